@@ -1,0 +1,26 @@
+"""The dtypes that a tensor may have."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+
+FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+COMPLEX: tuple[DType, ...] = (np.dtype(np.complex64), np.dtype(np.complex128))
+INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{k}{size}") for k in "iu" for size in (1, 2, 4, 8))
+
+DTYPES = {dtype.name: dtype for dtype in FLOATS + COMPLEX + INTEGERS}
+
+
+def is_float(dtype: DType) -> bool:
+    """NumPy does not count bfloat16 among its floating kinds."""
+    return dtype in FLOATS

@@ -1,0 +1,173 @@
+"""Fit the polynomials and rational functions that the formulas use.
+
+Run `make coefficients` to rewrite formulas/coefficients.py. Each fit takes the lowest degree
+whose weighted error meets its precision's tolerance.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import mpmath as mp
+
+mp.mp.dps = 120
+
+NODES = 160
+ROUNDS = 14
+TOLERANCES = {"SINGLE": mp.mpf(2) ** -28, "DOUBLE": mp.mpf(2) ** -57}
+ROOT = mp.findroot(mp.digamma, 1.46)
+HALF_SQRT_PI = mp.sqrt(mp.pi) / 2
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    meaning: str
+    # Gives the value to fit, and the factor that turns its error into the formula's.
+    sample: Callable[[mp.mpf], tuple[mp.mpf, mp.mpf]]
+    low: float
+    high: float
+    rational: bool = True
+
+
+def exp(r):
+    return (mp.expm1(r) - r) / r**2, r**2 / mp.exp(r)
+
+
+def log(z):
+    s = mp.sqrt(z)
+    return 2 * (mp.atanh(s) - s) / s**3, z / 2
+
+
+def digamma(x):
+    t, psi = x - ROOT, mp.digamma(x)
+    return (psi - mp.log1p(t / 2)) * x / t - mp.mpf(float(mp.ln2)), abs(t / x / psi)
+
+
+def trigamma(x):
+    factor = mp.polygamma(1, x) * x**2 / (x + 1)
+    return factor - 1, 1 / factor
+
+
+def cotangent(z):
+    r = mp.sqrt(z)
+    return (1 / r - mp.pi * mp.cot(mp.pi * r)) / r, r
+
+
+def cosecant(z):
+    whole = (mp.pi / mp.sinpi(mp.sqrt(z))) ** 2
+    return whole - 1 / z, 1 / whole
+
+
+def erfinv_at(w):
+    x = mp.sqrt(-mp.expm1(-w))
+    return x, mp.erfinv(x)
+
+
+def erfinv_centre(w):
+    x, y = erfinv_at(w)
+    return (y / x - HALF_SQRT_PI) / w - mp.mpf(15) / 64, w * x / y
+
+
+def erfinv_tail(t):
+    s = t + 2.5
+    y = erfinv_at(s * s)[1]
+    return y - s, 1 / y
+
+
+def erfinv_slope_centre(w):
+    divisor = mp.exp(w - erfinv_at(w)[1] ** 2)
+    return (divisor - 1) / w, w / divisor
+
+
+def erfinv_slope_tail(t):
+    w = (t + 2.5) ** 2
+    divisor = mp.exp(w - erfinv_at(w)[1] ** 2)
+    return divisor, 1 / divisor
+
+
+TARGETS = [
+    Target("EXP", "(exp(r) - 1 - r) / r^2", exp, -0.3475, 0.3475, rational=False),
+    Target("LOG", "2 (atanh(s) - s) / s^3 in s^2", log, 0, 0.02945, rational=False),
+    Target("DIGAMMA", "(psi(x) - log1p(t / 2)) x / t - ln 2, t = x - root", digamma, 0, mp.inf),
+    Target("TRIGAMMA", "psi'(x) x^2 / (x + 1) - 1", trigamma, 0, mp.inf),
+    Target("COTANGENT", "(1 / r - pi cot(pi r)) / r in r^2", cotangent, 0, 0.25, rational=False),
+    Target("COSECANT", "(pi / sin(pi r))^2 - 1 / r^2 in r^2", cosecant, 0, 0.25, rational=False),
+    Target(
+        "ERFINV_CENTRE",
+        "(erfinv(x) / x - sqrt(pi) / 2) / w - 15 / 64 in w = -log(1 - x^2)",
+        erfinv_centre,
+        0,
+        6.25,
+    ),
+    Target("ERFINV_TAIL", "erfinv(x) - sqrt(w) in sqrt(w) - 2.5", erfinv_tail, 0, 3.51),
+    Target(
+        "ERFINV_SLOPE_CENTRE", "(exp(w - erfinv(x)^2) - 1) / w in w", erfinv_slope_centre, 0, 6.25
+    ),
+    Target(
+        "ERFINV_SLOPE_TAIL", "exp(w - erfinv(x)^2) in sqrt(w) - 2.5", erfinv_slope_tail, 0, 3.51
+    ),
+]
+
+
+def nodes(low, high):
+    """Chebyshev nodes; a half line is reached through x = 3u / (1 - u)."""
+    unit = [(1 - mp.cospi(mp.mpf(2 * k + 1) / (2 * NODES))) / 2 for k in range(NODES)]
+    return [3 * u / (1 - u) if high == mp.inf else low + (high - low) * u for u in unit]
+
+
+def fit(xs, values, weights, top, bottom):
+    """Near-minimax P/Q of those degrees: linearised least squares with Lawson's reweighting."""
+    columns = [[x**k for x in xs] for k in range(top + 1)]
+    columns += [[-y * x**k for x, y in zip(xs, values, strict=True)] for k in range(1, bottom + 1)]
+    emphasis, divisors, best = [1] * NODES, [1] * NODES, (mp.inf, [], [])
+    for turn in range(ROUNDS):
+        scales = [e * (w / d) ** 2 for e, w, d in zip(emphasis, weights, divisors, strict=True)]
+        scaled = [[s * c for s, c in zip(scales, column, strict=True)] for column in columns]
+        solution = list(
+            mp.lu_solve(
+                [[mp.fdot(row, column) for column in columns] for row in scaled],
+                [mp.fdot(row, values) for row in scaled],
+            )
+        )
+        p, q = solution[: top + 1], [1, *solution[top + 1 :]]
+        divisors = [mp.polyval(q[::-1], x) for x in xs]
+        errors = [
+            abs(mp.polyval(p[::-1], x) / d - y) * w
+            for x, d, y, w in zip(xs, divisors, values, weights, strict=True)
+        ]
+        # Positive coefficients mean that Q has no zero, and no cancellation, for x >= 0.
+        if min(q) > 0 and max(errors) < best[0]:
+            best = max(errors), p, q
+        if turn >= 3:
+            emphasis = [e * error / max(errors) for e, error in zip(emphasis, errors, strict=True)]
+    return best
+
+
+def degrees(target):
+    for count in range(2, 26):
+        if not target.rational:
+            yield count, 0
+        elif target.high != mp.inf or count % 2 == 0:
+            yield count // 2, (count + 1) // 2
+
+
+def main():
+    print('"""Written by scripts/fit_coefficients.py; do not edit. Lowest power first."""\n')
+    print("from .polynomials import Fit, Precision\n")
+    for name, value in [("DIGAMMA_ROOT", ROOT), ("LN2", mp.ln2), ("HALF_SQRT_PI", HALF_SQRT_PI)]:
+        print(f"{name} = {float(value)!r}\n{name}_LOW = {float(value - float(value))!r}")
+    for target in TARGETS:
+        xs = nodes(target.low, target.high)
+        values, weights = zip(*map(target.sample, xs), strict=True)
+        fits = (fit(xs, values, weights, *pair) for pair in degrees(target))
+        print(f"\n# {target.meaning}\n{target.name} = {{")
+        for precision, tolerance in TOLERANCES.items():
+            error, p, q = next(found for found in fits if found[0] < tolerance)
+            parts = [tuple(map(float, part)) for part in (p, q) if len(part) > 1]
+            print(f"    # weighted error 2^{float(mp.log(error, 2)):.1f}")
+            print(f"    Precision.{precision}: Fit({', '.join(map(repr, parts))}),")
+        print("}")
+
+
+if __name__ == "__main__":
+    main()

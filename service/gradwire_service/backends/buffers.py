@@ -1,0 +1,59 @@
+"""Reuse of large host buffers, since fresh memory costs a page fault for every page."""
+
+import contextlib
+import mmap
+import threading
+import weakref
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SMALLEST_POOLED = 1 << 18
+
+
+class BufferPool:
+    """Hands out byte arrays, and takes each back when the last view of it dies.
+
+    Nothing is released by hand, because the event loop still reads a buffer after `send` returns.
+    """
+
+    def __init__(self, idle_limit: int = 1 << 30) -> None:
+        self._idle_limit = idle_limit
+        self._idle: list[mmap.mmap] = []
+        self._lock = threading.RLock()  # a finaliser can run while its own thread holds the lock
+
+    def take(self, size: int) -> NDArray[np.uint8]:
+        if size < _SMALLEST_POOLED:
+            return np.empty(size, np.uint8)
+        with self._lock:
+            block = next((b for b in reversed(self._idle) if size <= len(b) <= size * 1.125), None)
+            if block is None:
+                # Sizes have changed. Idle blocks make way, so that they do not add to the peak.
+                self._trim(self._idle_bytes() - size)
+            else:
+                self._idle.remove(block)
+        if block is None:
+            block = map_pages(size + size // 64)
+        array = np.frombuffer(block, np.uint8, size)
+        weakref.finalize(array, self._restore, block).atexit = False
+        return array
+
+    def _idle_bytes(self) -> int:
+        return sum(map(len, self._idle))
+
+    def _trim(self, limit: int) -> None:
+        while self._idle and self._idle_bytes() > limit:
+            self._idle.pop(0)
+
+    def _restore(self, block: mmap.mmap) -> None:
+        with self._lock:
+            self._idle.append(block)
+            self._trim(self._idle_limit)
+
+
+def map_pages(size: int) -> mmap.mmap:
+    """Memory that is committed as it is touched, and goes back to the system when dropped."""
+    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # not every kernel has huge pages
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block

@@ -1,0 +1,64 @@
+"""The CPU backend: Numba kernels on explicit SIMD vectors, run by our own threads."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradwire._dtypes import DType
+
+from ...formulas.elements import Formula
+from ...formulas.reductions import Reduction
+from ...formulas.scans import Scan, TwoWayScan
+from ..array import Array, row_major
+from ..buffers import BufferPool
+from . import map as map_family
+from . import reduce as reduce_family
+from . import scan as scan_family
+from .compiler import use_cache
+from .threads import Threads
+
+
+class CpuBackend:
+    device = "cpu"
+
+    def __init__(self, buffers: BufferPool, threads: int, cache: Path) -> None:
+        use_cache(cache / "cpu")
+        self._buffers = buffers
+        self._threads = Threads(threads)
+
+    def empty(self, dtype: DType, shape: tuple[int, ...]) -> Array:
+        memory = self._buffers.take(math.prod(shape) * dtype.itemsize)
+        return Array(memory, memory.ctypes.data, dtype, shape, row_major(shape))
+
+    def upload(self, host: NDArray[Any]) -> Array:
+        return Array(host, host.ctypes.data, host.dtype, host.shape, row_major(host.shape))
+
+    def download(self, array: Array) -> NDArray[Any]:
+        return np.ndarray(array.shape, array.dtype, array.memory.reshape(-1).view(np.uint8))
+
+    def map(self, formula: Formula | None, inputs: Sequence[Array], out: Array) -> None:
+        map_family.run(self._threads, formula, inputs, out)
+
+    def reduce(
+        self,
+        recipe: Callable[[DType, DType], Reduction],
+        x: Array,
+        axes: tuple[int, ...],
+        out: Array,
+        out_grad: Array | None = None,
+    ) -> None:
+        reduce_family.run(self._threads, recipe, x, axes, out, out_grad)
+
+    def scan(
+        self, recipe: Callable[..., Scan], inputs: Sequence[Array], out: Array, *, exclusive: bool
+    ) -> None:
+        scan_family.run(self._threads, recipe, inputs, out, exclusive)
+
+    def scan_both_ways(
+        self, recipe: Callable[..., TwoWayScan], inputs: Sequence[Array], out: Array
+    ) -> None:
+        scan_family.run_both_ways(self._threads, recipe, inputs, out)

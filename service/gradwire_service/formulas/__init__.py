@@ -1,0 +1,1 @@
+"""The mathematics, written once over symbolic values that each backend compiles."""

@@ -1,0 +1,84 @@
+"""Conversion between stored elements and the numbers that formulas compute with.
+
+A stored element is a tuple of words: two for a complex number, else one. 16-bit floats are stored
+as uint16 and converted with integer arithmetic, which every device has.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from gradwire._dtypes import BFLOAT16, FLOAT16, DType
+
+from .polynomials import Precision
+from .symbolic import Value, at_least, at_most, constant, where
+
+Words: TypeAlias = tuple[Value, ...]
+# Called with a Precision, then one float64 value for each input.
+Formula: TypeAlias = Callable[..., Value]
+
+
+def word_layout(dtype: DType) -> tuple[DType, int]:
+    """The dtype of an element's words, and how many it has."""
+    if dtype.kind == "c":
+        return np.dtype(f"f{dtype.itemsize // 2}"), 2
+    return np.dtype(np.uint16) if dtype in (FLOAT16, BFLOAT16) else dtype, 1
+
+
+def _widen_half(word: Value) -> Value:
+    bits = word.astype(np.uint32)
+    shifted = (bits & 0x7FFF) << 13
+    scaled = (shifted.view(np.float32) * 2.0**112).view(np.uint32)
+    magnitude = where(shifted.view(np.int32) < 0x7C00 << 13, scaled, shifted | 0x7F800000)
+    return (magnitude | ((bits & 0x8000) << 16)).view(np.float32)
+
+
+def _round_to_16_bits(dtype: DType, x: Value) -> Value:
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    digits, lowest = int(info.nmant), int(info.minexp)
+    size = at_most(abs(x), 2.0 ** int(info.maxexp))
+    binade = at_least(size, 2.0**lowest).view(np.uint64) & (0x7FF << 52)
+    # The last bit of `anchor` is worth one step of the narrow type, so adding it rounds to even.
+    anchor = binade + ((52 - digits) << 52)
+    steps = (size + anchor.view(np.float64)).view(np.uint64) - anchor
+    bits = steps + ((binade - ((1023 + lowest) << 52)) >> (52 - digits))
+    bits = where(size < math.inf, bits, 0x7FFF) | ((x.view(np.uint64) >> 48) & 0x8000)
+    return bits.astype(np.uint16)
+
+
+def decode(dtype: DType, words: Words) -> Words:
+    """The element's exact value: (real,) or (real, imaginary)."""
+    if dtype == FLOAT16:
+        return (_widen_half(words[0]),)
+    if dtype == BFLOAT16:
+        return ((words[0].astype(np.uint32) << 16).view(np.float32),)
+    return words
+
+
+def encode(dtype: DType, number: Words) -> Words:
+    """The nearest element. A real dtype takes the real part."""
+    if dtype in (FLOAT16, BFLOAT16):
+        return (_round_to_16_bits(dtype, number[0].astype(np.float64)),)
+    word, count = word_layout(dtype)
+    return tuple(part.astype(word) for part in (*number, constant(0))[:count])
+
+
+def convert(source: DType, target: DType, words: Words) -> Words:
+    return words if source == target else encode(target, decode(source, words))
+
+
+def elementwise(
+    formula: Formula | None, inputs: tuple[DType, ...], out: DType
+) -> Callable[..., Words]:
+    """`formula` as a function from stored elements to a stored element. None is a plain cast."""
+
+    def apply(*elements: Words) -> Words:
+        if formula is None:
+            return convert(inputs[0], out, elements[0])
+        numbers = (decode(*pair)[0] for pair in zip(inputs, elements, strict=True))
+        return encode(out, (formula(Precision.of(out), *(x.astype(np.float64) for x in numbers)),))
+
+    return apply

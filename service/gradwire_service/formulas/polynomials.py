@@ -1,0 +1,44 @@
+"""Evaluation of fitted polynomials and rational functions."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from gradwire._dtypes import DType
+
+from .symbolic import Value, constant, fma
+
+
+class Precision(Enum):
+    """How exact a formula must be: enough to round to 32 bits or fewer, or to 64."""
+
+    SINGLE = auto()
+    DOUBLE = auto()
+
+    @classmethod
+    def of(cls, dtype: DType) -> "Precision":
+        return cls.SINGLE if dtype.itemsize < 8 else cls.DOUBLE
+
+
+def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
+    """Horner's rule, with the higher terms split into even and odd powers to halve the latency."""
+    first, *rest = coefficients
+    if not rest:
+        return constant(first, x.dtype)
+    if len(rest) < 6:
+        return fma(polynomial(x, tuple(rest)), x, first)
+    square = x * x
+    even, odd = (polynomial(square, tuple(rest[start::2])) for start in (0, 1))
+    return fma(fma(odd, x, even), x, first)
+
+
+@dataclass(frozen=True)
+class Fit:
+    numerator: tuple[float, ...]
+    denominator: tuple[float, ...] = (1.0,)
+
+    def parts(self, x: Value) -> tuple[Value, Value]:
+        return polynomial(x, self.numerator), polynomial(x, self.denominator)
+
+    def __call__(self, x: Value) -> Value:
+        p, q = self.parts(x)
+        return p / q if len(self.denominator) > 1 else p

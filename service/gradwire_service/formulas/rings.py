@@ -1,0 +1,107 @@
+"""The number systems that running products are kept in. A number is a tuple of float64 words."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from gradwire._dtypes import DType, is_float
+
+from .elementary import MANTISSA, ONE, exponent, ldexp, power_of_two
+from .elements import Words
+from .polynomials import Precision
+from .symbolic import at_least, at_most, constant, fma, where
+
+_SIGN = 1 << 63
+
+
+def _same(number: Words) -> Words:
+    return number
+
+
+@dataclass(frozen=True)
+class Ring:
+    zero: tuple[float, ...]
+    one: tuple[float, ...]
+    lift: Callable[[Words], Words]  # from a decoded element
+    lower: Callable[[Words], Words]  # to something that can be encoded
+    add: Callable[[Words, Words], Words]
+    multiply: Callable[[Words, Words], Words]
+    # Brings a number back into range; needed before it is carried to the next step.
+    settle: Callable[[Words], Words] = _same
+    conjugate: Callable[[Words], Words] = _same
+
+
+# Real floats are (m, e), worth m 2^e, so that nothing overflows or underflows on the way.
+
+
+def _settle_wide(number: Words) -> Words:
+    m, e = number
+    size = abs(m)
+    unit = ((m.view(np.uint64) & (_SIGN | MANTISSA)) | ONE).view(np.float64)
+    return where((size > 0) & (size < math.inf), unit, m), e + exponent(size.view(np.uint64))
+
+
+def _lift_wide(precision: Precision, number: Words) -> Words:
+    x = number[0].astype(np.float64)
+    if precision is Precision.SINGLE:  # within 2^±149, which a mantissa has room for
+        return x, constant(-0.0)
+    subnormal = abs(x) < 2.0**-1022
+    return _settle_wide((x * where(subnormal, 2.0**64, 1.0), where(subnormal, -64.0, 0.0)))
+
+
+def _lower_wide(precision: Precision, number: Words) -> Words:
+    m, e = number
+    if precision is Precision.SINGLE:
+        return (m * power_of_two(at_most(at_least(e, -600), 600)),)
+    return (ldexp(m, e),)
+
+
+def _add_wide(a: Words, b: Words) -> Words:
+    # A zero's exponent means nothing, and must not push the other number out of range.
+    ea = where(a[0].equals(0), b[1], a[1])
+    eb = where(b[0].equals(0), ea, b[1])
+    e = at_least(ea, eb)
+    scale_a, scale_b = (power_of_two(at_least(each - e, -600)) for each in (ea, eb))
+    return fma(a[0], scale_a, b[0] * scale_b), e
+
+
+def _wide(precision: Precision) -> Ring:
+    return Ring(
+        zero=(0.0, 0.0),
+        one=(1.0, 0.0),
+        lift=partial(_lift_wide, precision),
+        lower=partial(_lower_wide, precision),
+        add=_add_wide,
+        multiply=lambda a, b: (a[0] * b[0], a[1] + b[1]),
+        settle=_settle_wide,
+    )
+
+
+_COMPLEX = Ring(
+    zero=(0.0, 0.0),
+    one=(1.0, 0.0),
+    lift=lambda z: tuple(part.astype(np.float64) for part in z),
+    lower=_same,
+    add=lambda a, b: (a[0] + b[0], a[1] + b[1]),
+    multiply=lambda a, b: (fma(a[0], b[0], -(a[1] * b[1])), fma(a[0], b[1], a[1] * b[0])),
+    conjugate=lambda z: (z[0], -z[1]),
+)
+
+# The word holds an int64's bits, in which 1 reads as the smallest subnormal.
+_WRAPPING = Ring(
+    zero=(0.0,),
+    one=(5e-324,),
+    lift=lambda n: (n[0].astype(np.int64).view(np.float64),),
+    lower=lambda n: (n[0].view(np.int64),),
+    add=lambda a, b: ((a[0].view(np.uint64) + b[0].view(np.uint64)).view(np.float64),),
+    multiply=lambda a, b: ((a[0].view(np.uint64) * b[0].view(np.uint64)).view(np.float64),),
+)
+
+
+def ring_of(dtype: DType) -> Ring:
+    if is_float(dtype):
+        return _wide(Precision.of(dtype))
+    return _COMPLEX if dtype.kind == "c" else _WRAPPING

@@ -1,0 +1,128 @@
+"""Symbolic scalars. Calling a formula on them records the expression that a backend compiles.
+
+Every operation is one correctly rounded IEEE or wrapping integer instruction, and backends neither
+fuse nor reorder them. A formula therefore gives the same bits in any lane and on any device.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gradwire._dtypes import DType
+
+Operand: TypeAlias = "Value | float"
+BOOL = np.dtype(bool)
+
+
+def _operator(op: str, *, swap: bool = False) -> Callable[[Value, Operand], Value]:
+    def method(self: Value, other: Operand) -> Value:
+        return _apply(op, other, self) if swap else _apply(op, self, other)
+
+    return method
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value:
+    """A node of an expression. Python numbers take the dtype of the value that they meet."""
+
+    op: str
+    dtype: DType
+    args: tuple[Value, ...] = ()
+    literal: Any = None
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swap=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", swap=True)
+    __le__, __ge__ = _operator("le"), _operator("le", swap=True)
+    __and__, __or__ = _operator("and"), _operator("or")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
+    equals = _operator("eq")
+
+    def __neg__(self) -> Value:
+        return _apply("neg", self) if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Value:
+        return _apply("abs", self)
+
+    def __invert__(self) -> Value:
+        return _apply("not", self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a formula cannot branch on a value; use where() or rarely()")
+
+    def astype(self, dtype: DTypeLike) -> Value:
+        """Convert the number. Floats truncate and saturate into integers, and NaN becomes 0."""
+        return self if self.dtype == dtype else Value("convert", np.dtype(dtype), (self,))
+
+    def view(self, dtype: DTypeLike) -> Value:
+        """Reinterpret the bits."""
+        return Value("view", np.dtype(dtype), (self,))
+
+
+def constant(number: float, dtype: DTypeLike = np.float64) -> Value:
+    return Value("constant", np.dtype(dtype), literal=np.array(number, dtype).item())
+
+
+def _unify(*operands: Operand) -> tuple[Value, ...]:
+    dtypes = {each.dtype for each in operands if isinstance(each, Value)} or {np.dtype(np.float64)}
+    if len(dtypes) > 1:
+        raise TypeError(f"a formula mixes {dtypes}; convert with astype()")
+    (dtype,) = dtypes
+    return tuple(each if isinstance(each, Value) else constant(each, dtype) for each in operands)
+
+
+def _apply(op: str, *operands: Operand) -> Value:
+    args = _unify(*operands)
+    return Value(op, BOOL if op in ("lt", "le", "eq") else args[0].dtype, args)
+
+
+def where(condition: Value, yes: Operand, no: Operand) -> Value:
+    choices = _unify(yes, no)
+    return Value("where", choices[0].dtype, (condition, *choices))
+
+
+def rarely(condition: Value, rare: Value, usual: Value) -> Value:
+    """Like `where`, but `rare` is computed only when some lane needs it."""
+    return Value("rarely", usual.dtype, (condition, *_unify(rare, usual)))
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Value:
+    return _apply("fma", a, b, c)
+
+
+def sqrt(x: Value) -> Value:
+    return _apply("sqrt", x)
+
+
+def rint(x: Value) -> Value:
+    return _apply("rint", x)
+
+
+def copysign(magnitude: Operand, sign: Value) -> Value:
+    return _apply("copysign", magnitude, sign)
+
+
+def at_least(x: Value, floor: Operand) -> Value:
+    """The larger of the two; `x` if either is NaN."""
+    return where(x < floor, floor, x)
+
+
+def at_most(x: Value, ceiling: Operand) -> Value:
+    """The smaller of the two; `x` if either is NaN."""
+    return where(x > ceiling, ceiling, x)
+
+
+def leaves(tree: Any) -> Iterator[Value]:
+    """The values in nested tuples, in order."""
+    if isinstance(tree, Value):
+        yield tree
+    else:
+        for branch in tree:
+            yield from leaves(branch)
