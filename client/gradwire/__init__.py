@@ -1,0 +1,53 @@
+"""Tensor ops and their gradients, computed by a gradwire server."""
+
+from importlib.metadata import version as _version
+
+from ._client import AsyncClient, Client
+from ._errors import (
+    CallError,
+    ConnectionFailedError,
+    GradwireError,
+    InvalidArgumentError,
+    InvalidDTypeError,
+    InvalidShapeError,
+    MalformedBodyError,
+    MethodNotAllowedError,
+    NotFoundError,
+    ServerError,
+    TimedOutError,
+    TooLargeError,
+    TransientError,
+    UnavailableError,
+    UnknownOpError,
+)
+from ._local import local
+from ._tensors import LoDTensor, TensorSpec
+
+__version__ = _version("gradwire")
+
+__all__ = [
+    "AsyncClient",
+    "CallError",
+    "Client",
+    "ConnectionFailedError",
+    "GradwireError",
+    "InvalidArgumentError",
+    "InvalidDTypeError",
+    "InvalidShapeError",
+    "LoDTensor",
+    "MalformedBodyError",
+    "MethodNotAllowedError",
+    "NotFoundError",
+    "ServerError",
+    "TensorSpec",
+    "TimedOutError",
+    "TooLargeError",
+    "TransientError",
+    "UnavailableError",
+    "UnknownOpError",
+    "local",
+]
+
+# Tracebacks and reprs show the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,55 @@
+"""The `gradwire` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from .. import __version__
+from .._errors import GradwireError
+from . import call, catalogue
+
+_SERVER_PACKAGES = (
+    "fastapi",
+    "httptools",
+    "numba",
+    "platformdirs",
+    "pydantic_settings",
+    "uvicorn",
+    "uvloop",
+)
+
+
+def _serve(arguments: Sequence[str]) -> int:
+    missing = [name for name in _SERVER_PACKAGES if find_spec(name) is None]
+    if missing:
+        sys.exit(
+            f"gradwire serve needs the server extra (missing: {', '.join(missing)}). Install "
+            "gradwire[server] from where you got gradwire; in a clone: pip install '.[server]'"
+        )
+    from gradwire_service.server import main
+
+    return main(arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("gradwire", description="Tensor ops and gradients over HTTP.")
+    parser.add_argument("--version", action="version", version=f"gradwire {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    # Each command parses its own flags, which may come from the settings or the catalogue.
+    handlers = {
+        "serve": (_serve, "run a server"),
+        "ops": (catalogue.main, "list a server's ops, or describe one"),
+        "call": (call.main, "apply an op to .npy or .json files"),
+    }
+    for name, (_, summary) in handlers.items():
+        commands.add_parser(name, help=summary, add_help=False)
+    arguments = sys.argv[1:] if argv is None else argv
+    command = parser.parse_args(arguments[:1]).command
+    try:
+        return handlers[command][0](arguments[1:])
+    except (GradwireError, OSError) as error:
+        print(f"gradwire: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

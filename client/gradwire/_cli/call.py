@@ -1,0 +1,81 @@
+"""`gradwire call`, whose flags for each op come from the server's catalogue."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from .._calls import Application
+from .._errors import MalformedBodyError
+from .._wire import json_format
+from . import catalogue, connection, files
+
+_EXAMPLES = """Flags are the op's tensors and attributes, as `gradwire ops OP` lists them:
+`gradwire call logsumexp x.npy --axis 1 -o out.npy`,
+`gradwire call logsumexp_grad x.npy --out-grad g.npy --axis 0,2`."""
+
+
+def _value(text: str) -> Any:
+    """JSON if it is that, where a list may go without its brackets; else the text itself."""
+    text = {
+        "True": "true",
+        "False": "false",
+        "inf": "Infinity",
+        "-inf": "-Infinity",
+        "nan": "NaN",
+    }.get(text, text)
+    try:
+        return json_format.decode(
+            (f"[{text}]" if "," in text and "[" not in text else text).encode()
+        )
+    except MalformedBodyError:
+        return text
+
+
+def _flags(entry: dict[str, Any]) -> list[str]:
+    names = [name for name in (entry["name"], *entry["aliases"]) if name.islower()]
+    return list(dict.fromkeys(f"--{n}" for name in names for n in (name.replace("_", "-"), name)))
+
+
+def _parser(op: dict[str, Any] | None) -> argparse.ArgumentParser:
+    parser = connection.parser("call", "Apply an op to .npy or .json files.", _EXAMPLES)
+    parser.add_argument("op", help="such as digamma or digamma_grad")
+    parser.add_argument("file", nargs="?", type=Path, help="the tensor x")
+    parser.add_argument("-o", "--output", type=Path, help="default: JSON on standard output")
+    for each in op["inputs"] if op else ():
+        parser.add_argument(*_flags(each), dest=each["name"], type=Path)
+    for each in op["attributes"] if op else ():
+        switch: dict[str, Any] = {"nargs": "?", "const": True} if each["default"] is False else {}
+        parser.add_argument(*_flags(each), dest=each["name"], type=_value, **switch)
+    return parser
+
+
+def _attach_negatives(arguments: Sequence[str]) -> list[str]:
+    """argparse takes a value such as -1,-2 or -1e9 for a flag, unless it follows an equals sign."""
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and joined[-1].startswith("--") and re.match(r"-(\d|\.|[iI]nf)", argument):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument)
+    return joined
+
+
+def main(arguments: Sequence[str]) -> int:
+    arguments = _attach_negatives(arguments)
+    options, _ = _parser(None).parse_known_args(arguments)
+    with connection.connect(options) as remote:
+        op = catalogue.find(remote.ops(), options.op)
+        given = vars(_parser(op).parse_intermixed_args(arguments))
+        given["x"] = given["x"] or given["file"]
+        if given["output"]:
+            files.is_npy(given["output"])
+        inputs = [each for each in op["inputs"] if given[each["name"]]]
+        tensors = {each["name"]: files.load(given[each["name"]], each["name"]) for each in inputs}
+        unread = [i["name"] for i in inputs if i["reads"] == "shape" or i.get("unless") in tensors]
+        names = (each["name"] for each in op["attributes"])
+        attributes = {name: given[name] for name in names if given[name] is not None}
+        result = remote._apply(Application(op["name"], tensors, attributes, unread))
+    files.save(given["output"], result)
+    return 0

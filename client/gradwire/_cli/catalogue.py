@@ -1,0 +1,41 @@
+"""`gradwire ops`."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from .._errors import UnknownOpError, brief
+from .._wire.fields import nearest
+from . import connection
+
+
+def find(ops: list[dict[str, Any]], name: str) -> dict[str, Any]:
+    """The catalogue's entry for an op or its gradient."""
+    entries = [entry for op in ops for entry in (op, op.get("grad")) if entry]
+    for entry in entries:
+        if name == entry["name"] or name in entry["aliases"]:
+            return entry
+    raise UnknownOpError(f"unknown op {brief(name)}. {nearest(name, [op['name'] for op in ops])}")
+
+
+def _signature(op: dict[str, Any]) -> str:
+    attributes = [f"{each['name']}={json.dumps(each['default'])}" for each in op["attributes"]]
+    return f"{op['name']}({', '.join([each['name'] for each in op['inputs']] + attributes)})"
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = connection.parser("ops", "List a server's ops, or describe one.")
+    parser.add_argument("op", nargs="?")
+    options = parser.parse_args(arguments)
+    with connection.connect(options) as remote:
+        ops = remote.ops()
+    if options.op is None:
+        for op in ops:
+            print(f"{_signature(op)}\n    {op['summary']}")
+        return 0
+    op = find(ops, options.op)
+    print(f"{_signature(op)}\n\n{op['summary']}\n{op['formula']}\n")
+    for each in op["inputs"] + op["attributes"]:
+        print(f"  {each['name']:<15}{each['description']}")
+    print(f"\ndtypes: {', '.join(op['dtypes'])}\nexample: {json.dumps(op['example'])}")
+    return 0

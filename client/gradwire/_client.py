@@ -1,0 +1,185 @@
+"""The sync and async clients."""
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from typing import Any, Self, TypeVar
+
+import httpx
+from numpy.typing import DTypeLike, NDArray
+
+from . import _calls
+from ._calls import Application, Call
+from ._errors import InvalidArgumentError, TransientError, brief
+from ._exchange import Exchange, ReplyBody
+from ._methods import Methods
+from ._tensors import TensorSpec
+from ._wire import chunks
+
+T = TypeVar("T")
+
+_DEFAULT_URL = "http://127.0.0.1:8000"
+_CONNECT_SECONDS = 10.0
+
+
+def _parse_url(url: str | None) -> httpx.URL:
+    text = (url or os.environ.get("GRADWIRE_URL") or _DEFAULT_URL).strip()
+    try:
+        parsed = httpx.URL(text if "://" in text else f"http://{text}")
+    except httpx.InvalidURL:
+        parsed = httpx.URL()
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise InvalidArgumentError(f"{brief(text)} is not a URL like {_DEFAULT_URL}", "url")
+    return parsed
+
+
+class _Connection:
+    """What the two clients have in common besides the ops."""
+
+    def _configure(self, url: str | None, timeout: float | None, retries: int) -> dict[str, Any]:
+        parsed = _parse_url(url)
+        self._url, self._retries = str(parsed.copy_with(userinfo=b"")).rstrip("/"), retries
+        return {
+            "base_url": parsed,
+            "headers": {"accept-encoding": "identity"},
+            "timeout": httpx.Timeout(
+                timeout, connect=min(timeout or 1e9, _CONNECT_SECONDS), pool=None
+            ),
+            # HTTP_PROXY is meant for other machines.
+            "trust_env": parsed.host not in ("127.0.0.1", "::1", "localhost"),
+        }
+
+    @property
+    def url(self) -> str:
+        """The server's URL."""
+        return self._url
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._url!r})"
+
+
+class Client(_Connection, Methods[NDArray[Any]]):
+    """A connection to a gradwire server, which threads may share.
+
+    Args:
+        url: The server. Defaults to GRADWIRE_URL, then to http://127.0.0.1:8000.
+        timeout: How many seconds the server may stay silent. None waits for ever.
+        retries: How often to try again when the connection fails or the server is busy.
+        transport: An httpx transport to send requests through.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        timeout: float | None = 300.0,
+        retries: int = 3,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        self._http = httpx.Client(**self._configure(url, timeout, retries), transport=transport)
+
+    def _send(self, call: Call[T]) -> T:
+        exchange = Exchange(call, self._url, self._retries)
+        while True:
+            content: Any = chunks(call.body) if call.body else None
+            try:
+                with self._http.stream(
+                    call.method, call.path, content=content, headers=exchange.headers
+                ) as response:
+                    body = ReplyBody(response)
+                    for chunk in response.iter_bytes():
+                        body.add(chunk)
+                return exchange.result(response, body.view)
+            except (httpx.RequestError, TransientError) as error:
+                time.sleep(exchange.delay(error))
+
+    def _apply(self, application: Application) -> NDArray[Any]:
+        return self._send(_calls.apply(application))
+
+    def infer_shape(
+        self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any
+    ) -> TensorSpec:
+        """The shape and dtype that `op` would give, without computing. -1 is an unknown size."""
+        return self._send(_calls.infer_shape(op, shape, dtype, attributes))
+
+    def ops(self) -> list[dict[str, Any]]:
+        """The server's catalogue: each op's inputs, attributes, dtypes, formula and an example."""
+        return self._send(_calls.OPS)
+
+    def info(self) -> dict[str, Any]:
+        """The server's version, device and limits."""
+        return self._send(_calls.INFO)
+
+    def close(self) -> None:
+        """Close the connections."""
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+async def _async_chunks(call: Call[Any]) -> AsyncIterator[Any]:
+    for chunk in chunks(call.body):
+        yield chunk
+
+
+class AsyncClient(_Connection, Methods[Coroutine[Any, Any, NDArray[Any]]]):
+    """`Client` for asyncio, with the same arguments and methods."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        timeout: float | None = 300.0,
+        retries: int = 3,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        self._http = httpx.AsyncClient(
+            **self._configure(url, timeout, retries), transport=transport
+        )
+
+    async def _send(self, call: Call[T]) -> T:
+        exchange = Exchange(call, self._url, self._retries)
+        while True:
+            content = _async_chunks(call) if call.body else None
+            try:
+                async with self._http.stream(
+                    call.method, call.path, content=content, headers=exchange.headers
+                ) as response:
+                    body = ReplyBody(response)
+                    async for chunk in response.aiter_bytes():
+                        body.add(chunk)
+                return exchange.result(response, body.view)
+            except (httpx.RequestError, TransientError) as error:
+                await asyncio.sleep(exchange.delay(error))
+
+    async def _apply(self, application: Application) -> NDArray[Any]:
+        return await self._send(_calls.apply(application))
+
+    async def infer_shape(
+        self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any
+    ) -> TensorSpec:
+        """The shape and dtype that `op` would give, without computing. -1 is an unknown size."""
+        return await self._send(_calls.infer_shape(op, shape, dtype, attributes))
+
+    async def ops(self) -> list[dict[str, Any]]:
+        """The server's catalogue: each op's inputs, attributes, dtypes, formula and an example."""
+        return await self._send(_calls.OPS)
+
+    async def info(self) -> dict[str, Any]:
+        """The server's version, device and limits."""
+        return await self._send(_calls.INFO)
+
+    async def aclose(self) -> None:
+        """Close the connections."""
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

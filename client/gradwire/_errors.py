@@ -1,0 +1,133 @@
+"""The errors, arranged by what a caller can do about them. The server raises the same classes."""
+
+import reprlib
+from typing import Any
+
+
+class GradwireError(Exception):
+    """The base of every gradwire error.
+
+    Attributes:
+        code: A stable name for the kind of failure, such as "invalid_shape".
+        field: The argument at fault, if one is.
+        status: The HTTP status of the reply, or None if there was none.
+        request_id: What the server's log calls the request, if it replied.
+    """
+
+    code = "error"
+    status: int | None = None
+    request_id: str | None = None
+
+    def __init__(self, detail: str, field: str | None = None) -> None:
+        super().__init__(detail)
+        self.field = field
+
+
+class CallError(GradwireError, ValueError):
+    """The call is wrong, and will fail again unless it is changed."""
+
+
+class MalformedBodyError(CallError):
+    """The body is not the JSON or msgpack map that it should be."""
+
+    code, status = "malformed_body", 400
+
+
+class NotFoundError(CallError):
+    """The server has no such route."""
+
+    code, status = "not_found", 404
+
+
+class UnknownOpError(NotFoundError):
+    """The server has no such op."""
+
+    code = "unknown_op"
+
+
+class MethodNotAllowedError(CallError):
+    """The route does not take this HTTP method."""
+
+    code, status = "method_not_allowed", 405
+
+
+class TooLargeError(CallError):
+    """The body or the result is past one of the server's limits."""
+
+    code, status = "too_large", 413
+
+
+class InvalidShapeError(CallError):
+    """A tensor's shape or LoD does not fit its data, or the op."""
+
+    code, status = "invalid_shape", 422
+
+
+class InvalidDTypeError(CallError):
+    """The op does not take this dtype."""
+
+    code, status = "invalid_dtype", 422
+
+
+class InvalidArgumentError(CallError):
+    """A field is missing or unknown, or has a value that is not accepted."""
+
+    code, status = "invalid_argument", 422
+
+
+class TransientError(GradwireError):
+    """The same call may succeed later. The client has already used up its retries."""
+
+
+class UnavailableError(TransientError):
+    """The server, or a gateway in front of it, cannot take calls at the moment."""
+
+    code, status = "unavailable", 503
+
+
+class ConnectionFailedError(TransientError, ConnectionError):
+    """Nothing is listening, or the connection broke."""
+
+    code = "connection_failed"
+
+
+class TimedOutError(TransientError, TimeoutError):
+    """The server was silent for longer than the client's timeout. This one is not retried."""
+
+    code = "timed_out"
+
+
+class ServerError(GradwireError):
+    """The server failed, or what answered is not a gradwire server."""
+
+    code, status = "internal", 500
+
+
+def error_class(code: str) -> type[GradwireError] | None:
+    pending = [GradwireError]
+    for known in pending:
+        if known.code == code:
+            return known
+        pending += known.__subclasses__()
+    return None
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxlist, self.maxdict, self.maxstring = 2, 8, 3, 60
+
+    def repr_tuple(self, x: Any, level: int) -> str:
+        return self.repr_list(x, level)
+
+    def repr_bytes(self, x: Any, level: int) -> str:
+        return f"{len(x)} bytes of binary data"
+
+    def repr_NoneType(self, x: None, level: int) -> str:
+        return "null"
+
+    repr_memoryview = repr_bytes
+
+
+# A received value as a message may quote it: short, on one line, and never bulk data.
+brief = _Brief().repr

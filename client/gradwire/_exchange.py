@@ -1,0 +1,119 @@
+"""One call's trips over HTTP: its headers, its reply, and when to try again. It does no I/O."""
+
+import email.utils
+import random
+import time
+from typing import Any, Generic, TypeVar
+
+import httpx
+import numpy as np
+
+from ._calls import Call
+from ._errors import (
+    CallError,
+    ConnectionFailedError,
+    GradwireError,
+    ServerError,
+    TimedOutError,
+    TransientError,
+    UnavailableError,
+    brief,
+    error_class,
+)
+from ._wire import json_format, msgpack_format
+
+T = TypeVar("T")
+
+_FIRST_DELAY, _LONGEST_DELAY, _LONGEST_RETRY_AFTER = 0.1, 5.0, 60.0
+
+
+class ReplyBody:
+    """Collects a body in one writable buffer, which the result arrays then view."""
+
+    def __init__(self, response: httpx.Response) -> None:
+        self._buffer = np.empty(int(response.headers.get("content-length", 0)), np.uint8).data
+        self._size = 0
+
+    def add(self, chunk: bytes) -> None:
+        start, self._size = self._size, self._size + len(chunk)
+        if self._size > len(self._buffer):  # a gateway may have chunked or compressed the reply
+            grown = np.empty(2 * self._size, np.uint8).data
+            grown[:start] = self._buffer[:start]
+            self._buffer = grown
+        self._buffer[start : self._size] = chunk
+
+    @property
+    def view(self) -> memoryview:
+        return self._buffer[: self._size]
+
+
+def _retry_after(header: str) -> float:
+    if header.isdecimal():
+        return float(header)
+    date = email.utils.parsedate_tz(header)
+    return email.utils.mktime_tz(date) - time.time() if date else 0.0
+
+
+class Exchange(Generic[T]):
+    """Ops are pure, so every call may be sent again."""
+
+    def __init__(self, call: Call[T], url: str, retries: int) -> None:
+        self._call, self._url, self._retries = call, url, retries
+        self._attempts = 0
+        self._retry_after = 0.0
+        self.headers = {"accept": msgpack_format.MEDIA_TYPE}
+        if call.body:
+            self.headers["content-type"] = msgpack_format.MEDIA_TYPE
+            self.headers["content-length"] = str(sum(map(len, call.body)))
+
+    def result(self, response: httpx.Response, body: memoryview) -> T:
+        media_type = response.headers.get("content-type", "").partition(";")[0]
+        if response.is_success and media_type == msgpack_format.MEDIA_TYPE:
+            try:
+                document = msgpack_format.decode(body)
+            except CallError as cause:
+                raise ServerError(f"the reply from {self._url} is corrupt: {cause}") from None
+            return self._call.finish(document)
+        self._retry_after = _retry_after(response.headers.get("retry-after", ""))
+        error = self._refusal(response, media_type, body)
+        error.status, error.request_id = response.status_code, response.headers.get("x-request-id")
+        raise error
+
+    def _refusal(
+        self, response: httpx.Response, media_type: str, body: memoryview
+    ) -> GradwireError:
+        status = response.status_code
+        busy = status in (429, 502, 503, 504)
+        problem: Any = json_format.decode(body) if media_type == "application/problem+json" else {}
+        if "code" in problem:
+            general = TransientError if busy else CallError if status < 500 else ServerError
+            kind = error_class(problem["code"]) or general
+            error = kind(problem.get("detail", ""), problem.get("field"))
+            error.code = problem["code"]
+            return error
+        text = brief(bytes(body[:200]).decode(errors="replace"))
+        detail = f"{self._url} answered {status} {response.reason_phrase}: {text}"
+        if busy:
+            return UnavailableError(detail)
+        return ServerError(f"{detail}. That is not a gradwire reply; check the URL and any proxy")
+
+    def _explain(self, error: httpx.RequestError) -> TransientError:
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+            return ConnectionFailedError(
+                f"cannot connect to {self._url} ({error}). Start a server with `gradwire serve`, "
+                "set GRADWIRE_URL to one that is running, or use `gradwire.local()`"
+            )
+        if isinstance(error, httpx.TimeoutException):
+            return TimedOutError(f"{self._url} was silent for longer than the client's timeout")
+        return ConnectionFailedError(f"the connection to {self._url} broke: {error!r}")
+
+    def delay(self, cause: httpx.RequestError | TransientError) -> float:
+        """How long to wait before trying again. Raises when the call should be given up."""
+        error = cause if isinstance(cause, TransientError) else self._explain(cause)
+        asked, self._retry_after = self._retry_after, 0.0
+        hopeless = isinstance(error, TimedOutError) or asked > _LONGEST_RETRY_AFTER
+        if hopeless or self._attempts >= self._retries:
+            raise error from None
+        backoff = min(_FIRST_DELAY * 2 ** min(self._attempts, 10), _LONGEST_DELAY)
+        self._attempts += 1
+        return max(asked, 0) + backoff * random.uniform(0.5, 1)

@@ -1,0 +1,57 @@
+"""A private server for the length of a `with` block."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ._client import Client
+from ._errors import UnavailableError
+
+_STOP_SECONDS = 15
+
+
+@contextmanager
+def local(**settings: object) -> Iterator[Client]:
+    """Start a server on loopback, give a client for it, and stop it after.
+
+    It needs the `server` extra. Keywords are `gradwire serve`'s settings, such as `threads=2`.
+    Kernels are compiled when first used and cached on disk, so a first call can take seconds.
+    """
+    settings = {
+        "warm_up": False,
+        "log_level": "warning",
+        **settings,
+        "host": "127.0.0.1",
+        "port": 0,
+    }
+    command = [sys.executable, "-P", "-m", "gradwire", "serve", "--attached"]
+    for name, value in settings.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            command.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            command.append(f"--{flag}={value}")
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        # Its own session keeps a Ctrl-C in a notebook or shell from reaching the server.
+        subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=log, text=True, start_new_session=True
+        ) as server,
+    ):
+        try:
+            url = server.stdout.readline().strip() if server.stdout else ""
+            if not url:
+                server.wait()
+                log.seek(0)
+                raise UnavailableError(f"the local server did not start: {log.read().strip()}")
+            with Client(url) as client:
+                yield client
+        finally:
+            server.terminate()
+            try:
+                server.wait(_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                server.kill()

@@ -1,0 +1,53 @@
+"""Checks on the fields of a decoded document, lenient where other languages' encoders vary."""
+
+import difflib
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from .._dtypes import DTYPES, DType
+from .._errors import InvalidArgumentError, InvalidDTypeError, MalformedBodyError, brief
+
+NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+NULL_ADVICE = (
+    'JavaScript writes NaN and infinities as null; send "NaN", "Infinity" or "-Infinity" instead'
+)
+LISTS = (list, tuple)
+
+
+def whole(value: Any) -> int | None:
+    """The integer that `value` is, if it is one."""
+    if type(value) is float and value.is_integer():
+        return int(value)
+    return value if type(value) is int else None
+
+
+def nearest(name: str, known: Collection[str]) -> str:
+    """A sentence that offers the known name most like `name`."""
+    (closest,) = difflib.get_close_matches(name[:60].lower(), known, 1, 0)
+    return f"Did you mean {closest!r}? Known: {', '.join(known)}"
+
+
+def unknown_field(name: str, known: Collection[str], owner: str | None = None) -> Exception:
+    place = f" in {owner}" if owner else ""
+    detail = f"unknown field {brief(name)}{place}. {nearest(name, known)}"
+    return InvalidArgumentError(detail, owner or name[:60])
+
+
+def read_dtype(value: Any, field: str) -> DType:
+    if isinstance(value, str) and value in DTYPES:
+        return DTYPES[value]
+    detail = f"{field}: {brief(value)} is not a supported dtype; use one of {', '.join(DTYPES)}"
+    raise InvalidDTypeError(detail, field)
+
+
+def unique_map(pairs: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+    """A map from its entries. A repeated key is refused, since either value might be meant."""
+    entries = dict(pairs)
+    if not set(map(type, entries)) <= {str}:
+        raise MalformedBodyError("the keys of a map must be strings")
+    if len(entries) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise MalformedBodyError(f"the field {brief(key)} appears more than once", key[:60])
+    return entries

@@ -1,0 +1,76 @@
+"""JSON documents."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .._errors import GradwireError, MalformedBodyError, TooLargeError
+from .._tensors import Tensor
+from . import Buffer
+from .fields import unique_map
+from .tensors import describe
+
+MEDIA_TYPE = "application/json"
+BINARY_ADVICE = "send tensor data as binary: a msgpack bin, or base64"
+
+# Values are written a block at a time, so that other threads get their turn.
+_BLOCK = 1 << 14
+_dumps = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def _values(array: NDArray[Any]) -> Iterator[str]:
+    flat = array.reshape(-1)
+    if flat.dtype.kind == "c":
+        flat = flat.view(flat.real.dtype)
+    for start in range(0, flat.size, _BLOCK):
+        text = _dumps(flat[start : start + _BLOCK].tolist())[1:-1]
+        text = text.replace("NaN", '"NaN"').replace("Infinity", '"Infinity"')
+        yield ("," if start else "") + text.replace('-"', '"-')
+
+
+def _write(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield "{"
+        for number, (key, item) in enumerate(value.items()):
+            yield f"{',' if number else ''}{_dumps(key)}:"
+            yield from _write(item)
+        yield "}"
+    elif not isinstance(value, Tensor):
+        yield _dumps(value)
+    elif value.data is None:
+        yield _dumps(describe(value.spec))
+    else:
+        yield _dumps(describe(value.spec))[:-1] + ',"data":['
+        yield from _values(value.data)
+        yield "]}"
+
+
+def encode(document: dict[str, Any] | Tensor) -> list[Buffer]:
+    return [piece.encode() for piece in _write(document)]
+
+
+def _integer(digits: str) -> float:
+    # Go and others write a negative zero as -0. No integer dtype needs more than 20 digits.
+    return float(digits) if digits == "-0" or len(digits) > 20 else int(digits)
+
+
+def decode(body: Buffer, value_limit: int | None = None) -> Any:
+    text = bytes(body)
+    if value_limit and 1 + sum(map(text.count, (b",", b"[", b"{"))) > value_limit:
+        raise TooLargeError(
+            f"the body has more than {value_limit} values and lists "
+            f"(GRADWIRE_MAX_JSON_VALUES); {BINARY_ADVICE}"
+        )
+    try:
+        return json.loads(text, parse_int=_integer, object_pairs_hook=unique_map)
+    except GradwireError:
+        raise
+    except RecursionError:
+        raise MalformedBodyError("the JSON body is nested too deeply") from None
+    except json.JSONDecodeError as error:
+        raise MalformedBodyError(f"the body is not valid JSON: {error}") from None
+    except UnicodeDecodeError:
+        advice = "for msgpack, set Content-Type: application/msgpack"
+        raise MalformedBodyError(f"the body is not JSON in UTF-8; {advice}") from None

@@ -1,0 +1,72 @@
+"""Conversion of nested lists of numbers into arrays, refusing whatever would be a guess."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._dtypes import INTEGERS, DType
+from .._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
+from .fields import LISTS, NON_FINITE, NULL_ADVICE
+
+MAX_RANK = 32
+
+
+def flatten(nested: Any, field: str) -> tuple[Sequence[Any], tuple[int, ...]]:
+    """The leaves in row-major order, and the shape of the nesting."""
+    level: Sequence[Any] = [nested]
+    shape: list[int] = []
+    while level and type(level[0]) in LISTS:
+        if len(shape) == MAX_RANK:
+            raise InvalidShapeError(f"{field} is nested deeper than rank {MAX_RANK}", field)
+        if not set(map(type, level)).issubset(LISTS) or len(set(map(len, level))) > 1:
+            raise _ragged(field, len(shape))
+        shape.append(len(level[0]))
+        level = level[0] if len(level) == 1 else list(chain.from_iterable(level))
+    return level, tuple(shape)
+
+
+def _ragged(field: str, depth: int) -> Exception:
+    detail = f"{field} is ragged: its items at depth {depth} are not all lists of one length"
+    return InvalidShapeError(
+        f"{detail}. Concatenate sequences and give their offsets as lod", field
+    )
+
+
+def _numbers(leaves: Sequence[Any], kinds: set[type], field: str, depth: int) -> Sequence[Any]:
+    if kinds.intersection(LISTS):
+        raise _ragged(field, depth)
+    if type(None) in kinds:
+        raise InvalidArgumentError(f"{field} contains null. {NULL_ADVICE}", field)
+    if bool in kinds:
+        raise InvalidDTypeError(f"{field} contains booleans; send numbers", field)
+    numbers = [NON_FINITE.get(leaf, leaf) if type(leaf) is str else leaf for leaf in leaves]
+    if set(map(type, numbers)) <= {int, float}:
+        return numbers
+    bad = next(leaf for leaf in numbers if type(leaf) not in (int, float))
+    accepted = 'numbers, "NaN", "Infinity" or "-Infinity"'
+    raise InvalidArgumentError(f"{field} contains {brief(bad)}; expected {accepted}", field)
+
+
+def to_array(leaves: Sequence[Any], dtype: DType, field: str, depth: int = 0) -> NDArray[Any]:
+    """A flat array. Floats are rounded to the dtype, but an integer dtype must hold each value."""
+    kinds = set(map(type, leaves))
+    if not kinds <= {int, float}:
+        leaves = _numbers(leaves, kinds, field, depth)
+    if dtype not in INTEGERS:
+        with np.errstate(over="ignore"):
+            return np.array(leaves, np.float64).astype(dtype, copy=False)
+    info = np.iinfo(dtype)
+    bad = None
+    if kinds - {int}:
+        bad = next((leaf for leaf in leaves if type(leaf) is float and not leaf.is_integer()), None)
+    if bad is None and leaves:
+        bad = next(
+            (end for end in (min(leaves), max(leaves)) if not info.min <= end <= info.max), None
+        )
+    if bad is not None:
+        detail = f"{dtype} holds whole numbers from {info.min} to {info.max}"
+        raise InvalidArgumentError(f"{field} contains {brief(bad)}, but {detail}", field)
+    return np.array(leaves, dtype)

@@ -1,0 +1,99 @@
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradwire._dtypes import COMPLEX, FLOATS, INT32, INT64, DType
+from gradwire._errors import InvalidArgumentError, InvalidShapeError, brief
+from gradwire._tensors import TensorSpec
+from gradwire._wire.lists import to_array
+
+from ..backends import Backend, fill
+from ..backends.array import Array
+from .attributes import INTEGER, SCALAR, Attribute
+from .gradients import gradient
+from .record import Op, Sample, X
+from .rules import check_dtype, product
+
+_DTYPES = (*FLOATS, INT32, INT64, *COMPLEX)
+_ATTRIBUTES = (
+    Attribute("offset", INTEGER, 0, "Which diagonal; positive ones are above the main one."),
+    Attribute("padding_value", SCALAR, 0, "What fills the matrix off the diagonal."),
+)
+
+
+def _padding(value: complex, dtype: DType) -> NDArray[Any]:
+    if value.imag and dtype not in COMPLEX:
+        raise InvalidArgumentError(f"padding_value is {value}, but x is {dtype}", "padding_value")
+    if dtype in COMPLEX:
+        return to_array([value.real, value.imag], np.finfo(dtype).dtype, "padding_value").view(
+            dtype
+        )
+    return to_array([value.real], dtype, "padding_value")
+
+
+def _diagonal_length(shape: tuple[int, ...], offset: int) -> int:
+    skipped = max(-offset, 0), max(offset, 0)
+    room = [
+        -1 if size < 0 else max(size - skip, 0) for size, skip in zip(shape, skipped, strict=True)
+    ]
+    return 0 if 0 in room else min(room)
+
+
+def _infer(x: TensorSpec, offset: int, padding_value: complex) -> TensorSpec:
+    check_dtype("diag", x.dtype, _DTYPES)
+    if len(x.shape) > 2:
+        raise InvalidShapeError(f"x has shape {brief(x.shape)}; diag takes rank 0, 1 or 2", "x")
+    _padding(padding_value, x.dtype)
+    if len(x.shape) == 2:
+        return TensorSpec(x.dtype, (_diagonal_length(x.shape, offset),))
+    n = product(x.shape)
+    return TensorSpec(x.dtype, (-1 if n < 0 else n + abs(offset),) * 2)
+
+
+def _diagonal(matrix: Array, offset: int) -> Array:
+    columns = matrix.shape[1]
+    start = offset if offset > 0 else -offset * columns
+    return matrix.view((_diagonal_length(matrix.shape, offset),), (columns + 1,), start)
+
+
+def _move(backend: Backend, result: Array, source: Array, offset: int, padding: Any) -> None:
+    """Out of a matrix's diagonal or into it. Each direction is the other's gradient."""
+    if len(source.shape) == 2:
+        backend.map(None, [_diagonal(source, offset)], result.reshape((result.size,)))
+        return
+    fill(backend, result, padding)
+    if source.size:
+        backend.map(None, [source.reshape((source.size,))], _diagonal(result, offset))
+
+
+def _kernel(backend: Backend, result: Array, x: Array, offset: int, padding_value: complex) -> None:
+    _move(backend, result, x, offset, _padding(padding_value, x.dtype)[0])
+
+
+DIAG = Op(
+    name="diag",
+    aliases=("diag_v2",),
+    summary="A matrix with a vector on a diagonal, or a diagonal of a matrix.",
+    formula="vector: out[i, i + offset] = x[i]; matrix: out[i] = x[i, i + offset]",
+    dtypes=_DTYPES,
+    attributes=_ATTRIBUTES,
+    infer=_infer,
+    kernel=_kernel,
+    example={"x": [1.0, 2.0], "offset": 1},
+    samples=(Sample((40,), {"offset": 1}),),
+)
+
+
+def _grad(backend: Backend, result: Array, out_grad: Array, offset: int, **_: Any) -> None:
+    _move(backend, result, out_grad, offset, 0)
+
+
+DIAG_GRAD = gradient(
+    DIAG,
+    formula="x_grad = diag(out_grad, offset), in the shape of x",
+    reads=(replace(X, description="The input; only its shape is read.", shape_only=True),),
+    kernel=_grad,
+    out_grad=[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]],
+)

@@ -1,0 +1,41 @@
+from dataclasses import replace
+
+from ..backends import Backend
+from ..backends.array import Array
+from ..formulas import erfinv as formulas
+from .elementwise import unary
+from .gradients import gradient
+from .record import Input, X
+
+ERFINV = unary(
+    "erfinv",
+    formulas.erfinv,
+    summary="The inverse error function.",
+    formula="erf(out) = x",
+    example=[-0.5, 0.0, 0.9],
+)
+
+
+def _grad(
+    backend: Backend,
+    result: Array,
+    out_grad: Array,
+    x: Array | None = None,
+    out: Array | None = None,
+) -> None:
+    if out:
+        backend.map(formulas.erfinv_grad_from_out, [out, out_grad], result)
+    elif x:
+        backend.map(formulas.erfinv_grad_from_x, [x, out_grad], result)
+
+
+ERFINV_GRAD = gradient(
+    ERFINV,
+    formula="x_grad = out_grad (√π / 2) exp(out²)",
+    reads=(
+        replace(X, description="The input; read if there is no out.", required=False, unless="out"),
+        Input("out", "The forward result.", ("Out",), required=False),
+    ),
+    kernel=_grad,
+    out_grad=[1.0, 1.0, 1.0],
+)

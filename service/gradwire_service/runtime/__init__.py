@@ -1,0 +1,1 @@
+"""What happens to a call between its decoded body and its result."""

@@ -1,0 +1,73 @@
+"""Execution of validated calls on a backend, off the event loop unless they are tiny."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+from gradwire._tensors import Tensor, size_of
+
+from ..backends import Backend
+from ..backends.cache import NotCompiled
+from .calls import Call
+
+T = TypeVar("T")
+
+# Up to here, a call takes less time than handing it to a thread would.
+_INLINE_ELEMENTS = 1 << 12
+
+
+class Outcome(NamedTuple):
+    result: Tensor
+    queue_seconds: float
+    compute_seconds: float
+
+
+def _elements(call: Call) -> int:
+    read = (each.data.size for each in call.inputs.values() if each.data is not None)
+    return max(size_of(call.result), *read)
+
+
+def compute(backend: Backend, call: Call) -> Tensor:
+    spec = call.result
+    inputs: dict[str, Any] = {
+        name: each.spec if each.data is None else backend.upload(each.data)
+        for name, each in call.inputs.items()
+    }
+    x = call.inputs["x"].data if call.op.in_place else None
+    # A tiny call may be run twice, so it leaves its input alone.
+    if x is not None and x.flags.writeable and x.dtype == spec.dtype and x.size > _INLINE_ELEMENTS:
+        result = inputs["x"].reshape(spec.shape)
+    else:
+        result = backend.empty(spec.dtype, spec.shape)
+    if result.size:
+        call.op.kernel(backend, result, **inputs, **call.attributes)
+    return Tensor(spec, backend.download(result))
+
+
+class Engine:
+    def __init__(self, backend: Backend, workers: int) -> None:
+        self.backend = backend
+        self._workers = ThreadPoolExecutor(workers, "gradwire-call")
+
+    async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._workers, function, *args)
+
+    async def run(self, call: Call) -> Outcome:
+        arrived = time.perf_counter()
+
+        def timed() -> Outcome:
+            started = time.perf_counter()
+            result = compute(self.backend, call)
+            return Outcome(result, started - arrived, time.perf_counter() - started)
+
+        if _elements(call) <= _INLINE_ELEMENTS:
+            try:
+                return timed()
+            except NotCompiled:
+                pass
+        return await self.off_loop(timed)
+
+    def close(self) -> None:
+        self._workers.shutdown(cancel_futures=True)
