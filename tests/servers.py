@@ -1,0 +1,69 @@
+"""Real servers for the tests to call."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+KERNELS = ROOT / ".kernels"
+
+
+def environment(**variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("GRADWIRE_")}
+    return {**inherited, "GRADWIRE_CACHE_DIR": str(KERNELS), **variables}
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.02)
+    return result
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    log_path: Path
+    url: str = ""
+
+    @property
+    def log(self):
+        return self.log_path.read_text()
+
+
+@contextmanager
+def serve(*flags, program=("-m", "gradwire", "serve"), **variables):
+    command = [sys.executable, *program, "--port=0", "--device=cpu", "--no-warm-up", *flags]
+    with (
+        tempfile.NamedTemporaryFile() as log,
+        subprocess.Popen(command, stderr=log, env=environment(**variables)) as process,
+    ):
+        server = Server(process, Path(log.name))
+
+        def started():
+            assert process.poll() is None, server.log
+            return re.search(r"compiling|ready on", server.log)
+
+        try:
+            wait_for(started)
+            server.url = re.search(r"listening on ([\w:/.]+)", server.log)[1]
+            yield server
+        finally:
+            process.terminate()
+            try:
+                process.wait(30)
+            finally:
+                process.kill()
+
+
+def run_gradwire(*arguments, **variables):
+    command = [sys.executable, "-m", "gradwire", *map(str, arguments)]
+    options = {"capture_output": True, "text": True, "timeout": 120}
+    return subprocess.run(command, env=environment(**variables), **options)
