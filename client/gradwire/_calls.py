@@ -38,7 +38,7 @@ class Application:
 
 def dtype_name(dtype: Any, field: str = "dtype") -> str:
     try:
-        return np.dtype(dtype).name
+        return str(np.dtype(dtype).name)
     except (TypeError, ValueError):
         raise InvalidDTypeError(f"{field}: {brief(dtype)} is not a dtype", field) from None
 

@@ -1,26 +1,31 @@
 """The sync and async clients."""
 
 import asyncio
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any, Self, TypeVar
+from urllib.request import getproxies, proxy_bypass
 
 import httpx
 from numpy.typing import DTypeLike, NDArray
 
 from . import _calls
+from ._buffers import BufferPool
 from ._calls import Application, Call
 from ._errors import InvalidArgumentError, TransientError, brief
 from ._exchange import Exchange, ReplyBody
 from ._methods import Methods
 from ._tensors import TensorSpec
+from ._transport import DirectTransport
 from ._wire import chunks
 
 T = TypeVar("T")
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _CONNECT_SECONDS = 10.0
+_IDLE_BUFFER_BYTES = 256 << 20
 
 
 def _parse_url(url: str | None) -> httpx.URL:
@@ -37,17 +42,21 @@ def _parse_url(url: str | None) -> httpx.URL:
 class _Connection:
     """What the two clients have in common besides the ops."""
 
-    def _configure(self, url: str | None, timeout: float | None, retries: int) -> dict[str, Any]:
-        parsed = _parse_url(url)
-        self._url, self._retries = str(parsed.copy_with(userinfo=b"")).rstrip("/"), retries
-        return {
-            "base_url": parsed,
+    def __init__(self, url: str | None, timeout: float | None, retries: int) -> None:
+        base = _parse_url(url)
+        self._url, self._retries = str(base.copy_with(userinfo=b"")).rstrip("/"), retries
+        self._buffers = BufferPool(_IDLE_BUFFER_BYTES)
+        self._tls = httpx.create_ssl_context() if base.scheme == "https" else None
+        # HTTP_PROXY and its kin are meant for other machines.
+        remote = base.host not in ("127.0.0.1", "::1", "localhost")
+        self._proxied = remote and bool(getproxies()) and not proxy_bypass(base.host)
+        connect = min(timeout or math.inf, _CONNECT_SECONDS)
+        self._options: dict[str, Any] = {
+            "base_url": base,
             "headers": {"accept-encoding": "identity"},
-            "timeout": httpx.Timeout(
-                timeout, connect=min(timeout or 1e9, _CONNECT_SECONDS), pool=None
-            ),
-            # HTTP_PROXY is meant for other machines.
-            "trust_env": parsed.host not in ("127.0.0.1", "::1", "localhost"),
+            "timeout": httpx.Timeout(timeout, connect=connect, pool=None),
+            "verify": self._tls or True,
+            "trust_env": self._proxied,
         }
 
     @property
@@ -77,7 +86,10 @@ class Client(_Connection, Methods[NDArray[Any]]):
         retries: int = 3,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        self._http = httpx.Client(**self._configure(url, timeout, retries), transport=transport)
+        super().__init__(url, timeout, retries)
+        if transport is None and not self._proxied:
+            transport = DirectTransport(self._tls)
+        self._http = httpx.Client(**self._options, transport=transport)
 
     def _send(self, call: Call[T]) -> T:
         exchange = Exchange(call, self._url, self._retries)
@@ -87,9 +99,8 @@ class Client(_Connection, Methods[NDArray[Any]]):
                 with self._http.stream(
                     call.method, call.path, content=content, headers=exchange.headers
                 ) as response:
-                    body = ReplyBody(response)
-                    for chunk in response.iter_bytes():
-                        body.add(chunk)
+                    body = ReplyBody(response, self._buffers)
+                    body.read()
                 return exchange.result(response, body.view)
             except (httpx.RequestError, TransientError) as error:
                 time.sleep(exchange.delay(error))
@@ -114,6 +125,7 @@ class Client(_Connection, Methods[NDArray[Any]]):
     def close(self) -> None:
         """Close the connections."""
         self._http.close()
+        self._buffers.close()
 
     def __enter__(self) -> Self:
         return self
@@ -138,9 +150,8 @@ class AsyncClient(_Connection, Methods[Coroutine[Any, Any, NDArray[Any]]]):
         retries: int = 3,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._http = httpx.AsyncClient(
-            **self._configure(url, timeout, retries), transport=transport
-        )
+        super().__init__(url, timeout, retries)
+        self._http = httpx.AsyncClient(**self._options, transport=transport)
 
     async def _send(self, call: Call[T]) -> T:
         exchange = Exchange(call, self._url, self._retries)
@@ -150,7 +161,7 @@ class AsyncClient(_Connection, Methods[Coroutine[Any, Any, NDArray[Any]]]):
                 async with self._http.stream(
                     call.method, call.path, content=content, headers=exchange.headers
                 ) as response:
-                    body = ReplyBody(response)
+                    body = ReplyBody(response, self._buffers)
                     async for chunk in response.aiter_bytes():
                         body.add(chunk)
                 return exchange.result(response, body.view)
@@ -177,6 +188,7 @@ class AsyncClient(_Connection, Methods[Coroutine[Any, Any, NDArray[Any]]]):
     async def aclose(self) -> None:
         """Close the connections."""
         await self._http.aclose()
+        self._buffers.close()
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""One call's trips over HTTP: its headers, its reply, and when to try again. It does no I/O."""
+"""One call's trips over HTTP: its headers, its reply, and when to try again."""
 
 import email.utils
 import random
@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import httpx
 import numpy as np
 
+from ._buffers import BufferPool
 from ._calls import Call
 from ._errors import (
     CallError,
@@ -30,9 +31,17 @@ _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_RETRY_AFTER = 0.1, 5.0, 60.0
 class ReplyBody:
     """Collects a body in one writable buffer, which the result arrays then view."""
 
-    def __init__(self, response: httpx.Response) -> None:
-        self._buffer = np.empty(int(response.headers.get("content-length", 0)), np.uint8).data
-        self._size = 0
+    def __init__(self, response: httpx.Response, pool: BufferPool) -> None:
+        self._buffer = pool.take(int(response.headers.get("content-length", 0))).data
+        self._response, self._size = response, 0
+
+    def read(self) -> None:
+        direct = self._response.extensions.get("direct")
+        if direct and self._buffer and "content-encoding" not in self._response.headers:
+            self._size = direct.readinto(self._buffer)
+        else:
+            for chunk in self._response.iter_bytes():
+                self.add(chunk)
 
     def add(self, chunk: bytes) -> None:
         start, self._size = self._size, self._size + len(chunk)

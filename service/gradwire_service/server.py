@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import uvicorn
 from pydantic import ValidationError
 
+from .api.protocol import Protocol
 from .settings import Settings
 
 # Longer than clients and gateways keep an idle connection, so that it is they who close it.
@@ -55,13 +56,16 @@ def main(arguments: Sequence[str]) -> int:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logger.setLevel(settings.log_level.upper())
     listener, url = _listen(settings)
+    # Freeing one large block raises glibc's thresholds. Otherwise it returns each chunk of a
+    # request to the system, and the next chunk pays for fresh pages.
+    bytes(4 << 20)
 
     from .api.app import create_app  # after the quick checks, since Numba is slow to import
 
     config = uvicorn.Config(
         create_app(settings),
         loop="uvloop",
-        http="httptools",
+        http=Protocol,
         ws="none",
         log_config=None,
         access_log=False,

@@ -35,6 +35,7 @@ class _Progress(httpx.SyncByteStream):
 
 
 def _watch(message: httpx.Request | httpx.Response) -> None:
+    message.extensions.pop("direct", None)  # read through the stream, where the bar can count
     label = "sending" if isinstance(message, httpx.Request) else "receiving"
     message.stream = _Progress(message.stream, label, int(message.headers.get("content-length", 0)))
 

@@ -7,12 +7,19 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from .._dtypes import DTYPES, DType
-from .._errors import InvalidArgumentError, InvalidDTypeError, MalformedBodyError, brief
+from .._errors import (
+    InvalidArgumentError,
+    InvalidDTypeError,
+    MalformedBodyError,
+    TooLargeError,
+    brief,
+)
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 NULL_ADVICE = (
     'JavaScript writes NaN and infinities as null; send "NaN", "Infinity" or "-Infinity" instead'
 )
+MAX_FIELDS = 100_000
 LISTS = (list, tuple)
 
 
@@ -51,3 +58,7 @@ def unique_map(pairs: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         raise MalformedBodyError(f"the field {brief(key)} appears more than once", key[:60])
     return entries
+
+
+def too_many_fields() -> Exception:
+    return TooLargeError(f"the body has more than {MAX_FIELDS} fields, which no call needs")

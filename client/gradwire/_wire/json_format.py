@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .._errors import GradwireError, MalformedBodyError, TooLargeError
 from .._tensors import Tensor
 from . import Buffer
-from .fields import unique_map
+from .fields import MAX_FIELDS, too_many_fields, unique_map
 from .tensors import describe
 
 MEDIA_TYPE = "application/json"
@@ -63,6 +63,8 @@ def decode(body: Buffer, value_limit: int | None = None) -> Any:
             f"the body has more than {value_limit} values and lists "
             f"(GRADWIRE_MAX_JSON_VALUES); {BINARY_ADVICE}"
         )
+    if text.count(b":") > MAX_FIELDS:
+        raise too_many_fields()
     try:
         return json.loads(text, parse_int=_integer, object_pairs_hook=unique_map)
     except GradwireError:

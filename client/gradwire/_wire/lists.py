@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from operator import indexOf
 from typing import Any
 
 import numpy as np
@@ -42,10 +43,12 @@ def _numbers(leaves: Sequence[Any], kinds: set[type], field: str, depth: int) ->
         raise InvalidArgumentError(f"{field} contains null. {NULL_ADVICE}", field)
     if bool in kinds:
         raise InvalidDTypeError(f"{field} contains booleans; send numbers", field)
-    numbers = [NON_FINITE.get(leaf, leaf) if type(leaf) is str else leaf for leaf in leaves]
-    if set(map(type, numbers)) <= {int, float}:
-        return numbers
-    bad = next(leaf for leaf in numbers if type(leaf) not in (int, float))
+    if strange := kinds - {int, float, str}:
+        bad = leaves[indexOf(map(type, leaves), strange.pop())]
+    elif words := [leaf for leaf in set(leaves) if type(leaf) is str and leaf not in NON_FINITE]:
+        bad = words[0]
+    else:
+        return list(map(NON_FINITE.get, leaves, leaves))
     accepted = 'numbers, "NaN", "Infinity" or "-Infinity"'
     raise InvalidArgumentError(f"{field} contains {brief(bad)}; expected {accepted}", field)
 

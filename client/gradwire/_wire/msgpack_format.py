@@ -9,7 +9,7 @@ import numpy as np
 from .._errors import GradwireError, MalformedBodyError, TooLargeError
 from .._tensors import Tensor
 from . import Buffer
-from .fields import unique_map
+from .fields import MAX_FIELDS, too_many_fields, unique_map
 from .tensors import describe
 
 MEDIA_TYPE = "application/msgpack"
@@ -20,43 +20,47 @@ _BIN32 = struct.Struct(">BI")
 _MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 _ARRAYS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _MAX_DEPTH = 8
-_MAX_FIELDS = 100_000
 _PAD_KEY, _DATA_KEY = msgpack.packb("pad"), msgpack.packb("data")
 _DATA_PREFIX = len(_PAD_KEY) + 2 + len(_DATA_KEY) + 5  # with the headers of a bin8 and a bin32
 
 
-def encode(document: dict[str, Any] | Tensor) -> list[Buffer]:
-    packer = msgpack.Packer()
-    parts: list[Buffer] = []
-    written = 0
+class _Writer:
+    def __init__(self) -> None:
+        self.parts: list[Buffer] = []
+        self._written = 0
+        self._packer = msgpack.Packer(buf_size=1024)
 
-    def put(*pieces: Buffer) -> None:
-        nonlocal written
-        parts.extend(pieces)
-        written += sum(map(len, pieces))
+    def _put(self, *pieces: Buffer) -> None:
+        self.parts.extend(pieces)
+        self._written += sum(map(len, pieces))
 
-    def write(value: Any) -> None:
+    def write(self, value: Any) -> None:
+        pack, map_header = self._packer.pack, self._packer.pack_map_header
         if isinstance(value, dict):
-            put(packer.pack_map_header(len(value)))
+            self._put(map_header(len(value)))
             for key, item in value.items():
-                put(packer.pack(key))
-                write(item)
+                self._put(pack(key))
+                self.write(item)
         elif not isinstance(value, Tensor):
-            put(packer.pack(value))
+            self._put(pack(value))
         elif value.data is None:
-            put(packer.pack(describe(value.spec)))
+            self._put(pack(describe(value.spec)))
         elif value.data.nbytes > MAX_BIN_BYTES:
             raise TooLargeError(f"a tensor of {value.data.nbytes} bytes is past msgpack's 4 GiB")
         else:
             fields = describe(value.spec)
-            put(packer.pack_map_header(len(fields) + 2))
-            put(*(packer.pack(each) for pair in fields.items() for each in pair))
-            pad = packer.pack(bytes(-(written + _DATA_PREFIX) % 8))
-            put(_PAD_KEY, pad, _DATA_KEY, _BIN32.pack(0xC6, value.data.nbytes))
-            put(value.data.reshape(-1).view(np.uint8).data)
+            self._put(
+                map_header(len(fields) + 2), *(pack(x) for pair in fields.items() for x in pair)
+            )
+            pad = pack(bytes(-(self._written + _DATA_PREFIX) % 8))
+            self._put(_PAD_KEY, pad, _DATA_KEY, _BIN32.pack(0xC6, value.data.nbytes))
+            self._put(value.data.reshape(-1).view(np.uint8).data)
 
-    write(document)
-    return parts
+
+def encode(document: dict[str, Any] | Tensor) -> list[Buffer]:
+    writer = _Writer()
+    writer.write(document)
+    return writer.parts
 
 
 def _refuse_extension(code: int, data: bytes) -> None:
@@ -82,6 +86,12 @@ class _Reader:
     def position(self) -> int:
         return self._origin + self._unpacker.tell()
 
+    def close(self) -> int:
+        """Give the position, and break the cycle with the unpacker that would keep `body` alive."""
+        position = self.position
+        del self._unpacker
+        return position
+
     def read(self, size: int) -> bytes:
         start, self._fed = self._fed, min(self._fed + size, self.end)
         return bytes(self.body[start : self._fed])
@@ -92,8 +102,8 @@ class _Reader:
 
     def _count(self) -> None:
         self._fields += 1
-        if self._fields > _MAX_FIELDS:
-            raise TooLargeError(f"the body has more than {_MAX_FIELDS} fields, which no call needs")
+        if self._fields > MAX_FIELDS:
+            raise too_many_fields()
 
     def value(self, depth: int = 0) -> Any:
         at = self.position
@@ -154,7 +164,9 @@ def decode(body: memoryview, envelope_limit: int | None = None) -> Any:
     except (ValueError, OverflowError) as error:
         reason = str(error) or type(error).__name__
         raise MalformedBodyError(f"the body is not valid msgpack: {reason}") from None
-    if reader.position < len(body):
+    finally:
+        position = reader.close()
+    if position < len(body):
         advice = "; for JSON, set Content-Type: application/json" if body[0] == ord("{") else ""
         raise MalformedBodyError(f"the body goes on after its first msgpack value{advice}")
     return document

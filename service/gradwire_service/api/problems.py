@@ -18,11 +18,14 @@ from gradwire._errors import (
 )
 
 MEDIA_TYPE = "application/problem+json"
+# RFC 9110's names, which Python uses only from 3.13 on.
+_RENAMED = {413: "Content Too Large", 422: "Unprocessable Content"}
 
 
 def respond(error: GradwireError, headers: Mapping[str, str] | None = None) -> Response:
     status = HTTPStatus(error.status or 500)
-    problem = {"status": status, "title": status.phrase, "detail": str(error), "code": error.code}
+    title = _RENAMED.get(status, status.phrase)
+    problem = {"status": status, "title": title, "detail": str(error), "code": error.code}
     if error.field is not None:
         problem["field"] = error.field.encode(errors="replace").decode()
     if status is HTTPStatus.SERVICE_UNAVAILABLE:

@@ -3,9 +3,9 @@
 import logging
 import time
 
+from gradwire._buffers import BufferPool
 from gradwire._dtypes import FLOAT32, FLOAT64
 
-from ..backends.buffers import BufferPool
 from ..backends.cpu import CpuBackend
 from ..runtime.engine import Engine
 from ..runtime.warm_up import sample_calls
@@ -19,7 +19,7 @@ logger = logging.getLogger("gradwire")
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.buffers = BufferPool()
+        self.buffers = BufferPool(idle_limit=1 << 30)
         backend = CpuBackend(self.buffers, settings.threads, settings.cache_dir)
         # The spare workers keep a few slow calls, such as first compiles, from blocking the rest.
         self.engine = Engine(backend, settings.threads + 4)

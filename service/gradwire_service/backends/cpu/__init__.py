@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gradwire._buffers import BufferPool
 from gradwire._dtypes import DType
 
 from ...formulas.elements import Formula
 from ...formulas.reductions import Reduction
 from ...formulas.scans import Scan, TwoWayScan
 from ..array import Array, row_major
-from ..buffers import BufferPool
 from . import map as map_family
 from . import reduce as reduce_family
 from . import scan as scan_family

@@ -17,7 +17,7 @@ class BufferPool:
     Nothing is released by hand, because the event loop still reads a buffer after `send` returns.
     """
 
-    def __init__(self, idle_limit: int = 1 << 30) -> None:
+    def __init__(self, idle_limit: int) -> None:
         self._idle_limit = idle_limit
         self._idle: list[mmap.mmap] = []
         self._lock = threading.RLock()  # a finaliser can run while its own thread holds the lock
@@ -38,6 +38,12 @@ class BufferPool:
         weakref.finalize(array, self._restore, block).atexit = False
         return array
 
+    def close(self) -> None:
+        """Keep no more idle buffers. Those in use stay valid."""
+        with self._lock:
+            self._idle_limit = 0
+            self._idle.clear()
+
     def _idle_bytes(self) -> int:
         return sum(map(len, self._idle))
 
@@ -53,7 +59,7 @@ class BufferPool:
 
 def map_pages(size: int) -> mmap.mmap:
     """Memory that is committed as it is touched, and goes back to the system when dropped."""
-    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     with contextlib.suppress(AttributeError, OSError):  # not every kernel has huge pages
         block.madvise(mmap.MADV_HUGEPAGE)
     return block

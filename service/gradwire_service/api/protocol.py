@@ -1,0 +1,89 @@
+"""uvicorn's HTTP protocol, extended to receive a large body straight into its buffer.
+
+Through ASGI messages each byte is copied five times. The app finds `receive_into` in its scope
+where that can be avoided, and works without it.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import httptools
+from starlette.requests import ClientDisconnect
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+RECEIVE_INTO = "gradwire.receive_into"
+
+
+class _Intake(asyncio.BufferedProtocol):
+    """Stands in for the HTTP protocol until the rest of a body has arrived."""
+
+    def __init__(self, http: "Protocol", target: memoryview, progress: Callable[[int], None]):
+        self._http, self._progress, self._left = http, progress, len(target)
+        self.target: memoryview | None = target
+        self.done = asyncio.get_running_loop().create_future()
+
+    def get_buffer(self, sizehint: int) -> Any:
+        if self.target is None:  # the call has been given up
+            return bytearray(min(self._left, 1 << 16))
+        return self.target[-self._left :]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._left -= nbytes
+        self._progress(nbytes)
+        if not self._left:
+            self._http.transport.set_protocol(self._http)
+            self._http.restart_parser()
+            self._http.on_message_complete()
+            if not self.done.done():
+                self.done.set_result(None)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._http.connection_lost(exc)
+        if not self.done.done():
+            self.done.set_exception(ClientDisconnect())
+
+    def pause_writing(self) -> None:
+        self._http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._http.resume_writing()
+
+
+class Protocol(HttpToolsProtocol):
+    def restart_parser(self) -> None:
+        self.parser = httptools.HttpRequestParser(self)
+
+    async def _receive_into(self, target: memoryview, progress: Callable[[int], None]) -> None:
+        """Fill `target` with all that is left of the body, straight after an ASGI `receive`."""
+        intake = _Intake(self, target, progress)
+        self.transport.set_protocol(intake)
+        self.flow.resume_reading()
+        try:
+            await intake.done
+        finally:
+            intake.target = None
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        if self.scheme == "http":
+            self.scope["extensions"] = {RECEIVE_INTO: {"call": self._receive_into}}
+
+    # Java's HttpClient and `curl --http2` offer an upgrade, on which httptools skips the body.
+    # Such a request is held back, and parsed again without the offer.
+
+    def _should_upgrade(self) -> bool:
+        return self.parser.get_method() != b"CONNECT"
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserError:
+            self.send_400_response("Invalid HTTP request received.")
+        except httptools.HttpParserUpgrade as offer:
+            if self._should_upgrade():
+                lines = [b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)]
+                lines += [b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"]
+                self.restart_parser()
+                self.data_received(b"\r\n".join([*lines, b"", data[offer.args[0] :]]))
