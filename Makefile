@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint serve bench coefficients
+
+demo: .venv/.demo
+	$(BIN)/python examples/dirichlet.py
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+serve: .venv/.server
+	$(BIN)/gradwire serve $(ARGS)
+
+bench: .venv/.bench
+	$(BIN)/python benchmarks/round_trip.py
+
+coefficients: .venv/.dev
+	$(BIN)/python scripts/fit_coefficients.py > .venv/coefficients.py
+	$(BIN)/ruff format -q .venv/coefficients.py
+	mv .venv/coefficients.py service/gradwire_service/formulas/
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# One stamp for each extra that has been installed.
+.venv/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
