@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint serve bench coefficients
+.PHONY: demo test lint serve bench gpu-report coefficients
 
 demo: .venv/.demo
 	$(BIN)/python examples/dirichlet.py
@@ -20,6 +20,9 @@ serve: .venv/.server
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/round_trip.py
+
+gpu-report: .venv/.dev .venv/.bench .venv/.cuda13
+	scripts/gpu_report.sh
 
 coefficients: .venv/.dev
 	$(BIN)/python scripts/fit_coefficients.py > .venv/coefficients.py

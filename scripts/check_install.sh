@@ -26,6 +26,6 @@ from-wheel/bin/pip install --quiet --no-compile "${wheel}[server]"
 from-wheel/bin/python -c "$compute"
 
 "$root/.venv/bin/python" -m venv from-git
-from-git/bin/pip install --quiet --no-compile "gradwire[server] @ git+file://$root"
+from-git/bin/pip install --quiet --no-compile "gradwire[server] @ git+file://localhost$root"
 from-git/bin/python -c "$compute"
 echo "Installed from a wheel and from git; both serve and compute."

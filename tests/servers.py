@@ -2,13 +2,17 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / ".kernels"
@@ -61,6 +65,30 @@ def serve(*flags, program=("-m", "gradwire", "serve"), **variables):
                 process.wait(30)
             finally:
                 process.kill()
+
+
+def needs(available, what):
+    """Skip where a tool is missing, except in CI, which installs them all."""
+    if not available:
+        (pytest.fail if os.getenv("CI") else pytest.skip)(f"needs {what}")
+
+
+def serve_emulated(*flags, **variables):
+    needs(sys.platform == "linux" and shutil.which("g++"), "g++ on Linux, to emulate a GPU")
+    tests = os.pathsep.join([str(ROOT / "tests"), *sys.path])
+    return serve(
+        "--device=cuda", *flags, program=("-m", "emulation"), PYTHONPATH=tests, **variables
+    )
+
+
+@contextmanager
+def serve_on(backend, *flags, **variables):
+    # Three threads, so that work is shared out unevenly, and in the same way on every machine.
+    start = serve_emulated if backend == "emulated" else partial(serve, f"--device={backend}")
+    with start("--threads=3", *flags, **variables) as server:
+        wait_for(lambda: "ready on" in server.log or server.process.poll() is not None, 600)
+        assert "ready on" in server.log, server.log
+        yield server
 
 
 def run_gradwire(*arguments, **variables):

@@ -7,6 +7,8 @@ from scipy import special
 
 import exact
 
+pytestmark = pytest.mark.every_backend
+
 
 def trigamma(x):
     direct = special.polygamma(1, np.where(x < 0, 1 - x, abs(x)))

@@ -9,6 +9,8 @@ from scipy import special
 import exact
 from test_elementwise import assert_within_one_ulp
 
+pytestmark = pytest.mark.every_backend
+
 
 @pytest.mark.parametrize(
     ("shape", "axes"),

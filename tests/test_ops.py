@@ -10,6 +10,7 @@ import exact
 import gradwire
 from op_table import COMPLEX, DTYPES, FLOATS, INTEGERS, ROWS
 
+pytestmark = pytest.mark.every_backend
 every_op = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 
 

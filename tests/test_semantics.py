@@ -11,6 +11,8 @@ from numpy.testing import assert_array_equal
 import gradwire
 from gradwire import LoDTensor
 
+pytestmark = pytest.mark.every_backend
+
 LOD = [[0, 1, 3], [0, 2, 2, 4]]
 
 

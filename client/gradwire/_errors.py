@@ -85,6 +85,12 @@ class UnavailableError(TransientError):
     code, status = "unavailable", 503
 
 
+class OverloadedError(UnavailableError):
+    """The server has no room for this call at the moment."""
+
+    code = "overloaded"
+
+
 class ConnectionFailedError(TransientError, ConnectionError):
     """Nothing is listening, or the connection broke."""
 

@@ -1,5 +1,6 @@
 """`gradwire serve`: the process around the app."""
 
+import asyncio
 import logging
 import signal
 import socket
@@ -10,11 +11,16 @@ from collections.abc import Sequence
 import uvicorn
 from pydantic import ValidationError
 
+from .api.app import create_app
 from .api.protocol import Protocol
+from .api.service import Service
+from .backends.cuda.driver import NoDevice
 from .settings import Settings
 
 # Longer than clients and gateways keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE_SECONDS = 75
+# After a failure, how long probes and callers are still told of it.
+_LAST_WORDS_SECONDS = 2
 
 logger = logging.getLogger("gradwire")
 
@@ -60,10 +66,12 @@ def main(arguments: Sequence[str]) -> int:
     # request to the system, and the next chunk pays for fresh pages.
     bytes(4 << 20)
 
-    from .api.app import create_app  # after the quick checks, since Numba is slow to import
-
+    try:
+        service = Service(settings)
+    except NoDevice as cause:
+        sys.exit(f"gradwire serve: cannot use {settings.device}: {cause}")
     config = uvicorn.Config(
-        create_app(settings),
+        create_app(service),
         loop="uvloop",
         http=Protocol,
         ws="none",
@@ -77,5 +85,9 @@ def main(arguments: Sequence[str]) -> int:
     if attached:
         print(url, flush=True)
         threading.Thread(target=_stop_with_parent, daemon=True).start()
-    uvicorn.Server(config).run([listener])
-    return 0
+    server = uvicorn.Server(config)
+    service.on_failure = lambda: asyncio.get_running_loop().call_later(
+        _LAST_WORDS_SECONDS, setattr, server, "should_exit", True
+    )
+    server.run([listener])
+    return int(service.failure is not None)

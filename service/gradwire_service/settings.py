@@ -39,8 +39,10 @@ class Settings(BaseSettings):
     """The address to listen on."""
     port: int = Field(8000, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
-    device: Literal["auto", "cpu"] = "auto"
-    """Where to compute."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
+    """auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."""
+    device_budget_bytes: Bytes | None = None
+    """The most GPU memory to use; by default 80 percent of the card's."""
     threads: int = Field(default_factory=_usable_cores, ge=1)
     """Threads for the CPU kernels; by default one for each core."""
     cache_dir: Path = platformdirs.user_cache_path("gradwire")

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from .. import __version__
 from .._errors import GradwireError
-from . import call, catalogue
+from . import call, catalogue, check
 
 _SERVER_PACKAGES = (
     "fastapi",
@@ -41,6 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         "serve": (_serve, "run a server"),
         "ops": (catalogue.main, "list a server's ops, or describe one"),
         "call": (call.main, "apply an op to .npy or .json files"),
+        "check": (check.main, "check a server's results against known answers"),
     }
     for name, (_, summary) in handlers.items():
         commands.add_parser(name, help=summary, add_help=False)

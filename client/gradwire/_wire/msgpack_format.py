@@ -28,7 +28,7 @@ class _Writer:
     def __init__(self) -> None:
         self.parts: list[Buffer] = []
         self._written = 0
-        self._packer = msgpack.Packer(buf_size=1024)
+        self._packer = msgpack.Packer()
 
     def _put(self, *pieces: Buffer) -> None:
         self.parts.extend(pieces)

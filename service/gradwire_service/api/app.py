@@ -7,16 +7,13 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 
-from ..settings import Settings
 from . import openapi, problems
 from .identity import Identify
 from .routes import ROUTES
 from .service import Service
 
 
-def create_app(settings: Settings) -> FastAPI:
-    service = Service(settings)
-
+def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         warming = asyncio.create_task(service.warm_up())

@@ -53,7 +53,7 @@ async def _compute(request: Request, op: Op) -> Response:
     service, format = _service(request), formats.of_reply(request.headers)
     call = await _read_call(request, op)
     check_fits(call.result, format, service.settings)
-    result, queue, compute = await service.engine.run(call)
+    result, queue, compute = await service.run(call)
     timing = {"server-timing": f"queue;dur={queue * 1e3:.3f}, compute;dur={compute * 1e3:.3f}"}
     quick = format is Format.MSGPACK or size_of(call.result) <= _INLINE_JSON_VALUES
     return await _run(service, lambda: Reply({op.output: result}, format, timing), inline=quick)
@@ -92,6 +92,8 @@ async def info(request: Request) -> Response:
 
 
 async def healthz(request: Request) -> Response:
+    if failure := _service(request).failure:
+        raise UnavailableError(failure)
     return JSONResponse({"status": "ok"})
 
 

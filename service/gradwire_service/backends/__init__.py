@@ -1,6 +1,7 @@
 """The devices that compute, behind one interface of kernel families."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,14 +15,21 @@ from ..formulas.scans import Scan, TwoWayScan
 from .array import Array
 
 
+class DeviceLost(Exception):
+    """The device is of no more use to this process."""
+
+
 class Backend(Protocol):
     """Kernels are compiled on first use, for a named formula and the dtypes of their arrays.
 
     No array given to a kernel is empty.
     """
 
-    @property
-    def device(self) -> str: ...
+    device: str
+    on_host: bool
+
+    def session(self) -> AbstractContextManager[None]:
+        """Everything below happens inside one, in its thread. Its end waits for the device."""
 
     def empty(self, dtype: DType, shape: tuple[int, ...]) -> Array: ...
 

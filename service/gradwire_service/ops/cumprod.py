@@ -14,6 +14,7 @@ from .record import Op, Sample, X
 from .rules import check_dtype, product, resolve_axis
 
 _DTYPES = (*FLOATS, INT32, INT64, *COMPLEX)
+_NEAR_ONE = (0.98, 1.02)
 _ATTRIBUTES = (
     Attribute("dim", INTEGER, None, "The axis to run along; by default x is flattened.", ("axis",)),
     Attribute("dtype", DTYPE, None, "Cast x to this dtype first."),
@@ -69,9 +70,9 @@ CUMPROD = Op(
     in_place=True,
     example={"x": [2.0, 3.0, 4.0], "dim": 0},
     samples=(
-        Sample((20, 300), {"dim": 1}),
-        Sample((40, 300), {"dim": 0, "exclusive": True, "reverse": True}),
-        Sample((20000,)),
+        Sample((20, 300), {"dim": 1}, _NEAR_ONE),
+        Sample((40, 300), {"dim": 0, "exclusive": True, "reverse": True}, _NEAR_ONE),
+        Sample((20000,), {}, _NEAR_ONE),
     ),
 )
 

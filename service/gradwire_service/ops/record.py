@@ -30,10 +30,11 @@ X = Input("x", "The input.", ("X",))
 
 
 class Sample(NamedTuple):
-    """A shape of x, with attributes."""
+    """A shape of x, with attributes, and the range that its values are drawn from."""
 
     shape: tuple[int, ...]
     attributes: Mapping[str, Any] = {}
+    values: tuple[float, float] = (-1, 1)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,7 +55,7 @@ class Op:
     output: str = "out"
     in_place: bool = False  # the kernel may be given x as its result
     # Small calls that between them use each of the op's kernels.
-    samples: tuple[Sample, ...] = field(default=(Sample((100,)),))
+    samples: tuple[Sample, ...] = field(default=(Sample((5000,)),))
     gradient_of: "Op | None" = None
 
     @cached_property

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+from gradwire._errors import OverloadedError
 from gradwire._tensors import Tensor, size_of
 
 from ..backends import Backend
@@ -29,7 +30,7 @@ def _elements(call: Call) -> int:
     return max(size_of(call.result), *read)
 
 
-def compute(backend: Backend, call: Call) -> Tensor:
+def _compute(backend: Backend, call: Call) -> Tensor:
     spec = call.result
     inputs: dict[str, Any] = {
         name: each.spec if each.data is None else backend.upload(each.data)
@@ -44,6 +45,14 @@ def compute(backend: Backend, call: Call) -> Tensor:
     if result.size:
         call.op.kernel(backend, result, **inputs, **call.attributes)
     return Tensor(spec, backend.download(result))
+
+
+def compute(backend: Backend, call: Call) -> Tensor:
+    try:
+        with backend.session():
+            return _compute(backend, call)
+    except MemoryError:
+        raise OverloadedError(f"{backend.device} has no memory left for this call") from None
 
 
 class Engine:
@@ -62,7 +71,7 @@ class Engine:
             result = compute(self.backend, call)
             return Outcome(result, started - arrived, time.perf_counter() - started)
 
-        if _elements(call) <= _INLINE_ELEMENTS:
+        if self.backend.on_host and _elements(call) <= _INLINE_ELEMENTS:
             try:
                 return timed()
             except NotCompiled:

@@ -14,8 +14,8 @@ from ..ops.record import Op, Sample
 from .calls import Call, prepare
 
 
-def _random_tensor(spec: TensorSpec) -> dict[str, object]:
-    values = np.random.default_rng(0).uniform(0.25, 1, spec.shape)
+def _random_tensor(spec: TensorSpec, sample: Sample) -> dict[str, object]:
+    values = np.random.default_rng(0).uniform(*sample.values, spec.shape)
     return {**describe(spec), "data": values.astype(spec.dtype).tobytes()}
 
 
@@ -23,7 +23,9 @@ def _calls(op: Op, sample: Sample, dtype: DType) -> Iterator[Call]:
     x = TensorSpec(dtype, sample.shape)
     shapes = {"x": describe(x), **sample.attributes}
     result = prepare(op.gradient_of or op, shapes, shapes_only=True).result
-    tensors = {each.name: _random_tensor(x if each.name == "x" else result) for each in op.inputs}
+    tensors = {
+        each.name: _random_tensor(x if each.name == "x" else result, sample) for each in op.inputs
+    }
     yield prepare(op, {**tensors, **sample.attributes})
     # An input that displaces another leads to a kernel of its own.
     for displacing in (each.unless for each in op.inputs if each.unless):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,15 @@ from .threads import Threads
 
 
 class CpuBackend:
-    device = "cpu"
+    device, on_host = "cpu", True
 
     def __init__(self, buffers: BufferPool, threads: int, cache: Path) -> None:
         use_cache(cache / "cpu")
         self._buffers = buffers
         self._threads = Threads(threads)
+
+    def session(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def empty(self, dtype: DType, shape: tuple[int, ...]) -> Array:
         memory = self._buffers.take(math.prod(shape) * dtype.itemsize)

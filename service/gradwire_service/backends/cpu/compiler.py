@@ -1,5 +1,7 @@
 """Compilation of kernels with Numba, cached on disk."""
 
+import functools
+import hashlib
 import inspect
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -10,8 +12,6 @@ import numpy as np
 from numba import types
 from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
-
-from ..cache import kernel_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 Table: TypeAlias = NDArray[np.int64]
@@ -27,6 +27,24 @@ def use_cache(folder: Path) -> None:
     numba.config.CACHE_DIR = str(folder)
 
 
+@functools.cache
+def _source_digest() -> bytes:
+    here = Path(__file__).parent
+    sources = sorted([*here.glob("*.py"), *(here.parent.parent / "formulas").glob("*.py")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+
+
+def _describe(part: Any) -> str:
+    if isinstance(part, tuple):
+        return f"({', '.join(map(_describe, part))})"
+    return f"{part.__module__}.{part.__qualname__}" if hasattr(part, "__code__") else repr(part)
+
+
+def _kernel_name(*parts: Hashable) -> str:
+    """A name that changes with the parts, and with any source that a kernel may be made from."""
+    return "k" + hashlib.sha256(_source_digest() + _describe(parts).encode()).hexdigest()[:24]
+
+
 def subroutine(function: F) -> F:
     """A part of a kernel, inlined into it."""
     options = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
@@ -40,7 +58,7 @@ def compile_kernel(function: Kernel, *key: Hashable) -> Kernel:
 
     # Numba would key the cache on a pickle of the closure, which differs in every process, and
     # would miss a change to a formula. It is given a bare function with a telling name instead.
-    entry.__qualname__ = kernel_name(function, *key)
+    entry.__qualname__ = _kernel_name(function, *key)
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     dispatcher._cache = FunctionCache(entry)
     parameters = inspect.signature(function).parameters.values()

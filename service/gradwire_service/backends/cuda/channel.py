@@ -1,0 +1,42 @@
+"""A stream with its own pinned staging buffers. One call has a channel to itself."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .driver import Driver, Event
+
+
+class Channel:
+    """Copies go through two buffers in turn: the host works on one while the other is in flight."""
+
+    def __init__(self, driver: Driver, staging_bytes: int) -> None:
+        self._driver, self._size = driver, staging_bytes
+        self.stream = driver.create_stream()
+        self._buffers = [driver.allocate_pinned(staging_bytes) for _ in range(2)]
+        self._in_flight: list[Event | None] = [None, None]
+        self._turn = 0
+
+    def _settled(self, which: int) -> NDArray[np.uint8]:
+        if event := self._in_flight[which]:
+            event.synchronize()
+        return self._buffers[which]
+
+    def send(self, host: NDArray[np.uint8], address: int) -> None:
+        for start in range(0, host.size, self._size):
+            part = host[start : start + self._size]
+            self._turn ^= 1
+            buffer = self._settled(self._turn)
+            buffer[: part.size] = part
+            self._driver.copy(address + start, buffer.ctypes.data, part.size)
+            self._in_flight[self._turn] = self.stream.record()
+
+    def receive(self, address: int, host: NDArray[np.uint8]) -> None:
+        parts = [host[start : start + self._size] for start in range(0, host.size, self._size)]
+        for number in range(len(parts) + 1):
+            if number < len(parts):
+                target = self._buffers[number % 2].ctypes.data
+                self._driver.copy(target, address + number * self._size, parts[number].size)
+                self._in_flight[number % 2] = self.stream.record()
+            if number:
+                part = parts[number - 1]
+                part[:] = self._settled((number - 1) % 2)[: part.size]

@@ -1,0 +1,59 @@
+"""Compilation to cubins, which needs no driver.
+
+CuPy's own compiler is not used, because it always flushes float32 subnormals to zero.
+"""
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from cuda.bindings import nvrtc
+
+# Formulas say where they want a fused multiply-add; elsewhere one would break their exact sums.
+_OPTIONS = (
+    b"--std=c++17",
+    b"--ftz=false",
+    b"--fmad=false",
+    b"--prec-div=true",
+    b"--prec-sqrt=true",
+)
+
+
+def _checked(reply: tuple[Any, ...]) -> Any:
+    if reply[0] != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise RuntimeError(f"NVRTC failed with {reply[0].name}")
+    return reply[-1]
+
+
+def supported_architectures() -> list[int]:
+    return list(_checked(nvrtc.nvrtcGetSupportedArchs()))
+
+
+def compile_cubin(source: str, architecture: int) -> bytes:
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"gradwire.cu", 0, [], []))
+    try:
+        options = [*_OPTIONS, b"--gpu-architecture=sm_%d" % architecture]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
+            _checked(nvrtc.nvrtcGetProgramLog(program, log))
+            raise RuntimeError(f"NVRTC failed for sm_{architecture}:\n{log.decode()}")
+        cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
+        _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
+        return bytes(cubin)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def cached_cubin(source: str, architecture: int, folder: Path) -> Path:
+    key = repr((source, _OPTIONS, nvrtc.nvrtcVersion()[1:])).encode()
+    path = folder / f"{hashlib.sha256(key).hexdigest()[:24]}.sm_{architecture}.cubin"
+    if not path.exists():
+        cubin = compile_cubin(source, architecture)
+        folder.mkdir(parents=True, exist_ok=True)
+        # Replicas may share the folder, so the file appears whole or not at all.
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
+            draft.write(cubin)
+        Path(draft.name).replace(path)
+    return path

@@ -1,0 +1,46 @@
+"""The choice of a backend, and the proof that a GPU computes what the CPU does."""
+
+import logging
+
+import numpy as np
+
+from gradwire._buffers import BufferPool
+
+from ..backends import Backend, cuda
+from ..backends.cpu import CpuBackend
+from ..backends.cuda.driver import NoDevice
+from ..settings import Settings
+from .calls import Call
+from .engine import compute
+
+logger = logging.getLogger("gradwire")
+
+
+def open_cpu(settings: Settings, buffers: BufferPool) -> Backend:
+    return CpuBackend(buffers, settings.threads, settings.cache_dir)
+
+
+def open_backend(settings: Settings, buffers: BufferPool) -> Backend:
+    """Raises NoDevice if the settings ask for a GPU that cannot be used."""
+    reason = f"device is {settings.device}"
+    if settings.device != "cpu":
+        index = int(settings.device.partition(":")[2] or 0)
+        try:
+            driver = cuda.open_driver(index, settings.device_budget_bytes, settings.cache_dir)
+        except NoDevice as cause:
+            if settings.device != "auto":
+                raise
+            reason += f" and {cause}"
+        else:
+            logger.info("computing on %s, because %s and that GPU is usable", driver.name, reason)
+            return cuda.CudaBackend(driver, buffers)
+    logger.info("computing on cpu, because %s", reason)
+    return open_cpu(settings, buffers)
+
+
+def cross_check(backend: Backend, cpu: Backend, call: Call) -> None:
+    """Raise unless both give the same result, but for the order in which they add and multiply."""
+    got, expected = (np.asarray(compute(each, call).data) for each in (backend, cpu))
+    tolerance = 1e-11 if got.dtype.itemsize == 8 else 1e-5
+    if not np.allclose(got, expected, tolerance, tolerance * np.abs(expected).min()):
+        raise ArithmeticError(f"{backend.device} and the CPU give different results")

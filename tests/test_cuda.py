@@ -1,0 +1,120 @@
+"""The GPU path without a GPU: compilation, start-up and failures. Results are in the op tests."""
+
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import httpx
+import numpy as np
+import pytest
+
+import gradwire
+from emulation import EmulatedDriver
+from gradwire._buffers import BufferPool
+from gradwire._dtypes import DTYPES
+from gradwire_service.backends.cuda import CudaBackend
+from gradwire_service.backends.cuda.launch import Teams
+from gradwire_service.runtime.engine import compute
+from gradwire_service.runtime.warm_up import sample_calls
+from servers import needs, run_gradwire, serve, serve_emulated, serve_on
+
+
+class Collecting(EmulatedDriver):
+    def __init__(self):
+        super().__init__()
+        self.sources = []
+
+    def load(self, source):
+        self.sources.append(source)
+        return lambda *launch: None
+
+
+@pytest.fixture(scope="module")
+def sources():
+    driver = Collecting()
+    backend = CudaBackend(driver, BufferPool(0))
+    for call in sample_calls(DTYPES.values()):
+        compute(backend, call)
+    return set(driver.sources)
+
+
+@pytest.mark.parametrize("architecture", [80, 90, 100])
+def test_every_kernel_compiles(sources, architecture):
+    needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
+    from gradwire_service.backends.cuda import nvrtc
+
+    families = {name for each in sources for name in re.findall(r"THREADS\)\n(\w+)\(", each)}
+    assert families == {"map_packed", "map_strided", "reduce", "summarise", "scan"}
+    for source in sources:
+        assert nvrtc.compile_cubin(source, architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("lines", "n", "neighbours"),
+    [(1, 2**33, 1), (2, 2**27, 2), (2**20, 2, 1), (2**14, 2**14, 1), (4096, 2**16, 4096)],
+)
+def test_long_and_short_lines_both_fill_a_large_card(lines, n, neighbours):
+    teams = Teams.plan(lines, n, neighbours, multiprocessors=132)
+    assert 4 * 132 <= teams.blocks < 2**31
+    assert (teams.pieces - 1) * teams.span < n <= teams.pieces * teams.span
+
+
+def test_cuda_without_a_gpu_exits_with_the_cause_and_auto_says_why_it_took_the_cpu():
+    refusal = run_gradwire("serve", "--port=0", "--device=cuda", CUDA_VISIBLE_DEVICES="")
+    assert refusal.returncode == 1
+    assert re.search("cannot use cuda: (CuPy|no NVIDIA driver)", refusal.stderr)
+    with serve("--device=auto", CUDA_VISIBLE_DEVICES="") as server:
+        assert re.search("on cpu, because device is auto and (CuPy|no NVIDIA driver)", server.log)
+
+
+def test_a_device_number_past_the_last_is_refused(monkeypatch, tmp_path):
+    needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
+    from gradwire_service.backends import cuda
+
+    cupy = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 2))
+    for name in ("cupy", "cupy.cuda"):
+        monkeypatch.setitem(sys.modules, name, cupy)
+    with pytest.raises(cuda.NoDevice, match="no such device: CUDA sees 2"):
+        cuda.open_driver(2, None, tmp_path)
+    del sys.modules[f"{cuda.__name__}.cupy_driver"]
+
+
+def test_a_gpu_that_disagrees_with_the_cpu_never_serves():
+    with serve_emulated(FAULT="miscompile") as server:
+        reply = httpx.post(f"{server.url}/v1/ops/digamma/forward", json={"x": 1}, trust_env=False)
+        assert reply.status_code == 503
+        assert server.process.wait(600) == 1
+        assert "logsumexp failed its check" in server.log
+        assert "ready on" not in server.log
+
+
+def test_running_out_of_device_memory_fails_that_call_alone():
+    with (
+        serve_on("emulated", "--device-budget-bytes=4MiB") as server,
+        gradwire.Client(server.url, retries=0) as remote,
+    ):
+        with pytest.raises(gradwire.OverloadedError, match="no memory left"):
+            remote.diag(np.ones(1024, np.float32), 1)
+        assert remote.diag(np.ones(1000, np.float32)).trace() == 1000
+
+
+def test_a_sticky_error_turns_health_red_and_ends_the_process():
+    with (
+        serve_on("emulated", FAULT="sticky") as server,
+        gradwire.Client(server.url, retries=0) as remote,
+    ):
+        for size in (2002, 1):
+            with pytest.raises(gradwire.UnavailableError, match="cudaErrorIllegalAddress"):
+                remote.digamma(np.ones(size, np.float32))
+        assert httpx.get(f"{server.url}/healthz", trust_env=False).status_code == 503
+        assert server.process.wait(60) == 1
+
+
+@pytest.mark.every_backend
+def test_concurrent_calls_do_not_share_staging(remote):
+    def call(number):
+        return set(np.unique(remote.diag(np.full(300, number), padding_value=-number)))
+
+    with ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(call, np.arange(36.0))) == [{n, -n} for n in range(36)]
