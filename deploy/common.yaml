@@ -1,0 +1,29 @@
+# What compose.cpu.yaml and compose.gpu.yaml share.
+services:
+  gradwire:
+    env_file:
+      - path: .env
+        required: false
+    environment:
+      GRADWIRE_API_KEYS: ${GRADWIRE_API_KEYS:?set it to one or more keys, separated by commas}
+      GRADWIRE_PORT: ${GRADWIRE_PORT:-8000}
+    ports:
+      - ${PUBLISH_ADDRESS:-0.0.0.0}:${GRADWIRE_PORT:-8000}:${GRADWIRE_PORT:-8000}
+    # The server's memory budget is half of this.
+    mem_limit: ${MEMORY_LIMIT:-16g}
+    # The server exits after a CUDA error that only a new process can clear.
+    restart: unless-stopped
+    # Time for the calls in flight to finish.
+    stop_grace_period: 60s
+    # As process 1, the server would ignore a SIGTERM that came before its handler was installed.
+    init: true
+    read_only: true
+    tmpfs:
+      - /tmp:size=64m,mode=1777
+    volumes:
+      - kernels:/var/cache/gradwire
+      - ./tls:/etc/gradwire/tls:ro
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    logging:
+      driver: local  # rotates, unlike the default

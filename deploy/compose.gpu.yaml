@@ -1,0 +1,20 @@
+name: gradwire
+
+services:
+  gradwire:
+    extends: {file: common.yaml, service: gradwire}
+    image: gradwire:cuda
+    pull_policy: build
+    build:
+      context: ..
+      target: cuda
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              device_ids: ["${GPU_ID:-0}"]
+              capabilities: [gpu]
+
+volumes:
+  kernels:
