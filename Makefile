@@ -36,3 +36,5 @@ $(BIN)/pip:
 .venv/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
+
+include deploy/deploy.mk

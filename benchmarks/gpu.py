@@ -82,9 +82,7 @@ def main():
             for name, (took, moved), peers in rows(backend, dtype, *work):
                 share = moved / took / (2 * BYTES / copy)
                 axis = "" if work[1] is None else work[1]
-                print(
-                    f"| {name} | {axis} | {dtype} | {took:.2f} | {' | '.join(peers)} | {share:.0%} |"
-                )
+                print("", name, axis, dtype, f"{took:.2f}", *peers, f"{share:.0%}", "", sep=" | ")
             cupy.get_default_memory_pool().free_all_blocks()
             torch.cuda.empty_cache()
 

@@ -91,11 +91,13 @@ def test_a_gpu_that_disagrees_with_the_cpu_never_serves():
 
 def test_running_out_of_device_memory_fails_that_call_alone():
     with (
-        serve_on("emulated", "--device-budget-bytes=4MiB") as server,
+        serve_on("emulated", "--device-budget-bytes=4MiB", FAULT="memory") as server,
         gradwire.Client(server.url, retries=0) as remote,
     ):
+        with pytest.raises(gradwire.TooLargeError, match="GRADWIRE_DEVICE_BUDGET_BYTES"):
+            remote.diag(np.ones(1025, np.float32))
         with pytest.raises(gradwire.OverloadedError, match="no memory left"):
-            remote.diag(np.ones(1024, np.float32), 1)
+            remote.digamma(np.ones(2002, np.float32))
         assert remote.diag(np.ones(1000, np.float32)).trace() == 1000
 
 

@@ -210,7 +210,7 @@ def test_retries_back_off_and_honour_retry_after(naps):
 @pytest.mark.parametrize(
     ("replies", "error"),
     [
-        ([httpx.Response(503)] * 4, gradwire.UnavailableError),
+        ([httpx.Response(503)] * 6, gradwire.UnavailableError),
         ([httpx.Response(503, headers={"retry-after": "86400"})], gradwire.UnavailableError),
         ([httpx.ReadTimeout("")], gradwire.TimedOutError),
         ([httpx.Response(200, html="<p>Welcome")], gradwire.ServerError),

@@ -4,8 +4,10 @@ from importlib.metadata import version as _version
 
 from ._client import AsyncClient, Client
 from ._errors import (
+    AccessError,
     CallError,
     ConnectionFailedError,
+    ForbiddenOriginError,
     GradwireError,
     InvalidArgumentError,
     InvalidDTypeError,
@@ -14,10 +16,12 @@ from ._errors import (
     MethodNotAllowedError,
     NotFoundError,
     OverloadedError,
+    RequestTimeoutError,
     ServerError,
     TimedOutError,
     TooLargeError,
     TransientError,
+    UnauthorizedError,
     UnavailableError,
     UnknownOpError,
 )
@@ -27,10 +31,12 @@ from ._tensors import LoDTensor, TensorSpec
 __version__ = _version("gradwire")
 
 __all__ = [
+    "AccessError",
     "AsyncClient",
     "CallError",
     "Client",
     "ConnectionFailedError",
+    "ForbiddenOriginError",
     "GradwireError",
     "InvalidArgumentError",
     "InvalidDTypeError",
@@ -40,11 +46,13 @@ __all__ = [
     "MethodNotAllowedError",
     "NotFoundError",
     "OverloadedError",
+    "RequestTimeoutError",
     "ServerError",
     "TensorSpec",
     "TimedOutError",
     "TooLargeError",
     "TransientError",
+    "UnauthorizedError",
     "UnavailableError",
     "UnknownOpError",
     "local",

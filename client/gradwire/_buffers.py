@@ -18,7 +18,7 @@ class BufferPool:
     """
 
     def __init__(self, idle_limit: int) -> None:
-        self._idle_limit = idle_limit
+        self._most_idle = self._idle_limit = idle_limit
         self._idle: list[mmap.mmap] = []
         self._lock = threading.RLock()  # a finaliser can run while its own thread holds the lock
 
@@ -29,7 +29,7 @@ class BufferPool:
             block = next((b for b in reversed(self._idle) if size <= len(b) <= size * 1.125), None)
             if block is None:
                 # Sizes have changed. Idle blocks make way, so that they do not add to the peak.
-                self._trim(self._idle_bytes() - size)
+                self._trim(self.idle_bytes() - size)
             else:
                 self._idle.remove(block)
         if block is None:
@@ -38,17 +38,16 @@ class BufferPool:
         weakref.finalize(array, self._restore, block).atexit = False
         return array
 
-    def close(self) -> None:
-        """Keep no more idle buffers. Those in use stay valid."""
+    def limit_idle(self, limit: int) -> None:
         with self._lock:
-            self._idle_limit = 0
-            self._idle.clear()
+            self._idle_limit = min(limit, self._most_idle)
+            self._trim(self._idle_limit)
 
-    def _idle_bytes(self) -> int:
+    def idle_bytes(self) -> int:
         return sum(map(len, self._idle))
 
     def _trim(self, limit: int) -> None:
-        while self._idle and self._idle_bytes() > limit:
+        while self._idle and self.idle_bytes() > limit:
             self._idle.pop(0)
 
     def _restore(self, block: mmap.mmap) -> None:

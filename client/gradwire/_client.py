@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import ssl
 import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from typing import Any, Self, TypeVar
@@ -39,21 +40,40 @@ def _parse_url(url: str | None) -> httpx.URL:
     return parsed
 
 
+def _authorization(api_key: str | None) -> dict[str, str]:
+    key = (os.environ.get("GRADWIRE_API_KEY", "") if api_key is None else api_key).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InvalidArgumentError("the API key must be printable ASCII", "api_key")
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def _tls_context(ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext:
+    ca_file = ca_file or os.environ.get("GRADWIRE_CA_FILE")
+    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
+
+
 class _Connection:
     """What the two clients have in common besides the ops."""
 
-    def __init__(self, url: str | None, timeout: float | None, retries: int) -> None:
+    def __init__(
+        self,
+        url: str | None,
+        api_key: str | None,
+        ca_file: str | os.PathLike[str] | None,
+        timeout: float | None,
+        retries: int,
+    ) -> None:
         base = _parse_url(url)
         self._url, self._retries = str(base.copy_with(userinfo=b"")).rstrip("/"), retries
         self._buffers = BufferPool(_IDLE_BUFFER_BYTES)
-        self._tls = httpx.create_ssl_context() if base.scheme == "https" else None
+        self._tls = _tls_context(ca_file) if base.scheme == "https" else None
         # HTTP_PROXY and its kin are meant for other machines.
         remote = base.host not in ("127.0.0.1", "::1", "localhost")
         self._proxied = remote and bool(getproxies()) and not proxy_bypass(base.host)
         connect = min(timeout or math.inf, _CONNECT_SECONDS)
         self._options: dict[str, Any] = {
             "base_url": base,
-            "headers": {"accept-encoding": "identity"},
+            "headers": {"accept-encoding": "identity", **_authorization(api_key)},
             "timeout": httpx.Timeout(timeout, connect=connect, pool=None),
             "verify": self._tls or True,
             "trust_env": self._proxied,
@@ -73,6 +93,8 @@ class Client(_Connection, Methods[NDArray[Any]]):
 
     Args:
         url: The server. Defaults to GRADWIRE_URL, then to http://127.0.0.1:8000.
+        api_key: Defaults to GRADWIRE_API_KEY.
+        ca_file: A PEM file of the authorities to trust for HTTPS. Defaults to GRADWIRE_CA_FILE.
         timeout: How many seconds the server may stay silent. None waits for ever.
         retries: How often to try again when the connection fails or the server is busy.
         transport: An httpx transport to send requests through.
@@ -82,11 +104,13 @@ class Client(_Connection, Methods[NDArray[Any]]):
         self,
         url: str | None = None,
         *,
+        api_key: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
         timeout: float | None = 300.0,
-        retries: int = 3,
+        retries: int = 5,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        super().__init__(url, timeout, retries)
+        super().__init__(url, api_key, ca_file, timeout, retries)
         if transport is None and not self._proxied:
             transport = DirectTransport(self._tls)
         self._http = httpx.Client(**self._options, transport=transport)
@@ -125,7 +149,7 @@ class Client(_Connection, Methods[NDArray[Any]]):
     def close(self) -> None:
         """Close the connections."""
         self._http.close()
-        self._buffers.close()
+        self._buffers.limit_idle(0)
 
     def __enter__(self) -> Self:
         return self
@@ -146,11 +170,13 @@ class AsyncClient(_Connection, Methods[Coroutine[Any, Any, NDArray[Any]]]):
         self,
         url: str | None = None,
         *,
+        api_key: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
         timeout: float | None = 300.0,
-        retries: int = 3,
+        retries: int = 5,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        super().__init__(url, timeout, retries)
+        super().__init__(url, api_key, ca_file, timeout, retries)
         self._http = httpx.AsyncClient(**self._options, transport=transport)
 
     async def _send(self, call: Call[T]) -> T:
@@ -188,7 +214,7 @@ class AsyncClient(_Connection, Methods[Coroutine[Any, Any, NDArray[Any]]]):
     async def aclose(self) -> None:
         """Close the connections."""
         await self._http.aclose()
-        self._buffers.close()
+        self._buffers.limit_idle(0)
 
     async def __aenter__(self) -> Self:
         return self

@@ -75,6 +75,22 @@ class InvalidArgumentError(CallError):
     code, status = "invalid_argument", 422
 
 
+class AccessError(GradwireError):
+    """The server does not accept this caller, or the caller does not trust the server."""
+
+
+class UnauthorizedError(AccessError):
+    """The API key is missing or wrong."""
+
+    code, status = "unauthorized", 401
+
+
+class ForbiddenOriginError(AccessError):
+    """The call came from a browser page whose origin is not listed."""
+
+    code, status = "forbidden_origin", 403
+
+
 class TransientError(GradwireError):
     """The same call may succeed later. The client has already used up its retries."""
 
@@ -89,6 +105,12 @@ class OverloadedError(UnavailableError):
     """The server has no room for this call at the moment."""
 
     code = "overloaded"
+
+
+class RequestTimeoutError(TransientError):
+    """The upload was too slow for the server."""
+
+    code, status = "request_timeout", 408
 
 
 class ConnectionFailedError(TransientError, ConnectionError):

@@ -11,6 +11,7 @@ import numpy as np
 from ._buffers import BufferPool
 from ._calls import Call
 from ._errors import (
+    AccessError,
     CallError,
     ConnectionFailedError,
     GradwireError,
@@ -86,6 +87,8 @@ class Exchange(Generic[T]):
         self._retry_after = _retry_after(response.headers.get("retry-after", ""))
         error = self._refusal(response, media_type, body)
         error.status, error.request_id = response.status_code, response.headers.get("x-request-id")
+        if error.request_id:
+            error.add_note(f"The server's log has this as request {error.request_id}.")
         raise error
 
     def _refusal(
@@ -107,6 +110,9 @@ class Exchange(Generic[T]):
         return ServerError(f"{detail}. That is not a gradwire reply; check the URL and any proxy")
 
     def _explain(self, error: httpx.RequestError) -> TransientError:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            advice = "If it has a private authority, give ca_file or GRADWIRE_CA_FILE"
+            raise AccessError(f"{self._url} is not trusted ({error}). {advice}") from None
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
             return ConnectionFailedError(
                 f"cannot connect to {self._url} ({error}). Start a server with `gradwire serve`, "

@@ -1,5 +1,7 @@
 """A private server for the length of a `with` block."""
 
+import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -33,12 +35,25 @@ def local(**settings: object) -> Iterator[Client]:
             command.append(f"--{flag}" if value else f"--no-{flag}")
         else:
             command.append(f"--{flag}={value}")
+    key = secrets.token_urlsafe()  # other users of this machine can reach loopback too
+    environment = {
+        **os.environ,
+        "GRADWIRE_API_KEYS": key,
+        "GRADWIRE_SSL_CERTFILE": "",
+        "GRADWIRE_SSL_KEYFILE": "",
+    }
     pipe = subprocess.PIPE
     with (
         tempfile.TemporaryFile("w+") as log,
         # Its own session keeps a Ctrl-C in a notebook or shell from reaching the server.
         subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=log, text=True, start_new_session=True
+            command,
+            env=environment,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=log,
+            text=True,
+            start_new_session=True,
         ) as server,
     ):
         try:
@@ -47,7 +62,7 @@ def local(**settings: object) -> Iterator[Client]:
                 server.wait()
                 log.seek(0)
                 raise UnavailableError(f"the local server did not start: {log.read().strip()}")
-            with Client(url) as client:
+            with Client(url, api_key=key) as client:
                 yield client
         finally:
             server.terminate()

@@ -1,9 +1,9 @@
 """`gradwire serve`: the process around the app."""
 
-import asyncio
 import logging
 import signal
 import socket
+import ssl
 import sys
 import threading
 from collections.abc import Sequence
@@ -11,18 +11,35 @@ from collections.abc import Sequence
 import uvicorn
 from pydantic import ValidationError
 
+from . import logs
 from .api.app import create_app
 from .api.protocol import Protocol
 from .api.service import Service
 from .backends.cuda.driver import NoDevice
-from .settings import Settings
+from .settings import Settings, is_loopback
 
 # Longer than clients and gateways keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE_SECONDS = 75
-# After a failure, how long probes and callers are still told of it.
-_LAST_WORDS_SECONDS = 2
+_FLUSH_SECONDS = 5
 
 logger = logging.getLogger("gradwire")
+
+
+class _Server(uvicorn.Server):
+    """Goes on listening while calls drain, so that probes can see that it is not ready."""
+
+    def __init__(self, config: uvicorn.Config, service: Service) -> None:
+        super().__init__(config)
+        self._service = service
+        self._signalled = False
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        self.should_exit = self.force_exit = self._signalled and sig == signal.SIGINT
+        self._signalled = True
+        self._service.stop()
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._service.has_stopped
 
 
 def _read_settings(arguments: list[str]) -> Settings:
@@ -47,7 +64,8 @@ def _listen(settings: Settings) -> tuple[socket.socket, str]:
             f"gradwire serve: cannot listen on {place}: {error.strerror}. See --host and --port"
         )
     host = f"[{settings.host}]" if family == socket.AF_INET6 else settings.host
-    return listener, f"http://{host}:{listener.getsockname()[1]}"
+    scheme = "https" if settings.ssl_certfile else "http"
+    return listener, f"{scheme}://{host}:{listener.getsockname()[1]}"
 
 
 def _stop_with_parent() -> None:
@@ -59,8 +77,14 @@ def main(arguments: Sequence[str]) -> int:
     # `gradwire.local()` passes --attached, reads the URL, and holds standard input open.
     attached = "--attached" in arguments
     settings = _read_settings([each for each in arguments if each != "--attached"])
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logger.setLevel(settings.log_level.upper())
+    logs.configure(settings)
+    if settings.ssl_keyfile and not settings.ssl_certfile:
+        sys.exit("gradwire serve: --ssl-keyfile needs --ssl-certfile")
+    if not (settings.accepted_keys or settings.no_auth or is_loopback(settings.host)):
+        sys.exit(
+            f"gradwire serve: anyone who can reach {settings.host} could call this server. "
+            "Set GRADWIRE_API_KEYS, or pass --no-auth if that is what you want"
+        )
     listener, url = _listen(settings)
     # Freeing one large block raises glibc's thresholds. Otherwise it returns each chunk of a
     # request to the system, and the next chunk pays for fresh pages.
@@ -80,14 +104,17 @@ def main(arguments: Sequence[str]) -> int:
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_FLUSH_SECONDS,
+        ssl_certfile=settings.ssl_certfile,
+        ssl_keyfile=settings.ssl_keyfile,
     )
+    try:
+        config.load()
+    except ssl.SSLError as error:
+        sys.exit(f"gradwire serve: --ssl-certfile and --ssl-keyfile are not a PEM pair: {error}")
     logger.info("listening on %s", url)
     if attached:
         print(url, flush=True)
         threading.Thread(target=_stop_with_parent, daemon=True).start()
-    server = uvicorn.Server(config)
-    service.on_failure = lambda: asyncio.get_running_loop().call_later(
-        _LAST_WORDS_SECONDS, setattr, server, "should_exit", True
-    )
-    server.run([listener])
+    _Server(config, service).run([listener])
     return int(service.failure is not None)

@@ -1,21 +1,31 @@
 """The server's settings. Each is a flag of `gradwire serve` and a GRADWIRE_* variable."""
 
-import os
+import ipaddress
 from pathlib import Path
 from typing import Annotated, Literal
 
 import platformdirs
-from pydantic import BeforeValidator, ByteSize, Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr
+from pydantic_settings import BaseSettings, CliToggleFlag, SettingsConfigDict
 
 from gradwire._wire.msgpack_format import MAX_BIN_BYTES
 
+from . import machine
+
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Bytes = Annotated[ByteSize, Field(gt=0)]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)]
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _split(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 class Settings(BaseSettings):
@@ -39,11 +49,21 @@ class Settings(BaseSettings):
     """The address to listen on."""
     port: int = Field(8000, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
+    api_keys: SecretStr = SecretStr("")
+    """The keys that callers may send, separated by commas. Prefer the variable to the flag."""
+    no_auth: CliToggleFlag[bool] = False
+    """Listen beyond loopback even with no key."""
+    allowed_origins: str = ""
+    """The origins whose browser pages may call, separated by commas."""
+    ssl_certfile: FilePath | None = None
+    """A certificate chain, to serve HTTPS."""
+    ssl_keyfile: FilePath | None = None
+    """Its private key, unless that is in the same file."""
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
     """auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."""
     device_budget_bytes: Bytes | None = None
     """The most GPU memory to use; by default 80 percent of the card's."""
-    threads: int = Field(default_factory=_usable_cores, ge=1)
+    threads: int = Field(default_factory=machine.cores, ge=1)
     """Threads for the CPU kernels; by default one for each core."""
     cache_dir: Path = platformdirs.user_cache_path("gradwire")
     """Where compiled kernels are kept. It is safe to delete."""
@@ -51,6 +71,22 @@ class Settings(BaseSettings):
     """Compile the float32 and float64 kernels before reporting ready."""
     log_level: LogLevel = "info"
     """The least severe messages to log."""
+    log_format: Literal["auto", "json", "text"] = "auto"
+    """auto is text on a terminal, and JSON elsewhere."""
+    memory_budget_bytes: Bytes = Field(
+        default_factory=lambda: ByteSize(machine.memory_bytes() // 2)
+    )
+    """Host memory for tensors; by default half of the container's or the machine's."""
+    max_queue: int = Field(128, ge=0)
+    """The most calls that may wait for memory."""
+    queue_seconds: Seconds = 30
+    """The longest that a call waits for memory."""
+    stall_seconds: Seconds = 20
+    """The longest that a transfer may stand still, or lag behind the least rate."""
+    min_bytes_per_second: Bytes = ByteSize(128 << 10)
+    """The least rate of a transfer."""
+    shutdown_seconds: Seconds = 50
+    """The longest that calls in flight may take after SIGTERM."""
     max_body_bytes: Bytes = ByteSize(1 << 30)
     """The largest request body."""
     max_envelope_bytes: Bytes = ByteSize(4 << 20)
@@ -62,5 +98,10 @@ class Settings(BaseSettings):
     max_result_bytes: Bytes = Field(ByteSize(2 << 30), le=MAX_BIN_BYTES)
     """The largest result."""
 
-    def limits(self) -> dict[str, int]:
-        return {name: int(value) for name, value in self if name.startswith("max_")}
+    @property
+    def accepted_keys(self) -> list[str]:
+        return _split(self.api_keys.get_secret_value())
+
+    @property
+    def origins(self) -> list[str]:
+        return [origin.rstrip("/").lower() for origin in _split(self.allowed_origins)]

@@ -14,6 +14,15 @@ class Miscompiling(EmulatedDriver):
         return super().load(source.replace("half = seat.team / 2", "half = seat.team / 4"))
 
 
+class Crowded(EmulatedDriver):
+    """Runs out of memory, as if another process had taken it, when asked for exactly 8008 bytes."""
+
+    def allocate(self, size):
+        if size == 8008:
+            raise MemoryError
+        return super().allocate(size)
+
+
 class Failing(EmulatedDriver):
     """Suffers a sticky error when asked for exactly 8008 bytes."""
 
@@ -29,7 +38,8 @@ class Failing(EmulatedDriver):
         return self.sound
 
 
-driver = {"": EmulatedDriver, "miscompile": Miscompiling, "sticky": Failing}[os.getenv("FAULT", "")]
+faults = {"miscompile": Miscompiling, "memory": Crowded, "sticky": Failing}
+driver = faults.get(os.getenv("FAULT"), EmulatedDriver)
 cuda.open_driver = lambda index, memory_limit, cache: driver(memory_limit)
 # Small staging buffers, so that tensors of the tests' sizes go through them in several turns.
 cuda.CudaBackend = functools.partial(cuda.CudaBackend, staging_bytes=100_000)

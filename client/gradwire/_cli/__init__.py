@@ -14,6 +14,7 @@ _SERVER_PACKAGES = (
     "httptools",
     "numba",
     "platformdirs",
+    "prometheus_client",
     "pydantic_settings",
     "uvicorn",
     "uvloop",

@@ -6,11 +6,28 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from . import openapi, problems
-from .identity import Identify
+from .gate import Gate
 from .routes import ROUTES
 from .service import Service
+
+
+class _Cors(CORSMiddleware):
+    """Answers listed origins' preflights, and leaves the others for the gate to refuse."""
+
+    def __init__(self, app: ASGIApp, origins: list[str]) -> None:
+        exposed = ["Retry-After", "Server-Timing", "X-Replica", "X-Request-Id"]
+        super().__init__(app, origins, ["*"], ["*"], expose_headers=exposed)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        origin = Headers(scope=scope).get("origin", "") if scope["type"] == "http" else ""
+        await (super().__call__ if self.is_allowed_origin(origin) else self.app)(
+            scope, receive, send
+        )
 
 
 def create_app(service: Service) -> FastAPI:
@@ -22,8 +39,9 @@ def create_app(service: Service) -> FastAPI:
         service.engine.close()
 
     app = FastAPI(title="gradwire", routes=list(ROUTES), lifespan=lifespan, redoc_url=None)
-    app.state.service = service
     app.openapi = functools.cache(openapi.document)  # type: ignore[method-assign]
-    app.add_middleware(Identify)
+    app.add_middleware(Gate, service)
+    if origins := service.settings.origins:
+        app.add_middleware(_Cors, origins)
     problems.install(app)
     return app

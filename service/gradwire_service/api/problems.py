@@ -1,7 +1,6 @@
-"""Errors as RFC 9457 problem documents."""
+"""Errors as RFC 9457 problem documents, or under /v2 as the Open Inference Protocol's."""
 
 import json
-from collections.abc import Mapping
 from http import HTTPStatus
 
 from fastapi import FastAPI
@@ -17,36 +16,46 @@ from gradwire._errors import (
     brief,
 )
 
+from .visit import Visit
+
 MEDIA_TYPE = "application/problem+json"
 # RFC 9110's names, which Python uses only from 3.13 on.
 _RENAMED = {413: "Content Too Large", 422: "Unprocessable Content"}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
-def respond(error: GradwireError, headers: Mapping[str, str] | None = None) -> Response:
+def respond(error: GradwireError, path: str) -> Response:
     status = HTTPStatus(error.status or 500)
+    if f"{path}/".startswith("/v2/"):
+        body = json.dumps({"error": str(error)})
+        return Response(body, status, _HEADERS.get(status), "application/json")
     title = _RENAMED.get(status, status.phrase)
     problem = {"status": status, "title": title, "detail": str(error), "code": error.code}
     if error.field is not None:
         problem["field"] = error.field.encode(errors="replace").decode()
-    if status is HTTPStatus.SERVICE_UNAVAILABLE:
-        headers = {"retry-after": "1", **(headers or {})}
-    return Response(json.dumps(problem), status, headers, MEDIA_TYPE)
+    return Response(json.dumps(problem), status, _HEADERS.get(status), MEDIA_TYPE)
 
 
 async def _refused(request: Request, error: GradwireError) -> Response:
-    return respond(error)
+    Visit.of(request).error_code = error.code
+    return respond(error, request.scope["path"])
 
 
 async def _unrouted(request: Request, error: HTTPException) -> Response:
     path = brief(request.scope["path"])
-    if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED and error.headers:
-        detail = f"{path} takes {error.headers['Allow']}, not {request.method}"
-        return respond(MethodNotAllowedError(detail), error.headers)
-    return respond(NotFoundError(f"there is no route {path}; /docs lists them"))
+    if error.status_code != HTTPStatus.METHOD_NOT_ALLOWED:
+        return await _refused(request, NotFoundError(f"there is no route {path}; see /docs"))
+    allowed = (error.headers or {}).get("Allow", "GET, HEAD")
+    detail = f"{path} takes {allowed}, not {request.method}"
+    response = await _refused(request, MethodNotAllowedError(detail))
+    response.headers["allow"] = allowed
+    return response
 
 
 async def _cut_short(request: Request, error: ClientDisconnect) -> Response:
-    return respond(MalformedBodyError("the connection closed before the body ended"))
+    response = await _refused(request, MalformedBodyError("the connection closed mid-call"))
+    Visit.of(request).error_code = "disconnected"
+    return response
 
 
 def install(app: FastAPI) -> None:

@@ -10,9 +10,15 @@ from typing import Any
 
 import httptools
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-RECEIVE_INTO = "gradwire.receive_into"
+_EXTENSION = "gradwire"
+
+
+def extension(scope: Scope, name: str) -> Any:
+    """The connection's `receive_into` or `abort`, or None under another server."""
+    return scope.get("extensions", {}).get(_EXTENSION, {}).get(name)
 
 
 class _Intake(asyncio.BufferedProtocol):
@@ -30,7 +36,8 @@ class _Intake(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._left -= nbytes
-        self._progress(nbytes)
+        if self.target is not None:
+            self._progress(nbytes)
         if not self._left:
             self._http.transport.set_protocol(self._http)
             self._http.restart_parser()
@@ -66,8 +73,9 @@ class Protocol(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        if self.scheme == "http":
-            self.scope["extensions"] = {RECEIVE_INTO: {"call": self._receive_into}}
+        receive_into = self._receive_into if self.scheme == "http" else None
+        offered: dict[Any, Any] = {"receive_into": receive_into, "abort": self.transport.abort}
+        self.scope["extensions"] = {_EXTENSION: offered}
 
     # Java's HttpClient and `curl --http2` offer an upgrade, on which httptools skips the body.
     # Such a request is held back, and parsed again without the offer.

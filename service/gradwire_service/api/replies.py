@@ -1,21 +1,31 @@
 """Replies that stream their tensors from where they were computed."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from gradwire._errors import TooLargeError, brief
+from gradwire._errors import RequestTimeoutError, TooLargeError, brief
 from gradwire._tensors import TensorSpec, bytes_of, size_of
-from gradwire._wire import chunks, json_format, msgpack_format
+from gradwire._wire import Buffer, chunks, json_format, msgpack_format
 
+from ..runtime.engine import Outcome
 from ..settings import Settings
 from .formats import Format
+from .pace import Pace
+from .protocol import extension
+from .visit import SCOPE_KEY, Visit
+
+_TAIL_BYTES = 1 << 17
+
+
+def _values(spec: TensorSpec) -> int:
+    return size_of(spec) * (2 if spec.dtype.kind == "c" else 1)
 
 
 def check_fits(spec: TensorSpec, format: Format, settings: Settings) -> None:
-    values = size_of(spec) * (2 if spec.dtype.kind == "c" else 1)
+    values = _values(spec)
     if bytes_of(spec) > settings.max_result_bytes:
         raise TooLargeError(
             f"the result, {spec.dtype} of shape {brief(spec.shape)}, would take {bytes_of(spec)} "
@@ -29,17 +39,51 @@ def check_fits(spec: TensorSpec, format: Format, settings: Settings) -> None:
         )
 
 
-class Reply(Response):
+def json_bytes(spec: TensorSpec) -> int:
+    """The most that a tensor's values take as JSON, with the copy made on the way out."""
+    return 2 * 26 * _values(spec)
+
+
+def server_timing(outcome: Outcome) -> dict[str, str]:
+    queue, compute = outcome.queue_seconds * 1e3, outcome.compute_seconds * 1e3
+    return {"server-timing": f"queue;dur={queue:.3f}, compute;dur={compute:.3f}"}
+
+
+class Stream(Response):
+    def __init__(
+        self, parts: Iterable[Buffer], media_type: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        self._chunks = list(chunks(parts))
+        length = str(sum(map(len, self._chunks)))
+        super().__init__(None, 200, {"content-length": length, **(headers or {})}, media_type)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        if len(self._chunks) == 1 and len(self._chunks[0]) <= _TAIL_BYTES:
+            await send({"type": "http.response.body", "body": bytes(self._chunks[0])})
+            return
+        # Each send waits for the one before to drain. With the tail sent as a copy, the transport
+        # holds no view of the result by the time that its memory is counted as free.
+        last = self._chunks.pop()
+        visit: Visit = scope[SCOPE_KEY]
+        try:
+            async with Pace(visit.service.settings) as pace:
+                for chunk in (*self._chunks, last[:-_TAIL_BYTES], bytes(last[-_TAIL_BYTES:])):
+                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
+                    pace.moved(len(chunk))
+                await send({"type": "http.response.body"})
+        except RequestTimeoutError as error:
+            visit.error_code = error.code
+            if abort := extension(scope, "abort"):
+                abort()
+                await receive()  # returns once the server has seen the connection end
+
+
+class Reply(Stream):
     def __init__(
         self, document: dict[str, Any], format: Format, headers: Mapping[str, str] | None = None
     ) -> None:
         codec = json_format if format is Format.JSON else msgpack_format
-        self._chunks = list(chunks(codec.encode(document)))
-        length = str(sum(map(len, self._chunks)))
-        headers = {"content-length": length, "vary": "accept", **(headers or {})}
-        super().__init__(headers=headers, media_type=format.value)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-        for left, chunk in zip(reversed(range(len(self._chunks))), self._chunks, strict=True):
-            await send({"type": "http.response.body", "body": chunk, "more_body": left > 0})
+        super().__init__(
+            codec.encode(document), format.value, {"vary": "accept", **(headers or {})}
+        )

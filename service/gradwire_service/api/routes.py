@@ -1,15 +1,15 @@
 """The routes under /v1, and the probes. One handler serves every op; openapi.py types each."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
+from prometheus_client.exposition import choose_encoder
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from gradwire import __version__
 from gradwire._errors import InvalidArgumentError, UnavailableError, brief
-from gradwire._tensors import Tensor, size_of
+from gradwire._tensors import Tensor
 from gradwire._wire.tensors import check_size
 
 from .. import ops
@@ -17,46 +17,39 @@ from ..ops.record import Op
 from ..runtime.calls import Call, prepare
 from . import bodies, catalogue, formats
 from .formats import Format
-from .replies import Reply, check_fits
+from .replies import Reply, check_fits, json_bytes, server_timing
 from .service import Service
-
-T = TypeVar("T")
-
-# Decoding or writing less than this takes less time than handing it to a thread would.
-_INLINE_BYTES = 1 << 14
-_INLINE_JSON_VALUES = 1 << 9
+from .visit import Visit
 
 
 def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
+    return Visit.of(request).service
 
 
 async def _read_call(request: Request, op: Op, *, shapes_only: bool = False) -> Call:
-    service, format = _service(request), formats.of_request(request.headers)
+    visit, format = Visit.of(request), formats.of_request(request.headers)
     for name in request.query_params:
         detail = f"unknown query parameter {brief(name)}; tensors and attributes go in the body"
         raise InvalidArgumentError(detail, name[:60])
-    body = await bodies.read(request, format, service.settings, service.buffers)
+    body = await bodies.read(request, format)
 
     def parse() -> Call:
-        return prepare(op, bodies.decode(body, format, service.settings), shapes_only=shapes_only)
+        document = bodies.decode(body, format, visit.service.settings)
+        return prepare(op, document, shapes_only=shapes_only)
 
-    return await _run(service, parse, inline=len(body) <= _INLINE_BYTES)
-
-
-async def _run(service: Service, work: Callable[[], T], *, inline: bool) -> T:
-    return work() if inline else await service.engine.off_loop(work)
+    return await visit.convert(parse, len(body))
 
 
 async def _compute(request: Request, op: Op) -> Response:
-    service, format = _service(request), formats.of_reply(request.headers)
+    visit, format = Visit.of(request), formats.of_reply(request.headers)
+    visit.op = op.name
     call = await _read_call(request, op)
-    check_fits(call.result, format, service.settings)
-    result, queue, compute = await service.run(call)
-    timing = {"server-timing": f"queue;dur={queue * 1e3:.3f}, compute;dur={compute * 1e3:.3f}"}
-    quick = format is Format.MSGPACK or size_of(call.result) <= _INLINE_JSON_VALUES
-    return await _run(service, lambda: Reply({op.output: result}, format, timing), inline=quick)
+    check_fits(call.result, format, visit.service.settings)
+    text = json_bytes(call.result) if format is Format.JSON else 0
+    outcome = await visit.compute(request, call, text)
+    return await visit.convert(
+        lambda: Reply({op.output: outcome.result}, format, server_timing(outcome)), text
+    )
 
 
 def _reply(request: Request, document: dict[str, Any]) -> Response:
@@ -87,8 +80,13 @@ async def describe_op(request: Request) -> Response:
 
 async def info(request: Request) -> Response:
     service = _service(request)
-    device, limits = service.engine.backend.device, service.settings.limits()
+    device, limits = service.engine.backend.device, service.limits()
     return _reply(request, {"version": __version__, "device": device, "limits": limits})
+
+
+async def metrics(request: Request) -> Response:
+    encode, media_type = choose_encoder(request.headers.get("accept", ""))
+    return Response(encode(_service(request).metrics.registry), media_type=media_type)
 
 
 async def healthz(request: Request) -> Response:
@@ -110,6 +108,7 @@ ROUTES = [
     Route("/v1/ops", list_ops),
     Route("/v1/ops/{op}", describe_op),
     Route("/v1/info", info),
+    Route("/metrics", metrics),
     Route("/healthz", healthz),
     Route("/readyz", readyz),
 ]

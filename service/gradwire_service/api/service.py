@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Callable
 
 from gradwire._buffers import BufferPool
 from gradwire._dtypes import FLOAT32, FLOAT64
@@ -10,12 +9,16 @@ from gradwire._errors import UnavailableError
 
 from ..backends import DeviceLost
 from ..runtime import devices
+from ..runtime.admission import Admission
 from ..runtime.calls import Call
 from ..runtime.engine import Engine, Outcome
 from ..runtime.warm_up import sample_calls
 from ..settings import Settings
+from .metrics import Metrics
 
 _REPORT_SECONDS = 3
+# After a failure, how long probes and callers are still told of it.
+_LAST_WORDS_SECONDS = 2
 
 logger = logging.getLogger("gradwire")
 
@@ -23,25 +26,72 @@ logger = logging.getLogger("gradwire")
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.buffers = BufferPool(idle_limit=1 << 30)
-        # The spare workers keep a few slow calls, such as first compiles, from blocking the rest.
-        self.engine = Engine(devices.open_backend(settings, self.buffers), settings.threads + 4)
-        self.not_ready: str | None = "starting"
+        self.buffers = BufferPool(settings.memory_budget_bytes)
+        backend = devices.open_backend(settings, self.buffers)
+        self.engine = Engine(backend)
+        self.admission = admission = Admission(
+            settings.memory_budget_bytes,
+            backend.memory_limit,
+            settings.max_queue,
+            settings.queue_seconds,
+            self.buffers,
+        )
+        self.in_flight = 0
         self.failure: str | None = None
-        self.on_failure: Callable[[], object] = lambda: None
-        self._trusted = self.engine.backend.on_host  # a GPU must first pass its check
+        self._starting: str | None = "starting"
+        self._stopping_since: float | None = None
+        self.metrics = Metrics(
+            {
+                "calls_in_flight": ("Requests being served.", lambda: self.in_flight),
+                "queue_length": ("Calls waiting for memory or a turn.", lambda: admission.queued),
+                "memory_budget_bytes": ("The host's budget.", lambda: admission.host),
+                "memory_reserved_bytes": ("Host memory in use.", lambda: admission.used.host),
+                "memory_idle_bytes": ("Buffers kept for reuse.", self.buffers.idle_bytes),
+                "device_budget_bytes": ("The GPU's budget.", lambda: admission.device),
+                "device_reserved_bytes": ("GPU memory in use.", lambda: admission.used.device),
+            }
+        )
+
+    def limits(self) -> dict[str, int]:
+        budgets = {"memory": self.admission.host, "device": self.admission.device}
+        maxima = {name: int(value) for name, value in self.settings if name.startswith("max_")}
+        return maxima | {
+            f"{name}_budget_bytes": int(size) for name, size in budgets.items() if size
+        }
+
+    @property
+    def not_ready(self) -> str | None:
+        stopping = "the server is stopping" if self._stopping_since else None
+        return self.failure or stopping or self._starting
+
+    def check_serving(self) -> None:
+        """The CPU takes calls while it compiles, but a GPU must first pass its check."""
+        if self._stopping_since or (self._starting and not self.engine.backend.on_host):
+            raise UnavailableError(self.not_ready or "")
+
+    def stop(self) -> None:
+        """Take no new calls."""
+        self._stopping_since = self._stopping_since or time.monotonic()
 
     def fail(self, reason: str) -> None:
         """Only a restart can help."""
         if self.failure is None:
             logger.exception(reason)
-            self.failure = self.not_ready = reason
-            self._trusted = False
-            self.on_failure()
+            self.failure = reason
+            self.stop()
+
+    @property
+    def has_stopped(self) -> bool:
+        if self._stopping_since is None:
+            return False
+        waited = time.monotonic() - self._stopping_since
+        if self.failure:
+            return waited > _LAST_WORDS_SECONDS
+        return not self.in_flight or waited > self.settings.shutdown_seconds
 
     async def run(self, call: Call) -> Outcome:
-        if not self._trusted:
-            raise UnavailableError(self.not_ready or "")
+        if self.failure:
+            raise UnavailableError(self.failure)
         try:
             return await self.engine.run(call)
         except DeviceLost as error:
@@ -58,10 +108,10 @@ class Service:
         if calls:
             logger.info("%s; they are cached in %s", task, self.settings.cache_dir)
         for done, call in enumerate(calls):
-            self.not_ready = f"{task} ({100 * done // len(calls)}%)"
+            self._starting = f"{task} ({100 * done // len(calls)}%)"
             if time.monotonic() - reported > _REPORT_SECONDS:
                 reported = time.monotonic()
-                logger.info(self.not_ready)
+                logger.info(self._starting)
             try:
                 if cpu:
                     await self.engine.off_loop(devices.cross_check, backend, cpu, call)
@@ -69,5 +119,5 @@ class Service:
                     await self.engine.run(call)
             except Exception as error:
                 return self.fail(f"{call.op.name} failed its check in {call.result.dtype}: {error}")
-        self.not_ready, self._trusted = None, True
+        self._starting = None
         return logger.info("ready on %s in %.1f s", backend.device, time.monotonic() - started)

@@ -27,6 +27,7 @@ class Backend(Protocol):
 
     device: str
     on_host: bool
+    memory_limit: int  # of memory that is not the host's
 
     def session(self) -> AbstractContextManager[None]:
         """Everything below happens inside one, in its thread. Its end waits for the device."""

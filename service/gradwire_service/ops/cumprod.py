@@ -101,5 +101,6 @@ CUMPROD_GRAD = gradient(
     formula="x_grad[i] = Σ over j ≥ i of out_grad[j] conj(∂out[j] / ∂x[i])",
     reads=(X, CHECKED_OUT),
     kernel=_grad,
+    scratch=1 / 3,
     out_grad=[1.0, 1.0, 1.0],
 )

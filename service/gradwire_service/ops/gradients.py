@@ -34,6 +34,7 @@ def gradient(
     kernel: Callable[..., None],
     out_grad: Any,
     reads: tuple[Input, ...] = (X,),
+    scratch: float = 0.0,
 ) -> Op:
     """The op that gives `forward`'s x_grad. `out_grad` completes the forward op's example."""
 
@@ -82,6 +83,7 @@ def gradient(
         infer=infer,
         kernel=kernel,
         example={**forward.example, "out_grad": out_grad},
+        scratch=scratch,
         samples=forward.samples,
         gradient_of=forward,
     )

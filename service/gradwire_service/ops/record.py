@@ -54,6 +54,7 @@ class Op:
     attributes: tuple[Attribute, ...] = ()
     output: str = "out"
     in_place: bool = False  # the kernel may be given x as its result
+    scratch: float = 0.0  # the most working memory, as a fraction of the tensors in and out
     # Small calls that between them use each of the op's kernels.
     samples: tuple[Sample, ...] = field(default=(Sample((5000,)),))
     gradient_of: "Op | None" = None

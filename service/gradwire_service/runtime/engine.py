@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 from gradwire._errors import OverloadedError
-from gradwire._tensors import Tensor, size_of
+from gradwire._tensors import Tensor, bytes_of, size_of
 
 from ..backends import Backend
 from ..backends.cache import NotCompiled
+from .admission import LARGE_CALLS, SMALL_BYTES
 from .calls import Call
 
 T = TypeVar("T")
@@ -23,6 +24,16 @@ class Outcome(NamedTuple):
     result: Tensor
     queue_seconds: float
     compute_seconds: float
+
+
+class Needs(NamedTuple):
+    """Bytes of host memory for three purposes, and of device memory for all."""
+
+    inputs: int
+    results: int
+    scratch: int
+    device: int
+    large: bool
 
 
 def _elements(call: Call) -> int:
@@ -56,9 +67,24 @@ def compute(backend: Backend, call: Call) -> Tensor:
 
 
 class Engine:
-    def __init__(self, backend: Backend, workers: int) -> None:
+    def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self._workers = ThreadPoolExecutor(workers, "gradwire-call")
+        # Large calls are admitted a few at a time, so the other workers are there for small ones.
+        self._workers = ThreadPoolExecutor(LARGE_CALLS + 8, "gradwire-call")
+        # Parsers hold the GIL and briefly take many times their input, so one runs at a time.
+        self._converter = ThreadPoolExecutor(1, "gradwire-convert")
+
+    def needs(self, call: Call) -> Needs:
+        read = (each for each in call.inputs.values() if each.data is not None)
+        inputs, result = sum(bytes_of(each.spec) for each in read), bytes_of(call.result)
+        scratch = int((inputs + result) * call.op.scratch)
+        large = inputs + result > SMALL_BYTES
+        if self.backend.on_host:
+            return Needs(inputs, result, scratch, 0, large)
+        return Needs(inputs, result, 0, inputs + result + scratch, large)
+
+    async def convert(self, function: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._converter, function)
 
     async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._workers, function, *args)
@@ -79,4 +105,5 @@ class Engine:
         return await self.off_loop(timed)
 
     def close(self) -> None:
-        self._workers.shutdown(cancel_futures=True)
+        for threads in (self._workers, self._converter):
+            threads.shutdown(cancel_futures=True)

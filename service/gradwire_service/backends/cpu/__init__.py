@@ -24,7 +24,7 @@ from .threads import Threads
 
 
 class CpuBackend:
-    device, on_host = "cpu", True
+    device, on_host, memory_limit = "cpu", True, 0
 
     def __init__(self, buffers: BufferPool, threads: int, cache: Path) -> None:
         use_cache(cache / "cpu")

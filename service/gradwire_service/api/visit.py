@@ -1,0 +1,102 @@
+"""One request's way through the server: read, decode, validate, reserve, compute.
+
+Every protocol takes this path. The gate makes the visit, and closes it once the reply has gone.
+"""
+
+import secrets
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from gradwire._buffers import map_pages
+from gradwire._errors import TooLargeError
+
+from ..runtime.admission import Ticket
+from ..runtime.calls import Call
+from ..runtime.engine import Outcome
+from .pace import Pace
+from .protocol import extension
+from .service import Service
+
+T = TypeVar("T")
+
+SCOPE_KEY = "gradwire.visit"
+_DIRECT_BYTES = 1 << 18
+# What a request takes besides its tensors. Counting it bounds the number of small calls too.
+_OVERHEAD_BYTES = 1 << 14
+# Decoding less than this takes less time than handing it to a thread would.
+_INLINE_BYTES = 1 << 14
+
+
+class Visit:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self.id = secrets.token_hex(8)
+        self.started = time.perf_counter()
+        self.ticket = Ticket(service.admission)
+        self.owner = b""
+        # For the log and the metrics. `op` must come from the registry, never from the caller.
+        self.op = "none"
+        self.error_code: str | None = None
+        self.received = 0
+        self._queued = 0.0
+
+    @staticmethod
+    def of(request: Request) -> "Visit":
+        visit: Visit = request.scope[SCOPE_KEY]
+        return visit
+
+    async def read(self, request: Request, limit: int, advice: str) -> memoryview:
+        """The body, once there is room for it. `advice` follows the limit in a refusal."""
+        self.service.check_serving()
+        header = request.headers.get("content-length")
+        declared = None if header is None else int(header)
+        if declared is not None and declared > limit:
+            raise TooLargeError(f"the body has {declared} bytes; the limit is {limit:d} {advice}")
+        await self.ticket.admit_body((declared or 0) + _OVERHEAD_BYTES)
+        self._queued = time.perf_counter() - self.started
+        # Without a length, room for the largest body costs only the pages that get written.
+        pool = self.service.buffers
+        buffer = memoryview(map_pages(limit)) if declared is None else pool.take(declared).data
+        receive_into = extension(request.scope, "receive_into") if declared else None
+        async with Pace(self.service.settings) as pace:
+            async for chunk in request.stream():
+                start, self.received = self.received, self.received + len(chunk)
+                if self.received > limit:
+                    raise TooLargeError(f"the body is past the limit of {limit:d} bytes {advice}")
+                if declared is None:
+                    self.ticket.grow_body(len(chunk))
+                buffer[start : self.received] = chunk
+                if self.received == declared:
+                    break
+                pace.moved(len(chunk))
+                if receive_into and len(buffer) - self.received > _DIRECT_BYTES:
+                    await receive_into(buffer[self.received :], pace.moved)
+                    self.received = len(buffer)
+                    break
+        return buffer[: self.received]
+
+    async def convert(self, work: Callable[[], T], size: int) -> T:
+        """Parse or write `size` bytes, off the event loop unless they are few."""
+        return work() if size <= _INLINE_BYTES else await self.service.engine.convert(work)
+
+    async def compute(self, request: Request, call: Call, encoded_bytes: int = 0) -> Outcome:
+        """`encoded_bytes` is what the reply will take beyond the result itself."""
+
+        async def gone() -> None:
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+            raise ClientDisconnect
+
+        engine, arrived = self.service.engine, time.perf_counter()
+        needs = engine.needs(call)
+        if needs.inputs > self.received:  # lists take more room as arrays than on the wire
+            self.ticket.grow_body(max(0, needs.inputs + _OVERHEAD_BYTES - self.ticket.held.host))
+        host = needs.results + needs.scratch + encoded_bytes
+        await self.ticket.admit_work(host, needs.device, needs.large, gone)
+        self._queued += time.perf_counter() - arrived
+        outcome = await self.service.run(call)
+        self.ticket.end_work(needs.scratch)
+        return outcome._replace(queue_seconds=outcome.queue_seconds + self._queued)
