@@ -13,7 +13,7 @@ from cupyx.scipy import special
 
 from gradwire._buffers import BufferPool
 from gradwire_service.ops import OPS
-from gradwire_service.runtime.calls import prepare
+from gradwire_service.runtime.calls import outputs
 from gradwire_service.runtime.devices import open_backend
 from gradwire_service.settings import Settings
 
@@ -42,11 +42,11 @@ def milliseconds(function, *args, **kwargs):
 def ours(backend, name, attributes, **hosts):
     """The time of one kernel, and the bytes of its tensors."""
     specs = {key: {"dtype": host.dtype.name, "shape": host.shape} for key, host in hosts.items()}
-    call = prepare(OPS[name], specs | attributes, shapes_only=True)
+    (node,) = outputs(OPS[name], specs | attributes).values()
     with backend.session():
         arrays = {key: backend.upload(host) for key, host in hosts.items()}
-        result = backend.empty(call.result.dtype, call.result.shape)
-        took = milliseconds(call.op.kernel, backend, result, **arrays, **call.attributes)
+        result = backend.empty(node.dtype, node.shape)
+        took = milliseconds(node.op.kernel, backend, result, **arrays, **node.attributes)
     return took, result.nbytes + sum(host.nbytes for host in hosts.values())
 
 

@@ -15,8 +15,8 @@ from gradwire._buffers import BufferPool
 from gradwire._dtypes import DTYPES
 from gradwire_service.backends.cuda import CudaBackend
 from gradwire_service.backends.cuda.launch import Teams
-from gradwire_service.runtime.engine import compute
-from gradwire_service.runtime.warm_up import sample_calls
+from gradwire_service.runtime.execution import execute
+from gradwire_service.runtime.warm_up import sample_programs
 from servers import needs, run_gradwire, serve, serve_emulated, serve_on
 
 
@@ -34,8 +34,8 @@ class Collecting(EmulatedDriver):
 def sources():
     driver = Collecting()
     backend = CudaBackend(driver, BufferPool(0))
-    for call in sample_calls(DTYPES.values()):
-        compute(backend, call)
+    for _, program in sample_programs(DTYPES.values()):
+        execute(backend, program)
     return set(driver.sources)
 
 
@@ -85,7 +85,7 @@ def test_a_gpu_that_disagrees_with_the_cpu_never_serves():
         reply = httpx.post(f"{server.url}/v1/ops/digamma/forward", json={"x": 1}, trust_env=False)
         assert reply.status_code == 503
         assert server.process.wait(600) == 1
-        assert "logsumexp failed its check" in server.log
+        assert "logsumexp in float32 failed its check" in server.log
         assert "ready on" not in server.log
 
 

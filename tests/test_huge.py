@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from gradwire._buffers import BufferPool
-from gradwire._tensors import Tensor, TensorSpec
+from gradwire._tensors import TensorSpec
 from gradwire_service.ops import OPS
-from gradwire_service.runtime.calls import Call, prepare
+from gradwire_service.ops.graph import Node
+from gradwire_service.runtime.calls import bind
 from gradwire_service.runtime.devices import open_backend
-from gradwire_service.runtime.engine import compute
+from gradwire_service.runtime.execution import execute
+from gradwire_service.runtime.plan import Program
 from gradwire_service.settings import Settings
 from servers import KERNELS
 
@@ -22,12 +24,11 @@ def apply(backend):
     device = open_backend(Settings(device=backend, cache_dir=KERNELS), BufferPool(0))
 
     def apply(name, attributes, **arrays):
-        shapes = {key: {"dtype": "float16", "shape": array.shape} for key, array in arrays.items()}
-        call = prepare(OPS[name], shapes | attributes, shapes_only=True)
-        tensors = {k: Tensor(TensorSpec(a.dtype, a.shape), a) for k, a in arrays.items()}
         for array in arrays.values():
             array.flags.writeable = False
-        return compute(device, Call(call.op, tensors, call.attributes, call.result)).data
+        sources = {k: Node(TensorSpec(a.dtype, a.shape), value=a) for k, a in arrays.items()}
+        (node,) = bind(OPS[name], sources | attributes, lambda node, *_: node)
+        return execute(device, Program({"": node}, {})).fetched[""].data
 
     return apply
 

@@ -1,8 +1,11 @@
 """Tensor ops and their gradients, computed by a gradwire server."""
 
+from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 
-from ._client import AsyncClient, Client
+from . import ops
+from ._async_client import AsyncClient
+from ._client import Client
 from ._errors import (
     AccessError,
     CallError,
@@ -18,14 +21,19 @@ from ._errors import (
     OverloadedError,
     RequestTimeoutError,
     ServerError,
+    StoreFullError,
     TimedOutError,
+    TimeLimitError,
     TooLargeError,
+    TracingError,
     TransientError,
     UnauthorizedError,
     UnavailableError,
     UnknownOpError,
+    UnknownTensorError,
 )
 from ._local import local
+from ._remote import RemoteTensor
 from ._tensors import LoDTensor, TensorSpec
 
 __version__ = _version("gradwire")
@@ -46,18 +54,32 @@ __all__ = [
     "MethodNotAllowedError",
     "NotFoundError",
     "OverloadedError",
+    "RemoteTensor",
     "RequestTimeoutError",
     "ServerError",
+    "StoreFullError",
     "TensorSpec",
+    "TimeLimitError",
     "TimedOutError",
     "TooLargeError",
+    "TracingError",
     "TransientError",
     "UnauthorizedError",
     "UnavailableError",
     "UnknownOpError",
+    "UnknownTensorError",
     "local",
+    "ops",
 ]
 
 # Tracebacks and reprs show the public names.
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    if _name != "ops":
+        globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> object:
+    """The bridges import their frameworks, so they are loaded only when asked for."""
+    if name in ("jax", "torch"):
+        return _import_module(f".{name}", __name__)
+    raise AttributeError(f"module 'gradwire' has no attribute {name!r}")

@@ -1,20 +1,25 @@
 """Requests and what to make of their replies. No I/O happens here, so both clients share it."""
 
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+import secrets
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._dtypes import DTYPES, FLOAT64, DType, is_float
-from ._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
+from . import _arguments
+from ._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
+from ._remote import RemoteTensor
+from ._symbolic import Application
 from ._tensors import LoDTensor, Tensor, TensorSpec, as_array
 from ._wire import Buffer, msgpack_format
 from ._wire.tensors import FIELDS, read_tensor
 
 T = TypeVar("T")
+
+_ROUTES = {"grad": ("x_grad", "y_grad"), "jvp": ("out_tangent",)}
 
 
 @dataclass(frozen=True)
@@ -23,68 +28,19 @@ class Call(Generic[T]):
     path: str
     finish: Callable[[Any], T]  # takes the decoded reply
     body: Collection[Buffer] = ()
+    headers: Mapping[str, str] = field(default_factory=dict)
+    holds: object = None  # handles that must outlive the call
 
 
-@dataclass(frozen=True)
-class Application:
-    """An op and its arguments. A tensor that is None is left out."""
-
-    op: str
-    tensors: Mapping[str, Any]
-    attributes: Mapping[str, Any]
-    shape_only: Collection[str] = ()
-    in_place: bool = False
-
-
-def dtype_name(dtype: Any, field: str = "dtype") -> str:
-    try:
-        return str(np.dtype(dtype).name)
-    except (TypeError, ValueError):
-        raise InvalidDTypeError(f"{field}: {brief(dtype)} is not a dtype", field) from None
-
-
-def _plain(value: Any, field: str) -> Any:
-    """An attribute in the types that msgpack writes."""
-    if isinstance(value, np.dtype | type):
-        return dtype_name(value, field)
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, complex):
-        return [value.real, value.imag]
-    if isinstance(value, list | tuple | range):
-        return [_plain(item, field) for item in value]
-    if isinstance(value, int) and not -(2**63) <= value < 2**64:
-        return float(value) if value.bit_length() < 1024 else "-Infinity"[value > 0 :]
-    if value is None or isinstance(value, int | float | str):
-        return value
-    raise InvalidArgumentError(f"{field} is {brief(value)}, which no attribute takes", field)
-
-
-def _tensor(value: Any, field: str, bare: DType | None, shape_only: bool) -> Tensor:
-    if isinstance(value, TensorSpec):
-        named = np.dtype(dtype_name(value.dtype, field))
-        return Tensor(TensorSpec(named, _plain(value.shape, field), _plain(value.lod, field)))
-    array = as_array(value, field, bare)
-    dtype = DTYPES.get(array.dtype.name)
-    if dtype is None:
-        detail = f"{field} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
-        raise InvalidDTypeError(detail, field)
-    lod = value.lod if isinstance(value, LoDTensor) else ()
-    spec = TensorSpec(dtype, array.shape, tuple(map(tuple, lod)))
-    return Tensor(spec, None if shape_only else np.asarray(array, dtype, order="C"))
-
-
-def _document(application: Application) -> dict[str, Any]:
-    document = {name: _plain(value, name) for name, value in application.attributes.items()}
-    bare = None
-    for name, value in application.tensors.items():
-        if value is not None:
-            document[name] = _tensor(value, name, bare, name in application.shape_only)
-            # The bare tensors of a gradient follow its first, or the dtype that that is cast to.
-            first = DTYPES.get(document.get("dtype") or "", document[name].spec.dtype)
-            if bare is None:
-                bare = first if is_float(first) or first.kind == "c" else FLOAT64
-    return document
+def session_headers(
+    client: Any, tensors: Iterable[Any] = (), *, makes: bool = False
+) -> dict[str, str]:
+    """For a call that uses these tensors, and perhaps makes some. Other calls may go anywhere."""
+    used = next((each for each in tensors if isinstance(each, RemoteTensor)), None)
+    if used is None and not makes:
+        return {}
+    headers = {"x-session-id": (client if used is None else used.client).session}
+    return headers | {"idempotency-key": secrets.token_urlsafe(12)} if makes else headers
 
 
 def _read(value: dict[str, Any], *, unknown_sizes: bool = False) -> Tensor:
@@ -92,20 +48,30 @@ def _read(value: dict[str, Any], *, unknown_sizes: bool = False) -> Tensor:
     return read_tensor(known, "the reply", unknown_sizes=unknown_sizes)
 
 
-def _array(value: dict[str, Any]) -> NDArray[Any]:
+def _handle(client: Any, value: dict[str, Any]) -> RemoteTensor:
+    return RemoteTensor(client, value["id"], _read(value).spec)
+
+
+def result(client: Any, value: dict[str, Any]) -> Any:
+    """A reply's tensor as an array, or as a handle that the client now owns."""
+    if "id" in value:
+        return client._keeper.own(_handle(client, value))
     tensor = _read(value)
     array = np.require(np.asarray(tensor.data), requirements=("ALIGNED", "WRITEABLE"))
     return LoDTensor(array, tensor.spec.lod) if tensor.spec.lod else array
 
 
-def _overwrite(target: NDArray[Any], result: NDArray[Any]) -> NDArray[Any]:
-    if result.shape != target.shape:
-        detail = f"the result has shape {result.shape}, so it cannot replace x of {target.shape}"
+def _overwrite(target: Any, new: Any) -> Any:
+    if new.shape != target.shape:
+        detail = f"the result has shape {new.shape}, so it cannot replace x of {target.shape}"
         raise InvalidShapeError(detail, "x")
-    if result.dtype.name != target.dtype.name:
-        detail = f"the result is {result.dtype}, so it cannot replace x of {target.dtype}"
+    if new.dtype.name != target.dtype.name:
+        detail = f"the result is {new.dtype}, so it cannot replace x of {target.dtype}"
         raise InvalidDTypeError(detail, "x")
-    target[...] = result
+    if isinstance(target, RemoteTensor):
+        vars(target).update(vars(new))
+    else:
+        target[...] = new
     return target
 
 
@@ -113,30 +79,70 @@ def _op_path(op: str, route: str) -> str:
     return f"/v1/ops/{quote(op, safe='')}/{route}"
 
 
-def apply(application: Application) -> Call[NDArray[Any]]:
-    op = application.op.removesuffix("_grad")
-    route, output = ("forward", "out") if op == application.op else ("grad", "x_grad")
+def apply(client: Any, application: Application) -> Call[Any]:
+    op, _, route = application.op.rpartition("_")
+    if route not in _ROUTES:
+        op, route = application.op, "forward"
+    outputs = _ROUTES.get(route, ("out",))[: application.outputs]
     target: Any = application.tensors.get("x")
-    if application.in_place and not (isinstance(target, np.ndarray) and target.flags.writeable):
+    headers = session_headers(client, application.tensors.values())
+    if keep := bool(headers):
+        headers = session_headers(client, application.tensors.values(), makes=True)
+    elif application.in_place and not (isinstance(target, np.ndarray) and target.flags.writeable):
         raise InvalidArgumentError(f"{op}_ overwrites x, which must be a writable ndarray", "x")
 
-    def finish(reply: Any) -> NDArray[Any]:
-        result = _array(reply[output])
-        return _overwrite(target, result) if application.in_place else result
+    def finish(reply: Any) -> Any:
+        results = tuple(result(client, reply[name]) for name in outputs)
+        if application.in_place:
+            return _overwrite(target, results[0])
+        return results if len(results) > 1 else results[0]
 
-    return Call("POST", _op_path(op, route), finish, msgpack_format.encode(_document(application)))
-
-
-def infer_shape(op: str, shape: Any, dtype: Any, attributes: dict[str, Any]) -> Call[TensorSpec]:
-    body = msgpack_format.encode(
-        _document(Application(op, {"x": TensorSpec(dtype, shape)}, attributes))
+    body = msgpack_format.encode(_arguments.fields(application))
+    return Call(
+        "POST", _op_path(op, route) + "?keep=true" * keep, finish, body, headers, application
     )
+
+
+def infer_shape(op: str, shape: Any, dtype: Any, given: dict[str, Any]) -> Call[TensorSpec]:
+    others = {name: spec for name, spec in given.items() if isinstance(spec, TensorSpec)}
+    attributes = {name: value for name, value in given.items() if name not in others}
+    application = Application(op, {"x": TensorSpec(dtype, shape), **others}, attributes)
+
+    def finish(reply: Any) -> TensorSpec:
+        return _read(next(iter(reply.values())), unknown_sizes=True).spec
+
+    body = msgpack_format.encode(_arguments.fields(application))
+    return Call("POST", _op_path(op, "shape"), finish, body)
+
+
+def put(client: Any, x: Any) -> Call[RemoteTensor]:
+    document = _arguments.tensor(x if isinstance(x, LoDTensor) else as_array(x, "x"), "x")
+    headers = session_headers(client, makes=True)
     return Call(
         "POST",
-        _op_path(op, "shape"),
-        lambda reply: _read(reply["out"], unknown_sizes=True).spec,
-        body,
+        "/v1/tensors",
+        lambda reply: result(client, reply),
+        msgpack_format.encode(document),
+        headers,
     )
+
+
+def fetch(tensor: RemoteTensor) -> Call[NDArray[Any]]:
+    headers = session_headers(None, [tensor])
+    path = f"/v1/tensors/{quote(tensor.id, safe='')}"
+    return Call("GET", path, lambda reply: result(None, reply), (), headers, tensor)
+
+
+def delete(session: str, ids: str) -> Call[None]:
+    path = f"/v1/tensors/{quote(ids, safe=',')}"
+    return Call("DELETE", path, lambda _: None, (), {"x-session-id": session})
+
+
+def tensors(client: Any) -> Call[list[RemoteTensor]]:
+    def finish(reply: Any) -> list[RemoteTensor]:
+        return [_handle(client, each) for each in reply["tensors"]]
+
+    return Call("GET", "/v1/tensors", finish, (), {"x-session-id": client.session})
 
 
 def _with_lists(value: Any) -> Any:

@@ -45,6 +45,12 @@ class UnknownOpError(NotFoundError):
     code = "unknown_op"
 
 
+class UnknownTensorError(NotFoundError):
+    """The kept tensor was deleted, has expired, or was lost with its server."""
+
+    code = "unknown_tensor"
+
+
 class MethodNotAllowedError(CallError):
     """The route does not take this HTTP method."""
 
@@ -73,6 +79,24 @@ class InvalidArgumentError(CallError):
     """A field is missing or unknown, or has a value that is not accepted."""
 
     code, status = "invalid_argument", 422
+
+
+class TracingError(CallError, TypeError):
+    """A traced function asked for a value that does not exist until the server computes it."""
+
+    code = "tracing"
+
+
+class TimeLimitError(CallError):
+    """The program computed for longer than the server allows."""
+
+    code, status = "time_limit", 422
+
+
+class StoreFullError(GradwireError):
+    """The server has no room to keep more tensors, until some are deleted or expire."""
+
+    code, status = "store_full", 507
 
 
 class AccessError(GradwireError):

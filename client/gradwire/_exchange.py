@@ -71,12 +71,14 @@ class Exchange(Generic[T]):
         self._call, self._url, self._retries = call, url, retries
         self._attempts = 0
         self._retry_after = 0.0
-        self.headers = {"accept": msgpack_format.MEDIA_TYPE}
+        self.headers = {"accept": msgpack_format.MEDIA_TYPE, **call.headers}
         if call.body:
             self.headers["content-type"] = msgpack_format.MEDIA_TYPE
             self.headers["content-length"] = str(sum(map(len, call.body)))
 
     def result(self, response: httpx.Response, body: memoryview) -> T:
+        if response.status_code == httpx.codes.NO_CONTENT:
+            return self._call.finish(None)
         media_type = response.headers.get("content-type", "").partition(";")[0]
         if response.is_success and media_type == msgpack_format.MEDIA_TYPE:
             try:

@@ -6,7 +6,8 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._calls import Application, dtype_name
+from ._arguments import dtype_name
+from ._symbolic import Application
 from ._tensors import TensorSpec
 
 R = TypeVar("R")
@@ -14,7 +15,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 Shaped: TypeAlias = ArrayLike | TensorSpec
 
 
-def _logsumexp(axis: Axes, keepdim: bool, reduce_all: bool) -> dict[str, Any]:
+def reducing(axis: Axes, keepdim: bool, reduce_all: bool) -> dict[str, Any]:
     # A default is sent as null, which leaves room for an alias.
     return {
         "axis": axis,
@@ -23,14 +24,14 @@ def _logsumexp(axis: Axes, keepdim: bool, reduce_all: bool) -> dict[str, Any]:
     }
 
 
-def _cumprod(
+def scanning(
     dim: int | None, dtype: DTypeLike | None, exclusive: bool, reverse: bool
 ) -> dict[str, Any]:
     name = None if dtype is None else dtype_name(dtype)
     return {"dim": dim, "dtype": name, "exclusive": exclusive, "reverse": reverse}
 
 
-class Methods(ABC, Generic[R]):
+class Forwards(ABC, Generic[R]):
     """`aliases` takes an attribute's other spellings, such as `keepdims`, or `axis` for `dim`."""
 
     @abstractmethod
@@ -38,30 +39,11 @@ class Methods(ABC, Generic[R]):
 
     def digamma(self, x: ArrayLike) -> R:
         """The logarithmic derivative of the gamma function, elementwise."""
-        return self._apply(Application("digamma", {"x": x}, {}))
-
-    def digamma_(self, x: ArrayLike) -> R:
-        """`digamma` in place. x is overwritten only once the whole reply is in."""
-        return self._apply(Application("digamma", {"x": x}, {}, in_place=True))
-
-    def digamma_grad(self, *, x: ArrayLike, out_grad: ArrayLike) -> R:
-        """The gradient of `digamma`: out_grad times the trigamma function of x."""
-        return self._apply(Application("digamma_grad", {"x": x, "out_grad": out_grad}, {}))
+        return self._apply(Application("digamma", {"x": x}))
 
     def erfinv(self, x: ArrayLike) -> R:
         """The inverse error function, elementwise: infinite at ±1 and NaN beyond."""
-        return self._apply(Application("erfinv", {"x": x}, {}))
-
-    def erfinv_(self, x: ArrayLike) -> R:
-        """`erfinv` in place. x is overwritten only once the whole reply is in."""
-        return self._apply(Application("erfinv", {"x": x}, {}, in_place=True))
-
-    def erfinv_grad(
-        self, *, out_grad: ArrayLike, out: ArrayLike | None = None, x: Shaped | None = None
-    ) -> R:
-        """The gradient of `erfinv`, from its result `out`, or from x if there is no `out`."""
-        tensors = {"x": x, "out": out, "out_grad": out_grad}
-        return self._apply(Application("erfinv_grad", tensors, {}, () if out is None else ("x",)))
+        return self._apply(Application("erfinv", {"x": x}))
 
     def logsumexp(
         self,
@@ -79,24 +61,8 @@ class Methods(ABC, Generic[R]):
             keepdim: Leave the reduced axes in the result, with size 1.
             reduce_all: Reduce every axis, whatever `axis` says.
         """
-        attributes = _logsumexp(axis, keepdim, reduce_all) | aliases
+        attributes = reducing(axis, keepdim, reduce_all) | aliases
         return self._apply(Application("logsumexp", {"x": x}, attributes))
-
-    def logsumexp_grad(
-        self,
-        *,
-        x: ArrayLike,
-        out_grad: ArrayLike,
-        out: Shaped | None = None,
-        axis: Axes = None,
-        keepdim: bool = False,
-        reduce_all: bool = False,
-        **aliases: Any,
-    ) -> R:
-        """The gradient of `logsumexp`: out_grad times the softmax of x. `out` is only checked."""
-        tensors = {"x": x, "out": out, "out_grad": out_grad}
-        attributes = _logsumexp(axis, keepdim, reduce_all) | aliases
-        return self._apply(Application("logsumexp_grad", tensors, attributes, ("out",)))
 
     def diag(self, x: ArrayLike, offset: int = 0, padding_value: complex = 0) -> R:
         """A square matrix with the vector x on a diagonal, or a diagonal of the matrix x.
@@ -107,14 +73,6 @@ class Methods(ABC, Generic[R]):
         """
         attributes = {"offset": offset, "padding_value": padding_value}
         return self._apply(Application("diag", {"x": x}, attributes))
-
-    def diag_grad(
-        self, *, x: Shaped, out_grad: ArrayLike, offset: int = 0, padding_value: complex = 0
-    ) -> R:
-        """The gradient of `diag`. Only the shape and dtype of x are sent."""
-        attributes = {"offset": offset, "padding_value": padding_value}
-        tensors = {"x": x, "out_grad": out_grad}
-        return self._apply(Application("diag_grad", tensors, attributes, ("x",)))
 
     def cumprod(
         self,
@@ -134,8 +92,53 @@ class Methods(ABC, Generic[R]):
             exclusive: Leave each element out of its own product.
             reverse: Run from the end.
         """
-        attributes = _cumprod(dim, dtype, exclusive, reverse) | aliases
+        attributes = scanning(dim, dtype, exclusive, reverse) | aliases
         return self._apply(Application("cumprod", {"x": x}, attributes))
+
+
+class Methods(Forwards[R]):
+    def digamma_(self, x: ArrayLike) -> R:
+        """`digamma` in place. x is overwritten only once the whole reply is in."""
+        return self._apply(Application("digamma", {"x": x}, in_place=True))
+
+    def digamma_grad(self, *, x: ArrayLike, out_grad: ArrayLike) -> R:
+        """The gradient of `digamma`: out_grad times the trigamma function of x."""
+        return self._apply(Application("digamma_grad", {"x": x, "out_grad": out_grad}))
+
+    def erfinv_(self, x: ArrayLike) -> R:
+        """`erfinv` in place. x is overwritten only once the whole reply is in."""
+        return self._apply(Application("erfinv", {"x": x}, in_place=True))
+
+    def erfinv_grad(
+        self, *, out_grad: ArrayLike, out: ArrayLike | None = None, x: Shaped | None = None
+    ) -> R:
+        """The gradient of `erfinv`, from its result `out`, or from x if there is no `out`."""
+        tensors = {"x": x, "out": out, "out_grad": out_grad}
+        return self._apply(Application("erfinv_grad", tensors, {}, () if out is None else ("x",)))
+
+    def logsumexp_grad(
+        self,
+        *,
+        x: ArrayLike,
+        out_grad: ArrayLike,
+        out: Shaped | None = None,
+        axis: Axes = None,
+        keepdim: bool = False,
+        reduce_all: bool = False,
+        **aliases: Any,
+    ) -> R:
+        """The gradient of `logsumexp`: out_grad times the softmax of x. `out` is only checked."""
+        tensors = {"x": x, "out": out, "out_grad": out_grad}
+        attributes = reducing(axis, keepdim, reduce_all) | aliases
+        return self._apply(Application("logsumexp_grad", tensors, attributes, ("out",)))
+
+    def diag_grad(
+        self, *, x: Shaped, out_grad: ArrayLike, offset: int = 0, padding_value: complex = 0
+    ) -> R:
+        """The gradient of `diag`. Only the shape and dtype of x are sent."""
+        attributes = {"offset": offset, "padding_value": padding_value}
+        tensors = {"x": x, "out_grad": out_grad}
+        return self._apply(Application("diag_grad", tensors, attributes, ("x",)))
 
     def cumprod_(
         self,
@@ -148,7 +151,7 @@ class Methods(ABC, Generic[R]):
         **aliases: Any,
     ) -> R:
         """`cumprod` in place. It is an error if the result has another shape or dtype than x."""
-        attributes = _cumprod(dim, dtype, exclusive, reverse) | aliases
+        attributes = scanning(dim, dtype, exclusive, reverse) | aliases
         return self._apply(Application("cumprod", {"x": x}, attributes, in_place=True))
 
     def cumprod_grad(
@@ -165,5 +168,14 @@ class Methods(ABC, Generic[R]):
     ) -> R:
         """The gradient of `cumprod`, right at zeros too. `out` is only checked."""
         tensors = {"x": x, "out": out, "out_grad": out_grad}
-        attributes = _cumprod(dim, dtype, exclusive, reverse) | aliases
+        attributes = scanning(dim, dtype, exclusive, reverse) | aliases
         return self._apply(Application("cumprod_grad", tensors, attributes, ("out",)))
+
+    def jvp(self, op: str, /, **fields: Any) -> R:
+        """How `op`'s result changes as x moves along `x_tangent` (and y along `y_tangent`).
+
+        `fields` are those tangents, and the op's tensors and attributes.
+        """
+        names = ("x", "y", "indices", "x_tangent", "y_tangent")
+        tensors = {name: fields.pop(name) for name in names if name in fields}
+        return self._apply(Application(f"{op}_jvp", tensors, fields))

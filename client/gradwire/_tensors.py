@@ -71,8 +71,8 @@ def is_bare(value: Any) -> bool:
     )
 
 
-def as_array(value: Any, field: str, bare: DType | None = None) -> NDArray[Any]:
-    """`value` as an array. Bare numbers take the dtype `bare`, or else float64 or complex128."""
+def as_array(value: Any, field: str) -> NDArray[Any]:
+    """`value` as an array. Bare numbers are float64 or complex128."""
     if np.ma.is_masked(value):
         raise InvalidArgumentError(f"{field} has masked values; fill them with .filled()", field)
     try:
@@ -84,7 +84,5 @@ def as_array(value: Any, field: str, bare: DType | None = None) -> NDArray[Any]:
     except (TypeError, RuntimeError, OverflowError) as error:
         raise InvalidDTypeError(f"{field} cannot be read as an array: {error}", field) from None
     if is_bare(value) and array.dtype.kind in "iuf":
-        return array.astype(np.float64 if bare is None else bare, copy=False)
-    if is_bare(value) and bare is not None and array.dtype.kind == bare.kind:
-        return array.astype(bare, copy=False)
+        return array.astype(np.float64, copy=False)
     return array

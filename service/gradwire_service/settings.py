@@ -87,6 +87,10 @@ class Settings(BaseSettings):
     """The least rate of a transfer."""
     shutdown_seconds: Seconds = 50
     """The longest that calls in flight may take after SIGTERM."""
+    run_seconds: Seconds = 120
+    """The longest that a program may compute. It is checked between steps."""
+    tensor_idle_seconds: Seconds = 3600
+    """How long a kept tensor lasts without being used."""
     max_body_bytes: Bytes = ByteSize(1 << 30)
     """The largest request body."""
     max_envelope_bytes: Bytes = ByteSize(4 << 20)

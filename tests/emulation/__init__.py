@@ -19,12 +19,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from gradwire_service.backends.library import Library, host_view
 from servers import KERNELS
 
 SHIM = Path(__file__).with_name("shim.h")
 FLAGS = (
     "-std=c++17 -O1 -march=native -shared -fPIC -w -ffp-contract=off -fno-strict-aliasing "
-    "-U_FORTIFY_SOURCE -fcf-protection=none -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+    "-fno-gnu-unique -U_FORTIFY_SOURCE -fcf-protection=none -fsanitize=alignment -fsanitize-undefined-trap-on-error"
 )
 LIBC = ctypes.CDLL(None)
 ONE_KERNEL_AT_A_TIME = threading.Lock()
@@ -70,9 +71,14 @@ class EmulatedDriver:
 
     def __init__(self, memory_limit=None):
         self.memory_limit = memory_limit or 1 << 32
+        self.library = Library(np, self.view)
         self.live = {}
         self.launches = itertools.count()
         self.current = threading.local()
+
+    def view(self, array):
+        self.current.stream.synchronize()
+        return host_view(array)
 
     def create_stream(self):
         return Stream()

@@ -11,6 +11,7 @@ from . import call, catalogue, check
 
 _SERVER_PACKAGES = (
     "fastapi",
+    "fastapi_offline",
     "httptools",
     "numba",
     "platformdirs",

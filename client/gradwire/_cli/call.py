@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._calls import Application
 from .._errors import MalformedBodyError
+from .._symbolic import Application
 from .._wire import json_format
 from . import catalogue, connection, files
 
@@ -76,6 +76,12 @@ def main(arguments: Sequence[str]) -> int:
         unread = [i["name"] for i in inputs if i["reads"] == "shape" or i.get("unless") in tensors]
         names = (each["name"] for each in op["attributes"])
         attributes = {name: given[name] for name in names if given[name] is not None}
-        result = remote._apply(Application(op["name"], tensors, attributes, unread))
-    files.save(given["output"], result)
+        count = len(op["outputs"])
+        results = remote._apply(Application(op["name"], tensors, attributes, unread, outputs=count))
+    path = given["output"]
+    if count == 1:
+        files.save(path, results)
+    else:  # out.npy becomes out.x_grad.npy and out.y_grad.npy
+        for name, result in zip(op["outputs"], results, strict=True):
+            files.save(path and path.with_suffix(f".{name}{path.suffix}"), result)
     return 0

@@ -19,7 +19,10 @@ def find(ops: list[dict[str, Any]], name: str) -> dict[str, Any]:
 
 
 def _signature(op: dict[str, Any]) -> str:
-    attributes = [f"{each['name']}={json.dumps(each['default'])}" for each in op["attributes"]]
+    attributes = [
+        each["name"] + ("" if each["required"] else f"={json.dumps(each['default'])}")
+        for each in op["attributes"]
+    ]
     return f"{op['name']}({', '.join([each['name'] for each in op['inputs']] + attributes)})"
 
 

@@ -33,9 +33,9 @@ class _Cors(CORSMiddleware):
 def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        warming = asyncio.create_task(service.warm_up())
+        upkeep = asyncio.create_task(service.upkeep())
         yield
-        warming.cancel()
+        upkeep.cancel()
         service.engine.close()
 
     app = FastAPI(title="gradwire", routes=list(ROUTES), lifespan=lifespan, redoc_url=None)

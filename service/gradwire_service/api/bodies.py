@@ -25,7 +25,8 @@ async def read(request: Request, format: Format) -> memoryview:
     return await visit.read(request, settings.max_body_bytes, "(GRADWIRE_MAX_BODY_BYTES)")
 
 
-def decode(body: memoryview, format: Format, settings: Settings) -> dict[str, Any]:
+def decode(body: memoryview, format: Format, settings: Settings, any_value: bool = False) -> Any:
+    """The document, which must be a map unless `any_value`."""
     if not body:
         raise MalformedBodyError('the body is empty; expected a map such as {"x": [1, 2, 3]}')
     gc.disable()  # a parsed body has no cycles, and searching millions of lists for one is slow
@@ -36,7 +37,7 @@ def decode(body: memoryview, format: Format, settings: Settings) -> dict[str, An
             document = msgpack_format.decode(body, settings.max_envelope_bytes)
     finally:
         gc.enable()
-    if not isinstance(document, dict):
+    if not (any_value or isinstance(document, dict)):
         detail = f'the body is {brief(document)}; expected a map such as {{"x": [1, 2, 3]}}'
         raise MalformedBodyError(detail)
     return document

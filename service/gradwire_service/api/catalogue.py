@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..ops import GRADIENTS
-from ..ops.attributes import Attribute
+from ..ops.attributes import REQUIRED, Attribute
 from ..ops.record import Input, Op
 
 
@@ -24,7 +24,8 @@ def _attribute(each: Attribute) -> dict[str, Any]:
         "aliases": each.aliases,
         "description": each.description,
         "accepts": each.kind.accepts,
-        "default": each.default,
+        "required": each.default is REQUIRED,
+        "default": None if each.default is REQUIRED else each.default,
     }
 
 
@@ -36,7 +37,7 @@ def entry(op: Op) -> dict[str, Any]:
         "formula": op.formula,
         "inputs": [_input(each) for each in op.inputs],
         "attributes": [_attribute(each) for each in op.attributes],
-        "output": op.output,
+        "outputs": op.outputs,
         "dtypes": [dtype.name for dtype in op.dtypes],
         "in_place": op.in_place,
         "example": op.example,

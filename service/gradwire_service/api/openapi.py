@@ -1,163 +1,132 @@
 """The OpenAPI document, with each op's routes typed from its record."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from gradwire import __version__
-from gradwire._dtypes import DTYPES
-from gradwire._wire.lists import MAX_RANK
 
-from ..ops import FORWARD_OPS, GRADIENTS
-from ..ops.attributes import NUMBER_SCHEMA
+from ..ops import FORWARD_OPS, GRADIENTS, JVPS
+from ..ops.attributes import REQUIRED
 from ..ops.record import Op
 from . import problems
 from .formats import Format
-
-Schema: TypeAlias = dict[str, Any]
-
-_STRING, _INTEGER, _NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
+from .schemas import SCHEMAS, STRING, Schema, list_of, map_of, nullable, record, ref
 
 
-def _ref(name: str) -> Schema:
-    return {"$ref": f"#/components/schemas/{name}"}
+def _parameter(name: str, place: str, schema: Schema, description: str) -> Schema:
+    return {"name": name, "in": place, "schema": schema, "description": description}
 
 
-def _list(items: Schema, **more: Any) -> Schema:
-    return {"type": "array", "items": items, **more}
-
-
-def _nullable(schema: Schema) -> Schema:
-    return {"anyOf": [schema, _NULL]}
-
-
-def _object(properties: Schema, required: list[str] | None = None, **more: Any) -> Schema:
-    required = list(properties) if required is None else required
-    return {"type": "object", "properties": properties, "required": required, **more}
-
-
-_DTYPE = {"type": "string", "enum": list(DTYPES)}
-_SHAPE = _list({"type": "integer", "minimum": -1}, maxItems=MAX_RANK)
-_LOD = _list(_list(_INTEGER), description="Offsets that split axis 0 into nested sequences.")
-_BINARY = {
-    "type": "string",
-    "description": "Little-endian and row-major: a bin in msgpack, base64 in JSON.",
-}
-_SCHEMAS = {
-    "Values": {"anyOf": [*NUMBER_SCHEMA["anyOf"], _list(_ref("Values"))]},
-    "InputTensor": {
-        "description": "A tensor, or just its values, which are then float64.",
-        "anyOf": [
-            _ref("Values"),
-            _object(
-                {
-                    "dtype": _nullable(_DTYPE),
-                    "shape": _nullable(_SHAPE),
-                    "data": {"anyOf": [_ref("Values"), _BINARY]},
-                    "lod": _nullable(_LOD),
-                    "pad": {"description": "Ignored."},
-                },
-                [],
-                additionalProperties=False,
-            ),
-        ],
-    },
-    "Tensor": _object(
-        {
-            "dtype": _DTYPE,
-            "shape": _SHAPE,
-            "data": {"anyOf": [_list(NUMBER_SCHEMA), _BINARY]},
-            "lod": _LOD,
-        },
-        ["dtype", "shape", "data"],
-    ),
-    "TensorSpec": _object({"dtype": _DTYPE, "shape": _SHAPE, "lod": _LOD}, ["dtype", "shape"]),
-    "Op": _object(
-        {
-            "name": _STRING,
-            "aliases": _list(_STRING),
-            "summary": _STRING,
-            "formula": _STRING,
-            "inputs": _list({"type": "object"}),
-            "attributes": _list({"type": "object"}),
-            "output": _STRING,
-            "dtypes": _list(_DTYPE),
-            "in_place": {"type": "boolean"},
-            "example": {"type": "object"},
-            "grad": _nullable(_ref("Op")),
-        }
-    ),
-    "Problem": _object(
-        {
-            "status": _INTEGER,
-            "title": _STRING,
-            "detail": _STRING,
-            "code": _STRING,
-            "field": _STRING,
-        },
-        ["status", "title", "detail", "code"],
-    ),
+_KEEP = _parameter("keep", "query", {"type": "boolean"}, "Leave the result on the server.")
+_IDEMPOTENCY_KEY = _parameter("Idempotency-Key", "header", STRING, "A repeat gives the same ids.")
+_SESSION = _parameter("X-Session-Id", "header", STRING, "What a gateway routes kept tensors by.")
+_PROGRAM = {
+    "inputs": {"w": [0.1, 0.2]},
+    "steps": [
+        {"op": "multiply", "inputs": {"x": "w", "y": 3}, "out": "a"},
+        {"op": "logsumexp", "inputs": {"x": "a"}, "out": "loss"},
+    ],
+    "loss": "loss",
+    "fetch": ["loss", "w@GRAD"],
 }
 
 
 def _operation(name: str, tag: str, summary: str, reply: Schema, **more: Any) -> Schema:
     problem = {
         "description": "An error.",
-        "content": {problems.MEDIA_TYPE: {"schema": _ref("Problem")}},
+        "content": {problems.MEDIA_TYPE: {"schema": ref("Problem")}},
     }
     success = {"description": "Success.", "content": {f.value: {"schema": reply} for f in Format}}
     responses = {"200": success, "4XX": problem, "5XX": problem}
     return {"operationId": name, "tags": [tag], "summary": summary, "responses": responses, **more}
 
 
+def _body(schema: Schema, example: object) -> Schema:
+    content = {
+        Format.JSON.value: {"schema": schema, "example": example},
+        Format.MSGPACK.value: {"schema": schema},
+    }
+    return {"required": True, "content": content}
+
+
 def _request(op: Op) -> Schema:
     properties: Schema = {}
     for tensor in op.inputs:
-        schema = _nullable(_ref("InputTensor")) | {"description": tensor.description}
+        schema = nullable(ref("InputTensor")) | {"description": tensor.description}
         properties[tensor.name] = schema
         properties |= dict.fromkeys(tensor.aliases, schema | {"deprecated": True})
     for each in op.attributes:
-        schema = _nullable(each.kind.schema) if each.kind.nullable else each.kind.schema
-        properties[each.name] = schema | {"description": each.description, "default": each.default}
+        schema = nullable(each.kind.schema) if each.kind.nullable else each.kind.schema
+        default = {} if each.default is REQUIRED else {"default": each.default}
+        properties[each.name] = schema | {"description": each.description} | default
         properties |= dict.fromkeys(
             each.aliases, schema | {"description": f"Alias of {each.name}."}
         )
     required = [each.name for each in op.inputs if each.required]
-    return _object(properties, required, additionalProperties=False)
+    required += [each.name for each in op.attributes if each.default is REQUIRED]
+    return record(properties, required, additionalProperties=False)
 
 
 def _post(op: Op, route: str, summary: str, reply: str) -> Schema:
-    owner, schema = op.gradient_of or op, _ref(f"{op.name}_request")
-    content = {
-        Format.JSON.value: {"schema": schema, "example": op.example},
-        Format.MSGPACK.value: {"schema": schema},
-    }
+    owner = op.derived_from or op
     operation = _operation(
         f"{owner.name}_{route}",
         owner.name,
         summary,
-        _object({op.output: _ref(reply)}),
+        record(dict.fromkeys(op.outputs, ref(reply))),
         description=f"{op.formula}\n\ndtypes: {', '.join(dtype.name for dtype in op.dtypes)}",
-        requestBody={"required": True, "content": content},
+        requestBody=_body(ref(f"{op.name}_request"), op.example),
+        parameters=[] if route == "shape" else [_KEEP, _IDEMPOTENCY_KEY, _SESSION],
     )
     return {f"/v1/ops/{owner.name}/{route}": {"post": operation}}
 
 
+def _kept_tensor_paths() -> Schema:
+    kept, writing = ref("KeptTensor"), [_IDEMPOTENCY_KEY, _SESSION]
+    by_id = [{"name": "id", "in": "path", "required": True, "schema": STRING}, _SESSION]
+    put = _body(ref("InputTensor"), {"dtype": "float32", "data": [[1, 2], [3, 4]]})
+    listing, outputs = (
+        record({"tensors": list_of(kept)}),
+        record({"outputs": map_of(ref("Result"))}),
+    )
+    delete = _operation("delete", "tensors", "Delete a kept tensor.", {}, parameters=by_id)
+    del delete["responses"]["200"]
+    delete["responses"]["204"] = {"description": "It is gone, or never was."}
+    run = {"requestBody": _body(ref("Program"), _PROGRAM), "parameters": writing}
+    return {
+        "/v1/run": {"post": _operation("run", "programs", "Run a program.", outputs, **run)},
+        "/v1/tensors": {
+            "post": _operation(
+                "put", "tensors", "Keep a tensor.", kept, requestBody=put, parameters=writing
+            ),
+            "get": _operation(
+                "list", "tensors", "The caller's kept tensors.", listing, parameters=[_SESSION]
+            ),
+        },
+        "/v1/tensors/{id}": {
+            "get": _operation(
+                "fetch", "tensors", "A kept tensor's data.", ref("Tensor"), parameters=by_id
+            ),
+            "delete": delete,
+        },
+    }
+
+
 def document() -> Schema:
     paths: Schema = {}
-    schemas: Schema = dict(_SCHEMAS)
+    schemas: Schema = dict(SCHEMAS)
     for op in FORWARD_OPS:
-        paths |= _post(op, "forward", op.summary, "Tensor")
-        schemas[f"{op.name}_request"] = _request(op)
-        if gradient := GRADIENTS.get(op):
-            paths |= _post(gradient, "grad", gradient.summary, "Tensor")
-            schemas[f"{gradient.name}_request"] = _request(gradient)
+        for route, each in (("forward", op), ("grad", GRADIENTS[op]), ("jvp", JVPS[op])):
+            paths |= _post(each, route, each.summary, "Result")
+            schemas[f"{each.name}_request"] = _request(each)
         paths |= _post(op, "shape", "The result's shape and dtype; -1 is unknown.", "TensorSpec")
+    paths |= _kept_tensor_paths()
 
-    op_name = {"name": "op", "in": "path", "required": True, "schema": _STRING, "example": "diag"}
-    info = _object({"version": _STRING, "device": _STRING, "limits": {"type": "object"}})
-    status = _object({"status": _STRING})
+    op_name = {"name": "op", "in": "path", "required": True, "schema": STRING, "example": "diag"}
+    info = record({"version": STRING, "device": STRING, "limits": {"type": "object"}})
+    status = record({"status": STRING})
     for path, name, summary, reply in [
-        ("/v1/ops", "list_ops", "The catalogue.", _object({"ops": _list(_ref("Op"))})),
-        ("/v1/ops/{op}", "describe_op", "One op of the catalogue.", _ref("Op")),
+        ("/v1/ops", "list_ops", "The catalogue.", record({"ops": list_of(ref("Op"))})),
+        ("/v1/ops/{op}", "describe_op", "One op of the catalogue.", ref("Op")),
         ("/v1/info", "info", "The version, device and limits.", info),
         ("/healthz", "healthz", "Whether the process works.", status),
         ("/readyz", "readyz", "Whether it should be sent calls.", status),
@@ -173,5 +142,9 @@ def document() -> Schema:
             "description": "Tensor ops and their gradients, in JSON or msgpack.",
         },
         "paths": paths,
-        "components": {"schemas": schemas},
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"bearer": []}, {}],
     }

@@ -1,18 +1,19 @@
 """Replies that stream their tensors from where they were computed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from gradwire._errors import RequestTimeoutError, TooLargeError, brief
-from gradwire._tensors import TensorSpec, bytes_of, size_of
+from gradwire._tensors import Tensor, TensorSpec, bytes_of, size_of
 from gradwire._wire import Buffer, chunks, json_format, msgpack_format
 
 from ..runtime.engine import Outcome
 from ..settings import Settings
-from .formats import Format
+from .formats import Format, of_reply
 from .pace import Pace
 from .protocol import extension
 from .visit import SCOPE_KEY, Visit
@@ -20,28 +21,28 @@ from .visit import SCOPE_KEY, Visit
 _TAIL_BYTES = 1 << 17
 
 
-def _values(spec: TensorSpec) -> int:
-    return size_of(spec) * (2 if spec.dtype.kind == "c" else 1)
+def _values(specs: Iterable[TensorSpec]) -> int:
+    return sum(size_of(spec) * (2 if spec.dtype.kind == "c" else 1) for spec in specs)
 
 
-def check_fits(spec: TensorSpec, format: Format, settings: Settings) -> None:
-    values = _values(spec)
-    if bytes_of(spec) > settings.max_result_bytes:
+def check_fits(specs: Collection[TensorSpec], format: Format, settings: Settings) -> None:
+    if (size := sum(map(bytes_of, specs))) > settings.max_result_bytes:
+        largest = max(specs, key=bytes_of)
         raise TooLargeError(
-            f"the result, {spec.dtype} of shape {brief(spec.shape)}, would take {bytes_of(spec)} "
+            f"the result, with {largest.dtype} of shape {brief(largest.shape)}, would take {size} "
             f"bytes; the limit is {settings.max_result_bytes:d} (GRADWIRE_MAX_RESULT_BYTES)"
         )
-    if format is Format.JSON and values > settings.max_json_values:
+    if format is Format.JSON and _values(specs) > settings.max_json_values:
         raise TooLargeError(
-            f"the result would have {values} values; the limit in JSON is "
+            f"the result would have {_values(specs)} values; the limit in JSON is "
             f"{settings.max_json_values} (GRADWIRE_MAX_JSON_VALUES). Ask for binary data with "
             f"Accept: {Format.MSGPACK.value}"
         )
 
 
-def json_bytes(spec: TensorSpec) -> int:
-    """The most that a tensor's values take as JSON, with the copy made on the way out."""
-    return 2 * 26 * _values(spec)
+def json_bytes(specs: Iterable[TensorSpec]) -> int:
+    """The most that the tensors' values take as JSON, with the copy made on the way out."""
+    return 2 * 26 * _values(specs)
 
 
 def server_timing(outcome: Outcome) -> dict[str, str]:
@@ -81,9 +82,16 @@ class Stream(Response):
 
 class Reply(Stream):
     def __init__(
-        self, document: dict[str, Any], format: Format, headers: Mapping[str, str] | None = None
+        self,
+        document: dict[str, Any] | Tensor,
+        format: Format,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         codec = json_format if format is Format.JSON else msgpack_format
         super().__init__(
             codec.encode(document), format.value, {"vary": "accept", **(headers or {})}
         )
+
+
+def reply(request: Request, document: dict[str, Any]) -> Response:
+    return Reply(document, of_reply(request.headers))

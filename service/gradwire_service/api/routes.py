@@ -1,114 +1,134 @@
-"""The routes under /v1, and the probes. One handler serves every op; openapi.py types each."""
+"""The routes that compute. One handler serves every op; openapi.py types each."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from prometheus_client.exposition import choose_encoder
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
-from gradwire import __version__
-from gradwire._errors import InvalidArgumentError, UnavailableError, brief
+from gradwire._dtypes import FLOAT64
+from gradwire._errors import InvalidArgumentError, brief
 from gradwire._tensors import Tensor
-from gradwire._wire.tensors import check_size
+from gradwire._wire.tensors import check_size, describe
 
 from .. import ops
 from ..ops.record import Op
-from ..runtime.calls import Call, prepare
-from . import bodies, catalogue, formats
+from ..runtime import calls
+from ..runtime.plan import Program
+from ..runtime.programs import read_program
+from . import bodies, formats, status
 from .formats import Format
-from .replies import Reply, check_fits, json_bytes, server_timing
-from .service import Service
+from .replies import Reply, check_fits, json_bytes, reply, server_timing
 from .visit import Visit
 
+T = TypeVar("T")
 
-def _service(request: Request) -> Service:
-    return Visit.of(request).service
+_FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
-async def _read_call(request: Request, op: Op, *, shapes_only: bool = False) -> Call:
+def _flag(request: Request, known: str | None = None) -> bool:
+    """The one query parameter that the route takes."""
+    value: bool | None = False
+    for name, text in request.query_params.multi_items() if request.scope["query_string"] else ():
+        if name != known:
+            detail = f"unknown query parameter {brief(name)}; tensors and attributes go in the body"
+            raise InvalidArgumentError(detail, name[:60])
+        if (value := _FLAGS.get(text.lower())) is None:
+            raise InvalidArgumentError(f"{name} is {brief(text)}; expected true or false", name)
+    return bool(value)
+
+
+async def _read(request: Request, parse: Callable[[Any], T], *, any_value: bool = False) -> T:
     visit, format = Visit.of(request), formats.of_request(request.headers)
-    for name in request.query_params:
-        detail = f"unknown query parameter {brief(name)}; tensors and attributes go in the body"
-        raise InvalidArgumentError(detail, name[:60])
     body = await bodies.read(request, format)
-
-    def parse() -> Call:
-        document = bodies.decode(body, format, visit.service.settings)
-        return prepare(op, document, shapes_only=shapes_only)
-
-    return await visit.convert(parse, len(body))
-
-
-async def _compute(request: Request, op: Op) -> Response:
-    visit, format = Visit.of(request), formats.of_reply(request.headers)
-    visit.op = op.name
-    call = await _read_call(request, op)
-    check_fits(call.result, format, visit.service.settings)
-    text = json_bytes(call.result) if format is Format.JSON else 0
-    outcome = await visit.compute(request, call, text)
+    settings = visit.service.settings
     return await visit.convert(
-        lambda: Reply({op.output: outcome.result}, format, server_timing(outcome)), text
+        lambda: parse(bodies.decode(body, format, settings, any_value)), len(body)
     )
 
 
-def _reply(request: Request, document: dict[str, Any]) -> Response:
-    return Reply(document, formats.of_reply(request.headers))
+async def _answer(
+    request: Request, program: Program, arrange: Callable[[dict[str, Any]], Any] = dict
+) -> Response:
+    visit, format = Visit.of(request), formats.of_reply(request.headers)
+    specs = [node.spec for node in program.fetch.values()]
+    check_fits(specs, format, visit.service.settings)
+    text = json_bytes(specs) if format is Format.JSON else 0
+    outcome, ids = await visit.compute(request, program, text)
+    kept = {name: {"id": id, **describe(program.keep[name].spec)} for name, id in ids.items()}
+    document = arrange({**outcome.results.fetched, **kept})
+    return await visit.convert(lambda: Reply(document, format, server_timing(outcome)), text)
+
+
+async def _apply(request: Request, op: Op) -> Response:
+    visit = Visit.of(request)
+    visit.op, keep = op.name, _flag(request, "keep")
+    program = await _read(request, lambda body: calls.prepare(op, body, visit.find, keep=keep))
+    return await _answer(request, program)
 
 
 async def forward(request: Request) -> Response:
-    return await _compute(request, ops.find(request.path_params["op"]))
+    return await _apply(request, ops.find(request.path_params["op"]))
 
 
 async def grad(request: Request) -> Response:
-    return await _compute(request, ops.find_gradient(request.path_params["op"]))
+    return await _apply(request, ops.find_derived(ops.GRADIENTS, request.path_params["op"]))
+
+
+async def jvp(request: Request) -> Response:
+    return await _apply(request, ops.find_derived(ops.JVPS, request.path_params["op"]))
 
 
 async def shape(request: Request) -> Response:
-    call = await _read_call(request, ops.find(request.path_params["op"]), shapes_only=True)
-    check_size(call.result.shape, call.op.output)
-    return _reply(request, {call.op.output: Tensor(call.result)})
+    op, find = ops.find(request.path_params["op"]), Visit.of(request).find
+    _flag(request)
+    nodes = await _read(request, lambda body: calls.outputs(op, body, find, unknown_sizes=True))
+    for name, node in nodes.items():
+        check_size(node.shape, name)
+    return reply(request, {name: Tensor(node.spec) for name, node in nodes.items()})
 
 
-async def list_ops(request: Request) -> Response:
-    return _reply(request, {"ops": [catalogue.entry(op) for op in ops.FORWARD_OPS]})
+async def run(request: Request) -> Response:
+    visit = Visit.of(request)
+    visit.op = "run"
+    _flag(request)
+    program = await _read(request, lambda body: read_program(body, visit.find))
+    return await _answer(request, program, lambda outputs: {"outputs": outputs})
 
 
-async def describe_op(request: Request) -> Response:
-    return _reply(request, catalogue.entry(ops.find(request.path_params["op"])))
+async def tensors(request: Request) -> Response:
+    visit = Visit.of(request)
+    _flag(request)
+    if request.method != "POST":
+        owned = visit.service.store.owned_by(visit.owner)
+        return reply(request, {"tensors": [{"id": k.id, **describe(k.spec)} for k in owned]})
+    visit.op = "put"
+    node = await _read(
+        request, lambda body: calls.source(body, "tensor", FLOAT64, None), any_value=True
+    )
+    return await _answer(request, Program({}, {"": node}), lambda outputs: outputs[""])
 
 
-async def info(request: Request) -> Response:
-    service = _service(request)
-    device, limits = service.engine.backend.device, service.limits()
-    return _reply(request, {"version": __version__, "device": device, "limits": limits})
-
-
-async def metrics(request: Request) -> Response:
-    encode, media_type = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(_service(request).metrics.registry), media_type=media_type)
-
-
-async def healthz(request: Request) -> Response:
-    if failure := _service(request).failure:
-        raise UnavailableError(failure)
-    return JSONResponse({"status": "ok"})
-
-
-async def readyz(request: Request) -> Response:
-    if reason := _service(request).not_ready:
-        raise UnavailableError(reason)
-    return JSONResponse({"status": "ready"})
+async def tensor(request: Request) -> Response:
+    visit, id = Visit.of(request), request.path_params["id"]
+    if request.method == "DELETE":
+        for each in id.split(","):
+            visit.service.store.delete(visit.owner, each)
+        return Response(status_code=204)
+    visit.op = "fetch"
+    visit.service.check_serving()
+    node = calls.source({"id": id}, "id", FLOAT64, visit.find)
+    return await _answer(request, Program({"": node}, {}), lambda outputs: outputs[""])
 
 
 ROUTES = [
     Route("/v1/ops/{op}/forward", forward, methods=["POST"]),
     Route("/v1/ops/{op}/grad", grad, methods=["POST"]),
+    Route("/v1/run", run, methods=["POST"]),
+    Route("/v1/ops/{op}/jvp", jvp, methods=["POST"]),
     Route("/v1/ops/{op}/shape", shape, methods=["POST"]),
-    Route("/v1/ops", list_ops),
-    Route("/v1/ops/{op}", describe_op),
-    Route("/v1/info", info),
-    Route("/metrics", metrics),
-    Route("/healthz", healthz),
-    Route("/readyz", readyz),
+    Route("/v1/tensors", tensors, methods=["GET", "POST"]),
+    Route("/v1/tensors/{id}", tensor, methods=["GET", "DELETE"]),
+    *status.ROUTES,
 ]

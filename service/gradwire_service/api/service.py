@@ -1,5 +1,6 @@
 """What the routes share for the life of the process, and whether it is fit to serve."""
 
+import asyncio
 import logging
 import time
 
@@ -10,9 +11,10 @@ from gradwire._errors import UnavailableError
 from ..backends import DeviceLost
 from ..runtime import devices
 from ..runtime.admission import Admission
-from ..runtime.calls import Call
 from ..runtime.engine import Engine, Outcome
-from ..runtime.warm_up import sample_calls
+from ..runtime.plan import Program
+from ..runtime.store import Store
+from ..runtime.warm_up import sample_programs
 from ..settings import Settings
 from .metrics import Metrics
 
@@ -28,7 +30,7 @@ class Service:
         self.settings = settings
         self.buffers = BufferPool(settings.memory_budget_bytes)
         backend = devices.open_backend(settings, self.buffers)
-        self.engine = Engine(backend)
+        self.engine = Engine(backend, settings.run_seconds)
         self.admission = admission = Admission(
             settings.memory_budget_bytes,
             backend.memory_limit,
@@ -36,6 +38,7 @@ class Service:
             settings.queue_seconds,
             self.buffers,
         )
+        self.store = store = Store(admission, settings.tensor_idle_seconds)
         self.in_flight = 0
         self.failure: str | None = None
         self._starting: str | None = "starting"
@@ -47,6 +50,8 @@ class Service:
                 "memory_budget_bytes": ("The host's budget.", lambda: admission.host),
                 "memory_reserved_bytes": ("Host memory in use.", lambda: admission.used.host),
                 "memory_idle_bytes": ("Buffers kept for reuse.", self.buffers.idle_bytes),
+                "kept_tensors": ("Tensors that callers keep.", lambda: len(store)),
+                "kept_bytes": ("Memory that they take.", lambda: store.size_bytes),
                 "device_budget_bytes": ("The GPU's budget.", lambda: admission.device),
                 "device_reserved_bytes": ("GPU memory in use.", lambda: admission.used.device),
             }
@@ -89,35 +94,44 @@ class Service:
             return waited > _LAST_WORDS_SECONDS
         return not self.in_flight or waited > self.settings.shutdown_seconds
 
-    async def run(self, call: Call) -> Outcome:
+    async def run(self, program: Program) -> Outcome:
         if self.failure:
             raise UnavailableError(self.failure)
         try:
-            return await self.engine.run(call)
+            return await self.engine.run(program)
         except DeviceLost as error:
             self.fail(str(error))
             raise UnavailableError(f"{error}. The server is stopping") from None
 
-    async def warm_up(self) -> None:
+    async def upkeep(self) -> None:
+        """The server's one background task."""
+        await asyncio.gather(self._warm_up(), self._expire_tensors())
+
+    async def _expire_tensors(self) -> None:
+        while True:
+            await asyncio.sleep(min(self.settings.tensor_idle_seconds / 4, 15))
+            self.store.expire()
+
+    async def _warm_up(self) -> None:
         started = reported = time.monotonic()
         backend = self.engine.backend
         cpu = None if backend.on_host else devices.open_cpu(self.settings, self.buffers)
         dtypes = (FLOAT32, FLOAT64) if self.settings.warm_up else (FLOAT32,) if cpu else ()
-        calls = await self.engine.off_loop(sample_calls, dtypes)
+        calls = await self.engine.off_loop(sample_programs, dtypes)
         task = "compiling kernels" + (" and checking them against the CPU" if cpu else "")
         if calls:
             logger.info("%s; they are cached in %s", task, self.settings.cache_dir)
-        for done, call in enumerate(calls):
+        for done, (name, program) in enumerate(calls):
             self._starting = f"{task} ({100 * done // len(calls)}%)"
             if time.monotonic() - reported > _REPORT_SECONDS:
                 reported = time.monotonic()
                 logger.info(self._starting)
             try:
                 if cpu:
-                    await self.engine.off_loop(devices.cross_check, backend, cpu, call)
+                    await self.engine.off_loop(devices.cross_check, backend, cpu, program)
                 else:
-                    await self.engine.run(call)
+                    await self.engine.run(program)
             except Exception as error:
-                return self.fail(f"{call.op.name} failed its check in {call.result.dtype}: {error}")
+                return self.fail(f"{name} failed its check: {error}")
         self._starting = None
         return logger.info("ready on %s in %.1f s", backend.device, time.monotonic() - started)

@@ -5,7 +5,7 @@ Every protocol takes this path. The gate makes the visit, and closes it once the
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -14,8 +14,9 @@ from gradwire._buffers import map_pages
 from gradwire._errors import TooLargeError
 
 from ..runtime.admission import Ticket
-from ..runtime.calls import Call
 from ..runtime.engine import Outcome
+from ..runtime.plan import Program
+from ..runtime.store import Kept
 from .pace import Pace
 from .protocol import extension
 from .service import Service
@@ -82,21 +83,40 @@ class Visit:
         """Parse or write `size` bytes, off the event loop unless they are few."""
         return work() if size <= _INLINE_BYTES else await self.service.engine.convert(work)
 
-    async def compute(self, request: Request, call: Call, encoded_bytes: int = 0) -> Outcome:
-        """`encoded_bytes` is what the reply will take beyond the result itself."""
+    def find(self, id: str, field: str) -> Kept:
+        return self.service.store.find(self.owner, id, field)
 
+    async def compute(
+        self, request: Request, program: Program, encoded_bytes: int = 0
+    ) -> tuple[Outcome, dict[str, str]]:
+        """The outcome and the kept results' ids. The reply will take `encoded_bytes` more."""
+        if not (program.keep or program.kept_inputs):
+            return await self._run(request, program, encoded_bytes), {}
+        store, key = self.service.store, request.headers.get("idempotency-key")
+        ids = {name: store.new_id(self.owner, key, self.op, name) for name in program.keep}
+        specs = {ids[name]: node.spec for name, node in program.keep.items()}
+        with store.reading(program.kept_inputs), store.making(specs):
+            outcome = await self._run(request, program, encoded_bytes, ids)
+        return outcome, ids
+
+    async def _run(
+        self, request: Request, program: Program, encoded_bytes: int, ids: Mapping[str, str] = {}
+    ) -> Outcome:
         async def gone() -> None:
             while (await request.receive())["type"] != "http.disconnect":
                 pass
             raise ClientDisconnect
 
-        engine, arrived = self.service.engine, time.perf_counter()
-        needs = engine.needs(call)
-        if needs.inputs > self.received:  # lists take more room as arrays than on the wire
-            self.ticket.grow_body(max(0, needs.inputs + _OVERHEAD_BYTES - self.ticket.held.host))
-        host = needs.results + needs.scratch + encoded_bytes
+        needs, arrived = self.service.engine.needs(program), time.perf_counter()
+        if program.input_bytes > self.received:  # lists take more room as arrays than on the wire
+            self.ticket.grow_body(max(0, program.input_bytes - self.ticket.held.host))
+        host = needs.replies + needs.scratch + encoded_bytes
         await self.ticket.admit_work(host, needs.device, needs.large, gone)
         self._queued += time.perf_counter() - arrived
-        outcome = await self.service.run(call)
+        outcome = await self.service.run(program)
+        for name, id in ids.items():
+            self.service.store.add(
+                self.owner, id, program.keep[name].spec, outcome.results.kept.pop(name)
+            )
         self.ticket.end_work(needs.scratch)
         return outcome._replace(queue_seconds=outcome.queue_seconds + self._queued)

@@ -13,6 +13,7 @@ from ..formulas.elements import Formula
 from ..formulas.reductions import Reduction
 from ..formulas.scans import Scan, TwoWayScan
 from .array import Array
+from .library import Library
 
 
 class DeviceLost(Exception):
@@ -28,6 +29,11 @@ class Backend(Protocol):
     device: str
     on_host: bool
     memory_limit: int  # of memory that is not the host's
+
+    library: Library
+
+    def wait(self) -> None:
+        """Return once the session's kernels so far have finished."""
 
     def session(self) -> AbstractContextManager[None]:
         """Everything below happens inside one, in its thread. Its end waits for the device."""

@@ -1,5 +1,6 @@
 """A strided view of memory on some device."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -7,7 +8,8 @@ from typing import Any, NamedTuple, Self
 from gradwire._dtypes import DType
 
 
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+@functools.lru_cache(1024)
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     strides, stride = [], 1
     for size in reversed(shape):
         strides.append(stride)
@@ -30,6 +32,10 @@ class Array(NamedTuple):
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self.strides)
+
     def view(self, shape: tuple[int, ...], strides: tuple[int, ...], offset: int = 0) -> Self:
         address = self.address + offset * self.dtype.itemsize
         return type(self)(self.memory, address, self.dtype, shape, strides)
@@ -41,10 +47,15 @@ class Array(NamedTuple):
     def slice(self, axis: int, part: slice) -> Self:
         indices = range(self.shape[axis])[part]
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = len(indices), strides[axis] * indices.step
+        shape[axis] = len(indices)
+        strides[axis] *= indices.step if len(indices) > 1 else 1  # a lone step may be huge
         return self.view(tuple(shape), tuple(strides), indices.start * self.strides[axis])
 
     def broadcast(self, shape: tuple[int, ...]) -> Self:
+        if shape == self.shape:
+            return self
+        if not self.shape:
+            return self.view(shape, (0,) * len(shape))
         own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
         return self.view(shape, (0,) * (len(shape) - len(self.shape)) + tuple(own))
 

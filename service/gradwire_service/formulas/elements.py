@@ -6,6 +6,7 @@ as uint16 and converted with integer arithmetic, which every device has.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import ml_dtypes
@@ -14,11 +15,11 @@ import numpy as np
 from gradwire._dtypes import BFLOAT16, FLOAT16, DType
 
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, constant, where
+from .symbolic import Value, at_least, at_most, constant, fma, where
 
 Words: TypeAlias = tuple[Value, ...]
-# Called with a Precision, then one float64 value for each input.
-Formula: TypeAlias = Callable[..., Value]
+# Called with a Precision, then each input in the widest type of the result's kind.
+Formula: TypeAlias = Callable[..., "Value | Complex"]
 
 
 def word_layout(dtype: DType) -> tuple[DType, int]:
@@ -70,6 +71,35 @@ def convert(source: DType, target: DType, words: Words) -> Words:
     return words if source == target else encode(target, decode(source, words))
 
 
+@dataclass(frozen=True)
+class Complex:
+    real: Value
+    imag: Value
+
+    def __add__(self, other: "Complex") -> "Complex":
+        return Complex(self.real + other.real, self.imag + other.imag)
+
+    def __mul__(self, other: "Complex") -> "Complex":
+        real = fma(self.real, other.real, -(self.imag * other.imag))
+        return Complex(real, fma(self.real, other.imag, self.imag * other.real))
+
+    def __neg__(self) -> "Complex":
+        return Complex(-self.real, -self.imag)
+
+    def conjugate(self) -> "Complex":
+        return Complex(self.real, -self.imag)
+
+    @property
+    def words(self) -> Words:
+        return self.real, self.imag
+
+
+def _widest(number: Words, out: DType) -> Value | Complex:
+    if out.kind == "c":
+        return Complex(*encode(np.dtype(np.complex128), number))
+    return number[0].astype(f"{out.kind}8" if out.kind in "iu" else np.float64)
+
+
 def elementwise(
     formula: Formula | None, inputs: tuple[DType, ...], out: DType
 ) -> Callable[..., Words]:
@@ -78,7 +108,8 @@ def elementwise(
     def apply(*elements: Words) -> Words:
         if formula is None:
             return convert(inputs[0], out, elements[0])
-        numbers = (decode(*pair)[0] for pair in zip(inputs, elements, strict=True))
-        return encode(out, (formula(Precision.of(out), *(x.astype(np.float64) for x in numbers)),))
+        numbers = (_widest(decode(*pair), out) for pair in zip(inputs, elements, strict=True))
+        result = formula(Precision.of(out), *numbers)
+        return encode(out, result.words if isinstance(result, Complex) else (result,))
 
     return apply

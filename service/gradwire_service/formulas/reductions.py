@@ -13,10 +13,10 @@ import numpy as np
 
 from gradwire._dtypes import FLOAT32, FLOAT64, DType, is_float
 
-from .elementary import exp_parts, log1p_finite, power_of_two, two_sum
+from .elementary import compensated, exp_parts, log1p_finite, power_of_two, two_sum
 from .elements import Words, decode, encode
 from .polynomials import Precision
-from .symbolic import Value, at_least, constant, fma, rarely, where
+from .symbolic import Value, at_least, at_most, constant, fma, rarely, where
 
 # How many elements equal the peak, the sum of the others' terms, and that sum's rounding error.
 Total: TypeAlias = tuple[Value, Value, Value]
@@ -32,7 +32,8 @@ class Reduction:
     """The formulas of one reduction for one dtype. Peaks, totals and factors are float64."""
 
     working: DType
-    climb: Callable[[Value, Words], Value]  # (peak, element) -> peak, both in `working`
+    # (peak, element) -> peak, both in `working`. None if the reduction needs no peak.
+    climb: Callable[[Value, Words], Value] | None
     add: Callable[[Total, Words, Value, Value], Total]  # (total, element, peak, counts?) -> total
     finish: Callable[[Value, Total], Words] | Spreading  # (peak, total) -> result
 
@@ -117,3 +118,36 @@ def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
         return encode(out, (term.astype(np.float64) * factors[0] * factors[1],))
 
     return Reduction(terms.working, terms.climb, terms.add, Spreading(weigh, share))
+
+
+def _summing(dtype: DType, finish: Callable[[Value, Total], Words]) -> Reduction:
+    """The total's first word counts the elements."""
+
+    def add(total: Total, element: Words, _: Value, counts: Value) -> Total:
+        count, high, low = total
+        (x,) = decode(dtype, element)
+        if dtype.kind in "iu" and dtype.itemsize == 8:  # its low bits go where they stay exact
+            low += where(counts, (x & 0x7FF).astype(np.float64), 0)
+            x = x - (x & 0x7FF)
+        term = rarely(~counts, constant(0), x.astype(np.float64))
+        count += rarely(~counts, constant(0), constant(1))
+        if is_float(dtype) and dtype.itemsize < 8:
+            return count, high + term, low
+        high, error = two_sum(high, term)
+        return count, high, low + error
+
+    return Reduction(FLOAT64, None, add, finish)
+
+
+def total(dtype: DType, out: DType) -> Reduction:
+    def finish(_: Value, sums: Total) -> Words:
+        if is_float(out):
+            return encode(out, (compensated(*sums[1:]),))
+        high = at_most(sums[1], 2.0**63 - 1024)  # it may round up to 2^63 though the sum fits
+        return (high.astype(out) + (sums[1] - high + sums[2]).astype(out),)
+
+    return _summing(dtype, finish)
+
+
+def mean(dtype: DType, out: DType) -> Reduction:
+    return _summing(dtype, lambda _, sums: encode(out, (compensated(*sums[1:]) / sums[0],)))

@@ -10,7 +10,7 @@ import numpy as np
 from gradwire._dtypes import DType, is_float
 
 from .elementary import MANTISSA, ONE, exponent, ldexp, power_of_two
-from .elements import Words
+from .elements import Complex, Words
 from .polynomials import Precision
 from .symbolic import at_least, at_most, constant, fma, where
 
@@ -85,9 +85,9 @@ _COMPLEX = Ring(
     one=(1.0, 0.0),
     lift=lambda z: tuple(part.astype(np.float64) for part in z),
     lower=_same,
-    add=lambda a, b: (a[0] + b[0], a[1] + b[1]),
-    multiply=lambda a, b: (fma(a[0], b[0], -(a[1] * b[1])), fma(a[0], b[1], a[1] * b[0])),
-    conjugate=lambda z: (z[0], -z[1]),
+    add=lambda a, b: (Complex(*a) + Complex(*b)).words,
+    multiply=lambda a, b: (Complex(*a) * Complex(*b)).words,
+    conjugate=lambda z: Complex(*z).conjugate().words,
 )
 
 # The word holds an int64's bits, in which 1 reads as the smallest subnormal.

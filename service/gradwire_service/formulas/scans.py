@@ -6,12 +6,17 @@ result's for a one-way scan and the second input's for a two-way scan.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from gradwire._dtypes import DType
+import numpy as np
 
+from gradwire._dtypes import DType, is_float
+
+from .elementary import compensated, two_sum
 from .elements import Words, convert, decode, encode
-from .rings import ring_of
+from .rings import Ring, ring_of
+from .symbolic import constant
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,14 @@ def cumprod(source: DType, dtype: DType) -> Scan:
     return Scan((source,), dtype, ring.one, step, join, lambda p: encode(dtype, ring.lower(p)))
 
 
+def _compose(ring: Ring, first: Words, second: Words) -> Words:
+    """Two maps u -> a u + b, one after the other."""
+    words = len(ring.one)
+    a = ring.multiply(second[:words], first[:words])
+    b = ring.add(ring.multiply(second[:words], first[words:]), second[words:])
+    return ring.settle(a) + ring.settle(b)
+
+
 def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
     """x_grad[i] = conj(x[0] … x[i - 1]) s[i], with s[i] = g[i] + u[i + 1], u[i] = conj(x[i]) s[i].
 
@@ -72,16 +85,55 @@ def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
         b = ring.multiply(factor, entering(state, out_grad))
         return ring.settle(a) + ring.settle(b)
 
-    def join(first: Words, second: Words) -> Words:
-        a = ring.multiply(second[:words], first[:words])
-        b = ring.add(ring.multiply(second[:words], first[words:]), second[words:])
-        return ring.settle(a) + ring.settle(b)
-
     def finish(number: Words) -> Words:
         return convert(dtype, source, encode(dtype, ring.lower(number[-words:])))
 
     def meet(product: Words, state: Words, x: Words, out_grad: Words) -> Words:
         return finish(ring.multiply(ring.conjugate(product), entering(state, out_grad)))
 
-    after = Scan((source, dtype), source, ring.one + ring.zero, step, join, finish)
+    after = Scan(
+        (source, dtype), source, ring.one + ring.zero, step, partial(_compose, ring), finish
+    )
     return TwoWayScan(cumprod(source, dtype), after, meet)
+
+
+def cumsum(source: DType, dtype: DType) -> Scan:
+    ring = ring_of(dtype)
+
+    def read(x: Words) -> Words:
+        return decode(dtype, convert(source, dtype, x))
+
+    if not is_float(dtype):
+        return Scan(
+            (source,),
+            dtype,
+            ring.zero,
+            lambda total, x: ring.add(total, ring.lift(read(x))),
+            ring.add,
+            lambda total: encode(dtype, ring.lower(total)),
+        )
+
+    def join(a: Words, b: Words) -> Words:
+        high, error = two_sum(a[0], b[0])
+        return high, a[1] + b[1] + error
+
+    def step(total: Words, x: Words) -> Words:
+        return join(total, (read(x)[0].astype(np.float64), constant(-0.0)))
+
+    return Scan(
+        (source,), dtype, (0.0, 0.0), step, join, lambda t: encode(dtype, (compensated(*t),))
+    )
+
+
+def recurrence(dtype: DType, _: DType) -> Scan:
+    """out = x out + y, from 0."""
+    ring = ring_of(dtype)
+    words, join = len(ring.one), partial(_compose, ring)
+
+    def step(state: Words, x: Words, y: Words) -> Words:
+        return join(state, ring.lift(decode(dtype, x)) + ring.lift(decode(dtype, y)))
+
+    def finish(state: Words) -> Words:
+        return encode(dtype, ring.lower(state[words:]))
+
+    return Scan((dtype, dtype), dtype, ring.one + ring.zero, step, join, finish)

@@ -1,7 +1,7 @@
 """Symbolic scalars. Calling a formula on them records the expression that a backend compiles.
 
-Every operation is one correctly rounded IEEE or wrapping integer instruction, and backends neither
-fuse nor reorder them. A formula therefore gives the same bits in any lane and on any device.
+Every operation but `library` is one correctly rounded IEEE or wrapping integer instruction, which
+backends neither fuse nor reorder. So a formula gives the same bits in any lane and on any device.
 """
 
 from __future__ import annotations
@@ -107,6 +107,11 @@ def rint(x: Value) -> Value:
 
 def copysign(magnitude: Operand, sign: Value) -> Value:
     return _apply("copysign", magnitude, sign)
+
+
+def library(name: str, *args: Value) -> Value:
+    """A float64 function of the C library. It is not vectorised, and its last bit may vary."""
+    return Value("library", args[0].dtype, args, name)
 
 
 def at_least(x: Value, floor: Operand) -> Value:

@@ -1,16 +1,18 @@
-"""The registry of ops. A gradient is an op too, named after its forward op."""
+"""The registry of ops. An op's gradient and its jvp are ops too, named after it."""
 
 from gradwire._errors import UnknownOpError, brief
 from gradwire._wire.fields import nearest
 
-from . import cumprod, diag, digamma, erfinv, logsumexp
-from .record import Op
+# Importing a module registers its ops, and this is their order in the catalogue.
+from . import digamma, erfinv, logsumexp, diag, cumprod  # noqa: F401  # isort: skip
+from . import arithmetic, functions, sums, softmax, cumsum, matmul, take, layout, slice  # noqa: F401  # isort: skip
+from .derived import gradient_op, jvp_op
+from .record import REGISTRY, Op
 
-_MODULES = (digamma, erfinv, logsumexp, diag, cumprod)
-
-OPS = {op.name: op for module in _MODULES for op in vars(module).values() if isinstance(op, Op)}
-FORWARD_OPS = tuple(op for op in OPS.values() if op.gradient_of is None)
-GRADIENTS = {op.gradient_of: op for op in OPS.values() if op.gradient_of}
+FORWARD_OPS = tuple(op for op in REGISTRY.values() if op.summary and not op.derived_from)
+GRADIENTS = {op: REGISTRY.get(f"{op.name}_grad") or gradient_op(op) for op in FORWARD_OPS}
+JVPS = {op: jvp_op(op) for op in FORWARD_OPS}
+OPS = {op.name: op for op in REGISTRY.values() if op.summary}
 _SPELLINGS = {name: op for op in OPS.values() for name in (op.name, *op.aliases)}
 
 
@@ -21,8 +23,8 @@ def find(name: str) -> Op:
     return _SPELLINGS[name]
 
 
-def find_gradient(name: str) -> Op:
+def find_derived(table: dict[Op, Op], name: str) -> Op:
     op = find(name)
-    if op not in GRADIENTS:
-        raise UnknownOpError(f"{op.name} has no gradient")
-    return GRADIENTS[op]
+    if op not in table:
+        raise UnknownOpError(f"to differentiate {op.name}, make it a step of /v1/run")
+    return table[op]

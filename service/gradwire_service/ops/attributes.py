@@ -9,6 +9,8 @@ from gradwire._errors import InvalidArgumentError, brief
 from gradwire._wire.fields import LISTS, NON_FINITE, NULL_ADVICE, read_dtype, whole
 from gradwire._wire.lists import MAX_RANK
 
+REQUIRED = object()  # the default of an attribute that has none
+
 
 @dataclass(frozen=True)
 class Kind:
@@ -50,6 +52,13 @@ def _integers(value: Any, field: str) -> tuple[int | None, ...] | None:
     return None if None in numbers or len(numbers) > MAX_RANK else numbers
 
 
+def _bounds(value: Any, field: str) -> tuple[int | None, ...] | None:
+    items = value if type(value) in LISTS else [value]
+    if len(items) > MAX_RANK or any(item is not None and whole(item) is None for item in items):
+        return None
+    return tuple(map(whole, items))
+
+
 def _boolean(value: Any, field: str) -> bool | None:
     return bool(value) if type(value) is bool or whole(value) in (0, 1) else None
 
@@ -78,6 +87,11 @@ INTEGERS = Kind(
     f"an integer or a list of up to {MAX_RANK}",
     {"anyOf": [_INTEGER_SCHEMA, _LIST_SCHEMA]},
     _integers,
+)
+BOUNDS = Kind(
+    "a list of integers and nulls",
+    {"anyOf": [_INTEGER_SCHEMA, {"type": "array", "items": {"type": ["integer", "null"]}}]},
+    _bounds,
 )
 DTYPE = Kind("a dtype", {"enum": list(DTYPES)}, read_dtype)
 SCALAR = Kind(

@@ -1,74 +1,24 @@
-import math
 from typing import Any
 
-from gradwire._dtypes import COMPLEX, FLOATS, INT32, INT64, DType
+from gradwire._dtypes import COMPLEX
 from gradwire._errors import InvalidDTypeError
-from gradwire._tensors import TensorSpec
 
 from ..backends import Backend, fill
 from ..backends.array import Array
 from ..formulas import scans
-from .attributes import BOOLEAN, DTYPE, INTEGER, Attribute
 from .gradients import CHECKED_OUT, gradient
-from .record import Op, Sample, X
-from .rules import check_dtype, product, resolve_axis
+from .graph import Node, apply, backward, conjugate
+from .record import Op, Sample, X, Y
+from .scanning import cumulative, lines
 
-_DTYPES = (*FLOATS, INT32, INT64, *COMPLEX)
 _NEAR_ONE = (0.98, 1.02)
-_ATTRIBUTES = (
-    Attribute("dim", INTEGER, None, "The axis to run along; by default x is flattened.", ("axis",)),
-    Attribute("dtype", DTYPE, None, "Cast x to this dtype first."),
-    Attribute("exclusive", BOOLEAN, False, "Leave each element out of its own result."),
-    Attribute("reverse", BOOLEAN, False, "Run from the end."),
-)
 
-
-def _infer(x: TensorSpec, dim: int | None, dtype: DType | None, **_: Any) -> TensorSpec:
-    if dtype is None:
-        check_dtype("cumprod", dtype := x.dtype, _DTYPES)
-    check_dtype("cumprod", dtype, _DTYPES, "dtype")
-    if x.dtype in COMPLEX and dtype not in COMPLEX:
-        detail = f"dtype is {dtype}, which would drop the imaginary part of x; use a complex dtype"
-        raise InvalidDTypeError(detail, "dtype")
-    if dim is None:
-        return TensorSpec(dtype, (product(x.shape),), x.lod if len(x.shape) == 1 else ())
-    resolve_axis(dim, len(x.shape), "dim")
-    return TensorSpec(dtype, x.shape, x.lod)
-
-
-def _lines(arrays: list[Array], dim: int | None, reverse: bool) -> list[Array]:
-    """Views as (outer, n, inner), in the direction of the scan. The first array has x's shape."""
-    shape = (arrays[0].size,) if dim is None else arrays[0].shape or (1,)
-    axis = (dim or 0) % len(shape)
-    lines = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-    return [
-        each.reshape(lines).slice(1, slice(None, None, -1 if reverse else 1)) for each in arrays
-    ]
-
-
-def _kernel(
-    backend: Backend,
-    result: Array,
-    x: Array,
-    dim: int | None,
-    exclusive: bool,
-    reverse: bool,
-    **_: Any,
-) -> None:
-    x, result = _lines([x, result], dim, reverse)
-    backend.scan(scans.cumprod, [x], result, exclusive=exclusive)
-
-
-CUMPROD = Op(
-    name="cumprod",
+CUMPROD = cumulative(
+    "cumprod",
+    scans.cumprod,
     summary="The running product along an axis.",
     formula="out[i] = x[0] x[1] … x[i]",
-    dtypes=_DTYPES,
-    attributes=_ATTRIBUTES,
-    infer=_infer,
-    kernel=_kernel,
     in_place=True,
-    example={"x": [2.0, 3.0, 4.0], "dim": 0},
     samples=(
         Sample((20, 300), {"dim": 1}, _NEAR_ONE),
         Sample((40, 300), {"dim": 0, "exclusive": True, "reverse": True}, _NEAR_ONE),
@@ -87,7 +37,7 @@ def _grad(
     reverse: bool,
     **_: Any,
 ) -> None:
-    x, out_grad, result = _lines([x, out_grad, result], dim, reverse)
+    x, out_grad, result = lines([x, out_grad, result], dim, reverse)
     if exclusive:  # out[1:] is the plain product of x[:-1], and nothing depends on x[-1]
         fill(backend, result.slice(1, slice(-1, None)), 0)
         x, result = x.slice(1, slice(-1)), result.slice(1, slice(-1))
@@ -104,3 +54,58 @@ CUMPROD_GRAD = gradient(
     scratch=1 / 3,
     out_grad=[1.0, 1.0, 1.0],
 )
+
+
+# Second derivatives are written in the recurrence out[i + 1] = x[i] out[i] + y[i], out[0] = 0.
+# It never divides, and its own gradients are the same recurrence from the other end.
+
+
+def _recur(backend: Backend, result: Array, x: Array, y: Array, dim: int, reverse: bool) -> None:
+    x, y, result = lines([x, y, result], dim, reverse)
+    backend.scan(scans.recurrence, [x, y], result, exclusive=True)
+
+
+RECUR = Op(name="_recur", inputs=(X, Y), infer=lambda x, y, **_: y, kernel=_recur)
+
+
+@backward(RECUR, "y")
+def _recur_by_y(g: Node, out: Node) -> Node:
+    dim, reverse = out.attributes["dim"], out.attributes["reverse"]
+    return apply("_recur", conjugate(out["x"]), g, dim=dim, reverse=not reverse)
+
+
+@backward(RECUR, "x")
+def _recur_by_x(g: Node, out: Node) -> Node:
+    return _recur_by_y(g, out) * conjugate(out)
+
+
+def _pushed(h: Node, grad: Node) -> tuple[Node, Node, Node, dict[str, Any]]:
+    """x as it was scanned, h times the products before each element, and their recurrence."""
+    along = {"dim": grad.attributes["dim"] or 0, "reverse": grad.attributes["reverse"]}
+    g = grad["out_grad"]
+    x, h = (each.astype(g.dtype).reshape(g.shape) for each in (grad["x"], h))
+    steps = h * apply("cumprod", x, exclusive=True, **along)
+    return x, steps, apply("_recur", x, steps, **along), along
+
+
+@backward(CUMPROD_GRAD, "out_grad")
+def _by_out_grad(h: Node, grad: Node) -> Node:
+    x, steps, earlier, _ = _pushed(h, grad)
+    return earlier if grad.attributes["exclusive"] else steps + x * earlier
+
+
+@backward(CUMPROD_GRAD, "x")
+def _by_x(h: Node, grad: Node) -> Node:
+    """x_grad is the products before each element times `tails`, and x moves both."""
+    g = grad["out_grad"]
+    if g.dtype in COMPLEX:
+        raise InvalidDTypeError("complex tensors have first derivatives only", "x")
+    x, _, earlier, along = _pushed(h, grad)
+    back = {**along, "reverse": not along["reverse"]}
+    if grad.attributes["exclusive"]:
+        tails = apply("_recur", x, g, **back)
+    else:
+        tails = g + apply("_recur", x, x * g, **back)
+    weights = h.astype(g.dtype).reshape(g.shape) * tails
+    through_products = apply("cumprod_grad", x, out_grad=weights, exclusive=True, **along)
+    return (through_products + earlier * tails).reshape(grad.shape)

@@ -13,6 +13,7 @@ from ..backends import Backend, fill
 from ..backends.array import Array
 from .attributes import INTEGER, SCALAR, Attribute
 from .gradients import gradient
+from .graph import Node, apply, backward
 from .record import Op, Sample, X
 from .rules import check_dtype, product
 
@@ -97,3 +98,8 @@ DIAG_GRAD = gradient(
     kernel=_grad,
     out_grad=[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]],
 )
+
+
+@backward(DIAG_GRAD, "out_grad")
+def _by_out_grad(h: Node, grad: Node) -> Node:
+    return apply("diag", h, offset=grad.attributes["offset"])

@@ -3,13 +3,17 @@ from ..backends.array import Array
 from ..formulas import digamma as formulas
 from .elementwise import unary
 from .gradients import gradient
+from .graph import Node, apply, backward
+from .record import Sample
 
 DIGAMMA = unary(
     "digamma",
     formulas.digamma,
     summary="The logarithmic derivative of the gamma function.",
     formula="out = Γ'(x) / Γ(x)",
-    example=[0.5, 1.0, 2.0],
+    example={"x": [0.5, 1.0, 2.0]},
+    in_place=True,
+    samples=(Sample((5000,)),),
 )
 
 
@@ -18,5 +22,19 @@ def _grad(backend: Backend, result: Array, x: Array, out_grad: Array) -> None:
 
 
 DIGAMMA_GRAD = gradient(
-    DIGAMMA, formula="x_grad = out_grad ψ'(x)", kernel=_grad, out_grad=[1.0, 1.0, 1.0]
+    DIGAMMA,
+    formula="x_grad = out_grad ψ'(x)",
+    kernel=_grad,
+    out_grad=[1.0, 1.0, 1.0],
+    overwrites=True,
 )
+
+
+@backward(DIGAMMA_GRAD, "x")
+def _by_x(h: Node, grad: Node) -> Node:
+    return h * (grad["out_grad"] * apply("polygamma", grad["x"], n=2))
+
+
+@backward(DIGAMMA_GRAD, "out_grad")
+def _by_out_grad(h: Node, grad: Node) -> Node:
+    return apply("digamma_grad", grad["x"], h)

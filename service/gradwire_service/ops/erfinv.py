@@ -5,14 +5,17 @@ from ..backends.array import Array
 from ..formulas import erfinv as formulas
 from .elementwise import unary
 from .gradients import gradient
-from .record import Input, X
+from .graph import Node, apply, backward
+from .record import Input, Sample, X
 
 ERFINV = unary(
     "erfinv",
     formulas.erfinv,
     summary="The inverse error function.",
     formula="erf(out) = x",
-    example=[-0.5, 0.0, 0.9],
+    example={"x": [-0.5, 0.0, 0.9]},
+    in_place=True,
+    samples=(Sample((5000,)),),
 )
 
 
@@ -38,4 +41,20 @@ ERFINV_GRAD = gradient(
     ),
     kernel=_grad,
     out_grad=[1.0, 1.0, 1.0],
+    overwrites=True,
 )
+
+
+@backward(ERFINV_GRAD, "out")
+def _by_out(h: Node, grad: Node) -> Node:
+    return h * (grad * grad["out"] * 2)
+
+
+@backward(ERFINV_GRAD, "x")
+def _by_x(h: Node, grad: Node) -> Node:
+    return apply("erfinv_grad", grad["x"], out_grad=h * (grad * apply("erfinv", grad["x"]) * 2))
+
+
+@backward(ERFINV_GRAD, "out_grad")
+def _by_out_grad(h: Node, grad: Node) -> Node:
+    return apply("erfinv_grad", **{**grad.inputs, "out_grad": h})

@@ -1,30 +1,21 @@
-"""The constructor of gradient ops, which share their validation."""
+"""The constructor of gradient ops that have kernels of their own."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gradwire._dtypes import COMPLEX, FLOAT64, FLOATS, DType
-from gradwire._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
+from gradwire._dtypes import FLOAT64, DType
+from gradwire._errors import InvalidArgumentError
 from gradwire._tensors import TensorSpec
 
+from .autodiff import DIFFERENTIABLE, check_differentiable, check_like
+from .graph import apply
 from .record import Input, Op, X
 
 CHECKED_OUT = Input(
     "out", "The forward result; only checked.", ("Out",), required=False, shape_only=True
 )
-_OUT_GRAD = Input("out_grad", "The gradient of the forward result.", ("Out@GRAD",))
-_DIFFERENTIABLE = FLOATS + COMPLEX
-
-
-def _check_like(result: TensorSpec, given: TensorSpec, field: str) -> None:
-    known = (a == b or -1 in (a, b) for a, b in zip(given.shape, result.shape, strict=False))
-    if len(given.shape) != len(result.shape) or not all(known):
-        detail = f"{field} has shape {brief(given.shape)}, but the forward result has"
-        raise InvalidShapeError(f"{detail} {brief(result.shape)}", field)
-    if given.dtype != result.dtype:
-        detail = f"{field} is {given.dtype}, but the forward result is {result.dtype}"
-        raise InvalidDTypeError(detail, field)
+OUT_GRAD = Input("out_grad", "The gradient of the forward result.", ("Out@GRAD",))
 
 
 def gradient(
@@ -34,9 +25,9 @@ def gradient(
     kernel: Callable[..., None],
     out_grad: Any,
     reads: tuple[Input, ...] = (X,),
-    scratch: float = 0.0,
+    **record: Any,
 ) -> Op:
-    """The op that gives `forward`'s x_grad. `out_grad` completes the forward op's example."""
+    """The op that is `forward`'s backward rule. `out_grad` completes the forward op's example."""
 
     def origin(x: TensorSpec | None, out: TensorSpec | None) -> tuple[TensorSpec, str]:
         if x is None and out is None:
@@ -44,11 +35,10 @@ def gradient(
         return (x, "x") if x else (out, "out")  # type: ignore[return-value]
 
     def result_of(x: TensorSpec, field: str, attributes: Mapping[str, Any]) -> TensorSpec:
+        assert forward.infer is not None
         result = forward.infer(x=x, **attributes)
-        for dtype, culprit in ((x.dtype, field), (result.dtype, "dtype")):
-            if dtype not in _DIFFERENTIABLE:
-                detail = f"{culprit} is {dtype}, and integer tensors have no gradient"
-                raise InvalidDTypeError(f"{detail}; use a float dtype", culprit)
+        check_differentiable(x, field)
+        check_differentiable(result, "dtype")
         return result
 
     def bare(
@@ -65,25 +55,27 @@ def gradient(
         like, field = origin(x, out)
         result = result_of(like, field, attributes)
         if out:
-            _check_like(result, out, "out")
-        _check_like(result, out_grad, "out_grad")
+            check_like(result, "the forward result", out, "out")
+        check_like(result, "the forward result", out_grad, "out_grad")
         lods = (each.lod for each in (like, out, out_grad) if each and each.lod)
         fitting = (lod for lod in lods if like.shape[:1] in ((lod[-1][-1],), (-1,)))
         return replace(like, lod=next(fitting, ()))
 
+    name = f"{forward.name}_grad"
+    forward.rules["x"] = lambda g, out: apply(name, out["x"], out_grad=g, **out.attributes)
     return Op(
-        name=f"{forward.name}_grad",
+        name=name,
         aliases=tuple(f"{alias}_grad" for alias in forward.aliases),
         summary=f"The gradient of {forward.name}.",
         formula=formula,
-        dtypes=tuple(dtype for dtype in forward.dtypes if dtype in _DIFFERENTIABLE),
-        inputs=tuple(replace(each, bare=bare) for each in (*reads, _OUT_GRAD)),
+        dtypes=tuple(dtype for dtype in forward.dtypes if dtype in DIFFERENTIABLE),
+        inputs=tuple(replace(each, bare=bare) for each in (*reads, OUT_GRAD)),
         attributes=forward.attributes,
-        output="x_grad",
+        outputs=("x_grad",),
         infer=infer,
         kernel=kernel,
         example={**forward.example, "out_grad": out_grad},
-        scratch=scratch,
         samples=forward.samples,
-        gradient_of=forward,
+        derived_from=forward,
+        **record,
     )

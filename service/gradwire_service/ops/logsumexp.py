@@ -1,43 +1,19 @@
 import math
 from typing import Any
 
-from gradwire._errors import InvalidArgumentError, brief
-from gradwire._tensors import TensorSpec
-
 from ..backends import Backend, fill
 from ..backends.array import Array
 from ..formulas import reductions
-from .attributes import BOOLEAN, INTEGERS, Attribute
 from .gradients import CHECKED_OUT, gradient
+from .graph import Node, apply, backward, full
 from .record import Op, Sample, X
-from .rules import REALS, floating, resolve_axis
-
-_ATTRIBUTES = (
-    Attribute("axis", INTEGERS, None, "The axis or axes to reduce; all by default.", ("dim",)),
-    Attribute(
-        "keepdim", BOOLEAN, False, "Keep reduced axes, with size 1.", ("keep_dim", "keepdims")
-    ),
-    Attribute("reduce_all", BOOLEAN, False, "Reduce every axis, whatever axis says."),
-)
-
-
-def _axes(rank: int, axis: tuple[int, ...] | None, reduce_all: bool, **_: Any) -> tuple[int, ...]:
-    axes = tuple(resolve_axis(each, rank, "axis") for each in axis or ())
-    if len(set(axes)) < len(axes):
-        raise InvalidArgumentError(f"axis is {brief(axis)}, which names an axis twice", "axis")
-    return axes if axes and not reduce_all else tuple(range(rank))
-
-
-def _infer(x: TensorSpec, keepdim: bool, **attributes: Any) -> TensorSpec:
-    dtype, axes = floating("logsumexp", x), _axes(len(x.shape), **attributes)
-    sizes = enumerate(x.shape)
-    shape = tuple(1 if k in axes else size for k, size in sizes if keepdim or k not in axes)
-    return TensorSpec(dtype, shape, () if 0 in axes else x.lod)
+from .reducing import ATTRIBUTES, against_x, reduced, reduced_axes
+from .rules import REALS, floating
 
 
 def _kernel(backend: Backend, result: Array, x: Array, **attributes: Any) -> None:
     if x.size:
-        backend.reduce(reductions.logsumexp, x, _axes(len(x.shape), **attributes), result)
+        backend.reduce(reductions.logsumexp, x, reduced_axes(len(x.shape), **attributes), result)
     else:
         fill(backend, result, -math.inf)
 
@@ -47,8 +23,8 @@ LOGSUMEXP = Op(
     summary="The logarithm of the sum of exponentials, without overflow.",
     formula="out = log Σ exp(x)",
     dtypes=REALS,
-    attributes=_ATTRIBUTES,
-    infer=_infer,
+    attributes=ATTRIBUTES,
+    infer=lambda x, **attributes: reduced(x, floating("logsumexp", x), **attributes),
     kernel=_kernel,
     example={"x": [[1.0, 2.0], [3.0, 4.0]], "axis": 1},
     samples=(
@@ -61,7 +37,7 @@ LOGSUMEXP = Op(
 
 
 def _grad(backend: Backend, result: Array, x: Array, out_grad: Array, **attributes: Any) -> None:
-    axes = _axes(len(x.shape), **attributes)
+    axes = reduced_axes(len(x.shape), **attributes)
     backend.reduce(reductions.logsumexp_grad, x, axes, result, out_grad)
 
 
@@ -72,3 +48,15 @@ LOGSUMEXP_GRAD = gradient(
     kernel=_grad,
     out_grad=[1.0, 1.0],
 )
+
+
+@backward(LOGSUMEXP_GRAD, "out_grad")
+def _by_out_grad(h: Node, grad: Node) -> Node:
+    ones = full(grad["out_grad"].spec, 1)
+    softmax = apply("logsumexp_grad", grad["x"], out_grad=ones, **grad.attributes)
+    return apply("sum", h * softmax, **grad.attributes)
+
+
+@backward(LOGSUMEXP_GRAD, "x")
+def _by_x(h: Node, grad: Node) -> Node:
+    return grad * (h - against_x(_by_out_grad(h, grad), grad))

@@ -1,10 +1,15 @@
 """Parts that shape rules have in common."""
 
 from collections.abc import Collection, Iterable
+from itertools import zip_longest
 
-from gradwire._dtypes import FLOAT64, FLOATS, INTEGERS, DType
-from gradwire._errors import InvalidArgumentError, InvalidDTypeError
+import numpy as np
+
+from gradwire._dtypes import BFLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, DType
+from gradwire._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
 from gradwire._tensors import TensorSpec
+
+from .graph import BareScalar
 
 REALS = FLOATS + INTEGERS
 
@@ -36,3 +41,27 @@ def product(sizes: Iterable[int]) -> int:
     for size in sizes:
         total = 0 if 0 in (total, size) else -1 if -1 in (total, size) else total * size
     return total
+
+
+def broadcast_shapes(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
+    if x == y:
+        return x
+    sizes = []
+    for a, b in zip_longest(reversed(x), reversed(y), fillvalue=1):
+        if a != b and not {a, b} & {1, -1}:
+            detail = f"shapes {brief(x)} and {brief(y)} do not broadcast: {a} is not {b} or 1"
+            raise InvalidShapeError(detail, "y")
+        sizes.append(b if a == 1 or (a == -1 and b != 1) else a)
+    return tuple(reversed(sizes))
+
+
+def promote(x: TensorSpec, y: TensorSpec) -> DType:
+    """The wider dtype, where neither an integer nor a bare scalar widens a float."""
+    a, b = x.dtype, y.dtype
+    if a == b:
+        return a
+    if (a in INTEGERS) != (b in INTEGERS):
+        return b if a in INTEGERS else a
+    if type(x) is BareScalar or type(y) is BareScalar:
+        return b if type(x) is BareScalar else a
+    return np.promote_types(*(FLOAT32 if each == BFLOAT16 else each for each in (a, b)))

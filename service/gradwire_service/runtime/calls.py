@@ -1,24 +1,43 @@
-"""Validation of a call. Its result's shape is known before anything is allocated for it."""
+"""From a request's fields to an op's nodes. Shapes are known before anything is allocated."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
-from gradwire._dtypes import FLOAT64
-from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import Tensor, TensorSpec
-from gradwire._wire.fields import unknown_field
-from gradwire._wire.tensors import read_tensor
+from gradwire._dtypes import FLOAT64, DType
+from gradwire._errors import InvalidArgumentError, brief
+from gradwire._wire.fields import LISTS, unknown_field
+from gradwire._wire.tensors import describe, read_tensor
 
+from ..ops.attributes import REQUIRED
+from ..ops.graph import BARE_SCALAR, Node, build
 from ..ops.record import Op
+from .plan import Program
+from .store import Kept
+
+Finder: TypeAlias = Callable[[str, str], Kept]  # (id, field)
+# (value, field, the dtype that it takes if it is bare) -> its node
+Reader: TypeAlias = Callable[[Any, str, DType], Node]
 
 
-@dataclass(frozen=True)
-class Call:
-    op: Op
-    inputs: Mapping[str, Tensor]  # with data where the op reads it, and only there
-    attributes: Mapping[str, Any]
-    result: TensorSpec
+def source(
+    value: Any, field: str, bare: DType, find: Finder | None, unknown_sizes: bool = False
+) -> Node:
+    if find and isinstance(value, dict) and "id" in value:
+        if type(value["id"]) is not str:
+            raise InvalidArgumentError(
+                f"{field}.id is {brief(value['id'])}; expected a string", field
+            )
+        kept = find(value["id"], field)
+        own = {"id": kept.id, **describe(kept.spec)}
+        for name in value:
+            given = tuple(value[name]) if type(value[name]) in LISTS else value[name]
+            if name != "lod" and (name not in own or given != own[name]):
+                detail = f"{field}.{name[:60]} is not that of the kept tensor; send only its id"
+                raise InvalidArgumentError(detail, field)
+        return Node(kept.spec, value=kept, label=field)
+    tensor = read_tensor(value, field, bare, unknown_sizes=unknown_sizes)
+    weak = not isinstance(value, dict) and not tensor.spec.shape and bare == FLOAT64
+    return Node(BARE_SCALAR if weak else tensor.spec, value=tensor.data, label=field)
 
 
 def _by_own_names(op: Op, document: Mapping[str, Any]) -> dict[str, Any]:
@@ -35,26 +54,39 @@ def _by_own_names(op: Op, document: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def prepare(op: Op, document: Mapping[str, Any], *, shapes_only: bool = False) -> Call:
+def bind(op: Op, document: Mapping[str, Any], read: Reader) -> tuple[Node, ...]:
+    """Validate one application of `op`, and give a node for each of its outputs."""
     fields = _by_own_names(op, document)
-    attributes = {
-        each.name: each.read(fields[each.name]) if each.name in fields else each.default
-        for each in op.attributes
-    }
-    given = [each.name for each in op.inputs if fields.get(each.name) is not None]
-    inputs: dict[str, Tensor] = {}
-    specs: dict[str, TensorSpec] = {}
+    attributes = {}
+    for attribute in op.attributes:
+        name = attribute.name
+        attributes[name] = attribute.read(fields[name]) if name in fields else attribute.default
+        if attributes[name] is REQUIRED:
+            raise InvalidArgumentError(f"{op.name} needs {name}: {attribute.kind.accepts}", name)
+    inputs: dict[str, Node] = {}
     for each in op.inputs:
-        name = each.name
-        if name not in given:
-            if each.required:
-                raise InvalidArgumentError(f"{op.name} needs the tensor {name}", name)
-            continue
-        bare = each.bare(**specs, **attributes) if each.bare else FLOAT64
-        tensor = read_tensor(fields[name], name, bare, unknown_sizes=shapes_only)
-        if shapes_only or not each.reads_data(given):
-            tensor = Tensor(tensor.spec)
-        elif tensor.data is None:
-            raise InvalidArgumentError(f"{name} has no data, which {op.name} reads", name)
-        inputs[name], specs[name] = tensor, tensor.spec
-    return Call(op, inputs, attributes, op.infer(**specs, **attributes))
+        if (value := fields.get(each.name)) is not None:
+            bare = FLOAT64
+            if each.bare and not (isinstance(value, dict) and value.get("dtype")):
+                bare = each.bare(**{name: node.spec for name, node in inputs.items()}, **attributes)
+            inputs[each.name] = read(value, each.name, bare)
+        elif each.required:
+            raise InvalidArgumentError(f"{op.name} needs the tensor {each.name}", each.name)
+    return build(op, inputs, attributes)
+
+
+def outputs(
+    op: Op, document: Mapping[str, Any], find: Finder | None = None, *, unknown_sizes: bool = False
+) -> dict[str, Node]:
+    nodes = bind(
+        op, document, lambda value, field, bare: source(value, field, bare, find, unknown_sizes)
+    )
+    return dict(zip(op.outputs, nodes, strict=True))
+
+
+def prepare(
+    op: Op, document: Mapping[str, Any], find: Finder | None = None, *, keep: bool = False
+) -> Program:
+    """A single op is a program of one step."""
+    results = outputs(op, document, find)
+    return Program({}, results) if keep else Program(results, {})

@@ -10,8 +10,8 @@ from ..backends import Backend, cuda
 from ..backends.cpu import CpuBackend
 from ..backends.cuda.driver import NoDevice
 from ..settings import Settings
-from .calls import Call
-from .engine import compute
+from .execution import execute
+from .plan import Program
 
 logger = logging.getLogger("gradwire")
 
@@ -38,9 +38,11 @@ def open_backend(settings: Settings, buffers: BufferPool) -> Backend:
     return open_cpu(settings, buffers)
 
 
-def cross_check(backend: Backend, cpu: Backend, call: Call) -> None:
+def cross_check(backend: Backend, cpu: Backend, program: Program) -> None:
     """Raise unless both give the same result, but for the order in which they add and multiply."""
-    got, expected = (np.asarray(compute(each, call).data) for each in (backend, cpu))
+    # The CPU goes last, since it may write over its input.
+    results = [execute(each, program).fetched.popitem()[1] for each in (backend, cpu)]
+    got, expected = (np.asarray(each.data) for each in results)
     tolerance = 1e-11 if got.dtype.itemsize == 8 else 1e-5
     if not np.allclose(got, expected, tolerance, tolerance * np.abs(expected).min()):
         raise ArithmeticError(f"{backend.device} and the CPU give different results")

@@ -1,4 +1,4 @@
-"""Execution of validated calls on a backend, off the event loop unless they are tiny."""
+"""The threads that programs run on, and what a program needs before it may."""
 
 import asyncio
 import time
@@ -6,82 +6,49 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from gradwire._errors import OverloadedError
-from gradwire._tensors import Tensor, bytes_of, size_of
+from gradwire._tensors import bytes_of
 
 from ..backends import Backend
 from ..backends.cache import NotCompiled
 from .admission import LARGE_CALLS, SMALL_BYTES
-from .calls import Call
+from .execution import Results, execute
+from .plan import TINY_BYTES, Program
 
 T = TypeVar("T")
 
-# Up to here, a call takes less time than handing it to a thread would.
-_INLINE_ELEMENTS = 1 << 12
+# Up to here, and to TINY_BYTES, a program takes too little time to be worth a thread.
+_INLINE_STEPS = 200
 
 
 class Outcome(NamedTuple):
-    result: Tensor
+    results: Results
     queue_seconds: float
     compute_seconds: float
 
 
 class Needs(NamedTuple):
-    """Bytes of host memory for three purposes, and of device memory for all."""
+    """Bytes of host memory for two purposes, and of device memory for all."""
 
-    inputs: int
-    results: int
+    replies: int
     scratch: int
     device: int
     large: bool
 
 
-def _elements(call: Call) -> int:
-    read = (each.data.size for each in call.inputs.values() if each.data is not None)
-    return max(size_of(call.result), *read)
-
-
-def _compute(backend: Backend, call: Call) -> Tensor:
-    spec = call.result
-    inputs: dict[str, Any] = {
-        name: each.spec if each.data is None else backend.upload(each.data)
-        for name, each in call.inputs.items()
-    }
-    x = call.inputs["x"].data if call.op.in_place else None
-    # A tiny call may be run twice, so it leaves its input alone.
-    if x is not None and x.flags.writeable and x.dtype == spec.dtype and x.size > _INLINE_ELEMENTS:
-        result = inputs["x"].reshape(spec.shape)
-    else:
-        result = backend.empty(spec.dtype, spec.shape)
-    if result.size:
-        call.op.kernel(backend, result, **inputs, **call.attributes)
-    return Tensor(spec, backend.download(result))
-
-
-def compute(backend: Backend, call: Call) -> Tensor:
-    try:
-        with backend.session():
-            return _compute(backend, call)
-    except MemoryError:
-        raise OverloadedError(f"{backend.device} has no memory left for this call") from None
-
-
 class Engine:
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(self, backend: Backend, run_seconds: float) -> None:
+        self.backend, self._run_seconds = backend, run_seconds
         # Large calls are admitted a few at a time, so the other workers are there for small ones.
         self._workers = ThreadPoolExecutor(LARGE_CALLS + 8, "gradwire-call")
         # Parsers hold the GIL and briefly take many times their input, so one runs at a time.
         self._converter = ThreadPoolExecutor(1, "gradwire-convert")
 
-    def needs(self, call: Call) -> Needs:
-        read = (each for each in call.inputs.values() if each.data is not None)
-        inputs, result = sum(bytes_of(each.spec) for each in read), bytes_of(call.result)
-        scratch = int((inputs + result) * call.op.scratch)
-        large = inputs + result > SMALL_BYTES
+    def needs(self, program: Program) -> Needs:
+        replies = sum(bytes_of(node.spec) for node in program.fetch.values())
+        large = max(program.traffic_bytes, replies) > SMALL_BYTES
         if self.backend.on_host:
-            return Needs(inputs, result, scratch, 0, large)
-        return Needs(inputs, result, 0, inputs + result + scratch, large)
+            return Needs(replies, max(program.peak_bytes - replies, 0), 0, large)
+        return Needs(replies, 0, program.input_bytes + program.peak_bytes, large)
 
     async def convert(self, function: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._converter, function)
@@ -89,15 +56,16 @@ class Engine:
     async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._workers, function, *args)
 
-    async def run(self, call: Call) -> Outcome:
+    async def run(self, program: Program) -> Outcome:
         arrived = time.perf_counter()
 
         def timed() -> Outcome:
             started = time.perf_counter()
-            result = compute(self.backend, call)
-            return Outcome(result, started - arrived, time.perf_counter() - started)
+            results = execute(self.backend, program, self._run_seconds)
+            return Outcome(results, started - arrived, time.perf_counter() - started)
 
-        if self.backend.on_host and _elements(call) <= _INLINE_ELEMENTS:
+        tiny = program.traffic_bytes <= TINY_BYTES and len(program.steps) <= _INLINE_STEPS
+        if self.backend.on_host and tiny:
             try:
                 return timed()
             except NotCompiled:

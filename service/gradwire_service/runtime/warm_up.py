@@ -1,4 +1,4 @@
-"""Compilation of the common kernels, by running each op's samples."""
+"""Small calls that use the kernels, from each op's samples."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,8 @@ from gradwire._wire.tensors import describe
 
 from ..ops import OPS
 from ..ops.record import Op, Sample
-from .calls import Call, prepare
+from .calls import outputs, prepare
+from .plan import Program
 
 
 def _random_tensor(spec: TensorSpec, sample: Sample) -> dict[str, object]:
@@ -19,24 +20,21 @@ def _random_tensor(spec: TensorSpec, sample: Sample) -> dict[str, object]:
     return {**describe(spec), "data": values.astype(spec.dtype).tobytes()}
 
 
-def _calls(op: Op, sample: Sample, dtype: DType) -> Iterator[Call]:
+def _programs(op: Op, sample: Sample, dtype: DType) -> Iterator[Program]:
     x = TensorSpec(dtype, sample.shape)
-    shapes = {"x": describe(x), **sample.attributes}
-    result = prepare(op.gradient_of or op, shapes, shapes_only=True).result
-    tensors = {
-        each.name: _random_tensor(x if each.name == "x" else result, sample) for each in op.inputs
-    }
+    result = outputs(op.derived_from or op, {"x": describe(x), **sample.attributes})["out"].spec
+    tensors = {i.name: _random_tensor(x if i.name == "x" else result, sample) for i in op.inputs}
     yield prepare(op, {**tensors, **sample.attributes})
     # An input that displaces another leads to a kernel of its own.
     for displacing in (each.unless for each in op.inputs if each.unless):
         yield prepare(op, {**tensors, **sample.attributes, displacing: None})
 
 
-def sample_calls(dtypes: Iterable[DType]) -> list[Call]:
+def sample_programs(dtypes: Iterable[DType]) -> list[tuple[str, Program]]:
     return [
-        call
+        (f"{op.name} in {dtype}", program)
         for dtype, op in itertools.product(dtypes, OPS.values())
         if dtype in op.dtypes
         for sample in op.samples
-        for call in _calls(op, sample, dtype)
+        for program in _programs(op, sample, dtype)
     ]

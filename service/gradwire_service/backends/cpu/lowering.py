@@ -53,6 +53,16 @@ def _call(builder: Any, name: str, result: Any, args: list[Any], *overloads: Any
     return builder.call(function, args)
 
 
+def _each_lane(builder: Any, name: str, args: list[Any]) -> Any:
+    result = args[0]
+    signature = ir.FunctionType(result.type.element, [result.type.element] * len(args))
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    for lane in map(ir.IntType(32), range(WIDTH)):
+        value = builder.call(function, [builder.extract_element(arg, lane) for arg in args])
+        result = builder.insert_element(result, value, lane)
+    return result
+
+
 def _convert(builder: Any, x: Any, source: DType, target: DType) -> Any:
     result = vector_type(target)
     if source.kind == "f" and target.kind != "f":
@@ -79,6 +89,8 @@ def _instruction(builder: Any, node: Value, args: list[Any]) -> Any:
         return _call(builder, "arithmetic.fence", result, [builder.select(*args)])
     if op == "where":
         return builder.select(*args)
+    if op == "library":
+        return _each_lane(builder, node.literal, args)
     if op == "view":
         return builder.bitcast(args[0], result)
     if op == "convert":

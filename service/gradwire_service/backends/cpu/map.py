@@ -1,5 +1,6 @@
 """The elementwise family, which also copies, casts, fills and broadcasts."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -54,15 +55,24 @@ def _kernel(formula: Formula | None, inputs: tuple[DType, ...], result: DType) -
     return compile_kernel(kernel, formula, inputs, result)
 
 
-def run(threads: Threads, formula: Formula | None, inputs: Sequence[Array], out: Array) -> None:
-    kernel = _kernel(formula, tuple(each.dtype for each in inputs), out.dtype)
-    arrays = [out, *inputs] + [inputs[-1]] * (_INPUTS - len(inputs))
-    axes = coalesce(out.shape, *(each.strides for each in arrays))
+@functools.lru_cache(1024)
+def _layout(shape: tuple[int, ...], *strides: tuple[int, ...]) -> tuple[Table, Table, int]:
+    """The kernel's `runs` and `along`, and the number of runs."""
+    axes = coalesce(shape, *strides)
     # Lanes go along the innermost axis that fills them well. It is cut into runs.
     chosen = max(range(len(axes)), key=lambda k: (min(axes[k].size, 4 * WIDTH), k))
     along = axes[chosen]
-    runs = [Axis(size, (*strides, 0)) for size, strides in axes]
+    runs = [Axis(size, (*steps, 0)) for size, steps in axes]
     runs[chosen] = Axis(-(-along.size // _RUN), tuple(_RUN * s for s in (*along.strides, 1)))
-    args = (*(each.address for each in arrays), table(runs), table([along]))
-    items = math.prod(axis.size for axis in runs)
-    threads.share(lambda first, last: kernel(*args, first, last), items, out.size)
+    return table(runs), table([along]), math.prod(axis.size for axis in runs)
+
+
+def run(threads: Threads, formula: Formula | None, inputs: Sequence[Array], out: Array) -> None:
+    kernel = _kernel(formula, tuple([each.dtype for each in inputs]), out.dtype)
+    a, b, c = (*inputs, inputs[-1], inputs[-1])[:_INPUTS]
+    runs, along, count = _layout(out.shape, out.strides, a.strides, b.strides, c.strides)
+    work = functools.partial(kernel, out.address, a.address, b.address, c.address, runs, along)
+    if count == 1:
+        work(0, 1)
+    else:
+        threads.share(work, count, out.size)

@@ -89,6 +89,7 @@ def _across(words: int, enter: Any, visit: Any, leave: Any, merge: Any) -> Any:
 @compiled_once
 def _kernel(recipe: Callable[..., Reduction], source: DType, result: DType, along: bool) -> Kernel:
     formulas = recipe(source, result)
+    has_peak, climb = formulas.climb is not None, formulas.climb or (lambda peak, _: peak)
     walker = _along if along else _across
     read, read_grad, write = reader(source), reader(result), writer(result)
     x_size, out_size = source.itemsize, result.itemsize
@@ -110,7 +111,7 @@ def _kernel(recipe: Callable[..., Reduction], source: DType, result: DType, alon
     find_peaks = walker(
         1,
         lift(lambda state: (state[0].astype(formulas.working),)),
-        reading(lambda state, x, _: (formulas.climb(state[0], x),)),
+        reading(lambda state, x, _: (climb(state[0], x),)),
         lift(lambda state: (state[0].astype(np.float64),)),
         lift(lambda a, b: (at_least(a[0], b[0]),)),
     )
@@ -171,7 +172,8 @@ def _kernel(recipe: Callable[..., Reduction], source: DType, result: DType, alon
             if stages & _PEAKS:
                 for line in range(0, block[1], WIDTH):
                     write_state(states + 8 * line, pitch, blank())
-                find_peaks(arrays, kept, reduced, block, piece, states, pitch)
+                if has_peak:
+                    find_peaks(arrays, kept, reduced, block, piece, states, pitch)
             if stages & _TOTALS:
                 add_terms(arrays, kept, reduced, block, piece, states, pitch)
             if stages & _RESULTS:

@@ -43,6 +43,7 @@ class CudaBackend:
     def __init__(self, driver: Driver, buffers: BufferPool, staging_bytes: int = 8 << 20) -> None:
         self.device, self.memory_limit = driver.name, driver.memory_limit
         self._driver, self._buffers = driver, buffers
+        self.library = driver.library
         self._current = threading.local()
         self._channels: queue.LifoQueue[Channel] = queue.LifoQueue()
         for _ in range(_CHANNELS):
@@ -63,6 +64,9 @@ class CudaBackend:
             raise DeviceLost(f"{self.device} has failed: {error}") from error
         finally:
             self._channels.put(channel)
+
+    def wait(self) -> None:
+        self._current.channel.stream.synchronize()
 
     def empty(self, dtype: DType, shape: tuple[int, ...]) -> Array:
         memory, address = self._driver.allocate(math.prod(shape) * dtype.itemsize)

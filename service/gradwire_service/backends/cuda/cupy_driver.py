@@ -9,10 +9,17 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from ..array import Array
+from ..library import Library
 from . import nvrtc
 from .driver import THREADS, Module, NoDevice, Stream
 
 _DEFAULT_SHARE = 0.8
+
+
+def _device_view(array: Array) -> Any:
+    memory = array.memory + (array.address - array.memory.ptr)
+    return cupy.ndarray(array.shape, array.dtype, memory, array.byte_strides)
 
 
 class CupyDriver:
@@ -38,6 +45,8 @@ class CupyDriver:
         self.memory_limit = memory_limit or int(total * _DEFAULT_SHARE)
         self._pool = cupy.cuda.MemoryPool()
         self._pool.set_limit(size=self.memory_limit)
+        cupy.cuda.set_allocator(self._pool.malloc)  # CuPy's own temporaries share the limit
+        self.library = Library(cupy, _device_view)
 
     def create_stream(self) -> Stream:
         runtime.setDevice(self._index)

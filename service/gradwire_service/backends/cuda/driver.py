@@ -6,6 +6,8 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ..library import Library
+
 THREADS = 256
 
 # launch(name, blocks, arguments): queue a kernel of THREADS threads that takes one struct.
@@ -32,6 +34,7 @@ class Driver(Protocol):
     name: str
     multiprocessors: int
     memory_limit: int
+    library: Library
 
     def create_stream(self) -> Stream: ...
 

@@ -25,7 +25,7 @@ def _module(
     x, out, working = CType.element(source), CType.element(result), CType(formulas.working)
     functions = [
         function("lowest", lambda: constant(-math.inf, formulas.working)),
-        function("climb", formulas.climb, working, x),
+        function("climb", formulas.climb or (lambda peak, _: peak), working, x),
         function("higher", at_least, working, working),
         function("add", formulas.add, _TOTAL, x, _PEAK, CType(BOOL)),
         function("merge", merge_totals, _TOTAL, _TOTAL),

@@ -58,6 +58,10 @@ def _expression(node: Value, args: list[str]) -> str:
     kind = CType(node.dtype)
     if node.op == "constant":
         return _literal(node.literal, node.dtype)
+    if node.op == "library":
+        return f"::{node.literal}({', '.join(args)})"
+    if node.op in ("add", "sub", "mul") and node.dtype.kind == "i":  # only unsigned types wrap
+        args = [f"(unsigned long long){arg}" for arg in args]
     if node.op == "view":
         return f"reinterpret<{kind}>({args[0]})"
     if node.op == "convert" and node.args[0].dtype.kind == "f" and node.dtype.kind != "f":

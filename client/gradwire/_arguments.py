@@ -1,0 +1,84 @@
+"""A caller's tensors and attributes, as a request's fields."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ._dtypes import DTYPES, INT64, DType
+from ._errors import InvalidArgumentError, InvalidDTypeError, brief
+from ._remote import RemoteTensor
+from ._symbolic import Application
+from ._tensors import LoDTensor, Tensor, TensorSpec, as_array, is_bare
+
+_LONGEST_LIST = 100_000
+_SIMPLE = (bool, str, float, type(None))
+
+
+def dtype_name(dtype: Any, field: str = "dtype") -> str:
+    try:
+        return str(np.dtype(dtype).name)
+    except (TypeError, ValueError):
+        raise InvalidDTypeError(f"{field}: {brief(dtype)} is not a dtype", field) from None
+
+
+def _plain(value: Any, field: str) -> Any:
+    """A value in the types that msgpack writes."""
+    if type(value) in _SIMPLE:
+        return value
+    if isinstance(value, np.dtype | type):
+        return dtype_name(value, field)
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, complex):
+        return [value.real, value.imag]
+    if isinstance(value, list | tuple | range):
+        return [_plain(item, field) for item in value]
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return float(value) if value.bit_length() < 1024 else "-Infinity"[value > 0 :]
+    if isinstance(value, int | float | str):
+        return value
+    raise InvalidArgumentError(f"{field} is {brief(value)}, which no attribute takes", field)
+
+
+def attributes(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _plain(value, name) for name, value in given.items()}
+
+
+def tensor(value: Any, field: str, shape_only: bool = False, like: DType | None = None) -> Any:
+    """`like` is the dtype that a bare gradient or tangent is expected to have."""
+    if type(value) in (int, float):
+        return _plain(value, field)
+    if isinstance(value, RemoteTensor):
+        return {"id": value.id}
+    if isinstance(value, TensorSpec):
+        named = np.dtype(dtype_name(value.dtype, field))
+        return Tensor(TensorSpec(named, _plain(value.shape, field), _plain(value.lod, field)))
+    array = as_array(value, field)
+    if is_bare(value) and field.startswith(("indices", "out", "x_", "y_")):
+        # Such a list takes its dtype from the call, which the server knows best.
+        if array.dtype.kind == "f" and array.size <= _LONGEST_LIST:
+            return array.tolist()
+        like = INT64 if field == "indices" and np.array_equal(array, np.rint(array)) else like
+        if like and (like.kind == "c" or array.dtype.kind == "f"):
+            array = array.astype(like)
+    dtype = DTYPES.get(array.dtype.name)
+    if dtype is None:
+        detail = f"{field} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
+        raise InvalidDTypeError(detail, field)
+    lod = value.lod if isinstance(value, LoDTensor) else ()
+    spec = TensorSpec(dtype, array.shape, tuple(map(tuple, lod)))
+    return Tensor(spec, None if shape_only else np.asarray(array, dtype, order="C"))
+
+
+def fields(application: Application) -> dict[str, Any]:
+    document = attributes(application.attributes)
+    like = DTYPES.get(
+        document.get("dtype") or "", getattr(application.tensors.get("x"), "dtype", None)
+    )
+    like = like if isinstance(like, np.dtype) and like.kind not in "iu" else None
+    for name, value in application.tensors.items():
+        if value is not None:
+            unread = name in application.shape_only
+            document[name] = tensor(value, name, unread, None if name == "indices" else like)
+    return document

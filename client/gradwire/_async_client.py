@@ -1,0 +1,164 @@
+"""The async client."""
+
+import asyncio
+import functools
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any, Self, TypeVar
+
+import httpx
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _calls, _programs
+from ._calls import Call
+from ._companion_gradients import AllMethods
+from ._connection import Connection, is_deferred
+from ._errors import GradwireError, TransientError
+from ._exchange import Exchange, ReplyBody
+from ._remote import RemoteTensor
+from ._symbolic import Application, evaluate
+from ._tensors import TensorSpec
+from ._wire import chunks
+
+T = TypeVar("T")
+
+
+async def _async_chunks(call: Call[Any]) -> AsyncIterator[Any]:
+    for chunk in chunks(call.body):
+        yield chunk
+
+
+class AsyncClient(Connection, AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
+    """`Client` for asyncio, with the same arguments and methods."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        session: str | None = None,
+        timeout: float | None = 300.0,
+        retries: int = 5,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        super().__init__(url, api_key, ca_file, session, timeout, retries, self._wake)
+        self._http = httpx.AsyncClient(**self._options, transport=transport)
+        self._freeing = asyncio.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._background: asyncio.Task[None] | None = None
+
+    def _wake(self) -> None:
+        def start() -> None:
+            if self._keeper.dropped and not (self._background and not self._background.done()):
+                self._background = asyncio.create_task(self._free_dropped())
+
+        if self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(start)
+
+    async def _exchange(self, call: Call[T], retries: int) -> T:
+        exchange = Exchange(call, self._url, retries)
+        while True:
+            content = _async_chunks(call) if call.body else None
+            try:
+                async with self._http.stream(
+                    call.method, call.path, content=content, headers=exchange.headers
+                ) as response:
+                    body = ReplyBody(response, self._buffers)
+                    async for chunk in response.aiter_bytes():
+                        body.add(chunk)
+                return exchange.result(response, body.view)
+            except (httpx.RequestError, TransientError) as error:
+                await asyncio.sleep(exchange.delay(error))
+
+    async def _free_dropped(self) -> None:
+        async with self._freeing:
+            for ids in self._keeper.batches():
+                if not self._http.is_closed:
+                    with suppress(GradwireError):  # they will expire instead
+                        await self._exchange(
+                            _calls.delete(self.session, ids), min(self._retries, 1)
+                        )
+
+    async def _send(self, call: Call[T]) -> T:
+        self._loop = asyncio.get_running_loop()
+        await self._free_dropped()  # this call may need their room
+        return await self._exchange(call, self._retries)
+
+    def _apply(self, application: Application) -> Any:
+        return evaluate(application) if is_deferred(application) else self._call(application)
+
+    async def _call(self, application: Application) -> Any:
+        return await self._send(_calls.apply(self, application))
+
+    def _settle(self, traced: Any) -> Any:
+        return self._materialise(traced) if isinstance(traced, tuple) else traced
+
+    async def _materialise(self, traced: Any) -> Any:
+        return await self._send(_programs.materialise(self, traced, keep=True))
+
+    async def _fetch(self, tensor: RemoteTensor) -> NDArray[Any]:
+        return await self._send(_calls.fetch(tensor))
+
+    async def _delete(self, tensor: RemoteTensor) -> None:
+        await self._send(_calls.delete(self.session, tensor.id))
+
+    async def put(self, x: ArrayLike) -> RemoteTensor:
+        """Send a tensor once, to stay on the server. Await an expression on it to compute that."""
+        return await self._send(_calls.put(self, x))
+
+    async def tensors(self) -> list[RemoteTensor]:
+        """As `Client.tensors`."""
+        return await self._send(_calls.tensors(self))
+
+    def function(
+        self, f: Callable[..., Any], keep: bool = False
+    ) -> Callable[..., Coroutine[Any, Any, Any]]:
+        """As `Client.function`. `f` itself is an ordinary function."""
+
+        @functools.wraps(f)
+        async def remote(*args: Any, **kwargs: Any) -> Any:
+            return await self._send(_programs.function(self, f, keep, args, kwargs))
+
+        return remote
+
+    def value_and_grad(
+        self, f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    ) -> Callable[..., Coroutine[Any, Any, Any]]:
+        """As `Client.value_and_grad`."""
+
+        @functools.wraps(f)
+        async def differentiated(*args: Any, **kwargs: Any) -> Any:
+            return await self._send(
+                _programs.value_and_grad(self, f, argnums, has_aux, args, kwargs)
+            )
+
+        return differentiated
+
+    async def infer_shape(
+        self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any
+    ) -> TensorSpec:
+        """The shape and dtype that `op` would give, without computing. -1 is an unknown size."""
+        return await self._send(_calls.infer_shape(op, shape, dtype, attributes))
+
+    async def ops(self) -> list[dict[str, Any]]:
+        """The server's catalogue: each op's inputs, attributes, dtypes, formula and an example."""
+        return await self._send(_calls.OPS)
+
+    async def info(self) -> dict[str, Any]:
+        """The server's version, device and limits."""
+        return await self._send(_calls.INFO)
+
+    async def aclose(self) -> None:
+        """Free the tensors that this client has made, and close its connections."""
+        self._keeper.drop_all()
+        await self._free_dropped()
+        await self._http.aclose()
+        self._buffers.limit_idle(0)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

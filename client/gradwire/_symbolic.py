@@ -1,0 +1,135 @@
+"""Tensors whose values are not in this process, and the operators on them."""
+
+from __future__ import annotations
+
+import contextvars
+import itertools
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ._errors import InvalidArgumentError, InvalidShapeError, TracingError
+from ._indexing import index_steps
+
+TRACING = contextvars.ContextVar("gradwire.tracing", default=False)
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Application:
+    """An op and its arguments. A tensor that is None is left out."""
+
+    op: str
+    tensors: Mapping[str, Any]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    shape_only: Sequence[str] = ()
+    in_place: bool = False
+    outputs: int = 1
+
+
+def _operator(op: str, *, swap: bool = False) -> Callable[[Symbolic, Any], Any]:
+    def method(self: Symbolic, other: Any) -> Any:
+        return evaluate(
+            Application(op, {"x": other, "y": self} if swap else {"x": self, "y": other})
+        )
+
+    return method
+
+
+class Symbolic:
+    __array_ufunc__ = None  # makes `array * tensor` call __rmul__
+
+    client: Any  # what computes on this tensor outside a traced function, if anything does
+    shape: tuple[int, ...]
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swap=True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", swap=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", swap=True)
+
+    def __neg__(self) -> Any:
+        return evaluate(Application("negative", {"x": self}))
+
+    @property
+    def T(self) -> Any:
+        return evaluate(Application("transpose", {"x": self}))
+
+    def __getitem__(self, index: Any) -> Any:
+        result = self
+        for op, tensors, attributes in index_steps(index, getattr(self, "shape", None), Symbolic):
+            (result,) = trace(Application(op, {"x": result, **tensors}, attributes))
+        return result if result is self else _settle(result)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise InvalidShapeError("a 0-d tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[k] for k in range(len(self)))
+
+
+class Traced(Symbolic):
+    """An argument of a traced function, or the result of an op that has not run yet."""
+
+    def __init__(self, origin: Any, position: int = 0, client: Any = None) -> None:
+        self.origin, self.position, self.client = origin, position, client
+        self.number = next(_numbers)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("shape", "dtype", "ndim"):
+            raise AttributeError(f"a traced value has no {name}; use the functions of gradwire.ops")
+        if isinstance(self.origin, Application):
+            raise AttributeError(f"only the server knows the {name} of a computed value")
+        known = self.origin if hasattr(self.origin, "dtype") else np.asarray(self.origin, float)
+        return getattr(known, name)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TracingError(
+            "a traced value has no numbers yet: the function runs once, here, only to record its "
+            "ops, so it cannot branch on a tensor, compare it or hand it to NumPy. Use gradwire.ops "
+            "(maximum in place of an if), or decide outside the function"
+        )
+
+    __bool__ = __float__ = __int__ = __index__ = __array__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _refuse
+    __hash__ = object.__hash__
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        """An expression on an AsyncClient's tensors runs as one program when it is awaited."""
+        if self.client is None:
+            self._refuse()
+        return self.client._materialise(self).__await__()  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return f"<traced {self.origin.op if isinstance(self.origin, Application) else 'argument'}>"
+
+
+def trace(application: Application) -> list[Traced]:
+    if application.in_place:
+        raise TracingError(f"a traced value cannot be changed in place; use {application.op}")
+    tensors = application.tensors.values()
+    client = next((t.client for t in tensors if isinstance(t, Symbolic) and t.client), None)
+    return [Traced(application, position, client) for position in range(application.outputs)]
+
+
+def _settle(result: Any) -> Any:
+    client = (result[0] if isinstance(result, tuple) else result).client
+    if TRACING.get():
+        return result
+    if client is None:
+        detail = "gradwire.ops needs a RemoteTensor, or a function given to `function` or"
+        raise InvalidArgumentError(
+            f"{detail} `value_and_grad`. For arrays, call the client's method"
+        )
+    return client._settle(result)
+
+
+def evaluate(application: Application) -> Any:
+    """Record an op. Outside a traced function, its tensors' client then runs it."""
+    results = trace(application)
+    return _settle(results[0] if len(results) == 1 else tuple(results))

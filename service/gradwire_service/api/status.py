@@ -1,0 +1,55 @@
+"""The routes that describe the server: catalogue, info, metrics and probes."""
+
+from prometheus_client.exposition import choose_encoder
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from gradwire import __version__
+from gradwire._errors import UnavailableError
+
+from .. import ops
+from . import catalogue
+from .replies import reply
+from .visit import Visit
+
+
+async def list_ops(request: Request) -> Response:
+    return reply(request, {"ops": [catalogue.entry(op) for op in ops.FORWARD_OPS]})
+
+
+async def describe_op(request: Request) -> Response:
+    return reply(request, catalogue.entry(ops.find(request.path_params["op"])))
+
+
+async def info(request: Request) -> Response:
+    service = Visit.of(request).service
+    device, limits = service.engine.backend.device, service.limits()
+    return reply(request, {"version": __version__, "device": device, "limits": limits})
+
+
+async def metrics(request: Request) -> Response:
+    encode, media_type = choose_encoder(request.headers.get("accept", ""))
+    return Response(encode(Visit.of(request).service.metrics.registry), media_type=media_type)
+
+
+async def healthz(request: Request) -> Response:
+    if failure := Visit.of(request).service.failure:
+        raise UnavailableError(failure)
+    return JSONResponse({"status": "ok"})
+
+
+async def readyz(request: Request) -> Response:
+    if reason := Visit.of(request).service.not_ready:
+        raise UnavailableError(reason)
+    return JSONResponse({"status": "ready"})
+
+
+ROUTES = [
+    Route("/v1/ops", list_ops),
+    Route("/v1/ops/{op}", describe_op),
+    Route("/v1/info", info),
+    Route("/metrics", metrics),
+    Route("/healthz", healthz),
+    Route("/readyz", readyz),
+]

@@ -1,0 +1,63 @@
+"""The derivatives of the digamma function, through the Hurwitz zeta function."""
+
+import functools
+import math
+from fractions import Fraction
+
+from .digamma import digamma, trigamma
+from .elements import Formula
+from .polynomials import Precision, polynomial
+from .symbolic import Value, fma, rarely, rint, where
+
+_SHIFT = 12
+_CORRECTIONS = 10
+
+
+@functools.cache
+def _bernoulli(m: int) -> Fraction:
+    earlier = sum(math.comb(m + 1, k) * _bernoulli(k) for k in range(m))
+    return -Fraction(earlier) / (m + 1) if m else Fraction(1)
+
+
+def _times_power(product: Value, x: Value, power: int) -> Value:
+    """product x^power, multiplied up in an order that does not underflow early."""
+    for _ in range(power):
+        product = product * x
+    return product
+
+
+def _zeta(n: int, x: Value) -> Value:
+    """n! times the sum of (x + k)^-(n + 1): the first terms directly, then Euler-Maclaurin."""
+    w = 1 / (x + _SHIFT)
+    corrections = tuple(
+        float(_bernoulli(2 * k) * math.factorial(2 * k + n - 1) / math.factorial(2 * k))
+        for k in range(1, _CORRECTIONS + 1)
+    )
+    series = fma(
+        w, fma(w, polynomial(w * w, corrections), math.factorial(n) / 2), math.factorial(n - 1)
+    )
+    total = _times_power(series, w, n)
+    for k in reversed(range(_SHIFT)):
+        inverse = 1 / (x + k)
+        total += _times_power(inverse * math.factorial(n), inverse, n)
+    return total
+
+
+@functools.cache
+def polygamma(n: int) -> Formula:
+    if n < 2:
+        return (digamma, trigamma)[n]
+    sign = 1 if n % 2 else -1
+
+    def formula(_: Precision, x: Value) -> Value:
+        negative = x < 0
+        direct = _zeta(n, where(negative, 1 - x, x))
+        # The sum over all integers k is periodic; the terms from k = -1 down are taken off it.
+        r = x - rint(x)
+        periodic = _zeta(n, abs(r)) + sign * _zeta(n, 1 - abs(r))
+        if sign < 0:
+            periodic = where(r.equals(0), math.nan, where(r < 0, -periodic, periodic))
+        return sign * rarely(negative, periodic - sign * direct, direct)
+
+    formula.__qualname__ += str(n)  # a compiled kernel is filed under its formula's name
+    return formula

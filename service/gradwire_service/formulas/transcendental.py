@@ -1,0 +1,58 @@
+"""Elementary and special functions on their whole domains."""
+
+import math
+
+from . import symbolic
+from .coefficients import LN2
+from .elementary import exp_parts, ldexp, log1p_finite, log_normal, power_of_two
+from .polynomials import Precision
+from .symbolic import Value, at_least, at_most, fma, library, where
+
+
+def exp(precision: Precision, x: Value) -> Value:
+    e, k = exp_parts(precision, at_most(at_least(x, -800), 800))
+    return ldexp(e + 1, k)
+
+
+def expm1(_: Precision, x: Value) -> Value:
+    # The single fit is exact enough beside 1 + e, but not beside e alone.
+    e, k = exp_parts(Precision.DOUBLE, at_most(at_least(x, -50), 800))
+    scale = power_of_two(at_most(k, 60))
+    return where(k < 60, where(x.equals(0), x, fma(e, scale, scale - 1)), ldexp(e + 1, k))
+
+
+def _logarithm(argument: Value, value: Value) -> Value:
+    """`value` where the argument is positive and finite."""
+    outside = where(argument.equals(0), -math.inf, math.nan)
+    return where(argument > 0, where(argument < math.inf, value, argument), outside)
+
+
+def log(precision: Precision, x: Value) -> Value:
+    subnormal = x < 2.0**-1022
+    scaled = log_normal(precision, x * where(subnormal, 2.0**64, 1.0))
+    return _logarithm(x, scaled - where(subnormal, 64 * LN2, 0.0))
+
+
+def log1p(precision: Precision, x: Value) -> Value:
+    return where(x.equals(0), x, _logarithm(x + 1, log1p_finite(precision, x)))
+
+
+def sqrt(_: Precision, x: Value) -> Value:
+    return symbolic.sqrt(x)
+
+
+def sigmoid(precision: Precision, x: Value) -> Value:
+    small = exp(precision, -abs(x))
+    return where(x < 0, small, 1.0) / (small + 1)
+
+
+def softplus(precision: Precision, x: Value) -> Value:
+    return at_least(x, 0) + log1p_finite(precision, exp(precision, -abs(x)))
+
+
+def erf(_: Precision, x: Value) -> Value:
+    return library("erf", x)
+
+
+def lgamma(_: Precision, x: Value) -> Value:
+    return library("lgamma", x)

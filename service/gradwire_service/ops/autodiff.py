@@ -1,0 +1,67 @@
+"""Reverse mode from the ops' backward rules, and forward mode as its transpose."""
+
+from collections.abc import Iterable, Sequence
+
+from gradwire._dtypes import COMPLEX, FLOATS
+from gradwire._errors import InvalidDTypeError, InvalidShapeError, brief
+from gradwire._tensors import TensorSpec
+
+from .graph import Node, ancestry, apply, full
+
+DIFFERENTIABLE = FLOATS + COMPLEX
+
+
+def check_differentiable(spec: TensorSpec, field: str) -> None:
+    if spec.dtype not in DIFFERENTIABLE:
+        detail = f"{field} is {spec.dtype}, and integer tensors have no gradient; use a float dtype"
+        raise InvalidDTypeError(detail, field)
+
+
+def check_like(expected: TensorSpec, whose: str, given: TensorSpec, field: str) -> None:
+    known = (a == b or -1 in (a, b) for a, b in zip(given.shape, expected.shape, strict=False))
+    if len(given.shape) != len(expected.shape) or not all(known):
+        detail = f"{field} has shape {brief(given.shape)}, but {whose} has {brief(expected.shape)}"
+        raise InvalidShapeError(detail, field)
+    if given.dtype != expected.dtype:
+        raise InvalidDTypeError(f"{field} is {given.dtype}, but {whose} is {expected.dtype}", field)
+
+
+def _fit(gradient: Node, like: Node) -> Node:
+    """Undo broadcasting and promotion."""
+    padded = (1,) * (len(gradient.shape) - len(like.shape)) + like.shape
+    axes = tuple(k for k, size in enumerate(gradient.shape) if padded[k] == 1 != size)
+    summed = apply("sum", gradient, axis=axes) if axes else gradient
+    return summed.reshape(like.shape).astype(like.dtype)
+
+
+def gradients(seeds: Iterable[tuple[Node, Node]], wanted: Sequence[Node]) -> list[Node]:
+    """The gradient of each wanted node, given some nodes' own. It is zeros where none arrives."""
+    found: dict[Node, Node] = {}
+
+    def add(node: Node, gradient: Node) -> None:
+        found[node] = found[node] + gradient if node in found else gradient
+
+    for seed in seeds:
+        add(*seed)
+    order = ancestry(found)
+    leading = set(wanted)  # the nodes through which a gradient can reach a wanted one
+    for node in order:
+        if node.dtype in DIFFERENTIABLE and not leading.isdisjoint(node.read.values()):
+            leading.add(node)
+    for node in reversed(order):
+        if node.op and node in found:
+            for name, each in node.read.items():
+                if each in leading and name in node.op.rules:
+                    add(each, _fit(node.op.rules[name](found[node], node), each))
+    return [(found.get(node) or full(node.spec, 0)).described(node.spec) for node in wanted]
+
+
+def tangents(seeds: Sequence[tuple[Node, Node]], wanted: Sequence[Node]) -> list[Node]:
+    """The tangent of each wanted node, given some sources' own.
+
+    Gradients are linear in their seeds, so differentiating them by those seeds transposes them.
+    """
+    placeholders = [Node(TensorSpec(node.dtype, node.shape)) for node in wanted]
+    pulled = gradients(zip(wanted, placeholders, strict=True), [node for node, _ in seeds])
+    pushed = gradients(zip(pulled, (tangent for _, tangent in seeds), strict=True), placeholders)
+    return [each.described(node.spec) for each, node in zip(pushed, wanted, strict=True)]

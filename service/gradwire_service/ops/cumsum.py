@@ -1,0 +1,16 @@
+from ..formulas import scans
+from .graph import Node, apply, backward
+from .scanning import cumulative
+
+CUMSUM = cumulative(
+    "cumsum",
+    scans.cumsum,
+    summary="The running sum along an axis.",
+    formula="out[i] = x[0] + … + x[i]",
+)
+
+
+@backward(CUMSUM)
+def _rule(g: Node, out: Node) -> Node:
+    turned = {**out.attributes, "reverse": not out.attributes["reverse"]}
+    return apply("cumsum", g, **turned).reshape(out["x"].shape)

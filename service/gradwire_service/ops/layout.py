@@ -1,0 +1,140 @@
+"""Ops that move or convert elements without arithmetic."""
+
+from collections.abc import Sequence
+
+from gradwire._dtypes import DType
+from gradwire._errors import InvalidArgumentError, InvalidShapeError, brief
+from gradwire._tensors import TensorSpec
+
+from ..backends import Backend
+from ..backends.array import Array
+from .attributes import DTYPE, INTEGER, INTEGERS, REQUIRED, Attribute
+from .elementwise import NUMBERS
+from .graph import Node, apply, check_rank
+from .record import Op
+from .rules import product, resolve_axis
+from .scanning import check_cast
+
+_MATRIX = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
+
+
+def _reshape_back(g: Node, out: Node) -> Node:
+    return g.reshape(out["x"].shape)
+
+
+Op(name="_view", rules={"x": _reshape_back})
+Op(
+    name="_convert",  # casts and broadcasts
+    infer=lambda x, shape, dtype: TensorSpec(dtype, shape, x.lod if shape == x.shape else ()),
+    kernel=lambda backend, result, x, **_: backend.map(None, (x.broadcast(result.shape),), result),
+    rules={"x": lambda g, _: g},
+)
+
+
+def _infer_reshape(x: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
+    size = product(x.shape)
+    if min(shape, default=0) < -1 or shape.count(-1) > 1:
+        raise InvalidArgumentError(
+            f"shape is {brief(shape)}; expected sizes and at most one -1", "shape"
+        )
+    # As in Paddle, a 0 keeps that axis's size; for an empty x it is a size.
+    sizes = [x.shape[k] if n == 0 and size and k < len(x.shape) else n for k, n in enumerate(shape)]
+    if size != -1 and -1 in sizes and (rest := product(n for n in sizes if n != -1)):
+        sizes[sizes.index(-1)] = size // rest
+    if size != -1 and product(sizes) != size:
+        raise InvalidShapeError(
+            f"x of shape {brief(x.shape)} cannot take shape {brief(shape)}", "shape"
+        )
+    return TensorSpec(x.dtype, tuple(sizes))
+
+
+Op(
+    name="reshape",
+    summary="The same elements in another shape.",
+    formula="out.ravel() = x.ravel()",
+    dtypes=NUMBERS,
+    example={"x": _MATRIX, "shape": [3, -1]},
+    attributes=(
+        Attribute("shape", INTEGERS, REQUIRED, "The sizes; -1 is the rest, and 0 keeps x's own."),
+    ),
+    infer=_infer_reshape,
+    rules={"x": _reshape_back},
+)
+
+
+def _infer_unsqueeze(x: TensorSpec, axis: int) -> TensorSpec:
+    check_rank(len(x.shape) + 1)
+    at = resolve_axis(axis, len(x.shape) + 1, "axis")
+    return TensorSpec(x.dtype, (*x.shape[:at], 1, *x.shape[at:]), x.lod if at else ())
+
+
+Op(
+    name="unsqueeze",
+    summary="The same elements with a new axis of size 1.",
+    formula="out.ravel() = x.ravel()",
+    dtypes=NUMBERS,
+    example={"x": _MATRIX, "axis": 1},
+    attributes=(Attribute("axis", INTEGER, REQUIRED, "The new axis's place in the result."),),
+    infer=_infer_unsqueeze,
+    rules={"x": _reshape_back},
+)
+
+
+def _order(rank: int, perm: Sequence[int] | None) -> Sequence[int]:
+    if perm is None:
+        return range(rank)[::-1]
+    order = [resolve_axis(axis, rank, "perm") for axis in perm]
+    if sorted(order) != list(range(rank)):
+        raise InvalidArgumentError(
+            f"perm is {brief(perm)}; expected each of {rank} axes once", "perm"
+        )
+    return order
+
+
+def _transpose(backend: Backend, result: Array, x: Array, perm: Sequence[int] | None) -> None:
+    strides = tuple(x.strides[axis] for axis in _order(len(x.shape), perm))
+    backend.map(None, (x.view(result.shape, strides),), result)
+
+
+def _transpose_back(g: Node, out: Node) -> Node:
+    order = _order(len(g.shape), out.attributes["perm"])
+    return apply("transpose", g, perm=tuple(map(order.index, range(len(order)))))
+
+
+Op(
+    name="transpose",
+    summary="The axes in another order.",
+    formula="out.shape[k] = x.shape[perm[k]]",
+    dtypes=NUMBERS,
+    example={"x": _MATRIX, "perm": [1, 0]},
+    attributes=(Attribute("perm", INTEGERS, None, "The order; reversed by default."),),
+    infer=lambda x, perm: TensorSpec(
+        x.dtype, tuple(x.shape[k] for k in _order(len(x.shape), perm))
+    ),
+    kernel=_transpose,
+    rules={"x": _transpose_back},
+)
+
+
+def _cast(x: Node, dtype: DType) -> Node:
+    check_cast(x.dtype, dtype)
+    return x.astype(dtype).described(TensorSpec(dtype, x.shape, x.spec.lod))
+
+
+Op(
+    name="cast",
+    summary="The values in another dtype. Floats truncate and saturate into integers.",
+    formula="out = x",
+    dtypes=NUMBERS,
+    example={"x": [0.1, 2.5], "dtype": "float32"},
+    attributes=(Attribute("dtype", DTYPE, REQUIRED, "The result's dtype."),),
+    expand=_cast,
+)
+Op(
+    name="stop_gradient",
+    summary="x itself, with a gradient of zero.",
+    formula="out = x",
+    dtypes=NUMBERS,
+    example={"x": [1.0, 2.0]},
+    infer=lambda x: x,
+)

@@ -1,0 +1,88 @@
+import math
+
+from gradwire._dtypes import FLOAT64, INT64, INTEGERS
+from gradwire._errors import InvalidShapeError
+from gradwire._tensors import TensorSpec
+
+from ..backends import Backend, fill
+from ..backends.array import Array
+from .attributes import INTEGER, Attribute
+from .graph import Node, apply, check_rank
+from .record import Input, Op, X
+from .rules import REALS, check_dtype, resolve_axis
+
+_INPUTS = (
+    X,
+    Input(
+        "indices",
+        "Positions on the axis; negative ones count from the end.",
+        bare=lambda **_: INT64,
+    ),
+)
+
+
+def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorSpec:
+    check_dtype("take", x.dtype, REALS)
+    check_dtype("take", indices.dtype, INTEGERS, "indices")
+    if axis is None:
+        return TensorSpec(x.dtype, indices.shape)
+    if not x.shape:
+        raise InvalidShapeError("x is 0-d, and has no axis to index", "x")
+    axis = resolve_axis(axis, len(x.shape), "axis")
+    check_rank(len(x.shape) - 1 + len(indices.shape))
+    return TensorSpec(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+
+def _around(whole: Array, part: Array, indices: Array, axis: int | None) -> tuple[Array, Array]:
+    """Both as (outer, the indexed axis, inner)."""
+    shape = (whole.size,) if axis is None else whole.shape
+    axis = (axis or 0) % len(shape)
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    return whole.reshape((outer, shape[axis], inner)), part.reshape((outer, indices.size, inner))
+
+
+def _take(backend: Backend, result: Array, x: Array, indices: Array, axis: int | None) -> None:
+    x, result = _around(x, result, indices, axis)
+    backend.library.take(x, indices, result)
+
+
+def _rule(g: Node, out: Node) -> Node:
+    return apply(
+        "_add_at", g.astype(FLOAT64), out["indices"], shape=out["x"].shape, **out.attributes
+    )
+
+
+Op(
+    name="take",
+    summary="The elements at some positions along an axis.",
+    formula="out[…, k, …] = x[…, indices[k], …]",
+    dtypes=REALS,
+    example={"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "indices": [2, 0, 2], "axis": 1},
+    inputs=_INPUTS,
+    attributes=(
+        Attribute("axis", INTEGER, None, "The axis; by default x is flattened.", ("dim",)),
+    ),
+    infer=_infer,
+    kernel=_take,
+    rules={"x": _rule},
+    scratch=1,
+)
+
+
+def _add_at(
+    backend: Backend, result: Array, x: Array, indices: Array, axis: int | None, shape: object
+) -> None:
+    fill(backend, result, 0)
+    if x.size:
+        result, x = _around(result, x, indices, axis)
+        backend.library.add_at(x, indices, result)
+
+
+Op(
+    name="_add_at",
+    inputs=_INPUTS,
+    infer=lambda x, indices, shape, axis: TensorSpec(x.dtype, shape),
+    kernel=_add_at,
+    rules={"x": lambda g, out: apply("take", g, out["indices"], axis=out.attributes["axis"])},
+    scratch=1,
+)

@@ -1,0 +1,81 @@
+"""Running a planned program on a backend."""
+
+import math
+import time
+from typing import Any, NamedTuple
+
+from gradwire._errors import CallError, OverloadedError, TimeLimitError
+from gradwire._tensors import Tensor
+
+from ..backends import Backend
+from ..backends.array import Array
+from ..ops.graph import Node
+from .plan import Program
+from .store import Kept
+
+# A GPU runs ahead of the clock, so after this many bytes it is waited for.
+_UNTIMED_BYTES = 1 << 28
+
+
+class Results(NamedTuple):
+    fetched: dict[str, Tensor]
+    kept: dict[str, Array]
+
+
+def _execute(backend: Backend, program: Program, seconds: float) -> Results:
+    deadline, roots, untimed = time.monotonic() + seconds, program.roots, 0
+    buffers = {
+        node: node.value.array if isinstance(node.value, Kept) else backend.upload(node.value)
+        for node in program.sources
+    }
+
+    def array(node: Node) -> Array:
+        return buffers[node] if node in buffers else buffers[roots[node]].reshape(node.shape)
+
+    for done, (node, read, overwrites, frees) in enumerate(program.steps):
+        if done and time.monotonic() > deadline:
+            raise TimeLimitError(
+                f"the program ran past {seconds:g} s (GRADWIRE_RUN_SECONDS), with {done} of "
+                f"{len(program.steps)} kernels done"
+            )
+        spec = node.spec
+        result = (
+            buffers[overwrites].reshape(spec.shape)
+            if overwrites
+            else backend.empty(spec.dtype, spec.shape)
+        )
+        if 0 not in spec.shape:
+            inputs: dict[str, Any] = {
+                name: array(each) if name in read else each.spec
+                for name, each in node.inputs.items()
+            }
+            try:
+                node.op.kernel(backend, result, **inputs, **node.attributes)  # type: ignore[union-attr, misc]
+            except CallError as error:
+                raise (
+                    type(error)(f"{node.label}: {error}", node.label) if node.label else error
+                ) from None
+            del inputs
+        buffers[node] = result
+        for root in frees:
+            del buffers[root]
+        if not backend.on_host and (untimed := untimed + result.nbytes) > _UNTIMED_BYTES:
+            backend.wait()
+            untimed = 0
+        del result
+
+    return Results(
+        {
+            name: Tensor(node.spec, backend.download(array(node)))
+            for name, node in program.fetch.items()
+        },
+        {name: array(node) for name, node in program.keep.items()},
+    )
+
+
+def execute(backend: Backend, program: Program, seconds: float = math.inf) -> Results:
+    try:
+        with backend.session():
+            return _execute(backend, program, seconds)
+    except MemoryError:
+        raise OverloadedError(f"{backend.device} has no memory left for this call") from None

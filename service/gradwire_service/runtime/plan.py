@@ -1,0 +1,98 @@
+"""The order of a program's steps, when each buffer dies, and the most memory held at once."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from gradwire._errors import InvalidArgumentError
+from gradwire._tensors import bytes_of
+
+from ..ops.graph import Node, ancestry, apply
+from .store import Kept
+
+# A program with no more than this may be run twice, so it must leave its inputs alone.
+TINY_BYTES = 1 << 15
+
+
+class Step(NamedTuple):
+    node: Node
+    read: Mapping[str, Node]
+    overwrites: Node | None  # a dead input that becomes the result
+    frees: list[Node]
+
+
+class Program:
+    """Only what `fetch` and `keep` need is planned."""
+
+    def __init__(self, fetch: Mapping[str, Node], keep: Mapping[str, Node]) -> None:
+        self.fetch = fetch
+        self.keep = {name: _own_memory(node) for name, node in keep.items()}
+        results = [*self.fetch.values(), *self.keep.values()]
+        self.roots: dict[Node, Node] = {}  # the node that owns each node's memory
+        self.sources: list[Node] = []
+        self.steps: list[Step] = []
+        self.input_bytes = 0  # of the sources that came in the request
+        self.peak_bytes = 0  # beyond the sources
+        self.traffic_bytes = 0  # that the kernels read and write
+        self._plan(self._order(results), {self.roots[node] for node in results})
+
+    @property
+    def kept_inputs(self) -> list[Kept]:
+        return [node.value for node in self.sources if isinstance(node.value, Kept)]
+
+    def _order(self, results: list[Node]) -> list[Node]:
+        computed = []
+        for node in ancestry(results):
+            self.roots[node] = node
+            if node.op is None:
+                if node.value is None:
+                    raise InvalidArgumentError(
+                        f"{node.label} has no data, and it is needed", node.label
+                    )
+                self.sources.append(node)
+                self.input_bytes += 0 if isinstance(node.value, Kept) else node.value.nbytes
+            elif node.op.kernel is None:
+                self.roots[node] = self.roots[node["x"]]
+            else:
+                computed.append(node)
+        return computed
+
+    def _may_overwrite(self, root: Node) -> bool:
+        # A kept result must not pin the whole request's buffer.
+        writable = isinstance(root.value, np.ndarray) and root.value.flags.writeable
+        return root.op is not None or (writable and not self.keep)
+
+    def _plan(self, computed: list[Node], results: set[Node]) -> None:
+        roots = self.roots
+        reads = [node.read for node in computed]
+        last_use = {roots[each]: k for k, read in enumerate(reads) for each in read.values()}
+        frees: list[list[Node]] = [[] for _ in computed]
+        for root, k in last_use.items():
+            if root not in results:
+                frees[k].append(root)
+        sizes = {node: bytes_of(node.spec) for node in (*self.sources, *computed)}
+        owned: dict[Node, int] = {}  # what each live buffer adds to the sources
+        live = 0
+        for node, read, dead in zip(computed, reads, frees, strict=True):
+            assert node.op is not None
+            size, reused = sizes[node], None
+            traffic = size + sum([sizes[roots[each]] for each in read.values()])
+            if node.op.overwrites and size > TINY_BYTES:
+                fitting = (r for r in dead if sizes[r] == size and r.dtype == node.dtype)
+                reused = next(filter(self._may_overwrite, fitting), None)
+            owned[node] = size if reused is None else owned.pop(reused, 0)
+            live += size if reused is None else 0
+            self.peak_bytes = max(self.peak_bytes, live + int(traffic * node.op.scratch))
+            self.traffic_bytes += traffic
+            for root in dead:
+                live -= owned.pop(root, 0)
+            self.steps.append(Step(node, read, reused, dead))
+
+
+def _own_memory(node: Node) -> Node:
+    """The node, or a copy if its memory is a source's."""
+    root = node
+    while root.op and root.op.kernel is None:
+        root = root["x"]
+    return node if root.op else apply("_convert", node, shape=node.shape, dtype=node.dtype)
