@@ -8,9 +8,10 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from . import openapi, problems
+from . import inference, openapi, problems
 from .gate import Gate
 from .routes import ROUTES
 from .service import Service
@@ -38,7 +39,8 @@ def create_app(service: Service) -> FastAPI:
         warming.cancel()
         service.engine.close()
 
-    app = FastAPI(title="gradwire", routes=list(ROUTES), lifespan=lifespan, redoc_url=None)
+    routes: list[BaseRoute] = [*ROUTES, *inference.ROUTES]
+    app = FastAPI(title="gradwire", routes=routes, lifespan=lifespan, redoc_url=None)
     app.openapi = functools.cache(openapi.document)  # type: ignore[method-assign]
     app.add_middleware(Gate, service)
     if origins := service.settings.origins:

@@ -1,0 +1,117 @@
+"""The routes. Each op is a model, with one version."""
+
+from dataclasses import replace
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from gradwire import __version__
+from gradwire._errors import InvalidArgumentError, NotFoundError, UnavailableError, brief
+from gradwire._tensors import Tensor, TensorSpec
+
+from ... import ops
+from ...ops.record import Op
+from ...runtime.calls import Call, prepare
+from ...runtime.engine import Outcome
+from ..replies import server_timing
+from ..visit import Visit
+from . import framing, requests, responses
+
+_VERSION = "1"
+
+
+def _specs(call: Call) -> dict[str, TensorSpec]:
+    return {call.op.output: call.result}
+
+
+def _results(call: Call, outcome: Outcome) -> dict[str, Tensor]:
+    return {call.op.output: outcome.result}
+
+
+def _model(request: Request) -> Op:
+    op = ops.find(request.path_params["model"])
+    if (version := request.path_params.get("version", _VERSION)) != _VERSION:
+        raise NotFoundError(f"{op.name} has no version {brief(version)}, only {_VERSION}")
+    return op
+
+
+async def infer(request: Request) -> Response:
+    visit, op = Visit.of(request), _model(request)
+    visit.op, settings = op.name, visit.service.settings
+    for name in request.query_params:
+        detail = f"unknown query parameter {brief(name)}; attributes go in the body's parameters"
+        raise InvalidArgumentError(detail)
+    body = await framing.read(request)
+
+    def parse() -> tuple[Call, dict[str, bool], str]:
+        inference = requests.read(op, framing.decode(body.text, settings), body.binary)
+        call = prepare(op, inference.fields)
+        id = visit.id if inference.id is None else inference.id
+        return call, requests.wanted(inference, _specs(call)), id
+
+    call, wanted, id = await visit.convert(parse, len(body.text))
+    text = responses.check(_specs(call), wanted, settings)
+    outcome = await visit.compute(request, call, text)
+    fields = {"model_name": op.name, "model_version": _VERSION, "id": id}
+    results, timing = _results(call, outcome), server_timing(outcome)
+    return await visit.convert(lambda: responses.write(fields, results, wanted, timing), text)
+
+
+def _any_size(name: str, spec: TensorSpec) -> dict[str, Any]:
+    return responses.describe(name, replace(spec, shape=(-1,) * len(spec.shape)))
+
+
+async def model_metadata(request: Request) -> Response:
+    # The protocol has room for one datatype and rank, so those of the op's example stand for all.
+    op = _model(request)
+    call = prepare(op, op.example)
+    return JSONResponse(
+        {
+            "name": op.name,
+            "versions": [_VERSION],
+            "platform": "gradwire",
+            "inputs": [_any_size(name, each.spec) for name, each in call.inputs.items()],
+            "outputs": [_any_size(name, spec) for name, spec in _specs(call).items()],
+        }
+    )
+
+
+async def server_metadata(request: Request) -> Response:
+    extensions = ["binary_tensor_data"]
+    return JSONResponse({"name": "gradwire", "version": __version__, "extensions": extensions})
+
+
+def _check_ready(request: Request) -> None:
+    if reason := Visit.of(request).service.not_ready:
+        raise UnavailableError(reason)
+
+
+async def live(request: Request) -> Response:
+    if failure := Visit.of(request).service.failure:
+        raise UnavailableError(failure)
+    return JSONResponse({"live": True})
+
+
+async def ready(request: Request) -> Response:
+    _check_ready(request)
+    return JSONResponse({"live": True, "ready": True})
+
+
+async def model_ready(request: Request) -> Response:
+    op = _model(request)
+    _check_ready(request)
+    return JSONResponse({"name": op.name, "ready": True})
+
+
+_MODELS = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
+
+ROUTES = [
+    *(Route(f"{model}/infer", infer, methods=["POST"]) for model in _MODELS),
+    *(Route(f"{model}/ready", model_ready) for model in _MODELS),
+    *(Route(model, model_metadata) for model in _MODELS),
+    Route("/v2", server_metadata),
+    Route("/v2/health/live", live),
+    Route("/v2/health/ready", ready),
+]
