@@ -11,7 +11,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from . import inference, openapi, problems
+from . import docs, inference, openapi, problems
 from .gate import Gate
 from .routes import ROUTES
 from .service import Service
@@ -39,8 +39,8 @@ def create_app(service: Service) -> FastAPI:
         warming.cancel()
         service.engine.close()
 
-    routes: list[BaseRoute] = [*ROUTES, *inference.ROUTES]
-    app = FastAPI(title="gradwire", routes=routes, lifespan=lifespan, redoc_url=None)
+    routes: list[BaseRoute] = [*ROUTES, *inference.ROUTES, *docs.ROUTES]
+    app = FastAPI(title="gradwire", routes=routes, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.openapi = functools.cache(openapi.document)  # type: ignore[method-assign]
     app.add_middleware(Gate, service)
     if origins := service.settings.origins:
