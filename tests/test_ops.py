@@ -8,6 +8,7 @@ import pytest
 
 import exact
 import gradwire
+from companion_table import COMPANIONS
 from op_table import COMPLEX, DTYPES, FLOATS, INTEGERS, ROWS
 
 pytestmark = pytest.mark.every_backend
@@ -28,7 +29,7 @@ def forward_and_grad(remote, name, x, **attributes):
 
 def test_the_table_covers_the_catalogue(remote):
     served = {op["name"]: set(op["dtypes"]) for op in remote.ops()}
-    assert served == {row.name: set(row.dtypes) for row in ROWS}
+    assert served == {row.name: set(row.dtypes) for row in (*ROWS, *COMPANIONS)}
 
 
 @ops_and_dtypes(lambda row, dtype: dtype in row.dtypes and dtype not in INTEGERS)

@@ -147,7 +147,10 @@ def test_the_methods_match_the_registry(remote):
             assert method.__doc__
             assert takes_aliases == any(each["aliases"] for each in op["attributes"])
             assert set(parameters) == {each["name"] for each in op["inputs"] + op["attributes"]}
-            assert all(parameters[a["name"]].default == a["default"] for a in op["attributes"])
+            for each in op["attributes"]:
+                default = inspect.Parameter.empty if each["required"] else each["default"]
+                assert parameters[each["name"]].default == default
+        assert getattr(gradwire.ops, forward["name"]).__doc__
 
 
 def test_callers_that_share_a_client_get_their_own_results(remote):

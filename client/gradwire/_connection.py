@@ -77,7 +77,7 @@ class Connection:
 
     @property
     def session(self) -> str:
-        """What a gateway routes this client's kept tensors by. Give it to a client that shares them."""
+        """What a gateway routes kept tensors by. Give it to a client that shares this one's."""
         return self._keeper.session
 
     def __repr__(self) -> str:

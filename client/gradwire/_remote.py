@@ -77,7 +77,7 @@ class Keeper:
         return tensor
 
     def _drop(self, id: str) -> None:
-        # A finaliser can interrupt a request that holds the connection pool's lock, so it only queues.
+        # A finaliser may interrupt a request that holds the pool's lock, so it only queues.
         self._owned.pop(id, None)
         self.dropped.append(id)
         self._wake()

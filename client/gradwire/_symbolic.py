@@ -91,8 +91,8 @@ class Traced(Symbolic):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TracingError(
             "a traced value has no numbers yet: the function runs once, here, only to record its "
-            "ops, so it cannot branch on a tensor, compare it or hand it to NumPy. Use gradwire.ops "
-            "(maximum in place of an if), or decide outside the function"
+            "ops, so it cannot branch on a tensor, compare it or hand it to NumPy. Use "
+            "gradwire.ops (maximum in place of an if), or decide outside the function"
         )
 
     __bool__ = __float__ = __int__ = __index__ = __array__ = _refuse

@@ -25,7 +25,8 @@ from servers import KERNELS
 SHIM = Path(__file__).with_name("shim.h")
 FLAGS = (
     "-std=c++17 -O1 -march=native -shared -fPIC -w -ffp-contract=off -fno-strict-aliasing "
-    "-fno-gnu-unique -U_FORTIFY_SOURCE -fcf-protection=none -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+    "-fno-gnu-unique -U_FORTIFY_SOURCE -fcf-protection=none "
+    "-fsanitize=alignment -fsanitize-undefined-trap-on-error"
 )
 LIBC = ctypes.CDLL(None)
 ONE_KERNEL_AT_A_TIME = threading.Lock()

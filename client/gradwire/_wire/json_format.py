@@ -20,7 +20,7 @@ _BLOCK = 1 << 14
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def _values(array: NDArray[Any]) -> Iterator[str]:
+def write_values(array: NDArray[Any]) -> Iterator[str]:
     flat = array.reshape(-1)
     if flat.dtype.kind == "c":
         flat = flat.view(flat.real.dtype)
@@ -43,7 +43,7 @@ def _write(value: Any) -> Iterator[str]:
         yield _dumps(describe(value.spec))
     else:
         yield _dumps(describe(value.spec))[:-1] + ',"data":['
-        yield from _values(value.data)
+        yield from write_values(value.data)
         yield "]}"
 
 

@@ -16,6 +16,6 @@ Op(
     formula="out = exp(x) / Σ exp(x)",
     dtypes=REALS,
     example={"x": [[1.0, 2.0], [3.0, 3.0]]},
-    attributes=(Attribute("axis", INTEGER, -1, "The axis to normalise.", ("dim",)),),
+    attributes=(Attribute("axis", INTEGER, -1, "The axis to normalise."),),
     expand=_softmax,
 )

@@ -59,9 +59,7 @@ Op(
     dtypes=REALS,
     example={"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "indices": [2, 0, 2], "axis": 1},
     inputs=_INPUTS,
-    attributes=(
-        Attribute("axis", INTEGER, None, "The axis; by default x is flattened.", ("dim",)),
-    ),
+    attributes=(Attribute("axis", INTEGER, None, "The axis; by default x is flattened."),),
     infer=_infer,
     kernel=_take,
     rules={"x": _rule},

@@ -54,7 +54,8 @@ async def read(request: Request) -> Body:
 
 def decode(text: memoryview, settings: Settings) -> dict[str, Any]:
     try:
-        return bodies.decode(text, Format.JSON, settings)
+        document: dict[str, Any] = bodies.decode(text, Format.JSON, settings)
+        return document
     except (MalformedBodyError, TooLargeError) as error:
         fact = str(error).rsplit("; ", 1)[0]  # the advice that follows is for /v1
         form = f'{{"inputs": [...]}}, then any binary data, with the JSON\'s size in {JSON_LENGTH}'

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gradwire._errors import TooLargeError
 from gradwire._tensors import Tensor, TensorSpec, size_of
 from gradwire._wire import Buffer
-from gradwire._wire.json_format import _values
+from gradwire._wire.json_format import write_values
 
 from ...settings import Settings
 from ..formats import Format
@@ -28,7 +28,7 @@ def describe(name: str, spec: TensorSpec) -> dict[str, Any]:
 def check(specs: Mapping[str, TensorSpec], wanted: Mapping[str, bool], settings: Settings) -> int:
     """Raise unless the results can be sent. Gives the most bytes that their JSON may take."""
     for spec in specs.values():
-        check_fits(spec, Format.MSGPACK, settings)
+        check_fits([spec], Format.MSGPACK, settings)
     for name in wanted:
         datatypes.name(specs[name].dtype, name)
     as_json = [specs[name] for name, binary in wanted.items() if not binary]
@@ -38,7 +38,7 @@ def check(specs: Mapping[str, TensorSpec], wanted: Mapping[str, bool], settings:
             f"{settings.max_json_values} (GRADWIRE_MAX_JSON_VALUES). Ask for binary data with the "
             "parameter binary_data_output"
         )
-    return sum(map(json_bytes, as_json))
+    return json_bytes(as_json)
 
 
 def _data(result: Tensor) -> NDArray[Any]:
@@ -57,7 +57,7 @@ def _text(
             yield f',"parameters":{{"binary_data_size":{_data(result).nbytes}}}}}'
         else:
             yield ',"data":['
-            yield from _values(_data(result))
+            yield from write_values(_data(result))
             yield "]}"
     yield "]}"
 

@@ -8,13 +8,15 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from gradwire import __version__
+from gradwire._dtypes import DType
 from gradwire._errors import InvalidArgumentError, NotFoundError, UnavailableError, brief
-from gradwire._tensors import Tensor, TensorSpec
+from gradwire._tensors import TensorSpec
 
 from ... import ops
+from ...ops.graph import Node
 from ...ops.record import Op
-from ...runtime.calls import Call, prepare
-from ...runtime.engine import Outcome
+from ...runtime.calls import bind, prepare, source
+from ...runtime.plan import Program
 from ..replies import server_timing
 from ..visit import Visit
 from . import framing, requests, responses
@@ -22,12 +24,8 @@ from . import framing, requests, responses
 _VERSION = "1"
 
 
-def _specs(call: Call) -> dict[str, TensorSpec]:
-    return {call.op.output: call.result}
-
-
-def _results(call: Call, outcome: Outcome) -> dict[str, Tensor]:
-    return {call.op.output: outcome.result}
+def _specs(program: Program) -> dict[str, TensorSpec]:
+    return {name: node.spec for name, node in program.fetch.items()}
 
 
 def _model(request: Request) -> Op:
@@ -45,17 +43,17 @@ async def infer(request: Request) -> Response:
         raise InvalidArgumentError(detail)
     body = await framing.read(request)
 
-    def parse() -> tuple[Call, dict[str, bool], str]:
+    def parse() -> tuple[Program, dict[str, bool], str]:
         inference = requests.read(op, framing.decode(body.text, settings), body.binary)
-        call = prepare(op, inference.fields)
+        program = prepare(op, inference.fields)
         id = visit.id if inference.id is None else inference.id
-        return call, requests.wanted(inference, _specs(call)), id
+        return program, requests.wanted(inference, _specs(program)), id
 
-    call, wanted, id = await visit.convert(parse, len(body.text))
-    text = responses.check(_specs(call), wanted, settings)
-    outcome = await visit.compute(request, call, text)
+    program, wanted, id = await visit.convert(parse, len(body.text))
+    text = responses.check(_specs(program), wanted, settings)
+    outcome, _ = await visit.compute(request, program, text)
     fields = {"model_name": op.name, "model_version": _VERSION, "id": id}
-    results, timing = _results(call, outcome), server_timing(outcome)
+    results, timing = outcome.results.fetched, server_timing(outcome)
     return await visit.convert(lambda: responses.write(fields, results, wanted, timing), text)
 
 
@@ -66,14 +64,20 @@ def _any_size(name: str, spec: TensorSpec) -> dict[str, Any]:
 async def model_metadata(request: Request) -> Response:
     # The protocol has room for one datatype and rank, so those of the op's example stand for all.
     op = _model(request)
-    call = prepare(op, op.example)
+    inputs = {}
+
+    def read(value: Any, field: str, bare: DType) -> Node:
+        inputs[field] = source(value, field, bare, None)
+        return inputs[field]
+
+    outputs = zip(op.outputs, bind(op, op.example, read), strict=True)
     return JSONResponse(
         {
             "name": op.name,
             "versions": [_VERSION],
             "platform": "gradwire",
-            "inputs": [_any_size(name, each.spec) for name, each in call.inputs.items()],
-            "outputs": [_any_size(name, spec) for name, spec in _specs(call).items()],
+            "inputs": [_any_size(name, each.spec) for name, each in inputs.items()],
+            "outputs": [_any_size(name, each.spec) for name, each in outputs],
         }
     )
 
