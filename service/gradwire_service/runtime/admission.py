@@ -2,7 +2,8 @@
 
 A call reserves twice: its body before that is read, and then all that computing it takes, in one
 step. Bodies that have yet to make the second step hold at most half of the budget, and kept
-tensors a quarter, so there is always room for work to drain. Every wait has a deadline besides.
+tensors a quarter, so there is room for work to drain. A call that needs more than that room is
+refused if it and those already waiting could only wait for each other. Every wait has a deadline.
 
 Only the event loop calls in here.
 """
@@ -80,6 +81,20 @@ class Admission:
                     f"({setting}_BUDGET_BYTES)"
                 )
 
+    def _keeps_its_place(self, ticket: "Ticket", change: Share) -> bool:
+        """Large bodies are admitted in order. Anything else goes as soon as it fits."""
+        return change.waiting > 0 and self._limits(ticket.held.plus(change)) is self._large
+
+    def _would_deadlock(self, newcomer: _Waiter) -> bool:
+        """Whether the calls that wait with their bodies could not all run, even one at a time."""
+        holders = [each for each in (*self._waiters, newcomer) if each.ticket.held.host]
+        held = sum(each.ticket.held.host for each in holders)
+        for each in sorted(holders, key=lambda each: each.change.host):
+            if held + each.change.host > self._limits(each.ticket.held.plus(each.change)).host:
+                return True
+            held -= each.ticket.held.host
+        return False
+
     def _record(self, ticket: "Ticket", change: Share) -> None:
         ticket.held, self.used = ticket.held.plus(change), self.used.plus(change)
         self._pool.limit_idle(self.host - self.used.host)
@@ -87,11 +102,11 @@ class Admission:
     def settle(self, ticket: "Ticket", change: Share) -> None:
         """Make a change that needs no room, and let in whoever now fits."""
         self._record(ticket, change)
-        # Calls that hold their bodies go first, since they free memory. Bodies keep their order.
+        # Calls that hold their bodies go first, since they free memory.
         blocked = False
         for waiter in sorted(self._waiters, key=lambda each: each.change.waiting > 0):
-            if blocked and waiter.change.waiting > 0:
-                break
+            if blocked and self._keeps_its_place(waiter.ticket, waiter.change):
+                continue
             if self._fits(waiter.ticket, waiter.change):
                 self._waiters.remove(waiter)
                 self._record(waiter.ticket, waiter.change)
@@ -109,14 +124,17 @@ class Admission:
         self, ticket: "Ticket", change: Share, gone: Callable[[], Awaitable[object]] | None
     ) -> None:
         """Wait for room, until the deadline or until `gone` raises."""
-        total = ticket.held.plus(change)
-        self._check_could_fit(total)
-        may_pass = self._limits(total) is self._small or change.waiting <= 0 or not self._waiters
+        self._check_could_fit(ticket.held.plus(change))
+        may_pass = not (self._waiters and self._keeps_its_place(ticket, change))
         if may_pass and self._fits(ticket, change):
             return self.settle(ticket, change)
         if change.waiting > 0 and self.queued >= self._queue_length:
             raise OverloadedError(f"{self.queued} calls are already waiting (GRADWIRE_MAX_QUEUE)")
         waiter = _Waiter(ticket, change, asyncio.get_running_loop().create_future())
+        if self._would_deadlock(waiter):
+            raise OverloadedError(
+                "the memory that the call needs is held by calls that are waiting"
+            )
         self._waiters.append(waiter)
         watch = [asyncio.ensure_future(gone())] if gone else []
         try:
