@@ -34,6 +34,9 @@ class BufferPool:
                 self._idle.remove(block)
         if block is None:
             block = map_pages(size + size // 64)
+            # Only for a block that will be filled: one byte commits the whole of a huge page.
+            with contextlib.suppress(AttributeError, OSError):  # not every kernel has them
+                block.madvise(mmap.MADV_HUGEPAGE)
         array = np.frombuffer(block, np.uint8, size)
         weakref.finalize(array, self._restore, block).atexit = False
         return array
@@ -60,5 +63,5 @@ def map_pages(size: int) -> mmap.mmap:
     """Memory that is committed as it is touched, and goes back to the system when dropped."""
     block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     with contextlib.suppress(AttributeError, OSError):  # not every kernel has huge pages
-        block.madvise(mmap.MADV_HUGEPAGE)
+        block.madvise(mmap.MADV_NOHUGEPAGE)
     return block
