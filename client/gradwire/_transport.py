@@ -35,6 +35,10 @@ class DirectStream(httpx.SyncByteStream):
         self._connection, self._idle = connection, idle
         self.reply = connection.getresponse()
         self._complete = False
+        # http.client takes the end of the connection for the end of the headers.
+        if self.reply.length is None and not self.reply.chunked and not self.reply.peek(1):
+            self.reply.close()
+            raise httpx.ReadError("the reply was cut short")
 
     def readinto(self, buffer: memoryview) -> int:
         with _failing_as(httpx.ReadTimeout, httpx.ReadError):
