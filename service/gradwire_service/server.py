@@ -34,12 +34,21 @@ class _Server(uvicorn.Server):
         self._signalled = False
 
     def handle_exit(self, sig: int, frame: object) -> None:
-        self.should_exit = self.force_exit = self._signalled and sig == signal.SIGINT
+        self.should_exit |= self._signalled and sig == signal.SIGINT
         self._signalled = True
         self._service.stop()
 
     async def on_tick(self, counter: int) -> bool:
         return await super().on_tick(counter) or self._service.has_stopped
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Left to uvicorn, these would get a 500, which callers do not retry.
+        if self._service.in_flight:
+            logger.warning("stopping with %d calls unfinished", self._service.in_flight)
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, Protocol):
+                    connection.cut_call()
+        await super().shutdown(sockets)
 
 
 def _read_settings(arguments: list[str]) -> Settings:

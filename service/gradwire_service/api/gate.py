@@ -1,5 +1,6 @@
 """What surrounds every request: ids, access, metrics, the log, and the last resort for a bug."""
 
+import asyncio
 import logging
 import secrets
 import time
@@ -7,10 +8,11 @@ import time
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gradwire._errors import GradwireError, ServerError
+from gradwire._errors import GradwireError, RequestTimeoutError, ServerError
 
 from . import problems
 from .access import PROBES, Access
+from .protocol import extension
 from .service import Service
 from .visit import SCOPE_KEY, Visit
 
@@ -29,6 +31,11 @@ class Gate:
             return
         scope[SCOPE_KEY] = visit = Visit(self._service)
         status = sent = 0
+        is_closed, is_backed_up = extension(scope, "is_closed"), extension(scope, "is_backed_up")
+
+        def give_up() -> None:
+            visit.error_code = RequestTimeoutError.code
+            extension(scope, "abort")()
 
         async def watched_send(message: Message) -> None:
             nonlocal status, sent
@@ -36,8 +43,21 @@ class Gate:
                 status = message["status"]
                 ids = (b"x-request-id", visit.id.encode()), (b"x-replica", self._replica)
                 message["headers"] = [*message["headers"], *ids]
-            sent += len(message.get("body", b""))
-            await send(message)
+            if size := len(message.get("body", b"")):
+                if is_closed and is_closed():
+                    visit.error_code = visit.error_code or "disconnected"
+                else:
+                    sent += size
+            if message.get("more_body") or not (is_backed_up and is_backed_up()):
+                await send(message)
+                return
+            # A streamed body has its own deadline. This is for a caller that reads no reply at all.
+            seconds = self._service.settings.stall_seconds
+            deadline = asyncio.get_running_loop().call_later(seconds, give_up)
+            try:
+                await send(message)
+            finally:
+                deadline.cancel()
 
         counted = scope["path"] not in PROBES
         self._service.in_flight += counted
@@ -45,6 +65,7 @@ class Gate:
             visit.owner = self._access.check(scope["path"], Headers(scope=scope))
             await self._app(scope, receive, watched_send)
         except Exception as error:
+            problems.drop_locals(error)
             if not isinstance(error, GradwireError):
                 logger.exception("a bug", extra={"fields": {"request_id": visit.id}})
                 error = ServerError(f"a bug in gradwire; the server's log has it under {visit.id}")

@@ -1,6 +1,7 @@
 """Errors as RFC 9457 problem documents, or under /v2 as the Open Inference Protocol's."""
 
 import json
+import traceback
 from http import HTTPStatus
 
 from fastapi import FastAPI
@@ -36,7 +37,18 @@ def respond(error: GradwireError, path: str) -> Response:
     return Response(json.dumps(problem), status, _HEADERS.get(status), MEDIA_TYPE)
 
 
+def drop_locals(error: BaseException | None) -> None:
+    """An error that has passed through a future is in a cycle with the frames that it left.
+
+    Their buffers would outlive the call's share of the budget, until the collector came by.
+    """
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
 async def _refused(request: Request, error: GradwireError) -> Response:
+    drop_locals(error)
     Visit.of(request).error_code = error.code
     return respond(error, request.scope["path"])
 
@@ -53,6 +65,7 @@ async def _unrouted(request: Request, error: HTTPException) -> Response:
 
 
 async def _cut_short(request: Request, error: ClientDisconnect) -> Response:
+    drop_locals(error)
     response = await _refused(request, MalformedBodyError("the connection closed mid-call"))
     Visit.of(request).error_code = "disconnected"
     return response

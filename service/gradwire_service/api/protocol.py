@@ -2,6 +2,8 @@
 
 Through ASGI messages each byte is copied five times. The app finds `receive_into` in its scope
 where that can be avoided, and works without it.
+
+It also bounds what a connection may take while it has no call, which admission never sees.
 """
 
 import asyncio
@@ -11,13 +13,14 @@ from typing import Any
 import httptools
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 _EXTENSION = "gradwire"
+_MAX_HEAD_BYTES = 1 << 16
 
 
 def extension(scope: Scope, name: str) -> Any:
-    """The connection's `receive_into` or `abort`, or None under another server."""
+    """One of the functions that `Protocol` offers, or None under another server."""
     return scope.get("extensions", {}).get(_EXTENSION, {}).get(name)
 
 
@@ -58,6 +61,46 @@ class _Intake(asyncio.BufferedProtocol):
 
 
 class Protocol(HttpToolsProtocol):
+    _head_bytes = 0  # received since the parser last finished a head or gave some of a body
+    _running: RequestResponseCycle | None = None
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._running = cycle
+        super()._start_asgi_task(cycle, app)
+
+    def _close_when_idle(self) -> None:
+        self._unset_keepalive_if_required()
+        self.timeout_keep_alive_task = self.loop.call_later(
+            self.timeout_keep_alive, self.timeout_keep_alive_handler
+        )
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_when_idle()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # uvicorn tells only the last request received, though an earlier one may be running.
+        if self._running is not None and not self._running.response_complete:
+            self._running.disconnected = True
+            self._running.message_event.set()
+        self._unset_keepalive_if_required()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        self._unset_keepalive_if_required()
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        if self.cycle.response_complete:  # refused early, and the caller is still uploading
+            self._close_when_idle()
+        super().on_body(body)
+
+    def cut_call(self) -> None:
+        if self.cycle is not None and not self.cycle.response_complete:
+            self.transport.abort()
+
     def restart_parser(self) -> None:
         self.parser = httptools.HttpRequestParser(self)
 
@@ -73,8 +116,12 @@ class Protocol(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        receive_into = self._receive_into if self.scheme == "http" else None
-        offered: dict[Any, Any] = {"receive_into": receive_into, "abort": self.transport.abort}
+        offered: dict[Any, Any] = {
+            "receive_into": self._receive_into if self.scheme == "http" else None,
+            "abort": self.transport.abort,
+            "is_closed": self.transport.is_closing,
+            "is_backed_up": lambda: self.flow.write_paused,
+        }
         self.scope["extensions"] = {_EXTENSION: offered}
 
     # Java's HttpClient and `curl --http2` offer an upgrade, on which httptools skips the body.
@@ -84,9 +131,11 @@ class Protocol(HttpToolsProtocol):
         return self.parser.get_method() != b"CONNECT"
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
+        self._head_bytes += len(data)
         try:
             self.parser.feed_data(data)
+            if self._head_bytes > _MAX_HEAD_BYTES:
+                self.send_400_response(f"The URL and headers are past {_MAX_HEAD_BYTES} bytes.")
         except httptools.HttpParserError:
             self.send_400_response("Invalid HTTP request received.")
         except httptools.HttpParserUpgrade as offer:
