@@ -31,4 +31,5 @@ def configure(settings: Settings) -> None:
     text = settings.log_format == "text" or (settings.log_format == "auto" and sys.stderr.isatty())
     handler.setFormatter(_Formatter(as_json=not text))
     logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("gradwire").setLevel(settings.log_level.upper())
