@@ -61,6 +61,11 @@ class Visit:
         pool = self.service.buffers
         buffer = memoryview(map_pages(limit)) if declared is None else pool.take(declared).data
         receive_into = extension(request.scope, "receive_into") if declared else None
+
+        def arrived(size: int) -> None:
+            self.received += size
+            pace.moved(size)
+
         async with Pace(self.service.settings) as pace:
             async for chunk in request.stream():
                 start, self.received = self.received, self.received + len(chunk)
@@ -73,8 +78,7 @@ class Visit:
                     break
                 pace.moved(len(chunk))
                 if receive_into and len(buffer) - self.received > _DIRECT_BYTES:
-                    await receive_into(buffer[self.received :], pace.moved)
-                    self.received = len(buffer)
+                    await receive_into(buffer[self.received :], arrived)
                     break
         return buffer[: self.received]
 
