@@ -1,0 +1,68 @@
+"""`gradwire serve` with a part swapped. ALTER in the environment names the function to apply."""
+
+import gc
+import os
+import sys
+import time
+import weakref
+from pathlib import Path
+
+from gradwire._buffers import BufferPool
+from gradwire_service import server
+from gradwire_service.api.metrics import Metrics
+from gradwire_service.backends import Backend
+from gradwire_service.backends.cpu import CpuBackend
+
+
+def watch_buffers():
+    """Adds a gauge of the buffers in use. With no collector, one caught in a cycle stays in it."""
+    lent = weakref.WeakValueDictionary()
+    take, create = BufferPool.take, Metrics.__init__
+
+    def watched_take(self, size):
+        array = take(self, size)
+        lent[id(array)] = array
+        return array
+
+    def with_gauge(self, gauges):
+        create(self, {**gauges, "lent_buffers": ("Buffers in use.", lambda: len(lent))})
+
+    BufferPool.take, Metrics.__init__ = watched_take, with_gauge
+    gc.set_threshold(0)
+
+
+def hold_kernels():
+    """A kernel makes the file that HOLD names, and waits until it has been deleted."""
+    run, hold = CpuBackend.map, Path(os.environ["HOLD"])
+
+    def held(*arguments):
+        hold.touch()
+        while hold.exists():
+            time.sleep(0.01)
+        run(*arguments)
+
+    CpuBackend.map = held
+
+
+def break_kernels():
+    def broken(*arguments):
+        raise ZeroDivisionError("a secret of the server's")
+
+    CpuBackend.map = broken
+
+
+def skip_kernels():
+    """Nothing is compiled or computed, so a result is whatever its memory held."""
+    for name in vars(Backend).keys() - {"session", "empty", "upload", "download"}:
+        if not name.startswith("_"):
+            setattr(CpuBackend, name, lambda *arguments, **options: None)
+
+
+def shorten_keep_alive():
+    server._KEEP_ALIVE_SECONDS = 1
+
+
+if __name__ == "__main__":
+    for alteration in os.environ["ALTER"].split(","):
+        globals()[alteration]()
+    sys.exit(server.main(sys.argv[1:]))
