@@ -20,6 +20,8 @@ serve: .venv/.server
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/round_trip.py
+	$(BIN)/python benchmarks/programs.py
+	$(BIN)/python benchmarks/load.py
 
 gpu-report: .venv/.dev .venv/.bench .venv/.cuda13
 	scripts/gpu_report.sh
