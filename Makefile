@@ -7,7 +7,7 @@ demo: .venv/.demo
 	$(BIN)/python examples/dirichlet.py
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

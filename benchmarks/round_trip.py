@@ -4,9 +4,7 @@ Reads the peak from /proc, so it needs Linux. Exits with 1 if a target is missed
 """
 
 import re
-import statistics
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +12,7 @@ import psutil
 import torch
 
 import gradwire
+from timing import medians
 
 ELEMENTS = 1 << 22
 
@@ -22,15 +21,7 @@ def speed(remote):
     x = np.random.default_rng(0).uniform(0.1, 20, ELEMENTS).astype(np.float32)
     tensor = torch.from_numpy(x)
     np.testing.assert_allclose(remote.digamma(x), tensor.digamma(), rtol=1e-5, atol=1e-5)
-    contenders = {"gradwire": lambda: remote.digamma(x), "torch.digamma": tensor.digamma}
-    times = {name: [] for name in contenders}
-    for _ in range(31):
-        for name, contender in contenders.items():
-            time.sleep(0.02)  # PyTorch's threads spin for a while after a call
-            started = time.perf_counter()
-            contender()
-            times[name].append(time.perf_counter() - started)
-    ours, theirs = (statistics.median(each) * 1e3 for each in times.values())
+    ours, theirs = medians([lambda: remote.digamma(x), tensor.digamma], 31)
     print(f"float32 digamma of 16 MiB: {ours:.1f} ms round trip, torch.digamma {theirs:.1f} ms")
     return ours < theirs
 

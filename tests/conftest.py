@@ -69,3 +69,11 @@ def http(server):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A worker takes a whole file for one backend, so that two seldom compile the same kernel."""
+    for item in items:
+        backend = getattr(item, "callspec", None) and item.callspec.params.get("backend")
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{backend or 'cpu'}"))

@@ -1,9 +1,11 @@
 """The GPU path without a GPU: compilation, start-up and failures. Results are in the op tests."""
 
+import itertools
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
@@ -15,6 +17,8 @@ from gradwire._buffers import BufferPool
 from gradwire._dtypes import DTYPES
 from gradwire_service.backends.cuda import CudaBackend
 from gradwire_service.backends.cuda.launch import Teams
+from gradwire_service.ops import OPS
+from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.execution import execute
 from gradwire_service.runtime.warm_up import sample_programs
 from servers import needs, run_gradwire, serve, serve_emulated, serve_on
@@ -24,10 +28,26 @@ class Collecting(EmulatedDriver):
     def __init__(self):
         super().__init__()
         self.sources = []
+        self.library = Mock()
 
     def load(self, source):
         self.sources.append(source)
         return lambda *launch: None
+
+
+def in_dtype(example, dtype):
+    return {
+        name: {"dtype": dtype, "data": np.ceil(value).tolist()} if name in ("x", "y") else value
+        for name, value in example.items()
+    }
+
+
+def second_derivatives():
+    """Programs that use the kernels which only backward rules call for."""
+    for dtype in ("float16", "float32", "float64", "complex64", "complex128"):
+        x = {"dtype": dtype, "data": [1, 2]}
+        yield prepare(OPS["cumprod_jvp"], {"x": x, "x_tangent": x})
+        yield prepare(OPS["multiply_grad"], {"x": x, "y": x, "out_grad": x})
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +55,11 @@ def sources():
     driver = Collecting()
     backend = CudaBackend(driver, BufferPool(0))
     for _, program in sample_programs(DTYPES.values()):
+        execute(backend, program)
+    for op, dtype in itertools.product(OPS.values(), ("bfloat16", "float32", "float64", "int64")):
+        if not op.samples and DTYPES[dtype] in op.dtypes:
+            execute(backend, prepare(op, in_dtype(op.example, dtype)))
+    for program in second_derivatives():
         execute(backend, program)
     return set(driver.sources)
 

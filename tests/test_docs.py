@@ -14,7 +14,9 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/sdk.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/sdk.md", "docs/programs.md", "docs/frameworks.md"]
+)
 def test_python_blocks(server, tmp_path, page):
     script = "\n".join(blocks(page, "python"))
     variables = environment(GRADWIRE_URL=server.url)
@@ -26,7 +28,7 @@ def test_python_blocks(server, tmp_path, page):
     assert printed.splitlines() == promised
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/http.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/http.md", "docs/programs.md"])
 def test_curl_blocks(server, page):
     examples = re.findall(r"^\$ (curl .*)\n(.*)", "".join(blocks(page, "console")), re.M)
     assert examples

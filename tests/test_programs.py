@@ -58,7 +58,8 @@ def test_random_programs_agree_with_pytorch(remote, rng, columns, seeds):
         value, got = remote.value_and_grad(lambda *a, f=f: f(ops, *a), range(4))(*arrays)
         assert_allclose(value, expected.item(), rtol=1e-10)
         for ours, theirs in zip(got, grads, strict=True):
-            assert_allclose(ours, theirs, rtol=1e-8, atol=1e-9 * abs(theirs).max().item())
+            noise = 1e-15  # what PyTorch leaves where the true gradient is 0
+            assert_allclose(ours, theirs, 1e-8, noise + 1e-9 * abs(theirs).max().item())
         assert_array_equal(arrays[1].numpy(), leaves[1].detach())
 
 

@@ -55,7 +55,7 @@ def test_msgpack_round_trips_as_aligned_views_that_stock_msgpack_reads(document)
         assert received.data.tobytes() == stock[name]["data"] == sent.data.tobytes()
         if sent.data.size:
             assert np.shares_memory(received.data, body)
-            assert (received.data.ctypes.data - body.ctypes.data) % 8 == 0
+            assert (received.data.ctypes.data - body.ctypes.data) % max(8, sent.data.itemsize) == 0
 
 
 @given(documents)

@@ -52,7 +52,8 @@ class _Writer:
             self._put(
                 map_header(len(fields) + 2), *(pack(x) for pair in fields.items() for x in pair)
             )
-            pad = pack(bytes(-(self._written + _DATA_PREFIX) % 8))
+            # PyTorch crashes on complex128 that is aligned to only 8 bytes.
+            pad = pack(bytes(-(self._written + _DATA_PREFIX) % max(8, value.data.itemsize)))
             self._put(_PAD_KEY, pad, _DATA_KEY, _BIN32.pack(0xC6, value.data.nbytes))
             self._put(value.data.reshape(-1).view(np.uint8).data)
 
