@@ -20,6 +20,7 @@ serve: .venv/.server
 
 bench: .venv/.bench
 	$(BIN)/python benchmarks/round_trip.py
+	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/programs.py
 	$(BIN)/python benchmarks/load.py
 

@@ -179,8 +179,8 @@ def test_the_gpu_has_a_budget_of_its_own():
         ThreadPoolExecutor(4) as threads,
     ):
         with pytest.raises(gradwire.TooLargeError, match="GRADWIRE_DEVICE_BUDGET_BYTES"):
-            remote.digamma(values(2 * MIB))
-        inputs = [values(1.5 * MIB, seed) for seed in range(4)]  # one fits at a time
+            remote.digamma(values(4 * MIB))
+        inputs = [values(3 * MIB, seed) for seed in range(4)]  # one fits at a time
         for x, result in zip(inputs, threads.map(remote.digamma, inputs), strict=True):
             assert_digamma(result, x)
         assert metric(server, "device_budget_bytes") == 4 * MIB

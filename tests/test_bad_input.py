@@ -144,6 +144,8 @@ def test_wrong_routes_and_fields(http):
 def test_a_small_request_cannot_ask_for_a_huge_result(http, remote):
     with pytest.raises(gradwire.TooLargeError, match="GRADWIRE_MAX_RESULT_BYTES"):
         remote.diag([1], 2**62)
+    with pytest.raises(gradwire.InvalidShapeError, match=r"2\^48"):
+        remote.add(np.empty((0, 2**40, 1)), np.empty((0, 1, 2**40)))
     with pytest.raises(gradwire.TooLargeError):
         remote.logsumexp(np.empty((0, 2**40)), 0)
     with pytest.raises(gradwire.TooLargeError):

@@ -10,6 +10,7 @@ import os
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import msgpack
 import numpy as np
@@ -21,7 +22,9 @@ from gradwire._tensors import bytes_of
 from gradwire_service.api import bodies
 from gradwire_service.api.formats import Format
 from gradwire_service.ops import OPS
-from gradwire_service.runtime.calls import prepare
+from gradwire_service.ops.graph import ancestry
+from gradwire_service.runtime.calls import outputs, prepare
+from gradwire_service.runtime.programs import read_program
 from gradwire_service.settings import Settings
 from servers import ROOT, environment
 
@@ -55,7 +58,7 @@ def test_schemathesis_finds_no_500_hang_or_mismatch(tmp_path):
         assert "validation skipped" not in run.stdout
         assert {200, 422} <= {record.get("status") for record in records(server)}
         assert "Traceback" not in server.log
-        assert metric(server, "memory_reserved_bytes") == 0
+        assert metric(server, "memory_reserved_bytes") == metric(server, "kept_bytes")
 
 
 INTEGERS = [0, 1, -1, 2, 3, -3, 32, 255, 2**31, 2**48, 2**63 - 1, -(2**63), 2**64 - 1]
@@ -121,16 +124,43 @@ def mutated_body(op, format, rng):
     return body
 
 
+PROGRAM = SimpleNamespace(
+    name="a program",
+    inputs=(),
+    spellings=["steps", "loss", "out_grads", "tangents", "keep"],
+    example={
+        "inputs": {"w": {"dtype": "float32", "data": [[1, 2], [3, 4]]}, "i": [1, 0]},
+        "steps": [
+            {"op": "take", "inputs": {"x": "w", "indices": "i"}, "attrs": {"axis": 0}, "out": "a"},
+            {"op": "pow_grad", "inputs": {"x": "a", "y": 2, "out_grad": "w"}, "out": ["b", "c"]},
+            {"op": "logsumexp", "inputs": {"x": "b"}, "attrs": {"axis": [0, 1]}, "out": "d"},
+        ],
+        "loss": "d",
+        "tangents": {"w": "w"},
+        "fetch": ["w@GRAD", "d@TANGENT"],
+        "keep": ["c"],
+    },
+)
+
+
+def read(op, document, shapes_only):
+    if op is PROGRAM:
+        return read_program(document, None).roots
+    if shapes_only:
+        return ancestry(outputs(op, document, unknown_sizes=True).values())
+    return prepare(op, document).roots
+
+
 @pytest.mark.parametrize("format", Format, ids=lambda format: format.name)
 def test_a_mutated_body_is_a_sound_call_or_is_refused(format):
-    rng, settings, ops = random.Random(SEED), Settings(), list(OPS.values())
+    rng, settings, ops = random.Random(SEED), Settings(), [*OPS.values(), *[PROGRAM] * 30]
     outcomes = set()
     for _ in range(MUTANTS):
         op, shapes_only = rng.choice(ops), rng.random() < 0.2
         body = mutated_body(op, format, rng)
         try:
             document = bodies.decode(memoryview(body), format, settings)
-            call = prepare(op, document, shapes_only=shapes_only)
+            nodes = read(op, document, shapes_only)
         except CallError as error:
             outcome, detail = error.code, str(error)
         except Exception as error:
@@ -138,11 +168,11 @@ def test_a_mutated_body_is_a_sound_call_or_is_refused(format):
             raise
         else:
             outcome, detail = "accepted", ""
-            assert all(size >= -shapes_only for size in call.result.shape), body
-            for tensor in call.inputs.values():
-                if (data := tensor.data) is not None:
-                    assert (data.shape, data.dtype) == (tensor.spec.shape, tensor.spec.dtype), body
-                    assert data.nbytes == bytes_of(tensor.spec), body
+            for node in nodes:
+                assert all(size >= -shapes_only for size in node.shape), body
+                if (data := node.value) is not None:
+                    assert (data.shape, data.dtype) == (node.shape, node.dtype), body
+                    assert data.nbytes == bytes_of(node.spec), body
         assert len(detail) < 1000, body
         outcomes.add(outcome)
     refusals = {"malformed_body", "invalid_shape", "invalid_dtype", "invalid_argument"}

@@ -97,7 +97,7 @@ def test_model_metadata_and_versions(client):
 @pytest.mark.parametrize("binary", [True, False], ids=["binary", "json"])
 @pytest.mark.parametrize("op", MODELS, ids=lambda op: op.name)
 def test_every_model_called_by_its_metadata_agrees_with_v1(client, http, op, binary):
-    route = f"{op.gradient_of.name}/grad" if op.gradient_of else f"{op.name}/forward"
+    route = "/".join(op.name.rsplit("_", 1)) if op.derived_from else f"{op.name}/forward"
     expected = http.post(f"/v1/ops/{route}", json=op.example).raise_for_status().json()
     metadata, rest = client.get_model_metadata(op.name), dict(op.example)
     inputs = []

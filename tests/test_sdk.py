@@ -41,7 +41,7 @@ def scripted(*replies, **options):
     pending = list(replies)
 
     def answer(request):
-        assert msgpack.unpackb(request.read())["x"]["data"]
+        assert msgpack.unpackb(request.read()) == {"x": 1}
         reply = pending.pop(0)
         if isinstance(reply, Exception):
             raise reply

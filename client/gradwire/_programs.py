@@ -14,7 +14,9 @@ from ._wire import msgpack_format
 def _is_branch(tree: Any) -> bool:
     """A list of numbers is one tensor, but a list of tensors is a list."""
     if isinstance(tree, list):
-        return bool(tree) and (isinstance(tree[0], Symbolic | _Name) or getattr(tree[0], "ndim", 0) > 0)
+        return bool(tree) and (
+            isinstance(tree[0], Symbolic | _Name) or getattr(tree[0], "ndim", 0) > 0
+        )
     return isinstance(tree, tuple | dict)
 
 

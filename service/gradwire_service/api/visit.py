@@ -112,8 +112,9 @@ class Visit:
             raise ClientDisconnect
 
         needs, arrived = self.service.engine.needs(program), time.perf_counter()
-        if program.input_bytes > self.received:  # lists take more room as arrays than on the wire
-            self.ticket.grow_body(max(0, program.input_bytes - self.ticket.held.host))
+        # Lists and steps take more room once they are decoded.
+        if (excess := program.host_bytes - self.ticket.held.host) > 0:
+            self.ticket.grow_body(excess)
         host = needs.replies + needs.scratch + encoded_bytes
         await self.ticket.admit_work(host, needs.device, needs.large, gone)
         self._queued += time.perf_counter() - arrived

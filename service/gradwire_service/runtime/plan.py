@@ -7,12 +7,14 @@ import numpy as np
 
 from gradwire._errors import InvalidArgumentError
 from gradwire._tensors import bytes_of
+from gradwire._wire.tensors import check_size
 
 from ..ops.graph import Node, ancestry, apply
 from .store import Kept
 
 # A program with no more than this may be run twice, so it must leave its inputs alone.
 TINY_BYTES = 1 << 15
+_NODE_BYTES = 1024
 
 
 class Step(NamedTuple):
@@ -38,6 +40,11 @@ class Program:
         self._plan(self._order(results), {self.roots[node] for node in results})
 
     @property
+    def host_bytes(self) -> int:
+        """What the program itself holds while it waits."""
+        return self.input_bytes + _NODE_BYTES * len(self.roots)
+
+    @property
     def kept_inputs(self) -> list[Kept]:
         return [node.value for node in self.sources if isinstance(node.value, Kept)]
 
@@ -45,6 +52,8 @@ class Program:
         computed = []
         for node in ancestry(results):
             self.roots[node] = node
+            if 0 in node.shape:  # any other oversized result is refused for its bytes
+                check_size(node.shape, node.label or "the result")
             if node.op is None:
                 if node.value is None:
                     raise InvalidArgumentError(

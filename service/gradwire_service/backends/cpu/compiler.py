@@ -25,6 +25,7 @@ _TYPES = {int: types.int64, bool: types.boolean, Table: types.int64[:, ::1]}
 def use_cache(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     numba.config.CACHE_DIR = str(folder)
+    numba.config.LOOP_VECTORIZE = 0  # the vectors are explicit, so that pass only takes time
 
 
 @functools.cache
