@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import httpx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _calls, _programs
+from . import _calls, _mapping, _programs
 from ._calls import Call
 from ._companion_gradients import AllMethods
 from ._connection import Connection, is_deferred
@@ -135,6 +135,19 @@ class AsyncClient(Connection, AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
             )
 
         return differentiated
+
+    async def map(
+        self,
+        op: str,
+        arrays: _mapping.Inputs,
+        *,
+        concurrency: int = _mapping.CONCURRENCY,
+        progress: bool = False,
+        **attributes: Any,
+    ) -> list[Any]:
+        """As `Client.map`, but an error cancels the calls in flight."""
+        call = _mapping.caller(self, op, attributes)
+        return await _mapping.in_tasks(call, arrays, concurrency, progress)
 
     async def infer_shape(
         self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 import httpx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _calls, _programs
+from . import _calls, _mapping, _programs
 from ._calls import Call
 from ._companion_gradients import AllMethods
 from ._connection import Connection, is_deferred
@@ -140,6 +140,23 @@ class Client(Connection, AllMethods[NDArray[Any]]):
             return self._send(_programs.value_and_grad(self, f, argnums, has_aux, args, kwargs))
 
         return differentiated
+
+    def map(
+        self,
+        op: str,
+        arrays: _mapping.Inputs,
+        *,
+        concurrency: int = _mapping.CONCURRENCY,
+        progress: bool = False,
+        **attributes: Any,
+    ) -> list[Any]:
+        """The op named `op` on each of `arrays`, in order. A dict gives an op several tensors.
+
+        At most `concurrency` calls are in flight, and an input is taken only when there is room.
+        After an error no more start, and it is raised once those in flight have ended.
+        """
+        call = _mapping.caller(self, op, attributes)
+        return _mapping.in_threads(call, arrays, concurrency, progress)
 
     def infer_shape(
         self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any

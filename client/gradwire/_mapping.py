@@ -1,0 +1,96 @@
+"""One op over many inputs, a bounded number at a time."""
+
+import asyncio
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from concurrent import futures
+from contextlib import closing
+from contextvars import copy_context
+from typing import Any, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from ._companion_gradients import AllMethods
+from ._errors import InvalidArgumentError, UnknownOpError, brief
+
+Inputs: TypeAlias = Iterable[ArrayLike | Mapping[str, Any]]
+
+CONCURRENCY = 8
+
+
+def caller(client: AllMethods[Any], op: str, attributes: dict[str, Any]) -> Callable[[Any], Any]:
+    if not isinstance(op, str) or op.startswith("_") or not hasattr(AllMethods, op):
+        raise UnknownOpError(f"{brief(op)} is not the name of an op, such as 'digamma'", "op")
+    method = getattr(client, op)
+    return lambda x: (
+        method(**x, **attributes) if isinstance(x, Mapping) else method(x, **attributes)
+    )
+
+
+class _Batch:
+    """The calls in flight, as futures of either kind, and the results so far."""
+
+    def __init__(self, inputs: Inputs, concurrency: int, progress: bool) -> None:
+        if not hasattr(concurrency, "__index__") or concurrency < 1:
+            detail = f"concurrency is {brief(concurrency)}; it must be an integer, at least 1"
+            raise InvalidArgumentError(detail, "concurrency")
+        self._inputs, self._concurrency = iter(inputs), concurrency
+        self.running: dict[Any, int] = {}
+        self.results: list[Any] = []
+        self._bar = None
+        if progress:
+            from tqdm.auto import tqdm  # slow to import
+
+            self._bar = tqdm(total=operator.length_hint(inputs) or None, unit="call")
+
+    def fill(self, start: Callable[[Any], Any]) -> bool:
+        """Start as many calls as there is room for. False once none is left to wait for."""
+        # zip asks the range first, so it takes no input that has to wait.
+        for _, x in zip(range(self._concurrency - len(self.running)), self._inputs, strict=False):
+            self.running[start(x)] = len(self.results)
+            self.results.append(None)
+        return bool(self.running)
+
+    def collect(self, done: Iterable[Any]) -> None:
+        for call in sorted(done, key=self.running.__getitem__):
+            index = self.running.pop(call)
+            if error := call.exception():
+                error.add_note(f"It came from input {index} of the map.")
+            self.results[index] = call.result()
+            if self._bar is not None:
+                self._bar.update()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def in_threads(
+    call: Callable[[Any], Any], inputs: Inputs, concurrency: int, progress: bool
+) -> list[Any]:
+    # A thread cannot be interrupted. Waiting for it means that no call outlives the map.
+    with (
+        closing(_Batch(inputs, concurrency, progress)) as batch,
+        futures.ThreadPoolExecutor(concurrency, "gradwire-map") as pool,
+    ):
+        while batch.fill(lambda x: pool.submit(copy_context().run, call, x)):
+            batch.collect(futures.wait(batch.running, return_when=futures.FIRST_COMPLETED).done)
+    return batch.results
+
+
+async def in_tasks(
+    call: Callable[[Any], Any], inputs: Inputs, concurrency: int, progress: bool
+) -> list[Any]:
+    async def awaited(x: Any) -> Any:
+        return await call(x)
+
+    with closing(_Batch(inputs, concurrency, progress)) as batch:
+        try:
+            while batch.fill(lambda x: asyncio.create_task(awaited(x))):
+                done, _ = await asyncio.wait(batch.running, return_when=asyncio.FIRST_COMPLETED)
+                batch.collect(done)
+        finally:
+            for task in batch.running:
+                task.cancel()
+            await asyncio.gather(*batch.running, return_exceptions=True)
+    return batch.results
