@@ -1,0 +1,1 @@
+"""The app on Ray Serve. deploy/ray.yaml names each of these modules, and Ray imports them."""
