@@ -18,13 +18,14 @@ lint: .venv/.dev
 serve: .venv/.server
 	$(BIN)/gradwire serve $(ARGS)
 
-bench: .venv/.bench
+bench: .venv/.dev
 	$(BIN)/python benchmarks/round_trip.py
 	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/programs.py
+	$(BIN)/python benchmarks/proxies.py
 	$(BIN)/python benchmarks/load.py
 
-gpu-report: .venv/.dev .venv/.bench .venv/.cuda13
+gpu-report: .venv/.dev .venv/.cuda13
 	scripts/gpu_report.sh
 
 coefficients: .venv/.dev
