@@ -43,7 +43,7 @@ def ours(backend, name, attributes, **arrays):
 
 
 def contenders(backend, name, x, axis):
-    """For the op and then its gradient. A peer's gradient reuses a forward pass, untimed."""
+    """For the op and then its gradient. PyTorch's gradient reuses a forward pass, untimed."""
     *_, in_torch, in_jax, in_scipy = WORK[name]
     axes, attributes = ((), {}) if axis is None else ((axis,), {"axis": axis})
     leaf, on_device = torch.from_numpy(x).requires_grad_(), jnp.asarray(x)
@@ -57,15 +57,16 @@ def contenders(backend, name, x, axis):
             "SciPy": partial(in_scipy, x, *axes),
         },
     )
-    out, pullback = in_torch(leaf, *axes), jax.vjp(jitted, on_device)[1]
-    ones, pull = torch.ones_like(out), jax.jit(lambda pullback, g: pullback(g)[0])
+    out = in_torch(leaf, *axes)
+    # From x, as ours is: a saved pullback would already hold the derivative.
+    ones, pull = torch.ones_like(out), jax.jit(lambda x, g: jax.vjp(jitted, x)[1](g)[0])
     ones_on_device = jnp.asarray(ones.numpy())
     yield (
         f"{name}_grad",
         {
             "gradwire": ours(backend, f"{name}_grad", attributes, x=x, out_grad=ones.numpy()),
             "PyTorch": lambda: torch.autograd.grad(out, leaf, ones, retain_graph=True)[0],
-            "JAX": lambda: pull(pullback, ones_on_device).block_until_ready(),
+            "JAX": lambda: pull(on_device, ones_on_device).block_until_ready(),
         },
     )
 
