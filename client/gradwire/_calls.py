@@ -85,10 +85,10 @@ def apply(client: Any, application: Application) -> Call[Any]:
         op, route = application.op, "forward"
     outputs = _ROUTES.get(route, ("out",))[: application.outputs]
     target: Any = application.tensors.get("x")
-    headers = session_headers(client, application.tensors.values())
-    if keep := bool(headers):
-        headers = session_headers(client, application.tensors.values(), makes=True)
-    elif application.in_place and not (isinstance(target, np.ndarray) and target.flags.writeable):
+    keep = any(isinstance(each, RemoteTensor) for each in application.tensors.values())
+    headers = session_headers(client, application.tensors.values(), makes=keep)
+    writable = isinstance(target, np.ndarray) and target.flags.writeable
+    if application.in_place and not (keep or writable):
         raise InvalidArgumentError(f"{op}_ overwrites x, which must be a writable ndarray", "x")
 
     def finish(reply: Any) -> Any:

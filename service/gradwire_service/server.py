@@ -16,7 +16,7 @@ from .api.app import create_app
 from .api.protocol import Protocol
 from .api.service import Service
 from .backends.cuda.driver import NoDevice
-from .settings import Settings, is_loopback
+from .settings import Settings
 
 # Longer than clients and gateways keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE_SECONDS = 75
@@ -89,7 +89,7 @@ def main(arguments: Sequence[str]) -> int:
     logs.configure(settings)
     if settings.ssl_keyfile and not settings.ssl_certfile:
         sys.exit("gradwire serve: --ssl-keyfile needs --ssl-certfile")
-    if not (settings.accepted_keys or settings.no_auth or is_loopback(settings.host)):
+    if settings.leaves_open(settings.host):
         sys.exit(
             f"gradwire serve: anyone who can reach {settings.host} could call this server. "
             "Set GRADWIRE_API_KEYS, or pass --no-auth if that is what you want"

@@ -106,6 +106,10 @@ class Settings(BaseSettings):
     def accepted_keys(self) -> list[str]:
         return _split(self.api_keys.get_secret_value())
 
+    def leaves_open(self, host: str) -> bool:
+        """Whether listening there would let other machines call with no key, unasked."""
+        return not (self.accepted_keys or self.no_auth or is_loopback(host))
+
     @property
     def origins(self) -> list[str]:
         return [origin.rstrip("/").lower() for origin in _split(self.allowed_origins)]

@@ -13,16 +13,20 @@ from .formats import Format
 from .visit import Visit
 
 
+def limit(settings: Settings, all_json: bool, json_advice: str) -> tuple[int, str]:
+    """The most bytes that a body may have, and what a refusal says after that number."""
+    if all_json and settings.max_json_bytes < settings.max_body_bytes:
+        return settings.max_json_bytes, json_advice
+    return settings.max_body_bytes, "(GRADWIRE_MAX_BODY_BYTES)"
+
+
 async def read(request: Request, format: Format) -> memoryview:
     encoding = request.headers.get("content-encoding", "identity")
     if encoding.lower() != "identity":
         raise MalformedBodyError(f"Content-Encoding is {brief(encoding)}; send it uncompressed")
     visit = Visit.of(request)
-    settings = visit.service.settings
-    if format is Format.JSON and settings.max_json_bytes < settings.max_body_bytes:
-        advice = "(GRADWIRE_MAX_JSON_BYTES); send binary data, in msgpack"
-        return await visit.read(request, settings.max_json_bytes, advice)
-    return await visit.read(request, settings.max_body_bytes, "(GRADWIRE_MAX_BODY_BYTES)")
+    advice = "(GRADWIRE_MAX_JSON_BYTES); send binary data, in msgpack"
+    return await visit.read(request, *limit(visit.service.settings, format is Format.JSON, advice))
 
 
 def decode(body: memoryview, format: Format, settings: Settings, any_value: bool = False) -> Any:

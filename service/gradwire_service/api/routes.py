@@ -52,7 +52,7 @@ async def _answer(
     request: Request, program: Program, arrange: Callable[[dict[str, Any]], Any] = dict
 ) -> Response:
     visit, format = Visit.of(request), formats.of_reply(request.headers)
-    specs = [node.spec for node in program.fetch.values()]
+    specs = program.fetched_specs.values()
     check_fits(specs, format, visit.service.settings)
     text = json_bytes(specs) if format is Format.JSON else 0
     outcome, ids = await visit.compute(request, program, text)

@@ -69,10 +69,18 @@ class Service:
         stopping = "the server is stopping" if self._stopping_since else None
         return self.failure or stopping or self._starting
 
+    def check_healthy(self) -> None:
+        if self.failure:
+            raise UnavailableError(self.failure)
+
+    def check_ready(self) -> None:
+        if reason := self.not_ready:
+            raise UnavailableError(reason)
+
     def check_serving(self) -> None:
         """The CPU takes calls while it compiles, but a GPU must first pass its check."""
         if self._stopping_since or (self._starting and not self.engine.backend.on_host):
-            raise UnavailableError(self.not_ready or "")
+            self.check_ready()
 
     def stop(self) -> None:
         """Take no new calls."""
@@ -95,8 +103,7 @@ class Service:
         return not self.in_flight or waited > self.settings.shutdown_seconds
 
     async def run(self, program: Program) -> Outcome:
-        if self.failure:
-            raise UnavailableError(self.failure)
+        self.check_healthy()
         try:
             return await self.engine.run(program)
         except DeviceLost as error:

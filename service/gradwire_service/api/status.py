@@ -6,7 +6,6 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from gradwire import __version__
-from gradwire._errors import UnavailableError
 
 from .. import ops
 from . import catalogue
@@ -34,14 +33,12 @@ async def metrics(request: Request) -> Response:
 
 
 async def healthz(request: Request) -> Response:
-    if failure := Visit.of(request).service.failure:
-        raise UnavailableError(failure)
+    Visit.of(request).service.check_healthy()
     return JSONResponse({"status": "ok"})
 
 
 async def readyz(request: Request) -> Response:
-    if reason := Visit.of(request).service.not_ready:
-        raise UnavailableError(reason)
+    Visit.of(request).service.check_ready()
     return JSONResponse({"status": "ready"})
 
 

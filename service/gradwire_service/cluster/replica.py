@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from .. import logs
 from ..api.app import create_app
 from ..api.service import Service
-from ..settings import Settings, is_loopback
+from ..settings import Settings
 
 _POLL_SECONDS = 0.1
 
@@ -20,7 +20,7 @@ def _check_exposure(settings: Settings) -> None:
     # Only the controller knows where the proxies listen, and Ray has no public way to ask it.
     client = _get_global_client()
     host = (client and client.http_config.host) or "0.0.0.0"
-    if not (settings.accepted_keys or settings.no_auth or is_loopback(host)):
+    if settings.leaves_open(host):
         raise RuntimeError(
             f"anyone who can reach {host} could call this server. Set GRADWIRE_API_KEYS on every "
             "node, or GRADWIRE_NO_AUTH=true if that is what you want"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import bytes_of
+from gradwire._tensors import TensorSpec, bytes_of
 from gradwire._wire.tensors import check_size
 
 from ..ops.graph import Node, ancestry, apply
@@ -38,6 +38,10 @@ class Program:
         self.peak_bytes = 0  # beyond the sources
         self.traffic_bytes = 0  # that the kernels read and write
         self._plan(self._order(results), {self.roots[node] for node in results})
+
+    @property
+    def fetched_specs(self) -> dict[str, TensorSpec]:
+        return {name: node.spec for name, node in self.fetch.items()}
 
     @property
     def host_bytes(self) -> int:

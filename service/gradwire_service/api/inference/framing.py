@@ -39,9 +39,7 @@ async def read(request: Request) -> Body:
     settings = visit.service.settings
     encoding = compression.encoding_of(request.headers)
     length = _json_length(request.headers, settings.max_json_bytes)
-    limit, advice = settings.max_body_bytes, "(GRADWIRE_MAX_BODY_BYTES)"
-    if length is None and settings.max_json_bytes < limit:
-        limit, advice = settings.max_json_bytes, _JSON_ADVICE
+    limit, advice = bodies.limit(settings, length is None, _JSON_ADVICE)
     body = await visit.read(request, limit, advice)
     if encoding:
         body = await compression.inflate(visit, body, encoding, limit, advice)

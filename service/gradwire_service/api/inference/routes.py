@@ -9,7 +9,7 @@ from starlette.routing import Route
 
 from gradwire import __version__
 from gradwire._dtypes import DType
-from gradwire._errors import InvalidArgumentError, NotFoundError, UnavailableError, brief
+from gradwire._errors import InvalidArgumentError, NotFoundError, brief
 from gradwire._tensors import TensorSpec
 
 from ... import ops
@@ -22,10 +22,6 @@ from ..visit import Visit
 from . import framing, requests, responses
 
 _VERSION = "1"
-
-
-def _specs(program: Program) -> dict[str, TensorSpec]:
-    return {name: node.spec for name, node in program.fetch.items()}
 
 
 def _model(request: Request) -> Op:
@@ -47,10 +43,10 @@ async def infer(request: Request) -> Response:
         inference = requests.read(op, framing.decode(body.text, settings), body.binary)
         program = prepare(op, inference.fields)
         id = visit.id if inference.id is None else inference.id
-        return program, requests.wanted(inference, _specs(program)), id
+        return program, requests.wanted(inference, program.fetch), id
 
     program, wanted, id = await visit.convert(parse, len(body.text))
-    text = responses.check(_specs(program), wanted, settings)
+    text = responses.check(program.fetched_specs, wanted, settings)
     outcome, _ = await visit.compute(request, program, text)
     fields = {"model_name": op.name, "model_version": _VERSION, "id": id}
     results, timing = outcome.results.fetched, server_timing(outcome)
@@ -87,25 +83,19 @@ async def server_metadata(request: Request) -> Response:
     return JSONResponse({"name": "gradwire", "version": __version__, "extensions": extensions})
 
 
-def _check_ready(request: Request) -> None:
-    if reason := Visit.of(request).service.not_ready:
-        raise UnavailableError(reason)
-
-
 async def live(request: Request) -> Response:
-    if failure := Visit.of(request).service.failure:
-        raise UnavailableError(failure)
+    Visit.of(request).service.check_healthy()
     return JSONResponse({"live": True})
 
 
 async def ready(request: Request) -> Response:
-    _check_ready(request)
+    Visit.of(request).service.check_ready()
     return JSONResponse({"live": True, "ready": True})
 
 
 async def model_ready(request: Request) -> Response:
     op = _model(request)
-    _check_ready(request)
+    Visit.of(request).service.check_ready()
     return JSONResponse({"name": op.name, "ready": True})
 
 
