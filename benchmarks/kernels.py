@@ -1,96 +1,54 @@
-"""The CPU kernels beside PyTorch, jitted JAX and SciPy, on the same 2048 by 2048 data.
+"""The CPU kernels beside PyTorch, jitted JAX, SciPy and Paddle, on the same 2048 by 2048 data.
 
-gradwire's time includes validating the call and allocating its result. Prints a Markdown table.
+python benchmarks/kernels.py [WORD ...], such as: logsumexp_grad columns float32
 """
 
 import statistics
-from functools import partial
+from dataclasses import replace
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-import torch
-from scipy import special
+from cases import CUMPROD, HEADING, KERNELS, in_dtypes, with_gradients
+from figures import at_least
+from libraries import LIBRARIES, PADDLE_LONGEST_LINE
+from page import table
+from race import race
+from selection import report, save, selected
 
-from gradwire._buffers import BufferPool
-from gradwire_service.ops import OPS
-from gradwire_service.runtime.calls import prepare
-from gradwire_service.runtime.devices import open_cpu
-from gradwire_service.runtime.execution import execute
-from gradwire_service.settings import Settings
-from timing import medians
+ROUNDS = 7
+LEAST_MEAN, LEAST_SPEEDUP = 3, 0.9
 
-jax.config.update("jax_enable_x64", True)
-
-SHAPE = 2048, 2048
-# op: the range of x, its axes, and the function in PyTorch, JAX and SciPy or NumPy.
-WORK = {
-    "digamma": ((0.1, 20), [None], torch.digamma, jax.scipy.special.digamma, special.digamma),
-    "erfinv": ((-0.999, 0.999), [None], torch.erfinv, jax.scipy.special.erfinv, special.erfinv),
-    "logsumexp": ((-5, 5), [1, 0], torch.logsumexp, jax.nn.logsumexp, special.logsumexp),
-    "cumprod": ((0.95, 1.05), [1, 0], torch.cumprod, jnp.cumprod, np.cumprod),
-}
+CELLS = in_dtypes(with_gradients(KERNELS), "float32", "float64")
+SMALL = [
+    replace(CUMPROD, gradient=True, shape=(128, length), note=f"128 short rows of {length}")
+    for length in (PADDLE_LONGEST_LINE // 4, PADDLE_LONGEST_LINE // 2, PADDLE_LONGEST_LINE)
+]
 
 
-def ours(backend, name, attributes, **arrays):
-    tensors = {
-        key: {"dtype": array.dtype.name, "shape": array.shape, "data": array.tobytes()}
-        for key, array in arrays.items()
-    }
-    return lambda: (
-        execute(backend, prepare(OPS[name], tensors | attributes)).fetched.popitem()[1].data
+def report_cells(races):
+    rows = [
+        (*case.heading, *each.cells(), at_least(LEAST_SPEEDUP, each.speedup))
+        for case, each in races.items()
+    ]
+    mean = statistics.geometric_mean(each.speedup for each in races.values())
+    lowest = min(races, key=lambda case: races[case].speedup)
+    report(
+        "kernels",
+        table((*HEADING, *LIBRARIES, "Speed-up"), rows),
+        f"The geometric mean of the speed-ups is {at_least(LEAST_MEAN, mean)}. "
+        f"The lowest is {at_least(LEAST_SPEEDUP, races[lowest].speedup)}, for {lowest.label}.",
     )
+    save("kernels", {case.label: each.times for case, each in races.items()})
 
 
-def contenders(backend, name, x, axis):
-    """For the op and then its gradient. PyTorch's gradient reuses a forward pass, untimed."""
-    *_, in_torch, in_jax, in_scipy = WORK[name]
-    axes, attributes = ((), {}) if axis is None else ((axis,), {"axis": axis})
-    leaf, on_device = torch.from_numpy(x).requires_grad_(), jnp.asarray(x)
-    jitted = jax.jit(lambda x: in_jax(x, *axes))
-    yield (
-        name,
-        {
-            "gradwire": ours(backend, name, attributes, x=x),
-            "PyTorch": partial(in_torch, leaf.detach(), *axes),
-            "JAX": lambda: jitted(on_device).block_until_ready(),
-            "SciPy": partial(in_scipy, x, *axes),
-        },
-    )
-    out = in_torch(leaf, *axes)
-    # From x, as ours is: a saved pullback would already hold the derivative.
-    ones, pull = torch.ones_like(out), jax.jit(lambda x, g: jax.vjp(jitted, x)[1](g)[0])
-    ones_on_device = jnp.asarray(ones.numpy())
-    yield (
-        f"{name}_grad",
-        {
-            "gradwire": ours(backend, f"{name}_grad", attributes, x=x, out_grad=ones.numpy()),
-            "PyTorch": lambda: torch.autograd.grad(out, leaf, ones, retain_graph=True)[0],
-            "JAX": lambda: pull(on_device, ones_on_device).block_until_ready(),
-        },
-    )
+def report_small(races):
+    rows = [(*case.heading, *each.cells()) for case, each in races.items()]
+    report("small-cumprod", table((*HEADING, *LIBRARIES), rows))
 
 
 def main():
-    backend, ratios = open_cpu(Settings(), BufferPool(1 << 30)), []
-    print("| Op | Axis | dtype | gradwire | PyTorch | JAX | SciPy | Fastest peer ÷ gradwire |")
-    print("|---|---|---|---|---|---|---|---|")
-    for dtype in ("float32", "float64"):
-        for op, (span, axes, *_) in WORK.items():
-            x = np.random.default_rng(0).uniform(*span, SHAPE).astype(dtype)
-            for axis in axes:
-                for name, calls in contenders(backend, op, x, axis):
-                    np.testing.assert_allclose(calls["gradwire"](), calls["PyTorch"](), 1e-3, 1e-5)
-                    times = medians(list(calls.values()), 7)
-                    ratios.append(min(times[1:]) / times[0])
-                    cells = [f"{each:.1f}" for each in times] + [""] * (4 - len(times))
-                    place = "" if axis is None else axis
-                    print(
-                        f"| `{name}` | {place} | {dtype} |",
-                        " | ".join(cells),
-                        f"| {ratios[-1]:.2f} |",
-                    )
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}; lowest {min(ratios):.2f}")
+    chosen = selected(CELLS + SMALL)
+    for cases, show in (CELLS, report_cells), (SMALL, report_small):
+        if races := {case: race(case, ROUNDS) for case in cases if case in chosen}:
+            show(races)
 
 
 if __name__ == "__main__":
