@@ -16,18 +16,21 @@ from scipy import special
 from in_process import SETTINGS, gradwire
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+HEAP_BYTES = 3 << 30
 PADDLE_LONGEST_LINE = 128  # for cumprod's gradient, whose time is cubic in it
 
 
 def _reuse_freed_memory():
     """Give the peers what gradwire's pool gives it: memory in huge pages, already faulted in.
 
-    Unlike `out=`, this also covers their temporaries and gradients.
+    `out=` alone would leave out their temporaries and gradients.
     """
     if platform.libc_ver()[0] == "glibc":
         for option, value in (M_TRIM_THRESHOLD, -1), (M_MMAP_MAX, 0), (M_ARENA_MAX, 1):
             ctypes.CDLL(None).mallopt(option, value)
-        np.empty(2 << 30, np.uint8)  # NumPy asks for huge pages, and the heap keeps that advice
+        # NumPy asks for huge pages, and the heap keeps them. Aligned blocks fragment it, so it
+        # needs far more room than any one call does.
+        np.ones(HEAP_BYTES, np.uint8)
 
 
 def _import_paddle():
@@ -70,7 +73,7 @@ def with_torch(problem):
         torch.tensor(each.astype(np.float64), dtype=dtype) for each in problem.tensors.values()
     )
     if not problem.gradient:
-        return partial(function, x, *problem.axes)
+        return partial(function, x, *problem.axes, out=function(x, *problem.axes))
     out = function(x.requires_grad_(), *problem.axes)
     return lambda: torch.autograd.grad(out, x, out_grad, retain_graph=True)[0]
 
