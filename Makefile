@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
+SERVED := bench-memory bench-programs bench-proxies bench-load
 
-.PHONY: demo test lint serve bench gpu-report coefficients
+.PHONY: demo test lint serve bench gpu-report coefficients $(IN_PROCESS) $(SERVED) bench-plots
 
 demo: .venv/.demo
 	$(BIN)/python examples/dirichlet.py
@@ -18,12 +20,14 @@ lint: .venv/.dev
 serve: .venv/.server
 	$(BIN)/gradwire serve $(ARGS)
 
-bench: .venv/.dev
-	$(BIN)/python benchmarks/round_trip.py
-	$(BIN)/python benchmarks/kernels.py
-	$(BIN)/python benchmarks/programs.py
-	$(BIN)/python benchmarks/proxies.py
-	$(BIN)/python benchmarks/load.py
+# The first group fails only on a wrong result. The second fails on a missed target too, so it
+# keeps going. One job at a time, whatever -j says, since each needs every core.
+bench:
+	$(MAKE) --jobs=1 $(IN_PROCESS)
+	$(MAKE) --jobs=1 --keep-going bench-calls $(SERVED) bench-plots
+
+$(IN_PROCESS) $(SERVED) bench-plots: bench-%: .venv/.bench
+	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 gpu-report: .venv/.dev .venv/.cuda13
 	scripts/gpu_report.sh
@@ -42,3 +46,4 @@ $(BIN)/pip:
 	touch $@
 
 include deploy/deploy.mk
+-include benchmarks/calls.mk

@@ -40,6 +40,10 @@ def uniform(low, high):
     return lambda rng, shape: rng.uniform(low, high, shape)
 
 
+# Positive, so that no gradient cancels and each can be held to a relative error.
+OUT_GRAD = uniform(0.5, 1.5)
+
+
 @dataclass(frozen=True)
 class Case:
     op: str
@@ -71,12 +75,12 @@ class Case:
             return self.shape * 2 if len(self.shape) == 1 else (min(self.shape),)
         return self.shape
 
-    def problem(self, draw_out_grad=None):
-        # Positive, so that no gradient cancels and each can be held to a relative error.
-        draw_out_grad = draw_out_grad or uniform(0.5, 1.5)
+    def problem(self, draw_out_grad=OUT_GRAD):
         rng = np.random.default_rng(0)
-        x = self.draw(rng, self.shape).astype(self.dtype)
-        out_grad = draw_out_grad(rng, self.out_shape).astype(self.dtype) if self.gradient else None
+        x = np.asarray(self.draw(rng, self.shape), self.dtype)
+        if not self.gradient:
+            return Problem(self.op, self.axis, x)
+        out_grad = np.asarray(draw_out_grad(rng, self.out_shape), self.dtype)
         return Problem(self.op, self.axis, x, out_grad)
 
 

@@ -3,6 +3,7 @@
 python benchmarks/diag.py [WORD ...], such as: diag_grad matrix
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -10,14 +11,15 @@ import torch
 
 from cases import DIAG_OF_MATRIX, DIAG_OF_VECTOR, HEADING, in_dtypes, with_gradients
 from figures import at_most, digits
+from gradwire._buffers import BufferPool
 from in_process import gradwire
 from libraries import with_paddle, with_torch
 from page import table
 from race import race
 from selection import report, selected
 
-ROUNDS = 9
-MOST_OVER_FRESH = 1.2
+ROUNDS = 7
+MOST_OVER_FILL = 1.2
 
 CASES = in_dtypes(with_gradients([DIAG_OF_VECTOR, DIAG_OF_MATRIX]), "float32", "float64")
 
@@ -36,19 +38,30 @@ LIBRARIES = {
 }
 
 
+def fill_new_pages(size):
+    BufferPool(idle_limit=0).take(size).fill(0)
+
+
 def row(case):
     shape = case.shape if case.gradient else case.out_shape
-    fills = {
-        "one_thread": partial(np.full, shape, 0, case.dtype),
-        "all_threads": partial(torch.full, shape, 0, dtype=getattr(torch, case.dtype)),
-    }
-    result = race(case, ROUNDS, LIBRARIES, **fills)
-    fresh = min(result.times[name] for name in fills)
-    ratio = at_most(MOST_OVER_FRESH, result.ours / fresh)
-    kind = "matrix" if len(shape) == 2 else "vector"
-    return *case.heading, kind, *result.cells(LIBRARIES), digits(fresh), ratio
+    result = race(
+        case,
+        ROUNDS,
+        LIBRARIES,
+        new_pages=partial(fill_new_pages, math.prod(shape) * np.dtype(case.dtype).itemsize),
+        one_thread=partial(np.full, shape, 0, case.dtype),
+        all_threads=partial(torch.full, shape, 0, dtype=getattr(torch, case.dtype)),
+    )
+    fills = result.times["new_pages"], min(result.times["one_thread"], result.times["all_threads"])
+    return (
+        *case.heading,
+        "matrix" if len(shape) == 2 else "vector",
+        *result.cells(LIBRARIES),
+        *map(digits, fills),
+        *(at_most(MOST_OVER_FILL, result.ours / fill) for fill in fills),
+    )
 
 
 if __name__ == "__main__":
-    header = *HEADING, "Result", *LIBRARIES, "Fresh result", "÷ fresh result"
+    header = *HEADING, "Result", *LIBRARIES, "Fresh fill", "Reused fill", "÷ fresh", "÷ reused"
     report("diag", table(header, map(row, selected(CASES))))

@@ -11,7 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from cases import DIAG_OF_MATRIX, DIAG_OF_VECTOR, HEADING, KERNELS, Problem, with_gradients
+from cases import (
+    DIAG_OF_MATRIX,
+    DIAG_OF_VECTOR,
+    HEADING,
+    KERNELS,
+    OUT_GRAD,
+    Problem,
+    with_gradients,
+)
 from figures import at_most, digits
 from in_process import gradwire
 from page import table
@@ -19,11 +27,12 @@ from references import checker
 from selection import report, selected
 from timing import medians
 
-ROUNDS = 3
+ROUNDS = 5
 FACTOR, MOST_GROWTH = 10, 12
 SIDE = 4096  # a float32 matrix of 64 MiB, so that the smaller size is out of the caches too
 HUGE_PAGE_MIB = 2  # the peak moves in steps of this, so any less counts as one
 CHECKED_LINES = 16
+PERIOD = 1_000_003  # a prime, so that no two lines are alike
 
 CASES = with_gradients(
     [
@@ -31,6 +40,11 @@ CASES = with_gradients(
         for case in (*KERNELS, DIAG_OF_VECTOR, DIAG_OF_MATRIX)
     ]
 )
+
+
+def repeating(draw):
+    """Drawing every element would take longer than the measurement."""
+    return lambda rng, shape: np.resize(draw(rng, (PERIOD,)).astype(np.float32), shape)
 
 
 def grown(case):
@@ -66,7 +80,7 @@ def peak_growth(call):
 
 
 def measured(case):
-    problem = case.problem()
+    problem = replace(case, draw=repeating(case.draw)).problem(repeating(OUT_GRAD))
     gradwire(problem)()  # compiling takes memory too
     call = gradwire(problem)
     memory, result = peak_growth(call)

@@ -73,7 +73,8 @@ def with_torch(problem):
         torch.tensor(each.astype(np.float64), dtype=dtype) for each in problem.tensors.values()
     )
     if not problem.gradient:
-        return partial(function, x, *problem.axes, out=function(x, *problem.axes))
+        call = partial(function, x, *problem.axes)
+        return call if problem.op == "diag" else partial(call, out=call())  # diag's would copy
     out = function(x.requires_grad_(), *problem.axes)
     return lambda: torch.autograd.grad(out, x, out_grad, retain_graph=True)[0]
 

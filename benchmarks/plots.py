@@ -19,6 +19,7 @@ STYLES = {
     "SciPy": {"color": "#666666", "marker": "D"},
     "Paddle": {"color": "#cc79a7", "marker": "v"},
     "Triton": {"color": "#56b4e9", "marker": "P"},
+    "Triton, no proxy": {"color": "#000000", "marker": "+"},
     "Tesseract": {"color": "#e69f00", "marker": "X"},
 }
 DTYPES = "float32", "float64"
