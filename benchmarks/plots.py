@@ -6,7 +6,7 @@ import shutil
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from page import DOCS, PUBLISHING
 from selection import RESULTS
@@ -67,6 +67,7 @@ def lay_out(axes, title, rows, unit):
 
 def draw_times(axes, title, rows):
     lay_out(axes, title, list(rows), "milliseconds; further left is faster")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda time, _: f"{time:g}"))
     for row, times in enumerate(rows.values()):
         for name, time in times.items():
@@ -74,7 +75,7 @@ def draw_times(axes, title, rows):
 
 
 def draw_errors(axes, title, rows):
-    lay_out(axes, title, list(rows), "ULP: the median, the 90th percentile (marked) and the worst")
+    lay_out(axes, title, list(rows), "ULP, median to worst; the mark is at 90%")
     axes.set_xticks([LEAST_ULP, 1, 100, 1e4, MOST_ULP], ["≤ 0.1", "1", "100", "10⁴", "≥ 10⁶"])
     for row, errors in enumerate(rows.values()):
         for name, percentiles in errors.items():
