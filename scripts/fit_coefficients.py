@@ -13,9 +13,12 @@ mp.mp.dps = 120
 
 NODES = 160
 ROUNDS = 14
-TOLERANCES = {"SINGLE": mp.mpf(2) ** -28, "DOUBLE": mp.mpf(2) ** -57}
+TOLERANCES = {"SINGLE": 2.0**-28, "GUARDED": 2.0**-38, "DOUBLE": 2.0**-57}
+EVERY, SINGLE, DOUBLE = tuple(TOLERANCES), ("SINGLE",), ("DOUBLE",)
 ROOT = mp.findroot(mp.digamma, 1.46)
 HALF_SQRT_PI = mp.sqrt(mp.pi) / 2
+# Values of 1 - x^2: where the tails begin, and just short of the last float32 below 1.
+TAIL_GAP, LEAST_GAP = mp.exp(-6.25), mp.mpf("1.19e-7")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Target:
     low: float
     high: float
     rational: bool = True
+    precisions: tuple[str, ...] = SINGLE + DOUBLE
 
 
 def exp(r):
@@ -68,6 +72,16 @@ def erfinv_centre(w):
     return (y / x - HALF_SQRT_PI) / w - mp.mpf(15) / 64, w * x / y
 
 
+def erfinv_in_gap(gap):
+    x, y = erfinv_at(-mp.log(gap))
+    return y / x, x / y
+
+
+def erfinv_slope_in_gap(gap):
+    factor = HALF_SQRT_PI * mp.exp(erfinv_at(-mp.log(gap))[1] ** 2) * gap
+    return factor, 1 / factor
+
+
 def erfinv_tail(t):
     s = t + 2.5
     y = erfinv_at(s * s)[1]
@@ -87,10 +101,27 @@ def erfinv_slope_tail(t):
 
 TARGETS = [
     Target("EXP", "(exp(r) - 1 - r) / r^2", exp, -0.3475, 0.3475, rational=False),
-    Target("LOG", "2 (atanh(s) - s) / s^3 in s^2", log, 0, 0.02945, rational=False),
-    Target("DIGAMMA", "(psi(x) - log1p(t / 2)) x / t - ln 2, t = x - root", digamma, 0, mp.inf),
+    Target(
+        "LOG", "2 (atanh(s) - s) / s^3 in s^2", log, 0, 0.02945, rational=False, precisions=EVERY
+    ),
+    Target(
+        "DIGAMMA",
+        "(psi(x) - log1p(t / 2)) x / t - ln 2, t = x - root",
+        digamma,
+        0,
+        mp.inf,
+        precisions=EVERY,
+    ),
     Target("TRIGAMMA", "psi'(x) x^2 / (x + 1) - 1", trigamma, 0, mp.inf),
-    Target("COTANGENT", "(1 / r - pi cot(pi r)) / r in r^2", cotangent, 0, 0.25, rational=False),
+    Target(
+        "COTANGENT",
+        "(1 / r - pi cot(pi r)) / r in r^2",
+        cotangent,
+        0,
+        0.25,
+        rational=False,
+        precisions=EVERY[1:],
+    ),
     Target("COSECANT", "(pi / sin(pi r))^2 - 1 / r^2 in r^2", cosecant, 0, 0.25, rational=False),
     Target(
         "ERFINV_CENTRE",
@@ -98,20 +129,70 @@ TARGETS = [
         erfinv_centre,
         0,
         6.25,
-    ),
-    Target("ERFINV_TAIL", "erfinv(x) - sqrt(w) in sqrt(w) - 2.5", erfinv_tail, 0, 3.51),
-    Target(
-        "ERFINV_SLOPE_CENTRE", "(exp(w - erfinv(x)^2) - 1) / w in w", erfinv_slope_centre, 0, 6.25
+        precisions=DOUBLE,
     ),
     Target(
-        "ERFINV_SLOPE_TAIL", "exp(w - erfinv(x)^2) in sqrt(w) - 2.5", erfinv_slope_tail, 0, 3.51
+        "ERFINV_IN_GAP", "erfinv(x) / x in 1 - x^2", erfinv_in_gap, TAIL_GAP, 1, precisions=SINGLE
+    ),
+    Target(
+        "ERFINV_TAIL",
+        "erfinv(x) - sqrt(w) in sqrt(w) - 2.5",
+        erfinv_tail,
+        0,
+        3.51,
+        precisions=DOUBLE,
+    ),
+    Target(
+        "ERFINV_TAIL_IN_GAP",
+        "erfinv(x) / x in 1 - x^2",
+        erfinv_in_gap,
+        LEAST_GAP,
+        TAIL_GAP,
+        precisions=SINGLE,
+    ),
+    Target(
+        "ERFINV_SLOPE_CENTRE",
+        "(exp(w - erfinv(x)^2) - 1) / w in w",
+        erfinv_slope_centre,
+        0,
+        6.25,
+        precisions=DOUBLE,
+    ),
+    Target(
+        "ERFINV_SLOPE_IN_GAP",
+        "erfinv'(x) (1 - x^2) in 1 - x^2",
+        erfinv_slope_in_gap,
+        TAIL_GAP,
+        1,
+        precisions=SINGLE,
+    ),
+    Target(
+        "ERFINV_SLOPE_TAIL",
+        "exp(w - erfinv(x)^2) in sqrt(w) - 2.5",
+        erfinv_slope_tail,
+        0,
+        3.51,
+        precisions=DOUBLE,
+    ),
+    Target(
+        "ERFINV_SLOPE_TAIL_IN_GAP",
+        "erfinv'(x) (1 - x^2) in 1 - x^2",
+        erfinv_slope_in_gap,
+        LEAST_GAP,
+        TAIL_GAP,
+        precisions=SINGLE,
     ),
 ]
 
 
 def nodes(low, high):
-    """Chebyshev nodes; a half line is reached through x = 3u / (1 - u)."""
+    """Chebyshev nodes; a half line is reached through x = 3u / (1 - u).
+
+    A range that stops just short of a singularity at 0 has its nodes in the logarithm.
+    """
     unit = [(1 - mp.cospi(mp.mpf(2 * k + 1) / (2 * NODES))) / 2 for k in range(NODES)]
+    if low > 0:
+        return [low * (high / low) ** u for u in unit]
     return [3 * u / (1 - u) if high == mp.inf else low + (high - low) * u for u in unit]
 
 
@@ -161,8 +242,8 @@ def main():
         values, weights = zip(*map(target.sample, xs), strict=True)
         fits = (fit(xs, values, weights, *pair) for pair in degrees(target))
         print(f"\n# {target.meaning}\n{target.name} = {{")
-        for precision, tolerance in TOLERANCES.items():
-            error, p, q = next(found for found in fits if found[0] < tolerance)
+        for precision in target.precisions:
+            error, p, q = next(found for found in fits if found[0] < TOLERANCES[precision])
             parts = [tuple(map(float, part)) for part in (p, q) if len(part) > 1]
             print(f"    # weighted error 2^{float(mp.log(error, 2)):.1f}")
             print(f"    Precision.{precision}: Fit({', '.join(map(repr, parts))}),")

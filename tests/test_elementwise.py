@@ -22,7 +22,7 @@ def erfinv_slope(out):
 FUNCTIONS = {
     "digamma": (lambda r, x, g: r.digamma(x), special.digamma),
     "digamma_grad": (lambda r, x, g: r.digamma_grad(x=x, out_grad=g), trigamma),
-    "erfinv": (lambda r, x, g: r.erfinv(x), special.erfinv),
+    "erfinv": (lambda r, x, g: r.erfinv(x), lambda x: np.copysign(special.erfinv(x), x)),
     "erfinv_grad": (
         lambda r, x, g: r.erfinv_grad(x=x, out_grad=g),
         lambda x: erfinv_slope(special.erfinv(x)),
@@ -68,3 +68,8 @@ def test_a_value_does_not_depend_on_its_neighbours(remote, rng):
     mixed = np.stack([x, np.full_like(x, -0.99999)], 1)
     for function in (remote.digamma, remote.erfinv):
         np.testing.assert_array_equal(function(mixed)[:, 0], function(x))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_erfinv_keeps_the_sign_of_zero(remote, dtype):
+    assert np.signbit(remote.erfinv(np.array([-0.0, 0.0], dtype))).tolist() == [True, False]

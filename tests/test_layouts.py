@@ -1,6 +1,7 @@
 """Reductions and scans on every kind of layout, at sizes that are shared among threads."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,17 @@ import exact
 from test_elementwise import assert_within_one_ulp
 
 pytestmark = pytest.mark.every_backend
+
+
+def cumprod_and_grad(x, out_grad, dim, exclusive, reverse):
+    """For an x without zeros."""
+    way = slice(None, None, -1 if reverse else 1)
+    x, out_grad = (np.moveaxis(each, dim, 0)[way] for each in (x, out_grad))
+    products = np.cumprod(x, 0) / (x if exclusive else 1)
+    tails = np.cumsum((products * out_grad)[::-1], 0)[::-1]
+    if exclusive:
+        tails = np.concatenate([tails[1:], 0 * tails[:1]])
+    return [np.moveaxis(each[way], 0, dim) for each in (products, tails / x)]
 
 
 @pytest.mark.parametrize(
@@ -77,19 +89,10 @@ def test_cumprod(remote, rng, shape, dim):
     x = np.exp(rng.normal(size=shape) / 100).astype(np.float32)
     out_grad = rng.uniform(0.5, 2, shape).astype(np.float32)
     for exclusive, reverse in itertools.product([False, True], repeat=2):
-
-        def as_lines(array, reverse=reverse):
-            return np.moveaxis(array, dim, 0)[:: -1 if reverse else 1]
-
-        wide = as_lines(x).astype(np.float64)
-        right = np.cumprod(wide, 0) / (wide if exclusive else 1)
-        tails = np.cumsum((right * as_lines(out_grad))[::-1], 0)[::-1]
-        if exclusive:
-            tails = np.concatenate([tails[1:], 0 * tails[:1]])
         attributes = {"dim": dim, "exclusive": exclusive, "reverse": reverse}
-        assert_within_one_ulp(as_lines(remote.cumprod(x, **attributes)), right)
-        x_grad = remote.cumprod_grad(x=x, out_grad=out_grad, **attributes)
-        assert_within_one_ulp(as_lines(x_grad), tails / wide)
+        products, slopes = cumprod_and_grad(x.astype(np.float64), out_grad, **attributes)
+        assert_within_one_ulp(remote.cumprod(x, **attributes), products)
+        assert_within_one_ulp(remote.cumprod_grad(x=x, out_grad=out_grad, **attributes), slopes)
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
@@ -112,3 +115,87 @@ def test_a_large_diagonal(remote, rng):
     matrix = remote.diag(x, -3, padding_value=2)
     np.testing.assert_array_equal(matrix, np.where(np.eye(703, k=-3), np.diag(x, -3), 2))
     np.testing.assert_array_equal(remote.diag(matrix, -3), x)
+
+
+def random_shape(rng):
+    """Sizes on both sides of a vector, a stretch and a block."""
+    while True:
+        shape = rng.choice(
+            [1, 2, 3, 4, 5, 7, 8, 9, 16, 31, 33, 64, 67, 259, 1030], rng.integers(1, 5)
+        )
+        if shape.prod() < 40_000:
+            return tuple(shape.tolist())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_random_layouts(remote, rng, dtype):
+    close = partial(np.testing.assert_allclose, rtol=max(4 * np.finfo(dtype).eps, 1e-13))
+    for _ in range(60):
+        shape = random_shape(rng)
+        x = np.exp(rng.normal(size=shape) / 100).astype(dtype)
+        wide, dim = x.astype(np.float64), int(rng.integers(len(shape)))
+        axes = tuple({dim, *np.flatnonzero(rng.random(len(shape)) < 0.3).tolist()})
+        right = special.logsumexp(wide, axes, keepdims=True)
+        close(remote.logsumexp(x, axes, keepdim=True), right)
+        close(remote.mean(x, axes), wide.mean(axes))
+        out_grad = rng.uniform(500, 2000, right.shape).astype(dtype)
+        x_grad = remote.logsumexp_grad(x=x, out_grad=out_grad, axis=axes, keepdim=True)
+        close(x_grad, np.exp(wide - right) * out_grad)
+
+        exclusive, reverse = (rng.random(2) < 0.5).tolist()
+        attributes = {"dim": dim, "exclusive": exclusive, "reverse": reverse}
+        out_grad = rng.uniform(0.5, 2, shape).astype(dtype)
+        products, slopes = cumprod_and_grad(wide, out_grad, **attributes)
+        close(remote.cumprod(x, **attributes), products)
+        close(remote.cumprod_grad(x=x, out_grad=out_grad, **attributes), slopes)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [2, 4, 7, 100])
+def test_products_at_the_limits_of_plain_arithmetic(remote, rng, dtype, n):
+    """Ordinary lines share vectors with lines that only a separate exponent can follow."""
+    edge = 2.0 ** np.array([19.99, 20.01, 31, 100])[:, None]
+    there_and_back = np.where(np.arange(n) < n // 2, 1, -1)
+    lines = np.concatenate([edge**there_and_back, edge**-there_and_back, np.ones((11, n))])
+    lines = (lines * rng.uniform(0.999, 1.001, lines.shape))[rng.permutation(len(lines))]
+    lines[rng.random(lines.shape) < 0.002] = 0
+    for order in (slice(None), np.argsort(lines[:, 0]).repeat(3)):
+        for x, dim in (lines[order].astype(dtype), 1), (lines[order].T.astype(dtype), 0):
+            exact.assert_accurate(remote.cumprod(x, dim), exact.cumprod(x, dim=dim))
+            x_grad = remote.cumprod_grad(x=x, out_grad=np.ones_like(x), dim=dim)
+            exact.assert_accurate(x_grad, exact.cumprod_grad(x, dim=dim))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_gradient_that_starts_far_out_of_range_comes_back(remote, dtype):
+    x = np.repeat([2.0**15, 2.0**-15], 200).astype(dtype)
+    out_grad = np.zeros_like(x)
+    out_grad[-1] = 3
+    for shape, dim in ((9, 400), 1), ((400, 9), 0):
+        tiled = [np.broadcast_to(np.expand_dims(each, 1 - dim), shape) for each in (x, out_grad)]
+        x_grad = remote.cumprod_grad(x=tiled[0], out_grad=tiled[1], dim=dim)
+        np.testing.assert_array_equal(x_grad, 3 / tiled[0])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [1, 2, 8, 9, 75])
+def test_logsumexp_of_every_kind_of_peak_side_by_side(remote, rng, dtype, n):
+    sizes = [0, 1e-30, 2**-20.01, 2**-19.99, 0.062, 0.063, 1, 30, 700, 1023.99, 1024, 3e7, 1e30]
+    peaks = np.outer(sizes, [1, -1]).reshape(-1, 1, 1)
+    gaps = rng.exponential([[0], [1], [8], [60]], (len(peaks), 4, n)) * (np.arange(n) > 0)
+    lines = (peaks - gaps).reshape(-1, n).astype(dtype)
+    for x, axis in (lines, 1), (lines.T, 0):
+        out = remote.logsumexp(x, axis)
+        exact.assert_accurate(out, exact.logsumexp(x, axis=axis))
+        x_grad = remote.logsumexp_grad(x=x, out_grad=np.ones_like(out), axis=axis)
+        exact.assert_accurate(x_grad, exact.logsumexp_grad(x, axis=axis))
+        order = rng.permutation(len(lines))
+        np.testing.assert_array_equal(remote.logsumexp(x.take(order, 1 - axis), axis), out[order])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_logsumexp_of_one_unmasked_element_is_that_element(remote, rng, dtype):
+    kept = (rng.normal(size=300) * 10 ** rng.uniform(-8, 5, 300)).astype(dtype)
+    x = np.where(np.eye(300, dtype=bool), kept, -np.inf)
+    for axis in 0, 1:
+        np.testing.assert_array_equal(remote.logsumexp(x, axis), kept)

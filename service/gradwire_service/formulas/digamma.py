@@ -4,49 +4,69 @@ import math
 
 from . import coefficients as fits
 from .coefficients import DIGAMMA_ROOT, DIGAMMA_ROOT_LOW, LN2
-from .elementary import log1p_finite
+from .elementary import log1p_finite, log_normal
 from .polynomials import Precision
-from .symbolic import Value, at_most, fma, rarely, rint, where
+from .symbolic import Value, at_most, early, fma, rarely, rint, where
 
 # The fitted ratios are constant from here on, and their polynomials have not yet overflowed.
 _FLAT = 2.0**64
+_PAST_FLOAT32 = 2.0**128
+# Guarded terms leave a single result its precision unless they cancel to less than this.
+_CANCELLED = 2.0**-9
 
 
-def _positive(precision: Precision, x: Value) -> Value:
+def _positive(x: Value) -> Value:
     """psi(x) = log1p(t / 2) + K(x) t / x, where t = x - root and K stays within 2% of ln 2.
 
     Both terms have the sign of t, so nothing cancels, beside the root or anywhere else.
     """
-    logarithm = log1p_finite(precision, (x - DIGAMMA_ROOT) * 0.5 - DIGAMMA_ROOT_LOW / 2)
+    half = (x - DIGAMMA_ROOT) * 0.5 - DIGAMMA_ROOT_LOW / 2
+    logarithm = early(log1p_finite(Precision.DOUBLE, half))
     near = at_most(x, _FLAT)
     t = near - DIGAMMA_ROOT
-    p, q = fits.DIGAMMA[precision].parts(near)
-    if precision is Precision.SINGLE:
-        rest = (t - DIGAMMA_ROOT_LOW) * fma(q, LN2, p) / (near * q)
-    else:
-        small = fma(t - DIGAMMA_ROOT_LOW, p / q, -DIGAMMA_ROOT_LOW * LN2)
-        rest = fma(t, LN2, small) / near
-    return where(x < math.inf, logarithm + rest, x)
+    ratio = early(fits.DIGAMMA[Precision.DOUBLE](near))
+    small = fma(t - DIGAMMA_ROOT_LOW, ratio, -DIGAMMA_ROOT_LOW * LN2)
+    return where(x < math.inf, logarithm + fma(t, LN2, small) / near, x)
+
+
+def _positive_float32(precision: Precision, x: Value) -> Value:
+    """The same for an x of float32's range, in which none comes within 2^-27 of the root."""
+    logarithm = log_normal(precision, fma(x, 0.5, 1 - DIGAMMA_ROOT / 2))
+    near = at_most(x, _PAST_FLOAT32 if precision is Precision.SINGLE else _FLAT)
+    p, q = fits.DIGAMMA[precision].plus(LN2).parts(near)
+    t = (x if precision is Precision.SINGLE else near) - DIGAMMA_ROOT
+    return logarithm + early(t * p) / early(near * q)
+
+
+def _reflected(precision: Precision, x: Value, mirrored: Value) -> Value:
+    """psi(x) = psi(1 - x) - pi cot(pi x)."""
+    r = x - rint(x)
+    cotangent = fma(-r, fits.COTANGENT[precision](r * r), 1 / r)
+    return where(r.equals(0), math.nan, early(mirrored) - cotangent)
 
 
 def digamma(precision: Precision, x: Value) -> Value:
-    """For x < 0, psi(x) = psi(1 - x) - pi cot(pi x)."""
     negative = x < 0
-    # The two terms cancel at the negative roots, so a single result needs double terms too.
-    mirrored = _positive(Precision.DOUBLE, where(negative, 1 - x, x))
-    r = x - rint(x)
-    cotangent = fma(-r, fits.COTANGENT[Precision.DOUBLE](r * r), 1 / r)
-    reflected = where(r.equals(0), math.nan, mirrored - cotangent)
-    direct = mirrored if precision is Precision.DOUBLE else _positive(precision, x)
-    return rarely(negative, reflected, direct)
+    if precision is Precision.DOUBLE:
+        mirrored = _positive(where(negative, 1 - x, x))
+        return rarely(negative, _reflected(precision, x, mirrored), mirrored)
+    guarded = _reflected(Precision.GUARDED, x, _positive_float32(Precision.GUARDED, 1 - x))
+    double = _reflected(Precision.DOUBLE, x, _positive(1 - x))
+    reflected = rarely(negative & (abs(guarded) < _CANCELLED), double, guarded)
+    return rarely(negative, reflected, _positive_float32(precision, x))
 
 
 def trigamma(precision: Precision, x: Value) -> Value:
     """(1 / x + 1 / x^2) times a factor near 1; for x < 0, (pi / sin pi x)^2 - psi'(1 - x)."""
     negative = x < 0
-    y = where(negative, 1 - x, abs(x))
-    inverse = 1 / y
-    direct = fma(inverse, inverse, inverse) * (fits.TRIGAMMA[precision](at_most(y, _FLAT)) + 1)
+    y = where(negative, 1 - x, x)
+    near = at_most(y, _FLAT)
+    if precision is Precision.SINGLE:
+        p, q = fits.TRIGAMMA[precision].plus(1).parts(near)
+        direct = fma(p, near, p) / (near * y * q)
+    else:
+        inverse = 1 / abs(y)
+        direct = fma(inverse, inverse, inverse) * (fits.TRIGAMMA[precision](near) + 1)
     r = x - rint(x)
     pole = 1 / r
     return rarely(negative, fma(pole, pole, fits.COSECANT[precision](r * r) - direct), direct)

@@ -7,7 +7,7 @@ import numpy as np
 from . import coefficients as fits
 from .coefficients import LN2, LN2_LOW
 from .polynomials import Precision
-from .symbolic import Operand, Value, at_least, at_most, fma, rint, where
+from .symbolic import Operand, Value, at_least, at_most, early, fma, rint, where
 
 MANTISSA = (1 << 52) - 1
 ONE = 1023 << 52
@@ -41,12 +41,30 @@ def ldexp(x: Value, k: Value) -> Value:
     return x * power_of_two(half) * power_of_two(k - half)
 
 
-def exp_parts(precision: Precision, x: Value, low: Operand = 0.0) -> tuple[Value, Value]:
-    """(e, k) with exp(x + low) = (1 + e) 2^k, for |x| < 2000 and a `low` of rounding-error size."""
+def _expm1_of_rest(precision: Precision, x: Value, low: Value | None, k: Value) -> Value:
+    """exp(x + low - k ln 2) - 1."""
     ln2 = float(x.dtype.type(LN2))
+    r, ln2_error = fma(k, -ln2, x), ln2 - LN2 - LN2_LOW
+    r = early(fma(k, ln2_error, r) if low is None else r + fma(k, ln2_error, low))
+    return fma(r * r, fits.EXP[precision](r), r)
+
+
+def exp_parts(precision: Precision, x: Value, low: Value | None = None) -> tuple[Value, Value]:
+    """(e, k) with exp(x + low) = (1 + e) 2^k, for |x| < 2000 and a `low` of rounding-error size."""
     k = rint(x * (1 / LN2))
-    r = fma(k, -ln2, x) + fma(k, ln2 - LN2 - LN2_LOW, low)
-    return fma(r * r, fits.EXP[precision](r), r), k
+    return _expm1_of_rest(precision, x, low, k), k
+
+
+def scaled_exp(precision: Precision, x: Value, shift: Value, low: Value | None = None) -> Value:
+    """exp(x + low) 2^shift, for a whole shift. It may be 0 if subnormal, and must not overflow."""
+    info = np.finfo(x.dtype)
+    bias = shift + (info.maxexp - 1)
+    x = at_least(x, bias * -LN2)  # where the power of two has the bits of 0
+    # One addition rounds x / ln 2 to a whole k, and leaves the biased exponent in the low bits.
+    anchor = bias + 1.5 * 2.0**info.nmant
+    biased = fma(x, 1 / LN2, anchor)
+    scale = early((biased.view(f"u{x.dtype.itemsize}") << info.nmant).view(x.dtype))
+    return fma(_expm1_of_rest(precision, x, low, biased - anchor), scale, scale)
 
 
 def _split(x: Value) -> tuple[Value, Value]:
@@ -57,10 +75,10 @@ def _split(x: Value) -> tuple[Value, Value]:
 
 def _log_parts(precision: Precision, f: Value, k: Value) -> Value:
     """log(1 + f) + k ln 2, by log(1 + f) = 2 atanh(s) with s = f / (2 + f)."""
-    s = f / (f + 2)
+    s = early(f / (f + 2))
     z = s * s
     series = fits.LOG[precision](z)
-    if precision is Precision.SINGLE:
+    if precision is not Precision.DOUBLE:
         return fma(k, LN2, s * fma(z, series, 2))
     # 2s = f - sf, so the rounding error of s reaches only the smaller term.
     return fma(k, LN2, f + fma(s, fma(z, series, -f), k * LN2_LOW))

@@ -1,4 +1,7 @@
-"""The inverse error function and its derivative, as fits in w = -log(1 - x^2)."""
+"""The inverse error function and its derivative, as fits in w = -log(1 - x^2).
+
+A single result needs no logarithm: its fits are in the gap 1 - x^2 itself.
+"""
 
 import math
 
@@ -6,42 +9,42 @@ from . import coefficients as fits
 from .coefficients import HALF_SQRT_PI, HALF_SQRT_PI_LOW
 from .elementary import exp_parts, ldexp, log_normal
 from .polynomials import Precision
-from .symbolic import Value, at_most, copysign, fma, rarely, sqrt, where
+from .symbolic import Value, at_most, copysign, early, fma, rarely, sqrt, where
 
 _TAIL_ROOT = 2.5
 _TAIL_GAP = math.exp(-(_TAIL_ROOT**2))
 
 
-def _gap_and_w(precision: Precision, x: Value) -> tuple[Value, Value]:
-    gap = fma(-x, x, 1)
-    return gap, -log_normal(precision, gap)
-
-
-def _inside(gap: Value, value: Value) -> Value:
-    """`value` for |x| < 1, infinity at 1, and NaN beyond."""
-    return where(gap > 0, value, where(gap.equals(0), math.inf, math.nan))
+def _unless_tail(gap: Value, tail: Value, centre: Value, sign: Value | None = None) -> Value:
+    """`tail` gives way to infinity at |x| = 1, and to NaN beyond."""
+    tail = where(gap > 0, tail, where(gap.equals(0), math.inf, math.nan))
+    return rarely(~(gap > _TAIL_GAP), tail if sign is None else copysign(tail, sign), centre)
 
 
 def erfinv(precision: Precision, x: Value) -> Value:
-    gap, w = _gap_and_w(precision, x)
+    gap = fma(-x, x, 1)
+    if precision is Precision.SINGLE:
+        tail, centre = fits.ERFINV_TAIL_IN_GAP[precision], fits.ERFINV_IN_GAP[precision]
+        return _unless_tail(gap, x * tail(gap), x * centre(gap), x)
+    w = early(-log_normal(precision, gap))
     # erfinv(x) / x is almost a line in w, so the fit supplies only a small correction.
     bend = fma(w, fits.ERFINV_CENTRE[precision](w), HALF_SQRT_PI_LOW)
-    centre = fma(x, HALF_SQRT_PI, x * fma(w, 15 / 64, bend))
     root = sqrt(w)
-    tail = root + fits.ERFINV_TAIL[precision](root - _TAIL_ROOT)
-    return rarely(~(gap > _TAIL_GAP), copysign(_inside(gap, tail), x), centre)
+    far = root + fits.ERFINV_TAIL[precision](root - _TAIL_ROOT)
+    return copysign(_unless_tail(gap, far, fma(x, HALF_SQRT_PI, x * fma(w, 15 / 64, bend))), x)
 
 
 def erfinv_grad_from_x(precision: Precision, x: Value, out_grad: Value) -> Value:
     """(sqrt(pi) / 2) exp(out^2), with exp(-out^2) = (1 - x^2) times a slowly growing fit."""
-    gap, w = _gap_and_w(precision, x)
-    p, q = fits.ERFINV_SLOPE_CENTRE[precision].parts(w)
+    gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
-        centre = HALF_SQRT_PI * q / (gap * fma(w, p, q))
+        both = fits.ERFINV_SLOPE_TAIL_IN_GAP[precision], fits.ERFINV_SLOPE_IN_GAP[precision]
+        tail, centre = (p / (gap * q) for p, q in (fit.parts(gap) for fit in both))
     else:
-        centre = HALF_SQRT_PI / fma(gap, w * (p / q), gap)
-    tail = HALF_SQRT_PI / (gap * fits.ERFINV_SLOPE_TAIL[precision](sqrt(w) - _TAIL_ROOT))
-    return out_grad * rarely(~(gap > _TAIL_GAP), _inside(gap, tail), centre)
+        w = early(-log_normal(precision, gap))
+        centre = HALF_SQRT_PI / fma(gap, w * fits.ERFINV_SLOPE_CENTRE[precision](w), gap)
+        tail = HALF_SQRT_PI / (gap * fits.ERFINV_SLOPE_TAIL[precision](sqrt(w) - _TAIL_ROOT))
+    return out_grad * _unless_tail(gap, tail, centre)
 
 
 def erfinv_grad_from_out(precision: Precision, out: Value, out_grad: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import zip_longest
 
 from gradwire._dtypes import DType
 
@@ -12,6 +13,7 @@ class Precision(Enum):
     """How exact a formula must be: enough to round to 32 bits or fewer, or to 64."""
 
     SINGLE = auto()
+    GUARDED = auto()  # ten bits more than single, for terms that may cancel
     DOUBLE = auto()
 
     @classmethod
@@ -35,6 +37,10 @@ def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
 class Fit:
     numerator: tuple[float, ...]
     denominator: tuple[float, ...] = (1.0,)
+
+    def plus(self, term: float) -> "Fit":
+        pairs = zip_longest(self.numerator, self.denominator, fillvalue=0.0)
+        return Fit(tuple(p + term * q for p, q in pairs), self.denominator)
 
     def parts(self, x: Value) -> tuple[Value, Value]:
         return polynomial(x, self.numerator), polynomial(x, self.denominator)

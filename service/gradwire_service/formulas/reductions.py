@@ -13,18 +13,22 @@ import numpy as np
 
 from gradwire._dtypes import FLOAT32, FLOAT64, DType, is_float
 
-from .elementary import compensated, exp_parts, log1p_finite, power_of_two, two_sum
+from .coefficients import LN2
+from .elementary import compensated, log1p_finite, scaled_exp, two_sum
 from .elements import Words, decode, encode
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, constant, fma, rarely, where
+from .symbolic import Value, at_least, at_most, constant, fma, rarely, rint, where
 
-# How many elements equal the peak, the sum of the others' terms, and that sum's rounding error.
+# A count of some elements, a sum of terms, and that sum's rounding error.
 Total: TypeAlias = tuple[Value, Value, Value]
+
+# Under this size, x - k ln 2 loses nothing, so x need not have its peak subtracted first.
+_DIRECT = 1024
 
 
 class Spreading(NamedTuple):
     weigh: Callable[[Value, Total, Words], Words]  # (peak, total, out_grad) -> two factors
-    share: Callable[[Words, Value, Words], Words]  # (element, peak, factors) -> result
+    share: Callable[[Words, Words], Words]  # (term, factors) -> result
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,8 @@ class Reduction:
     working: DType
     # (peak, element) -> peak, both in `working`. None if the reduction needs no peak.
     climb: Callable[[Value, Words], Value] | None
-    add: Callable[[Total, Words, Value, Value], Total]  # (total, element, peak, counts?) -> total
+    term: Callable[[Words, Value], Words]  # (element, peak) -> term; the peak may be in `working`
+    add: Callable[[Total, Words], Total]  # (total, term) -> total; so may the total's count
     finish: Callable[[Value, Total], Words] | Spreading  # (peak, total) -> result
 
 
@@ -45,10 +50,11 @@ def merge_totals(a: Total, b: Total) -> Total:
 
 @dataclass(frozen=True)
 class _Exponentials:
-    """Terms exp(x - peak) 2^shift.
+    """Terms that are proportional to exp(x), with the peak's near 2^shift.
 
     The shift keeps every term that can matter a normal number, so many that would each underflow
-    still add up. Terms below exp(cutoff) are dropped: 2^48 of them sum to less than any subnormal.
+    still add up. Terms below exp(peak + cutoff) may be dropped: 2^48 of them sum to less than any
+    subnormal.
     """
 
     dtype: DType
@@ -69,74 +75,101 @@ class _Exponentials:
         # A NaN is passed over here, and poisons the total instead.
         return at_least(peak, self.read(element))
 
-    def term(self, x: Value, peak: Value) -> Value:
-        gap = x - peak
-        e, k = exp_parts(Precision.of(self.working), gap, (x - gap) - peak)
-        scale = power_of_two(k, self.shift)
-        return where(gap < self.cutoff, 0, fma(e, scale, scale))
+    def direct(self, x: Value, peak: Value) -> Value:
+        """exp(x) times a power of two, which needs no subtraction. For |peak| < _DIRECT only."""
+        shift = self.shift - rint(peak.astype(self.working) * (1 / LN2))
+        return scaled_exp(Precision.of(self.working), x.astype(self.working), shift)
 
-    def add(self, total: Total, element: Words, peak: Value, counts: Value) -> Total:
-        ties, high, low = total
-        x, peak = self.read(element), peak.astype(self.working)
-        x = rarely(~counts, constant(-math.inf, self.working), x)
-        tie = x.equals(peak)
-        term = where(tie, 0, self.term(x, peak)).astype(np.float64)
-        ties = rarely(tie, ties + 1, ties)
+    def relative(self, x: Value, peak: Value, tie: float) -> Value:
+        """exp(x - peak) 2^shift, with the subtraction's rounding error kept; `tie` at the peak."""
+        gap, shift = x - peak, constant(self.shift, self.working)
+        term = scaled_exp(Precision.of(self.working), gap, shift, (x - gap) - peak)
+        return where(x.equals(peak), tie, where(gap < self.cutoff, 0, term))
+
+    def add(self, high: Value, low: Value, term: Value) -> tuple[Value, Value]:
         if self.working == FLOAT32:
-            return ties, high + term, low
-        high, error = two_sum(high, term)
-        return ties, high, low + error
-
-    def beyond_peak(self, total: Total) -> Value:
-        """The sum of exp(x - peak), less the 1 of the peak itself."""
-        ties, high, low = total
-        return fma(high + low, 2.0**-self.shift, at_least(ties - 1, 0))
+            return high + term.astype(np.float64), low
+        term += low  # Kahan's summation, which is enough since no term is negative
+        total = high + term
+        return total, term - (total - high)
 
 
 def logsumexp(dtype: DType, out: DType) -> Reduction:
+    """peak + log1p(the other terms / the peak's).
+
+    Beside a peak near 0 the others matter however small they are. There, and at a huge one,
+    elements that equal the peak are counted instead of added.
+    """
     terms = _Exponentials.of(dtype)
+    least = 2.0**-20 if terms.working == FLOAT32 else 2.0**-4
+
+    def counts_ties(peak: Value) -> Value:
+        return ~((abs(peak) >= least) & (abs(peak) < _DIRECT))
+
+    def term(element: Words, peak: Value) -> Words:
+        x, peak = terms.read(element), peak.astype(terms.working)
+        counting = counts_ties(peak)
+        return (
+            counting,
+            x.equals(peak),
+            rarely(counting, terms.relative(x, peak, 0), terms.direct(x, peak)),
+        )
+
+    def add(total: Total, term: Words) -> Total:
+        (ties, high, low), (counting, tie, value) = total, term
+        ties = rarely(counting, where(tie, ties + 1, ties), ties)
+        return ties, *terms.add(high, low, value)
 
     def finish(peak: Value, total: Total) -> Words:
-        rest = terms.beyond_peak(total)
+        ties, high, low = total
+        own = terms.direct(peak, peak).astype(np.float64)
+        counted = fma(high + low, 2.0**-terms.shift, at_least(ties - 1, 0))
+        rest = rarely(counts_ties(peak), counted, (high - own + low) / own)
         logarithm = where(rest >= 0, log1p_finite(Precision.of(out), rest), rest)
         return encode(out, (peak + logarithm,))
 
-    return Reduction(terms.working, terms.climb, terms.add, finish)
+    return Reduction(terms.working, terms.climb, term, add, finish)
 
 
 def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
     terms = _Exponentials.of(dtype)
 
-    def weigh(peak: Value, total: Total, out_grad: Words) -> Words:
-        # Kept apart, since their product would underflow for a tiny out_grad.
-        weight = where(peak > -math.inf, 2.0**-terms.shift, 0.0) / (terms.beyond_peak(total) + 1)
-        return weight, decode(out, out_grad)[0].astype(np.float64)
-
-    def share(element: Words, peak: Value, factors: Words) -> Words:
+    def term(element: Words, peak: Value) -> Words:
         x, peak = terms.read(element), peak.astype(terms.working)
-        term = where(x.equals(peak), 2.0**terms.shift, terms.term(x, peak))
-        return encode(out, (term.astype(np.float64) * factors[0] * factors[1],))
+        relative = terms.relative(x, peak, 2.0**terms.shift)
+        return (rarely(~(abs(peak) < _DIRECT), relative, terms.direct(x, peak)),)
 
-    return Reduction(terms.working, terms.climb, terms.add, Spreading(weigh, share))
+    def add(total: Total, term: Words) -> Total:
+        return total[0], *terms.add(*total[1:], *term)
+
+    def weigh(peak: Value, total: Total, out_grad: Words) -> Words:
+        weight = where(peak > -math.inf, 1.0, 0.0) / (total[1] + total[2])
+        grad = decode(out, out_grad)[0].astype(np.float64)
+        # In float64 they are kept apart, since their product would underflow for a tiny out_grad.
+        return (weight * grad, grad) if terms.working == FLOAT32 else (weight, grad)
+
+    def share(term: Words, factors: Words) -> Words:
+        part = term[0].astype(np.float64) * factors[0]
+        return encode(out, (part if terms.working == FLOAT32 else part * factors[1],))
+
+    return Reduction(terms.working, terms.climb, term, add, Spreading(weigh, share))
 
 
 def _summing(dtype: DType, finish: Callable[[Value, Total], Words]) -> Reduction:
     """The total's first word counts the elements."""
 
-    def add(total: Total, element: Words, _: Value, counts: Value) -> Total:
-        count, high, low = total
-        (x,) = decode(dtype, element)
+    def add(total: Total, number: Words) -> Total:
+        (count, high, low), (x,) = total, number
         if dtype.kind in "iu" and dtype.itemsize == 8:  # its low bits go where they stay exact
-            low += where(counts, (x & 0x7FF).astype(np.float64), 0)
+            low += (x & 0x7FF).astype(np.float64)
             x = x - (x & 0x7FF)
-        term = rarely(~counts, constant(0), x.astype(np.float64))
-        count += rarely(~counts, constant(0), constant(1))
+        count, term = count + 1, x.astype(np.float64)
         if is_float(dtype) and dtype.itemsize < 8:
             return count, high + term, low
         high, error = two_sum(high, term)
         return count, high, low + error
 
-    return Reduction(FLOAT64, None, add, finish)
+    return Reduction(FLOAT64, None, lambda element, _: decode(dtype, element), add, finish)
 
 
 def total(dtype: DType, out: DType) -> Reduction:

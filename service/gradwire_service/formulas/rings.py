@@ -1,20 +1,20 @@
 """The number systems that running products are kept in. A number is a tuple of float64 words."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from gradwire._dtypes import DType, is_float
 
-from .elementary import MANTISSA, ONE, exponent, ldexp, power_of_two
+from .elementary import ONE, exponent, ldexp, power_of_two
 from .elements import Complex, Words
 from .polynomials import Precision
 from .symbolic import at_least, at_most, constant, fma, where
 
-_SIGN = 1 << 63
+_EXPONENT = 0x7FF << 52
+_NO_EXPONENT = constant(-0.0)
 
 
 def _same(number: Words) -> Words:
@@ -38,18 +38,16 @@ class Ring:
 
 
 def _settle_wide(number: Words) -> Words:
+    """Brings m into [1, 4), or a subnormal one close to it. 0, infinity and NaN are kept."""
     m, e = number
-    size = abs(m)
-    unit = ((m.view(np.uint64) & (_SIGN | MANTISSA)) | ONE).view(np.float64)
-    return where((size > 0) & (size < math.inf), unit, m), e + exponent(size.view(np.uint64))
+    binade = at_most((m.view(np.uint64) & _EXPONENT).view(np.float64), 2.0**1022).view(np.uint64)
+    return m * (2 * ONE - binade).view(np.float64), e + exponent(binade)
 
 
 def _lift_wide(precision: Precision, number: Words) -> Words:
-    x = number[0].astype(np.float64)
-    if precision is Precision.SINGLE:  # within 2^±149, which a mantissa has room for
-        return x, constant(-0.0)
-    subnormal = abs(x) < 2.0**-1022
-    return _settle_wide((x * where(subnormal, 2.0**64, 1.0), where(subnormal, -64.0, 0.0)))
+    unscaled = number[0].astype(np.float64), _NO_EXPONENT
+    # A single number is within 2^±149, which a mantissa has room for.
+    return unscaled if precision is Precision.SINGLE else _settle_wide(unscaled)
 
 
 def _lower_wide(precision: Precision, number: Words) -> Words:
@@ -77,6 +75,32 @@ def _wide(precision: Precision) -> Ring:
         add=_add_wide,
         multiply=lambda a, b: (a[0] * b[0], a[1] + b[1]),
         settle=_settle_wide,
+    )
+
+
+def plain_ring(dtype: DType) -> Ring:
+    """A float dtype's ring for a short way, on which mantissas are known to stay within 2^±800.
+
+    Exponents are left as they are, so terms must have none, and only finite numbers are lowered.
+    """
+
+    def lower(number: Words) -> Words:
+        m, e = number
+        if Precision.of(dtype) is Precision.DOUBLE:
+            return (ldexp(m, e),)
+        return (m * power_of_two(at_most(at_least(e, -1023), 1023)),)  # the lowest of these is 0
+
+    def multiply(a: Words, b: Words) -> Words:
+        scaled = [e for _, e in (a, b) if not (e.op == "constant" and e.literal == 0)] or [a[1]]
+        return a[0] * b[0], sum(scaled[1:], scaled[0])
+
+    return replace(
+        ring_of(dtype),
+        lift=lambda number: (number[0].astype(np.float64), _NO_EXPONENT),
+        lower=lower,
+        add=lambda a, b: (a[0] + b[0], b[1]),
+        multiply=multiply,
+        settle=_same,
     )
 
 

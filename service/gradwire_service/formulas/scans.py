@@ -4,8 +4,9 @@ A recipe takes the dtype of its first input and that of the scan's own arithmeti
 result's for a one-way scan and the second input's for a two-way scan.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,8 +16,11 @@ from gradwire._dtypes import DType, is_float
 
 from .elementary import compensated, two_sum
 from .elements import Words, convert, decode, encode
-from .rings import Ring, ring_of
-from .symbolic import constant
+from .rings import Ring, plain_ring, ring_of
+from .symbolic import Value, constant
+
+# 32 factors within 2^±20 and a term within 2^±150 stay within a plain ring's 2^±800.
+SHORTCUT_STEPS, _FACTOR_REACH, _GRADIENT_REACH, _TERM_REACH = 32, 20, 100, 150
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,19 @@ class Scan:
     step: Callable[..., Words]  # (state, one element of each input) -> state
     join: Callable[[Words, Words], Words]  # the states of two adjacent pieces -> that of both
     finish: Callable[[Words], Words]  # state -> element
+    shortcut: "Shortcut | None" = None
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A quicker way to the same bits, for up to SHORTCUT_STEPS steps over ordinary numbers."""
+
+    scan: Scan
+    # For each input: its element as a number, which must be 0 or within 2 to the ± this power.
+    limits: tuple[tuple[Callable[[Words], Value], int], ...]
+    admits: Callable[[Words], Value]  # state -> whether it may start from there
+    enter: Callable[[Words], Words]  # state -> the shortcut's state
+    leave: Callable[[Words], Words]
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,7 @@ class TwoWayScan:
     before: Scan  # reads the first input only
     after: Scan  # runs from the end
     meet: Callable[..., Words]  # (both states, one element of each input) -> element
+    shortcut_meet: Callable[..., Words] | None = None  # for the states of both shortcuts
 
 
 def pick(recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...]) -> Scan:
@@ -47,10 +65,7 @@ def pick(recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...]
     return scan
 
 
-def cumprod(source: DType, dtype: DType) -> Scan:
-    """The running product of `source` elements, each cast to the result's `dtype` first."""
-    ring = ring_of(dtype)
-
+def _cumprod(ring: Ring, source: DType, dtype: DType) -> Scan:
     def join(a: Words, b: Words) -> Words:
         return ring.settle(ring.multiply(a, b))
 
@@ -58,6 +73,22 @@ def cumprod(source: DType, dtype: DType) -> Scan:
         return join(product, ring.lift(decode(dtype, convert(source, dtype, x))))
 
     return Scan((source,), dtype, ring.one, step, join, lambda p: encode(dtype, ring.lower(p)))
+
+
+def cumprod(source: DType, dtype: DType) -> Scan:
+    """The running product of `source` elements, each cast to the result's `dtype` first."""
+    ring = ring_of(dtype)
+    scan = _cumprod(ring, source, dtype)
+    if not is_float(dtype):
+        return scan
+    shortcut = Shortcut(
+        _cumprod(plain_ring(dtype), source, dtype),
+        limits=((lambda x: decode(dtype, convert(source, dtype, x))[0], _FACTOR_REACH),),
+        admits=lambda product: abs(product[0]) < math.inf,
+        enter=tuple,
+        leave=ring.settle,
+    )
+    return replace(scan, shortcut=shortcut)
 
 
 def _compose(ring: Ring, first: Words, second: Words) -> Words:
@@ -68,12 +99,11 @@ def _compose(ring: Ring, first: Words, second: Words) -> Words:
     return ring.settle(a) + ring.settle(b)
 
 
-def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
+def _cumprod_grad(ring: Ring, source: DType, dtype: DType) -> TwoWayScan:
     """x_grad[i] = conj(x[0] … x[i - 1]) s[i], with s[i] = g[i] + u[i + 1], u[i] = conj(x[i]) s[i].
 
     A piece of the line maps the u that enters it to a u + b, so the state from the end is (a, b).
     """
-    ring = ring_of(dtype)
     words = len(ring.one)
 
     def entering(state: Words, out_grad: Words) -> Words:
@@ -95,6 +125,27 @@ def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
         (source, dtype), source, ring.one + ring.zero, step, partial(_compose, ring), finish
     )
     return TwoWayScan(cumprod(source, dtype), after, meet)
+
+
+def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
+    ring = ring_of(dtype)
+    scans = _cumprod_grad(ring, source, dtype)
+    if not scans.before.shortcut:
+        return scans
+
+    def admits(state: Words) -> Value:
+        m, e = state[2:]
+        return m.equals(0) | ((abs(e) < _TERM_REACH) & (abs(m) < math.inf))
+
+    plain = _cumprod_grad(plain_ring(dtype), source, dtype)
+    shortcut = Shortcut(
+        plain.after,
+        limits=(*scans.before.shortcut.limits, (lambda g: decode(dtype, g)[0], _GRADIENT_REACH)),
+        admits=admits,
+        enter=lambda state: (*state[:2], *plain_ring(dtype).lower(state[2:]), constant(0)),
+        leave=lambda state: ring.settle(state[:2]) + ring.settle(state[2:]),
+    )
+    return replace(scans, after=replace(scans.after, shortcut=shortcut), shortcut_meet=plain.meet)
 
 
 def cumsum(source: DType, dtype: DType) -> Scan:

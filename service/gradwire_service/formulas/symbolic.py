@@ -93,6 +93,11 @@ def rarely(condition: Value, rare: Value, usual: Value) -> Value:
     return Value("rarely", usual.dtype, (condition, *_unify(rare, usual)))
 
 
+def early(x: Value) -> Value:
+    """`x`, marked as a good place to cut a long formula: few other values are alive there."""
+    return Value("early", x.dtype, (x,))
+
+
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return _apply("fma", a, b, c)
 

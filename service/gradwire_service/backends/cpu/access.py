@@ -1,134 +1,66 @@
-"""Loads and stores of vectors. Kernels take plain addresses, which need no alignment.
+"""Loads and stores of a vector's words. Addresses need no alignment."""
 
-Each lane has its own offset, in elements. Consecutive offsets make one wide access.
-"""
+import math
+from typing import Any, TypeAlias
 
-from typing import Any
-
+import numpy as np
 from llvmlite import ir
-from numba import types
 
-from gradwire._dtypes import FLOAT64, DType
+from gradwire._dtypes import DType
 
-from ...formulas.elements import word_layout
-from .lanes import Lanes, instruction
-from .lowering import LANE_NUMBERS, WIDTH, any_lane, scalar_type, shuffle, splat, vector_type
+from ...formulas.elements import Words, word_layout
+from ...formulas.symbolic import Value
+from .lowering import WIDTH, shuffle, vector_type
+from .native import pointer
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
-
-
-def _pointer(builder: Any, address: Any, kind: Any, offset: Any = None, scale: int = 1) -> Any:
-    if offset is not None:
-        address = builder.add(address, builder.mul(offset, _I64(scale)))
-    return builder.inttoptr(address, kind.as_pointer())
+# Words of these dtypes, with all the lanes of each in a slot of their own.
+Record: TypeAlias = tuple[DType, ...]
+# What an array holds. Several consecutive elements may count as one, as a NumPy subarray dtype.
+Kind: TypeAlias = DType | Record
+SLOT = 8 * WIDTH
 
 
-def _differ(builder: Any, offsets: Any, pattern: Any) -> Any:
-    return any_lane(builder, builder.icmp_signed("!=", offsets, pattern))
+def record_dtype(record: Record) -> DType:
+    """For NumPy to see one vector of records."""
+    return np.dtype(
+        {
+            "names": [str(k) for k in range(len(record))],
+            "formats": [(word, WIDTH) for word in record],
+            "offsets": [SLOT * k for k in range(len(record))],
+            "itemsize": SLOT * len(record),
+        }
+    )
 
 
-def _lane_pointers(builder: Any, address: Any, offsets: Any, dtype: DType, word: int) -> list[Any]:
-    kind, _ = word_layout(dtype)
-    address = builder.add(address, _I64(word * kind.itemsize))
-    each = (builder.extract_element(offsets, _I32(lane)) for lane in range(WIDTH))
-    return [_pointer(builder, address, scalar_type(kind), at, dtype.itemsize) for at in each]
+def symbols(kind: Kind) -> Words:
+    if not isinstance(kind, tuple):
+        word, count = word_layout(kind.base)
+        kind = (word,) * count * math.prod(kind.shape)
+    return tuple(Value("input", word) for word in kind)
 
 
-def _choose(builder: Any, condition: Any, yes: Any, no: Any) -> Any:
-    outcomes = []
-    with builder.if_else(condition) as branches:
-        for branch, emit in zip(branches, (yes, no), strict=True):
-            with branch:
-                outcomes.append((emit(), builder.block))
-    result = builder.phi(outcomes[0][0].type)
-    for outcome in outcomes:
-        result.add_incoming(*outcome)
-    return result
+def load(builder: Any, at: Any, kind: Kind) -> list[Any]:
+    types = [vector_type(word.dtype) for word in symbols(kind)]
+    if isinstance(kind, tuple):
+        slots = (pointer(builder, at, each, SLOT * k) for k, each in enumerate(types))
+        return [builder.load(slot, align=1) for slot in slots]
+    count = len(types) * WIDTH
+    whole = builder.load(pointer(builder, at, ir.VectorType(types[0].element, count)), align=1)
+    return [shuffle(builder, whole, whole, range(k, count, len(types))) for k in range(len(types))]
 
 
-def reader(dtype: DType) -> Any:
-    """read(address, offsets) -> the elements' words."""
-    kind, words = word_layout(dtype)
-    vector = vector_type(kind)
-
-    def emit(builder: Any, address: Any, offsets: Any) -> Any:
-        def gather(word: int = 0) -> Any:
-            result = vector(ir.Undefined)
-            for lane, at in enumerate(_lane_pointers(builder, address, offsets, dtype, word)):
-                result = builder.insert_element(result, builder.load(at, align=1), _I32(lane))
-            return result
-
-        def load(what: Any) -> Any:
-            return builder.load(_pointer(builder, address, what), align=1)
-
-        def scattered() -> Any:
-            distinct = _differ(builder, offsets, splat(builder, _I64(0)))
-            return _choose(builder, distinct, gather, lambda: splat(builder, load(vector.element)))
-
-        if words > 1:
-            return tuple(map(gather, range(words)))
-        gaps = _differ(builder, offsets, LANE_NUMBERS)
-        return (_choose(builder, gaps, scattered, lambda: load(vector)),)
-
-    return instruction(lambda *_: types.UniTuple(Lanes(kind), words), emit)
+def joined(builder: Any, vectors: list[Any]) -> Any:
+    """One vector of all their lanes, and then some spare ones up to a power of two."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], (vectors + vectors[:1])[1::2], strict=False)
+        vectors = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+    return vectors[0]
 
 
-def writer(dtype: DType) -> Any:
-    """write(address, offsets, words). Where lanes share an offset, the first of them wins."""
-
-    def emit(builder: Any, address: Any, offsets: Any, words: Any) -> None:
-        def scatter() -> None:
-            for word, vector in enumerate(words):
-                pointers = _lane_pointers(builder, address, offsets, dtype, word)
-                for lane in reversed(range(WIDTH)):
-                    builder.store(builder.extract_element(vector, _I32(lane)), pointers[lane], 1)
-
-        if len(words) > 1:
-            return scatter()
-        with builder.if_else(_differ(builder, offsets, LANE_NUMBERS)) as (gaps, consecutive):
-            with gaps:
-                scatter()
-            with consecutive:
-                builder.store(words[0], _pointer(builder, address, words[0].type), align=1)
-        return None
-
-    return instruction(lambda *_: types.none, emit)
-
-
-def state_reader(words: int, *, shared: bool = False) -> Any:
-    """read(address, pitch) -> float64 vectors `pitch` bytes apart, or scalars if shared."""
-    scalar = ir.DoubleType()
-    kind = scalar if shared else ir.VectorType(scalar, WIDTH)
-
-    def emit(builder: Any, address: Any, pitch: Any) -> Any:
-        pointers = (_pointer(builder, address, kind, pitch, word) for word in range(words))
-        loaded = (builder.load(pointer, align=8) for pointer in pointers)
-        return tuple(splat(builder, each) if shared else each for each in loaded)
-
-    return instruction(lambda *_: types.UniTuple(Lanes(FLOAT64), words), emit)
-
-
-def state_writer(*, shared: bool = False) -> Any:
-    """write(address, pitch, vectors), the reverse of `state_reader`; only lane 0 if shared."""
-
-    def emit(builder: Any, address: Any, pitch: Any, vectors: Any) -> None:
-        for word, vector in enumerate(vectors):
-            value = builder.extract_element(vector, _I32(0)) if shared else vector
-            builder.store(value, _pointer(builder, address, value.type, pitch, word), align=8)
-
-    return instruction(lambda *_: types.none, emit)
-
-
-def transposer(itemsize: int) -> Any:
-    """transpose(sources, targets): a 4 by 4 block, by its rows. The first target wins."""
-    row = ir.VectorType(ir.FloatType() if itemsize == 4 else ir.IntType(8 * itemsize), 4)
-
-    def emit(builder: Any, sources: Any, targets: Any) -> None:
-        rows = [builder.load(_pointer(builder, at, row), align=1) for at in sources]
-        for _ in range(2):
-            halves = ([0, 4, 1, 5], [2, 6, 3, 7])
-            rows = [shuffle(builder, rows[k], rows[k + 2], half) for k in (0, 1) for half in halves]
-        for at, column in zip(targets[::-1], rows[::-1], strict=True):
-            builder.store(column, _pointer(builder, at, row), align=1)
-
-    return instruction(lambda *_: types.none, emit)
+def store(builder: Any, at: Any, kind: Kind, words: list[Any]) -> None:
+    if not isinstance(kind, tuple):
+        whole = joined(builder, words)
+        order = (word * WIDTH + lane for lane in range(WIDTH) for word in range(len(words)))
+        words = [shuffle(builder, whole, whole, order)]
+    for k, word in enumerate(words):
+        builder.store(word, pointer(builder, at, word.type, SLOT * k), align=1)

@@ -1,17 +1,25 @@
-"""Compilation of kernels with Numba, cached on disk."""
+"""Compilation of kernels with Numba, cached on disk.
+
+A kernel walks its arrays window by window and calls routines by address, so one serves every
+formula and dtype.
+"""
 
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
 from numba import types
-from numba.core.caching import FunctionCache
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from ..cache import compiled_once
+from .native import I64, SIGNATURE
 
 F = TypeVar("F", bound=Callable[..., Any])
 Table: TypeAlias = NDArray[np.int64]
@@ -19,49 +27,50 @@ Kernel: TypeAlias = Callable[..., None]
 
 # Kernels allocate nothing, so they do without Numba's reference counting.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_TYPES = {int: types.int64, bool: types.boolean, Table: types.int64[:, ::1]}
 
 
 def use_cache(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     numba.config.CACHE_DIR = str(folder)
-    numba.config.LOOP_VECTORIZE = 0  # the vectors are explicit, so that pass only takes time
 
 
 @functools.cache
-def _source_digest() -> bytes:
-    here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *(here.parent.parent / "formulas").glob("*.py")])
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
-
-
-def _describe(part: Any) -> str:
-    if isinstance(part, tuple):
-        return f"({', '.join(map(_describe, part))})"
-    return f"{part.__module__}.{part.__qualname__}" if hasattr(part, "__code__") else repr(part)
-
-
-def _kernel_name(*parts: Hashable) -> str:
-    """A name that changes with the parts, and with any source that a kernel may be made from."""
-    return "k" + hashlib.sha256(_source_digest() + _describe(parts).encode()).hexdigest()[:24]
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:24]
 
 
 def subroutine(function: F) -> F:
-    """A part of a kernel, inlined into it."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
-    return cast(F, numba.njit(**options)(function))
+    """A part of a kernel."""
+    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
-def compile_kernel(function: Kernel, *key: Hashable) -> Kernel:
-    """Compile for the one signature in `function`'s annotations. `key` is what it closes over."""
+def _type(annotation: Any) -> Any:
+    """Of an int, a Table, or a named tuple of ints."""
+    if hasattr(annotation, "_fields"):
+        return types.NamedUniTuple(types.int64, len(annotation._fields), annotation)
+    return types.int64 if annotation is int else types.int64[:, ::1]
 
-    def entry() -> None: ...
 
-    # Numba would key the cache on a pickle of the closure, which differs in every process, and
-    # would miss a change to a formula. It is given a bare function with a telling name instead.
-    entry.__qualname__ = _kernel_name(function, *key)
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    dispatcher._cache = FunctionCache(entry)
-    parameters = inspect.signature(function).parameters.values()
-    function.__qualname__ = entry.__qualname__  # kernels loaded from disk link by name
-    return cast(Kernel, dispatcher.compile(tuple(_TYPES[each.annotation] for each in parameters)))
+@compiled_once
+def compiled(kernel: Kernel) -> Kernel:
+    """Compile for the one signature in `kernel`'s annotations."""
+    # Numba's cache would miss a change to a subroutine in another file.
+    kernel.__qualname__ += _source_digest()
+    signature = tuple(_type(p.annotation) for p in inspect.signature(kernel).parameters.values())
+    return cast(Kernel, numba.njit(nogil=True, cache=True, **_OPTIONS)(kernel).compile(signature))
+
+
+def _typed_call(_: Any, address: Any, window: Any, views: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        table = cgutils.alloca_once_value(builder, args[2])
+        function = builder.inttoptr(args[0], SIGNATURE.as_pointer())
+        counts = cgutils.unpack_tuple(builder, args[1])
+        builder.call(function, [builder.bitcast(table, I64.as_pointer()), *counts])
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.unliteral(window), types.unliteral(views)), emit
+
+
+# call(address, window, views): run a routine from a kernel.
+call: Callable[..., None] = intrinsic(_typed_call)

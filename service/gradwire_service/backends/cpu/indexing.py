@@ -1,16 +1,16 @@
-"""Where a row-major index falls in strided memory.
+"""Where a row-major index falls in strided memory, and how an axis is cut into blocks of lanes.
 
 A table has a row for each axis: its size, then its stride in each array.
 """
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..array import Axis
 from .compiler import Table, subroutine
-from .lanes import spaced, with_lane
 from .lowering import WIDTH
 
 
@@ -28,18 +28,44 @@ def locate(axes: Table, index: int, column: int) -> int:
     return offset + index * axes[0, column]  # type: ignore[no-any-return]
 
 
+def innermost(axes: Sequence[Axis], size: int) -> int:
+    """The last axis that has this size, or else the longest."""
+    return max(range(len(axes)), key=lambda k: (min(axes[k].size, size), k))
+
+
+class Blocks(NamedTuple):
+    """Axes of which one is cut into blocks of whole vectors, and a last of one partial vector.
+
+    `table` has the cut axis first, as (size, strides, lanes in a vector), then the rows of the
+    blocks. These have a last column that numbers the blocks along the cut axis.
+    """
+
+    table: Table
+    count: int  # type: ignore[assignment]
+    vectors: int  # in a full block
+
+    @classmethod
+    def of(cls, axes: Sequence[Axis], cut: int, vectors: int, lanes: int = WIDTH) -> Self:
+        size, strides = axes[cut]
+        vectors = max(1, min(vectors, size // lanes))
+        rows = [Axis(each.size, (*each.strides, 0)) for each in axes]
+        count = -(-(size // lanes) // vectors) + bool(size % lanes)
+        rows[cut] = Axis(count, (*[0] * len(strides), vectors))
+        whole = table([Axis(size, (*strides, lanes)), *rows])
+        return cls(whole, math.prod(row.size for row in rows), vectors)
+
+
 @subroutine
-def locate_lanes(axes: Table, first: int, count: int) -> tuple[int, Any]:
-    """The offset of index `first`, and relative to it those of `count` indices from there on."""
-    base = locate(axes, first, 1)
-    size, stride = axes[len(axes) - 1, 0], axes[len(axes) - 1, 1]
-    offsets = spaced(stride, count)
-    if len(axes) > 1 and first % size + count > size:
-        offset, left = 0, size - first % size
-        for lane in range(1, WIDTH):
-            if lane < count:
-                offset, left = offset + stride, left - 1
-                if left == 0:
-                    offset, left = locate(axes, first + lane, 1) - base, size
-            offsets = with_lane(offsets, offset, lane)
-    return base, offsets
+def find_block(blocks: Table, index: int, most: int) -> tuple[int, int, int]:
+    """Its start on the cut axis, its vectors and their lanes. A full one has `most` vectors."""
+    last = blocks.shape[1] - 1
+    size, lanes = blocks[0, 0], blocks[0, last]
+    first, whole = locate(blocks[1:], index, last), size // lanes
+    if first < whole:
+        return first * lanes, min(most, whole - first), lanes
+    return whole * lanes, 1, size - whole * lanes
+
+
+@subroutine
+def block_offset(blocks: Table, index: int, start: int, column: int) -> int:
+    return locate(blocks[1:], index, column) + start * blocks[0, column]  # type: ignore[no-any-return]

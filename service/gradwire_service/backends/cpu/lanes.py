@@ -1,119 +1,146 @@
-"""A SIMD vector as a Numba type, and formulas as functions on it.
+"""Loops and branches over symbolic values, for routines that follow one vector at a time."""
 
-Kernels handle vectors explicitly, so they do not depend on what LLVM's vectoriser will accept.
-"""
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
-from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
 
-from gradwire._dtypes import INT64, DType
+from ...formulas.elements import Words
+from ...formulas.symbolic import Value
+from .access import SLOT, Kind, Record, load, store, symbols
+from .lowering import any_lane, lower
+from .native import I64, View, loop, place, prefetch
 
-from ...formulas.symbolic import Value, constant, leaves
-from .lowering import LANE_NUMBERS, WIDTH, lower, shuffle, splat, vector_type
-
-
-class Lanes(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: DType) -> None:
-        self.word = dtype
-        super().__init__(f"Lanes({dtype})")
+_FIRST = I64(0)
 
 
-register_model(Lanes)(lambda dmm, lanes: models.PrimitiveModel(dmm, lanes, vector_type(lanes.word)))
+def on_stack(builder: Any, record: Record, vectors: Any, steps: Any) -> View:
+    """Room for a record at each step of each vector."""
+    size = I64(SLOT * len(record))
+    pitch = builder.mul(steps, size)
+    memory = builder.alloca(ir.IntType(8), builder.mul(vectors, pitch))
+    memory.align = SLOT
+    return View(memory, None, pitch, size, None)
 
 
-def instruction(result: Callable[..., Any], emit: Callable[..., Any]) -> Any:
-    """A function for kernels, inlined as `emit(builder, *arguments)`.
-
-    `result` maps the arguments' Numba types to the result's. `emit` takes and gives Python tuples
-    in place of Numba's.
-    """
-
-    def unpack(builder: Any, value: Any, kind: Any) -> Any:
-        if not isinstance(kind, types.BaseTuple):
-            return value
-        parts = cgutils.unpack_tuple(builder, value, len(kind))
-        return tuple(unpack(builder, *pair) for pair in zip(parts, kind, strict=True))
-
-    def pack(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-        if not isinstance(kind, types.BaseTuple):
-            return context.get_dummy_value() if value is None else value
-        parts = [pack(context, builder, *pair) for pair in zip(value, kind, strict=True)]
-        return context.make_tuple(builder, kind, parts)
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        emitted = emit(builder, *unpack(builder, args[0], signature.args[0]))
-        return pack(context, builder, emitted, signature.return_type)
-
-    def resolve(typing_context: Any, *args: Any) -> Any:
-        args = tuple(map(types.unliteral, args))
-        return result(*args)(types.StarArgTuple.from_types(args)), generate
-
-    return intrinsic(resolve)
+class _Fold(NamedTuple):
+    builder: Any  # just before the loop
+    known: dict[Value, Any]  # there
+    stores: list[tuple[Any, Kind, Words]]  # put off until it is clear which words stay the same
 
 
-def _map_tree(function: Callable[[Any], Any], tree: Any, join: Any = tuple) -> Any:
-    if isinstance(tree, tuple | types.BaseTuple):
-        return join([_map_tree(function, branch, join) for branch in tree])
-    return function(tree)
+class Lanes:
+    """Emits the work of one vector in a window of `steps`."""
 
+    def __init__(self, builder: Any, vector: Any, steps: Any) -> None:
+        self._builder, self._vector, self._steps = builder, vector, steps
+        self._known: dict[Value, Any] = {}
+        self._fold: _Fold | None = None
+        self._unmet: Words = ()
 
-def lift(formula: Callable[..., Any]) -> Any:
-    """`formula` as a function on vectors, and on nested tuples of them, for one set of types."""
-    traced: list[Any] = []
+    def _value(self, node: Value) -> Any:
+        if node in self._known:
+            return self._known[node]
+        if node.op == "rarely" and node.args[0] in self._unmet:
+            value = self._value(node.args[2])
+        elif node.op == "rarely":
+            value = self._rarely(*node.args)
+        else:
+            args, fold = self._values(node.args), self._fold
+            if fold and all(arg in fold.known for arg in node.args):
+                value = fold.known[node] = lower(fold.builder, node, args)
+            else:
+                value = lower(self._builder, node, args)
+        self._known[node] = value
+        return value
 
-    def result(*args: Any) -> Any:
-        if not traced:
-            inputs = _map_tree(lambda lanes: Value("input", lanes.word), args)
-            traced.extend((inputs, formula(*inputs)))
-        return _map_tree(lambda value: Lanes(value.dtype), traced[1], types.Tuple)
+    def _values(self, words: Words) -> list[Any]:
+        return [self._value(word) for word in words]
 
-    def emit(builder: Any, *args: Any) -> Any:
-        vectors: list[Any] = []
-        _map_tree(vectors.append, args)
-        known = dict(zip(leaves(traced[0]), vectors, strict=True))
-        return _map_tree(lambda value: lower(builder, value, known), traced[1])
+    def _rarely(self, condition: Value, rare: Value, usual: Value) -> Any:
+        builder, (mask, value) = self._builder, self._values((condition, usual))
+        skipped = builder.block
+        with builder.if_then(any_lane(builder, mask), likely=False), self._scope():
+            mixed, taken = builder.select(mask, self._value(rare), value), builder.block
+        result = builder.phi(value.type)
+        result.add_incoming(value, skipped)
+        result.add_incoming(mixed, taken)
+        return result
 
-    return instruction(result, emit)
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        """What is emitted inside is not there for the code that follows."""
+        outside, self._known = self._known, dict(self._known)
+        yield
+        self._known = outside
 
+    def _named(self, like: Words, vectors: Iterable[Any]) -> Words:
+        words = symbols(tuple(word.dtype for word in like))
+        self._known.update(zip(words, vectors, strict=True))
+        return words
 
-def constants(numbers: Sequence[float]) -> Any:
-    """A function that gives each number in all the lanes of a float64 vector."""
-    return lift(lambda: tuple(map(constant, numbers)))
+    def assume(self, nodes: Words, equal: Words) -> None:
+        self._known.update(zip(nodes, self._values(equal), strict=True))
 
+    def load(self, view: View, kind: Kind, step: Any = _FIRST) -> Words:
+        at = place(self._builder, view, self._vector, step)
+        return self._named(symbols(kind), load(self._builder, at, kind))
 
-def _first_lanes(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", LANE_NUMBERS, splat(builder, count))
+    def store(self, view: View, kind: Kind, words: Words, step: Any = _FIRST) -> None:
+        at = place(self._builder, view, self._vector, step)
+        if self._fold:
+            self._fold.stores.append((at, kind, words))
+        else:
+            store(self._builder, at, kind, self._values(words))
 
+    def prefetch(self, view: View, step: Any) -> None:
+        prefetch(self._builder, place(self._builder, view, self._vector, step), view)
 
-def _spaced(builder: Any, stride: Any, count: Any) -> Any:
-    last = splat(builder, builder.sub(count, ir.IntType(64)(1)))
-    numbers = builder.select(_first_lanes(builder, count), LANE_NUMBERS, last)
-    return builder.mul(numbers, splat(builder, stride))
+    def fold(
+        self, state: Words, advance: Callable[[Words, Any], Words], *, backward: bool = False
+    ) -> Words:
+        """`state` after `advance(state, step)` at every step. What no step changes is done once."""
+        builder, initial, outside = self._builder, self._values(state), self._known
+        start = builder.block
+        with loop(builder, self._steps) as step, self._scope():
+            self._fold = fold = _Fold(ir.IRBuilder(), outside, [])
+            fold.builder.position_before(start.terminator)
+            carried = [builder.phi(each.type) for each in initial]
+            if backward:
+                step = builder.sub(builder.sub(self._steps, I64(1)), step)
+            before = self._named(state, carried)
+            after = advance(before, step)
+            for old, new, first in zip(before, after, initial, strict=True):
+                if old is new:
+                    self._known[old] = outside[old] = first
+            for at, kind, words in fold.stores:
+                store(builder, at, kind, self._values(words))
+            final, self._fold = self._values(after), None
+            for phi, first, following in zip(carried, initial, final, strict=True):
+                phi.add_incoming(first, start)
+                phi.add_incoming(following, builder.block)
+        return self._named(state, final)
 
+    def if_all(self, condition: Value, yes: Callable[[], None], no: Callable[[], None]) -> None:
+        """One or the other, for all the lanes."""
+        fails = any_lane(self._builder, self._value(~condition))
+        with self._builder.if_else(fails, likely=False) as branches:
+            for branch, emit in zip(branches, (no, yes), strict=True):
+                with branch, self._scope():
+                    emit()
 
-def _alternate(first: int) -> Any:
-    order = range(first, 2 * WIDTH, 2)
-    return instruction(
-        lambda vectors: vectors,
-        lambda builder, vectors: tuple(shuffle(builder, each, each, order) for each in vectors),
-    )
+    def twice(self, conditions: Words, emit: Callable[[], None]) -> None:
+        """Emit a version for when no lane meets these rare conditions, and one for when some do."""
 
+        def usual() -> None:
+            self._unmet = conditions
+            emit()
+            self._unmet = ()
 
-# even_lanes(vectors), odd_lanes(vectors): those lanes of each, twice over.
-even_lanes, odd_lanes = _alternate(0), _alternate(1)
-# first_lanes(count): true in that many lanes.
-first_lanes = instruction(lambda count: Lanes(np.dtype(bool)), _first_lanes)
-# spaced(stride, count): the offsets 0, stride, 2 stride, ...; lanes past `count` repeat the last.
-spaced = instruction(lambda stride, count: Lanes(INT64), _spaced)
-# with_lane(vector, value, lane): the vector with that lane replaced.
-with_lane = instruction(
-    lambda vector, *_: vector, lambda builder, *args: builder.insert_element(*args)
-)
-# lane(vector, number): that lane of an int64 vector.
-lane = instruction(lambda *_: types.int64, lambda builder, *args: builder.extract_element(*args))
+        if conditions:
+            self.if_all(~functools.reduce(operator.or_, conditions), usual, emit)
+        else:
+            emit()

@@ -1,78 +1,95 @@
 """The elementwise family, which also copies, casts, fills and broadcasts."""
 
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gradwire._dtypes import DType
 
-from ...formulas.elements import Formula, elementwise
-from ..array import Array, Axis, coalesce
+from ...formulas.elements import Formula, Words, elementwise
+from ..array import Array, coalesce
 from ..cache import compiled_once
-from .access import reader, writer
-from .compiler import Kernel, Table, compile_kernel
-from .indexing import locate, table
-from .lanes import lift, spaced
+from .compiler import Table, call, compiled, subroutine
+from .indexing import Blocks, block_offset, find_block, innermost
 from .lowering import WIDTH
+from .movers import ports
+from .native import View, Window
+from .sweeps import sweep
 from .threads import Threads
+from .tiles import CAPACITY, NOWHERE, TILE, moved, read, staged, write
 
 _INPUTS = 3
-_RUN = 4096
+
+
+@subroutine
+def _view(address: int, ports: Table, array: int, blocks: Table, block: int, start: int) -> View:
+    size = ports[array, 0]
+    lane = blocks[0, array + 1] * size
+    address += block_offset(blocks, block, start, array + 1) * size
+    return View(address, lane, 0, WIDTH * lane, 0)
+
+
+def _kernel(
+    out: int,
+    a: int,
+    b: int,
+    c: int,
+    routine: int,
+    ports: Table,
+    blocks: Table,
+    most: int,
+    tiles: int,
+    first: int,
+    last: int,
+) -> None:
+    for block in range(first, last):
+        start, steps, lanes = find_block(blocks, block, most)
+        to_out = _view(out, ports, 0, blocks, block, start)
+        to_a = to_b = to_c = _view(a, ports, 1, blocks, block, start)
+        if len(ports) > 2:
+            to_b = _view(b, ports, 2, blocks, block, start)
+        if len(ports) > 3:
+            to_c = _view(c, ports, 3, blocks, block, start)
+        for done in range(0, steps, CAPACITY):
+            window = Window(1, min(CAPACITY, steps - done), lanes)
+            x = y = z = read(ports, 1, window, moved(to_a, 0, done), tiles)
+            if len(ports) > 2:
+                y = read(ports, 2, window, moved(to_b, 0, done), tiles)
+            if len(ports) > 3:
+                z = read(ports, 3, window, moved(to_c, 0, done), tiles)
+            results = staged(ports, 0, window, moved(to_out, 0, done), tiles)
+            call(routine, window, (NOWHERE, NOWHERE, results, x, y, z))
+            write(ports, 0, window, moved(to_out, 0, done), results)
 
 
 @compiled_once
-def _kernel(formula: Formula | None, inputs: tuple[DType, ...], result: DType) -> Kernel:
-    on_elements = elementwise(formula, inputs, result)
-    apply = lift(lambda *elements: on_elements(*elements[: len(inputs)]))
-    # Spare inputs repeat the last; nothing uses their loads, so LLVM drops them.
-    padded = (inputs + inputs[-1:] * _INPUTS)[:_INPUTS]
-    read_a, read_b, read_c = map(reader, padded)
-    write = writer(result)
-    out_size, a_size, b_size, c_size = (dtype.itemsize for dtype in (result, *padded))
+def _routines(formula: Formula | None, out: DType, *inputs: DType) -> tuple[int, Table]:
+    return routines(elementwise(formula, inputs, out), out, *inputs)
 
-    def kernel(
-        out: int, a: int, b: int, c: int, runs: Table, along: Table, first: int, last: int
-    ) -> None:
-        """`runs` locates each run in the four arrays, and lastly on the axis `along`."""
-        out_step, a_step, b_step, c_step = along[0, 1], along[0, 2], along[0, 3], along[0, 4]
-        for run in range(first, last):
-            to_out, to_a = out + locate(runs, run, 1) * out_size, a + locate(runs, run, 2) * a_size
-            to_b, to_c = b + locate(runs, run, 3) * b_size, c + locate(runs, run, 4) * c_size
-            done, length = 0, min(_RUN, along[0, 0] - locate(runs, run, 5))
-            while done < length:  # whole vectors, then the rest
-                count = min(WIDTH, length - done)
-                out_lanes, a_lanes = spaced(out_step, count), spaced(a_step, count)
-                b_lanes, c_lanes = spaced(b_step, count), spaced(c_step, count)
-                while done + count <= length:
-                    value = apply(
-                        read_a(to_a + done * a_step * a_size, a_lanes),
-                        read_b(to_b + done * b_step * b_size, b_lanes),
-                        read_c(to_c + done * c_step * c_size, c_lanes),
-                    )
-                    write(to_out + done * out_step * out_size, out_lanes, value)
-                    done += count
 
-    return compile_kernel(kernel, formula, inputs, result)
+def routines(apply: Callable[..., Words], out: DType, *inputs: DType) -> tuple[int, Table]:
+    """What `launch` needs, for a function from stored elements to a stored element."""
+    routine = sweep(lambda _, *elements: ((), apply(*elements)), (), [out], inputs)
+    return routine, ports(out, *inputs)
 
 
 @functools.lru_cache(1024)
-def _layout(shape: tuple[int, ...], *strides: tuple[int, ...]) -> tuple[Table, Table, int]:
-    """The kernel's `runs` and `along`, and the number of runs."""
+def _blocks(shape: tuple[int, ...], *strides: tuple[int, ...]) -> Blocks:
     axes = coalesce(shape, *strides)
-    # Lanes go along the innermost axis that fills them well. It is cut into runs.
-    chosen = max(range(len(axes)), key=lambda k: (min(axes[k].size, 4 * WIDTH), k))
-    along = axes[chosen]
-    runs = [Axis(size, (*steps, 0)) for size, steps in axes]
-    runs[chosen] = Axis(-(-along.size // _RUN), tuple(_RUN * s for s in (*along.strides, 1)))
-    return table(runs), table([along]), math.prod(axis.size for axis in runs)
+    cut = innermost(axes, 8 * WIDTH)
+    # Short axes further in come back to the same memory, which a small block keeps in cache.
+    return Blocks.of(axes, cut, CAPACITY * (16 if cut == len(axes) - 1 else 1))
+
+
+def launch(
+    threads: Threads, routines: tuple[int, Table], arrays: Sequence[Array], elements: int
+) -> None:
+    """The first array is the result."""
+    blocks = _blocks(arrays[0].shape, *[each.strides for each in arrays])
+    addresses = [*(each.address for each in arrays), 0, 0][: 1 + _INPUTS]
+    work = functools.partial(compiled(_kernel), *addresses, *routines, blocks.table, blocks.vectors)
+    threads.share(work, blocks.count, elements, len(arrays) * TILE)
 
 
 def run(threads: Threads, formula: Formula | None, inputs: Sequence[Array], out: Array) -> None:
-    kernel = _kernel(formula, tuple([each.dtype for each in inputs]), out.dtype)
-    a, b, c = (*inputs, inputs[-1], inputs[-1])[:_INPUTS]
-    runs, along, count = _layout(out.shape, out.strides, a.strides, b.strides, c.strides)
-    work = functools.partial(kernel, out.address, a.address, b.address, c.address, runs, along)
-    if count == 1:
-        work(0, 1)
-    else:
-        threads.share(work, count, out.size)
+    routines = _routines(formula, out.dtype, *[each.dtype for each in inputs])
+    launch(threads, routines, (out, *inputs), out.size)

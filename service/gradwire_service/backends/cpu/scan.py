@@ -1,107 +1,113 @@
 """The scan family: how lines are shared out among lanes and threads.
 
-When lines are too few for the lanes, each is cut into equal pieces and a remainder. A first pass
-finds the state of each piece alone, and chaining those gives the state that enters it.
+When lines are too few for those, each is cut into equal pieces and a remainder. A first pass finds
+the state of each piece alone, and chaining those gives the state that enters it.
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gradwire._dtypes import DType
 
-from ...formulas.scans import Scan, TwoWayScan, pick
+from ...formulas.scans import SHORTCUT_STEPS, Scan, TwoWayScan, pick
 from ..array import Array, coalesce
-from . import scan_kernels as kernels
-from . import tiles
-from .compiler import Kernel
-from .indexing import table
+from . import native, scan_kernels, scan_routines, short_lines
+from .access import SLOT
+from .compiler import Kernel, Table, compiled
+from .indexing import Blocks, innermost
 from .lowering import WIDTH
+from .native import View, Window
+from .scan_kernels import Plan
 from .threads import Threads
+from .tiles import CAPACITY, rows_at_a_time
 
 _BLOCK_LINES = 1024
-_WIDE_STRETCH = 16
-_SHORTEST_CUT_LINE = 4096
+_FEWEST_NEIGHBOURS = 128  # fewer for each thread, and threads would write to the same cache lines
+_SPAN = 32  # steps for which a two-way scan keeps one state
+_SHORTEST_LINE_ALONG, _SHORTEST_CUT_LINE = 64, 4096
 
 
-def _round_up(count: int) -> int:
-    return -(-count // WIDTH) * WIDTH
+def _divide_up(a: int, b: int) -> int:
+    return -(-a // b)
 
 
-@functools.cache
-def _words(recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...]) -> int:
-    return len(pick(recipe, part, dtypes).start)
-
-
-@dataclass(frozen=True)
-class _Lines:
+class _Lines(NamedTuple):
     """The lines of three arrays that have the same shape and strides."""
 
     threads: Threads
-    arrays: tuple[Array, Array, Array]
+    arrays: tuple[Array | None, ...]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
     pieces: int  # besides the remainder; 0 if the lines are not cut
     length: int  # of a piece
 
     @classmethod
     def of(cls, threads: Threads, inputs: Sequence[Array], out: Array) -> "_Lines":
         outer, n, inner = out.shape
-        lanes = WIDTH * threads.worth(out.size)
-        pieces = length = 0
-        if 2 * outer * inner <= lanes and n >= _SHORTEST_CUT_LINE:
-            pieces = _round_up(-(-2 * lanes // (outer * inner)))
-            length = (n - 1) // pieces
+        busy, pieces, length = threads.worth(out.size), 0, 0
+        if inner >= WIDTH:
+            shares = outer * max(inner // _FEWEST_NEIGHBOURS, 1)
+            wanted = _divide_up(2 * busy, shares)
+        else:
+            shares = round(max(outer, inner) / WIDTH)
+            wanted = WIDTH * _divide_up(2 * busy, outer * inner)
+        if shares < busy and n >= max(_SHORTEST_CUT_LINE, 2 * wanted):
+            pieces, length = wanted, (n - 1) // wanted
             if length > 1024:  # keep the lanes out of each other's cache sets
-                length -= (length - 17) % 128
-        return cls(threads, (inputs[0], inputs[-1], out), pieces, length)
+                length -= (length - 16) % 128
+        arrays = inputs[0], inputs[1] if len(inputs) > 1 else None, out
+        return cls(threads, arrays, out.shape, out.strides, pieces, length)
 
     @property
-    def count(self) -> int:
-        return math.prod(self.arrays[0].shape[::2])
+    def columns(self) -> int:
+        """Of the carries, for each piece."""
+        return WIDTH * _divide_up(self.shape[0] * self.shape[2], WIDTH)
 
     def launch(
         self,
         kernel: Kernel,
-        flags: tuple[int, ...],
+        routines: tuple[Table, Table],
         carries: Sequence[NDArray[np.float64] | None],
-        words: tuple[int, int],
         *,
         backward: bool = False,
     ) -> None:
-        """Run over every piece. A line needs words[0] of scratch, and words[1] for each stretch."""
-        (outer, n, inner), (to_next, stride, _) = self.arrays[0].shape, self.arrays[0].strides
-        cut = self.pieces * self.length
+        """Run over every piece, and the remainder."""
+        (outer, n, inner), (to_next, stride, _) = self.shape, self.strides
+        cut, pitch = self.pieces * self.length, (self.pieces + 1) * self.columns
         for start, pieces, length in ((0, self.pieces, self.length), (cut, 1, n - cut)):
             if not pieces:
                 continue
-            lines = pieces * self.count
-            elements = lines * length
-            block, stretch = WIDTH, tiles.LENGTH
-            if inner >= WIDTH:
-                share = lines // self.threads.worth(elements)
-                block, stretch = _round_up(min(_BLOCK_LINES, inner, share or 1)), _WIDE_STRETCH
-            axes = coalesce((pieces, outer, inner), (length * stride, to_next, 1))
-            plan = (lines, block, self.pitch), (length, stretch, -stride if backward else stride)
+            elements = pieces * outer * length * inner
+            blocks, plan = _plan(
+                (pieces, outer, inner),
+                (length * stride, to_next, 1),
+                (self.columns, inner, 1),
+                length,
+                -stride if backward else stride,
+                pitch,
+                self.threads.worth(elements),
+            )
             origin = (start + length - 1 if backward else start) * stride
-            column = self.pieces * self.count if start else 0
+            column = self.pieces * self.columns if start else 0
             args = (
-                *(each.address + origin * each.dtype.itemsize for each in self.arrays),
-                table(axes),
-                np.array(plan, np.int64),
-                *flags,
+                *(a.address + origin * a.dtype.itemsize if a else 0 for a in self.arrays),
+                *routines,
+                blocks.table,
+                plan,
                 *(0 if each is None else each.ctypes.data + 8 * column for each in carries),
             )
-            size = kernels.BLOCK_STATES + 8 * block * (words[0] + words[1] * -(-length // stretch))
-            work = functools.partial(_with_scratch, kernel, args, size)
-            self.threads.share(work, -(-lines // block), elements)
-
-    @property
-    def pitch(self) -> int:
-        return self.pieces * self.count + _round_up(self.count)
+            words = routines[1][:, 1].tolist()
+            slots = blocks.vectors * words[-1]
+            if len(words) > 1:
+                slots += (
+                    words[0] * blocks.vectors * (plan.span + length // (plan.span * plan.stretch))
+                )
+            work = functools.partial(compiled(kernel), *args)
+            self.threads.share(work, blocks.count, elements, scan_kernels.TILES + SLOT * slots)
 
     def carries(
         self, recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...]
@@ -110,21 +116,58 @@ class _Lines:
         if not self.pieces:
             return None
         start, backward = pick(recipe, part, dtypes).start, part == "after"
-        states = np.repeat(start, self.pitch)
-        kernel = kernels.one_way(recipe, part, dtypes)
-        self.launch(kernel, (kernels.STATE_ONLY,), [states], (len(start), 0), backward=backward)
-        first, step = states.ctypes.data, 8 * self.count
-        if backward:
-            first, step = first + self.pieces * step, -step
-        kernels.chain(recipe, part, dtypes)(
-            first, 8 * self.pitch, self.count, self.pieces + 1, step
+        states = np.repeat(start, (self.pieces + 1) * self.columns)
+        x, y, _ = self.arrays
+        self._replace(arrays=(x, None if part == "before" else y, None)).launch(
+            scan_kernels.one_way,
+            scan_routines.one_way(recipe, part, dtypes, "nothing", False),
+            [states],
+            backward=backward,
         )
+        # As (vector, piece, word, lane), in the order of the scan.
+        shape = len(start), self.pieces + 1, -1, WIDTH
+        in_order = states.reshape(shape).transpose(2, 1, 0, 3)[:, :: -1 if backward else 1]
+        records = in_order.copy()
+        # Joining the first piece to the start would multiply the start's zeros by any infinity.
+        first = View(records.ctypes.data, 0, records.strides[0], records.strides[1], 0)
+        rest = first._replace(address=first.address + first.step)
+        window = Window(len(records), self.pieces, WIDTH)
+        native.call(scan_routines.chain(recipe, part, dtypes), window, first, first, rest, rest)
+        records[:, 0] = np.reshape(start, (-1, 1))
+        in_order[...] = records
         return states
 
 
-def _with_scratch(kernel: Kernel, args: tuple[Any, ...], size: int, first: int, last: int) -> None:
-    scratch = np.empty(size + 64, np.uint8)
-    kernel(*args, -(-scratch.ctypes.data // 64) * 64, first, last)
+@functools.lru_cache(1024)
+def _plan(
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    columns: tuple[int, ...],
+    n: int,
+    stride: int,
+    pitch: int,
+    busy: int,
+) -> tuple[Blocks, Plan]:
+    """For lines that are laid out by `shape`, with `strides` in the arrays and in the carries."""
+    axes = coalesce(shape, strides, columns)
+    cut, stretch = innermost(axes, WIDTH), min(CAPACITY, SHORTCUT_STEPS)
+    size, (apart, _) = axes[cut]
+    if apart == 1:
+        share = size if shape[0] * shape[1] >= busy else _divide_up(size, busy)
+        vectors, stretch = (
+            _divide_up(min(share, _BLOCK_LINES), WIDTH),
+            rows_at_a_time(stride, stretch),
+        )
+    else:
+        vectors = 4 * CAPACITY // n if n <= stretch else 1
+    blocks = Blocks.of(axes, cut, vectors)
+    return blocks, Plan(blocks.vectors, n, stride, stretch, _divide_up(_SPAN, stretch), pitch)
+
+
+@functools.cache
+def _has_shortcut(recipe: Callable[..., Scan], dtypes: tuple[DType, ...]) -> bool:
+    """Without one, the joins that lanes along a line need cost more than transposing does."""
+    return recipe(*dtypes).shortcut is not None
 
 
 def run(
@@ -134,22 +177,33 @@ def run(
     out: Array,
     exclusive: bool,
 ) -> None:
-    dtypes, lines = (inputs[0].dtype, out.dtype), _Lines.of(threads, inputs, out)
-    lines.launch(
-        kernels.one_way(recipe, None, dtypes),
-        (kernels.EXCLUSIVE if exclusive else kernels.INCLUSIVE,),
-        [lines.carries(recipe, None, dtypes)],
-        (_words(recipe, None, dtypes), 0),
+    dtypes, (outer, n, inner) = (inputs[0].dtype, out.dtype), out.shape
+    if short_lines.suit_scan(out):
+        return short_lines.scan(threads, recipe, dtypes, [out, *inputs], exclusive)
+    shown: scan_routines.Shown = "exclusive" if exclusive else "inclusive"
+    in_rows = inner == out.strides[1] == 1 and out.strides[0] == n >= _SHORTEST_LINE_ALONG
+    # Transposing costs less, but needs enough lines, and of wide elements it waits for memory.
+    busy = threads.worth(out.size)
+    suits = busy <= outer and (outer < WIDTH * busy or out.dtype.itemsize == 8)
+    if in_rows and suits and _has_shortcut(recipe, dtypes):
+        routines = scan_routines.one_way(recipe, None, dtypes, shown, True)
+        kernel = compiled(scan_kernels.along)
+        work = functools.partial(kernel, inputs[0].address, out.address, *routines, n)
+        size = scan_kernels.TILES + SLOT * int(routines[1][0, 1])
+        return threads.share(work, outer, out.size, size)
+    lines, routines = (
+        _Lines.of(threads, inputs, out),
+        scan_routines.one_way(recipe, None, dtypes, shown, False),
     )
+    return lines.launch(scan_kernels.one_way, routines, [lines.carries(recipe, None, dtypes)])
 
 
 def run_both_ways(
     threads: Threads, recipe: Callable[..., TwoWayScan], inputs: Sequence[Array], out: Array
 ) -> None:
-    dtypes, lines = (inputs[0].dtype, inputs[1].dtype), _Lines.of(threads, inputs, out)
-    lines.launch(
-        kernels.two_way(recipe, dtypes),
-        (),
-        [lines.carries(recipe, part, dtypes) for part in ("before", "after")],
-        (_words(recipe, "after", dtypes), _words(recipe, "before", dtypes)),
-    )
+    dtypes = inputs[0].dtype, inputs[1].dtype
+    if short_lines.suit_scan(out):
+        return short_lines.scan(threads, recipe, dtypes, [out, *inputs], False)
+    lines = _Lines.of(threads, inputs, out)
+    carries = [lines.carries(recipe, part, dtypes) for part in ("before", "after")]
+    return lines.launch(scan_kernels.two_way, scan_routines.two_way(recipe, dtypes), carries)

@@ -1,36 +1,66 @@
-"""Transposed copies of short stretches of lines, so that a scan of rows reads whole vectors."""
+"""How kernels give a sweep any strided window: in place if it can be, else through a tile."""
 
-from typing import Any
-
-from gradwire._dtypes import DType
-
-from .access import transposer
-from .compiler import subroutine
-from .lanes import lane
+from .compiler import Table, call, subroutine
 from .lowering import WIDTH
+from .native import View, Window
 
-LENGTH = 256
-BYTES = LENGTH * WIDTH * 16
+# The most vectors times steps in a window. Its tiles and passes stay in the first level of cache.
+CAPACITY = 32
+IN_PLACE_CAPACITY = 4 * CAPACITY  # for a short formula, where there is no tile
+WIDEST = 64  # bytes in an element
+TILE = CAPACITY * WIDTH * WIDEST
+NOWHERE = View(0, 0, 0, 0, 0)
 
 
-def mover(dtype: DType, *, inward: bool) -> Any:
-    """move(lines, offsets, tile, length) copies 4 or more consecutive elements of each line."""
-    size = dtype.itemsize
-    transpose, pitch = transposer(size), WIDTH * size
+def rows_at_a_time(stride: int, most: int) -> int:
+    """How many rows a vector of neighbouring lines should cross before the next vector's turn.
 
-    @subroutine
-    def move(lines: int, offsets: Any, tile: int, length: int) -> None:
-        for first in range(WIDTH - 4, -1, -4):  # spare lanes repeat a line, and go first
-            a, b = lines + lane(offsets, first) * size, lines + lane(offsets, first + 1) * size
-            c, d = lines + lane(offsets, first + 2) * size, lines + lane(offsets, first + 3) * size
-            for position in range(0, length, 4):
-                at = min(position, length - 4) * size
-                to = tile + at * WIDTH + first * size
-                in_lines = a + at, b + at, c + at, d + at
-                in_tile = to, to + pitch, to + 2 * pitch, to + 3 * pitch
-                if inward:
-                    transpose(in_lines, in_tile)
-                else:
-                    transpose(in_tile, in_lines)
+    Many distant rows would evict each other from the cache, and be too many to prefetch.
+    """
+    return min(max(4096 // (abs(stride) or 1), 4), most)
 
-    return move
+
+@subroutine
+def moved(view: View, vectors: int, steps: int) -> View:
+    address = view.address + vectors * view.vector + steps * view.step
+    return View(address, view.lane, view.vector, view.step, view.ahead)
+
+
+@subroutine
+def backwards(view: View, steps: int) -> View:
+    return View(moved(view, 0, steps - 1).address, view.lane, view.vector, -view.step, view.ahead)
+
+
+@subroutine
+def _move(mover: int, window: Window, view: View, tile: View) -> None:
+    if view.step < 0:
+        view, tile = backwards(view, window.steps), backwards(tile, window.steps)
+    call(
+        mover, Window(window.vectors, window.steps if view.step else 1, window.lanes), (view, tile)
+    )
+
+
+@subroutine
+def staged(ports: Table, array: int, window: Window, view: View, tiles: int) -> View:
+    """Where a sweep finds the window of the array that has this number in `ports` and `tiles`."""
+    size = ports[array, 0]
+    if view.lane == size and window.lanes == WIDTH:
+        return view
+    step = WIDTH * size
+    return View(tiles + array * TILE, size, window.steps * step, step if view.step else 0, 0)
+
+
+@subroutine
+def read(ports: Table, array: int, window: Window, view: View, tiles: int) -> View:
+    """As `staged`, with the elements there."""
+    tile = staged(ports, array, window, view, tiles)
+    if tile.address != view.address:
+        _move(ports[array, 1], window, view, tile)
+    return tile
+
+
+@subroutine
+def write(ports: Table, array: int, window: Window, view: View, tile: View) -> None:
+    """Put a sweep's results in their place, from where `staged` had them go."""
+    if tile.address != view.address:
+        _move(ports[array, 2], window, view, tile)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gradwire._dtypes import FLOAT64, DType
 
 from ...formulas.reductions import Reduction, Spreading, merge_totals
-from ...formulas.symbolic import BOOL, at_least, constant
+from ...formulas.symbolic import at_least, constant
 from ..array import Array, split_axes
 from ..cache import compiled_once
 from .driver import Driver, Module
@@ -23,16 +23,20 @@ def _module(
 ) -> Module:
     formulas = recipe(source, result)
     x, out, working = CType.element(source), CType.element(result), CType(formulas.working)
+    term, add = formulas.term, formulas.add
     functions = [
         function("lowest", lambda: constant(-math.inf, formulas.working)),
         function("climb", formulas.climb or (lambda peak, _: peak), working, x),
         function("higher", at_least, working, working),
-        function("add", formulas.add, _TOTAL, x, _PEAK, CType(BOOL)),
+        function("add", lambda total, *pair: add(total, term(*pair)), _TOTAL, x, _PEAK),
         function("merge", merge_totals, _TOTAL, _TOTAL),
     ]
     if isinstance(formulas.finish, Spreading):
-        functions.append(function("weigh", formulas.finish.weigh, _PEAK, _TOTAL, out))
-        functions.append(function("share", formulas.finish.share, x, _PEAK, _FACTORS))
+        weigh, share = formulas.finish
+        functions.append(function("weigh", weigh, _PEAK, _TOTAL, out))
+        functions.append(
+            function("share", lambda x, p, by: share(term(x, p), by), x, _PEAK, _FACTORS)
+        )
     else:
         functions.append(function("finish", formulas.finish, _PEAK, _TOTAL))
     names = {"X": x, "Out": out, "Working": working, "Total": _TOTAL}

@@ -61,7 +61,7 @@ reduce(const __grid_constant__ ReduceArguments args) {
   if (args.stages & TOTALS) {
 #pragma unroll 4
     for (i64 r = first; r < end; r += seat.team) {
-      total = add(total, args.x[base + args.reduced.locate(r).w[0]], peak, true);
+      total = add(total, args.x[base + args.reduced.locate(r).w[0]], peak);
     }
   } else {
     for (i64 piece = seat.member; piece < pieces; piece += seat.team) {
