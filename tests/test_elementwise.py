@@ -73,3 +73,18 @@ def test_a_value_does_not_depend_on_its_neighbours(remote, rng):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
 def test_erfinv_keeps_the_sign_of_zero(remote, dtype):
     assert np.signbit(remote.erfinv(np.array([-0.0, 0.0], dtype))).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_rounding_to_16_bits_beside_every_midpoint(remote, source, dtype):
+    steps = np.arange(np.array(np.inf, dtype).view(np.uint16) + 1, dtype=np.uint16)
+    values = steps.view(dtype).astype(np.float64)
+    values[-1] = 2 * values[-2] - values[-3]  # where infinity would lie
+    middles = ((values[:-1] + values[1:]) / 2).astype(source)
+    x = np.stack([np.nextafter(middles, 0), middles, np.nextafter(middles, np.inf)])
+    right = np.stack([steps[:-1], steps[:-1] + steps[:-1] % 2, steps[1:]])
+    np.testing.assert_array_equal(remote.cast(x, dtype).view(np.uint16), right)
+    np.testing.assert_array_equal(remote.cast(-x, dtype).view(np.uint16), right | 0x8000)
+    nans = (~np.zeros(2, f"u{x.itemsize}") >> np.uint8([0, 1])).view(source)
+    assert np.isnan(remote.cast(nans, dtype)).all()

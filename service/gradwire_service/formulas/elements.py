@@ -1,21 +1,19 @@
 """Conversion between stored elements and the numbers that formulas compute with.
 
 A stored element is a tuple of words: two for a complex number, else one. 16-bit floats are stored
-as uint16 and converted with integer arithmetic, which every device has.
+as uint16 and can be converted with integer arithmetic, which every device has.
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import ml_dtypes
 import numpy as np
 
-from gradwire._dtypes import BFLOAT16, FLOAT16, DType
+from gradwire._dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, constant, fma, where
+from .symbolic import Value, at_least, at_most, constant, fma, half_conversion, where
 
 Words: TypeAlias = tuple[Value, ...]
 # Called with a Precision, then each input in the widest type of the result's kind.
@@ -34,20 +32,32 @@ def _widen_half(word: Value) -> Value:
     shifted = (bits & 0x7FFF) << 13
     scaled = (shifted.view(np.float32) * 2.0**112).view(np.uint32)
     magnitude = where(shifted.view(np.int32) < 0x7C00 << 13, scaled, shifted | 0x7F800000)
-    return (magnitude | ((bits & 0x8000) << 16)).view(np.float32)
+    return half_conversion(word, (magnitude | ((bits & 0x8000) << 16)).view(np.float32))
 
 
-def _round_to_16_bits(dtype: DType, x: Value) -> Value:
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    digits, lowest = int(info.nmant), int(info.minexp)
-    size = at_most(abs(x), 2.0 ** int(info.maxexp))
-    binade = at_least(size, 2.0**lowest).view(np.uint64) & (0x7FF << 52)
-    # The last bit of `anchor` is worth one step of the narrow type, so adding it rounds to even.
-    anchor = binade + ((52 - digits) << 52)
-    steps = (size + anchor.view(np.float64)).view(np.uint64) - anchor
-    bits = steps + ((binade - ((1023 + lowest) << 52)) >> (52 - digits))
-    bits = where(size < math.inf, bits, 0x7FFF) | ((x.view(np.uint64) >> 48) & 0x8000)
-    return bits.astype(np.uint16)
+def _round_to_odd(x: Value) -> Value:
+    """A float32 that rounds to 16 bits just as `x` does: 13 bits, the last set if any more were."""
+    if x.dtype == FLOAT32:
+        return x
+    bits, dropped = x.astype(np.float64).view(np.uint64), (1 << 40) - 1
+    odd = (bits | ((bits & dropped) + dropped)) & (2**64 - 1 - dropped)
+    return odd.view(np.float64).astype(np.float32)
+
+
+def _round_to_half(x: Value) -> Value:
+    size = at_most(abs(x), 2.0**16)
+    binade = at_least(size, 2.0**-14).view(np.uint32) & 0x7F800000
+    # The last bit of `anchor` is worth one step of a float16, so adding it rounds to even.
+    anchor = binade + (13 << 23)
+    steps = (size + anchor.view(np.float32)).view(np.uint32) - anchor
+    bits = where(x.equals(x), steps + ((binade - ((127 - 14) << 23)) >> 13), 0x7FFF)
+    return half_conversion(x, (bits | ((x.view(np.uint32) >> 16) & 0x8000)).astype(np.uint16))
+
+
+def _round_to_bfloat(x: Value) -> Value:
+    bits = x.view(np.uint32)
+    rounded = bits + 0x7FFF + ((bits >> 16) & 1)
+    return (where(x.equals(x), rounded, bits | 0x400000) >> 16).astype(np.uint16)
 
 
 def decode(dtype: DType, words: Words) -> Words:
@@ -62,7 +72,8 @@ def decode(dtype: DType, words: Words) -> Words:
 def encode(dtype: DType, number: Words) -> Words:
     """The nearest element. A real dtype takes the real part."""
     if dtype in (FLOAT16, BFLOAT16):
-        return (_round_to_16_bits(dtype, number[0].astype(np.float64)),)
+        narrow = _round_to_half if dtype == FLOAT16 else _round_to_bfloat
+        return (narrow(_round_to_odd(number[0])),)
     word, count = word_layout(dtype)
     return tuple(part.astype(word) for part in (*number, constant(0))[:count])
 

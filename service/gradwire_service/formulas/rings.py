@@ -13,6 +13,7 @@ from .elements import Complex, Words
 from .polynomials import Precision
 from .symbolic import at_least, at_most, constant, fma, where
 
+PLAIN_REACH = 800
 _EXPONENT = 0x7FF << 52
 _NO_EXPONENT = constant(-0.0)
 
@@ -79,7 +80,7 @@ def _wide(precision: Precision) -> Ring:
 
 
 def plain_ring(dtype: DType) -> Ring:
-    """A float dtype's ring for a short way, on which mantissas are known to stay within 2^±800.
+    """A float dtype's ring for a short way, on which mantissas stay within 2^±PLAIN_REACH.
 
     Exponents are left as they are, so terms must have none, and only finite numbers are lowered.
     """

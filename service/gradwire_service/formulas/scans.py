@@ -19,7 +19,7 @@ from .elements import Words, convert, decode, encode
 from .rings import Ring, plain_ring, ring_of
 from .symbolic import Value, constant
 
-# 32 factors within 2^±20 and a term within 2^±150 stay within a plain ring's 2^±800.
+# 32 factors within 2^±20 and a term within 2^±150 stay within a plain ring's reach.
 SHORTCUT_STEPS, _FACTOR_REACH, _GRADIENT_REACH, _TERM_REACH = 32, 20, 100, 150
 
 

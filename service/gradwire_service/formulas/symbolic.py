@@ -98,6 +98,11 @@ def early(x: Value) -> Value:
     return Value("early", x.dtype, (x,))
 
 
+def half_conversion(x: Value, portable: Value) -> Value:
+    """`x` from float32 to the bits of a float16, or back. `portable` needs no hardware for it."""
+    return Value("half", portable.dtype, (x, portable))
+
+
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return _apply("fma", a, b, c)
 

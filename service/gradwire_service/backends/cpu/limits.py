@@ -6,7 +6,10 @@
 import functools
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...formulas.elements import Words
+from ...formulas.rings import PLAIN_REACH
 from ...formulas.scans import Shortcut
 from ...formulas.symbolic import Value, at_least, at_most, constant
 from .access import symbols
@@ -36,3 +39,9 @@ def within(shortcut: Shortcut, ranges: Words) -> Value:
         for k, (_, reach) in enumerate(shortcut.limits)
     )
     return functools.reduce(Value.__and__, each)
+
+
+def cannot_matter(shortcut: Shortcut, n: int) -> bool:
+    """Whether a whole line of n is within reach, whatever its elements."""
+    infos = (np.finfo(word.dtype) for word in no_ranges(shortcut))
+    return all((n + 1) * (info.nmant - info.minexp) <= PLAIN_REACH for info in infos)

@@ -8,7 +8,7 @@ from llvmlite import ir
 from gradwire._dtypes import DType
 
 from ...formulas.symbolic import Value
-from .native import I32, declare
+from .native import I32, converts_halves, declare
 
 WIDTH = 8
 
@@ -69,6 +69,13 @@ def _convert(builder: Any, x: Any, source: DType, target: DType) -> Any:
     return getattr(builder, name)(x, result)
 
 
+def _convert_half(builder: Any, x: Any, result: Any) -> Any:
+    halves = ir.VectorType(ir.HalfType(), WIDTH)
+    if result.element == ir.FloatType():
+        return builder.fpext(builder.bitcast(x, halves), result)
+    return builder.bitcast(builder.fptrunc(x, halves), result)
+
+
 def lower(builder: Any, node: Value, args: list[Any]) -> Any:
     """Emit `node`'s own operation, on the vectors that hold its arguments."""
     op, result = node.op, vector_type(node.dtype)
@@ -79,6 +86,8 @@ def lower(builder: Any, node: Value, args: list[Any]) -> Any:
         return builder.select(*args)
     if op == "early":
         return args[0]
+    if op == "half":
+        return _convert_half(builder, args[0], result) if converts_halves() else args[1]
     if op == "shuffle":
         return shuffle(builder, args[0], args[1], node.literal)
     if op == "library":

@@ -2,21 +2,26 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from gradwire._dtypes import DType
 
 from ...formulas.elements import Formula, Words, elementwise
 from ..array import Array, coalesce
 from ..cache import compiled_once
+from .access import symbols
 from .compiler import Table, call, compiled, subroutine
 from .indexing import Blocks, block_offset, find_block, innermost
 from .lowering import WIDTH
 from .movers import ports
 from .native import View, Window
+from .schedule import schedule
 from .sweeps import sweep
 from .threads import Threads
 from .tiles import CAPACITY, NOWHERE, TILE, moved, read, staged, write
 
+# The sweep, the number of its passes, and the ports of the result and the inputs.
+Routines: TypeAlias = tuple[int, int, Table]
 _INPUTS = 3
 
 
@@ -34,6 +39,7 @@ def _kernel(
     b: int,
     c: int,
     routine: int,
+    passes: int,
     ports: Table,
     blocks: Table,
     most: int,
@@ -49,8 +55,12 @@ def _kernel(
             to_b = _view(b, ports, 2, blocks, block, start)
         if len(ports) > 3:
             to_c = _view(c, ports, 3, blocks, block, start)
-        for done in range(0, steps, CAPACITY):
-            window = Window(1, min(CAPACITY, steps - done), lanes)
+        in_place = lanes == WIDTH and blocks[0, 1] == 1
+        for column in range(2, len(ports) + 1):
+            in_place = in_place and 0 <= blocks[0, column] <= 1  # a repeated element needs one step
+        capacity = steps if in_place and passes == 1 else CAPACITY
+        for done in range(0, steps, capacity):
+            window = Window(1, min(capacity, steps - done), lanes)
             x = y = z = read(ports, 1, window, moved(to_a, 0, done), tiles)
             if len(ports) > 2:
                 y = read(ports, 2, window, moved(to_b, 0, done), tiles)
@@ -62,14 +72,15 @@ def _kernel(
 
 
 @compiled_once
-def _routines(formula: Formula | None, out: DType, *inputs: DType) -> tuple[int, Table]:
+def _routines(formula: Formula | None, out: DType, *inputs: DType) -> Routines:
     return routines(elementwise(formula, inputs, out), out, *inputs)
 
 
-def routines(apply: Callable[..., Words], out: DType, *inputs: DType) -> tuple[int, Table]:
+def routines(apply: Callable[..., Words], out: DType, *inputs: DType) -> Routines:
     """What `launch` needs, for a function from stored elements to a stored element."""
     routine = sweep(lambda _, *elements: ((), apply(*elements)), (), [out], inputs)
-    return routine, ports(out, *inputs)
+    passes = 1 + len(schedule(apply(*map(symbols, inputs)), ()))
+    return routine, passes, ports(out, *inputs)
 
 
 @functools.lru_cache(1024)
@@ -80,9 +91,7 @@ def _blocks(shape: tuple[int, ...], *strides: tuple[int, ...]) -> Blocks:
     return Blocks.of(axes, cut, CAPACITY * (16 if cut == len(axes) - 1 else 1))
 
 
-def launch(
-    threads: Threads, routines: tuple[int, Table], arrays: Sequence[Array], elements: int
-) -> None:
+def launch(threads: Threads, routines: Routines, arrays: Sequence[Array], elements: int) -> None:
     """The first array is the result."""
     blocks = _blocks(arrays[0].shape, *[each.strides for each in arrays])
     addresses = [*(each.address for each in arrays), 0, 0][: 1 + _INPUTS]

@@ -76,6 +76,12 @@ def prefetch(builder: Any, at: Any, view: View) -> None:
 
 
 @functools.cache
+def converts_halves() -> bool:
+    """Without F16C, LLVM would call a function that is not there."""
+    return bool(llvm.get_host_cpu_features().get("f16c"))
+
+
+@functools.cache
 def _jit() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

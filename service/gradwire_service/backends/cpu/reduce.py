@@ -50,12 +50,15 @@ def _layout(x: Array, axes: tuple[int, ...], busy: int) -> _Layout:
 
     fitting = min(_BLOCK_BYTES // (n * lanes * x.dtype.itemsize), CAPACITY)
     side_by_side = apart == 1 and not along
-    vectors = _NEIGHBOURS if side_by_side else CAPACITY if apart < stride else fitting
+    outer = max(axis.strides[0] for axis in reduced)
+    vectors = _NEIGHBOURS if side_by_side else CAPACITY if apart < outer else fitting
     numbered = [Axis(n, (*s, line)) for (n, s), line in zip(kept, row_major(sizes), strict=True)]
     blocks = Blocks.of(numbered, cut, vectors, lanes)
     strip = rows_at_a_time(stride, IN_PLACE_CAPACITY) if side_by_side else IN_PLACE_CAPACITY
     if apart < stride:  # the strip after next
         ahead = 2 * strip * stride * WIDTH // lanes
+    elif apart < outer:  # the next run
+        ahead = reduced[-2].strides[0]
     else:  # the next block, or further along a long line
         ahead = blocks.vectors * lanes * apart if fitting else 2 * CAPACITY * WIDTH
 

@@ -20,7 +20,6 @@ from ..array import Array
 from ..cache import compiled_once
 from . import limits
 from . import map as map_family
-from .compiler import Table
 from .threads import Threads
 
 LONGEST_REDUCED, LONGEST_SCANNED = 8, 4
@@ -36,14 +35,16 @@ def _elements(line: Words, n: int) -> list[Words]:
 
 
 def _launch(
-    threads: Threads, routines: tuple[int, Table], arrays: Sequence[Array], lines: int, n: int
+    threads: Threads, routines: map_family.Routines, arrays: Sequence[Array], lines: int, n: int
 ) -> None:
     views = [each.view((lines,), (1,)) for each in arrays]
     map_family.launch(threads, routines, views, lines * n)
 
 
 @compiled_once
-def _reducing(recipe: Callable[..., Reduction], x: DType, out: DType, n: int) -> tuple[int, Table]:
+def _reducing(
+    recipe: Callable[..., Reduction], x: DType, out: DType, n: int
+) -> map_family.Routines:
     formulas = recipe(x, out)
     finish = formulas.finish
 
@@ -103,7 +104,7 @@ def _scanned(
 @compiled_once
 def _scanning(
     recipe: Callable[..., Any], dtypes: tuple[DType, ...], n: int, way: int, exclusive: bool
-) -> tuple[int, Table]:
+) -> map_family.Routines:
     formulas = recipe(*dtypes)
     whole: Scan = formulas if isinstance(formulas, Scan) else formulas.after
 
@@ -114,8 +115,8 @@ def _scanning(
             return tuple(itertools.chain(*_scanned(formulas, steps, exclusive, short)[::way]))
 
         shortcut = whole.shortcut
-        if not shortcut:
-            return results(short=False)
+        if not shortcut or limits.cannot_matter(shortcut, n):
+            return results(short=True)
         widen = functools.partial(limits.widened, shortcut)
         ranges = functools.reduce(widen, steps, limits.no_ranges(shortcut))
         choose = functools.partial(rarely, ~limits.within(shortcut, ranges))

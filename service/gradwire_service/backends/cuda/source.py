@@ -68,7 +68,7 @@ def _expression(node: Value, args: list[str]) -> str:
         info = np.iinfo(node.dtype)
         ends = (f"({kind}){_literal(end, node.dtype)}" for end in (info.min, info.max))
         return f"saturate({args[0]}, {', '.join(ends)})"
-    return args[0] if node.op in ("convert", "early") else _PATTERNS[node.op].format(*args)
+    return args[-1] if node.op in ("convert", "early", "half") else _PATTERNS[node.op].format(*args)
 
 
 class _Body:
