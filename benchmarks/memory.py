@@ -1,29 +1,28 @@
-"""A 16 MiB digamma call beside torch.digamma, and the server's peak memory in large calls.
+"""The server's peak memory in large calls.
 
-Reads the peak from /proc, so it needs Linux. Exits with 1 if a target is missed.
+Reads the peak from /proc, so it needs Linux. Exits with 1 if the target is missed.
 """
 
 import re
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import psutil
-import torch
 
 import gradwire
-from timing import medians
+from page import publish, table
 
 ELEMENTS = 1 << 22
+MOST_GROWTH = 1.5
 
 
-def speed(remote):
-    x = np.random.default_rng(0).uniform(0.1, 20, ELEMENTS).astype(np.float32)
-    tensor = torch.from_numpy(x)
-    np.testing.assert_allclose(remote.digamma(x), tensor.digamma(), rtol=1e-5, atol=1e-5)
-    ours, theirs = medians([lambda: remote.digamma(x), tensor.digamma], 31)
-    print(f"float32 digamma of 16 MiB: {ours:.1f} ms round trip, torch.digamma {theirs:.1f} ms")
-    return ours < theirs
+class Growth(NamedTuple):
+    op: str
+    layout: str
+    mebibytes: int  # of the tensors in and out
+    ratio: float
 
 
 def kibibytes(process, field):
@@ -49,27 +48,32 @@ def memory(name, shape, dtype="float32", /, **attributes):
         before = kibibytes(server, "VmRSS")
         moved = call(remote, shape)
         ratio = (kibibytes(server, "VmHWM") - before) * 1024 / moved
-    print(f"{ratio:5.2f} x {moved >> 20:3} MiB  {name} {dtype} {shape} {attributes or ''}")
-    return ratio <= 1.5
+    given = [f"{key}={value}" for key, value in attributes.items()]
+    return Growth(name, ", ".join([f"{dtype} {shape}", *given]), moved >> 20, ratio)
 
 
 def main():
-    with gradwire.local(device="cpu") as remote:
-        met = [speed(remote)]
-    print("\nThe server's growth, as a multiple of the tensors in and out:")
-    met += [memory("diag", (2048,)), memory("diag", (2048, 2048))]
+    calls = [memory("diag", (2048,)), memory("diag", (2048, 2048))]
     for suffix in ("", "_grad"):
-        met += [memory(f"{name}{suffix}", (ELEMENTS,)) for name in ("digamma", "erfinv")]
+        calls += [memory(f"{name}{suffix}", (ELEMENTS,)) for name in ("digamma", "erfinv")]
         for name in (f"logsumexp{suffix}", f"cumprod{suffix}"):
-            met += [
+            calls += [
                 memory(name, (ELEMENTS,)),
                 memory(name, (2048, 2048), axis=0),
                 memory(name, (ELEMENTS // 2, 2), axis=1),
                 memory(name, (ELEMENTS // 8, 17), "float16", axis=0),
             ]
-        met.append(memory(f"logsumexp{suffix}", (128, 256, 128), axis=(0, 2)))
-        met.append(memory(f"cumprod{suffix}", (ELEMENTS,), dtype="float64"))
-    return 0 if all(met) else 1
+        calls.append(memory(f"logsumexp{suffix}", (128, 256, 128), axis=(0, 2)))
+        calls.append(memory(f"cumprod{suffix}", (ELEMENTS,), dtype="float64"))
+    rows = []
+    for op in dict.fromkeys(call.op for call in calls):
+        own = sorted((call for call in calls if call.op == op), key=lambda call: call.ratio)
+        least, most = own[0], own[-1]
+        worst = f"{most.layout}: {most.mebibytes} MiB"
+        rows.append([f"`{op}`", len(own), f"{least.ratio:.2f}", f"{most.ratio:.2f}", worst])
+    header = ["Op", "Layouts", "Least growth ÷ tensors in and out", "Most", "The most is for"]
+    publish("memory", table(header, rows))
+    return 0 if all(call.ratio <= MOST_GROWTH for call in calls) else 1
 
 
 if __name__ == "__main__":

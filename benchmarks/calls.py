@@ -1,0 +1,139 @@
+"""What a float32 digamma call costs beside Triton, Tesseract, a socket echo and an empty route.
+
+`make bench-calls` builds the peers' environments and runs this, in a network namespace that has
+only loopback. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import httpx
+import numpy as np
+from scipy.special import digamma
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+
+import contenders
+import gateways
+import wrk
+from callers import DIGAMMA, MSGPACK, pack, unpack
+from page import publish, table
+from servers import ROOT, serve
+from timing import medians
+
+BYTES = {"64 B": 64, "1 MiB": 1 << 20, "16 MiB": 16 << 20, "160 MiB": 160 << 20}
+MEDIANS = ROOT / "build/bench/calls.json"
+
+
+def sample(size):
+    return np.random.default_rng(0).uniform(0.1, 20, BYTES[size] // 4).astype(np.float32)
+
+
+def check(out, x):
+    assert out.dtype == x.dtype
+    np.testing.assert_allclose(out, digamma(x), rtol=1e-5, atol=1e-5)
+
+
+def fastest(servers, x, rounds):
+    """Each server's median milliseconds, by the fastest of the ways to call it."""
+    calls = [partial(way, x) for ways in servers.values() for way in ways]
+    times = iter(medians(calls, rounds))
+    return {name: min(next(times) for _ in ways) for name, ways in servers.items()}
+
+
+def figure(value):
+    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"
+
+
+def round_trips():
+    starters = {
+        "gradwire": contenders.sdk,
+        "Triton": contenders.pytriton,
+        "Tesseract": contenders.tesseract,
+        "Triton, no proxy": contenders.triton_backend,
+    }
+    cases = {"64 B": (51, 4), "1 MiB": (31, 5), "16 MiB": (11, 10)}
+    times, rows, met = {}, [], []
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(start()) for name, start in starters.items()}
+        for size, (rounds, target) in cases.items():
+            x = sample(size)
+            for ways in servers.values():
+                for way in ways:
+                    check(way(x), x)
+            times[size] = ms = fastest(servers, x, rounds)
+            ratio = ms["Triton"] / ms["gradwire"]
+            rows.append([size, *map(figure, ms.values()), f"{ratio:.1f}", f"at least {target}"])
+            met.append(ratio >= target)
+    publish("round-trips", table(["Size", *starters, "Triton ÷ gradwire", "Target"], rows))
+    MEDIANS.parent.mkdir(parents=True, exist_ok=True)
+    MEDIANS.write_text(json.dumps(times, indent=2))
+    return all(met)
+
+
+def echo():
+    target, rows, met = 1.6, [], []
+    with contenders.sdk() as (call,), contenders.socket_echo() as (bounce,):
+        for size, rounds in {"16 MiB": 61, "160 MiB": 15}.items():
+            x = sample(size)
+            check(call(x), x)
+            np.testing.assert_array_equal(bounce(x), x)
+            ours, bare = medians([partial(call, x), partial(bounce, x)], rounds)
+            rows.append(
+                [size, figure(ours), figure(bare), f"{ours / bare:.2f}", f"at most {target}"]
+            )
+            met.append(ours / bare <= target)
+    publish("echo", table(["Size", "gradwire", "Socket echo", "gradwire ÷ echo", "Target"], rows))
+    return all(met)
+
+
+def small_calls():
+    x, target, rounds = sample("64 B"), 0.5, 5
+    body = pack(x)
+    with serve() as server, contenders.empty_route() as empty:
+        urls = {"gradwire": server.url + DIGAMMA, "An empty FastAPI route": empty}
+        reply = httpx.post(urls["gradwire"], content=body, headers=MSGPACK, trust_env=False)
+        check(unpack(reply.content), x)
+        loads = {name: [] for name in urls}
+        for _ in range(rounds):
+            for name, url in urls.items():
+                loads[name].append(wrk.post(url, body, MSGPACK["content-type"], 32, seconds=2))
+    ours, bare = (
+        wrk.Load(*map(statistics.median, zip(*each, strict=True))) for each in loads.values()
+    )
+    share = ours.calls_per_second / bare.calls_per_second
+    rows = [
+        [name, f"{load.calls_per_second:,.0f}", figure(load.p99_ms), *verdict]
+        for name, load, verdict in zip(
+            urls, (ours, bare), ((f"{share:.2f}", f"at least {target}"), ("", "")), strict=True
+        )
+    ]
+    publish("small-calls", table(["Server", "Calls a second", "p99", "Share", "Target"], rows))
+    return share >= target
+
+
+PARTS = {"round-trips": round_trips, "echo": echo, "small-calls": small_calls}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS)
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if not options.isolated:
+        if not (shutil.which("wrk") and gateways.can_isolate()):
+            return "this needs wrk, unshare, ip and user namespaces"
+        return subprocess.call(gateways.isolated(sys.executable, *sys.argv, "--isolated"))
+    met = [part() for name, part in PARTS.items() if options.only in (name, None)]
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

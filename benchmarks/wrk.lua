@@ -1,0 +1,15 @@
+-- Posts the file in the first argument as the media type in the second. wrk.py reads the last line.
+
+function init(args)
+  wrk.method = "POST"
+  wrk.body = assert(io.open(args[1], "rb")):read("*a")
+  wrk.headers["Content-Type"] = args[2]
+end
+
+function done(summary, latency)
+  local failures = 0
+  for _, count in pairs(summary.errors) do
+    failures = failures + count
+  end
+  print(summary.requests, summary.duration, latency:percentile(99), failures)
+end
