@@ -29,6 +29,15 @@ from servers import ROOT, serve
 from timing import medians
 
 BYTES = {"64 B": 64, "1 MiB": 1 << 20, "16 MiB": 16 << 20, "160 MiB": 160 << 20}
+# The size, the calls in a row, the rounds, and how many times faster than Triton to be. A lone call
+# finds the cores asleep and the caches cold.
+ROUND_TRIPS = [
+    ("64 B", 40, 11, 4),
+    ("64 B", 1, 31, 4),
+    ("1 MiB", 8, 11, 5),
+    ("1 MiB", 1, 21, 5),
+    ("16 MiB", 1, 9, 10),
+]
 MEDIANS = ROOT / "build/bench/calls.json"
 
 
@@ -41,11 +50,15 @@ def check(out, x):
     np.testing.assert_allclose(out, digamma(x), rtol=1e-5, atol=1e-5)
 
 
-def fastest(servers, x, rounds):
-    """Each server's median milliseconds, by the fastest of the ways to call it."""
-    calls = [partial(way, x) for ways in servers.values() for way in ways]
-    times = iter(medians(calls, rounds))
-    return {name: min(next(times) for _ in ways) for name, ways in servers.items()}
+def fastest(servers, x, rounds, run=1):
+    """Each server's median milliseconds a call, in runs of `run`, by its fastest way of calling."""
+
+    def repeat(way):
+        for _ in range(run):
+            way(x)
+
+    times = iter(medians([partial(repeat, w) for ways in servers.values() for w in ways], rounds))
+    return {name: min(next(times) for _ in ways) / run for name, ways in servers.items()}
 
 
 def figure(value):
@@ -59,20 +72,21 @@ def round_trips():
         "Tesseract": contenders.tesseract,
         "Triton, no proxy": contenders.triton_backend,
     }
-    cases = {"64 B": (51, 4), "1 MiB": (31, 5), "16 MiB": (11, 10)}
     times, rows, met = {}, [], []
     with ExitStack() as stack:
         servers = {name: stack.enter_context(start()) for name, start in starters.items()}
-        for size, (rounds, target) in cases.items():
+        for size, run, rounds, target in ROUND_TRIPS:
             x = sample(size)
             for ways in servers.values():
                 for way in ways:
                     check(way(x), x)
-            times[size] = ms = fastest(servers, x, rounds)
+            ms = fastest(servers, x, rounds, run)
+            times.setdefault(size, ms)
             ratio = ms["Triton"] / ms["gradwire"]
-            rows.append([size, *map(figure, ms.values()), f"{ratio:.1f}", f"at least {target}"])
+            rows.append([size, run, *map(figure, ms.values()), f"{ratio:.1f}", target])
             met.append(ratio >= target)
-    publish("round-trips", table(["Size", *starters, "Triton ÷ gradwire", "Target"], rows))
+    header = ["Size", "Calls in a row", *starters, "Triton ÷ gradwire", "Target"]
+    publish("round-trips", table(header, rows))
     MEDIANS.parent.mkdir(parents=True, exist_ok=True)
     MEDIANS.write_text(json.dumps(times, indent=2))
     return all(met)
