@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ._dtypes import DTYPES, INT64, DType
+from ._dtypes import DTYPES, INT64, DType, name_of
 from ._errors import InvalidArgumentError, InvalidDTypeError, brief
 from ._remote import RemoteTensor
 from ._symbolic import Application
@@ -62,7 +62,7 @@ def tensor(value: Any, field: str, shape_only: bool = False, like: DType | None 
         like = INT64 if field == "indices" and np.array_equal(array, np.rint(array)) else like
         if like and (like.kind == "c" or array.dtype.kind == "f"):
             array = array.astype(like)
-    dtype = DTYPES.get(array.dtype.name)
+    dtype = DTYPES.get(name_of(array.dtype))
     if dtype is None:
         detail = f"{field} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
         raise InvalidDTypeError(detail, field)

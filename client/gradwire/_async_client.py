@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, Self, TypeVar
 
@@ -11,22 +11,18 @@ import httpx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _calls, _mapping, _programs
+from ._async_transport import AsyncDirectTransport
 from ._calls import Call
 from ._companion_gradients import AllMethods
 from ._connection import Connection, is_deferred
 from ._errors import GradwireError, TransientError
 from ._exchange import Exchange, ReplyBody
 from ._remote import RemoteTensor
+from ._requests import Requests
 from ._symbolic import Application, evaluate
 from ._tensors import TensorSpec
-from ._wire import chunks
 
 T = TypeVar("T")
-
-
-async def _async_chunks(call: Call[Any]) -> AsyncIterator[Any]:
-    for chunk in chunks(call.body):
-        yield chunk
 
 
 class AsyncClient(Connection, AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
@@ -44,7 +40,10 @@ class AsyncClient(Connection, AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         super().__init__(url, api_key, ca_file, session, timeout, retries, self._wake)
+        if transport is None and not (self._proxied or self._tls):
+            transport = AsyncDirectTransport()
         self._http = httpx.AsyncClient(**self._options, transport=transport)
+        self._requests = Requests(self._http)
         self._freeing = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._background: asyncio.Task[None] | None = None
@@ -60,14 +59,13 @@ class AsyncClient(Connection, AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
     async def _exchange(self, call: Call[T], retries: int) -> T:
         exchange = Exchange(call, self._url, retries)
         while True:
-            content = _async_chunks(call) if call.body else None
             try:
-                async with self._http.stream(
-                    call.method, call.path, content=content, headers=exchange.headers
-                ) as response:
+                response = await self._http.send(self._requests.build(call), stream=True)
+                try:
                     body = ReplyBody(response, self._buffers)
-                    async for chunk in response.aiter_bytes():
-                        body.add(chunk)
+                    await body.aread()
+                finally:
+                    await response.aclose()
                 return exchange.result(response, body.view)
             except (httpx.RequestError, TransientError) as error:
                 await asyncio.sleep(exchange.delay(error))

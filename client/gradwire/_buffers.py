@@ -42,9 +42,10 @@ class BufferPool:
         return array
 
     def limit_idle(self, limit: int) -> None:
-        with self._lock:
-            self._idle_limit = min(limit, self._most_idle)
-            self._trim(self._idle_limit)
+        self._idle_limit = min(limit, self._most_idle)
+        if self._idle:
+            with self._lock:
+                self._trim(self._idle_limit)
 
     def idle_bytes(self) -> int:
         return sum(map(len, self._idle))

@@ -1,5 +1,6 @@
 """Requests and what to make of their replies. No I/O happens here, so both clients share it."""
 
+import functools
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -57,7 +58,9 @@ def result(client: Any, value: dict[str, Any]) -> Any:
     if "id" in value:
         return client._keeper.own(_handle(client, value))
     tensor = _read(value)
-    array = np.require(np.asarray(tensor.data), requirements=("ALIGNED", "WRITEABLE"))
+    array = np.asarray(tensor.data)
+    if not array.flags.behaved:  # aligned and writable
+        array = array.copy()
     return LoDTensor(array, tensor.spec.lod) if tensor.spec.lod else array
 
 
@@ -75,6 +78,7 @@ def _overwrite(target: Any, new: Any) -> Any:
     return target
 
 
+@functools.lru_cache(256)
 def _op_path(op: str, route: str) -> str:
     return f"/v1/ops/{quote(op, safe='')}/{route}"
 

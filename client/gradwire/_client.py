@@ -20,10 +20,10 @@ from ._connection import Connection, is_deferred
 from ._errors import GradwireError, TransientError
 from ._exchange import Exchange, ReplyBody
 from ._remote import RemoteTensor
+from ._requests import Requests
 from ._symbolic import Application, evaluate
 from ._tensors import TensorSpec
 from ._transport import DirectTransport
-from ._wire import chunks
 
 T = TypeVar("T")
 
@@ -65,6 +65,7 @@ class Client(Connection, AllMethods[NDArray[Any]]):
         if transport is None and not self._proxied:
             transport = DirectTransport(self._tls)
         self._http = httpx.Client(**self._options, transport=transport)
+        self._requests = Requests(self._http)
         self._freeing = threading.Lock()
         self._stop_freeing = weakref.finalize(self, signals.put, False)
         arguments = weakref.ref(self), signals
@@ -73,13 +74,13 @@ class Client(Connection, AllMethods[NDArray[Any]]):
     def _exchange(self, call: Call[T], retries: int) -> T:
         exchange = Exchange(call, self._url, retries)
         while True:
-            content: Any = chunks(call.body) if call.body else None
             try:
-                with self._http.stream(
-                    call.method, call.path, content=content, headers=exchange.headers
-                ) as response:
+                response = self._http.send(self._requests.build(call), stream=True)
+                try:
                     body = ReplyBody(response, self._buffers)
                     body.read()
+                finally:
+                    response.close()
                 return exchange.result(response, body.view)
             except (httpx.RequestError, TransientError) as error:
                 time.sleep(exchange.delay(error))

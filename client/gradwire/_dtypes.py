@@ -1,5 +1,6 @@
 """The dtypes that a tensor may have."""
 
+import functools
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -19,6 +20,12 @@ COMPLEX: tuple[DType, ...] = (np.dtype(np.complex64), np.dtype(np.complex128))
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{k}{size}") for k in "iu" for size in (1, 2, 4, 8))
 
 DTYPES = {dtype.name: dtype for dtype in FLOATS + COMPLEX + INTEGERS}
+
+
+@functools.lru_cache(64)
+def name_of(dtype: DType) -> str:
+    """NumPy works a name out in Python each time."""
+    return dtype.name
 
 
 def is_float(dtype: DType) -> bool:

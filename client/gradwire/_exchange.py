@@ -1,4 +1,4 @@
-"""One call's trips over HTTP: its headers, its reply, and when to try again."""
+"""One call's trips over HTTP: its reply, and when to try again."""
 
 import email.utils
 import random
@@ -36,15 +36,26 @@ class ReplyBody:
         self._buffer = pool.take(int(response.headers.get("content-length", 0))).data
         self._response, self._size = response, 0
 
+    def _direct(self) -> Any:
+        """The stream of a direct transport, if the body can be received as it is."""
+        plain = self._buffer and "content-encoding" not in self._response.headers
+        return self._response.extensions.get("direct") if plain else None
+
     def read(self) -> None:
-        direct = self._response.extensions.get("direct")
-        if direct and self._buffer and "content-encoding" not in self._response.headers:
+        if direct := self._direct():
             self._size = direct.readinto(self._buffer)
         else:
             for chunk in self._response.iter_bytes():
-                self.add(chunk)
+                self._add(chunk)
 
-    def add(self, chunk: bytes) -> None:
+    async def aread(self) -> None:
+        if direct := self._direct():
+            self._size = await direct.readinto(self._buffer)
+        else:
+            async for chunk in self._response.aiter_bytes():
+                self._add(chunk)
+
+    def _add(self, chunk: bytes) -> None:
         start, self._size = self._size, self._size + len(chunk)
         if self._size > len(self._buffer):  # a gateway may have chunked or compressed the reply
             grown = np.empty(2 * self._size, np.uint8).data
@@ -71,10 +82,6 @@ class Exchange(Generic[T]):
         self._call, self._url, self._retries = call, url, retries
         self._attempts = 0
         self._retry_after = 0.0
-        self.headers = {"accept": msgpack_format.MEDIA_TYPE, **call.headers}
-        if call.body:
-            self.headers["content-type"] = msgpack_format.MEDIA_TYPE
-            self.headers["content-length"] = str(sum(map(len, call.body)))
 
     def result(self, response: httpx.Response, body: memoryview) -> T:
         if response.status_code == httpx.codes.NO_CONTENT:

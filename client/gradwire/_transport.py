@@ -1,119 +1,80 @@
-"""An httpx transport over http.client, which can receive a body straight into its buffer.
+"""An httpx transport that can receive a body straight into its buffer.
 
-httpx's own transport copies a body four times, 64 kB at a time. On a fast link that takes longer
-than all the rest of a large call.
+httpx's own transport copies a body four times, 64 kB at a time, and parses heads in Python. On a
+fast link that takes longer than all the rest of a call.
 """
 
-import http.client
-import select
 import socket
 import ssl
-from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from contextlib import suppress
 
 import httpx
 
-from ._wire import CHUNK_BYTES
+from ._http1 import READ_BYTES, failing_as, writes
+from ._pool import Link, Pool
 
 
-@contextmanager
-def _failing_as(
-    timeout: type[httpx.RequestError], other: type[httpx.RequestError]
-) -> Iterator[None]:
-    try:
-        yield
-    except TimeoutError as error:
-        raise timeout(str(error)) from error
-    except (OSError, http.client.HTTPException) as error:
-        raise other(str(error)) from error
+class _Stream(httpx.SyncByteStream):
+    def __init__(self, link: Link, pool: Pool) -> None:
+        self._link, self._pool = link, pool
 
-
-class DirectStream(httpx.SyncByteStream):
-    def __init__(self, connection: http.client.HTTPConnection, idle: deque[Any]) -> None:
-        self._connection, self._idle = connection, idle
-        self.reply = connection.getresponse()
-        self._complete = False
-        # http.client takes the end of the connection for the end of the headers.
-        if self.reply.length is None and not self.reply.chunked and not self.reply.peek(1):
-            self.reply.close()
-            raise httpx.ReadError("the reply was cut short")
-
-    def readinto(self, buffer: memoryview) -> int:
-        with _failing_as(httpx.ReadTimeout, httpx.ReadError):
-            size = self.reply.readinto(buffer)
-        if self.reply.length and size < len(buffer):
-            raise httpx.ReadError("the reply was cut short")
-        self._complete = self.reply.isclosed()
-        return size
+    def readinto(self, body: memoryview) -> int:
+        """`body` has the size that Content-Length gives."""
+        connection, reply = self._link
+        rest = reply.fill(body)
+        while rest:
+            with failing_as(httpx.ReadTimeout, httpx.ReadError):
+                size = connection.recv_into(rest)
+            if not size:
+                raise httpx.ReadError("the reply was cut short")
+            rest = rest[size:]
+        reply.end_filled()
+        return len(body)
 
     def __iter__(self) -> Iterator[bytes]:
-        buffer = memoryview(bytearray(min(self.reply.length or CHUNK_BYTES, CHUNK_BYTES)))
-        while size := self.readinto(buffer):
-            yield bytes(buffer[:size])
+        connection, reply = self._link
+        while reply.chunks or not reply.complete:
+            if reply.chunks:
+                yield reply.chunks.popleft()
+            else:
+                with failing_as(httpx.ReadTimeout, httpx.ReadError):
+                    reply.feed(connection.recv(READ_BYTES))
 
     def close(self) -> None:
-        self.reply.close()
-        if self._complete and not self.reply.will_close:
-            self._idle.append(self._connection)
-        else:
-            self._connection.close()
+        self._pool.give_back(self._link)
 
 
 class DirectTransport(httpx.BaseTransport):
     """Connections to one server, without a proxy."""
 
     def __init__(self, tls: ssl.SSLContext | None) -> None:
-        self._tls = tls
-        self._idle: deque[http.client.HTTPConnection] = deque()
+        self._tls, self._pool = tls, Pool()
 
-    def _connection(self, url: httpx.URL, timeout: float | None) -> http.client.HTTPConnection:
-        with suppress(IndexError):
-            while connection := self._idle.pop():
-                if not _readable(connection.sock):
-                    return connection
-                connection.close()  # the server has hung up
-        host = url.raw_host.decode()
-        if self._tls:
-            connection = http.client.HTTPSConnection(
-                host, url.port or 443, timeout=timeout, context=self._tls
-            )
-        else:
-            connection = http.client.HTTPConnection(host, url.port or 80, timeout=timeout)
-        with _failing_as(httpx.ConnectTimeout, httpx.ConnectError):
-            connection.connect()
-        return connection
+    def _connect(self, request: httpx.Request) -> Link:
+        host, timeouts = request.url.raw_host.decode(), request.extensions["timeout"]
+        port = request.url.port or (443 if self._tls else 80)
+        with failing_as(httpx.ConnectTimeout, httpx.ConnectError):
+            connection = socket.create_connection((host, port), timeouts["connect"])
+            if self._tls:
+                connection = self._tls.wrap_socket(connection, server_hostname=host)
+            connection.settimeout(timeouts["read"])
+            return Link.over(connection)
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
-        timeouts = request.extensions["timeout"]
-        connection = self._connection(request.url, timeouts["connect"])
+        connection, reply = used = self._pool.take() or self._connect(request)
         try:
-            with _failing_as(httpx.ReadTimeout, httpx.ReadError):
-                connection.sock.settimeout(timeouts["read"])
+            with failing_as(httpx.ReadTimeout, httpx.ReadError):
                 # A server that refuses early may stop reading; its reply says why.
                 with suppress(BrokenPipeError, ConnectionResetError):
-                    body: Any = request.stream if "content-length" in request.headers else None
-                    connection.request(
-                        request.method, request.url.raw_path.decode(), body, request.headers
-                    )
-                stream = DirectStream(connection, self._idle)
+                    for data in writes(request):
+                        connection.sendall(data)
+                while not reply.status:
+                    reply.feed(connection.recv(READ_BYTES))
         except BaseException:
             connection.close()
             raise
-        reply = stream.reply
-        return httpx.Response(
-            reply.status, headers=reply.getheaders(), stream=stream, extensions={"direct": stream}
-        )
+        return reply.response(_Stream(used, self._pool))
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
-
-
-def _readable(connection: socket.socket) -> bool:
-    if not hasattr(select, "poll"):  # Windows
-        return bool(select.select([connection], [], [], 0)[0])
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return bool(poller.poll(0))
+        self._pool.close()

@@ -49,15 +49,20 @@ def read_dtype(value: Any, field: str) -> DType:
     raise InvalidDTypeError(detail, field)
 
 
-def unique_map(pairs: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+def unique_map(keys: Sequence[Any], values: Sequence[Any]) -> dict[str, Any]:
     """A map from its entries. A repeated key is refused, since either value might be meant."""
-    entries = dict(pairs)
-    if not set(map(type, entries)) <= {str}:
-        raise MalformedBodyError("the keys of a map must be strings")
-    if len(entries) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+    for key in keys:
+        if type(key) is not str:
+            raise MalformedBodyError("the keys of a map must be strings")
+    entries = dict(zip(keys, values, strict=True))
+    if len(entries) < len(keys):
+        ((key, _),) = Counter(keys).most_common(1)
         raise MalformedBodyError(f"the field {brief(key)} appears more than once", key[:60])
     return entries
+
+
+def map_of_pairs(pairs: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+    return unique_map(*zip(*pairs, strict=True)) if pairs else {}
 
 
 def too_many_fields() -> Exception:

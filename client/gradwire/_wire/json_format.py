@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .._errors import GradwireError, MalformedBodyError, TooLargeError
 from .._tensors import Tensor
 from . import Buffer
-from .fields import MAX_FIELDS, too_many_fields, unique_map
+from .fields import MAX_FIELDS, map_of_pairs, too_many_fields
 from .tensors import describe
 
 MEDIA_TYPE = "application/json"
@@ -66,7 +66,7 @@ def decode(body: Buffer, value_limit: int | None = None) -> Any:
     if text.count(b":") > MAX_FIELDS:
         raise too_many_fields()
     try:
-        return json.loads(text, parse_int=_integer, object_pairs_hook=unique_map)
+        return json.loads(text, parse_int=_integer, object_pairs_hook=map_of_pairs)
     except GradwireError:
         raise
     except RecursionError:

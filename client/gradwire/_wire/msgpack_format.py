@@ -5,62 +5,74 @@ from typing import Any
 
 import msgpack
 import numpy as np
+from numpy.typing import NDArray
 
 from .._errors import GradwireError, MalformedBodyError, TooLargeError
 from .._tensors import Tensor
 from . import Buffer
-from .fields import MAX_FIELDS, too_many_fields, unique_map
+from .fields import MAX_FIELDS, map_of_pairs, too_many_fields, unique_map
 from .tensors import describe
 
 MEDIA_TYPE = "application/msgpack"
 MAX_BIN_BYTES = (1 << 32) - 1
 
 _BIN_HEADERS = {0xC4: struct.Struct(">xB"), 0xC5: struct.Struct(">xH"), 0xC6: struct.Struct(">xI")}
-_BIN32 = struct.Struct(">BI")
+_BIN8, _BIN32 = struct.Struct(">BB"), struct.Struct(">BI")
 _MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 _ARRAYS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
+_WALKED = _MAPS | _ARRAYS | _BIN_HEADERS.keys()
 _MAX_DEPTH = 8
-_PAD_KEY, _DATA_KEY = msgpack.packb("pad"), msgpack.packb("data")
-_DATA_PREFIX = len(_PAD_KEY) + 2 + len(_DATA_KEY) + 5  # with the headers of a bin8 and a bin32
+_BUFFER_BYTES = 2048
+# A tensor is packed with two empty bins, `pad` and `data`, which are then written over.
+_DATA_KEY = msgpack.packb("data")
+_EMPTY_TAIL = _BIN8.size + len(_DATA_KEY) + _BIN8.size
+_DATA_PREFIX = _BIN8.size + len(_DATA_KEY) + _BIN32.size
 
 
 class _Writer:
     def __init__(self) -> None:
         self.parts: list[Buffer] = []
         self._written = 0
-        self._packer = msgpack.Packer()
+        self._packer = msgpack.Packer(autoreset=False, buf_size=_BUFFER_BYTES)  # type: ignore[call-arg]
 
-    def _put(self, *pieces: Buffer) -> None:
-        self.parts.extend(pieces)
-        self._written += sum(map(len, pieces))
+    def flush(self) -> None:
+        if packed := self._packer.bytes():
+            self.parts.append(packed)
+            self._written += len(packed)
+            self._packer.reset()
 
     def write(self, value: Any) -> None:
-        pack, map_header = self._packer.pack, self._packer.pack_map_header
         if isinstance(value, dict):
-            self._put(map_header(len(value)))
+            self._packer.pack_map_header(len(value))
             for key, item in value.items():
-                self._put(pack(key))
+                self._packer.pack(key)
                 self.write(item)
         elif not isinstance(value, Tensor):
-            self._put(pack(value))
+            self._packer.pack(value)
         elif value.data is None:
-            self._put(pack(describe(value.spec)))
-        elif value.data.nbytes > MAX_BIN_BYTES:
-            raise TooLargeError(f"a tensor of {value.data.nbytes} bytes is past msgpack's 4 GiB")
+            self._packer.pack(describe(value.spec))
         else:
-            fields = describe(value.spec)
-            self._put(
-                map_header(len(fields) + 2), *(pack(x) for pair in fields.items() for x in pair)
-            )
-            # PyTorch crashes on complex128 that is aligned to only 8 bytes.
-            pad = pack(bytes(-(self._written + _DATA_PREFIX) % max(8, value.data.itemsize)))
-            self._put(_PAD_KEY, pad, _DATA_KEY, _BIN32.pack(0xC6, value.data.nbytes))
-            self._put(value.data.reshape(-1).view(np.uint8).data)
+            self._write_tensor(describe(value.spec), value.data)
+
+    def _write_tensor(self, fields: dict[str, Any], data: NDArray[Any]) -> None:
+        size = data.nbytes
+        if size > MAX_BIN_BYTES:
+            raise TooLargeError(f"a tensor of {size} bytes is past msgpack's 4 GiB")
+        fields["pad"] = fields["data"] = b""
+        self._packer.pack(fields)
+        head = self._packer.bytes()[:-_EMPTY_TAIL]
+        self._packer.reset()
+        # PyTorch crashes on complex128 that is aligned to only 8 bytes.
+        pad = -(self._written + len(head) + _DATA_PREFIX) % max(8, data.itemsize)
+        head += _BIN8.pack(0xC4, pad) + bytes(pad) + _DATA_KEY + _BIN32.pack(0xC6, size)
+        self.parts += head, data.ravel().view(np.uint8).data
+        self._written += len(head) + size
 
 
 def encode(document: dict[str, Any] | Tensor) -> list[Buffer]:
     writer = _Writer()
     writer.write(document)
+    writer.flush()
     return writer.parts
 
 
@@ -80,7 +92,7 @@ class _Reader:
     def _restart(self, at: int) -> None:
         self._origin = self._fed = at
         self._unpacker = msgpack.Unpacker(
-            self, read_size=2048, max_buffer_size=0, ext_hook=_refuse_extension
+            self, read_size=_BUFFER_BYTES, max_buffer_size=0, ext_hook=_refuse_extension
         )
 
     @property
@@ -97,60 +109,66 @@ class _Reader:
         start, self._fed = self._fed, min(self._fed + size, self.end)
         return bytes(self.body[start : self._fed])
 
-    def _map(self, pairs: Any) -> dict[str, Any]:
-        self._count()
-        return unique_map(pairs)
-
-    def _count(self) -> None:
+    def _listed_map(self, pairs: Any) -> dict[str, Any]:
         self._fields += 1
         if self._fields > MAX_FIELDS:
             raise too_many_fields()
+        return map_of_pairs(pairs)
 
-    def value(self, depth: int = 0) -> Any:
-        at = self.position
-        if at >= self.end:
-            raise msgpack.OutOfData
-        marker = self.body[at]
-        if marker in _MAPS:
-            if depth == _MAX_DEPTH:
-                raise MalformedBodyError(f"maps are nested more than {_MAX_DEPTH} deep")
-            size = self._unpacker.read_map_header()
-            pairs = []
-            for _ in range(size):
-                self._count()
-                pairs.append((self._key(), self.value(depth + 1)))
-            return unique_map(pairs)
-        if marker in _BIN_HEADERS:
-            start = at + _BIN_HEADERS[marker].size
-            (size,) = _BIN_HEADERS[marker].unpack_from(self.body, at)
-            self.end = min(len(self.body), self.end + size)
-            if start + size > self.end:
+    def values(self, count: int, depth: int) -> list[Any]:
+        values = []
+        for _ in range(count):
+            at = self._origin + self._unpacker.tell()
+            if at >= self.end:
                 raise msgpack.OutOfData
-            self._restart(start + size)
-            return self.body[start : start + size]
-        if marker in _ARRAYS:
-            # msgpack allocates whatever length a list claims, so first see that it is all there.
-            self._unpacker.skip()
-            return msgpack.unpackb(
-                self.body[at : self.position],
-                use_list=False,
-                ext_hook=_refuse_extension,
-                object_pairs_hook=self._map,
-            )
-        return self._unpacker.unpack()
+            marker = self.body[at]
+            if marker not in _WALKED:
+                values.append(self._unpacker.unpack())
+            elif marker in _MAPS:
+                values.append(self._map(depth))
+            else:
+                values.append(self._list(at) if marker in _ARRAYS else self._bin(at))
+        return values
 
-    def _key(self) -> str:
-        key = self.value(_MAX_DEPTH)
-        if not isinstance(key, str):
-            raise MalformedBodyError("the keys of a map must be strings")
-        return key
+    def _map(self, depth: int) -> dict[str, Any]:
+        if depth == _MAX_DEPTH:
+            raise MalformedBodyError(f"maps are nested more than {_MAX_DEPTH} deep")
+        size = self._unpacker.read_map_header()
+        allowed = min(size, MAX_FIELDS - self._fields)
+        self._fields += allowed
+        entries = self.values(2 * allowed, depth + 1)
+        if allowed < size:
+            raise too_many_fields()
+        return unique_map(entries[::2], entries[1::2])
+
+    def _bin(self, at: int) -> memoryview:
+        header = _BIN_HEADERS[self.body[at]]
+        start, (size,) = at + header.size, header.unpack_from(self.body, at)
+        self.end = min(len(self.body), self.end + size)
+        if start + size > self.end:
+            raise msgpack.OutOfData
+        if start + size <= self._fed:
+            self._unpacker.skip()
+        else:
+            self._restart(start + size)
+        return self.body[start : start + size]
+
+    def _list(self, at: int) -> Any:
+        # msgpack allocates whatever length a list claims, so first see that it is all there.
+        self._unpacker.skip()
+        return msgpack.unpackb(
+            self.body[at : self.position],
+            use_list=False,
+            ext_hook=_refuse_extension,
+            object_pairs_hook=self._listed_map,
+        )
 
 
 def decode(body: memoryview, envelope_limit: int | None = None) -> Any:
     """The document, with its lists as tuples and the bins in its maps as views of `body`."""
     reader = _Reader(body, envelope_limit or len(body))
     try:
-        document = reader.value()
+        (document,) = reader.values(1, 0)
     except GradwireError:
         raise
     except (msgpack.OutOfData, struct.error):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._dtypes import FLOAT64, DType
+from .._dtypes import FLOAT64, DType, name_of
 from .._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
 from .._tensors import LoD, Tensor, TensorSpec
 from .fields import LISTS, NON_FINITE, read_dtype, unknown_field, whole
@@ -21,7 +21,7 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def check_size(shape: tuple[int, ...], field: str) -> None:
-    if math.prod(size for size in shape if size > 0) > MAX_ELEMENTS:
+    if abs(math.prod(filter(None, shape))) > MAX_ELEMENTS:
         detail = f"{field} has shape {brief(shape)}, whose non-zero sizes multiply to over 2^48"
         raise InvalidShapeError(detail, field)
 
@@ -29,9 +29,8 @@ def check_size(shape: tuple[int, ...], field: str) -> None:
 def _read_shape(value: Any, field: str, smallest: int) -> tuple[int, ...]:
     if type(value) in LISTS and len(value) > MAX_RANK:
         raise InvalidShapeError(f"{field} has rank {len(value)}; the most is {MAX_RANK}", field)
-    sizes = [whole(size) for size in value] if type(value) in LISTS else [None]
-    shape = tuple(size for size in sizes if size is not None and size >= smallest)
-    if len(shape) < len(sizes):
+    shape: tuple[Any, ...] = tuple(map(whole, value)) if type(value) in LISTS else (None,)
+    if None in shape or (shape and min(shape) < smallest):
         detail = f"{field}.shape is {brief(value)}; expected a list of integers from {smallest} up"
         raise InvalidShapeError(detail, field)
     check_size(shape, field)
@@ -145,5 +144,5 @@ def read_tensor(
 
 def describe(spec: TensorSpec) -> dict[str, Any]:
     """A tensor's fields other than its data."""
-    fields = {"dtype": spec.dtype.name, "shape": spec.shape}
+    fields = {"dtype": name_of(spec.dtype), "shape": spec.shape}
     return {**fields, "lod": spec.lod} if spec.lod else fields

@@ -1,0 +1,108 @@
+"""HTTP/1.1 for the direct transports. No I/O happens here, so both share it."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httptools
+import httpx
+
+from ._wire import Buffer
+
+READ_BYTES = 1 << 16
+_MAX_HEAD_BYTES = 1 << 20
+
+
+@contextmanager
+def failing_as(
+    timeout: type[httpx.RequestError], other: type[httpx.RequestError]
+) -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise timeout(str(error)) from error
+    except OSError as error:
+        raise other(str(error)) from error
+
+
+def writes(request: httpx.Request) -> Iterator[Buffer]:
+    """What to send. A small request is one write, so that it wakes the server once."""
+    start = b"%s %s HTTP/1.1" % (request.method.encode(), request.url.raw_path)
+    head = b"\r\n".join([start, *map(b": ".join, request.headers.raw), b"\r\n"])
+    assert isinstance(request.stream, httpx.SyncByteStream)
+    body = iter(request.stream)
+    yield head + next(body, b"")
+    yield from body
+
+
+class ReplyParser:
+    """The replies on one connection. The `on_` methods are for httptools."""
+
+    def __init__(self) -> None:
+        self._parser = httptools.HttpResponseParser(self)
+        self.begin()
+
+    def begin(self) -> None:
+        self.status = 0  # until the head is in
+        self.chunks: deque[bytes] = deque()  # of the body
+        self.complete = self._keep_alive = False
+        self._headers: list[tuple[bytes, bytes]] = []
+        self._head_bytes = 0
+
+    @property
+    def reusable(self) -> bool:
+        return self.complete and self._keep_alive
+
+    def feed(self, data: bytes) -> None:
+        """Empty `data` is the end of the connection."""
+        if not data:
+            names = {name.lower() for name, _ in self._headers}
+            if not self.status or names & {b"content-length", b"transfer-encoding"}:
+                raise httpx.ReadError("the reply was cut short")
+            self.complete = True
+            return
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            raise httpx.RemoteProtocolError(f"the reply is not HTTP/1.1: {error}") from None
+        self._head_bytes = 0 if self.chunks else self._head_bytes + len(data)
+        if self._head_bytes > _MAX_HEAD_BYTES:
+            raise httpx.RemoteProtocolError(f"the reply's head is past {_MAX_HEAD_BYTES} bytes")
+
+    def response(self, stream: Any) -> httpx.Response:
+        extensions = {"direct": stream}
+        response = httpx.Response(
+            self.status, headers=self._headers, stream=stream, extensions=extensions
+        )
+        response.headers.encoding = "latin-1"
+        return response
+
+    def fill(self, body: memoryview) -> memoryview:
+        """Put what has arrived at the start of `body`, and give the part that is still to come."""
+        arrived = b"".join(self.chunks)
+        body[: len(arrived)] = arrived
+        return body[:0] if self.complete else body[len(arrived) :]
+
+    def end_filled(self) -> None:
+        """The rest of the body has been received without the parser."""
+        if not self.complete:
+            self._parser, self.complete = httptools.HttpResponseParser(self), True
+
+    def on_message_begin(self) -> None:
+        if self.complete:
+            raise ValueError("a second reply to one request")
+        self._headers.clear()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name, value.rstrip()))
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= httpx.codes.OK:
+            self.status, self._keep_alive = status, self._parser.should_keep_alive()
+
+    def on_body(self, chunk: bytes) -> None:
+        self.chunks.append(chunk)
+
+    def on_message_complete(self) -> None:
+        self.complete = bool(self.status)

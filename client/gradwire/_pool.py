@@ -1,0 +1,53 @@
+"""The connections that the direct transports keep open between calls."""
+
+import select
+import socket
+from collections import deque
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+from ._http1 import ReplyParser
+
+
+class Link(NamedTuple):
+    connection: socket.socket
+    reply: ReplyParser
+
+    @classmethod
+    def over(cls, connected: socket.socket) -> Self:
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return cls(connected, ReplyParser())
+
+
+def _readable(connection: socket.socket) -> bool:
+    if not hasattr(select, "poll"):  # Windows
+        return bool(select.select([connection], [], [], 0)[0])
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._idle: deque[Link] = deque()
+        self._closed = False
+
+    def take(self) -> Link | None:
+        with suppress(IndexError):
+            while link := self._idle.pop():
+                if not _readable(link.connection):
+                    return link
+                link.connection.close()  # the server has hung up
+        return None
+
+    def give_back(self, link: Link) -> None:
+        if link.reply.reusable and not self._closed:
+            link.reply.begin()
+            self._idle.append(link)
+        else:
+            link.connection.close()
+
+    def close(self) -> None:
+        self._closed = True
+        while link := self.take():
+            link.connection.close()

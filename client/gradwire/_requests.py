@@ -1,0 +1,59 @@
+"""Calls as httpx requests.
+
+httpx's `build_request` merges the same URL and headers anew each time, and that takes longer than
+the server does to answer a small call.
+"""
+
+import functools
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Any
+
+import httpx
+
+from ._calls import Call
+from ._wire import Buffer, chunks, msgpack_format
+
+
+class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
+    def __init__(self, parts: Iterable[Buffer]) -> None:
+        self._parts = parts
+
+    def __iter__(self) -> Iterator[Any]:
+        return chunks(self._parts)
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        for chunk in self:
+            yield chunk
+
+
+class _Cookies(httpx.Cookies):
+    """A gateway may route by a cookie. Few do, and the jar is slow to find that there is none."""
+
+    held = False
+
+    def extract_cookies(self, response: httpx.Response) -> None:
+        if "set-cookie" in response.headers:
+            self.held = True
+            super().extract_cookies(response)
+
+
+class Requests:
+    def __init__(self, http: httpx.Client | httpx.AsyncClient) -> None:
+        self._cookies = http._cookies = _Cookies()  # the public setter would make a plain copy
+        self._url = functools.lru_cache(256)(lambda path: http.build_request("GET", path).url)
+        model = http.build_request("GET", "/", headers={"accept": msgpack_format.MEDIA_TYPE})
+        self._headers, self._extensions = dict(model.headers), model.extensions
+
+    def build(self, call: Call[Any]) -> httpx.Request:
+        headers = {**self._headers, **call.headers}
+        if call.body:
+            headers["content-type"] = msgpack_format.MEDIA_TYPE
+            headers["content-length"] = str(sum(map(len, call.body)))
+        return httpx.Request(
+            call.method,
+            self._url(call.path),
+            headers=headers,
+            cookies=self._cookies if self._cookies.held else None,
+            stream=_Body(call.body),
+            extensions=self._extensions,
+        )
