@@ -1,5 +1,6 @@
 """`gradwire serve`: the process around the app."""
 
+import gc
 import logging
 import signal
 import socket
@@ -121,6 +122,7 @@ def main(arguments: Sequence[str]) -> int:
         config.load()
     except ssl.SSLError as error:
         sys.exit(f"gradwire serve: --ssl-certfile and --ssl-keyfile are not a PEM pair: {error}")
+    gc.freeze()  # a full collection would search all of Numba's objects, and stall calls meanwhile
     logger.info("listening on %s", url)
     if attached:
         print(url, flush=True)

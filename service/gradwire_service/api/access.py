@@ -2,8 +2,7 @@
 
 import hashlib
 import hmac
-
-from starlette.datastructures import Headers
+from collections.abc import Mapping
 
 from gradwire._errors import ForbiddenOriginError, UnauthorizedError, brief
 
@@ -32,7 +31,7 @@ class Access:
             detail = f"pages from {brief(origin)} may not call this server"
             raise ForbiddenOriginError(f"{detail}; list the origin in GRADWIRE_ALLOWED_ORIGINS")
 
-    def check(self, path: str, headers: Headers) -> bytes:
+    def check(self, path: str, headers: Mapping[str, str]) -> bytes:
         """Raise unless the request may go on. Gives a name for its key, empty if none is needed."""
         if (origin := headers.get("origin")) is not None:
             self._check_origin(origin, headers.get("host", ""))

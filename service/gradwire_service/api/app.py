@@ -11,7 +11,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from . import docs, inference, openapi, problems
+from . import docs, inference, openapi
 from .gate import Gate
 from .routes import ROUTES
 from .service import Service
@@ -31,7 +31,7 @@ class _Cors(CORSMiddleware):
         )
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         upkeep = asyncio.create_task(service.upkeep())
@@ -42,8 +42,6 @@ def create_app(service: Service) -> FastAPI:
     routes: list[BaseRoute] = [*ROUTES, *inference.ROUTES, *docs.ROUTES]
     app = FastAPI(title="gradwire", routes=routes, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.openapi = functools.cache(openapi.document)  # type: ignore[method-assign]
-    app.add_middleware(Gate, service)
-    if origins := service.settings.origins:
-        app.add_middleware(_Cors, origins)
-    problems.install(app)
-    return app
+    # The gate handles every error, so FastAPI's own five middlewares would only add to each call.
+    gate, origins = Gate(app.router, service), service.settings.origins
+    return _Cors(gate, origins) if origins else gate

@@ -1,16 +1,20 @@
 """Reading and decoding a request's body, within the limits."""
 
 import gc
-from typing import Any
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from gradwire._errors import MalformedBodyError, brief
+from gradwire._errors import MalformedBodyError, TooLargeError, brief
 from gradwire._wire import json_format, msgpack_format
 
 from ..settings import Settings
-from .formats import Format
-from .visit import Visit
+from .formats import Format, of_request
+from .visit import INLINE_BYTES, Visit
+
+T = TypeVar("T")
 
 
 def limit(settings: Settings, all_json: bool, json_advice: str) -> tuple[int, str]:
@@ -20,16 +24,33 @@ def limit(settings: Settings, all_json: bool, json_advice: str) -> tuple[int, st
     return settings.max_body_bytes, "(GRADWIRE_MAX_BODY_BYTES)"
 
 
-async def read(request: Request, format: Format) -> memoryview:
-    encoding = request.headers.get("content-encoding", "identity")
+async def read(request: Request, parse: Callable[[Any], T], *, any_value: bool = False) -> T:
+    """What `parse` makes of the decoded body."""
+    visit = Visit.of(request)
+    format = of_request(visit.headers)
+    settings, encoding = visit.service.settings, visit.headers.get("content-encoding", "identity")
     if encoding.lower() != "identity":
         raise MalformedBodyError(f"Content-Encoding is {brief(encoding)}; send it uncompressed")
-    visit = Visit.of(request)
     advice = "(GRADWIRE_MAX_JSON_BYTES); send binary data, in msgpack"
-    return await visit.read(request, *limit(visit.service.settings, format is Format.JSON, advice))
+    body = await visit.read(request, *limit(settings, format is Format.JSON, advice))
+    if len(body) <= INLINE_BYTES or format is Format.MSGPACK:
+        # Bins take no time to decode, so a large body that is nearly all bins needs no thread.
+        try:
+            document = decode(body, format, settings, any_value, INLINE_BYTES)
+        except TooLargeError:
+            pass
+        else:
+            return parse(document)
+    return await visit.convert(lambda: parse(decode(body, format, settings, any_value)), len(body))
 
 
-def decode(body: memoryview, format: Format, settings: Settings, any_value: bool = False) -> Any:
+def decode(
+    body: memoryview,
+    format: Format,
+    settings: Settings,
+    any_value: bool = False,
+    envelope_limit: int = sys.maxsize,
+) -> Any:
     """The document, which must be a map unless `any_value`."""
     if not body:
         raise MalformedBodyError('the body is empty; expected a map such as {"x": [1, 2, 3]}')
@@ -38,7 +59,7 @@ def decode(body: memoryview, format: Format, settings: Settings, any_value: bool
         if format is Format.JSON:
             document = json_format.decode(body, settings.max_json_values)
         else:
-            document = msgpack_format.decode(body, settings.max_envelope_bytes)
+            document = msgpack_format.decode(body, min(settings.max_envelope_bytes, envelope_limit))
     finally:
         gc.enable()
     if not (any_value or isinstance(document, dict)):

@@ -1,8 +1,8 @@
 """Which format a request is in, and which its reply should be in."""
 
+import functools
+from collections.abc import Mapping
 from enum import Enum
-
-from starlette.datastructures import Headers
 
 from gradwire._wire import json_format, msgpack_format
 
@@ -20,9 +20,9 @@ _MEDIA_TYPES = {
 }
 
 
-def of_request(headers: Headers) -> Format:
-    media_type = headers.get("content-type", "").partition(";")[0]
-    return _MEDIA_TYPES.get(media_type.strip().lower(), Format.JSON)
+@functools.lru_cache(32)
+def _named(content_type: str) -> Format:
+    return _MEDIA_TYPES.get(content_type.partition(";")[0].strip().lower(), Format.JSON)
 
 
 def _quality(parameters: str) -> float:
@@ -32,15 +32,24 @@ def _quality(parameters: str) -> float:
         return 1.0
 
 
-def of_reply(headers: Headers) -> Format:
-    """The format that Accept prefers; where it has no preference, the request's."""
+@functools.lru_cache(32)
+def _preferred(accept: str, content_type: str) -> Format:
     named: dict[Format, float] = {}
     anything = 0.0
-    for item in headers.get("accept", "").lower().split(","):
+    for item in accept.lower().split(","):
         media_type, _, parameters = item.partition(";")
         if media_type.strip() in _MEDIA_TYPES:
             named[_MEDIA_TYPES[media_type.strip()]] = _quality(parameters)
         elif media_type.strip() in ("*/*", "application/*"):
             anything = _quality(parameters)
-    own = of_request(headers)
+    own = _named(content_type)
     return max(Format, key=lambda f: (named.get(f, anything), named.get(f, 0) > 0, f is own))
+
+
+def of_request(headers: Mapping[str, str]) -> Format:
+    return _named(headers.get("content-type", ""))
+
+
+def of_reply(headers: Mapping[str, str]) -> Format:
+    """The format that Accept prefers; where it has no preference, the request's."""
+    return _preferred(headers.get("accept", ""), headers.get("content-type", ""))

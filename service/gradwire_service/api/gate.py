@@ -1,18 +1,17 @@
-"""What surrounds every request: ids, access, metrics, the log, and the last resort for a bug."""
+"""What surrounds every request: ids, access, errors, and its report."""
 
 import asyncio
 import logging
 import secrets
-import time
+from functools import partial
 
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gradwire._errors import GradwireError, RequestTimeoutError, ServerError
+from gradwire._errors import RequestTimeoutError, ServerError
 
 from . import problems
 from .access import PROBES, Access
-from .protocol import extension
+from .reports import Reports
 from .service import Service
 from .visit import SCOPE_KEY, Visit
 
@@ -22,74 +21,58 @@ logger = logging.getLogger("gradwire")
 class Gate:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
-        self._access = Access(service.settings)
-        self._replica = secrets.token_hex(4).encode()
+        self._access, self._reports = Access(service.settings), Reports(service)
+        self._replica = b"x-replica", secrets.token_hex(4).encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"] = self  # with none, the router answers for itself where it would raise
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        scope[SCOPE_KEY] = visit = Visit(self._service)
-        status = sent = 0
-        is_closed, is_backed_up = extension(scope, "is_closed"), extension(scope, "is_backed_up")
-
-        def give_up() -> None:
-            visit.error_code = RequestTimeoutError.code
-            extension(scope, "abort")()
-
-        async def watched_send(message: Message) -> None:
-            nonlocal status, sent
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                ids = (b"x-request-id", visit.id.encode()), (b"x-replica", self._replica)
-                message["headers"] = [*message["headers"], *ids]
-            if size := len(message.get("body", b"")):
-                if is_closed and is_closed():
-                    visit.error_code = visit.error_code or "disconnected"
-                else:
-                    sent += size
-            if message.get("more_body") or not (is_backed_up and is_backed_up()):
-                await send(message)
-                return
-            # A streamed body has its own deadline. This is for a caller that reads no reply at all.
-            seconds = self._service.settings.stall_seconds
-            deadline = asyncio.get_running_loop().call_later(seconds, give_up)
-            try:
-                await send(message)
-            finally:
-                deadline.cancel()
-
+        scope[SCOPE_KEY] = visit = Visit(self._service, scope)
+        send = partial(self._send, visit, send)
         counted = scope["path"] not in PROBES
         self._service.in_flight += counted
         try:
-            visit.owner = self._access.check(scope["path"], Headers(scope=scope))
-            await self._app(scope, receive, watched_send)
+            visit.owner = self._access.check(scope["path"], visit.headers)
+            await self._app(scope, receive, send)
         except Exception as error:
             problems.drop_locals(error)
-            if not isinstance(error, GradwireError):
+            if not isinstance(error, problems.EXPECTED):
                 logger.exception("a bug", extra={"fields": {"request_id": visit.id}})
                 error = ServerError(f"a bug in gradwire; the server's log has it under {visit.id}")
-            visit.error_code = error.code
-            if not status:
-                await problems.respond(error, scope["path"])(scope, receive, watched_send)
+            response, visit.error_code = problems.explain(error, scope)
+            if not visit.status:
+                await response(scope, receive, send)
         finally:
             visit.ticket.close()
             self._service.in_flight -= counted
             if counted:
-                self._report(scope, visit, status, sent)
+                self._reports.add(scope, visit)
 
-    def _report(self, scope: Scope, visit: Visit, status: int, sent: int) -> None:
-        seconds = time.perf_counter() - visit.started
-        self._service.metrics.record(visit.op, visit.error_code, seconds, visit.received, sent)
-        if logger.isEnabledFor(logging.INFO):
-            fields = {
-                "request_id": visit.id,
-                "method": scope["method"],
-                "path": scope["path"][:200],
-                "status": status,
-                "code": visit.error_code,
-                "ms": round(seconds * 1e3, 2),
-                "received": visit.received,
-                "sent": sent,
-            }
-            logger.info("request", extra={"fields": fields})
+    async def _send(self, visit: Visit, send: Send, message: Message) -> None:
+        connection = visit.connection
+        if message["type"] == "http.response.start":
+            visit.status = message["status"]
+            ids = (b"x-request-id", visit.id.encode()), self._replica
+            message["headers"] = [*message["headers"], *ids]
+        elif size := len(message.get("body", b"")):
+            if connection and connection.transport.is_closing():
+                visit.error_code = visit.error_code or "disconnected"
+            else:
+                visit.sent += size
+        if not (connection and connection.flow.write_paused) or message.get("more_body"):
+            await send(message)
+            return
+
+        # A streamed body has its own deadline. This is for a caller that reads no reply at all.
+        def give_up() -> None:
+            visit.error_code = RequestTimeoutError.code
+            connection.transport.abort()
+
+        seconds = self._service.settings.stall_seconds
+        deadline = asyncio.get_running_loop().call_later(seconds, give_up)
+        try:
+            await send(message)
+        finally:
+            deadline.cancel()

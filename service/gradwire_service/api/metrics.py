@@ -1,5 +1,6 @@
 """Prometheus metrics. Labels take only the registry's op names and the fixed error codes."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -16,20 +17,22 @@ class Metrics:
         def counter(name: str, description: str, *labels: str) -> Counter:
             return Counter(name, description, labels, "gradwire", registry=registry)
 
-        self._calls = counter("calls", "Requests, other than probes.", "op")
+        calls = counter("calls", "Requests, other than probes.", "op")
         self._errors = counter("errors", "Requests that failed.", "op", "code")
         self._received = counter("received_bytes", "Bytes of request bodies.")
         self._sent = counter("sent_bytes", "Bytes of reply bodies.")
         description = "From a request's first byte to its reply's last."
-        self._seconds = Histogram(
+        seconds = Histogram(
             "call_seconds", description, ["op"], "gradwire", registry=registry, buckets=_SECONDS
         )
+        self._series = functools.cache(lambda op: (calls.labels(op), seconds.labels(op)))
         for name, (description, read) in gauges.items():
             Gauge(name, description, namespace="gradwire", registry=registry).set_function(read)
 
     def record(self, op: str, code: str | None, seconds: float, received: int, sent: int) -> None:
-        self._calls.labels(op).inc()
-        self._seconds.labels(op).observe(seconds)
+        calls, durations = self._series(op)
+        calls.inc()
+        durations.observe(seconds)
         self._received.inc(received)
         self._sent.inc(sent)
         if code:

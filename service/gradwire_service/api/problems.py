@@ -4,10 +4,10 @@ import json
 import traceback
 from http import HTTPStatus
 
-from fastapi import FastAPI
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
+from starlette.types import Scope
 
 from gradwire._errors import (
     GradwireError,
@@ -17,15 +17,14 @@ from gradwire._errors import (
     brief,
 )
 
-from .visit import Visit
-
 MEDIA_TYPE = "application/problem+json"
 # RFC 9110's names, which Python uses only from 3.13 on.
 _RENAMED = {413: "Content Too Large", 422: "Unprocessable Content"}
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+EXPECTED = (GradwireError, HTTPException, ClientDisconnect)
 
 
-def respond(error: GradwireError, path: str) -> Response:
+def _respond(error: GradwireError, path: str) -> Response:
     status = HTTPStatus(error.status or 500)
     if f"{path}/".startswith("/v2/"):
         body = json.dumps({"error": str(error)})
@@ -47,31 +46,19 @@ def drop_locals(error: BaseException | None) -> None:
         error = error.__context__
 
 
-async def _refused(request: Request, error: GradwireError) -> Response:
-    drop_locals(error)
-    Visit.of(request).error_code = error.code
-    return respond(error, request.scope["path"])
-
-
-async def _unrouted(request: Request, error: HTTPException) -> Response:
-    path = brief(request.scope["path"])
+def explain(
+    error: GradwireError | HTTPException | ClientDisconnect, scope: Scope
+) -> tuple[Response, str]:
+    """The reply, and the code for the log and the metrics."""
+    path = scope["path"]
+    if isinstance(error, GradwireError):
+        return _respond(error, path), error.code
+    if isinstance(error, ClientDisconnect):
+        return _respond(MalformedBodyError("the connection closed mid-call"), path), "disconnected"
     if error.status_code != HTTPStatus.METHOD_NOT_ALLOWED:
-        return await _refused(request, NotFoundError(f"there is no route {path}; see /docs"))
+        return explain(NotFoundError(f"there is no route {brief(path)}; see /docs"), scope)
     allowed = (error.headers or {}).get("Allow", "GET, HEAD")
-    detail = f"{path} takes {allowed}, not {request.method}"
-    response = await _refused(request, MethodNotAllowedError(detail))
+    refusal = MethodNotAllowedError(f"{brief(path)} takes {allowed}, not {scope['method']}")
+    response = _respond(refusal, path)
     response.headers["allow"] = allowed
-    return response
-
-
-async def _cut_short(request: Request, error: ClientDisconnect) -> Response:
-    drop_locals(error)
-    response = await _refused(request, MalformedBodyError("the connection closed mid-call"))
-    Visit.of(request).error_code = "disconnected"
-    return response
-
-
-def install(app: FastAPI) -> None:
-    app.exception_handler(GradwireError)(_refused)
-    app.exception_handler(HTTPException)(_unrouted)
-    app.exception_handler(ClientDisconnect)(_cut_short)
+    return response, refusal.code

@@ -1,6 +1,6 @@
 """uvicorn's HTTP protocol, extended to receive a large body straight into its buffer.
 
-Through ASGI messages each byte is copied five times. The app finds `receive_into` in its scope
+Through ASGI messages each byte is copied five times. The app finds the protocol in its scope
 where that can be avoided, and works without it.
 
 It also bounds what a connection may take while it has no call, which admission never sees.
@@ -15,13 +15,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-_EXTENSION = "gradwire"
+_SCOPE_KEY = "gradwire.protocol"
 _MAX_HEAD_BYTES = 1 << 16
-
-
-def extension(scope: Scope, name: str) -> Any:
-    """One of the functions that `Protocol` offers, or None under another server."""
-    return scope.get("extensions", {}).get(_EXTENSION, {}).get(name)
 
 
 class _Intake(asyncio.BufferedProtocol):
@@ -64,8 +59,18 @@ class Protocol(HttpToolsProtocol):
     _head_bytes = 0  # received since the parser last finished a head or gave some of a body
     _running: RequestResponseCycle | None = None
 
+    @staticmethod
+    def of(scope: Scope) -> "Protocol | None":
+        """None under another server."""
+        return scope.get(_SCOPE_KEY)
+
+    @property
+    def has_whole_body(self) -> bool:
+        return self._running is not None and not self._running.more_body
+
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
+        cycle.scope[_SCOPE_KEY] = self  # type: ignore[literal-required]
         super()._start_asgi_task(cycle, app)
 
     def _close_when_idle(self) -> None:
@@ -104,7 +109,7 @@ class Protocol(HttpToolsProtocol):
     def restart_parser(self) -> None:
         self.parser = httptools.HttpRequestParser(self)
 
-    async def _receive_into(self, target: memoryview, progress: Callable[[int], None]) -> None:
+    async def receive_into(self, target: memoryview, progress: Callable[[int], None]) -> None:
         """Fill `target` with all that is left of the body, straight after an ASGI `receive`."""
         intake = _Intake(self, target, progress)
         self.transport.set_protocol(intake)
@@ -113,16 +118,6 @@ class Protocol(HttpToolsProtocol):
             await intake.done
         finally:
             intake.target = None
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        offered: dict[Any, Any] = {
-            "receive_into": self._receive_into if self.scheme == "http" else None,
-            "abort": self.transport.abort,
-            "is_closed": self.transport.is_closing,
-            "is_backed_up": lambda: self.flow.write_paused,
-        }
-        self.scope["extensions"] = {_EXTENSION: offered}
 
     # Java's HttpClient and `curl --http2` offer an upgrade, on which httptools skips the body.
     # Such a request is held back, and parsed again without the offer.

@@ -15,7 +15,6 @@ from ..runtime.engine import Outcome
 from ..settings import Settings
 from .formats import Format, of_reply
 from .pace import Pace
-from .protocol import extension
 from .visit import SCOPE_KEY, Visit
 
 _TAIL_BYTES = 1 << 17
@@ -75,8 +74,8 @@ class Stream(Response):
                 await send({"type": "http.response.body"})
         except RequestTimeoutError as error:
             visit.error_code = error.code
-            if abort := extension(scope, "abort"):
-                abort()
+            if visit.connection:
+                visit.connection.transport.abort()
                 await receive()  # returns once the server has seen the connection end
 
 
@@ -94,4 +93,4 @@ class Reply(Stream):
 
 
 def reply(request: Request, document: dict[str, Any]) -> Response:
-    return Reply(document, of_reply(request.headers))
+    return Reply(document, of_reply(Visit.of(request).headers))

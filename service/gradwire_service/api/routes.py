@@ -1,7 +1,7 @@
 """The routes that compute. One handler serves every op; openapi.py types each."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -22,8 +22,6 @@ from .formats import Format
 from .replies import Reply, check_fits, json_bytes, reply, server_timing
 from .visit import Visit
 
-T = TypeVar("T")
-
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
@@ -39,19 +37,11 @@ def _flag(request: Request, known: str | None = None) -> bool:
     return bool(value)
 
 
-async def _read(request: Request, parse: Callable[[Any], T], *, any_value: bool = False) -> T:
-    visit, format = Visit.of(request), formats.of_request(request.headers)
-    body = await bodies.read(request, format)
-    settings = visit.service.settings
-    return await visit.convert(
-        lambda: parse(bodies.decode(body, format, settings, any_value)), len(body)
-    )
-
-
 async def _answer(
     request: Request, program: Program, arrange: Callable[[dict[str, Any]], Any] = dict
 ) -> Response:
-    visit, format = Visit.of(request), formats.of_reply(request.headers)
+    visit = Visit.of(request)
+    format = formats.of_reply(visit.headers)
     specs = program.fetched_specs.values()
     check_fits(specs, format, visit.service.settings)
     text = json_bytes(specs) if format is Format.JSON else 0
@@ -64,7 +54,9 @@ async def _answer(
 async def _apply(request: Request, op: Op) -> Response:
     visit = Visit.of(request)
     visit.op, keep = op.name, _flag(request, "keep")
-    program = await _read(request, lambda body: calls.prepare(op, body, visit.find, keep=keep))
+    program = await bodies.read(
+        request, lambda body: calls.prepare(op, body, visit.find, keep=keep)
+    )
     return await _answer(request, program)
 
 
@@ -83,7 +75,9 @@ async def jvp(request: Request) -> Response:
 async def shape(request: Request) -> Response:
     op, find = ops.find(request.path_params["op"]), Visit.of(request).find
     _flag(request)
-    nodes = await _read(request, lambda body: calls.outputs(op, body, find, unknown_sizes=True))
+    nodes = await bodies.read(
+        request, lambda body: calls.outputs(op, body, find, unknown_sizes=True)
+    )
     for name, node in nodes.items():
         check_size(node.shape, name)
     return reply(request, {name: Tensor(node.spec) for name, node in nodes.items()})
@@ -93,7 +87,7 @@ async def run(request: Request) -> Response:
     visit = Visit.of(request)
     visit.op = "run"
     _flag(request)
-    program = await _read(request, lambda body: read_program(body, visit.find))
+    program = await bodies.read(request, lambda body: read_program(body, visit.find))
     return await _answer(request, program, lambda outputs: {"outputs": outputs})
 
 
@@ -104,7 +98,7 @@ async def tensors(request: Request) -> Response:
         owned = visit.service.store.owned_by(visit.owner)
         return reply(request, {"tensors": [{"id": k.id, **describe(k.spec)} for k in owned]})
     visit.op = "put"
-    node = await _read(
+    node = await bodies.read(
         request, lambda body: calls.source(body, "tensor", FLOAT64, None), any_value=True
     )
     return await _answer(request, Program({}, {"": node}), lambda outputs: outputs[""])

@@ -3,12 +3,13 @@
 Every protocol takes this path. The gate makes the visit, and closes it once the reply has gone.
 """
 
-import secrets
+import random
 import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
+from starlette.types import Scope
 
 from gradwire._buffers import map_pages
 from gradwire._errors import TooLargeError
@@ -18,7 +19,7 @@ from ..runtime.engine import Outcome
 from ..runtime.plan import Program
 from ..runtime.store import Kept
 from .pace import Pace
-from .protocol import extension
+from .protocol import Protocol
 from .service import Service
 
 T = TypeVar("T")
@@ -28,20 +29,25 @@ _DIRECT_BYTES = 1 << 18
 # What a request takes besides its tensors. Counting it bounds the number of small calls too.
 _OVERHEAD_BYTES = 1 << 14
 # Decoding less than this takes less time than handing it to a thread would.
-_INLINE_BYTES = 1 << 14
+INLINE_BYTES = 1 << 14
 
 
 class Visit:
-    def __init__(self, service: Service) -> None:
-        self.service = service
-        self.id = secrets.token_hex(8)
+    def __init__(self, service: Service, scope: Scope) -> None:
         self.started = time.perf_counter()
+        self.service, self.connection = service, Protocol.of(scope)
+        self.id = f"{random.getrandbits(64):016x}"
+        # Starlette's Headers searches its list at each look-up. As there, the first of a name wins.
+        self.headers = {
+            name.decode("latin-1"): value.decode("latin-1")
+            for name, value in reversed(scope["headers"])
+        }
         self.ticket = Ticket(service.admission)
         self.owner = b""
         # For the log and the metrics. `op` must come from the registry, never from the caller.
         self.op = "none"
         self.error_code: str | None = None
-        self.received = 0
+        self.status = self.received = self.sent = 0
         self._queued = 0.0
 
     @staticmethod
@@ -52,16 +58,27 @@ class Visit:
     async def read(self, request: Request, limit: int, advice: str) -> memoryview:
         """The body, once there is room for it. `advice` follows the limit in a refusal."""
         self.service.check_serving()
-        header = request.headers.get("content-length")
+        header = self.headers.get("content-length")
         declared = None if header is None else int(header)
         if declared is not None and declared > limit:
             raise TooLargeError(f"the body has {declared} bytes; the limit is {limit:d} {advice}")
         await self.ticket.admit_body((declared or 0) + _OVERHEAD_BYTES)
         self._queued = time.perf_counter() - self.started
+        if declared and self.connection and self.connection.has_whole_body:
+            message = await request.receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            self.received = declared
+            return memoryview(message["body"])
+        return await self._collect(request, declared, limit, advice)
+
+    async def _collect(
+        self, request: Request, declared: int | None, limit: int, advice: str
+    ) -> memoryview:
         # Without a length, room for the largest body costs only the pages that get written.
         pool = self.service.buffers
         buffer = memoryview(map_pages(limit)) if declared is None else pool.take(declared).data
-        receive_into = extension(request.scope, "receive_into") if declared else None
+        plain = self.connection if self.connection and self.connection.scheme == "http" else None
 
         def arrived(size: int) -> None:
             self.received += size
@@ -78,14 +95,14 @@ class Visit:
                 if self.received == declared:
                     break
                 pace.moved(len(chunk))
-                if receive_into and len(buffer) - self.received > _DIRECT_BYTES:
-                    await receive_into(buffer[self.received :], arrived)
+                if plain and declared and declared - self.received > _DIRECT_BYTES:
+                    await plain.receive_into(buffer[self.received :], arrived)
                     break
         return buffer[: self.received]
 
     async def convert(self, work: Callable[[], T], size: int) -> T:
         """Parse or write `size` bytes, off the event loop unless they are few."""
-        return work() if size <= _INLINE_BYTES else await self.service.engine.convert(work)
+        return work() if size <= INLINE_BYTES else await self.service.engine.convert(work)
 
     def find(self, id: str, field: str) -> Kept:
         return self.service.store.find(self.owner, id, field)
@@ -96,7 +113,7 @@ class Visit:
         """The outcome and the kept results' ids. The reply will take `encoded_bytes` more."""
         if not (program.keep or program.kept_inputs):
             return await self._run(request, program, encoded_bytes), {}
-        store, key = self.service.store, request.headers.get("idempotency-key")
+        store, key = self.service.store, self.headers.get("idempotency-key")
         ids = {name: store.new_id(self.owner, key, self.op, name) for name in program.keep}
         specs = {ids[name]: node.spec for name, node in program.keep.items()}
         with store.reading(program.kept_inputs), store.making(specs):
@@ -124,4 +141,5 @@ class Visit:
                 self.owner, id, program.keep[name].spec, outcome.results.kept.pop(name)
             )
         self.ticket.end_work(needs.scratch)
-        return outcome._replace(queue_seconds=outcome.queue_seconds + self._queued)
+        results, queued, computed = outcome
+        return Outcome(results, queued + self._queued, computed)

@@ -29,8 +29,14 @@ class Share(NamedTuple):
     device: int = 0
     turns: int = 0  # of LARGE_CALLS
 
-    def plus(self, other: "Share", sign: int = 1) -> "Share":
-        return Share(*(a + sign * b for a, b in zip(self, other, strict=True)))
+    def plus(self, other: "Share") -> "Share":
+        host, waiting, device, turns = other
+        return Share(
+            self.host + host, self.waiting + waiting, self.device + device, self.turns + turns
+        )
+
+    def __neg__(self) -> "Share":
+        return Share(-self.host, -self.waiting, -self.device, -self.turns)
 
 
 @dataclass(eq=False)
@@ -58,18 +64,18 @@ class Admission:
     def queued(self) -> int:
         return len(self._waiters)
 
-    def _limits(self, share: Share) -> Share:
-        return self._small if max(share.host, share.device) <= SMALL_BYTES else self._large
+    def _limits(self, ticket: "Ticket", change: Share) -> Share:
+        held = ticket.held
+        small = held.host + change.host <= SMALL_BYTES >= held.device + change.device
+        return self._small if small else self._large
 
-    def _fits(self, ticket: "Ticket", change: Share) -> bool:
-        limits = self._limits(ticket.held.plus(change))
-        return all(
-            more <= 0 or used + more <= limit
-            for used, more, limit in zip(self.used, change, limits, strict=True)
-        )
+    def _fits(self, change: Share, limits: Share) -> bool:
+        for used, more, limit in zip(self.used, change, limits, strict=True):
+            if more > 0 and used + more > limit:
+                return False
+        return True
 
-    def _check_could_fit(self, total: Share) -> None:
-        limits = self._limits(total)
+    def _check_could_fit(self, total: Share, limits: Share) -> None:
         for needed, limit, what, setting in (
             (total.waiting, limits.waiting, "memory for its body", "half of GRADWIRE_MEMORY"),
             (total.host, limits.host, "memory", "nearly all of GRADWIRE_MEMORY"),
@@ -83,14 +89,14 @@ class Admission:
 
     def _keeps_its_place(self, ticket: "Ticket", change: Share) -> bool:
         """Large bodies are admitted in order. Anything else goes as soon as it fits."""
-        return change.waiting > 0 and self._limits(ticket.held.plus(change)) is self._large
+        return change.waiting > 0 and self._limits(ticket, change) is self._large
 
     def _would_deadlock(self, newcomer: _Waiter) -> bool:
         """Whether the calls that wait with their bodies could not all run, even one at a time."""
         holders = [each for each in (*self._waiters, newcomer) if each.ticket.held.host]
         held = sum(each.ticket.held.host for each in holders)
         for each in sorted(holders, key=lambda each: each.change.host):
-            if held + each.change.host > self._limits(each.ticket.held.plus(each.change)).host:
+            if held + each.change.host > self._limits(each.ticket, each.change).host:
                 return True
             held -= each.ticket.held.host
         return False
@@ -102,12 +108,14 @@ class Admission:
     def settle(self, ticket: "Ticket", change: Share) -> None:
         """Make a change that needs no room, and let in whoever now fits."""
         self._record(ticket, change)
+        if not self._waiters:
+            return
         # Calls that hold their bodies go first, since they free memory.
         blocked = False
         for waiter in sorted(self._waiters, key=lambda each: each.change.waiting > 0):
             if blocked and self._keeps_its_place(waiter.ticket, waiter.change):
                 continue
-            if self._fits(waiter.ticket, waiter.change):
+            if self._fits(waiter.change, self._limits(waiter.ticket, waiter.change)):
                 self._waiters.remove(waiter)
                 self._record(waiter.ticket, waiter.change)
                 waiter.granted.set_result(None)
@@ -115,8 +123,9 @@ class Admission:
                 blocked = True
 
     def take_now(self, ticket: "Ticket", change: Share) -> None:
-        self._check_could_fit(ticket.held.plus(change))
-        if not self._fits(ticket, change):
+        limits = self._limits(ticket, change)
+        if not self._fits(change, limits):
+            self._check_could_fit(ticket.held.plus(change), limits)
             raise OverloadedError("the server's memory budget is in use")
         self._record(ticket, change)
 
@@ -124,10 +133,11 @@ class Admission:
         self, ticket: "Ticket", change: Share, gone: Callable[[], Awaitable[object]] | None
     ) -> None:
         """Wait for room, until the deadline or until `gone` raises."""
-        self._check_could_fit(ticket.held.plus(change))
+        limits = self._limits(ticket, change)
         may_pass = not (self._waiters and self._keeps_its_place(ticket, change))
-        if may_pass and self._fits(ticket, change):
+        if may_pass and self._fits(change, limits):
             return self.settle(ticket, change)
+        self._check_could_fit(ticket.held.plus(change), limits)
         if change.waiting > 0 and self.queued >= self._queue_length:
             raise OverloadedError(f"{self.queued} calls are already waiting (GRADWIRE_MAX_QUEUE)")
         waiter = _Waiter(ticket, change, asyncio.get_running_loop().create_future())
@@ -176,8 +186,9 @@ class Ticket:
 
     def end_work(self, freed: int) -> None:
         """Give back the turn, the device and `freed` bytes. The rest stays for the reply."""
-        self._admission.settle(self, Share(-freed, 0, -self.held.device, -self.held.turns))
+        if freed or self.held.device or self.held.turns:
+            self._admission.settle(self, Share(-freed, 0, -self.held.device, -self.held.turns))
 
     def close(self) -> None:
         if any(self.held):
-            self._admission.settle(self, Share().plus(self.held, -1))
+            self._admission.settle(self, -self.held)

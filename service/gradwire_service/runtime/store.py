@@ -73,7 +73,7 @@ class Store:
     def _release(self, kept: Kept) -> None:
         kept.holders -= 1
         if not kept.holders:
-            self._admission.settle(self._ticket, Share().plus(self._cost(kept.spec), -1))
+            self._admission.settle(self._ticket, -self._cost(kept.spec))
 
     def delete(self, owner: bytes, id: str) -> None:
         if id in self._entries and self._entries[id].owner == owner:
@@ -128,7 +128,7 @@ class Store:
         try:
             yield
         finally:
-            self._promised = self._promised.plus(cost, -1)
+            self._promised = self._promised.plus(-cost)
 
     def add(self, owner: bytes, id: str, spec: TensorSpec, array: Array) -> None:
         """The first tensor to be given an id keeps it."""
