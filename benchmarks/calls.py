@@ -47,7 +47,8 @@ def sample(size):
 
 def check(out, x):
     assert out.dtype == x.dtype
-    np.testing.assert_allclose(out, digamma(x), rtol=1e-5, atol=1e-5)
+    assert out.shape == x.shape
+    assert np.abs(out - digamma(x)).max() < 1e-5
 
 
 def fastest(servers, x, rounds, run=1):
@@ -83,7 +84,9 @@ def round_trips():
             ms = fastest(servers, x, rounds, run)
             times.setdefault(size, ms)
             ratio = ms["Triton"] / ms["gradwire"]
-            rows.append([size, run, *map(figure, ms.values()), f"{ratio:.1f}", target])
+            rows.append(
+                [size, run, *map(figure, ms.values()), f"{ratio:.1f}", f"at least {target}"]
+            )
             met.append(ratio >= target)
     header = ["Size", "Calls in a row", *starters, "Triton ÷ gradwire", "Target"]
     publish("round-trips", table(header, rows))
@@ -94,17 +97,23 @@ def round_trips():
 
 def echo():
     target, rows, met = 1.6, [], []
-    with contenders.sdk() as (call,), contenders.socket_echo() as (bounce,):
-        for size, rounds in {"16 MiB": 61, "160 MiB": 15}.items():
+    with (
+        contenders.sdk() as sync,
+        contenders.async_sdk() as other,
+        contenders.socket_echo() as bare,
+    ):
+        servers = {"gradwire": sync, "With `AsyncClient`": other, "Socket echo": bare}
+        for size, rounds in {"16 MiB": 41, "160 MiB": 11}.items():
             x = sample(size)
-            check(call(x), x)
-            np.testing.assert_array_equal(bounce(x), x)
-            ours, bare = medians([partial(call, x), partial(bounce, x)], rounds)
-            rows.append(
-                [size, figure(ours), figure(bare), f"{ours / bare:.2f}", f"at most {target}"]
-            )
-            met.append(ours / bare <= target)
-    publish("echo", table(["Size", "gradwire", "Socket echo", "gradwire ÷ echo", "Target"], rows))
+            for way in (*sync, *other):
+                check(way(x), x)
+            for way in bare:
+                assert np.array_equal(way(x), x)
+            ms = fastest(servers, x, rounds)
+            ratio = ms["gradwire"] / ms["Socket echo"]
+            rows.append([size, *map(figure, ms.values()), f"{ratio:.2f}", f"at most {target}"])
+            met.append(ratio <= target)
+    publish("echo", table(["Size", *servers, "gradwire ÷ echo", "Target"], rows))
     return all(met)
 
 

@@ -1,5 +1,6 @@
 """The servers that calls.py compares. Each context starts one, and gives the ways to call it."""
 
+import asyncio
 import os
 import socket
 import subprocess
@@ -62,6 +63,17 @@ def sdk():
         yield [remote.digamma]
 
 
+@contextmanager
+def async_sdk():
+    with serve() as server, asyncio.Runner() as runner:
+        remote, run = (
+            gradwire.AsyncClient(server.url, retries=0),
+            runner.get_loop().run_until_complete,
+        )
+        yield [lambda x: run(remote.digamma(x))]
+        run(remote.aclose())
+
+
 def _infer(protocol, client, x):
     tensor = protocol.InferInput("x", x.shape, "FP32").set_data_from_numpy(x)
     return client.infer("digamma", [tensor]).as_numpy("out")
@@ -114,7 +126,8 @@ def _script(name):
 @contextmanager
 def socket_echo():
     with _script("echo.py") as port, socket.create_connection((HOST, port)) as connection:
-        yield [echo.Client(connection).echo]
+        client = echo.Client(connection)
+        yield [partial(client.echo, piece=piece) for piece in (1 << 18, 1 << 20, 1 << 30)]
 
 
 @contextmanager

@@ -1,11 +1,18 @@
-"""A bare echo: a length, then that many bytes into a reused buffer, then the same bytes back."""
+"""A bare echo: it receives a whole message into a reused buffer, and sends the same bytes back."""
 
 import socket
+import struct
 import sys
 
 import numpy as np
 
-_LENGTH_BYTES = 8
+# The message's size, and that of the pieces in which both ends send it.
+_HEAD = struct.Struct("QQ")
+
+
+def _send(connection, message, piece):
+    for start in range(0, len(message), piece):
+        connection.sendall(message[start : start + piece])
 
 
 def _receive(connection, buffer):
@@ -22,7 +29,7 @@ class _Buffer:
     def of(self, size):
         if size > len(self._array):
             self._array = np.empty(size, np.uint8)
-        return self._array[:size]
+        return self._array.data[:size]
 
 
 class Client:
@@ -30,10 +37,10 @@ class Client:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._connection, self._buffer = connection, _Buffer()
 
-    def echo(self, x):
-        self._connection.sendall(x.nbytes.to_bytes(_LENGTH_BYTES))
-        self._connection.sendall(x)
-        return _receive(self._connection, self._buffer.of(x.nbytes)).view(x.dtype)
+    def echo(self, x, piece):
+        self._connection.sendall(_HEAD.pack(x.nbytes, piece))
+        _send(self._connection, x.data.cast("B"), piece)
+        return np.frombuffer(_receive(self._connection, self._buffer.of(x.nbytes)), x.dtype)
 
 
 def serve(port):
@@ -43,8 +50,9 @@ def serve(port):
             connection, _ = listener.accept()
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with connection:
-                while length := connection.recv(_LENGTH_BYTES, socket.MSG_WAITALL):
-                    connection.sendall(_receive(connection, buffer.of(int.from_bytes(length))))
+                while head := connection.recv(_HEAD.size, socket.MSG_WAITALL):
+                    size, piece = _HEAD.unpack(head)
+                    _send(connection, _receive(connection, buffer.of(size)), piece)
 
 
 if __name__ == "__main__":

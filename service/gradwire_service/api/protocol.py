@@ -55,6 +55,23 @@ class _Intake(asyncio.BufferedProtocol):
         self._http.resume_writing()
 
 
+class _Cork:
+    """Stands in for a call's transport, to send the reply's head with the start of its body."""
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self._cycle, self._transport, self._head = cycle, cycle.transport, b""
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._cycle.transport = self._transport
+            self._transport.write(self._head + data)
+        else:
+            self._head = data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class Protocol(HttpToolsProtocol):
     _head_bytes = 0  # received since the parser last finished a head or gave some of a body
     _running: RequestResponseCycle | None = None
@@ -67,6 +84,11 @@ class Protocol(HttpToolsProtocol):
     @property
     def has_whole_body(self) -> bool:
         return self._running is not None and not self._running.more_body
+
+    def cork(self) -> None:
+        """A reply with a body follows. In two writes it would wake the caller twice."""
+        if self._running is not None and self._running.scope["method"] != "HEAD":
+            self._running.transport = _Cork(self._running)  # type: ignore[assignment]
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle

@@ -51,13 +51,19 @@ def server_timing(outcome: Outcome) -> dict[str, str]:
 
 class Stream(Response):
     def __init__(
-        self, parts: Iterable[Buffer], media_type: str, headers: Mapping[str, str] | None = None
+        self, parts: Iterable[Buffer], media_type: str, headers: Mapping[str, str] = {}
     ) -> None:
         self._chunks = list(chunks(parts))
         length = str(sum(map(len, self._chunks)))
-        super().__init__(None, 200, {"content-length": length, **(headers or {})}, media_type)
+        fields = {"content-length": length, **headers, "content-type": media_type}
+        self.raw_headers = [
+            (name.lower().encode(), value.encode()) for name, value in fields.items()
+        ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit: Visit = scope[SCOPE_KEY]
+        if visit.connection:
+            visit.connection.cork()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         if len(self._chunks) == 1 and len(self._chunks[0]) <= _TAIL_BYTES:
             await send({"type": "http.response.body", "body": bytes(self._chunks[0])})
@@ -65,7 +71,6 @@ class Stream(Response):
         # Each send waits for the one before to drain. With the tail sent as a copy, the transport
         # holds no view of the result by the time that its memory is counted as free.
         last = self._chunks.pop()
-        visit: Visit = scope[SCOPE_KEY]
         try:
             async with Pace(visit.service.settings) as pace:
                 for chunk in (*self._chunks, last[:-_TAIL_BYTES], bytes(last[-_TAIL_BYTES:])):
@@ -84,12 +89,10 @@ class Reply(Stream):
         self,
         document: dict[str, Any] | Tensor,
         format: Format,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] = {},
     ) -> None:
         codec = json_format if format is Format.JSON else msgpack_format
-        super().__init__(
-            codec.encode(document), format.value, {"vary": "accept", **(headers or {})}
-        )
+        super().__init__(codec.encode(document), format.value, {"vary": "accept", **headers})
 
 
 def reply(request: Request, document: dict[str, Any]) -> Response:

@@ -1,11 +1,12 @@
 """The routes that compute. One handler serves every op; openapi.py types each."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from gradwire._dtypes import FLOAT64
 from gradwire._errors import InvalidArgumentError, brief
@@ -116,13 +117,24 @@ async def tensor(request: Request) -> Response:
     return await _answer(request, Program({"": node}, {}), lambda outputs: outputs[""])
 
 
+class _Endpoint:
+    """Starlette would wrap a plain function in error handling, which is the gate's job."""
+
+    def __init__(self, handle: Callable[[Request], Awaitable[Response]]) -> None:
+        self._handle = handle
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._handle(Request(scope, receive))
+        await response(scope, receive, send)
+
+
 ROUTES = [
-    Route("/v1/ops/{op}/forward", forward, methods=["POST"]),
-    Route("/v1/ops/{op}/grad", grad, methods=["POST"]),
-    Route("/v1/run", run, methods=["POST"]),
-    Route("/v1/ops/{op}/jvp", jvp, methods=["POST"]),
-    Route("/v1/ops/{op}/shape", shape, methods=["POST"]),
-    Route("/v1/tensors", tensors, methods=["GET", "POST"]),
-    Route("/v1/tensors/{id}", tensor, methods=["GET", "DELETE"]),
+    Route("/v1/ops/{op}/forward", _Endpoint(forward), methods=["POST"]),
+    Route("/v1/ops/{op}/grad", _Endpoint(grad), methods=["POST"]),
+    Route("/v1/run", _Endpoint(run), methods=["POST"]),
+    Route("/v1/ops/{op}/jvp", _Endpoint(jvp), methods=["POST"]),
+    Route("/v1/ops/{op}/shape", _Endpoint(shape), methods=["POST"]),
+    Route("/v1/tensors", _Endpoint(tensors), methods=["GET", "POST"]),
+    Route("/v1/tensors/{id}", _Endpoint(tensor), methods=["GET", "DELETE"]),
     *status.ROUTES,
 ]
