@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from ._http1 import READ_BYTES, failing_as, writes
+from ._http1 import CONNECTING, READ_BYTES, TRANSFERRING, writes
 from ._pool import Link, Pool
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ async def _connect(request: httpx.Request) -> Link:
     """As `socket.create_connection` does: to the first of the host's addresses that answers."""
     url, seconds = request.url, request.extensions["timeout"]["connect"]
     resolve = asyncio.get_running_loop().getaddrinfo
-    with failing_as(httpx.ConnectTimeout, httpx.ConnectError):
+    with CONNECTING:
         async with asyncio.timeout(seconds):
             *others, last = await resolve(url.raw_host, url.port or 80, type=socket.SOCK_STREAM)
         for family, *_, address in others:
@@ -48,7 +48,7 @@ class _Stream(httpx.AsyncByteStream):
         self._loop = asyncio.get_running_loop()
 
     async def _in_time(self, transfer: Awaitable[T]) -> T:
-        with failing_as(httpx.ReadTimeout, httpx.ReadError):
+        with TRANSFERRING:
             async with asyncio.timeout(self._seconds):
                 return await transfer
 

@@ -89,7 +89,7 @@ class Exchange(Generic[T]):
         media_type = response.headers.get("content-type", "").partition(";")[0]
         if response.is_success and media_type == msgpack_format.MEDIA_TYPE:
             try:
-                document = msgpack_format.decode(body)
+                document = msgpack_format.load(body)
             except CallError as cause:
                 raise ServerError(f"the reply from {self._url} is corrupt: {cause}") from None
             return self._call.finish(document)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import httptools
@@ -14,16 +14,24 @@ READ_BYTES = 1 << 16
 _MAX_HEAD_BYTES = 1 << 20
 
 
-@contextmanager
-def failing_as(
-    timeout: type[httpx.RequestError], other: type[httpx.RequestError]
-) -> Iterator[None]:
-    try:
-        yield
-    except TimeoutError as error:
-        raise timeout(str(error)) from error
-    except OSError as error:
-        raise other(str(error)) from error
+@dataclass(frozen=True)
+class _FailingAs:
+    """A context in which a socket's errors become httpx's."""
+
+    timeout: type[httpx.RequestError]
+    other: type[httpx.RequestError]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, OSError):
+            failure = self.timeout if isinstance(error, TimeoutError) else self.other
+            raise failure(str(error)) from error
+
+
+CONNECTING = _FailingAs(httpx.ConnectTimeout, httpx.ConnectError)
+TRANSFERRING = _FailingAs(httpx.ReadTimeout, httpx.ReadError)
 
 
 def writes(request: httpx.Request) -> Iterator[Buffer]:

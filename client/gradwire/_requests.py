@@ -40,20 +40,30 @@ class _Cookies(httpx.Cookies):
 class Requests:
     def __init__(self, http: httpx.Client | httpx.AsyncClient) -> None:
         self._cookies = http._cookies = _Cookies()  # the public setter would make a plain copy
-        self._url = functools.lru_cache(256)(lambda path: http.build_request("GET", path).url)
-        model = http.build_request("GET", "/", headers={"accept": msgpack_format.MEDIA_TYPE})
-        self._headers, self._extensions = dict(model.headers), model.extensions
+
+        @functools.lru_cache(256)
+        def model(method: str, path: str) -> httpx.Request:
+            headers = {"accept": msgpack_format.MEDIA_TYPE}
+            if method == "POST":
+                headers["content-type"] = msgpack_format.MEDIA_TYPE
+            request = http.build_request(method, path, headers=headers)
+            request.headers.pop("cookie", None)
+            return request
+
+        self._model = model
 
     def build(self, call: Call[Any]) -> httpx.Request:
-        headers = {**self._headers, **call.headers}
-        if call.body:
-            headers["content-type"] = msgpack_format.MEDIA_TYPE
-            headers["content-length"] = str(sum(map(len, call.body)))
-        return httpx.Request(
+        model = self._model(call.method, call.path)
+        request = httpx.Request(
             call.method,
-            self._url(call.path),
-            headers=headers,
+            model.url,
+            headers=model.headers,
             cookies=self._cookies if self._cookies.held else None,
             stream=_Body(call.body),
-            extensions=self._extensions,
+            extensions=model.extensions,
         )
+        if call.headers:
+            request.headers.update(call.headers)
+        if call.body:
+            request.headers["content-length"] = str(sum(map(len, call.body)))
+        return request

@@ -28,7 +28,7 @@ def size_of(spec: TensorSpec) -> int:
 
 
 def bytes_of(spec: TensorSpec) -> int:
-    return size_of(spec) * spec.dtype.itemsize
+    return math.prod(spec.shape) * spec.dtype.itemsize
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import httpx
 
-from ._http1 import READ_BYTES, failing_as, writes
+from ._http1 import CONNECTING, READ_BYTES, TRANSFERRING, writes
 from ._pool import Link, Pool
 
 
@@ -24,7 +24,7 @@ class _Stream(httpx.SyncByteStream):
         connection, reply = self._link
         rest = reply.fill(body)
         while rest:
-            with failing_as(httpx.ReadTimeout, httpx.ReadError):
+            with TRANSFERRING:
                 size = connection.recv_into(rest)
             if not size:
                 raise httpx.ReadError("the reply was cut short")
@@ -38,7 +38,7 @@ class _Stream(httpx.SyncByteStream):
             if reply.chunks:
                 yield reply.chunks.popleft()
             else:
-                with failing_as(httpx.ReadTimeout, httpx.ReadError):
+                with TRANSFERRING:
                     reply.feed(connection.recv(READ_BYTES))
 
     def close(self) -> None:
@@ -54,7 +54,7 @@ class DirectTransport(httpx.BaseTransport):
     def _connect(self, request: httpx.Request) -> Link:
         host, timeouts = request.url.raw_host.decode(), request.extensions["timeout"]
         port = request.url.port or (443 if self._tls else 80)
-        with failing_as(httpx.ConnectTimeout, httpx.ConnectError):
+        with CONNECTING:
             connection = socket.create_connection((host, port), timeouts["connect"])
             if self._tls:
                 connection = self._tls.wrap_socket(connection, server_hostname=host)
@@ -64,7 +64,7 @@ class DirectTransport(httpx.BaseTransport):
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         connection, reply = used = self._pool.take() or self._connect(request)
         try:
-            with failing_as(httpx.ReadTimeout, httpx.ReadError):
+            with TRANSFERRING:
                 # A server that refuses early may stop reading; its reply says why.
                 with suppress(BrokenPipeError, ConnectionResetError):
                     for data in writes(request):

@@ -23,6 +23,7 @@ _ARRAYS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _WALKED = _MAPS | _ARRAYS | _BIN_HEADERS.keys()
 _MAX_DEPTH = 8
 _BUFFER_BYTES = 2048
+_COPIED_BYTES = 1024
 # A tensor is packed with two empty bins, `pad` and `data`, which are then written over.
 _DATA_KEY = msgpack.packb("data")
 _EMPTY_TAIL = _BIN8.size + len(_DATA_KEY) + _BIN8.size
@@ -189,3 +190,24 @@ def decode(body: memoryview, envelope_limit: int | None = None) -> Any:
         advice = "; for JSON, set Content-Type: application/json" if body[0] == ord("{") else ""
         raise MalformedBodyError(f"the body goes on after its first msgpack value{advice}")
     return document
+
+
+def load(body: memoryview, envelope_limit: int | None = None) -> Any:
+    """As `decode`, but the bins of a small body may be copies, which is faster than walking it."""
+    maps = 0
+
+    def plain_map(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
+        nonlocal maps
+        maps, entries = maps + 1, dict(pairs)
+        if maps > _MAX_DEPTH or len(entries) < len(pairs) or bytes in map(type, entries):
+            raise ValueError
+        return entries
+
+    if len(body) <= min(_COPIED_BYTES, envelope_limit or _COPIED_BYTES):
+        try:
+            return msgpack.unpackb(
+                body, use_list=False, ext_hook=_refuse_extension, object_pairs_hook=plain_map
+            )
+        except (ValueError, OverflowError):
+            pass  # `decode` judges anything out of the ordinary, and says what is wrong
+    return decode(body, envelope_limit)

@@ -59,7 +59,7 @@ def decode(
         if format is Format.JSON:
             document = json_format.decode(body, settings.max_json_values)
         else:
-            document = msgpack_format.decode(body, min(settings.max_envelope_bytes, envelope_limit))
+            document = msgpack_format.load(body, min(settings.max_envelope_bytes, envelope_limit))
     finally:
         gc.enable()
     if not (any_value or isinstance(document, dict)):

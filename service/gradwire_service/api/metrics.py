@@ -29,11 +29,13 @@ class Metrics:
         for name, (description, read) in gauges.items():
             Gauge(name, description, namespace="gradwire", registry=registry).set_function(read)
 
-    def record(self, op: str, code: str | None, seconds: float, received: int, sent: int) -> None:
+    def count_call(self, op: str, code: str | None, seconds: float) -> None:
         calls, durations = self._series(op)
         calls.inc()
         durations.observe(seconds)
-        self._received.inc(received)
-        self._sent.inc(sent)
         if code:
             self._errors.labels(op, code).inc()
+
+    def count_bytes(self, received: int, sent: int) -> None:
+        self._received.inc(received)
+        self._sent.inc(sent)

@@ -1,7 +1,7 @@
 """Replies that stream their tensors from where they were computed."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, TypeAlias
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,6 +16,8 @@ from ..settings import Settings
 from .formats import Format, of_reply
 from .pace import Pace
 from .visit import SCOPE_KEY, Visit
+
+Header: TypeAlias = tuple[bytes, bytes]
 
 _TAIL_BYTES = 1 << 17
 
@@ -44,21 +46,16 @@ def json_bytes(specs: Iterable[TensorSpec]) -> int:
     return 2 * 26 * _values(specs)
 
 
-def server_timing(outcome: Outcome) -> dict[str, str]:
+def server_timing(outcome: Outcome) -> Header:
     queue, compute = outcome.queue_seconds * 1e3, outcome.compute_seconds * 1e3
-    return {"server-timing": f"queue;dur={queue:.3f}, compute;dur={compute:.3f}"}
+    return b"server-timing", b"queue;dur=%.3f, compute;dur=%.3f" % (queue, compute)
 
 
 class Stream(Response):
-    def __init__(
-        self, parts: Iterable[Buffer], media_type: str, headers: Mapping[str, str] = {}
-    ) -> None:
+    def __init__(self, parts: Iterable[Buffer], media_type: str, *headers: Header) -> None:
         self._chunks = list(chunks(parts))
-        length = str(sum(map(len, self._chunks)))
-        fields = {"content-length": length, **headers, "content-type": media_type}
-        self.raw_headers = [
-            (name.lower().encode(), value.encode()) for name, value in fields.items()
-        ]
+        length = b"content-length", b"%d" % sum(map(len, self._chunks))
+        self.raw_headers = [length, *headers, (b"content-type", media_type.encode())]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         visit: Visit = scope[SCOPE_KEY]
@@ -85,14 +82,9 @@ class Stream(Response):
 
 
 class Reply(Stream):
-    def __init__(
-        self,
-        document: dict[str, Any] | Tensor,
-        format: Format,
-        headers: Mapping[str, str] = {},
-    ) -> None:
+    def __init__(self, document: dict[str, Any] | Tensor, format: Format, *headers: Header) -> None:
         codec = json_format if format is Format.JSON else msgpack_format
-        super().__init__(codec.encode(document), format.value, {"vary": "accept", **headers})
+        super().__init__(codec.encode(document), codec.MEDIA_TYPE, (b"vary", b"accept"), *headers)
 
 
 def reply(request: Request, document: dict[str, Any]) -> Response:

@@ -36,6 +36,9 @@ class Reports:
 
     def _flush(self) -> None:
         ended, self._pending = self._pending, []
+        received = sent = 0
         for op, seconds, fields in ended:
-            self._metrics.record(op, fields["code"], seconds, fields["received"], fields["sent"])
+            self._metrics.count_call(op, fields["code"], seconds)
+            received, sent = received + fields["received"], sent + fields["sent"]
+        self._metrics.count_bytes(received, sent)
         self._log.write(fields for _, _, fields in ended)

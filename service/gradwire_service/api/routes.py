@@ -47,8 +47,10 @@ async def _answer(
     check_fits(specs, format, visit.service.settings)
     text = json_bytes(specs) if format is Format.JSON else 0
     outcome, ids = await visit.compute(request, program, text)
-    kept = {name: {"id": id, **describe(program.keep[name].spec)} for name, id in ids.items()}
-    document = arrange({**outcome.results.fetched, **kept})
+    outputs: dict[str, Any] = outcome.results.fetched
+    for name, id in ids.items():
+        outputs[name] = {"id": id, **describe(program.keep[name].spec)}
+    document = arrange(outputs)
     return await visit.convert(lambda: Reply(document, format, server_timing(outcome)), text)
 
 

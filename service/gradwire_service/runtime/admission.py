@@ -9,6 +9,7 @@ Only the event loop calls in here.
 """
 
 import asyncio
+import operator
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -30,13 +31,10 @@ class Share(NamedTuple):
     turns: int = 0  # of LARGE_CALLS
 
     def plus(self, other: "Share") -> "Share":
-        host, waiting, device, turns = other
-        return Share(
-            self.host + host, self.waiting + waiting, self.device + device, self.turns + turns
-        )
+        return tuple.__new__(Share, map(operator.add, self, other))
 
     def __neg__(self) -> "Share":
-        return Share(-self.host, -self.waiting, -self.device, -self.turns)
+        return tuple.__new__(Share, map(operator.neg, self))
 
 
 @dataclass(eq=False)
@@ -70,10 +68,14 @@ class Admission:
         return self._small if small else self._large
 
     def _fits(self, change: Share, limits: Share) -> bool:
-        for used, more, limit in zip(self.used, change, limits, strict=True):
-            if more > 0 and used + more > limit:
-                return False
-        return True
+        host, waiting, device, turns = change
+        used = self.used
+        return not (
+            (host > 0 and used.host + host > limits.host)
+            or (waiting > 0 and used.waiting + waiting > limits.waiting)
+            or (device > 0 and used.device + device > limits.device)
+            or (turns > 0 and used.turns + turns > limits.turns)
+        )
 
     def _check_could_fit(self, total: Share, limits: Share) -> None:
         for needed, limit, what, setting in (

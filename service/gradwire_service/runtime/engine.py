@@ -6,8 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
-from gradwire._tensors import bytes_of
-
 from ..backends import Backend
 from ..backends.cache import NotCompiled
 from .admission import LARGE_CALLS, SMALL_BYTES
@@ -44,7 +42,7 @@ class Engine:
         self._converter = ThreadPoolExecutor(1, "gradwire-convert")
 
     def needs(self, program: Program) -> Needs:
-        replies = sum(bytes_of(node.spec) for node in program.fetch.values())
+        replies = program.fetched_bytes
         large = max(program.traffic_bytes, replies) > SMALL_BYTES
         if self.backend.on_host:
             return Needs(replies, max(program.peak_bytes - replies, 0), 0, large)

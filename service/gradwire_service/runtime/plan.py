@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import TensorSpec, bytes_of
+from gradwire._tensors import bytes_of
 from gradwire._wire.tensors import check_size
 
 from ..ops.graph import Node, ancestry, apply
@@ -29,10 +29,13 @@ class Program:
 
     def __init__(self, fetch: Mapping[str, Node], keep: Mapping[str, Node]) -> None:
         self.fetch = fetch
-        self.keep = {name: _own_memory(node) for name, node in keep.items()}
+        self.keep = {name: _own_memory(node) for name, node in keep.items()} if keep else keep
+        self.fetched_specs = {name: node.spec for name, node in fetch.items()}
+        self.fetched_bytes = sum(map(bytes_of, self.fetched_specs.values()))
         results = [*self.fetch.values(), *self.keep.values()]
         self.roots: dict[Node, Node] = {}  # the node that owns each node's memory
         self.sources: list[Node] = []
+        self.kept_inputs: list[Kept] = []
         self.steps: list[Step] = []
         self.input_bytes = 0  # of the sources that came in the request
         self.peak_bytes = 0  # beyond the sources
@@ -40,23 +43,15 @@ class Program:
         self._plan(self._order(results), {self.roots[node] for node in results})
 
     @property
-    def fetched_specs(self) -> dict[str, TensorSpec]:
-        return {name: node.spec for name, node in self.fetch.items()}
-
-    @property
     def host_bytes(self) -> int:
         """What the program itself holds while it waits."""
         return self.input_bytes + _NODE_BYTES * len(self.roots)
-
-    @property
-    def kept_inputs(self) -> list[Kept]:
-        return [node.value for node in self.sources if isinstance(node.value, Kept)]
 
     def _order(self, results: list[Node]) -> list[Node]:
         computed = []
         for node in ancestry(results):
             self.roots[node] = node
-            if 0 in node.shape:  # any other oversized result is refused for its bytes
+            if 0 in node.spec.shape:  # any other oversized result is refused for its bytes
                 check_size(node.shape, node.label or "the result")
             if node.op is None:
                 if node.value is None:
@@ -64,7 +59,10 @@ class Program:
                         f"{node.label} has no data, and it is needed", node.label
                     )
                 self.sources.append(node)
-                self.input_bytes += 0 if isinstance(node.value, Kept) else node.value.nbytes
+                if isinstance(node.value, Kept):
+                    self.kept_inputs.append(node.value)
+                else:
+                    self.input_bytes += node.value.nbytes
             elif node.op.kernel is None:
                 self.roots[node] = self.roots[node["x"]]
             else:

@@ -14,7 +14,7 @@ from gradwire._wire.json_format import write_values
 
 from ...settings import Settings
 from ..formats import Format
-from ..replies import Stream, check_fits, json_bytes
+from ..replies import Header, Stream, check_fits, json_bytes
 from . import datatypes
 from .framing import JSON_LENGTH
 
@@ -66,12 +66,12 @@ def write(
     fields: Mapping[str, str],
     results: Mapping[str, Tensor],
     wanted: Mapping[str, bool],
-    headers: Mapping[str, str],
+    timing: Header,
 ) -> Stream:
     text: list[Buffer] = [piece.encode() for piece in _text(fields, results, wanted)]
     tensors = [_data(results[name]).view(np.uint8).data for name in wanted if wanted[name]]
     if not tensors:
-        return Stream(text, Format.JSON.value, headers)
+        return Stream(text, Format.JSON.value, timing)
     text.append(b" " * (-sum(map(len, text)) % 8))  # so that a reader can view the data in place
-    length = {JSON_LENGTH: str(sum(map(len, text)))}
-    return Stream([*text, *tensors], "application/octet-stream", {**headers, **length})
+    length = JSON_LENGTH.lower().encode(), b"%d" % sum(map(len, text))
+    return Stream([*text, *tensors], "application/octet-stream", timing, length)
