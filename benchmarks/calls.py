@@ -38,6 +38,8 @@ ROUND_TRIPS = [
     ("1 MiB", 1, 21, 5),
     ("16 MiB", 1, 9, 10),
 ]
+# In lone calls at 16 MiB, only the echo's later ways would find their buffers in the cache.
+ECHOES = [("16 MiB", 5, 15), ("160 MiB", 1, 11)]
 MEDIANS = ROOT / "build/bench/calls.json"
 
 
@@ -103,17 +105,17 @@ def echo():
         contenders.socket_echo() as bare,
     ):
         servers = {"gradwire": sync, "With `AsyncClient`": other, "Socket echo": bare}
-        for size, rounds in {"16 MiB": 41, "160 MiB": 11}.items():
+        for size, run, rounds in ECHOES:
             x = sample(size)
             for way in (*sync, *other):
                 check(way(x), x)
             for way in bare:
                 assert np.array_equal(way(x), x)
-            ms = fastest(servers, x, rounds)
+            ms = fastest(servers, x, rounds, run)
             ratio = ms["gradwire"] / ms["Socket echo"]
-            rows.append([size, *map(figure, ms.values()), f"{ratio:.2f}", f"at most {target}"])
+            rows.append([size, run, *map(figure, ms.values()), f"{ratio:.2f}", f"at most {target}"])
             met.append(ratio <= target)
-    publish("echo", table(["Size", *servers, "gradwire ÷ echo", "Target"], rows))
+    publish("echo", table(["Size", "Calls in a row", *servers, "gradwire ÷ echo", "Target"], rows))
     return all(met)
 
 
