@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from http.client import parse_headers
 
 import msgpack
 import numpy as np
@@ -11,6 +12,7 @@ from jsonschema import Draft202012Validator
 from scipy import special
 
 import gradwire
+from callers import DIGAMMA, MIB, assert_digamma, connect, head, pack, unpack, values
 
 MSGPACK = {"content-type": "application/msgpack"}
 CUMPROD = "/v1/ops/cumprod/forward"
@@ -131,3 +133,25 @@ def test_an_offer_to_upgrade_is_declined_and_the_body_kept(http):
     for padding in ("", " " * 2_000_000, ""):
         body = '{"x": [[1, 2], [3, 4]], "dim": 1' + padding + "}"
         assert http.post(CUMPROD, content=body, headers=offer).json() == PRODUCTS
+
+
+def test_pipelined_requests_get_whole_replies_in_order(server):
+    inputs = [values(size, seed) for seed, size in enumerate((64, 100_000, 64))]
+    calls = [head(DIGAMMA, len(pack(x))) + pack(x) for x in inputs[:-1]]
+    calls.append(head(DIGAMMA, len(pack(inputs[-1])), "Connection: close") + pack(inputs[-1]))
+    with connect(server) as connection, connection.makefile("rb") as replies:
+        connection.sendall(b"".join([b"HEAD /v1/info HTTP/1.1\r\nHost: x\r\n\r\n", *calls]))
+        for x in (None, *inputs):
+            assert replies.readline() == b"HTTP/1.1 200 OK\r\n"
+            length = int(parse_headers(replies)["content-length"])
+            if x is not None:
+                assert_digamma(unpack(replies.read(length)), x)
+        assert not replies.read()
+
+
+@pytest.mark.parametrize("listed", [1, 10_000])
+def test_a_large_bin_beside_an_envelope_of_any_size(http, listed):
+    x = values(MIB)[: 20 * 10_000].reshape(-1, listed)
+    body = pack(x, y={"dtype": "float32", "data": [0.5] * listed})
+    reply = http.post("/v1/ops/add/forward", content=body, headers=MSGPACK)
+    np.testing.assert_array_equal(unpack(reply.content), x + np.float32(0.5))

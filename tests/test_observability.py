@@ -22,6 +22,7 @@ from callers import (
     serve_altered,
     values,
 )
+from gradwire_service.logs import RequestLog
 from gradwire_service.ops import OPS
 from gradwire_service.settings import Settings
 from servers import ROOT, serve, wait_for
@@ -110,6 +111,22 @@ def test_a_request_is_one_json_line_under_the_id_in_its_reply(watched):
     expected = {"level": "info", "method": "POST", "path": DIGAMMA, "status": 200, "code": None}
     assert record.items() >= expected.items()
     assert (record["received"], record["sent"]) == (len(body), len(reply.content))
+
+
+def test_requests_that_end_together_each_get_a_line_and_a_count(watched):
+    async def burst():
+        async with gradwire.AsyncClient(watched.url) as remote:
+            await asyncio.gather(*map(remote.erfinv, [0.5] * 60))
+
+    asyncio.run(burst())
+    assert metric(watched, "calls_total", op="erfinv") == 60
+    lines = [each for each in records(watched) if "erfinv" in each.get("path", "")]
+    assert len({each["request_id"] for each in lines}) == len(lines) == 60
+
+
+def test_above_info_requests_are_not_logged(capsys):
+    RequestLog(Settings(log_level="warning")).write([{"path": "/"}])
+    assert not capsys.readouterr().err
 
 
 def test_a_path_cannot_forge_a_line_or_flood_the_log(watched):

@@ -14,6 +14,7 @@ from hypothesis.extra import numpy as hnp
 from gradwire import CallError, TensorSpec
 from gradwire._tensors import Tensor
 from gradwire._wire import CHUNK_BYTES, chunks, json_format, msgpack_format
+from gradwire._wire.fields import MAX_FIELDS
 from gradwire._wire.tensors import read_tensor
 from op_table import DTYPES
 
@@ -106,3 +107,40 @@ def test_the_codec_lets_go_of_a_buffer_without_the_garbage_collector():
         assert [reference() for reference in watched] == [None, None]
     finally:
         gc.enable()
+
+
+def outcome(read, body, limit=None):
+    """What a body is read as, in a form that compares NaNs and views by their bytes."""
+    try:
+        return msgpack.packb(read(memoryview(body), limit))
+    except CallError as error:
+        return type(error), str(error)
+
+
+@given(anything, st.integers(0, 10), st.data())
+def test_load_and_decode_agree_on_any_body(value, depth, data):
+    for _ in range(depth):
+        value = {"x": value}
+    body = bytearray(msgpack.packb(value))
+    for at in data.draw(st.lists(st.integers(0, len(body) - 1), max_size=2)):
+        body[at] = data.draw(st.integers(0, 255))
+    limit = data.draw(st.none() | st.integers(1, 40))
+    assert outcome(msgpack_format.load, body, limit) == outcome(msgpack_format.decode, body, limit)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b"\x82\xa1x\x01\xa1x\x02", "more than once"),
+        (b"\x81\xc4\x01x\x01", "must be strings"),
+        (b"\x81\x80\x01", "must be strings"),
+        (b"\x81\xa1x" * 9 + b"\x01", "nested"),
+        (b"\x81\xa1x\xd4\x05\x00", "ext type"),
+        (b"\x81\xa1x\xdd\xff\xff\xff\xff", "middle of a value"),
+        (msgpack.packb(dict.fromkeys(map(str, range(MAX_FIELDS + 1)))), "fields"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_load_keeps_the_limits(body, words):
+    with pytest.raises(CallError, match=words):
+        msgpack_format.load(memoryview(body))

@@ -73,6 +73,7 @@ class ReplyParser:
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self._keep_alive = False
             raise httpx.RemoteProtocolError(f"the reply is not HTTP/1.1: {error}") from None
         self._head_bytes = 0 if self.chunks else self._head_bytes + len(data)
         if self._head_bytes > _MAX_HEAD_BYTES:
@@ -103,7 +104,8 @@ class ReplyParser:
         self._headers.clear()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers.append((name, value.rstrip()))
+        if not self.status:  # else a trailer
+            self._headers.append((name, value.rstrip()))
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= httpx.codes.OK:
