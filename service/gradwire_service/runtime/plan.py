@@ -34,6 +34,7 @@ class Program:
         self.fetched_bytes = sum(map(bytes_of, self.fetched_specs.values()))
         results = [*self.fetch.values(), *self.keep.values()]
         self.roots: dict[Node, Node] = {}  # the node that owns each node's memory
+        self._sizes: dict[Node, int] = {}
         self.sources: list[Node] = []
         self.kept_inputs: list[Kept] = []
         self.steps: list[Step] = []
@@ -50,7 +51,7 @@ class Program:
     def _order(self, results: list[Node]) -> list[Node]:
         computed = []
         for node in ancestry(results):
-            self.roots[node] = node
+            self.roots[node], self._sizes[node] = node, bytes_of(node.spec)
             if 0 in node.spec.shape:  # any other oversized result is refused for its bytes
                 check_size(node.shape, node.label or "the result")
             if node.op is None:
@@ -75,20 +76,22 @@ class Program:
         return root.op is not None or (writable and not self.keep)
 
     def _plan(self, computed: list[Node], results: set[Node]) -> None:
-        roots = self.roots
-        reads = [node.read for node in computed]
-        last_use = {roots[each]: k for k, read in enumerate(reads) for each in read.values()}
-        frees: list[list[Node]] = [[] for _ in computed]
-        for root, k in last_use.items():
+        roots, sizes, last_use = self.roots, self._sizes, {}
+        for node in computed:
+            for each in node.read.values():
+                last_use[roots[each]] = node
+        frees: dict[Node, list[Node]] = {}
+        for root, node in last_use.items():
             if root not in results:
-                frees[k].append(root)
-        sizes = {node: bytes_of(node.spec) for node in (*self.sources, *computed)}
+                frees.setdefault(node, []).append(root)
         owned: dict[Node, int] = {}  # what each live buffer adds to the sources
         live = 0
-        for node, read, dead in zip(computed, reads, frees, strict=True):
+        for node in computed:
             assert node.op is not None
-            size, reused = sizes[node], None
-            traffic = size + sum([sizes[roots[each]] for each in read.values()])
+            read, dead, reused = node.read, frees.get(node, []), None
+            size = traffic = sizes[node]
+            for each in read.values():
+                traffic += sizes[roots[each]]
             if node.op.overwrites and size > TINY_BYTES:
                 fitting = (r for r in dead if sizes[r] == size and r.dtype == node.dtype)
                 reused = next(filter(self._may_overwrite, fitting), None)
