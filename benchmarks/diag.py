@@ -1,0 +1,67 @@
+"""diag and its gradient, in both directions, beside the peers and beside writing a fresh result.
+
+python benchmarks/diag.py [WORD ...], such as: diag_grad matrix
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+import torch
+
+from cases import DIAG_OF_MATRIX, DIAG_OF_VECTOR, HEADING, in_dtypes, with_gradients
+from figures import at_most, digits
+from gradwire._buffers import BufferPool
+from in_process import gradwire
+from libraries import with_paddle, with_torch
+from page import table
+from race import race
+from selection import report, selected
+
+ROUNDS = 7
+MOST_OVER_FILL = 1.2
+
+CASES = in_dtypes(with_gradients([DIAG_OF_VECTOR, DIAG_OF_MATRIX]), "float32", "float64")
+
+
+def with_numpy(problem):
+    """Each direction is the other's gradient. NumPy gives a matrix's diagonal as a view."""
+    source = problem.out_grad if problem.gradient else problem.x
+    return partial(np.diag, source) if source.ndim == 1 else lambda: np.diag(source).copy()
+
+
+LIBRARIES = {
+    "gradwire": gradwire,
+    "NumPy": with_numpy,
+    "PyTorch": with_torch,
+    "Paddle": with_paddle,
+}
+
+
+def fill_new_pages(size):
+    BufferPool(idle_limit=0).take(size).fill(0)
+
+
+def row(case):
+    shape = case.shape if case.gradient else case.out_shape
+    result = race(
+        case,
+        ROUNDS,
+        LIBRARIES,
+        new_pages=partial(fill_new_pages, math.prod(shape) * np.dtype(case.dtype).itemsize),
+        one_thread=partial(np.full, shape, 0, case.dtype),
+        all_threads=partial(torch.full, shape, 0, dtype=getattr(torch, case.dtype)),
+    )
+    fills = result.times["new_pages"], min(result.times["one_thread"], result.times["all_threads"])
+    return (
+        *case.heading,
+        "matrix" if len(shape) == 2 else "vector",
+        *result.cells(LIBRARIES),
+        *map(digits, fills),
+        *(at_most(MOST_OVER_FILL, result.ours / fill) for fill in fills),
+    )
+
+
+if __name__ == "__main__":
+    header = *HEADING, "Result", *LIBRARIES, "Fresh fill", "Reused fill", "÷ fresh", "÷ reused"
+    report("diag", table(header, map(row, selected(CASES))))
