@@ -7,14 +7,13 @@ only loopback. It exits with 1 if a target is missed.
 import argparse
 import json
 import shutil
-import statistics
 import subprocess
 import sys
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
-import httpx
 import numpy as np
 from scipy.special import digamma
 
@@ -23,23 +22,22 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 import contenders
 import gateways
 import wrk
-from callers import DIGAMMA, MSGPACK, pack, unpack
+from callers import DIGAMMA, MSGPACK, pack, request, unpack
+from figures import at_least, at_most, digits
 from page import publish, table
 from servers import ROOT, serve
 from timing import medians
 
 BYTES = {"64 B": 64, "1 MiB": 1 << 20, "16 MiB": 16 << 20, "160 MiB": 160 << 20}
-# The size, the calls in a row, the rounds, and how many times faster than Triton to be. A lone call
-# finds the cores asleep and the caches cold.
-ROUND_TRIPS = [
-    ("64 B", 40, 11, 4),
-    ("64 B", 1, 31, 4),
-    ("1 MiB", 8, 11, 5),
-    ("1 MiB", 1, 21, 5),
-    ("16 MiB", 1, 9, 10),
-]
-# In lone calls at 16 MiB, only the echo's later ways would find their buffers in the cache.
-ECHOES = [("16 MiB", 5, 15), ("160 MiB", 1, 11)]
+PEERS = {
+    "Triton": contenders.pytriton,
+    "Triton, no proxy": contenders.triton_backend,
+    "Tesseract": contenders.tesseract,
+}
+ROUND_TRIP_ROUNDS = {"64 B": 41, "1 MiB": 31, "16 MiB": 9}
+LEAST_SPEED_UPS = {"64 B": 4, "1 MiB": 5, "16 MiB": 10}
+ECHO_ROUNDS, MOST_ECHOES = {"16 MiB": 31, "160 MiB": 11}, 1.6
+LOAD_ROUNDS, LEAST_SHARE = 5, 0.5
 MEDIANS = ROOT / "build/bench/calls.json"
 
 
@@ -53,44 +51,38 @@ def check(out, x):
     assert np.abs(out - digamma(x)).max() < 1e-5
 
 
-def fastest(servers, x, rounds, run=1):
-    """Each server's median milliseconds a call, in runs of `run`, by its fastest way of calling."""
-
-    def repeat(way):
-        for _ in range(run):
-            way(x)
-
-    times = iter(medians([partial(repeat, w) for ways in servers.values() for w in ways], rounds))
-    return {name: min(next(times) for _ in ways) / run for name, ways in servers.items()}
+def fastest(servers, x, rounds):
+    """Each server's median milliseconds, by the fastest of the ways to call it."""
+    times = iter(medians([partial(way, x) for ways in servers.values() for way in ways], rounds))
+    return {name: min(next(times) for _ in ways) for name, ways in servers.items()}
 
 
-def figure(value):
-    return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"
+def race(sizes, **variables):
+    """The medians at each size, with these variables in the peers' environments."""
+    times = {}
+    with ExitStack() as stack:
+        servers = {"gradwire": stack.enter_context(contenders.sdk())}
+        servers |= {name: stack.enter_context(start(**variables)) for name, start in PEERS.items()}
+        for size in sizes:
+            x = sample(size)
+            for way in chain(*servers.values()):
+                check(way(x), x)
+            times[size] = fastest(servers, x, ROUND_TRIP_ROUNDS[size])
+    return times
 
 
 def round_trips():
-    starters = {
-        "gradwire": contenders.sdk,
-        "Triton": contenders.pytriton,
-        "Tesseract": contenders.tesseract,
-        "Triton, no proxy": contenders.triton_backend,
-    }
-    times, rows, met = {}, [], []
-    with ExitStack() as stack:
-        servers = {name: stack.enter_context(start()) for name, start in starters.items()}
-        for size, run, rounds, target in ROUND_TRIPS:
-            x = sample(size)
-            for ways in servers.values():
-                for way in ways:
-                    check(way(x), x)
-            ms = fastest(servers, x, rounds, run)
-            times.setdefault(size, ms)
-            ratio = ms["Triton"] / ms["gradwire"]
-            rows.append(
-                [size, run, *map(figure, ms.values()), f"{ratio:.1f}", f"at least {target}"]
-            )
-            met.append(ratio >= target)
-    header = ["Size", "Calls in a row", *starters, "Triton ÷ gradwire", "Target"]
+    times, rows, met = race(LEAST_SPEED_UPS), [], []
+    for size, target in LEAST_SPEED_UPS.items():
+        ms = times[size]
+        ratio = ms["Triton"] / ms["gradwire"]
+        rows.append([size, *map(digits, ms.values()), at_least(target, ratio), target])
+        met.append(ratio >= target)
+    # The peers do not document this set-up, but page faults are much of their time in a large call.
+    (ms,) = race(["16 MiB"], **contenders.reuse_freed_memory()).values()
+    ratio = f"{ms['Triton'] / ms['gradwire']:.2f}"
+    rows.append(["16 MiB, with glibc tuned for the peers", *map(digits, ms.values()), ratio, ""])
+    header = ["Size", "gradwire", *PEERS, "Triton ÷ gradwire", "Target"]
     publish("round-trips", table(header, rows))
     MEDIANS.parent.mkdir(parents=True, exist_ok=True)
     MEDIANS.write_text(json.dumps(times, indent=2))
@@ -98,53 +90,51 @@ def round_trips():
 
 
 def echo():
-    target, rows, met = 1.6, [], []
-    with (
-        contenders.sdk() as sync,
-        contenders.async_sdk() as other,
-        contenders.socket_echo() as bare,
-    ):
-        servers = {"gradwire": sync, "With `AsyncClient`": other, "Socket echo": bare}
-        for size, run, rounds in ECHOES:
+    starters = {
+        "gradwire": contenders.sdk,
+        "With `AsyncClient`": contenders.async_sdk,
+        "Socket echo": contenders.socket_echo,
+    }
+    rows, met = [], []
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(start()) for name, start in starters.items()}
+        *ours, bare = servers.values()
+        for size, rounds in ECHO_ROUNDS.items():
             x = sample(size)
-            for way in (*sync, *other):
+            for way in chain(*ours):
                 check(way(x), x)
-            for way in bare:
-                assert np.array_equal(way(x), x)
-            ms = fastest(servers, x, rounds, run)
+            assert all(np.array_equal(way(x), x) for way in bare)
+            ms = fastest(servers, x, rounds)
             ratio = ms["gradwire"] / ms["Socket echo"]
-            rows.append([size, run, *map(figure, ms.values()), f"{ratio:.2f}", f"at most {target}"])
-            met.append(ratio <= target)
-    publish("echo", table(["Size", "Calls in a row", *servers, "gradwire ÷ echo", "Target"], rows))
+            rows.append([size, *map(digits, ms.values()), at_most(MOST_ECHOES, ratio), MOST_ECHOES])
+            met.append(ratio <= MOST_ECHOES)
+    publish("echo", table(["Size", *starters, "gradwire ÷ echo", "Target"], rows))
     return all(met)
 
 
 def small_calls():
-    x, target, rounds = sample("64 B"), 0.5, 5
-    body = pack(x)
+    x = sample("64 B")
+    load = partial(wrk.post, body=pack(x), media_type=MSGPACK["content-type"], connections=32)
     with serve() as server, contenders.empty_route() as empty:
-        urls = {"gradwire": server.url + DIGAMMA, "An empty FastAPI route": empty}
-        reply = httpx.post(urls["gradwire"], content=body, headers=MSGPACK, trust_env=False)
-        check(unpack(reply.content), x)
-        loads = {name: [] for name in urls}
-        for _ in range(rounds):
-            for name, url in urls.items():
-                loads[name].append(wrk.post(url, body, MSGPACK["content-type"], 32, seconds=2))
-    ours, bare = (
-        wrk.Load(*map(statistics.median, zip(*each, strict=True))) for each in loads.values()
-    )
+        check(unpack(request(server, "POST", DIGAMMA, content=pack(x), headers=MSGPACK).content), x)
+        urls = server.url + DIGAMMA, empty
+        rounds = [[load(url, seconds=2) for url in urls] for _ in range(LOAD_ROUNDS)]
+    ours, bare = (wrk.Load(*each) for each in np.median(rounds, axis=0))
     share = ours.calls_per_second / bare.calls_per_second
+
+    def row(name, load, *verdict):
+        return [name, digits(load.calls_per_second), digits(load.p99_ms), *verdict]
+
     rows = [
-        [name, f"{load.calls_per_second:,.0f}", figure(load.p99_ms), *verdict]
-        for name, load, verdict in zip(
-            urls, (ours, bare), ((f"{share:.2f}", f"at least {target}"), ("", "")), strict=True
-        )
+        row("gradwire", ours, at_least(LEAST_SHARE, share), LEAST_SHARE),
+        row("An empty FastAPI route", bare, "", ""),
     ]
     publish("small-calls", table(["Server", "Calls a second", "p99", "Share", "Target"], rows))
-    return share >= target
+    return share >= LEAST_SHARE
 
 
-PARTS = {"round-trips": round_trips, "echo": echo, "small-calls": small_calls}
+# The round trips go last, since they leave this process's allocator tuned.
+PARTS = {"echo": echo, "small-calls": small_calls, "round-trips": round_trips}
 
 
 def main():

@@ -1,6 +1,7 @@
 """The servers that calls.py compares. Each context starts one, and gives the ways to call it."""
 
 import asyncio
+import ctypes
 import os
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import tritonclient.grpc
 import tritonclient.http
 from tesseract_core import Tesseract
@@ -21,6 +23,16 @@ from servers import ROOT, serve, wait_for
 
 PEERS, ENVIRONMENTS = ROOT / "benchmarks/peers", ROOT / "build/peers"
 HOST = "127.0.0.1"
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+
+def reuse_freed_memory():
+    """From now on glibc keeps this process's freed blocks. Gives variables that do so for a peer."""
+    for option, value in (M_TRIM_THRESHOLD, -1), (M_MMAP_MAX, 0), (M_ARENA_MAX, 1):
+        ctypes.CDLL(None).mallopt(option, value)
+    np.ones(1 << 29, np.uint8)  # NumPy asks for huge pages, and the heap keeps them
+    tunables = f"trim_threshold={1 << 32}", "mmap_max=0", "arena_max=1", "hugetlb=1"
+    return {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{each}" for each in tunables)}
 
 
 def _free_ports(count):
@@ -80,9 +92,9 @@ def _infer(protocol, client, x):
 
 
 @contextmanager
-def _triton(script):
+def _triton(script, **variables):
     home, ports = ENVIRONMENTS / "triton", _free_ports(2)
-    variables = {
+    variables |= {
         # The backend embeds whichever Python it finds first.
         "PATH": f"{home / 'bin'}:{os.environ['PATH']}",
         "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
@@ -103,7 +115,7 @@ triton_backend = partial(_triton, "triton_server.py")
 
 
 @contextmanager
-def tesseract():
+def tesseract(**variables):
     (port,) = _free_ports(1)
     command = [ENVIRONMENTS / "tesseract/bin/tesseract-runtime", "serve", f"--port={port}"]
     with _running(
@@ -111,6 +123,7 @@ def tesseract():
         partial(_listening, port),
         TESSERACT_API_PATH=str(PEERS / "tesseract_api.py"),
         TESSERACT_OUTPUT_FORMAT="json+base64",
+        **variables,
     ):
         client = Tesseract.from_url(f"http://{HOST}:{port}")
         yield [lambda x: client.apply({"x": x})["out"]]
