@@ -27,7 +27,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
 def reuse_freed_memory():
-    """From now on glibc keeps this process's freed blocks. Gives variables that do so for a peer."""
+    """Make glibc keep freed blocks in this process, and give variables that do so for a peer."""
     for option, value in (M_TRIM_THRESHOLD, -1), (M_MMAP_MAX, 0), (M_ARENA_MAX, 1):
         ctypes.CDLL(None).mallopt(option, value)
     np.ones(1 << 29, np.uint8)  # NumPy asks for huge pages, and the heap keeps them
