@@ -2,11 +2,15 @@
 
 import select
 import socket
+import time
 from collections import deque
 from contextlib import suppress
 from typing import NamedTuple, Self
 
 from ._http1 import ReplyParser
+
+# A router may forget an idle connection without telling either end.
+_IDLE_SECONDS = 30
 
 
 class Link(NamedTuple):
@@ -29,21 +33,23 @@ def _readable(connection: socket.socket) -> bool:
 
 class Pool:
     def __init__(self) -> None:
-        self._idle: deque[Link] = deque()
+        self._idle: deque[tuple[Link, float]] = deque()  # with when each expires
         self._closed = False
 
     def take(self) -> Link | None:
         with suppress(IndexError):
-            while link := self._idle.pop():
-                if not _readable(link.connection):
+            while True:
+                link, expiry = self._idle.pop()
+                # A readable one has been closed by the server.
+                if time.monotonic() < expiry and not _readable(link.connection):
                     return link
-                link.connection.close()  # the server has hung up
+                link.connection.close()
         return None
 
     def give_back(self, link: Link) -> None:
         if link.reply.reusable and not self._closed:
             link.reply.begin()
-            self._idle.append(link)
+            self._idle.append((link, time.monotonic() + _IDLE_SECONDS))
         else:
             link.connection.close()
 

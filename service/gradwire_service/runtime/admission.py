@@ -31,10 +31,11 @@ class Share(NamedTuple):
     turns: int = 0  # of LARGE_CALLS
 
     def plus(self, other: "Share") -> "Share":
+        # Each call adds six times, and the class's own constructor would be most of the cost.
         return tuple.__new__(Share, map(operator.add, self, other))
 
     def __neg__(self) -> "Share":
-        return tuple.__new__(Share, map(operator.neg, self))
+        return Share(-self.host, -self.waiting, -self.device, -self.turns)
 
 
 @dataclass(eq=False)
@@ -64,8 +65,8 @@ class Admission:
 
     def _limits(self, ticket: "Ticket", change: Share) -> Share:
         held = ticket.held
-        small = held.host + change.host <= SMALL_BYTES >= held.device + change.device
-        return self._small if small else self._large
+        size = max(held.host + change.host, held.device + change.device)
+        return self._small if size <= SMALL_BYTES else self._large
 
     def _fits(self, change: Share, limits: Share) -> bool:
         host, waiting, device, turns = change

@@ -29,7 +29,7 @@ class Program:
 
     def __init__(self, fetch: Mapping[str, Node], keep: Mapping[str, Node]) -> None:
         self.fetch = fetch
-        self.keep = {name: _own_memory(node) for name, node in keep.items()} if keep else keep
+        self.keep = {name: _own_memory(node) for name, node in keep.items()}
         self.fetched_specs = {name: node.spec for name, node in fetch.items()}
         self.fetched_bytes = sum(map(bytes_of, self.fetched_specs.values()))
         results = [*self.fetch.values(), *self.keep.values()]
