@@ -145,7 +145,10 @@ def main():
     if not options.isolated:
         if not (shutil.which("wrk") and gateways.can_isolate()):
             return "this needs wrk, unshare, ip and user namespaces"
-        return subprocess.call(gateways.isolated(sys.executable, *sys.argv, "--isolated"))
+        # PyTriton leaves its shared memory behind.
+        own_memory = "sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"
+        command = gateways.isolated(*own_memory, sys.executable, *sys.argv, "--isolated")
+        return subprocess.call(command)
     met = [part() for name, part in PARTS.items() if options.only in (name, None)]
     return 0 if all(met) else 1
 
