@@ -1,7 +1,7 @@
 """Replies that stream their tensors from where they were computed."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, TypeAlias
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,8 +15,9 @@ from ..runtime.engine import Outcome
 from ..settings import Settings
 from .formats import Format, of_reply
 from .pace import Pace
-from .protocol import extension
 from .visit import SCOPE_KEY, Visit
+
+Header: TypeAlias = tuple[bytes, bytes]
 
 _TAIL_BYTES = 1 << 17
 
@@ -45,20 +46,21 @@ def json_bytes(specs: Iterable[TensorSpec]) -> int:
     return 2 * 26 * _values(specs)
 
 
-def server_timing(outcome: Outcome) -> dict[str, str]:
+def server_timing(outcome: Outcome) -> Header:
     queue, compute = outcome.queue_seconds * 1e3, outcome.compute_seconds * 1e3
-    return {"server-timing": f"queue;dur={queue:.3f}, compute;dur={compute:.3f}"}
+    return b"server-timing", b"queue;dur=%.3f, compute;dur=%.3f" % (queue, compute)
 
 
 class Stream(Response):
-    def __init__(
-        self, parts: Iterable[Buffer], media_type: str, headers: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, parts: Iterable[Buffer], media_type: str, *headers: Header) -> None:
         self._chunks = list(chunks(parts))
-        length = str(sum(map(len, self._chunks)))
-        super().__init__(None, 200, {"content-length": length, **(headers or {})}, media_type)
+        length = b"content-length", b"%d" % sum(map(len, self._chunks))
+        self.raw_headers = [length, *headers, (b"content-type", media_type.encode())]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit: Visit = scope[SCOPE_KEY]
+        if visit.connection:
+            visit.connection.cork()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         if len(self._chunks) == 1 and len(self._chunks[0]) <= _TAIL_BYTES:
             await send({"type": "http.response.body", "body": bytes(self._chunks[0])})
@@ -66,7 +68,6 @@ class Stream(Response):
         # Each send waits for the one before to drain. With the tail sent as a copy, the transport
         # holds no view of the result by the time that its memory is counted as free.
         last = self._chunks.pop()
-        visit: Visit = scope[SCOPE_KEY]
         try:
             async with Pace(visit.service.settings) as pace:
                 for chunk in (*self._chunks, last[:-_TAIL_BYTES], bytes(last[-_TAIL_BYTES:])):
@@ -75,23 +76,16 @@ class Stream(Response):
                 await send({"type": "http.response.body"})
         except RequestTimeoutError as error:
             visit.error_code = error.code
-            if abort := extension(scope, "abort"):
-                abort()
+            if visit.connection:
+                visit.connection.transport.abort()
                 await receive()  # returns once the server has seen the connection end
 
 
 class Reply(Stream):
-    def __init__(
-        self,
-        document: dict[str, Any] | Tensor,
-        format: Format,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
+    def __init__(self, document: dict[str, Any] | Tensor, format: Format, *headers: Header) -> None:
         codec = json_format if format is Format.JSON else msgpack_format
-        super().__init__(
-            codec.encode(document), format.value, {"vary": "accept", **(headers or {})}
-        )
+        super().__init__(codec.encode(document), codec.MEDIA_TYPE, (b"vary", b"accept"), *headers)
 
 
 def reply(request: Request, document: dict[str, Any]) -> Response:
-    return Reply(document, of_reply(request.headers))
+    return Reply(document, of_reply(Visit.of(request).headers))

@@ -1,11 +1,12 @@
 """The routes that compute. One handler serves every op; openapi.py types each."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from gradwire._dtypes import FLOAT64
 from gradwire._errors import InvalidArgumentError, brief
@@ -22,8 +23,6 @@ from .formats import Format
 from .replies import Reply, check_fits, json_bytes, reply, server_timing
 from .visit import Visit
 
-T = TypeVar("T")
-
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
@@ -39,32 +38,28 @@ def _flag(request: Request, known: str | None = None) -> bool:
     return bool(value)
 
 
-async def _read(request: Request, parse: Callable[[Any], T], *, any_value: bool = False) -> T:
-    visit, format = Visit.of(request), formats.of_request(request.headers)
-    body = await bodies.read(request, format)
-    settings = visit.service.settings
-    return await visit.convert(
-        lambda: parse(bodies.decode(body, format, settings, any_value)), len(body)
-    )
-
-
 async def _answer(
     request: Request, program: Program, arrange: Callable[[dict[str, Any]], Any] = dict
 ) -> Response:
-    visit, format = Visit.of(request), formats.of_reply(request.headers)
+    visit = Visit.of(request)
+    format = formats.of_reply(visit.headers)
     specs = program.fetched_specs.values()
     check_fits(specs, format, visit.service.settings)
     text = json_bytes(specs) if format is Format.JSON else 0
     outcome, ids = await visit.compute(request, program, text)
-    kept = {name: {"id": id, **describe(program.keep[name].spec)} for name, id in ids.items()}
-    document = arrange({**outcome.results.fetched, **kept})
+    outputs: dict[str, Any] = outcome.results.fetched
+    for name, id in ids.items():
+        outputs[name] = {"id": id, **describe(program.keep[name].spec)}
+    document = arrange(outputs)
     return await visit.convert(lambda: Reply(document, format, server_timing(outcome)), text)
 
 
 async def _apply(request: Request, op: Op) -> Response:
     visit = Visit.of(request)
     visit.op, keep = op.name, _flag(request, "keep")
-    program = await _read(request, lambda body: calls.prepare(op, body, visit.find, keep=keep))
+    program = await bodies.read(
+        request, lambda body: calls.prepare(op, body, visit.find, keep=keep)
+    )
     return await _answer(request, program)
 
 
@@ -83,7 +78,9 @@ async def jvp(request: Request) -> Response:
 async def shape(request: Request) -> Response:
     op, find = ops.find(request.path_params["op"]), Visit.of(request).find
     _flag(request)
-    nodes = await _read(request, lambda body: calls.outputs(op, body, find, unknown_sizes=True))
+    nodes = await bodies.read(
+        request, lambda body: calls.outputs(op, body, find, unknown_sizes=True)
+    )
     for name, node in nodes.items():
         check_size(node.shape, name)
     return reply(request, {name: Tensor(node.spec) for name, node in nodes.items()})
@@ -93,7 +90,7 @@ async def run(request: Request) -> Response:
     visit = Visit.of(request)
     visit.op = "run"
     _flag(request)
-    program = await _read(request, lambda body: read_program(body, visit.find))
+    program = await bodies.read(request, lambda body: read_program(body, visit.find))
     return await _answer(request, program, lambda outputs: {"outputs": outputs})
 
 
@@ -104,7 +101,7 @@ async def tensors(request: Request) -> Response:
         owned = visit.service.store.owned_by(visit.owner)
         return reply(request, {"tensors": [{"id": k.id, **describe(k.spec)} for k in owned]})
     visit.op = "put"
-    node = await _read(
+    node = await bodies.read(
         request, lambda body: calls.source(body, "tensor", FLOAT64, None), any_value=True
     )
     return await _answer(request, Program({}, {"": node}), lambda outputs: outputs[""])
@@ -122,13 +119,24 @@ async def tensor(request: Request) -> Response:
     return await _answer(request, Program({"": node}, {}), lambda outputs: outputs[""])
 
 
+class _Endpoint:
+    """Starlette would wrap a plain function in error handling, which is the gate's job."""
+
+    def __init__(self, handle: Callable[[Request], Awaitable[Response]]) -> None:
+        self._handle = handle
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        response = await self._handle(Request(scope, receive))
+        await response(scope, receive, send)
+
+
 ROUTES = [
-    Route("/v1/ops/{op}/forward", forward, methods=["POST"]),
-    Route("/v1/ops/{op}/grad", grad, methods=["POST"]),
-    Route("/v1/run", run, methods=["POST"]),
-    Route("/v1/ops/{op}/jvp", jvp, methods=["POST"]),
-    Route("/v1/ops/{op}/shape", shape, methods=["POST"]),
-    Route("/v1/tensors", tensors, methods=["GET", "POST"]),
-    Route("/v1/tensors/{id}", tensor, methods=["GET", "DELETE"]),
+    Route("/v1/ops/{op}/forward", _Endpoint(forward), methods=["POST"]),
+    Route("/v1/ops/{op}/grad", _Endpoint(grad), methods=["POST"]),
+    Route("/v1/run", _Endpoint(run), methods=["POST"]),
+    Route("/v1/ops/{op}/jvp", _Endpoint(jvp), methods=["POST"]),
+    Route("/v1/ops/{op}/shape", _Endpoint(shape), methods=["POST"]),
+    Route("/v1/tensors", _Endpoint(tensors), methods=["GET", "POST"]),
+    Route("/v1/tensors/{id}", _Endpoint(tensor), methods=["GET", "DELETE"]),
     *status.ROUTES,
 ]
