@@ -54,37 +54,33 @@ def _emit(size: int, inward: bool, builder: Any, window: Window, array: View, ti
                 source, target = target, source
             builder.store(builder.load(source, align=1), target, align=1)
 
+    # Halves are loaded and whole vectors stored, since stores cost more.
+    lanes, steps = (2 * side, side) if inward else (side, 2 * side)
+
     def move_blocks(vector: Any, lane: int, first: Any) -> None:
-        """`side` lanes from `lane` on, for twice as many steps."""
-        half, whole = ir.VectorType(word, side), ir.VectorType(word, 2 * side)
         here = place(builder, array, vector, first)
-        lines = [builder.gep(here, [offset]) for offset in offsets[lane : lane + side]]
-        steps = (place(builder, tile, vector, builder.add(first, I64(k))) for k in range(2 * side))
-        rows = [pointer(builder, at, half, lane * size) for at in steps]
-        if inward:
-            loaded = [builder.load(pointer(builder, line, whole), align=1) for line in lines]
-            blocks = _transposed(builder, loaded)
-            for k, row in enumerate(rows):
-                value, start = blocks[k % side], k // side * side
-                builder.store(shuffle(builder, value, value, range(start, start + side)), row, 1)
-        else:
-            parts = [builder.load(row, align=1) for row in rows]
-            blocks = _transposed(builder, [joined(builder, parts[k::side]) for k in range(side)])
-            for line, value in zip(lines[::-1], blocks[::-1], strict=True):
-                builder.store(value, pointer(builder, line, whole), align=1)
+        lines = [builder.gep(here, [offset]) for offset in offsets[lane : lane + lanes]]
+        rows = [place(builder, tile, vector, builder.add(first, I64(k))) for k in range(steps)]
+        rows = [builder.gep(row, [I64(lane * size)]) for row in rows]
+        sources, targets = (lines, rows) if inward else (rows, lines)
+        half = ir.VectorType(word, side)
+        parts = [builder.load(pointer(builder, at, half), align=1) for at in sources]
+        blocks = _transposed(builder, [joined(builder, parts[k::side]) for k in range(side)])
+        for at, value in zip(targets[::-1], blocks[::-1], strict=True):
+            builder.store(value, pointer(builder, at, value.type), align=1)
         for line in lines:
             prefetch(builder, line, array)
 
     done = I64(0)
     if size in (1, 2, 4, 8):
         in_rows = builder.icmp_signed("==", array.step, I64(size))
-        done = builder.select(in_rows, builder.and_(window.steps, I64(-2 * side)), done)
-        pairs = builder.udiv(done, I64(2 * side))
-        with _if_any(builder, pairs), loop(builder, window.vectors) as vector:
+        done = builder.select(in_rows, builder.and_(window.steps, I64(-steps)), done)
+        count = builder.udiv(done, I64(steps))
+        with _if_any(builder, count), loop(builder, window.vectors) as vector:
             # A few lines at a time, since all of them may compete for one set of the cache.
-            for lane in reversed(range(0, WIDTH, side)):
-                with loop(builder, pairs) as k:
-                    move_blocks(vector, lane, builder.mul(k, I64(2 * side)))
+            for lane in reversed(range(0, WIDTH, lanes)):
+                with loop(builder, count) as k:
+                    move_blocks(vector, lane, builder.mul(k, I64(steps)))
     left = builder.sub(window.steps, done)
     with _if_any(builder, left), loop(builder, window.vectors) as vector, loop(builder, left) as k:
         move_step(vector, builder.add(done, k))

@@ -17,6 +17,7 @@ from .tiles import CAPACITY, TILE, moved, read, staged, write
 
 _X, _Y, _OUT, _CARRIES = range(4)
 TILES = 3 * TILE
+_AHEAD = 1024
 # The columns of a row of `scans`.
 _ROUTINE, _WORDS, _START = range(3)
 
@@ -72,7 +73,7 @@ def _carry(mover: int, carries: int, blocks: Table, plan: Plan, block: _Block, o
 
 @subroutine
 def _run(address: int, size: int, at: int, steps: int) -> View:
-    return View(address + at * size, size, steps * WIDTH * size, WIDTH * size, 0)
+    return View(address + at * size, size, steps * WIDTH * size, WIDTH * size, _AHEAD)
 
 
 @subroutine

@@ -116,6 +116,8 @@ def one_way(
                 if shown != "nothing":
                     result = scan.finish(before if shown == "exclusive" else after)
                     lanes.store(out, scan.out, result, step)
+                for view in (out, *inputs) if along else ():
+                    lanes.prefetch(view, step)
                 return last
 
             lanes.store(leaving, _state(scan), leave(lanes.fold(state, advance)))
