@@ -46,4 +46,4 @@ $(BIN)/pip:
 	touch $@
 
 include deploy/deploy.mk
--include benchmarks/calls.mk
+include benchmarks/calls.mk

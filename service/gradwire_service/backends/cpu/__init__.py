@@ -1,4 +1,4 @@
-"""The CPU backend: Numba kernels on explicit SIMD vectors, run by our own threads."""
+"""The CPU backend: Numba kernels that call generated SIMD routines, run by our own threads."""
 
 import math
 from collections.abc import Callable, Sequence

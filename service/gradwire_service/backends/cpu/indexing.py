@@ -36,12 +36,12 @@ def innermost(axes: Sequence[Axis], size: int) -> int:
 class Blocks(NamedTuple):
     """Axes of which one is cut into blocks of whole vectors, and a last of one partial vector.
 
-    `table` has the cut axis first, as (size, strides, lanes in a vector), then the rows of the
-    blocks. These have a last column that numbers the blocks along the cut axis.
+    `table` has the cut axis first, as (size, strides, lanes in a vector), then the axes that the
+    blocks lie along. Their last column counts vectors along the cut axis.
     """
 
     table: Table
-    count: int  # type: ignore[assignment]
+    number: int
     vectors: int  # in a full block
 
     @classmethod

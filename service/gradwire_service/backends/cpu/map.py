@@ -96,7 +96,7 @@ def launch(threads: Threads, routines: Routines, arrays: Sequence[Array], elemen
     blocks = _blocks(arrays[0].shape, *[each.strides for each in arrays])
     addresses = [*(each.address for each in arrays), 0, 0][: 1 + _INPUTS]
     work = functools.partial(compiled(_kernel), *addresses, *routines, blocks.table, blocks.vectors)
-    threads.share(work, blocks.count, elements, len(arrays) * TILE)
+    threads.share(work, blocks.number, elements, len(arrays) * TILE)
 
 
 def run(threads: Threads, formula: Formula | None, inputs: Sequence[Array], out: Array) -> None:

@@ -95,8 +95,7 @@ def _jit() -> Any:
 def routine(emit: Callable[..., None], views: int) -> int:
     """The address of `emit(builder, window, *views)`, compiled.
 
-    LLVM's optimiser is not run: it takes longer than all the rest, and merges the selections in a
-    formula at a loss.
+    It takes milliseconds, since LLVM's optimiser is not run, so nothing is cached on disk.
     """
     module = ir.Module(context=ir.Context())
     function = ir.Function(module, SIGNATURE, "routine")

@@ -62,7 +62,7 @@ def _layout(x: Array, axes: tuple[int, ...], busy: int) -> _Layout:
     else:  # the next block, or further along a long line
         ahead = blocks.vectors * lanes * apart if fitting else 2 * CAPACITY * WIDTH
 
-    pieces = 1 if busy == 1 or blocks.count >= 2 * busy else -(-2 * busy // blocks.count)
+    pieces = 1 if busy == 1 or blocks.number >= 2 * busy else -(-2 * busy // blocks.number)
     span = min(-(-n // pieces), _LONGEST_PIECE)
     plan = Plan(blocks.vectors, strip, ahead, n, span, -(-n // span))
     return _Layout(blocks, table(reduced), plan)
@@ -77,7 +77,8 @@ def run(
     out_grad: Array | None,
 ) -> None:
     n = math.prod(x.shape[axis] for axis in axes)
-    if n <= short_lines.LONGEST_REDUCED and n == math.prod(x.shape[min(axes, default=0) :]):
+    contiguous = n == math.prod(x.shape[min(axes, default=0) :])
+    if contiguous and n <= short_lines.LONGEST_REDUCED:
         return short_lines.reduce(threads, recipe, x, n, out, out_grad)
     addresses, ports = routines(recipe, x.dtype, out.dtype)
     shaped = x._replace(memory=None, address=0)
@@ -88,14 +89,13 @@ def run(
     def stage(stages: int, shared: int) -> None:
         args = *arrays, addresses, ports, blocks.table, reduced, plan, stages, shared
         work = functools.partial(compiled(kernel), *args)
-        threads.share(work, blocks.count * pieces, x.size, TILES + blocks.vectors * STATE)
+        threads.share(work, blocks.number * pieces, x.size, TILES + blocks.vectors * STATE)
 
     if pieces == 1:
         return stage(PEAKS | TOTALS | RESULTS, 0)
 
-    states = np.zeros(
-        (blocks.count, pieces, blocks.vectors), record_dtype(state_of(recipe(x.dtype, out.dtype)))
-    )
+    state = record_dtype(state_of(recipe(x.dtype, out.dtype)))
+    states = np.zeros((blocks.number, pieces, blocks.vectors), state)
     peaks, *totals = (states[name].swapaxes(0, 1) for name in states.dtype.names or ())
     stage(PEAKS, states.ctypes.data)
     peaks[...] = peaks.max(axis=0)

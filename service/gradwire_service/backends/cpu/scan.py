@@ -103,11 +103,10 @@ class _Lines(NamedTuple):
             words = routines[1][:, 1].tolist()
             slots = blocks.vectors * words[-1]
             if len(words) > 1:
-                slots += (
-                    words[0] * blocks.vectors * (plan.span + length // (plan.span * plan.stretch))
-                )
+                checkpoints = plan.span + length // (plan.span * plan.stretch)
+                slots += blocks.vectors * words[0] * checkpoints
             work = functools.partial(compiled(kernel), *args)
-            self.threads.share(work, blocks.count, elements, scan_kernels.TILES + SLOT * slots)
+            self.threads.share(work, blocks.number, elements, scan_kernels.TILES + SLOT * slots)
 
     def carries(
         self, recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...]
@@ -154,10 +153,8 @@ def _plan(
     size, (apart, _) = axes[cut]
     if apart == 1:
         share = size if shape[0] * shape[1] >= busy else _divide_up(size, busy)
-        vectors, stretch = (
-            _divide_up(min(share, _BLOCK_LINES), WIDTH),
-            rows_at_a_time(stride, stretch),
-        )
+        vectors = _divide_up(min(share, _BLOCK_LINES), WIDTH)
+        stretch = rows_at_a_time(stride, stretch)
     else:
         vectors = 4 * CAPACITY // n if n <= stretch else 1
     blocks = Blocks.of(axes, cut, vectors)
@@ -170,6 +167,19 @@ def _has_shortcut(recipe: Callable[..., Scan], dtypes: tuple[DType, ...]) -> boo
     return recipe(*dtypes).shortcut is not None
 
 
+def _suit_lanes_along(lines: Array, busy: int) -> bool:
+    """Transposing costs less, but it needs enough lines, and waits for memory if they are wide."""
+    (outer, n, inner), (apart, stride, _) = lines.shape, lines.strides
+    in_rows = inner == stride == 1 and apart == n >= _SHORTEST_LINE_ALONG
+    return in_rows and busy <= outer and (outer < WIDTH * busy or lines.dtype.itemsize == 8)
+
+
+def _run_along(threads: Threads, routines: tuple[Table, Table], x: Array, out: Array) -> None:
+    (lines, n, _), (_, words, _) = out.shape, routines[1][0].tolist()
+    work = functools.partial(compiled(scan_kernels.along), x.address, out.address, *routines, n)
+    threads.share(work, lines, out.size, scan_kernels.TILES + SLOT * words)
+
+
 def run(
     threads: Threads,
     recipe: Callable[..., Scan],
@@ -177,24 +187,15 @@ def run(
     out: Array,
     exclusive: bool,
 ) -> None:
-    dtypes, (outer, n, inner) = (inputs[0].dtype, out.dtype), out.shape
+    dtypes = inputs[0].dtype, out.dtype
     if short_lines.suit_scan(out):
         return short_lines.scan(threads, recipe, dtypes, [out, *inputs], exclusive)
+    along = _suit_lanes_along(out, threads.worth(out.size)) and _has_shortcut(recipe, dtypes)
     shown: scan_routines.Shown = "exclusive" if exclusive else "inclusive"
-    in_rows = inner == out.strides[1] == 1 and out.strides[0] == n >= _SHORTEST_LINE_ALONG
-    # Transposing costs less, but needs enough lines, and of wide elements it waits for memory.
-    busy = threads.worth(out.size)
-    suits = busy <= outer and (outer < WIDTH * busy or out.dtype.itemsize == 8)
-    if in_rows and suits and _has_shortcut(recipe, dtypes):
-        routines = scan_routines.one_way(recipe, None, dtypes, shown, True)
-        kernel = compiled(scan_kernels.along)
-        work = functools.partial(kernel, inputs[0].address, out.address, *routines, n)
-        size = scan_kernels.TILES + SLOT * int(routines[1][0, 1])
-        return threads.share(work, outer, out.size, size)
-    lines, routines = (
-        _Lines.of(threads, inputs, out),
-        scan_routines.one_way(recipe, None, dtypes, shown, False),
-    )
+    routines = scan_routines.one_way(recipe, None, dtypes, shown, along)
+    if along:
+        return _run_along(threads, routines, inputs[0], out)
+    lines = _Lines.of(threads, inputs, out)
     return lines.launch(scan_kernels.one_way, routines, [lines.carries(recipe, None, dtypes)])
 
 

@@ -3,7 +3,6 @@
 A kernel's `scans` has a row for each: its address, the words in its state, and where the start is.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
@@ -33,8 +32,9 @@ def _state(scan: Scan) -> Record:
     return (FLOAT64,) * len(scan.start)
 
 
-@functools.cache
+@compiled_once
 def _start_record(start: tuple[float, ...]) -> Any:
+    """Kept for good, since kernels hold its address."""
     return np.repeat(start, WIDTH)
 
 
@@ -71,12 +71,9 @@ def _step_along(scan: Scan, state: Words, elements: list[Words]) -> tuple[Words,
     """The states before and after each lane's element, and after all, for lanes along a line."""
 
     def mixed(a: Words, b: Words, order: Sequence[int]) -> Words:
+        """Words that all lanes share are left as they are, so that they stay out of the loop."""
         return tuple(
-            x
-            if x.op == y.op == "constant"
-            else x
-            if x is y and x in state
-            else shuffled(x, y, order)
+            x if x.op == y.op == "constant" or x in state else shuffled(x, y, order)
             for x, y in zip(a, b, strict=True)
         )
 
@@ -157,9 +154,7 @@ def _way_back(scans: TwoWayScan) -> int:
 
             def go_back(state: Words, step: Any) -> Words:
                 kept = iter(lanes.load(passed, early[: sum(changing)], step))
-                met = tuple(
-                    next(kept) if c else word for word, c in zip(before, changing, strict=True)
-                )
+                met = tuple(next(kept) if changing[k] else word for k, word in enumerate(before))
                 elements = _elements(lanes, way.after, [x, y], step)
                 lanes.store(out, way.after.out, way.meet(met, state, *elements), step)
                 return prune(state, way.after.step(state, *elements))
@@ -199,6 +194,4 @@ def chain(recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...
     """A sweep that replaces the state of each piece of a line with the state that enters it."""
     scan = pick(recipe, part, dtypes)
     state = _state(scan)
-    return sweep(
-        lambda entering, own: (scan.join(entering, own), entering), state, [state], [state]
-    )
+    return sweep(lambda before, own: (scan.join(before, own), before), state, [state], [state])

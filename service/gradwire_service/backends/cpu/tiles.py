@@ -27,17 +27,16 @@ def moved(view: View, vectors: int, steps: int) -> View:
 
 
 @subroutine
-def backwards(view: View, steps: int) -> View:
+def _backwards(view: View, steps: int) -> View:
     return View(moved(view, 0, steps - 1).address, view.lane, view.vector, -view.step, view.ahead)
 
 
 @subroutine
 def _move(mover: int, window: Window, view: View, tile: View) -> None:
     if view.step < 0:
-        view, tile = backwards(view, window.steps), backwards(tile, window.steps)
-    call(
-        mover, Window(window.vectors, window.steps if view.step else 1, window.lanes), (view, tile)
-    )
+        view, tile = _backwards(view, window.steps), _backwards(tile, window.steps)
+    steps = window.steps if view.step else 1  # one of each repeated element is enough
+    call(mover, Window(window.vectors, steps, window.lanes), (view, tile))
 
 
 @subroutine
