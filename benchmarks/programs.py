@@ -10,9 +10,12 @@ import torch
 
 import gradwire
 from gradwire import ops
+from figures import at_most, digits
+from page import publish
 from timing import medians
 
 ROWS, COLUMNS, COMPONENTS = 1_000_000, 4, 8
+MOST_CALLS = 5
 
 
 def loss(m, parameters, points):
@@ -51,7 +54,11 @@ def mixture(remote):
         np.testing.assert_allclose(got, expected, atol=1e-4)
     moved = bytes_moved(remote, lambda: step(parameters, kept))
     ours, theirs = medians([lambda: step(parameters, kept), eager], 7)
-    print(f"A mixture's step: {moved} bytes, {ours:.0f} ms; eager PyTorch {theirs:.0f} ms")
+    publish(
+        "mixture",
+        f"It takes {digits(ours)} ms and moves {moved:,} bytes. "
+        f"Eager PyTorch takes {digits(theirs)} ms in process.",
+    )
     return moved < 10_000 and ours <= theirs
 
 
@@ -63,8 +70,12 @@ def tiny(remote):
 
     x, program = np.ones(16, np.float32), remote.function(chain)
     single, long = medians([lambda: remote.sigmoid(x), lambda: program(x)], 500, pause=0)
-    print(f"100 tiny steps: {long:.2f} ms, or {long / single:.1f} single calls of {single:.2f} ms")
-    return long < 5 * single
+    publish(
+        "tiny-steps",
+        f"It takes {digits(long)} ms, or {at_most(MOST_CALLS, long / single)} single calls "
+        f"of {digits(single)} ms.",
+    )
+    return long < MOST_CALLS * single
 
 
 if __name__ == "__main__":
