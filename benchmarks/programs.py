@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 import gradwire
-from gradwire import ops
 from figures import at_most, digits
+from gradwire import ops
 from page import publish
 from timing import medians
 
