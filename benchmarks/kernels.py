@@ -13,7 +13,7 @@ from page import table
 from race import race
 from selection import report, save, selected
 
-ROUNDS = 7
+ROUNDS = 11
 LEAST_MEAN, LEAST_SPEEDUP = 3, 0.9
 
 CELLS = in_dtypes(with_gradients(KERNELS), "float32", "float64")

@@ -18,7 +18,7 @@ from .native import View, Window
 from .schedule import schedule
 from .sweeps import sweep
 from .threads import Threads
-from .tiles import CAPACITY, NOWHERE, TILE, moved, read, staged, write
+from .tiles import AHEAD, CAPACITY, NOWHERE, TILE, moved, read, staged, write
 
 # The sweep, the number of its passes, and the ports of the result and the inputs.
 Routines: TypeAlias = tuple[int, int, Table]
@@ -30,7 +30,7 @@ def _view(address: int, ports: Table, array: int, blocks: Table, block: int, sta
     size = ports[array, 0]
     lane = blocks[0, array + 1] * size
     address += block_offset(blocks, block, start, array + 1) * size
-    return View(address, lane, 0, WIDTH * lane, 0)
+    return View(address, lane, 0, WIDTH * lane, AHEAD)
 
 
 def _kernel(

@@ -92,10 +92,16 @@ def _jit() -> Any:
     return machine, llvm.create_lljit_compiler(machine, use_jit_link=True)
 
 
+def _unroll(function: Any, machine: Any) -> None:
+    passes = llvm.create_new_function_pass_manager()
+    passes.add_loop_unroll_pass()
+    passes.run(function, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+
+
 def routine(emit: Callable[..., None], views: int) -> int:
     """The address of `emit(builder, window, *views)`, compiled.
 
-    It takes milliseconds, since LLVM's optimiser is not run, so nothing is cached on disk.
+    It takes milliseconds, as LLVM optimises little but short loops, so it is not cached on disk.
     """
     module = ir.Module(context=ir.Context())
     function = ir.Function(module, SIGNATURE, "routine")
@@ -112,6 +118,7 @@ def routine(emit: Callable[..., None], views: int) -> int:
     with _lock:
         machine, jit = _jit()
         parsed = llvm.parse_assembly(str(module), llvm.create_context())
+        _unroll(parsed.get_function("routine"), machine)
         library = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(parsed))
         library.add_current_process().export_symbol("routine")
         _libraries.append(library.link(jit, f"routine{len(_libraries)}"))

@@ -25,6 +25,7 @@ from .tiles import CAPACITY, IN_PLACE_CAPACITY, rows_at_a_time
 
 _LONG = 8 * WIDTH  # a run that is worth a vector of its own
 _BLOCK_BYTES = 1 << 15
+_FETCHED_BYTES = 1 << 18  # a block that stays in cache together with the next one
 _NEIGHBOURS = 64  # vectors in a block of lines that lie side by side
 _LONGEST_PIECE = 1 << 24  # whose elements float32 can count
 
@@ -48,7 +49,8 @@ def _layout(x: Array, axes: tuple[int, ...], busy: int) -> _Layout:
     cut = len(kept) - 1 if along else innermost(kept, WIDTH)
     lanes, apart = 1 if along else WIDTH, kept[cut].strides[0]
 
-    fitting = min(_BLOCK_BYTES // (n * lanes * x.dtype.itemsize), CAPACITY)
+    vector_bytes = n * lanes * x.dtype.itemsize
+    fitting = min(_BLOCK_BYTES // vector_bytes, CAPACITY)
     side_by_side = apart == 1 and not along
     outer = max(axis.strides[0] for axis in reduced)
     vectors = _NEIGHBOURS if side_by_side else CAPACITY if apart < outer else fitting
@@ -60,11 +62,15 @@ def _layout(x: Array, axes: tuple[int, ...], busy: int) -> _Layout:
     elif apart < outer:  # the next run
         ahead = reduced[-2].strides[0]
     else:  # the next block, or further along a long line
-        ahead = blocks.vectors * lanes * apart if fitting else 2 * CAPACITY * WIDTH
+        ahead = (
+            blocks.vectors * lanes * apart
+            if vector_bytes <= _FETCHED_BYTES
+            else 2 * CAPACITY * WIDTH
+        )
 
     pieces = 1 if busy == 1 or blocks.number >= 2 * busy else -(-2 * busy // blocks.number)
     span = min(-(-n // pieces), _LONGEST_PIECE)
-    plan = Plan(blocks.vectors, strip, ahead, n, span, -(-n // span))
+    plan = Plan(blocks.vectors, strip, ahead, int(apart < outer), n, span, -(-n // span))
     return _Layout(blocks, table(reduced), plan)
 
 

@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     vectors: int  # in a full block
     strip: int  # the most steps that a vector takes before the next one's turn
     ahead: int  # elements to those that the next windows will read
+    always_ahead: int  # or only while adding, which has the time to wait for them
     n: int
     span: int  # the length of a piece
     pieces: int
@@ -60,11 +61,12 @@ def _walk(
     writes = spreading or (adding and routines.keeps_terms > 0)
     source = _OUT if spreading and routines.keeps_terms else _X
     carried = block.totals if adding else block.peaks
+    ahead = plan.ahead if adding or plan.always_ahead else 0
     done = block.start
     while done < block.end:
         left, at = min(run - done % run, block.end - done), locate(reduced, done, 1)
-        out = _view(block.out, ports[_OUT, 0], block, at, stride, plan.ahead)
-        x = out if source == _OUT else _view(block.x, ports[_X, 0], block, at, stride, plan.ahead)
+        out = _view(block.out, ports[_OUT, 0], block, at, stride, ahead)
+        x = out if source == _OUT else _view(block.x, ports[_X, 0], block, at, stride, ahead)
         lanes = block.lanes or min(WIDTH, left)
         count = left if block.lanes else left // lanes
         flagged = adding and lanes < WIDTH and not block.lanes

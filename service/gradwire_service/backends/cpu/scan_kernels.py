@@ -13,11 +13,10 @@ from .compiler import Table, call, subroutine
 from .indexing import block_offset, find_block
 from .lowering import WIDTH
 from .native import View, Window
-from .tiles import CAPACITY, TILE, moved, read, staged, write
+from .tiles import AHEAD, CAPACITY, TILE, moved, read, staged, write
 
 _X, _Y, _OUT, _CARRIES = range(4)
 TILES = 3 * TILE
-_AHEAD = 1024
 # The columns of a row of `scans`.
 _ROUTINE, _WORDS, _START = range(3)
 
@@ -73,7 +72,7 @@ def _carry(mover: int, carries: int, blocks: Table, plan: Plan, block: _Block, o
 
 @subroutine
 def _run(address: int, size: int, at: int, steps: int) -> View:
-    return View(address + at * size, size, steps * WIDTH * size, WIDTH * size, _AHEAD)
+    return View(address + at * size, size, steps * WIDTH * size, WIDTH * size, AHEAD)
 
 
 @subroutine

@@ -60,7 +60,7 @@ def sweep(
             for view, kind, words in zip(views, outputs, results, strict=False):
                 lanes.store(view, kind, words, step)
             for view, kind in zip(views, (*outputs, *inputs), strict=False):
-                if state and not isinstance(kind, tuple):  # a plain map gains nothing by it
+                if not isinstance(kind, tuple):
                     lanes.prefetch(view, step)
             return after
 

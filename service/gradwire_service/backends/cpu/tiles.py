@@ -9,6 +9,7 @@ CAPACITY = 32
 IN_PLACE_CAPACITY = 4 * CAPACITY  # for a short formula, where there is no tile
 WIDEST = 64  # bytes in an element
 TILE = CAPACITY * WIDTH * WIDEST
+AHEAD = 3072  # bytes to prefetch along a contiguous run
 NOWHERE = View(0, 0, 0, 0, 0)
 
 
