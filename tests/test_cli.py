@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gradwire._cli import connection, main
-from servers import KERNELS, environment, run_gradwire, serve, wait_for
+from servers import environment, run_gradwire, serve, wait_for
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -100,15 +100,15 @@ def test_the_server_is_not_ready_while_it_compiles(tmp_path):
         assert httpx.get(f"{server.url}/healthz", trust_env=False).status_code == 200
 
 
-def test_a_second_start_compiles_nothing():
+def test_a_second_start_compiles_nothing(tmp_path):
     def cache_after_a_start():
-        with serve("--warm-up") as server:
+        with serve("--warm-up", f"--cache-dir={tmp_path}") as server:
             wait_for(lambda: "ready on" in server.log, 600)
             assert httpx.get(f"{server.url}/readyz", trust_env=False).status_code == 200
-            return {path: path.stat().st_mtime_ns for path in KERNELS.rglob("*.nbc")}
+            return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*")}
 
     first = cache_after_a_start()
-    assert first
+    assert {".nbc", ".o"} <= {path.suffix for path in first}
     assert cache_after_a_start() == first
 
 

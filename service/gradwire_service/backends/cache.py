@@ -1,9 +1,11 @@
-"""Compiled kernels in memory, and the rule that the event loop never compiles."""
+"""Compiled kernels in memory and on disk, and the rule that the event loop never compiles."""
 
 import asyncio
 import functools
+import tempfile
 import threading
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -37,3 +39,11 @@ def compiled_once(build: Callable[..., T]) -> Callable[..., T]:
         return built[key]
 
     return get
+
+
+def write_whole(path: Path, code: bytes) -> None:
+    """Replicas may share the folder, so the file appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+        draft.write(code)
+    Path(draft.name).replace(path)

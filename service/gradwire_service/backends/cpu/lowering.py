@@ -8,7 +8,8 @@ from llvmlite import ir
 from gradwire._dtypes import DType
 
 from ...formulas.symbolic import Value
-from .native import I32, converts_halves, declare
+from .jit import converts_halves
+from .native import I32, declare
 
 WIDTH = 8
 

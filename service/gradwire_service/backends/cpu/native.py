@@ -5,22 +5,18 @@ signature is (views, vectors, steps, lanes), and no count may be 0.
 """
 
 import ctypes
-import functools
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import binding as llvm
 from llvmlite import ir
+
+from . import jit
 
 I32, I64, BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 SIGNATURE = ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64, I64, I64])
 _PROTOTYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
-
-_lock = threading.Lock()
-_libraries: list[Any] = []  # dropping one would unload its code
 
 
 class View(NamedTuple):
@@ -75,34 +71,8 @@ def prefetch(builder: Any, at: Any, view: View) -> None:
     builder.call(declare(builder, "llvm.prefetch.p0", ir.VoidType(), args), args)
 
 
-@functools.cache
-def converts_halves() -> bool:
-    """Without F16C, LLVM would call a function that is not there."""
-    return bool(llvm.get_host_cpu_features().get("f16c"))
-
-
-@functools.cache
-def _jit() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    target = llvm.Target.from_default_triple()
-    # In this code model instructions read constants directly, which saves registers.
-    machine = target.create_target_machine(cpu, features, reloc="pic", codemodel="small")
-    return machine, llvm.create_lljit_compiler(machine, use_jit_link=True)
-
-
-def _unroll(function: Any, machine: Any) -> None:
-    passes = llvm.create_new_function_pass_manager()
-    passes.add_loop_unroll_pass()
-    passes.run(function, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
-
-
 def routine(emit: Callable[..., None], views: int) -> int:
-    """The address of `emit(builder, window, *views)`, compiled.
-
-    It takes milliseconds, as LLVM optimises little but short loops, so it is not cached on disk.
-    """
+    """The address of `emit(builder, window, *views)`, compiled."""
     module = ir.Module(context=ir.Context())
     function = ir.Function(module, SIGNATURE, "routine")
     builder = ir.IRBuilder(function.append_basic_block())
@@ -115,14 +85,7 @@ def routine(emit: Callable[..., None], views: int) -> int:
 
     emit(builder, Window(*counts), *map(view, range(views)))
     builder.ret_void()
-    with _lock:
-        machine, jit = _jit()
-        parsed = llvm.parse_assembly(str(module), llvm.create_context())
-        _unroll(parsed.get_function("routine"), machine)
-        library = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(parsed))
-        library.add_current_process().export_symbol("routine")
-        _libraries.append(library.link(jit, f"routine{len(_libraries)}"))
-        return int(_libraries[-1]["routine"])
+    return jit.load(str(module), function.name)
 
 
 def call(address: int, window: Window, *views: View) -> None:

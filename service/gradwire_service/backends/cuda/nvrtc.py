@@ -4,11 +4,12 @@ CuPy's own compiler is not used, because it always flushes float32 subnormals to
 """
 
 import hashlib
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvrtc
+
+from ..cache import write_whole
 
 # Formulas say where they want a fused multiply-add; elsewhere one would break their exact sums.
 _OPTIONS = (
@@ -50,10 +51,5 @@ def cached_cubin(source: str, architecture: int, folder: Path) -> Path:
     key = repr((source, _OPTIONS, nvrtc.nvrtcVersion()[1:])).encode()
     path = folder / f"{hashlib.sha256(key).hexdigest()[:24]}.sm_{architecture}.cubin"
     if not path.exists():
-        cubin = compile_cubin(source, architecture)
-        folder.mkdir(parents=True, exist_ok=True)
-        # Replicas may share the folder, so the file appears whole or not at all.
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-            draft.write(cubin)
-        Path(draft.name).replace(path)
+        write_whole(path, compile_cubin(source, architecture))
     return path
