@@ -8,6 +8,10 @@ from typing import Any, NamedTuple, Self
 from gradwire._dtypes import DType
 
 
+def divide_up(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 @functools.lru_cache(1024)
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     strides, stride = [], 1

@@ -21,11 +21,11 @@ def two_sum(a: Value, b: Operand) -> tuple[Value, Value]:
     return total, (a - (total - b_part)) + (b - b_part)
 
 
-def power_of_two(k: Value, shift: int = 0) -> Value:
-    """2^(k + shift) for a whole float k; the power must be a normal number."""
+def power_of_two(k: Value) -> Value:
+    """2^k for a whole float k; the power must be a normal number."""
     info = np.finfo(k.dtype)
     # Adding 2^nmant leaves the biased exponent in the low bits.
-    biased = k + ((1 << info.nmant) + info.maxexp - 1 + shift)
+    biased = k + ((1 << info.nmant) + info.maxexp - 1)
     return (biased.view(f"u{k.dtype.itemsize}") << info.nmant).view(k.dtype)
 
 

@@ -15,17 +15,17 @@ _TAIL_ROOT = 2.5
 _TAIL_GAP = math.exp(-(_TAIL_ROOT**2))
 
 
-def _unless_tail(gap: Value, tail: Value, centre: Value, sign: Value | None = None) -> Value:
+def _unless_tail(gap: Value, tail: Value, centre: Value) -> Value:
     """`tail` gives way to infinity at |x| = 1, and to NaN beyond."""
     tail = where(gap > 0, tail, where(gap.equals(0), math.inf, math.nan))
-    return rarely(~(gap > _TAIL_GAP), tail if sign is None else copysign(tail, sign), centre)
+    return rarely(~(gap > _TAIL_GAP), tail, centre)
 
 
 def erfinv(precision: Precision, x: Value) -> Value:
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
         tail, centre = fits.ERFINV_TAIL_IN_GAP[precision], fits.ERFINV_IN_GAP[precision]
-        return _unless_tail(gap, x * tail(gap), x * centre(gap), x)
+        return x * _unless_tail(gap, tail(gap), centre(gap))
     w = early(-log_normal(precision, gap))
     # erfinv(x) / x is almost a line in w, so the fit supplies only a small correction.
     bend = fma(w, fits.ERFINV_CENTRE[precision](w), HALF_SQRT_PI_LOW)

@@ -15,7 +15,6 @@ from .symbolic import at_least, at_most, constant, fma, where
 
 PLAIN_REACH = 800
 _EXPONENT = 0x7FF << 52
-_NO_EXPONENT = constant(-0.0)
 
 
 def _same(number: Words) -> Words:
@@ -45,8 +44,12 @@ def _settle_wide(number: Words) -> Words:
     return m * (2 * ONE - binade).view(np.float64), e + exponent(binade)
 
 
+def _unscaled(number: Words) -> Words:
+    return number[0].astype(np.float64), constant(-0.0)
+
+
 def _lift_wide(precision: Precision, number: Words) -> Words:
-    unscaled = number[0].astype(np.float64), _NO_EXPONENT
+    unscaled = _unscaled(number)
     # A single number is within 2^±149, which a mantissa has room for.
     return unscaled if precision is Precision.SINGLE else _settle_wide(unscaled)
 
@@ -97,7 +100,7 @@ def plain_ring(dtype: DType) -> Ring:
 
     return replace(
         ring_of(dtype),
-        lift=lambda number: (number[0].astype(np.float64), _NO_EXPONENT),
+        lift=_unscaled,
         lower=lower,
         add=lambda a, b: (a[0] + b[0], b[1]),
         multiply=multiply,

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..array import Axis
+from ..array import Axis, divide_up
 from .compiler import Table, subroutine
 from .lowering import WIDTH
 
@@ -49,7 +49,7 @@ class Blocks(NamedTuple):
         size, strides = axes[cut]
         vectors = max(1, min(vectors, size // lanes))
         rows = [Axis(each.size, (*each.strides, 0)) for each in axes]
-        count = -(-(size // lanes) // vectors) + bool(size % lanes)
+        count = divide_up(size // lanes, vectors) + bool(size % lanes)
         rows[cut] = Axis(count, (*[0] * len(strides), vectors))
         whole = table([Axis(size, (*strides, lanes)), *rows])
         return cls(whole, math.prod(row.size for row in rows), vectors)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...formulas.reductions import Reduction, merge_totals
-from ..array import Array, Axis, row_major, split_axes
+from ..array import Array, Axis, divide_up, row_major, split_axes
 from . import short_lines
 from .access import record_dtype
 from .compiler import Table, compiled
@@ -68,9 +68,9 @@ def _layout(x: Array, axes: tuple[int, ...], busy: int) -> _Layout:
             else 2 * CAPACITY * WIDTH
         )
 
-    pieces = 1 if busy == 1 or blocks.number >= 2 * busy else -(-2 * busy // blocks.number)
-    span = min(-(-n // pieces), _LONGEST_PIECE)
-    plan = Plan(blocks.vectors, strip, ahead, int(apart < outer), n, span, -(-n // span))
+    pieces = 1 if busy == 1 or blocks.number >= 2 * busy else divide_up(2 * busy, blocks.number)
+    span = min(divide_up(n, pieces), _LONGEST_PIECE)
+    plan = Plan(blocks.vectors, strip, ahead, int(apart < outer), n, span, divide_up(n, span))
     return _Layout(blocks, table(reduced), plan)
 
 

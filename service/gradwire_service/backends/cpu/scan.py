@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gradwire._dtypes import DType
 
 from ...formulas.scans import SHORTCUT_STEPS, Scan, TwoWayScan, pick
-from ..array import Array, coalesce
+from ..array import Array, coalesce, divide_up
 from . import native, scan_kernels, scan_routines, short_lines
 from .access import SLOT
 from .compiler import Kernel, Table, compiled
@@ -29,10 +29,6 @@ _BLOCK_LINES = 1024
 _FEWEST_NEIGHBOURS = 128  # fewer for each thread, and threads would write to the same cache lines
 _SPAN = 32  # steps for which a two-way scan keeps one state
 _SHORTEST_LINE_ALONG, _SHORTEST_CUT_LINE = 64, 4096
-
-
-def _divide_up(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 class _Lines(NamedTuple):
@@ -51,10 +47,10 @@ class _Lines(NamedTuple):
         busy, pieces, length = threads.worth(out.size), 0, 0
         if inner >= WIDTH:
             shares = outer * max(inner // _FEWEST_NEIGHBOURS, 1)
-            wanted = _divide_up(2 * busy, shares)
+            wanted = divide_up(2 * busy, shares)
         else:
             shares = round(max(outer, inner) / WIDTH)
-            wanted = WIDTH * _divide_up(2 * busy, outer * inner)
+            wanted = WIDTH * divide_up(2 * busy, outer * inner)
         if shares < busy and n >= max(_SHORTEST_CUT_LINE, 2 * wanted):
             pieces, length = wanted, (n - 1) // wanted
             if length > 1024:  # keep the lanes out of each other's cache sets
@@ -65,7 +61,7 @@ class _Lines(NamedTuple):
     @property
     def columns(self) -> int:
         """Of the carries, for each piece."""
-        return WIDTH * _divide_up(self.shape[0] * self.shape[2], WIDTH)
+        return WIDTH * divide_up(self.shape[0] * self.shape[2], WIDTH)
 
     def launch(
         self,
@@ -152,13 +148,13 @@ def _plan(
     cut, stretch = innermost(axes, WIDTH), min(CAPACITY, SHORTCUT_STEPS)
     size, (apart, _) = axes[cut]
     if apart == 1:
-        share = size if shape[0] * shape[1] >= busy else _divide_up(size, busy)
-        vectors = _divide_up(min(share, _BLOCK_LINES), WIDTH)
+        share = size if shape[0] * shape[1] >= busy else divide_up(size, busy)
+        vectors = divide_up(min(share, _BLOCK_LINES), WIDTH)
         stretch = rows_at_a_time(stride, stretch)
     else:
         vectors = 4 * CAPACITY // n if n <= stretch else 1
     blocks = Blocks.of(axes, cut, vectors)
-    return blocks, Plan(blocks.vectors, n, stride, stretch, _divide_up(_SPAN, stretch), pitch)
+    return blocks, Plan(blocks.vectors, n, stride, stretch, divide_up(_SPAN, stretch), pitch)
 
 
 @functools.cache

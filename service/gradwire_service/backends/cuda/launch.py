@@ -6,17 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..array import Axis
+from ..array import Axis, divide_up
 from .driver import THREADS
 
 _MAX_RANK = 32
 _WARP = 32
 _BLOCKS_PER_MULTIPROCESSOR = 8
 RUN = 8  # the elements that make it worth having a thread; also scan.cu's RUN
-
-
-def divide_up(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def struct(*fields: int | Iterable[int]) -> NDArray[np.int64]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from gradwire._dtypes import DType
 
 from ...formulas.elements import Formula, elementwise
-from ..array import Array, coalesce
+from ..array import Array, coalesce, divide_up
 from ..cache import compiled_once
 from .driver import THREADS, Driver, Module
-from .launch import axes_struct, divide_up, struct
+from .launch import axes_struct, struct
 from .source import CType, assemble, function
 
 _INPUTS = 3

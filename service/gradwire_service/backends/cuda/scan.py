@@ -6,10 +6,10 @@ from gradwire._dtypes import FLOAT64, DType
 
 from ...formulas.scans import Scan, TwoWayScan
 from ...formulas.symbolic import constant
-from ..array import Array, coalesce
+from ..array import Array, coalesce, divide_up
 from ..cache import compiled_once
 from .driver import Driver, Module
-from .launch import RUN, Teams, axes_struct, divide_up, struct
+from .launch import RUN, Teams, axes_struct, struct
 from .source import CType, assemble, function
 
 
