@@ -23,6 +23,15 @@ class BufferPool:
         self._lock = threading.RLock()  # a finaliser can run while its own thread holds the lock
 
     def take(self, size: int) -> NDArray[np.uint8]:
+        """Raises MemoryError if the system has no room, even with the idle buffers given back."""
+        try:
+            return self._take(size)
+        except MemoryError:
+            with self._lock:
+                self._trim(0)
+            return self._take(size)
+
+    def _take(self, size: int) -> NDArray[np.uint8]:
         if size < _SMALLEST_POOLED:
             return np.empty(size, np.uint8)
         with self._lock:
@@ -62,7 +71,10 @@ class BufferPool:
 
 def map_pages(size: int) -> mmap.mmap:
     """Memory that is committed as it is touched, and goes back to the system when dropped."""
-    block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    try:
+        block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise MemoryError(f"cannot map {size} bytes: {error.strerror}") from None
     with contextlib.suppress(AttributeError, OSError):  # not every kernel has huge pages
         block.madvise(mmap.MADV_NOHUGEPAGE)
     return block
