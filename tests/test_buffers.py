@@ -14,10 +14,10 @@ from gradwire._buffers import BufferPool
 MIB = 1 << 20
 pool = BufferPool(1024 * MIB)
 limit = psutil.Process().memory_info().vms + 200 * MIB
-pair = pool.take(100 * MIB), pool.take(200 * MIB)
-del pair
+idle = [pool.take(100 * MIB) for _ in range(4)]
+del idle
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-held = pool.take(50 * MIB)  # there is room only once both idle buffers have gone
+held = pool.take(50 * MIB)  # there is room only once several idle buffers have gone
 assert pool.idle_bytes() == 0
 with pytest.raises(MemoryError):
     pool.take(200 * MIB)
