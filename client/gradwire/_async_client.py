@@ -1,10 +1,8 @@
 """The async client."""
 
-import asyncio
 import functools
 import os
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -15,17 +13,16 @@ from ._async_transport import AsyncDirectTransport
 from ._calls import Call
 from ._companion_gradients import AllMethods
 from ._connection import Connection, is_deferred
-from ._errors import GradwireError, TransientError
-from ._exchange import Exchange, ReplyBody
 from ._remote import RemoteTensor
-from ._requests import Requests
+from ._requests import AsyncHttpClient
+from ._senders import AsyncSender
 from ._symbolic import Application, evaluate
 from ._tensors import TensorSpec
 
 T = TypeVar("T")
 
 
-class AsyncClient(Connection, AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
+class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
     """`Client` for asyncio, with the same arguments and methods."""
 
     def __init__(
@@ -39,50 +36,17 @@ class AsyncClient(Connection, AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
         retries: int = 5,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        super().__init__(url, api_key, ca_file, session, timeout, retries, self._wake)
+        super().__init__(url, api_key, ca_file, session, timeout, retries, transport)
+
+    def _new_sender(self) -> AsyncSender:
+        transport = self._transport
         if transport is None and not (self._proxied or self._tls):
             transport = AsyncDirectTransport()
-        self._http = httpx.AsyncClient(**self._options, transport=transport)
-        self._requests = Requests(self._http)
-        self._freeing = asyncio.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._background: asyncio.Task[None] | None = None
-
-    def _wake(self) -> None:
-        def start() -> None:
-            if self._keeper.dropped and not (self._background and not self._background.done()):
-                self._background = asyncio.create_task(self._free_dropped())
-
-        if self._loop and not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(start)
-
-    async def _exchange(self, call: Call[T], retries: int) -> T:
-        exchange = Exchange(call, self._url, retries)
-        while True:
-            try:
-                response = await self._http.send(self._requests.build(call), stream=True)
-                try:
-                    body = ReplyBody(response, self._buffers)
-                    await body.aread()
-                finally:
-                    await response.aclose()
-                return exchange.result(response, body.view)
-            except (httpx.RequestError, TransientError) as error:
-                await asyncio.sleep(exchange.delay(error))
-
-    async def _free_dropped(self) -> None:
-        async with self._freeing:
-            for ids in self._keeper.batches():
-                if not self._http.is_closed:
-                    with suppress(GradwireError):  # they will expire instead
-                        await self._exchange(
-                            _calls.delete(self.session, ids), min(self._retries, 1)
-                        )
+        http = AsyncHttpClient(**self._options, transport=transport)
+        return AsyncSender(http, self._url, self._session, self._retries)
 
     async def _send(self, call: Call[T]) -> T:
-        self._loop = asyncio.get_running_loop()
-        await self._free_dropped()  # this call may need their room
-        return await self._exchange(call, self._retries)
+        return await self._sender.send(call)
 
     def _apply(self, application: Application) -> Any:
         return evaluate(application) if is_deferred(application) else self._call(application)
@@ -162,11 +126,9 @@ class AsyncClient(Connection, AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
         return await self._send(_calls.INFO)
 
     async def aclose(self) -> None:
-        """Free the tensors that this client has made, and close its connections."""
-        self._keeper.drop_all()
-        await self._free_dropped()
-        await self._http.aclose()
-        self._buffers.limit_idle(0)
+        """As `Client.close`."""
+        if sender := self._sender_to_close():
+            await sender.aclose()
 
     async def __aenter__(self) -> Self:
         return self

@@ -56,7 +56,7 @@ def _handle(client: Any, value: dict[str, Any]) -> RemoteTensor:
 def result(client: Any, value: dict[str, Any]) -> Any:
     """A reply's tensor as an array, or as a handle that the client now owns."""
     if "id" in value:
-        return client._keeper.own(_handle(client, value))
+        return client._sender.keeper.own(_handle(client, value))
     tensor = _read(value)
     array = np.asarray(tensor.data)
     if not array.flags.behaved:  # aligned and writable

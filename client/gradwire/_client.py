@@ -2,12 +2,7 @@
 
 import functools
 import os
-import queue
-import threading
-import time
-import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -17,10 +12,9 @@ from . import _calls, _mapping, _programs
 from ._calls import Call
 from ._companion_gradients import AllMethods
 from ._connection import Connection, is_deferred
-from ._errors import GradwireError, TransientError
-from ._exchange import Exchange, ReplyBody
 from ._remote import RemoteTensor
-from ._requests import Requests
+from ._requests import HttpClient
+from ._senders import Sender
 from ._symbolic import Application, evaluate
 from ._tensors import TensorSpec
 from ._transport import DirectTransport
@@ -28,14 +22,8 @@ from ._transport import DirectTransport
 T = TypeVar("T")
 
 
-def _free_in_background(client: "weakref.ref[Client]", signals: "queue.SimpleQueue[bool]") -> None:
-    while signals.get() and (alive := client()):
-        alive._free_dropped()
-        del alive
-
-
-class Client(Connection, AllMethods[NDArray[Any]]):
-    """A connection to a gradwire server, which threads may share.
+class Client(Connection[Sender], AllMethods[NDArray[Any]]):
+    """A connection to a gradwire server, which threads and forked processes may share.
 
     Args:
         url: The server. Defaults to GRADWIRE_URL, then to http://127.0.0.1:8000.
@@ -58,43 +46,17 @@ class Client(Connection, AllMethods[NDArray[Any]]):
         retries: int = 5,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        signals: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        super().__init__(
-            url, api_key, ca_file, session, timeout, retries, lambda: signals.put(True)
-        )
+        super().__init__(url, api_key, ca_file, session, timeout, retries, transport)
+
+    def _new_sender(self) -> Sender:
+        transport = self._transport
         if transport is None and not self._proxied:
             transport = DirectTransport(self._tls)
-        self._http = httpx.Client(**self._options, transport=transport)
-        self._requests = Requests(self._http)
-        self._freeing = threading.Lock()
-        self._stop_freeing = weakref.finalize(self, signals.put, False)
-        arguments = weakref.ref(self), signals
-        threading.Thread(target=_free_in_background, args=arguments, daemon=True).start()
-
-    def _exchange(self, call: Call[T], retries: int) -> T:
-        exchange = Exchange(call, self._url, retries)
-        while True:
-            try:
-                response = self._http.send(self._requests.build(call), stream=True)
-                try:
-                    body = ReplyBody(response, self._buffers)
-                    body.read()
-                finally:
-                    response.close()
-                return exchange.result(response, body.view)
-            except (httpx.RequestError, TransientError) as error:
-                time.sleep(exchange.delay(error))
-
-    def _free_dropped(self) -> None:
-        with self._freeing:
-            for ids in self._keeper.batches():
-                if not self._http.is_closed:
-                    with suppress(GradwireError):  # they will expire instead
-                        self._exchange(_calls.delete(self.session, ids), min(self._retries, 1))
+        http = HttpClient(**self._options, transport=transport)
+        return Sender(http, self._url, self._session, self._retries)
 
     def _send(self, call: Call[T]) -> T:
-        self._free_dropped()  # this call may need their room
-        return self._exchange(call, self._retries)
+        return self._sender.send(call)
 
     def _apply(self, application: Application) -> Any:
         if is_deferred(application):
@@ -174,13 +136,9 @@ class Client(Connection, AllMethods[NDArray[Any]]):
         return self._send(_calls.INFO)
 
     def close(self) -> None:
-        """Free the tensors that this client has made, and close its connections."""
-        self._keeper.drop_all()
-        self._free_dropped()
-        self._stop_freeing()
-        with self._freeing:
-            self._http.close()
-        self._buffers.limit_idle(0)
+        """Free the tensors that this client has made in this process, and close its connections."""
+        if sender := self._sender_to_close():
+            sender.close()
 
     def __enter__(self) -> Self:
         return self

@@ -8,7 +8,6 @@ from typing import Any, Generic, TypeVar
 import httpx
 import numpy as np
 
-from ._buffers import BufferPool
 from ._calls import Call
 from ._errors import (
     AccessError,
@@ -22,6 +21,7 @@ from ._errors import (
     brief,
     error_class,
 )
+from ._reply_buffers import ReplyBuffers
 from ._wire import json_format, msgpack_format
 
 T = TypeVar("T")
@@ -32,8 +32,8 @@ _FIRST_DELAY, _LONGEST_DELAY, _LONGEST_RETRY_AFTER = 0.1, 5.0, 60.0
 class ReplyBody:
     """Collects a body in one writable buffer, which the result arrays then view."""
 
-    def __init__(self, response: httpx.Response, pool: BufferPool) -> None:
-        self._buffer = pool.take(int(response.headers.get("content-length", 0))).data
+    def __init__(self, response: httpx.Response, buffers: ReplyBuffers) -> None:
+        self._buffer = buffers.take(int(response.headers.get("content-length", 0)))
         self._response, self._size = response, 0
 
     def _direct(self) -> Any:

@@ -14,6 +14,14 @@ from ._errors import UnavailableError
 _STOP_SECONDS = 15
 
 
+def _stop(server: subprocess.Popen[str]) -> None:
+    server.terminate()
+    try:
+        server.wait(_STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        server.kill()
+
+
 @contextmanager
 def local(**settings: object) -> Iterator[Client]:
     """Start a server on loopback, give a client for it, and stop it after.
@@ -42,7 +50,7 @@ def local(**settings: object) -> Iterator[Client]:
         "GRADWIRE_SSL_CERTFILE": "",
         "GRADWIRE_SSL_KEYFILE": "",
     }
-    pipe = subprocess.PIPE
+    pipe, maker = subprocess.PIPE, os.getpid()
     with (
         tempfile.TemporaryFile("w+") as log,
         # Its own session keeps a Ctrl-C in a notebook or shell from reaching the server.
@@ -65,8 +73,5 @@ def local(**settings: object) -> Iterator[Client]:
             with Client(url, api_key=key) as client:
                 yield client
         finally:
-            server.terminate()
-            try:
-                server.wait(_STOP_SECONDS)
-            except subprocess.TimeoutExpired:
-                server.kill()
+            if os.getpid() == maker:  # a forked child may leave the block too
+                _stop(server)

@@ -1,5 +1,6 @@
 """The connections that the direct transports keep open between calls."""
 
+import os
 import select
 import socket
 import time
@@ -34,7 +35,7 @@ def _readable(connection: socket.socket) -> bool:
 class Pool:
     def __init__(self) -> None:
         self._idle: deque[tuple[Link, float]] = deque()  # with when each expires
-        self._closed = False
+        self._closed, self._pid = False, os.getpid()
 
     def take(self) -> Link | None:
         with suppress(IndexError):
@@ -43,7 +44,7 @@ class Pool:
                 # A readable one has been closed by the server.
                 if time.monotonic() < expiry and not _readable(link.connection):
                     return link
-                link.connection.close()
+                self.discard(link)
         return None
 
     def give_back(self, link: Link) -> None:
@@ -51,9 +52,15 @@ class Pool:
             link.reply.begin()
             self._idle.append((link, time.monotonic() + _IDLE_SECONDS))
         else:
-            link.connection.close()
+            self.discard(link)
+
+    def discard(self, link: Link) -> None:
+        """Hang up. Closing alone would not, while a forked child has a copy of the socket."""
+        with link.connection, suppress(OSError):
+            if os.getpid() == self._pid:  # and a child must not hang up for its parent
+                link.connection.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._closed = True
         while link := self.take():
-            link.connection.close()
+            self.discard(link)

@@ -1,9 +1,5 @@
-"""Handles to tensors that are kept on the server, and their release."""
+"""Handles to tensors that are kept on the server."""
 
-import secrets
-import weakref
-from collections import deque
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +8,6 @@ from numpy.typing import NDArray
 from ._errors import InvalidArgumentError
 from ._symbolic import Symbolic
 from ._tensors import TensorSpec
-
-_IDS_PER_REQUEST = 100
 
 
 class RemoteTensor(Symbolic):
@@ -54,39 +48,3 @@ class RemoteTensor(Symbolic):
 
     def __repr__(self) -> str:
         return f"RemoteTensor(dtype={self.dtype}, shape={self.shape})"
-
-
-class _Lease:
-    """While this lives, so does its tensor."""
-
-
-class Keeper:
-    """The tensors that one client has made. `wake` is called when one is dropped."""
-
-    def __init__(self, session: str | None, wake: Callable[[], object]) -> None:
-        self.session = session or secrets.token_urlsafe(12)
-        if not (self.session.isascii() and self.session.isprintable()):
-            raise InvalidArgumentError("session must be printable ASCII", "session")
-        self._wake = wake
-        self._owned: dict[str, weakref.finalize[[str], _Lease]] = {}
-        self.dropped: deque[str] = deque()
-
-    def own(self, tensor: RemoteTensor) -> RemoteTensor:
-        tensor._lease = lease = _Lease()
-        self._owned[tensor.id] = weakref.finalize(lease, self._drop, tensor.id)
-        return tensor
-
-    def _drop(self, id: str) -> None:
-        # A finaliser may interrupt a request that holds the pool's lock, so it only queues.
-        self._owned.pop(id, None)
-        self.dropped.append(id)
-        self._wake()
-
-    def drop_all(self) -> None:
-        for finaliser in list(self._owned.copy().values()):
-            finaliser()
-
-    def batches(self) -> Iterator[str]:
-        """The dropped ids, joined as the route takes them. One caller at a time."""
-        while count := min(len(self.dropped), _IDS_PER_REQUEST):
-            yield ",".join([self.dropped.popleft() for _ in range(count)])

@@ -29,17 +29,23 @@ class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
 class _Cookies(httpx.Cookies):
     """A gateway may route by a cookie. Few do, and the jar is slow to find that there is none."""
 
-    held = False
-
     def extract_cookies(self, response: httpx.Response) -> None:
         if "set-cookie" in response.headers:
-            self.held = True
             super().extract_cookies(response)
 
 
+# These replace httpx's `cookies` property, whose setter would make a plain copy of a `_Cookies`.
+class HttpClient(httpx.Client):
+    cookies: Any = None
+
+
+class AsyncHttpClient(httpx.AsyncClient):
+    cookies: Any = None
+
+
 class Requests:
-    def __init__(self, http: httpx.Client | httpx.AsyncClient) -> None:
-        self._cookies = http._cookies = _Cookies()  # the public setter would make a plain copy
+    def __init__(self, http: HttpClient | AsyncHttpClient) -> None:
+        self._cookies = http.cookies = _Cookies()
 
         @functools.lru_cache(256)
         def model(method: str, path: str) -> httpx.Request:
@@ -58,7 +64,7 @@ class Requests:
             call.method,
             model.url,
             headers=model.headers,
-            cookies=self._cookies if self._cookies.held else None,
+            cookies=self._cookies,
             stream=_Body(call.body),
             extensions=model.extensions,
         )

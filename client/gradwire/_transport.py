@@ -72,7 +72,7 @@ class DirectTransport(httpx.BaseTransport):
                 while not reply.status:
                     reply.feed(connection.recv(READ_BYTES))
         except BaseException:
-            connection.close()
+            self._pool.discard(used)
             raise
         return reply.response(_Stream(used, self._pool))
 

@@ -1,0 +1,53 @@
+"""Which kept tensors a client has to free, and the calls that free them."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+
+from . import _calls
+from ._calls import Call
+from ._dropped import Dropped
+from ._remote import RemoteTensor
+
+_IDS_PER_REQUEST = 100  # a URL of 2.5 kB, which any gateway takes
+
+
+class _Lease:
+    """While this lives, so does its tensor."""
+
+
+class Keeper:
+    """The tensors that one client has made in one process. `wake` hears when one is dropped."""
+
+    def __init__(self, session: str, wake: SimpleQueue[object]) -> None:
+        self._session, self._wake = session, wake
+        self._dropped = Dropped[str](wake)
+        self._deletions: deque[Call[None]] = deque()
+
+    @property
+    def has_deletions(self) -> bool:
+        return bool(self._dropped or self._deletions)
+
+    def own(self, tensor: RemoteTensor) -> RemoteTensor:
+        tensor._lease = _Lease()
+        self._dropped.watch(tensor._lease, tensor.id)
+        return tensor
+
+    def drop_all(self) -> None:
+        self._dropped.drop_all()
+
+    @contextmanager
+    def next_deletion(self) -> Iterator[Call[None]]:
+        """A call to send, by one caller at a time. If interrupted or cancelled, it stays queued."""
+        if not self._deletions:
+            ids = self._dropped.peek(_IDS_PER_REQUEST)
+            self._deletions.append(_calls.delete(self._session, ",".join(ids)))
+            for _ in ids:
+                self._dropped.pop()
+        try:
+            yield self._deletions[0]
+        except Exception:
+            self._deletions.popleft()  # its tensors will expire instead
+            raise
+        self._deletions.popleft()
