@@ -83,10 +83,10 @@ def head(path, length, *headers):
 class Caller:
     """One call, of which nothing but the head is sent, and nothing read, until that is asked."""
 
-    def __init__(self, server, body, path=DIGAMMA, *, chunked=False):
+    def __init__(self, server, body, path=DIGAMMA, *headers, chunked=False):
         self.socket = connect(server)
         self._left, self._chunked = memoryview(body), chunked
-        self.socket.sendall(head(path, None if chunked else len(body)))
+        self.socket.sendall(head(path, None if chunked else len(body), *headers))
 
     def send(self, size=None):
         piece = self._left[:size]

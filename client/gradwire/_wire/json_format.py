@@ -7,16 +7,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from .._errors import GradwireError, MalformedBodyError, TooLargeError
-from .._tensors import Tensor
-from . import Buffer
+from .._tensors import Tensor, TensorSpec
+from . import BLOCK, Buffer
 from .fields import MAX_FIELDS, map_of_pairs, too_many_fields
-from .tensors import describe
+from .tensors import KeptTensor, describe, is_listing
 
 MEDIA_TYPE = "application/json"
 BINARY_ADVICE = "send tensor data as binary: a msgpack bin, or base64"
 
-# Values are written a block at a time, so that other threads get their turn.
-_BLOCK = 1 << 14
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -24,10 +22,23 @@ def write_values(array: NDArray[Any]) -> Iterator[str]:
     flat = array.reshape(-1)
     if flat.dtype.kind == "c":
         flat = flat.view(flat.real.dtype)
-    for start in range(0, flat.size, _BLOCK):
-        text = _dumps(flat[start : start + _BLOCK].tolist())[1:-1]
+    for start in range(0, flat.size, BLOCK):
+        text = _dumps(flat[start : start + BLOCK].tolist())[1:-1]
         text = text.replace("NaN", '"NaN"').replace("Infinity", '"Infinity"')
         yield ("," if start else "") + text.replace('-"', '"-')
+
+
+def _write_spec(spec: TensorSpec) -> Iterator[str]:
+    """Its fields, without the braces."""
+    fields = describe(spec)
+    lod = fields.pop("lod", ())
+    yield _dumps(fields)[1:-1]
+    for number, level in enumerate(lod):
+        yield "],[" if number else ',"lod":[['
+        for start in range(0, len(level), BLOCK):
+            yield ("," if start else "") + _dumps(level[start : start + BLOCK])[1:-1]
+    if lod:
+        yield "]]"
 
 
 def _write(value: Any) -> Iterator[str]:
@@ -37,17 +48,25 @@ def _write(value: Any) -> Iterator[str]:
             yield f"{',' if number else ''}{_dumps(key)}:"
             yield from _write(item)
         yield "}"
-    elif not isinstance(value, Tensor):
-        yield _dumps(value)
-    elif value.data is None:
-        yield _dumps(describe(value.spec))
+    elif isinstance(value, Tensor):
+        yield "{"
+        yield from _write_spec(value.spec)
+        if value.data is not None:
+            yield ',"data":['
+            yield from write_values(value.data)
+        yield "}" if value.data is None else "]}"
+    elif isinstance(value, KeptTensor):
+        yield f'{{"id":{_dumps(value.id)},{"".join(_write_spec(value.spec))}}}'
+    elif is_listing(value):
+        for number, item in enumerate(value):
+            yield "," if number else "["
+            yield from _write(item)
+        yield "]"
     else:
-        yield _dumps(describe(value.spec))[:-1] + ',"data":['
-        yield from write_values(value.data)
-        yield "]}"
+        yield _dumps(value)
 
 
-def encode(document: dict[str, Any] | Tensor) -> list[Buffer]:
+def encode(document: dict[str, Any] | Tensor | KeptTensor) -> list[Buffer]:
     return [piece.encode() for piece in _write(document)]
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import GradwireError, MalformedBodyError, TooLargeError
-from .._tensors import Tensor
-from . import Buffer
+from .._tensors import LoD, Tensor
+from . import BLOCK, Buffer
 from .fields import MAX_FIELDS, map_of_pairs, too_many_fields, unique_map
-from .tensors import describe
+from .tensors import KeptTensor, describe, is_listing
 
 MEDIA_TYPE = "application/msgpack"
 MAX_BIN_BYTES = (1 << 32) - 1
@@ -30,10 +30,22 @@ _EMPTY_TAIL = _BIN8.size + len(_DATA_KEY) + _BIN8.size
 _DATA_PREFIX = _BIN8.size + len(_DATA_KEY) + _BIN32.size
 
 
+def _pack_lod(lod: LoD) -> bytes:
+    packer = msgpack.Packer(buf_size=_BUFFER_BYTES)  # type: ignore[call-arg]
+    pieces = [packer.pack_array_header(len(lod))]
+    for level in lod:
+        pieces.append(packer.pack_array_header(len(level)))
+        for start in range(0, len(level), BLOCK):
+            block = level[start : start + BLOCK]
+            pieces.append(packer.pack(block)[len(packer.pack_array_header(len(block))) :])
+    return b"".join(pieces)
+
+
 class _Writer:
     def __init__(self) -> None:
         self.parts: list[Buffer] = []
         self._written = 0
+        self._lods: dict[int, bytes] = {}  # by identity, since many results may share one
         self._packer = msgpack.Packer(autoreset=False, buf_size=_BUFFER_BYTES)  # type: ignore[call-arg]
 
     def flush(self) -> None:
@@ -48,19 +60,43 @@ class _Writer:
             for key, item in value.items():
                 self._packer.pack(key)
                 self.write(item)
-        elif not isinstance(value, Tensor):
-            self._packer.pack(value)
-        elif value.data is None:
-            self._packer.pack(describe(value.spec))
+        elif isinstance(value, Tensor):
+            if value.data is None:
+                self._write_fields(describe(value.spec))
+            else:
+                self._write_tensor(describe(value.spec), value.data)
+        elif isinstance(value, KeptTensor):
+            self._write_fields({"id": value.id, **describe(value.spec)})
+        elif is_listing(value):
+            self._packer.pack_array_header(len(value))
+            for item in value:
+                self.write(item)
         else:
-            self._write_tensor(describe(value.spec), value.data)
+            self._packer.pack(value)
+
+    def _write_fields(self, fields: dict[str, Any]) -> None:
+        # A caller's LoD may be anything, for the server to judge. A valid one is a tuple.
+        if type(lod := fields.get("lod")) is not tuple:
+            self._packer.pack(fields)
+            return
+        if id(lod) not in self._lods:
+            self._lods[id(lod)] = _pack_lod(lod)
+        self._packer.pack_map_header(len(fields))
+        for key, item in fields.items():
+            self._packer.pack(key)
+            if key == "lod":
+                self.flush()
+                self.parts.append(self._lods[id(lod)])
+                self._written += len(self.parts[-1])
+            else:
+                self._packer.pack(item)
 
     def _write_tensor(self, fields: dict[str, Any], data: NDArray[Any]) -> None:
         size = data.nbytes
         if size > MAX_BIN_BYTES:
             raise TooLargeError(f"a tensor of {size} bytes is past msgpack's 4 GiB")
         fields["pad"] = fields["data"] = b""
-        self._packer.pack(fields)
+        self._write_fields(fields)
         head = self._packer.bytes()[:-_EMPTY_TAIL]
         self._packer.reset()
         # PyTorch crashes on complex128 that is aligned to only 8 bytes.
@@ -70,7 +106,7 @@ class _Writer:
         self._written += len(head) + size
 
 
-def encode(document: dict[str, Any] | Tensor) -> list[Buffer]:
+def encode(document: dict[str, Any] | Tensor | KeptTensor) -> list[Buffer]:
     writer = _Writer()
     writer.write(document)
     writer.flush()

@@ -3,6 +3,7 @@
 import base64
 import math
 import operator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,22 @@ MAX_ELEMENTS = 1 << 48
 FIELDS = ("dtype", "shape", "data", "lod", "pad")
 _MAX_LOD_LEVELS = 32
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
+
+
+@dataclass(frozen=True, slots=True)
+class KeptTensor:
+    """A tensor that stays on the server, as a reply describes it."""
+
+    id: str
+    spec: TensorSpec
+
+
+def is_listing(value: Any) -> bool:
+    return type(value) is list and bool(value) and type(value[0]) is KeptTensor
+
+
+def count_offsets(spec: TensorSpec) -> int:
+    return sum(map(len, spec.lod))
 
 
 def check_size(shape: tuple[int, ...], field: str) -> None:
@@ -59,6 +76,8 @@ def _read_lod(value: Any, shape: tuple[int, ...], field: str) -> LoD:
         if level[-1] != end and not (last and end == -1):
             source = "shape[0]" if last else "the next level's length minus one"
             raise wrong(f"level {number} must end at {end}, which is {source}")
+        if level[-1] > MAX_ELEMENTS:
+            raise wrong("no axis is longer than 2^48")
         levels.append(level)
     return tuple(levels)
 

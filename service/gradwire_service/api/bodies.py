@@ -32,7 +32,9 @@ async def read(request: Request, parse: Callable[[Any], T], *, any_value: bool =
     if encoding.lower() != "identity":
         raise MalformedBodyError(f"Content-Encoding is {brief(encoding)}; send it uncompressed")
     advice = "(GRADWIRE_MAX_JSON_BYTES); send binary data, in msgpack"
+    visit.hold_key()
     body = await visit.read(request, *limit(settings, format is Format.JSON, advice))
+    await visit.take_fingerprint(body)
     if len(body) <= INLINE_BYTES or format is Format.MSGPACK:
         # Bins take no time to decode, so a large body that is nearly all bins needs no thread.
         try:

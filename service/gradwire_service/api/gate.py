@@ -45,7 +45,7 @@ class Gate:
             if not visit.status:
                 await response(scope, receive, send)
         finally:
-            visit.ticket.close()
+            visit.close()
             self._service.in_flight -= counted
             if counted:
                 self._reports.add(scope, visit)

@@ -9,6 +9,7 @@ from ..ops.attributes import REQUIRED
 from ..ops.record import Op
 from . import problems
 from .formats import Format
+from .listing import MAX_PAGE
 from .schemas import SCHEMAS, STRING, Schema, list_of, map_of, nullable, record, ref
 
 
@@ -19,6 +20,11 @@ def _parameter(name: str, place: str, schema: Schema, description: str) -> Schem
 _KEEP = _parameter("keep", "query", {"type": "boolean"}, "Leave the result on the server.")
 _IDEMPOTENCY_KEY = _parameter("Idempotency-Key", "header", STRING, "A repeat gives the same ids.")
 _SESSION = _parameter("X-Session-Id", "header", STRING, "What a gateway routes kept tensors by.")
+_LIMIT = {"type": "integer", "minimum": 1, "maximum": MAX_PAGE}
+_PAGE = [
+    _parameter("limit", "query", _LIMIT, "The most in a page; by default all are listed."),
+    _parameter("after", "query", STRING, "The `next` of the page before."),
+]
 _PROGRAM = {
     "inputs": {"w": [0.1, 0.2]},
     "steps": [
@@ -80,17 +86,20 @@ def _post(op: Op, route: str, summary: str, reply: str) -> Schema:
     return {f"/v1/ops/{owner.name}/{route}": {"post": operation}}
 
 
+def _deletion(name: str, summary: str, parameters: list[Schema]) -> Schema:
+    operation = _operation(name, "tensors", summary, {}, parameters=parameters)
+    del operation["responses"]["200"]
+    operation["responses"]["204"] = {"description": "It is gone, or never was."}
+    return operation
+
+
 def _kept_tensor_paths() -> Schema:
     kept, writing = ref("KeptTensor"), [_IDEMPOTENCY_KEY, _SESSION]
     by_id = [{"name": "id", "in": "path", "required": True, "schema": STRING}, _SESSION]
     put = _body(ref("InputTensor"), {"dtype": "float32", "data": [[1, 2], [3, 4]]})
-    listing, outputs = (
-        record({"tensors": list_of(kept)}),
-        record({"outputs": map_of(ref("Result"))}),
-    )
-    delete = _operation("delete", "tensors", "Delete a kept tensor.", {}, parameters=by_id)
-    del delete["responses"]["200"]
-    delete["responses"]["204"] = {"description": "It is gone, or never was."}
+    listing = record({"tensors": list_of(kept), "next": nullable(STRING)})
+    outputs = record({"outputs": map_of(ref("Result"))})
+    key = _IDEMPOTENCY_KEY | {"description": "That of the call that made them.", "required": True}
     run = {"requestBody": _body(ref("Program"), _PROGRAM), "parameters": writing}
     return {
         "/v1/run": {"post": _operation("run", "programs", "Run a program.", outputs, **run)},
@@ -99,14 +108,19 @@ def _kept_tensor_paths() -> Schema:
                 "put", "tensors", "Keep a tensor.", kept, requestBody=put, parameters=writing
             ),
             "get": _operation(
-                "list", "tensors", "The caller's kept tensors.", listing, parameters=[_SESSION]
+                "list",
+                "tensors",
+                "The caller's kept tensors.",
+                listing,
+                parameters=[*_PAGE, _SESSION],
             ),
+            "delete": _deletion("delete_by_key", "Delete what a call has kept.", [key, _SESSION]),
         },
         "/v1/tensors/{id}": {
             "get": _operation(
                 "fetch", "tensors", "A kept tensor's data.", ref("Tensor"), parameters=by_id
             ),
-            "delete": delete,
+            "delete": _deletion("delete", "Delete a kept tensor.", by_id),
         },
     }
 

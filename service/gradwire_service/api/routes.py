@@ -11,7 +11,6 @@ from starlette.types import Receive, Scope, Send
 from gradwire._dtypes import FLOAT64
 from gradwire._errors import InvalidArgumentError, brief
 from gradwire._tensors import Tensor
-from gradwire._wire.tensors import check_size, describe
 
 from .. import ops
 from ..ops.record import Op
@@ -20,7 +19,8 @@ from ..runtime.plan import Program
 from ..runtime.programs import read_program
 from . import bodies, formats, status
 from .formats import Format
-from .replies import Reply, check_fits, json_bytes, reply, server_timing
+from .listing import list_tensors
+from .replies import Reply, check_fits, description_bytes, json_bytes, server_timing
 from .visit import Visit
 
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
@@ -43,15 +43,14 @@ async def _answer(
 ) -> Response:
     visit = Visit.of(request)
     format = formats.of_reply(visit.headers)
-    specs = program.fetched_specs.values()
-    check_fits(specs, format, visit.service.settings)
-    text = json_bytes(specs) if format is Format.JSON else 0
-    outcome, ids = await visit.compute(request, program, text)
-    outputs: dict[str, Any] = outcome.results.fetched
-    for name, id in ids.items():
-        outputs[name] = {"id": id, **describe(program.keep[name].spec)}
-    document = arrange(outputs)
-    return await visit.convert(lambda: Reply(document, format, server_timing(outcome)), text)
+    fetched, keep = program.fetched_specs, {name: node.spec for name, node in program.keep.items()}
+    check_fits(fetched.values(), format, visit.service.settings, keep.values())
+    size = description_bytes(fetched | keep)
+    if format is Format.JSON:
+        size += json_bytes(fetched.values())
+    outcome, kept = await visit.compute(request, program, size)
+    document = arrange(outcome.results.fetched | kept)
+    return await visit.convert(lambda: Reply(document, format, server_timing(outcome)), size)
 
 
 async def _apply(request: Request, op: Op) -> Response:
@@ -76,14 +75,14 @@ async def jvp(request: Request) -> Response:
 
 
 async def shape(request: Request) -> Response:
-    op, find = ops.find(request.path_params["op"]), Visit.of(request).find
+    op, visit = ops.find(request.path_params["op"]), Visit.of(request)
     _flag(request)
-    nodes = await bodies.read(
-        request, lambda body: calls.outputs(op, body, find, unknown_sizes=True)
-    )
-    for name, node in nodes.items():
-        check_size(node.shape, name)
-    return reply(request, {name: Tensor(node.spec) for name, node in nodes.items()})
+    specs = await bodies.read(request, lambda body: calls.infer(op, body, visit.find))
+    format, size = formats.of_reply(visit.headers), description_bytes(specs)
+    check_fits((), format, visit.service.settings, specs.values())
+    await visit.reserve(request, size)
+    document = {name: Tensor(spec) for name, spec in specs.items()}
+    return await visit.convert(lambda: Reply(document, format), size)
 
 
 async def run(request: Request) -> Response:
@@ -94,12 +93,23 @@ async def run(request: Request) -> Response:
     return await _answer(request, program, lambda outputs: {"outputs": outputs})
 
 
+async def _delete_by_key(visit: Visit) -> Response:
+    if not (header := visit.headers.get("idempotency-key")):
+        raise InvalidArgumentError(
+            "give the Idempotency-Key whose tensors to delete, or ids as in /v1/tensors/{id}"
+        )
+    store = visit.service.store
+    await store.delete(visit.owner, store.keys.delete(visit.owner, header))
+    return Response(status_code=204)
+
+
 async def tensors(request: Request) -> Response:
+    if request.method in ("GET", "HEAD"):
+        return await list_tensors(request)
     visit = Visit.of(request)
     _flag(request)
-    if request.method != "POST":
-        owned = visit.service.store.owned_by(visit.owner)
-        return reply(request, {"tensors": [{"id": k.id, **describe(k.spec)} for k in owned]})
+    if request.method == "DELETE":
+        return await _delete_by_key(visit)
     visit.op = "put"
     node = await bodies.read(
         request, lambda body: calls.source(body, "tensor", FLOAT64, None), any_value=True
@@ -110,8 +120,7 @@ async def tensors(request: Request) -> Response:
 async def tensor(request: Request) -> Response:
     visit, id = Visit.of(request), request.path_params["id"]
     if request.method == "DELETE":
-        for each in id.split(","):
-            visit.service.store.delete(visit.owner, each)
+        await visit.service.store.delete(visit.owner, id.split(","))
         return Response(status_code=204)
     visit.op = "fetch"
     visit.service.check_serving()
@@ -136,7 +145,7 @@ ROUTES = [
     Route("/v1/run", _Endpoint(run), methods=["POST"]),
     Route("/v1/ops/{op}/jvp", _Endpoint(jvp), methods=["POST"]),
     Route("/v1/ops/{op}/shape", _Endpoint(shape), methods=["POST"]),
-    Route("/v1/tensors", _Endpoint(tensors), methods=["GET", "POST"]),
+    Route("/v1/tensors", _Endpoint(tensors), methods=["GET", "POST", "DELETE"]),
     Route("/v1/tensors/{id}", _Endpoint(tensor), methods=["GET", "DELETE"]),
     *status.ROUTES,
 ]

@@ -117,7 +117,7 @@ class Service:
     async def _expire_tensors(self) -> None:
         while True:
             await asyncio.sleep(min(self.settings.tensor_idle_seconds / 4, 15))
-            self.store.expire()
+            await self.store.expire()
 
     async def _warm_up(self) -> None:
         started = reported = time.monotonic()

@@ -5,17 +5,21 @@ Every protocol takes this path. The gate makes the visit, and closes it once the
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
+import xxhash
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Scope
 
 from gradwire._buffers import map_pages
 from gradwire._errors import TooLargeError
+from gradwire._wire.tensors import KeptTensor
 
 from ..runtime.admission import Ticket
 from ..runtime.engine import Outcome
+from ..runtime.idempotency import Key, new_ids
 from ..runtime.plan import Program
 from ..runtime.store import Kept
 from .pace import Pace
@@ -30,6 +34,13 @@ _DIRECT_BYTES = 1 << 18
 _OVERHEAD_BYTES = 1 << 14
 # Decoding less than this takes less time than handing it to a thread would.
 INLINE_BYTES = 1 << 14
+_INLINE_HASH_BYTES = 1 << 20
+
+
+async def _until_disconnected(request: Request) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    raise ClientDisconnect
 
 
 class Visit:
@@ -49,11 +60,32 @@ class Visit:
         self.error_code: str | None = None
         self.status = self.received = self.sent = 0
         self._queued = 0.0
+        self._key: Key | None = None
+        self._fingerprint = b""
 
     @staticmethod
     def of(request: Request) -> "Visit":
         visit: Visit = request.scope[SCOPE_KEY]
         return visit
+
+    def close(self) -> None:
+        self.ticket.close()
+        if self._key:
+            self.service.store.keys.release(self._key)
+
+    def hold_key(self) -> None:
+        """From here on, deleting by the call's Idempotency-Key stops it from keeping anything."""
+        if header := self.headers.get("idempotency-key"):
+            self._key = self.service.store.keys.hold(self.owner, header)
+
+    async def take_fingerprint(self, body: memoryview) -> None:
+        """Note what tells a repeat of this call from another one with the same key."""
+        if self._key:
+            if len(body) <= _INLINE_HASH_BYTES:
+                digest = xxhash.xxh3_128_digest(body)
+            else:
+                digest = await self.service.engine.off_loop(xxhash.xxh3_128_digest, body)
+            self._fingerprint = digest + self.op.encode()
 
     async def read(self, request: Request, limit: int, advice: str) -> memoryview:
         """The body, once there is room for it. `advice` follows the limit in a refusal."""
@@ -107,27 +139,31 @@ class Visit:
     def find(self, id: str, field: str) -> Kept:
         return self.service.store.find(self.owner, id, field)
 
+    async def reserve(self, request: Request, size: int) -> None:
+        """Wait for the room to write a reply that needs no computing."""
+        await self.ticket.admit_work(size, 0, False, partial(_until_disconnected, request))
+
     async def compute(
         self, request: Request, program: Program, encoded_bytes: int = 0
-    ) -> tuple[Outcome, dict[str, str]]:
-        """The outcome and the kept results' ids. The reply will take `encoded_bytes` more."""
+    ) -> tuple[Outcome, dict[str, KeptTensor]]:
+        """The outcome and the kept results. The reply will take `encoded_bytes` more."""
         if not (program.keep or program.kept_inputs):
-            return await self._run(request, program, encoded_bytes), {}
-        store, key = self.service.store, self.headers.get("idempotency-key")
-        ids = {name: store.new_id(self.owner, key, self.op, name) for name in program.keep}
-        specs = {ids[name]: node.spec for name, node in program.keep.items()}
-        with store.reading(program.kept_inputs), store.making(specs):
-            outcome = await self._run(request, program, encoded_bytes, ids)
-        return outcome, ids
+            return await self._run(request, program, encoded_bytes, {}), {}
+        store = self.service.store
+        if self._key and program.keep:
+            self._key.bind(self._fingerprint)
+        ids = new_ids(self._key, len(program.keep))
+        kept = {
+            name: KeptTensor(id, node.spec)
+            for (name, node), id in zip(program.keep.items(), ids, strict=True)
+        }
+        with store.reading(program.kept_inputs), store.making(kept.values()):
+            return await self._run(request, program, encoded_bytes, kept), kept
 
     async def _run(
-        self, request: Request, program: Program, encoded_bytes: int, ids: Mapping[str, str] = {}
+        self, request: Request, program: Program, encoded_bytes: int, kept: dict[str, KeptTensor]
     ) -> Outcome:
-        async def gone() -> None:
-            while (await request.receive())["type"] != "http.disconnect":
-                pass
-            raise ClientDisconnect
-
+        gone = partial(_until_disconnected, request)
         needs, arrived = self.service.engine.needs(program), time.perf_counter()
         # Lists and steps take more room once they are decoded.
         if (excess := program.host_bytes - self.ticket.held.host) > 0:
@@ -135,11 +171,11 @@ class Visit:
         host = needs.replies + needs.scratch + encoded_bytes
         await self.ticket.admit_work(host, needs.device, needs.large, gone)
         self._queued += time.perf_counter() - arrived
-        outcome = await self.service.run(program)
-        for name, id in ids.items():
-            self.service.store.add(
-                self.owner, id, program.keep[name].spec, outcome.results.kept.pop(name)
-            )
+        results, queued, computed = await self.service.run(program)
+        if kept:
+            if self.connection and self.connection.transport.is_closing():
+                raise ClientDisconnect  # nobody would learn the ids
+            made = ((tensor, results.kept.pop(name)) for name, tensor in kept.items())
+            self.service.store.add(self.owner, self._key, made)
         self.ticket.end_work(needs.scratch)
-        results, queued, computed = outcome
         return Outcome(results, queued + self._queued, computed)

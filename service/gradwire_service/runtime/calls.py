@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 
 from gradwire._dtypes import FLOAT64, DType
 from gradwire._errors import InvalidArgumentError, brief
+from gradwire._tensors import TensorSpec
 from gradwire._wire.fields import LISTS, unknown_field
-from gradwire._wire.tensors import describe, read_tensor
+from gradwire._wire.tensors import check_size, describe, read_tensor
 
 from ..ops.attributes import REQUIRED
 from ..ops.graph import BARE_SCALAR, Node, build
@@ -82,6 +83,13 @@ def outputs(
         op, document, lambda value, field, bare: source(value, field, bare, find, unknown_sizes)
     )
     return dict(zip(op.outputs, nodes, strict=True))
+
+
+def infer(op: Op, document: Mapping[str, Any], find: Finder) -> dict[str, TensorSpec]:
+    nodes = outputs(op, document, find, unknown_sizes=True)
+    for name, node in nodes.items():
+        check_size(node.shape, name)
+    return {name: node.spec for name, node in nodes.items()}
 
 
 def prepare(

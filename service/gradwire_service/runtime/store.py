@@ -1,30 +1,46 @@
-"""The tensors that callers keep on the server. Only `find` may be called off the event loop."""
+"""The tensors that callers keep on the server.
 
-import base64
-import hmac
-import json
-import secrets
+Only `find` and `describe` may be called off the event loop.
+"""
+
+import asyncio
+import bisect
+import itertools
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from gradwire._errors import InvalidArgumentError, StoreFullError, UnknownTensorError, brief
+from gradwire._errors import StoreFullError, UnknownTensorError, brief
 from gradwire._tensors import TensorSpec, bytes_of
+from gradwire._wire.tensors import KeptTensor, count_offsets
 
 from ..backends.array import Array
 from .admission import Admission, Share, Ticket
+from .idempotency import Key, Keys
 
 _ENTRY_BYTES = 1024
-_OFFSET_BYTES = 40
+OFFSET_BYTES = 40  # a Python integer, and its place in a tuple
+# Tensors to go through before other calls get a turn on the event loop.
+_BATCH = 500
 
 
-@dataclass(eq=False)
+class Place(NamedTuple):
+    """A tensor's place in its owner's listing."""
+
+    number: int  # counts up from 1 as tensors are made
+    id: str
+
+
+@dataclass(eq=False, slots=True)
 class Kept:
     id: str
     owner: bytes
     spec: TensorSpec
     array: Array
+    number: int
+    key: Key | None
     last_used: float = field(default_factory=time.monotonic)
     holders: int = 1  # the store, and each call that is reading it
 
@@ -35,7 +51,9 @@ class Store:
     def __init__(self, admission: Admission, idle_seconds: float) -> None:
         self._admission, self._ticket = admission, Ticket(admission)
         self._idle_seconds = idle_seconds
-        self._secret = secrets.token_bytes(32)
+        self.keys = Keys()
+        self._numbers = itertools.count(1)
+        self._places: dict[bytes, list[Place]] = {}  # for each owner, in order
         self._entries: dict[str, Kept] = {}
         self._promised = Share()  # to calls that are making tensors
 
@@ -47,7 +65,7 @@ class Store:
         return self._ticket.held.host + self._ticket.held.device
 
     def _cost(self, spec: TensorSpec) -> Share:
-        overhead = _ENTRY_BYTES + _OFFSET_BYTES * sum(map(len, spec.lod))
+        overhead = _ENTRY_BYTES + OFFSET_BYTES * count_offsets(spec)
         if self._admission.device:
             return Share(host=overhead, device=bytes_of(spec))
         return Share(host=overhead + bytes_of(spec))
@@ -67,21 +85,49 @@ class Store:
         kept.last_used = time.monotonic()
         return kept
 
-    def owned_by(self, owner: bytes) -> list[Kept]:
-        return [k for k in self._entries.values() if k.owner == owner and not self._expired(k)]
+    def count(self, owner: bytes) -> int:
+        return len(self._places.get(owner, ()))
+
+    def places(self, owner: bytes, after: int, limit: int | None) -> list[Place]:
+        """The owner's first tensors whose numbers are greater than `after`."""
+        places = self._places.get(owner, [])
+        start = bisect.bisect_left(places, (after + 1,))
+        return places[start : None if limit is None else start + limit]
+
+    def describe(self, id: str) -> KeptTensor | None:
+        """None if it has gone. This is no use of it, so it does not put off its expiry."""
+        kept = self._entries.get(id)
+        return None if kept is None or self._expired(kept) else KeptTensor(id, kept.spec)
 
     def _release(self, kept: Kept) -> None:
         kept.holders -= 1
         if not kept.holders:
             self._admission.settle(self._ticket, -self._cost(kept.spec))
 
-    def delete(self, owner: bytes, id: str) -> None:
-        if id in self._entries and self._entries[id].owner == owner:
-            self._release(self._entries.pop(id))
+    def _remove(self, kept: Kept) -> None:
+        places = self._places[kept.owner]
+        del self._entries[kept.id], places[bisect.bisect_left(places, (kept.number,))]
+        if kept.key:
+            self.keys.remove_id(kept.key, kept.id)
+        self._release(kept)
 
-    def expire(self) -> None:
-        for kept in [each for each in self._entries.values() if self._expired(each)]:
-            self.delete(kept.owner, kept.id)
+    async def _in_batches(self, ids: Iterable[str]) -> AsyncIterator[Kept]:
+        for count, id in enumerate(ids, 1):
+            if not count % _BATCH:
+                await asyncio.sleep(0)
+            if id in self._entries:
+                yield self._entries[id]
+
+    async def delete(self, owner: bytes, ids: Iterable[str]) -> None:
+        async for kept in self._in_batches(ids):
+            if kept.owner == owner:
+                self._remove(kept)
+
+    async def expire(self) -> None:
+        # The newest go first, since that moves the fewest places.
+        async for kept in self._in_batches(reversed(list(self._entries))):
+            if self._expired(kept):
+                self._remove(kept)
 
     @contextmanager
     def reading(self, tensors: Sequence[Kept]) -> Iterator[None]:
@@ -97,23 +143,13 @@ class Store:
                 kept.last_used = time.monotonic()
                 self._release(kept)
 
-    def new_id(self, owner: bytes, idempotency_key: str | None, *place: str) -> str:
-        """An unguessable id, which is the same whenever a key is repeated."""
-        message = json.dumps([owner.hex(), idempotency_key or secrets.token_hex(), *place])
-        return base64.urlsafe_b64encode(
-            hmac.digest(self._secret, message.encode(), "sha256")[:18]
-        ).decode()
-
     @contextmanager
-    def making(self, specs: Mapping[str, TensorSpec]) -> Iterator[None]:
-        """Hold room for the tensors with these ids while they are computed."""
+    def making(self, tensors: Iterable[KeptTensor]) -> Iterator[None]:
+        """Hold room for these tensors while they are computed."""
         cost = Share()
-        for id, spec in specs.items():
-            known = self._entries.get(id)
-            if known is None:
-                cost = cost.plus(self._cost(spec))
-            elif (known.spec.dtype, known.spec.shape) != (spec.dtype, spec.shape):
-                raise InvalidArgumentError("this Idempotency-Key was used for a different call")
+        for tensor in tensors:
+            if tensor.id not in self._entries:
+                cost = cost.plus(self._cost(tensor.spec))
         total = self._ticket.held.plus(self._promised).plus(cost)
         for needed, limit, source in (
             (total.host, self._admission.host // 4, "a quarter of GRADWIRE_MEMORY"),
@@ -130,9 +166,18 @@ class Store:
         finally:
             self._promised = self._promised.plus(-cost)
 
-    def add(self, owner: bytes, id: str, spec: TensorSpec, array: Array) -> None:
+    def add(self, owner: bytes, key: Key | None, made: Iterable[tuple[KeptTensor, Array]]) -> None:
         """The first tensor to be given an id keeps it."""
-        if id not in self._entries:
-            self._entries[id] = Kept(id, owner, spec, array)
-            self._admission.settle(self._ticket, self._cost(spec))
-        self._entries[id].last_used = time.monotonic()
+        if key:
+            key.check_not_deleted()
+        places, cost = self._places.setdefault(owner, []), Share()
+        for tensor, array in made:
+            id = tensor.id
+            if id not in self._entries:
+                places.append(Place(next(self._numbers), id))
+                self._entries[id] = Kept(id, owner, tensor.spec, array, places[-1].number, key)
+                cost = cost.plus(self._cost(tensor.spec))
+                if key:
+                    key.ids.add(id)
+            self._entries[id].last_used = time.monotonic()
+        self._admission.settle(self._ticket, cost)
