@@ -43,7 +43,8 @@ def gradients(seeds: Iterable[tuple[Node, Node]], wanted: Sequence[Node]) -> lis
 
     for seed in seeds:
         add(*seed)
-    order = ancestry(found)
+    # No older node depends on a wanted one, so a gradient step never walks the steps before it.
+    order = ancestry(found, since=min((node.number for node in wanted), default=0))
     leading = set(wanted)  # the nodes through which a gradient can reach a wanted one
     for node in order:
         if node.dtype in DIFFERENTIABLE and not leading.isdisjoint(node.read.values()):

@@ -2,6 +2,7 @@ from typing import Any
 
 from gradwire._dtypes import COMPLEX
 from gradwire._errors import InvalidDTypeError
+from gradwire._tensors import TensorSpec
 
 from ..backends import Backend, fill
 from ..backends.array import Array
@@ -9,6 +10,7 @@ from ..formulas import scans
 from .gradients import CHECKED_OUT, gradient
 from .graph import Node, apply, backward, conjugate
 from .record import Op, Sample, X, Y
+from .rules import check_operand
 from .scanning import cumulative, lines
 
 _NEAR_ONE = (0.98, 1.02)
@@ -60,12 +62,17 @@ CUMPROD_GRAD = gradient(
 # It never divides, and its own gradients are the same recurrence from the other end.
 
 
+def _infer_recur(x: TensorSpec, y: TensorSpec, **_: Any) -> TensorSpec:
+    check_operand("a recurrence", y.shape, x.shape)
+    return y
+
+
 def _recur(backend: Backend, result: Array, x: Array, y: Array, dim: int, reverse: bool) -> None:
     x, y, result = lines([x, y, result], dim, reverse)
     backend.scan(scans.recurrence, [x, y], result, exclusive=True)
 
 
-RECUR = Op(name="_recur", inputs=(X, Y), infer=lambda x, y, **_: y, kernel=_recur)
+RECUR = Op(name="_recur", inputs=(X, Y), infer=_infer_recur, kernel=_recur)
 
 
 @backward(RECUR, "y")

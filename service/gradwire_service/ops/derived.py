@@ -12,7 +12,7 @@ from gradwire._tensors import TensorSpec
 
 from .autodiff import DIFFERENTIABLE, check_differentiable, check_like, gradients, tangents
 from .gradients import OUT_GRAD
-from .graph import Node, ancestry, build
+from .graph import Node, ancestry, build, full, has_unknown_sizes
 from .record import Input, Op
 
 
@@ -57,6 +57,8 @@ def gradient_op(op: Op) -> Op:
         for name in names:
             check_differentiable(inputs[name].spec, name)
         check_like(out.spec, "the forward result", out_grad.spec, "out_grad")
+        if has_unknown_sizes([*inputs.values(), out_grad]):  # backward rules need every size
+            return [full(inputs[name].spec, 0) for name in names]
         return gradients([(out, out_grad)], [inputs[name] for name in names])
 
     fields = _example(op)
@@ -97,7 +99,10 @@ def jvp_op(op: Op) -> Op:
         for name in moving:
             check_differentiable(inputs[name].spec, name)
             check_like(inputs[name].spec, name, fields[f"{name}_tangent"].spec, f"{name}_tangent")
-        return tangents([(inputs[name], fields[f"{name}_tangent"]) for name in moving], [out])
+        seeds = [(inputs[name], fields[f"{name}_tangent"]) for name in moving]
+        if has_unknown_sizes([*inputs.values(), *(tangent for _, tangent in seeds)]):
+            return [full(out.spec, 0)]
+        return tangents(seeds, [out])
 
     fields = _example(op)
     fields |= {f"{name}_tangent": Node(fields[name].spec) for name in names}

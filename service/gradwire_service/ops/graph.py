@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from gradwire._dtypes import FLOAT64, DType
-from gradwire._errors import InvalidShapeError
+from gradwire._errors import InvalidShapeError, brief
 from gradwire._tensors import TensorSpec
 from gradwire._wire.lists import MAX_RANK
 
@@ -34,6 +35,28 @@ def _operator(op: str, *, swap: bool = False) -> Callable[[Node, Operand], Node]
     return lambda a, b: apply(op, b, a) if swap else apply(op, a, b)
 
 
+def _check_result(spec: TensorSpec, op: Op, inputs: Mapping[str, Node]) -> None:
+    """Kernels trust their shapes, so every result's is checked here, whichever rule inferred it."""
+    shape = spec.shape
+    if len(shape) > MAX_RANK:
+        raise InvalidShapeError(f"the result would have rank {len(shape)}; the most is {MAX_RANK}")
+    if shape and min(shape) < 0:
+        # Only the shape route, which runs nothing, has sources of unknown size.
+        valid = min(shape) == -1 and has_unknown_sizes(inputs.values())
+    elif op.kernel is None:  # the result is x's own memory
+        x = inputs["x"].spec
+        same_size = math.prod(x.shape) == math.prod(shape) or -1 in x.shape
+        valid = same_size and x.dtype == spec.dtype
+    else:
+        valid = True
+    if not valid:
+        raise InvalidShapeError(f"the result cannot be {spec.dtype} of shape {brief(shape)}")
+
+
+def has_unknown_sizes(nodes: Iterable[Node]) -> bool:
+    return any(-1 in node.shape for node in nodes)
+
+
 class Node:
     """An op's result, or a source. A source's `value` is its data, if it has any."""
 
@@ -48,6 +71,8 @@ class Node:
         value: Any = None,
         label: str = "",
     ) -> None:
+        if op:
+            _check_result(spec, op, inputs)
         self.spec, self.op, self.inputs, self.attributes = spec, op, inputs, attributes
         self.value, self.label = value, label  # `label` names the field or step in errors
         self.number = next(_numbers)  # greater than any of its inputs'
@@ -102,6 +127,9 @@ def constant(number: float) -> Node:
 
 
 def full(spec: TensorSpec, number: float) -> Node:
+    """A tensor of one number. If a size is unknown it has no data, and so cannot be computed."""
+    if -1 in spec.shape:
+        return Node(spec)
     return apply("_convert", number, shape=spec.shape, dtype=spec.dtype)
 
 
@@ -117,11 +145,6 @@ def build(op: Op, inputs: Mapping[str, Node], attributes: Mapping[str, Any]) -> 
         return (nodes,) if isinstance(nodes, Node) else tuple(nodes)
     spec = op.infer(**{name: node.spec for name, node in inputs.items()}, **attributes)
     return (Node(spec, op, inputs, attributes),)
-
-
-def check_rank(rank: int) -> None:
-    if rank > MAX_RANK:
-        raise InvalidShapeError(f"the result would have rank {rank}; the most is {MAX_RANK}")
 
 
 def apply(name: str, *operands: Operand, **fields: Any) -> Node:
@@ -151,13 +174,13 @@ def backward(op: Op, name: str = "x") -> Callable[[Rule], Rule]:
     return enter
 
 
-def ancestry(nodes: Iterable[Node]) -> list[Node]:
-    """These nodes and all whose data they need, inputs first."""
+def ancestry(nodes: Iterable[Node], since: int = 0) -> list[Node]:
+    """These nodes and all whose data they need, inputs first, back to the node numbered `since`."""
     found = set(nodes)
     pending = list(found)
     while pending:
         for each in pending.pop().read.values():
-            if each not in found:
+            if each not in found and each.number >= since:
                 found.add(each)
                 pending.append(each)
     return sorted(found, key=lambda node: node.number)

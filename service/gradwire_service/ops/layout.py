@@ -10,9 +10,9 @@ from ..backends import Backend
 from ..backends.array import Array
 from .attributes import DTYPE, INTEGER, INTEGERS, REQUIRED, Attribute
 from .elementwise import NUMBERS
-from .graph import Node, apply, check_rank
+from .graph import Node, apply
 from .record import Op
-from .rules import product, resolve_axis
+from .rules import broadcast_shapes, check_operand, product, resolve_axis
 from .scanning import check_cast
 
 _MATRIX = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
@@ -22,10 +22,15 @@ def _reshape_back(g: Node, out: Node) -> Node:
     return g.reshape(out["x"].shape)
 
 
+def _infer_convert(x: TensorSpec, shape: tuple[int, ...], dtype: DType) -> TensorSpec:
+    check_operand("a broadcast", broadcast_shapes(x.shape, shape), shape)
+    return TensorSpec(dtype, shape, x.lod if shape == x.shape else ())
+
+
 Op(name="_view", rules={"x": _reshape_back})
 Op(
     name="_convert",  # casts and broadcasts
-    infer=lambda x, shape, dtype: TensorSpec(dtype, shape, x.lod if shape == x.shape else ()),
+    infer=_infer_convert,
     kernel=lambda backend, result, x, **_: backend.map(None, (x.broadcast(result.shape),), result),
     rules={"x": lambda g, _: g},
 )
@@ -39,8 +44,11 @@ def _infer_reshape(x: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
         )
     # As in Paddle, a 0 keeps that axis's size; for an empty x it is a size.
     sizes = [x.shape[k] if n == 0 and size and k < len(x.shape) else n for k, n in enumerate(shape)]
-    if size != -1 and -1 in sizes and (rest := product(n for n in sizes if n != -1)):
-        sizes[sizes.index(-1)] = size // rest
+    if -1 in shape and 0 in sizes:
+        detail = f"shape is {brief(shape)}, and beside a size of 0 its -1 could be any size"
+        raise InvalidShapeError(detail, "shape")
+    if size != -1 and -1 in sizes:
+        sizes[sizes.index(-1)] = size // product(n for n in sizes if n != -1)
     if size != -1 and product(sizes) != size:
         raise InvalidShapeError(
             f"x of shape {brief(x.shape)} cannot take shape {brief(shape)}", "shape"
@@ -63,7 +71,6 @@ Op(
 
 
 def _infer_unsqueeze(x: TensorSpec, axis: int) -> TensorSpec:
-    check_rank(len(x.shape) + 1)
     at = resolve_axis(axis, len(x.shape) + 1, "axis")
     return TensorSpec(x.dtype, (*x.shape[:at], 1, *x.shape[at:]), x.lod if at else ())
 

@@ -6,7 +6,7 @@ from ..backends import Backend, fill
 from ..backends.array import Array
 from .graph import Node, apply
 from .record import Op, X, Y
-from .rules import REALS, broadcast_shapes, check_dtype, promote
+from .rules import REALS, broadcast_shapes, check_dtype, check_operand, promote
 
 
 def _turned(items: tuple[int, ...], turn: bool) -> tuple[int, ...]:
@@ -15,6 +15,8 @@ def _turned(items: tuple[int, ...], turn: bool) -> tuple[int, ...]:
 
 def _infer(x: TensorSpec, y: TensorSpec, turn: tuple[bool, bool]) -> TensorSpec:
     a, b = _turned(x.shape, turn[0]), _turned(y.shape, turn[1])
+    if -1 not in (a[-1], b[-2]):
+        check_operand("a matrix product", b, (*b[:-2], a[-1], b[-1]))
     return TensorSpec(x.dtype, (*broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]))
 
 

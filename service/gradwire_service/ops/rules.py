@@ -55,6 +55,12 @@ def broadcast_shapes(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(sizes))
 
 
+def check_operand(op: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    """For private ops, whose operands come from other ops' rules."""
+    if shape != expected:
+        raise InvalidShapeError(f"{op} was given shape {brief(shape)}, not {brief(expected)}")
+
+
 def promote(x: TensorSpec, y: TensorSpec) -> DType:
     """The wider dtype, where neither an integer nor a bare scalar widens a float."""
     a, b = x.dtype, y.dtype

@@ -10,7 +10,7 @@ from .attributes import BOUNDS, INTEGERS, REQUIRED, Attribute
 from .elementwise import NUMBERS
 from .graph import apply
 from .record import Op
-from .rules import resolve_axis
+from .rules import check_operand, resolve_axis
 
 _ATTRIBUTES = (
     Attribute("axes", INTEGERS, REQUIRED, "The axes to slice."),
@@ -69,6 +69,12 @@ Op(
 )
 
 
+def _infer_unslice(x: TensorSpec, shape: tuple[int, ...], where: dict[str, Any]) -> TensorSpec:
+    whole = TensorSpec(x.dtype, shape)
+    check_operand("slice's gradient", x.shape, _infer(whole, **where).shape)
+    return whole
+
+
 def _unslice(backend: Backend, result: Array, x: Array, where: dict[str, Any], **_: Any) -> None:
     fill(backend, result, 0)
     if x.size:
@@ -77,7 +83,7 @@ def _unslice(backend: Backend, result: Array, x: Array, where: dict[str, Any], *
 
 Op(
     name="_unslice",
-    infer=lambda x, shape, where: TensorSpec(x.dtype, shape),
+    infer=_infer_unslice,
     kernel=_unslice,
     rules={"x": lambda g, out: apply("slice", g, **out.attributes["where"])},
 )

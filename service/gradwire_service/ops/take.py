@@ -1,15 +1,14 @@
 import math
 
 from gradwire._dtypes import FLOAT64, INT64, INTEGERS
-from gradwire._errors import InvalidShapeError
 from gradwire._tensors import TensorSpec
 
 from ..backends import Backend, fill
 from ..backends.array import Array
 from .attributes import INTEGER, Attribute
-from .graph import Node, apply, check_rank
+from .graph import Node, apply
 from .record import Input, Op, X
-from .rules import REALS, check_dtype, resolve_axis
+from .rules import REALS, check_dtype, check_operand, resolve_axis
 
 _INPUTS = (
     X,
@@ -26,16 +25,13 @@ def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorSpec:
     check_dtype("take", indices.dtype, INTEGERS, "indices")
     if axis is None:
         return TensorSpec(x.dtype, indices.shape)
-    if not x.shape:
-        raise InvalidShapeError("x is 0-d, and has no axis to index", "x")
     axis = resolve_axis(axis, len(x.shape), "axis")
-    check_rank(len(x.shape) - 1 + len(indices.shape))
     return TensorSpec(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
 def _around(whole: Array, part: Array, indices: Array, axis: int | None) -> tuple[Array, Array]:
     """Both as (outer, the indexed axis, inner)."""
-    shape = (whole.size,) if axis is None else whole.shape
+    shape = (whole.size,) if axis is None else whole.shape or (1,)
     axis = (axis or 0) % len(shape)
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     return whole.reshape((outer, shape[axis], inner)), part.reshape((outer, indices.size, inner))
@@ -67,6 +63,14 @@ Op(
 )
 
 
+def _infer_add_at(
+    x: TensorSpec, indices: TensorSpec, shape: tuple[int, ...], axis: int | None
+) -> TensorSpec:
+    whole = TensorSpec(x.dtype, shape)
+    check_operand("take's gradient", x.shape, _infer(whole, indices, axis).shape)
+    return whole
+
+
 def _add_at(
     backend: Backend, result: Array, x: Array, indices: Array, axis: int | None, shape: object
 ) -> None:
@@ -79,7 +83,7 @@ def _add_at(
 Op(
     name="_add_at",
     inputs=_INPUTS,
-    infer=lambda x, indices, shape, axis: TensorSpec(x.dtype, shape),
+    infer=_infer_add_at,
     kernel=_add_at,
     rules={"x": lambda g, out: apply("take", g, out["indices"], axis=out.attributes["axis"])},
     scratch=1,
