@@ -45,6 +45,11 @@ def attributes(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _plain(value, name) for name, value in given.items()}
 
 
+def takes_dtype_from_call(value: Any, field: str) -> bool:
+    """Such a list is sent as a list, since the server knows best what dtype it needs."""
+    return is_bare(value) and field.startswith(("indices", "out", "x_", "y_"))
+
+
 def tensor(value: Any, field: str, shape_only: bool = False, like: DType | None = None) -> Any:
     """`like` is the dtype that a bare gradient or tangent is expected to have."""
     if type(value) in (int, float):
@@ -55,8 +60,7 @@ def tensor(value: Any, field: str, shape_only: bool = False, like: DType | None 
         named = np.dtype(dtype_name(value.dtype, field))
         return Tensor(TensorSpec(named, _plain(value.shape, field), _plain(value.lod, field)))
     array = as_array(value, field)
-    if is_bare(value) and field.startswith(("indices", "out", "x_", "y_")):
-        # Such a list takes its dtype from the call, which the server knows best.
+    if takes_dtype_from_call(value, field):
         if array.dtype.kind == "f" and array.size <= _LONGEST_LIST:
             return array.tolist()
         like = INT64 if field == "indices" and np.array_equal(array, np.rint(array)) else like

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 import httpx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -16,14 +16,24 @@ from ._connection import Connection, is_deferred
 from ._remote import RemoteTensor
 from ._requests import AsyncHttpClient
 from ._senders import AsyncSender
+from ._snapshots import snapshot
 from ._symbolic import Application, evaluate
 from ._tensors import TensorSpec
 
 T = TypeVar("T")
 
 
+async def _raise(error: Exception) -> NoReturn:
+    raise error
+
+
 class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
-    """`Client` for asyncio, with the same arguments and methods."""
+    """`Client` for asyncio, with the same arguments and methods.
+
+    A method copies its arrays when it is called, so they may be changed before it is awaited.
+    """
+
+    _runs_when_awaited = True
 
     def __init__(
         self,
@@ -48,11 +58,25 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
     async def _send(self, call: Call[T]) -> T:
         return await self._sender.send(call)
 
-    def _apply(self, application: Application) -> Any:
-        return evaluate(application) if is_deferred(application) else self._call(application)
+    def _prepare(self, build: Callable[[], Call[T]]) -> Coroutine[Any, Any, T]:
+        """Build a call now, to be sent when it is awaited. Any error waits until then too."""
+        try:
+            return self._send(build())
+        except Exception as error:
+            return _raise(error)
 
-    async def _call(self, application: Application) -> Any:
-        return await self._send(_calls.apply(self, application))
+    def _apply(self, application: Application) -> Any:
+        if is_deferred(application):
+            return evaluate(application)
+        if application.in_place:
+            return self._overwrite(application, application.snapshot())
+        return self._prepare(
+            lambda: _calls.apply(self, application.snapshot(but=application.shape_only))
+        )
+
+    async def _overwrite(self, original: Application, copied: Application) -> Any:
+        target = _calls.target_of(original)
+        return _calls.overwrite(target, await self._send(_calls.apply(self, copied)))
 
     def _settle(self, traced: Any) -> Any:
         return self._materialise(traced) if isinstance(traced, tuple) else traced
@@ -60,15 +84,15 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
     async def _materialise(self, traced: Any) -> Any:
         return await self._send(_programs.materialise(self, traced, keep=True))
 
-    async def _fetch(self, tensor: RemoteTensor) -> NDArray[Any]:
-        return await self._send(_calls.fetch(tensor))
+    def _fetch(self, tensor: RemoteTensor) -> Coroutine[Any, Any, NDArray[Any]]:
+        return self._send(_calls.fetch(snapshot(tensor)))
 
-    async def _delete(self, tensor: RemoteTensor) -> None:
-        await self._send(_calls.delete(self.session, tensor.id))
+    def _delete(self, tensor: RemoteTensor) -> Coroutine[Any, Any, None]:
+        return self._send(_calls.delete(self.session, tensor.id))
 
-    async def put(self, x: ArrayLike) -> RemoteTensor:
+    def put(self, x: ArrayLike) -> Coroutine[Any, Any, RemoteTensor]:
         """Send a tensor once, to stay on the server. Await an expression on it to compute that."""
-        return await self._send(_calls.put(self, x))
+        return self._prepare(lambda: _calls.put(self, snapshot(x)))
 
     async def tensors(self) -> list[RemoteTensor]:
         """As `Client.tensors`."""
@@ -80,8 +104,8 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
         """As `Client.function`. `f` itself is an ordinary function."""
 
         @functools.wraps(f)
-        async def remote(*args: Any, **kwargs: Any) -> Any:
-            return await self._send(_programs.function(self, f, keep, args, kwargs))
+        def remote(*args: Any, **kwargs: Any) -> Any:
+            return self._prepare(lambda: _programs.function(self, f, keep, args, kwargs))
 
         return remote
 
@@ -91,9 +115,9 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
         """As `Client.value_and_grad`."""
 
         @functools.wraps(f)
-        async def differentiated(*args: Any, **kwargs: Any) -> Any:
-            return await self._send(
-                _programs.value_and_grad(self, f, argnums, has_aux, args, kwargs)
+        def differentiated(*args: Any, **kwargs: Any) -> Any:
+            return self._prepare(
+                lambda: _programs.value_and_grad(self, f, argnums, has_aux, args, kwargs)
             )
 
         return differentiated
@@ -111,11 +135,11 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
         call = _mapping.caller(self, op, attributes)
         return await _mapping.in_tasks(call, arrays, concurrency, progress)
 
-    async def infer_shape(
+    def infer_shape(
         self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any
-    ) -> TensorSpec:
+    ) -> Coroutine[Any, Any, TensorSpec]:
         """The shape and dtype that `op` would give, without computing. -1 is an unknown size."""
-        return await self._send(_calls.infer_shape(op, shape, dtype, attributes))
+        return self._prepare(lambda: _calls.infer_shape(op, shape, dtype, attributes))
 
     async def ops(self) -> list[dict[str, Any]]:
         """The server's catalogue: each op's inputs, attributes, dtypes, formula and an example."""

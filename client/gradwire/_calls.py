@@ -64,7 +64,16 @@ def result(client: Any, value: dict[str, Any]) -> Any:
     return LoDTensor(array, tensor.spec.lod) if tensor.spec.lod else array
 
 
-def _overwrite(target: Any, new: Any) -> Any:
+def target_of(application: Application) -> Any:
+    """The x that an in-place method will overwrite."""
+    x = application.tensors["x"]
+    if not (isinstance(x, RemoteTensor) or (isinstance(x, np.ndarray) and x.flags.writeable)):
+        detail = f"{application.op}_ overwrites x, which must be a writable ndarray"
+        raise InvalidArgumentError(detail, "x")
+    return x
+
+
+def overwrite(target: Any, new: Any) -> Any:
     if new.shape != target.shape:
         detail = f"the result has shape {new.shape}, so it cannot replace x of {target.shape}"
         raise InvalidShapeError(detail, "x")
@@ -88,17 +97,11 @@ def apply(client: Any, application: Application) -> Call[Any]:
     if route not in _ROUTES:
         op, route = application.op, "forward"
     outputs = _ROUTES.get(route, ("out",))[: application.outputs]
-    target: Any = application.tensors.get("x")
     keep = any(isinstance(each, RemoteTensor) for each in application.tensors.values())
     headers = session_headers(client, application.tensors.values(), makes=keep)
-    writable = isinstance(target, np.ndarray) and target.flags.writeable
-    if application.in_place and not (keep or writable):
-        raise InvalidArgumentError(f"{op}_ overwrites x, which must be a writable ndarray", "x")
 
     def finish(reply: Any) -> Any:
         results = tuple(result(client, reply[name]) for name in outputs)
-        if application.in_place:
-            return _overwrite(target, results[0])
         return results if len(results) > 1 else results[0]
 
     body = msgpack_format.encode(_arguments.fields(application))

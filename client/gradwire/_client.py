@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import httpx
+import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _calls, _mapping, _programs
@@ -61,6 +62,9 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
     def _apply(self, application: Application) -> Any:
         if is_deferred(application):
             return evaluate(application)
+        if application.in_place:
+            target = _calls.target_of(application)
+            return _calls.overwrite(target, self._send(_calls.apply(self, application)))
         return self._send(_calls.apply(self, application))
 
     def _settle(self, traced: Any) -> Any:
@@ -119,7 +123,9 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
         After an error no more start, and it is raised once those in flight have ended.
         """
         call = _mapping.caller(self, op, attributes)
-        return _mapping.in_threads(call, arrays, concurrency, progress)
+        # A generator may refill one array while earlier calls are still to be sent.
+        copies = not (isinstance(arrays, list | tuple | np.ndarray) or op.endswith("_"))
+        return _mapping.in_threads(call, arrays, concurrency, progress, copies)
 
     def infer_shape(
         self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any

@@ -63,6 +63,8 @@ def _disconnect_inherited(transport: object) -> None:
 
 
 class Connection(ABC, Generic[S]):
+    _runs_when_awaited = False  # if so, a call's arguments may change before it is sent
+
     def __init__(
         self,
         url: str | None,

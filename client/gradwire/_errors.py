@@ -82,7 +82,7 @@ class InvalidArgumentError(CallError):
 
 
 class TracingError(CallError, TypeError):
-    """A traced function asked for a value that does not exist until the server computes it."""
+    """A remote or traced tensor was used where its values are needed in this process."""
 
     code = "tracing"
 

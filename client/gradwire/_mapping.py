@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from ._companion_gradients import AllMethods
 from ._errors import InvalidArgumentError, UnknownOpError, brief
+from ._snapshots import snapshot_tree
 
 Inputs: TypeAlias = Iterable[ArrayLike | Mapping[str, Any]]
 
@@ -66,14 +67,17 @@ class _Batch:
 
 
 def in_threads(
-    call: Callable[[Any], Any], inputs: Inputs, concurrency: int, progress: bool
+    call: Callable[[Any], Any], inputs: Inputs, concurrency: int, progress: bool, copies: bool
 ) -> list[Any]:
+    def start(x: Any) -> futures.Future[Any]:
+        return pool.submit(copy_context().run, call, snapshot_tree(x) if copies else x)
+
     # A thread cannot be interrupted. Waiting for it means that no call outlives the map.
     with (
         closing(_Batch(inputs, concurrency, progress)) as batch,
         futures.ThreadPoolExecutor(concurrency, "gradwire-map") as pool,
     ):
-        while batch.fill(lambda x: pool.submit(copy_context().run, call, x)):
+        while batch.fill(start):
             batch.collect(futures.wait(batch.running, return_when=futures.FIRST_COMPLETED).done)
     return batch.results
 
@@ -81,12 +85,9 @@ def in_threads(
 async def in_tasks(
     call: Callable[[Any], Any], inputs: Inputs, concurrency: int, progress: bool
 ) -> list[Any]:
-    async def awaited(x: Any) -> Any:
-        return await call(x)
-
     with closing(_Batch(inputs, concurrency, progress)) as batch:
         try:
-            while batch.fill(lambda x: asyncio.create_task(awaited(x))):
+            while batch.fill(lambda x: asyncio.ensure_future(call(x))):
                 done, _ = await asyncio.wait(batch.running, return_when=asyncio.FIRST_COMPLETED)
                 batch.collect(done)
         finally:

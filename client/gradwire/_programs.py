@@ -6,6 +6,8 @@ from typing import Any
 from . import _arguments
 from ._calls import Call, result, session_headers
 from ._errors import InvalidArgumentError, brief
+from ._remote import RemoteTensor
+from ._snapshots import snapshot
 from ._symbolic import TRACING, Application, Symbolic, Traced
 from ._tensors import is_bare
 from ._wire import msgpack_format
@@ -43,22 +45,25 @@ class _Builder:
     def __init__(self) -> None:
         self.inputs: dict[str, Any] = {}
         self._sources: list[Any] = []
-        self._input_names: dict[int, str] = {}
+        self._input_names: dict[object, str] = {}
         self._steps: dict[Application, tuple[int, dict[str, Any]]] = {}
         self._pending: list[Traced] = []
 
-    def _input(self, holder: Any, value: Any, field: str) -> str:
-        if id(holder) not in self._input_names:
-            name = self._input_names[id(holder)] = f"input{len(self.inputs)}"
+    def _input(self, key: object, value: Any, field: str) -> str:
+        if key not in self._input_names:
+            name = self._input_names[key] = f"input{len(self.inputs)}"
             self.inputs[name] = _arguments.tensor(value, field)
-            self._sources += holder, value
-        return self._input_names[id(holder)]
+            self._sources.append(value)
+        return self._input_names[key]
 
     def name(self, value: Any, field: str = "a tensor") -> str:
+        if isinstance(value, RemoteTensor):
+            return self._input(value.id, value, field)
         if not isinstance(value, Traced):
-            return self._input(value, value, field)
+            key = id(value), _arguments.takes_dtype_from_call(value, field)
+            return self._input(key, value, field)
         if not isinstance(value.origin, Application):
-            return self._input(value, value.origin, field)
+            return self._input(value.number, value.origin, field)
         self._pending.append(value)
         return f"v{value.number}"
 
@@ -101,7 +106,8 @@ class _Builder:
     def names(self, tree: Any, suffix: str = "") -> Any:
         """The tree with a name in place of each tensor."""
         return map_tree(
-            lambda leaf: _Name(self.name(leaf) + suffix) if _is_tensor(leaf) else leaf, tree
+            lambda leaf: _Name(self.name(snapshot(leaf)) + suffix) if _is_tensor(leaf) else leaf,
+            tree,
         )
 
 
@@ -109,7 +115,9 @@ def _trace(
     f: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Any, Any]:
     """The positional arguments as f saw them, and what it gave. Keywords are passed as they are."""
-    traced = map_tree(lambda leaf: Traced(leaf) if _is_tensor(leaf) else leaf, tuple(args))
+    traced = map_tree(
+        lambda leaf: Traced(snapshot(leaf)) if _is_tensor(leaf) else leaf, tuple(args)
+    )
     token = TRACING.set(True)
     try:
         return traced, f(*traced, **kwargs)

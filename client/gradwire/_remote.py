@@ -1,12 +1,13 @@
 """Handles to tensors that are kept on the server."""
 
-from typing import Any
+import copy
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import InvalidArgumentError
-from ._symbolic import Symbolic
+from ._errors import InvalidArgumentError, TracingError
+from ._symbolic import TRACING, Symbolic
 from ._tensors import TensorSpec
 
 
@@ -18,7 +19,8 @@ class RemoteTensor(Symbolic):
     """
 
     def __init__(self, client: Any, id: str, spec: TensorSpec) -> None:
-        self.client, self.id = client, id
+        super().__init__(client)
+        self.id = id
         self.dtype, self.shape, self.ndim = spec.dtype, spec.shape, len(spec.shape)
         self.lod = [list(level) for level in spec.lod]
         self._lease: object = None
@@ -31,7 +33,28 @@ class RemoteTensor(Symbolic):
         """Free the tensor now. With an AsyncClient, await this."""
         return self.client._delete(self)
 
+    def _snapshot(self) -> "RemoteTensor":
+        return copy.copy(self)  # an in-place method would point this handle at another tensor
+
+    def _refuse(self) -> NoReturn:
+        raise TracingError(
+            "a RemoteTensor's values are on the server, so you cannot compare it or apply a NumPy "
+            "ufunc to it, nor in a traced function branch on it or hand it to NumPy. Use "
+            "gradwire.ops, or download the values with .numpy()"
+        )
+
+    def _require_values(self) -> None:
+        if TRACING.get():
+            self._refuse()
+
+    def __eq__(self, other: object) -> bool:
+        """Two handles are compared by identity, so that a list of them can be searched."""
+        return self is other if isinstance(other, RemoteTensor) else super().__eq__(other)
+
+    __hash__ = Symbolic.__hash__
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        self._require_values()
         array = self.numpy()
         if not isinstance(array, np.ndarray):
             array.close()

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import contextvars
 import itertools
+from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ._errors import InvalidArgumentError, InvalidShapeError, TracingError
 from ._indexing import index_steps
+from ._snapshots import snapshot, snapshot_tree
+from ._tensors import is_bare
 
 TRACING = contextvars.ContextVar("gradwire.tracing", default=False)
 _numbers = itertools.count()
+# What NumPy calls for `array + tensor` and the other operators.
+_OPS_OF_UFUNCS: dict[np.ufunc, str] = {
+    np.add: "add",
+    np.subtract: "subtract",
+    np.multiply: "multiply",
+    np.divide: "divide",
+    np.power: "pow",
+    np.matmul: "matmul",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +40,11 @@ class Application:
     in_place: bool = False
     outputs: int = 1
 
+    def snapshot(self, but: Sequence[str] = ()) -> Application:
+        """With its arguments as they are now, except for the tensors named in `but`."""
+        tensors = {k: v if k in but else snapshot(v) for k, v in self.tensors.items()}
+        return replace(self, tensors=tensors, attributes=snapshot_tree(self.attributes))
+
 
 def _operator(op: str, *, swap: bool = False) -> Callable[[Symbolic, Any], Any]:
     def method(self: Symbolic, other: Any) -> Any:
@@ -39,10 +56,13 @@ def _operator(op: str, *, swap: bool = False) -> Callable[[Symbolic, Any], Any]:
 
 
 class Symbolic:
-    __array_ufunc__ = None  # makes `array * tensor` call __rmul__
-
     client: Any  # what computes on this tensor outside a traced function, if anything does
     shape: tuple[int, ...]
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        # Ufuncs look this up on the class. Masked arrays look here, and on None call our __radd__.
+        vars(self)["__array_ufunc__"] = None
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
@@ -53,6 +73,38 @@ class Symbolic:
 
     def __neg__(self) -> Any:
         return evaluate(Application("negative", {"x": self}))
+
+    @abstractmethod
+    def _refuse(self) -> NoReturn:
+        """Raise the TracingError that says why the values cannot be used here."""
+
+    def _require_values(self) -> None:
+        self._refuse()
+
+    def _snapshot(self) -> Symbolic:
+        return self
+
+    def _compare(self, other: object) -> NoReturn:
+        self._refuse()
+
+    __lt__ = __le__ = __gt__ = __ge__ = __contains__ = _compare
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if is_bare(other) or hasattr(other, "__array__"):
+            self._refuse()
+        return NotImplemented
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if ufunc not in _OPS_OF_UFUNCS or method != "__call__" or options:
+            self._refuse()
+        return evaluate(Application(_OPS_OF_UFUNCS[ufunc], dict(zip("xy", inputs, strict=True))))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy's functions run as they would without this, but for two that hide any error."""
+        if function in (np.array_equal, np.array_equiv):
+            self._require_values()
+        return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
 
     @property
     def T(self) -> Any:
@@ -77,7 +129,8 @@ class Traced(Symbolic):
     """An argument of a traced function, or the result of an op that has not run yet."""
 
     def __init__(self, origin: Any, position: int = 0, client: Any = None) -> None:
-        self.origin, self.position, self.client = origin, position, client
+        super().__init__(client)
+        self.origin, self.position = origin, position
         self.number = next(_numbers)
 
     def __getattr__(self, name: str) -> Any:
@@ -96,8 +149,6 @@ class Traced(Symbolic):
         )
 
     __bool__ = __float__ = __int__ = __index__ = __array__ = _refuse
-    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _refuse
-    __hash__ = object.__hash__
 
     def __await__(self) -> Generator[Any, None, Any]:
         """An expression on an AsyncClient's tensors runs as one program when it is awaited."""
@@ -114,6 +165,8 @@ def trace(application: Application) -> list[Traced]:
         raise TracingError(f"a traced value cannot be changed in place; use {application.op}")
     tensors = application.tensors.values()
     client = next((t.client for t in tensors if isinstance(t, Symbolic) and t.client), None)
+    if TRACING.get() or (client and client._runs_when_awaited):
+        application = application.snapshot()
     return [Traced(application, position, client) for position in range(application.outputs)]
 
 

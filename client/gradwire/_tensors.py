@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._dtypes import DType
-from ._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
+from ._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, TracingError
 
 LoD: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -64,11 +64,15 @@ class LoDTensor(np.ndarray[Any, Any]):
         return LoDTensor, (np.asarray(self), self.lod)
 
 
+class BareArray(np.ndarray[Any, Any]):
+    """A snapshot of a Python list, which like the list has no dtype of its own."""
+
+
 def is_bare(value: Any) -> bool:
     """Whether this is a Python number or list, which has no dtype of its own."""
-    return isinstance(value, int | float | complex | list | tuple | range) and not hasattr(
-        value, "dtype"
-    )
+    if isinstance(value, int | float | complex | list | tuple | range):
+        return not hasattr(value, "dtype")
+    return type(value) is BareArray
 
 
 def as_array(value: Any, field: str) -> NDArray[Any]:
@@ -79,6 +83,8 @@ def as_array(value: Any, field: str) -> NDArray[Any]:
         array = np.asarray(value)
         if is_bare(value) and array.dtype.kind == "O" and all(map(is_bare, array.flat)):
             array = array.astype(np.float64)  # integers past 64 bits
+    except TracingError:
+        raise
     except ValueError as error:
         raise InvalidShapeError(f"{field} is not a rectangular array: {error}", field) from None
     except (TypeError, RuntimeError, OverflowError) as error:
