@@ -44,6 +44,18 @@ def hold_kernels():
     CpuBackend.map = held
 
 
+def prolong_kernels():
+    """An elementwise kernel on a large array starts again each time that it ends."""
+    run = CpuBackend.map
+
+    def endless(self, formula, inputs, out):
+        run(self, formula, inputs, out)
+        while out.size > 100_000:
+            run(self, formula, inputs, out)
+
+    CpuBackend.map = endless
+
+
 def break_kernels():
     def broken(*arguments):
         raise ZeroDivisionError("a secret of the server's")

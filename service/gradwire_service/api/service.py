@@ -15,6 +15,7 @@ from ..runtime.engine import Engine, Outcome
 from ..runtime.plan import Program
 from ..runtime.store import Store
 from ..runtime.warm_up import sample_programs
+from ..runtime.workers import Gone
 from ..settings import Settings
 from .metrics import Metrics
 
@@ -30,7 +31,7 @@ class Service:
         self.settings = settings
         self.buffers = BufferPool(settings.memory_budget_bytes)
         backend = devices.open_backend(settings, self.buffers)
-        self.engine = Engine(backend, settings.run_seconds)
+        self.engine = Engine(backend, settings.queue_seconds, settings.run_seconds)
         self.admission = admission = Admission(
             settings.memory_budget_bytes,
             backend.memory_limit,
@@ -102,10 +103,10 @@ class Service:
             return waited > _LAST_WORDS_SECONDS
         return not self.in_flight or waited > self.settings.shutdown_seconds
 
-    async def run(self, program: Program) -> Outcome:
+    async def run(self, program: Program, gone: Gone) -> Outcome:
         self.check_healthy()
         try:
-            return await self.engine.run(program)
+            return await self.engine.run(program, gone)
         except DeviceLost as error:
             self.fail(str(error))
             raise UnavailableError(f"{error}. The server is stopping") from None

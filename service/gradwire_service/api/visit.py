@@ -171,7 +171,7 @@ class Visit:
         host = needs.replies + needs.scratch + encoded_bytes
         await self.ticket.admit_work(host, needs.device, needs.large, gone)
         self._queued += time.perf_counter() - arrived
-        results, queued, computed = await self.service.run(program)
+        results, queued, computed = await self.service.run(program, gone)
         if kept:
             if self.connection and self.connection.transport.is_closing():
                 raise ClientDisconnect  # nobody would learn the ids

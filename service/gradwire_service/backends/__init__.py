@@ -13,11 +13,24 @@ from ..formulas.elements import Formula
 from ..formulas.reductions import Reduction
 from ..formulas.scans import Scan, TwoWayScan
 from .array import Array
-from .library import Library
+from .cancellation import NEVER, Cancellation
 
 
 class DeviceLost(Exception):
     """The device is of no more use to this process."""
+
+
+class Library(Protocol):
+    """The kernels that belong to no family."""
+
+    def matmul(self, x: Array, y: Array, out: Array) -> None:
+        """Batched as in NumPy. Either of x and y may be a transposed view."""
+
+    def take(self, x: Array, indices: Array, out: Array) -> None:
+        """out[:, k, :] = x[:, indices[k], :], on the elements' bits."""
+
+    def add_at(self, x: Array, indices: Array, out: Array) -> None:
+        """out[:, indices[k], :] += x[:, k, :], in float64."""
 
 
 class Backend(Protocol):
@@ -30,13 +43,17 @@ class Backend(Protocol):
     on_host: bool
     memory_limit: int  # of memory that is not the host's
 
-    library: Library
+    @property
+    def library(self) -> Library: ...
 
     def wait(self) -> None:
         """Return once the session's kernels so far have finished."""
 
-    def session(self) -> AbstractContextManager[None]:
-        """Everything below happens inside one, in its thread. Its end waits for the device."""
+    def session(self, cancellation: Cancellation = NEVER) -> AbstractContextManager[None]:
+        """Every kernel runs inside one, in its thread. Its end waits for the device.
+
+        Once `cancellation` is set, a long kernel must raise Cancelled within a second.
+        """
 
     def empty(self, dtype: DType, shape: tuple[int, ...]) -> Array: ...
 

@@ -1,16 +1,16 @@
 """The threads that programs run on, and what a program needs before it may."""
 
-import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 from ..backends import Backend
 from ..backends.cache import NotCompiled
+from ..backends.cancellation import NEVER, Cancellation
 from .admission import LARGE_CALLS, SMALL_BYTES
 from .execution import Results, execute
 from .plan import TINY_BYTES, Program
+from .workers import Gone, Workers
 
 T = TypeVar("T")
 
@@ -34,12 +34,12 @@ class Needs(NamedTuple):
 
 
 class Engine:
-    def __init__(self, backend: Backend, run_seconds: float) -> None:
-        self.backend, self._run_seconds = backend, run_seconds
+    def __init__(self, backend: Backend, queue_seconds: float, run_seconds: float) -> None:
+        self.backend, seconds = backend, (queue_seconds, run_seconds)
         # Large calls are admitted a few at a time, so the other workers are there for small ones.
-        self._workers = ThreadPoolExecutor(LARGE_CALLS + 8, "gradwire-call")
+        self._workers = Workers(LARGE_CALLS + 8, "gradwire-call", *seconds)
         # Parsers hold the GIL and briefly take many times their input, so one runs at a time.
-        self._converter = ThreadPoolExecutor(1, "gradwire-convert")
+        self._converter = Workers(1, "gradwire-convert", *seconds)
 
     def needs(self, program: Program) -> Needs:
         replies = program.fetched_bytes
@@ -49,27 +49,27 @@ class Engine:
         return Needs(replies, 0, program.input_bytes + program.peak_bytes, large)
 
     async def convert(self, function: Callable[[], T]) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._converter, function)
+        return await self._converter.run(lambda _: function())
 
     async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._workers, function, *args)
+        return await self._workers.run(lambda _: function(*args))
 
-    async def run(self, program: Program) -> Outcome:
+    async def run(self, program: Program, gone: Gone | None = None) -> Outcome:
         arrived = time.perf_counter()
 
-        def timed() -> Outcome:
+        def timed(cancellation: Cancellation) -> Outcome:
             started = time.perf_counter()
-            results = execute(self.backend, program, self._run_seconds)
+            results = execute(self.backend, program, cancellation)
             return Outcome(results, started - arrived, time.perf_counter() - started)
 
         tiny = program.traffic_bytes <= TINY_BYTES and len(program.steps) <= _INLINE_STEPS
         if self.backend.on_host and tiny:
             try:
-                return timed()
+                return timed(NEVER)
             except NotCompiled:
                 pass
-        return await self.off_loop(timed)
+        return await self._workers.run(timed, gone)
 
     def close(self) -> None:
         for threads in (self._workers, self._converter):
-            threads.shutdown(cancel_futures=True)
+            threads.close()

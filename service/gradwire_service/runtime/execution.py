@@ -1,14 +1,13 @@
 """Running a planned program on a backend."""
 
-import math
-import time
 from typing import Any, NamedTuple
 
-from gradwire._errors import CallError, OverloadedError, TimeLimitError
+from gradwire._errors import CallError, OverloadedError
 from gradwire._tensors import Tensor
 
 from ..backends import Backend
 from ..backends.array import Array
+from ..backends.cancellation import NEVER, Cancellation
 from ..ops.graph import Node
 from .plan import Program
 from .store import Kept
@@ -22,8 +21,8 @@ class Results(NamedTuple):
     kept: dict[str, Array]
 
 
-def _execute(backend: Backend, program: Program, seconds: float) -> Results:
-    deadline, roots, untimed = time.monotonic() + seconds, program.roots, 0
+def _execute(backend: Backend, program: Program, cancellation: Cancellation) -> Results:
+    roots, untimed = program.roots, 0
     buffers = {
         node: node.value.array if isinstance(node.value, Kept) else backend.upload(node.value)
         for node in program.sources
@@ -32,12 +31,8 @@ def _execute(backend: Backend, program: Program, seconds: float) -> Results:
     def array(node: Node) -> Array:
         return buffers[node] if node in buffers else buffers[roots[node]].reshape(node.shape)
 
-    for done, (node, read, overwrites, frees) in enumerate(program.steps):
-        if done and time.monotonic() > deadline:
-            raise TimeLimitError(
-                f"the program ran past {seconds:g} s (GRADWIRE_RUN_SECONDS), with {done} of "
-                f"{len(program.steps)} kernels done"
-            )
+    for node, read, overwrites, frees in program.steps:
+        cancellation.check()
         spec = node.spec
         result = (
             buffers[overwrites].reshape(spec.shape)
@@ -73,9 +68,9 @@ def _execute(backend: Backend, program: Program, seconds: float) -> Results:
     )
 
 
-def execute(backend: Backend, program: Program, seconds: float = math.inf) -> Results:
+def execute(backend: Backend, program: Program, cancellation: Cancellation = NEVER) -> Results:
     try:
-        with backend.session():
-            return _execute(backend, program, seconds)
+        with backend.session(cancellation):
+            return _execute(backend, program, cancellation)
     except MemoryError:
         raise OverloadedError(f"{backend.device} has no memory left for this call") from None

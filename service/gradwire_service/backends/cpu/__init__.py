@@ -16,27 +16,29 @@ from ...formulas.elements import Formula
 from ...formulas.reductions import Reduction
 from ...formulas.scans import Scan, TwoWayScan
 from ..array import Array, row_major
-from ..library import Library, host_view
+from ..cancellation import NEVER, Cancellation
 from . import map as map_family
 from . import reduce as reduce_family
 from . import scan as scan_family
 from .compiler import use_cache
+from .library import Library
 from .threads import Threads
 
 
 class CpuBackend:
     device, on_host, memory_limit = "cpu", True, 0
-    library = Library(np, host_view)
 
     def __init__(self, buffers: BufferPool, threads: int, cache: Path) -> None:
         use_cache(cache / "cpu")
         self._buffers = buffers
         self._threads = Threads(threads)
+        self.library = Library(self._threads)
 
     def wait(self) -> None:
         """Kernels have finished when they return."""
 
-    def session(self) -> AbstractContextManager[None]:
+    def session(self, cancellation: Cancellation = NEVER) -> AbstractContextManager[None]:
+        self._threads.own.cancellation = cancellation
         return nullcontext()
 
     def empty(self, dtype: DType, shape: tuple[int, ...]) -> Array:

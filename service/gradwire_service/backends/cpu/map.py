@@ -16,6 +16,7 @@ from .lowering import WIDTH
 from .movers import ports
 from .native import View, Window
 from .schedule import schedule
+from .stopping import cancelled
 from .sweeps import sweep
 from .threads import Threads
 from .tiles import AHEAD, CAPACITY, NOWHERE, TILE, moved, read, staged, write
@@ -43,11 +44,14 @@ def _kernel(
     ports: Table,
     blocks: Table,
     most: int,
+    stop: int,
     tiles: int,
     first: int,
     last: int,
 ) -> None:
     for block in range(first, last):
+        if cancelled(stop):
+            return
         start, steps, lanes = find_block(blocks, block, most)
         to_out = _view(out, ports, 0, blocks, block, start)
         to_a = to_b = to_c = _view(a, ports, 1, blocks, block, start)

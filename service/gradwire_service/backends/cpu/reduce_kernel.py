@@ -12,6 +12,7 @@ from .indexing import block_offset, find_block, locate
 from .lowering import WIDTH
 from .native import View, Window
 from .reduce_routines import STATE, Routines
+from .stopping import cancelled
 from .tiles import CAPACITY, IN_PLACE_CAPACITY, NOWHERE, TILE, moved, read, staged, write
 
 PEAKS, TOTALS, RESULTS = 1, 2, 4
@@ -42,6 +43,7 @@ class _Block(NamedTuple):
     peaks: View
     totals: View
     tiles: int
+    stop: int
 
 
 @subroutine
@@ -76,6 +78,8 @@ def _walk(
         strip = min(plan.strip, capacity)
         group = capacity // min(count, strip)
         for step in range(0, count, strip):
+            if cancelled(block.stop):
+                return
             for vector in range(0, block.vectors, group):
                 window = Window(min(group, block.vectors - vector), min(strip, count - step), lanes)
                 elements = results = read(ports, source, window, moved(x, vector, step), tiles)
@@ -106,6 +110,7 @@ def kernel(
     plan: Plan,
     stages: int,
     shared: int,
+    stop: int,
     scratch: int,
     first: int,
     last: int,
@@ -113,6 +118,8 @@ def kernel(
     """Pieces keep their states in `shared` from one stage to the next."""
     along, x_size, out_size = blocks[0, -1] == 1, ports[_X, 0], ports[_OUT, 0]
     for item in range(first, last):
+        if cancelled(stop):
+            return
         index, start = item // plan.pieces, item % plan.pieces * plan.span
         top, vectors, lanes = find_block(blocks, index, plan.vectors)
         at, line = block_offset(blocks, index, top, 1), block_offset(blocks, index, top, 2)
@@ -129,6 +136,7 @@ def kernel(
             peaks,
             totals,
             scratch,
+            stop,
         )
         each = Window(vectors, 1, lanes)
         if stages & PEAKS:

@@ -13,10 +13,12 @@ from .compiler import Table, call, subroutine
 from .indexing import block_offset, find_block
 from .lowering import WIDTH
 from .native import View, Window
+from .stopping import cancelled
 from .tiles import AHEAD, CAPACITY, TILE, moved, read, staged, write
 
 _X, _Y, _OUT, _CARRIES = range(4)
 TILES = 3 * TILE
+_MOST_STRETCHES = 1 << 15  # in one window, since a routine cannot be stopped
 # The columns of a row of `scans`.
 _ROUTINE, _WORDS, _START = range(3)
 
@@ -90,6 +92,7 @@ def one_way(
     blocks: Table,
     plan: Plan,
     carries: int,
+    stop: int,
     scratch: int,
     first: int,
     last: int,
@@ -107,6 +110,8 @@ def one_way(
         if carries:
             _carry(ports[_CARRIES, 1], carries, blocks, plan, block, own)
         for step in range(0, n, stretch):
+            if cancelled(stop):
+                return
             for vector in range(0, block.vectors, group):
                 vectors, steps = min(group, block.vectors - vector), min(stretch, n - step)
                 window = Window(vectors, steps, block.lanes)
@@ -125,7 +130,15 @@ def one_way(
 
 
 def along(
-    x: int, out: int, ports: Table, scans: Table, n: int, scratch: int, first: int, last: int
+    x: int,
+    out: int,
+    ports: Table,
+    scans: Table,
+    n: int,
+    stop: int,
+    scratch: int,
+    first: int,
+    last: int,
 ) -> None:
     """Scan contiguous lines one at a time, with the lanes along them."""
     own = View(scratch + TILES, 0, 0, 0, 0)
@@ -133,11 +146,14 @@ def along(
     for line in range(first, last):
         state, done = View(scans[0, _START], 0, 0, 0, 0), line * n
         while done < (line + 1) * n:
+            if cancelled(stop):
+                return
             left = (line + 1) * n - done
             lanes = min(left, WIDTH)
             steps = min(left // lanes, stretch)
             # After the first, whole stretches hand their state on within one window.
-            window = Window(left // (steps * lanes) if done > line * n else 1, steps, lanes)
+            most = _MOST_STRETCHES if done > line * n else 1
+            window = Window(min(left // (steps * lanes), most), steps, lanes)
             to_x, to_out = (
                 _run(x, ports[_X, 0], done, steps),
                 _run(out, ports[_OUT, 0], done, steps),
@@ -159,6 +175,7 @@ def two_way(
     plan: Plan,
     carries_before: int,
     carries_after: int,
+    stop: int,
     scratch: int,
     first: int,
     last: int,
@@ -187,6 +204,8 @@ def two_way(
             final,
         )  # go forward from stretch k to the goal, which is the next to return over
         while goal >= 0:
+            if cancelled(stop):
+                return
             step, steps = k * stretch, min(stretch, n - k * stretch)
             before = _checkpoint(kept, span, k) if k else initial
             for vector in range(0, block.vectors, group):

@@ -19,6 +19,7 @@ from ...formulas.reductions import Reduction
 from ...formulas.scans import Scan, TwoWayScan
 from .. import DeviceLost
 from ..array import Array, row_major
+from ..cancellation import NEVER, Cancellation
 from . import map as map_family
 from . import reduce as reduce_family
 from . import scan as scan_family
@@ -50,7 +51,7 @@ class CudaBackend:
             self._channels.put(Channel(driver, staging_bytes))
 
     @contextmanager
-    def session(self) -> Iterator[None]:
+    def session(self, cancellation: Cancellation = NEVER) -> Iterator[None]:
         self._current.channel = channel = self._channels.get()
         try:
             self._driver.use(channel.stream)
