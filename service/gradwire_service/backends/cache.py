@@ -49,14 +49,14 @@ def compiled_once(build: Callable[..., T]) -> Callable[..., T]:
     return get
 
 
-def cached(folder: Path, key: str, compile: Callable[[], bytes]) -> bytes:
+def cached(folder: Path, key: str, compile: Callable[[], bytes], suffix: str = ".bin") -> bytes:
     """The code that `compile` gives, read from `folder` if a sound copy is there.
 
     `key` holds all that the code depends on. A file starts with a checksum of the key and the code,
     so one that was cut, altered or swapped for another is compiled again and replaced.
     """
     digest = hashlib.sha256(key.encode()).digest()
-    path = folder / f"{digest.hex()[:24]}.bin"
+    path = folder / f"{digest.hex()[:24]}{suffix}"
     with suppress(OSError):
         stored = path.read_bytes()
         checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]

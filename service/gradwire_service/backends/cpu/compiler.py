@@ -7,6 +7,8 @@ formula and dtype.
 import functools
 import hashlib
 import inspect
+import pickle
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -14,11 +16,13 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, serialize
+from numba.core.compiler import CompileResult
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from ..cache import compiled_once
+from ..cache import cached, compiled_once
+from . import jit
 from .native import I64, SIGNATURE
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,8 +34,7 @@ _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def use_cache(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    numba.config.CACHE_DIR = str(folder)
+    jit.folder = folder
 
 
 @functools.cache
@@ -54,11 +57,27 @@ def _type(annotation: Any) -> Any:
 
 @compiled_once
 def compiled(kernel: Kernel) -> Kernel:
-    """Compile for the one signature in `kernel`'s annotations."""
-    # Numba's cache would miss a change to a subroutine in another file.
-    kernel.__qualname__ += _source_digest()
+    """Compile for the one signature in `kernel`'s annotations.
+
+    This stores what Numba's own cache would. That one has no checksums, needs a writable folder,
+    and misses a change to a subroutine in another file.
+    """
     signature = tuple(_type(p.annotation) for p in inspect.signature(kernel).parameters.values())
-    return cast(Kernel, numba.njit(nogil=True, cache=True, **_OPTIONS)(kernel).compile(signature))
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(kernel)
+    context = dispatcher.targetctx
+    versions = sys.version, numba.__version__, context.codegen().magic_tuple()
+    key = repr((kernel.__module__, kernel.__qualname__, _source_digest(), versions))
+
+    def compile() -> bytes:
+        dispatcher.compile(signature)
+        return bytes(serialize.dumps(dispatcher.overloads[signature]._reduce()))
+
+    code = cached(jit.folder, key, compile, ".nbc")
+    context.refresh()
+    result = dispatcher.overloads.get(signature) or CompileResult._rebuild(
+        context, *pickle.loads(code)
+    )
+    return cast(Kernel, result.entry_point)
 
 
 def _typed_call(_: Any, address: Any, window: Any, views: Any) -> Any:

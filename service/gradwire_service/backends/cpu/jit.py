@@ -1,16 +1,15 @@
 """Machine code for this processor from LLVM's text, cached on disk and loaded into the process."""
 
 import functools
-import hashlib
 import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numba
 from llvmlite import binding as llvm
 
-from ..cache import write_whole
+from ..cache import cached
+
+folder = Path()  # of the cache, set by `compiler.use_cache`
 
 _lock = threading.Lock()
 _libraries: list[Any] = []  # dropping one would unload its code
@@ -48,14 +47,7 @@ _host = functools.cache(_Host)
 
 
 def _object_code(source: str, name: str) -> bytes:
-    digest = hashlib.sha256((_host().identity + source).encode()).hexdigest()[:24]
-    path = Path(numba.config.CACHE_DIR) / f"{digest}.o"
-    with suppress(OSError):
-        return path.read_bytes()
-    code = _host().compile(source, name)
-    with suppress(OSError):  # it is quick to make again
-        write_whole(path, code)
-    return code
+    return cached(folder, _host().identity + source, lambda: _host().compile(source, name), ".o")
 
 
 def load(source: str, name: str) -> int:
