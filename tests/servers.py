@@ -16,6 +16,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / ".kernels"
+_QUICK_START = "--port=0", "--device=cpu", "--no-warm-up"
 
 
 def environment(**variables):
@@ -34,7 +35,7 @@ def wait_for(condition, seconds=60):
 @dataclass
 class Server:
     process: subprocess.Popen
-    log_path: Path
+    log_path: Path | None
     url: str = ""
 
     @property
@@ -44,7 +45,7 @@ class Server:
 
 @contextmanager
 def serve(*flags, program=("-m", "gradwire", "serve"), **variables):
-    command = [sys.executable, *program, "--port=0", "--device=cpu", "--no-warm-up", *flags]
+    command = [sys.executable, *program, *_QUICK_START, *flags]
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(command, stderr=log, env=environment(**variables)) as process,
@@ -65,6 +66,21 @@ def serve(*flags, program=("-m", "gradwire", "serve"), **variables):
                 process.wait(30)
             finally:
                 process.kill()
+
+
+@contextmanager
+def serve_to_pipe(*flags, blocking=True):
+    """A server whose log goes to `process.stderr`, which nothing reads unless the test does."""
+    command = [sys.executable, "-m", "gradwire", "serve", "--attached", *_QUICK_START, *flags]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    prepare = partial(os.set_blocking, 2, blocking)
+    with subprocess.Popen(
+        command, env=environment(), text=True, preexec_fn=prepare, **pipes
+    ) as process:
+        try:
+            yield Server(process, None, process.stdout.readline().strip())
+        finally:
+            process.kill()
 
 
 def needs(available, what):

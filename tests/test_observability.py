@@ -1,8 +1,10 @@
 """Metrics, logs, and the page that describes them."""
 
 import asyncio
+import json
 import re
 from datetime import datetime
+from http.client import parse_headers
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -14,6 +16,7 @@ from callers import (
     MIB,
     MSGPACK,
     Caller,
+    connect,
     metric,
     pack,
     records,
@@ -22,10 +25,9 @@ from callers import (
     serve_altered,
     values,
 )
-from gradwire_service.logs import RequestLog
 from gradwire_service.ops import OPS
 from gradwire_service.settings import Settings
-from servers import ROOT, serve, wait_for
+from servers import ROOT, serve, serve_to_pipe, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -120,13 +122,56 @@ def test_requests_that_end_together_each_get_a_line_and_a_count(watched):
 
     asyncio.run(burst())
     assert metric(watched, "calls_total", op="erfinv") == 60
+    logged(watched, request(watched, "GET", "/v1/info").headers["x-request-id"])
     lines = [each for each in records(watched) if "erfinv" in each.get("path", "")]
     assert len({each["request_id"] for each in lines}) == len(lines) == 60
 
 
-def test_above_info_requests_are_not_logged(capsys):
-    RequestLog(Settings(log_level="warning")).write([{"path": "/"}])
-    assert not capsys.readouterr().err
+def test_above_info_requests_are_not_logged():
+    with serve_to_pipe("--log-level=warning") as server:
+        request(server, "GET", "/v1/info")
+        server.process.terminate()
+        assert not server.process.stderr.read()
+
+
+def fill_the_log(server):
+    """Makes requests until some lines have been dropped, and says how many it made."""
+    made = 0
+    with connect(server) as connection, connection.makefile("rb") as replies:
+        while made < 20_000:
+            # Each of these characters takes six in the log.
+            connection.sendall(b"GET /%b HTTP/1.1\r\nHost: x\r\n\r\n" % (b"%01" * 200) * 100)
+            for _ in range(100):
+                assert replies.readline().startswith(b"HTTP/1.1 404")
+                replies.read(int(parse_headers(replies)["content-length"]))
+            made += 101
+            if metric(server, "dropped_log_lines_total"):
+                return made
+    pytest.fail("no line was dropped")
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+def test_lines_that_nobody_reads_are_dropped_and_counted(blocking):
+    with serve_to_pipe(blocking=blocking) as server:
+        made = fill_the_log(server)
+        assert request(server, "GET", "/healthz").status_code == 200
+        counted = metric(server, "dropped_log_lines_total")
+        server.process.terminate()
+        lines = [json.loads(line) for line in server.process.stderr]
+        assert server.process.wait(30) == 0
+    dropped = sum(each.get("dropped", 0) for each in lines)
+    assert dropped >= counted > 0
+    assert dropped + sum(each["message"] == "request" for each in lines) == made + 1
+
+
+@pytest.mark.parametrize("closed", [False, True], ids=["unread", "closed"])
+def test_a_log_that_is_never_read_does_not_hold_up_the_exit(closed):
+    with serve_to_pipe() as server:
+        if closed:
+            server.process.stderr.close()
+        fill_the_log(server)
+        server.process.terminate()
+        assert server.process.wait(30) == 0
 
 
 def test_a_path_cannot_forge_a_line_or_flood_the_log(watched):

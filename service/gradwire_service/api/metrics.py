@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from ..logs import DROPPED_LINES
+
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
@@ -13,6 +15,7 @@ class Metrics:
         """`gauges` gives each one's description, and a function that reads it."""
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        registry.register(DROPPED_LINES)
 
         def counter(name: str, description: str, *labels: str) -> Counter:
             return Counter(name, description, labels, "gradwire", registry=registry)
