@@ -14,7 +14,9 @@ LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 def connect() -> HTTPConnection:
     host = os.environ.get("GRADWIRE_HOST") or "127.0.0.1"
-    address = LOOPBACK.get(host, host), int(os.environ.get("GRADWIRE_PORT") or 8000)
+    port = os.environ.get("GRADWIRE_PORT", "")
+    # Like the server, ignore the tcp://… that Kubernetes sets for a Service named gradwire.
+    address = LOOPBACK.get(host, host), int(port) if port and "://" not in port else 8000
     if not os.environ.get("GRADWIRE_SSL_CERTFILE"):
         return HTTPConnection(*address, timeout=TIMEOUT_SECONDS)
     # The certificate names the public host, not this address, and the probe carries no secret.

@@ -1,11 +1,13 @@
 """The server's settings. Each is a flag of `gradwire serve` and a GRADWIRE_* variable."""
 
 import ipaddress
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
 import platformdirs
 from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr
+from pydantic_core import PydanticUseDefault
 from pydantic_settings import BaseSettings, CliToggleFlag, SettingsConfigDict
 
 from gradwire._wire.msgpack_format import MAX_BIN_BYTES
@@ -22,6 +24,13 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _ignore_service_address(port: object) -> object:
+    """Kubernetes and Docker's links set GRADWIRE_PORT=tcp://… for a service named gradwire."""
+    if isinstance(port, str) and "://" in port and port == os.environ.get("GRADWIRE_PORT"):
+        raise PydanticUseDefault
+    return port
 
 
 def _split(text: str) -> list[str]:
@@ -47,7 +56,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     """The address to listen on."""
-    port: int = Field(8000, ge=0, le=65535)
+    port: Annotated[int, BeforeValidator(_ignore_service_address)] = Field(8000, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
     api_keys: SecretStr = SecretStr("")
     """The keys that callers may send, separated by commas. Prefer the variable to the flag."""
@@ -64,11 +73,12 @@ class Settings(BaseSettings):
     device_budget_bytes: Bytes | None = None
     """The most GPU memory to use; by default 80 percent of the card's."""
     threads: int = Field(default_factory=machine.cores, ge=1)
-    """Threads for the CPU kernels; by default one for each core."""
+    """Threads for the CPU kernels and BLAS; by default one for each core."""
     cache_dir: Path = platformdirs.user_cache_path("gradwire")
     """Where compiled kernels are kept. It is safe to delete."""
     warm_up: bool = True
-    """Compile the float32 and float64 kernels before reporting ready."""
+    """Before reporting ready, compile the float32 and float64 kernels of digamma, erfinv,
+    logsumexp, diag, cumprod and their gradients. Other kernels compile on first use."""
     log_level: LogLevel = "info"
     """The least severe messages to log."""
     log_format: Literal["auto", "json", "text"] = "auto"
