@@ -9,47 +9,21 @@ import sys
 import threading
 from collections.abc import Sequence
 
-import uvicorn
 from pydantic import ValidationError
 
 from . import logs
 from .api.app import create_app
-from .api.protocol import Protocol
+from .api.connections import raise_file_limit
+from .api.protocol import Server
 from .api.service import Service
+from .backends.cpu import blas
 from .backends.cuda.driver import NoDevice
 from .settings import Settings
 
 # Longer than clients and gateways keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE_SECONDS = 75
-_FLUSH_SECONDS = 5
 
 logger = logging.getLogger("gradwire")
-
-
-class _Server(uvicorn.Server):
-    """Goes on listening while calls drain, so that probes can see that it is not ready."""
-
-    def __init__(self, config: uvicorn.Config, service: Service) -> None:
-        super().__init__(config)
-        self._service = service
-        self._signalled = False
-
-    def handle_exit(self, sig: int, frame: object) -> None:
-        self.should_exit |= self._signalled and sig == signal.SIGINT
-        self._signalled = True
-        self._service.stop()
-
-    async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._service.has_stopped
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        # Left to uvicorn, these would get a 500, which callers do not retry.
-        if self._service.in_flight:
-            logger.warning("stopping with %d calls unfinished", self._service.in_flight)
-            for connection in list(self.server_state.connections):
-                if isinstance(connection, Protocol):
-                    connection.cut_call()
-        await super().shutdown(sockets)
 
 
 def _read_settings(arguments: list[str]) -> Settings:
@@ -95,6 +69,8 @@ def main(arguments: Sequence[str]) -> int:
             f"gradwire serve: anyone who can reach {settings.host} could call this server. "
             "Set GRADWIRE_API_KEYS, or pass --no-auth if that is what you want"
         )
+    raise_file_limit()
+    blas.limit_threads(settings.threads)
     listener, url = _listen(settings)
     # Freeing one large block raises glibc's thresholds. Otherwise it returns each chunk of a
     # request to the system, and the next chunk pays for fresh pages.
@@ -104,22 +80,8 @@ def main(arguments: Sequence[str]) -> int:
         service = Service(settings)
     except NoDevice as cause:
         sys.exit(f"gradwire serve: cannot use {settings.device}: {cause}")
-    config = uvicorn.Config(
-        create_app(service),
-        loop="uvloop",
-        http=Protocol,
-        ws="none",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_FLUSH_SECONDS,
-        ssl_certfile=settings.ssl_certfile,
-        ssl_keyfile=settings.ssl_keyfile,
-    )
     try:
-        config.load()
+        server = Server(create_app(service), service, listener, _KEEP_ALIVE_SECONDS)
     except ssl.SSLError as error:
         sys.exit(f"gradwire serve: --ssl-certfile and --ssl-keyfile are not a PEM pair: {error}")
     gc.freeze()  # a full collection would search all of Numba's objects, and stall calls meanwhile
@@ -127,5 +89,5 @@ def main(arguments: Sequence[str]) -> int:
     if attached:
         print(url, flush=True)
         threading.Thread(target=_stop_with_parent, daemon=True).start()
-    _Server(config, service).run([listener])
+    server.run()
     return int(service.failure is not None)

@@ -1,22 +1,37 @@
-"""uvicorn's HTTP protocol, extended to receive a large body straight into its buffer.
+"""uvicorn's HTTP protocol and server, extended. No other module imports uvicorn.
 
-Through ASGI messages each byte is copied five times. The app finds the protocol in its scope
-where that can be avoided, and works without it.
+The protocol receives a large body straight into its buffer, where ASGI messages would copy each
+byte five times. The app finds the protocol in its scope, and works without it.
 
-It also bounds what a connection may take while it has no call, which admission never sees.
+It also bounds what a connection may take outside its running call, which admission never sees.
 """
 
 import asyncio
+import logging
+import signal
+import socket
 from collections.abc import Callable
 from typing import Any
 
 import httptools
+import uvicorn
 from starlette.requests import ClientDisconnect
-from starlette.types import Scope
+from starlette.types import ASGIApp, Scope
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+
+from .connections import Connections
+from .service import Service
 
 _SCOPE_KEY = "gradwire.protocol"
 _MAX_HEAD_BYTES = 1 << 16
+# A parsed request takes up to a hundred times its size, so pipelined ones wait as bytes. Reading
+# goes on up to this much, so that a caller who leaves is noticed.
+_MAX_UNPARSED_BYTES = 1 << 16
+_PARSE_BYTES = 1 << 10
+_FLUSH_SECONDS = 5
+
+logger = logging.getLogger("gradwire")
 
 
 class _Intake(asyncio.BufferedProtocol):
@@ -34,6 +49,7 @@ class _Intake(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._left -= nbytes
+        self._http.mark_active()
         if self.target is not None:
             self._progress(nbytes)
         if not self._left:
@@ -72,9 +88,25 @@ class _Cork:
         return getattr(self._transport, name)
 
 
+class _FlowControl(FlowControl):
+    """uvicorn resumes reading at each `receive` and each reply, however many requests wait."""
+
+    unparsed = b""
+
+    def resume_reading(self) -> None:
+        if self.read_paused and len(self.unparsed) <= _MAX_UNPARSED_BYTES:
+            super().resume_reading()
+
+
 class Protocol(HttpToolsProtocol):
+    flow: _FlowControl
     _head_bytes = 0  # received since the parser last finished a head or gave some of a body
+    _body_left = 0  # of the Content-Length of the request being parsed
     _running: RequestResponseCycle | None = None
+
+    def __init__(self, server: "Server") -> None:
+        super().__init__(server.config, server.server_state, server.lifespan.state)
+        self._connections = server.connections
 
     @staticmethod
     def of(scope: Scope) -> "Protocol | None":
@@ -85,6 +117,16 @@ class Protocol(HttpToolsProtocol):
     def has_whole_body(self) -> bool:
         return self._running is not None and not self._running.more_body
 
+    @property
+    def waits_for_caller(self) -> bool:
+        if (call := self._running) is None:
+            return False
+        uploading = call.more_body and not (call.response_complete or self.flow.read_paused)
+        return uploading or self.transport.get_write_buffer_size() > 0
+
+    def mark_active(self) -> None:
+        self._connections.mark_active(self)
+
     def cork(self) -> None:
         """A reply with a body follows. In two writes it would wake the caller twice."""
         if self._running is not None and self._running.scope["method"] != "HEAD":
@@ -92,10 +134,12 @@ class Protocol(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
+        self._connections.mark_busy(self)
         cycle.scope[_SCOPE_KEY] = self  # type: ignore[literal-required]
         super()._start_asgi_task(cycle, app)
 
     def _close_when_idle(self) -> None:
+        self._connections.mark_idle(self)
         self._unset_keepalive_if_required()
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
@@ -103,6 +147,7 @@ class Protocol(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.flow = _FlowControl(transport)
         self._close_when_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -112,14 +157,29 @@ class Protocol(HttpToolsProtocol):
             self._running.disconnected = True
             self._running.message_event.set()
         self._unset_keepalive_if_required()
+        self._connections.forget(self)
+        self.pipeline.clear()
+        self.flow.unparsed = b""
+
+    def resume_writing(self) -> None:
+        self.mark_active()
+        super().resume_writing()
+
+    def on_response_complete(self) -> None:
+        self._connections.mark_idle(self)
+        super().on_response_complete()
+        if self.flow.unparsed:
+            self._parse()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
+        self._body_left = int(dict(self.headers).get(b"content-length", 0))
         self._unset_keepalive_if_required()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
+        self._body_left = max(self._body_left - len(body), 0)
         if self.cycle.response_complete:  # refused early, and the caller is still uploading
             self._close_when_idle()
         super().on_body(body)
@@ -129,7 +189,7 @@ class Protocol(HttpToolsProtocol):
             self.transport.abort()
 
     def restart_parser(self) -> None:
-        self.parser = httptools.HttpRequestParser(self)
+        self.parser, self._body_left = httptools.HttpRequestParser(self), 0
 
     async def receive_into(self, target: memoryview, progress: Callable[[int], None]) -> None:
         """Fill `target` with all that is left of the body, straight after an ASGI `receive`."""
@@ -141,23 +201,102 @@ class Protocol(HttpToolsProtocol):
         finally:
             intake.target = None
 
+    def data_received(self, data: bytes) -> None:
+        self.mark_active()
+        self.flow.unparsed += data
+        self._parse()
+
+    def _parse(self) -> None:
+        """Parse a piece at a time, until some request has to wait for the one that is running."""
+        data, start = self.flow.unparsed, 0
+        while start < len(data) and not (self.pipeline or self.transport.is_closing()):
+            piece = memoryview(data)[start : self._end_of_piece(data, start)]
+            self._head_bytes += len(piece)
+            try:
+                self.parser.feed_data(piece)
+                start += len(piece)
+                if self._head_bytes > _MAX_HEAD_BYTES:
+                    self.send_400_response(f"The URL and headers are past {_MAX_HEAD_BYTES} bytes.")
+            except httptools.HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
+            except httptools.HttpParserUpgrade as offer:
+                start += offer.args[0]
+                if self._should_upgrade():
+                    data, start = self._head_without_upgrade() + data[start:], 0
+                    self.restart_parser()
+        self.flow.unparsed = data[start:]
+        if len(self.flow.unparsed) > _MAX_UNPARSED_BYTES:
+            self.flow.pause_reading()
+        elif self.pipeline:
+            self.flow.resume_reading()
+
+    def _end_of_piece(self, data: bytes, start: int) -> int:
+        """A piece holds any amount of one body, but few heads."""
+        end = start + self._body_left + _PARSE_BYTES
+        if not self._body_left and self.cycle is not None and self.cycle.more_body:
+            # A chunked body ends with an empty line.
+            found = data.find(b"\r\n\r\n", end)
+            return len(data) if found < 0 else found
+        return end
+
     # Java's HttpClient and `curl --http2` offer an upgrade, on which httptools skips the body.
     # Such a request is held back, and parsed again without the offer.
 
     def _should_upgrade(self) -> bool:
         return self.parser.get_method() != b"CONNECT"
 
-    def data_received(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        try:
-            self.parser.feed_data(data)
-            if self._head_bytes > _MAX_HEAD_BYTES:
-                self.send_400_response(f"The URL and headers are past {_MAX_HEAD_BYTES} bytes.")
-        except httptools.HttpParserError:
-            self.send_400_response("Invalid HTTP request received.")
-        except httptools.HttpParserUpgrade as offer:
-            if self._should_upgrade():
-                lines = [b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)]
-                lines += [b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"]
-                self.restart_parser()
-                self.data_received(b"\r\n".join([*lines, b"", data[offer.args[0] :]]))
+    def _head_without_upgrade(self) -> bytes:
+        lines = [b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)]
+        lines += [b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"]
+        return b"\r\n".join([*lines, b"", b""])
+
+
+class Server(uvicorn.Server):
+    """Goes on listening while calls drain, so that probes can see that it is not ready."""
+
+    connections: Connections
+
+    def __init__(
+        self, app: ASGIApp, service: Service, listener: socket.socket, keep_alive_seconds: int
+    ) -> None:
+        """Raises SSLError if the certificate and its key cannot be used."""
+        config = uvicorn.Config(
+            app,
+            loop="uvloop",
+            http="httptools",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=keep_alive_seconds,
+            timeout_graceful_shutdown=_FLUSH_SECONDS,
+            ssl_certfile=service.settings.ssl_certfile,
+            ssl_keyfile=service.settings.ssl_keyfile,
+        )
+        config.load()
+        super().__init__(config)
+        self._service, self._listener = service, listener
+        self._signalled = False
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        self.connections = Connections(self._listener, self.config.ssl, lambda: Protocol(self))
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        self.should_exit |= self._signalled and sig == signal.SIGINT
+        self._signalled = True
+        self._service.stop()
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._service.has_stopped
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.connections.stop_accepting()
+        # Left to uvicorn, these would get a 500, which callers do not retry.
+        if self._service.in_flight:
+            logger.warning("stopping with %d calls unfinished", self._service.in_flight)
+            for connection in list(self.server_state.connections):
+                if isinstance(connection, Protocol):
+                    connection.cut_call()
+        await super().shutdown(sockets)
