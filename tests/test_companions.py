@@ -129,3 +129,68 @@ def test_broadcasting_at_a_size_that_threads_share(remote, rng):
     x, y = rng.normal(size=(50_001, 1, 3)), rng.normal(size=(2, 3))
     assert_array_equal(remote.multiply(x, y), x * y)
     assert_array_equal(remote.transpose(x), x.T)
+
+
+@pytest.mark.parametrize("length", [3, 70, 2047, 2048, 9000])
+def test_float64_sums_do_not_overflow_on_the_way(remote, rng, length):
+    huge = np.finfo(float).max
+    rising = huge * rng.uniform(0.5, 1, length)
+    half = rising[: length // 2]
+    returning = np.concatenate([half, -half[::-1], [3.0] * (length % 2)])
+    x = np.stack([rising, np.full(length, -huge), returning, rising * 2.0**-1000 * 2.0**-1060])
+    totals, sizes = (np.cumsum(exact.numbers(each), 1) for each in (x, abs(x)))
+
+    def bounded(values, ulps, scales):
+        return np.frompyfunc(lambda *each: each, 3, 1)(values, ulps, scales)
+
+    for lines, axis in [(x, 1), (np.tile(x.T, 5), 0)]:
+        sums, means = remote.sum(lines, axis)[:4], remote.mean(lines, axis)[:4]
+        exact.assert_accurate(sums, bounded(totals[:, -1], 1, sizes[:, -1]))
+        exact.assert_accurate(means, bounded(totals[:, -1] / length, 2, sizes[:, -1] / length))
+        some = slice(None, None, -1 - length // 200)
+        running = np.moveaxis(remote.cumsum(lines, axis), axis, 1)[:4, some]
+        exact.assert_accurate(running, bounded(totals[:, some], 1, sizes[:, some]))
+    ends = np.zeros((4, length))
+    ends[:, [0, -1]] = [[inf, -huge], [inf, -inf], [huge, nan], [-inf, -inf]]
+    for got in (remote.sum(ends, 1), remote.mean(ends, 1), remote.cumsum(ends, 1)[:, -1]):
+        assert_array_equal(got, [inf, nan, nan, -inf])
+
+
+def test_sums_whose_first_terms_overflow(remote):
+    x = np.array([1e308, 1e308, -1e308])
+    assert remote.mean(x[:2]) == remote.jvp("mean", x=x[:2], x_tangent=x[:2]) == 1e308
+    assert remote.sum(x) == remote.add_grad(x=x, y=[0], out_grad=x)[1] == 1e308
+    assert remote.sum(x * (1 - 1j)) == remote.cumsum(x * (1 - 1j))[-1] == 1e308 * (1 - 1j)
+    assert_array_equal(remote.cumsum(x), [1e308, inf, 1e308])
+
+
+@pytest.mark.parametrize("source", ["int32", "int64", "uint64"])
+@pytest.mark.parametrize(("dtype", "digits"), [("bfloat16", 8), ("float32", 24)])
+def test_an_integer_is_rounded_once(remote, source, dtype, digits):
+    """Beside and at the midpoints above an even and an odd float, in every binade."""
+    cases = [
+        (sign * (below + step // 2 + offset), sign * (below + step * up))
+        for top in range(digits + 1, np.iinfo(source).max.bit_length())
+        for step in [2 ** (top + 1 - digits)]
+        for odd, below in enumerate([2**top, 2**top + step])
+        for offset, up in [(-1, 0), (0, odd), (1, 1)]
+        for sign in ([1] if source == "uint64" else [1, -1])
+    ]
+    x, right = zip(*cases, strict=True)
+    assert remote.cast(np.array(x, source), dtype).tolist() == list(right)
+    lines = np.array(x, source)[:, None]
+    assert remote.cumprod(lines, 1, dtype).ravel().tolist() == list(right)
+    for value, rounded in cases[-12:]:
+        assert remote.diag(np.ones(2, dtype), padding_value=value)[0, 1].item() == rounded
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+@pytest.mark.parametrize("indices", [0, [-1, 0], [[0]], []])
+def test_take_from_a_0_d_tensor(remote, axis, indices):
+    x, indices = np.array(2.5), np.array(indices, int)
+    out = remote.take(x, indices, axis)
+    assert_array_equal(out, np.take(x, indices, axis), strict=True)
+    x_grad = remote.take_grad(x=x, indices=indices, axis=axis, out_grad=out)
+    assert_array_equal(x_grad, x * indices.size, strict=True)
+    with pytest.raises(gradwire.InvalidArgumentError, match="outside"):
+        remote.take(x, 1, axis)

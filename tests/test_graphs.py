@@ -8,10 +8,7 @@ import pytest
 from gradwire import InvalidShapeError, TensorSpec, ops
 from gradwire_service.ops.graph import Node, apply
 from gradwire_service.runtime.programs import read_program
-
-
-def step(op, out, attrs=None, **inputs):
-    return {"op": op, "inputs": inputs, "out": out, "attrs": attrs}
+from programs_over_http import step
 
 
 @pytest.mark.parametrize("x", [(0,), (0, 3), (3, 0), (0, 0, 2)])

@@ -110,6 +110,7 @@ def test_erfinv_grad_prefers_out(remote):
 def test_diag_padding_keeps_full_precision(remote):
     assert remote.diag([1, 2], padding_value=0.1)[0, 1] == 0.1
     assert remote.diag(np.int64([1, 2]), padding_value=2**53 + 1)[0, 1].item() == 2**53 + 1
+    assert remote.diag(np.ones(2, "bfloat16"), padding_value=1 + 2**-8 + 2**-40)[0, 1] == 1 + 2**-7
     assert remote.diag([1j, 2], padding_value=3 - 4j)[0, 1] == 3 - 4j
     assert_array_equal(remote.diag([], -2, -inf), np.full((2, 2), -inf))
 

@@ -1,6 +1,5 @@
 """Arithmetic. Sums and products also serve integer and complex results."""
 
-import math
 from typing import Any
 
 from .polynomials import Precision
@@ -39,12 +38,3 @@ def power(_: Precision, x: Value, y: Value) -> Value:
 
 def maximum(_: Precision, x: Value, y: Value) -> Value:
     return where(y.equals(y), at_least(x, y), y)
-
-
-def lead(_: Precision, x: Value, y: Value) -> Value:
-    """x's share in maximum(x, y)."""
-    return where(x > y, 1.0, where(x < y, 0.0, where(x.equals(y), 0.5, math.nan)))
-
-
-def is_zero(_: Precision, x: Value) -> Value:
-    return where(x.equals(0), 1.0, 0.0)

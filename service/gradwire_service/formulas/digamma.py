@@ -70,7 +70,3 @@ def trigamma(precision: Precision, x: Value) -> Value:
     r = x - rint(x)
     pole = 1 / r
     return rarely(negative, fma(pole, pole, fits.COSECANT[precision](r * r) - direct), direct)
-
-
-def digamma_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    return out_grad * trigamma(precision, x)

@@ -98,6 +98,6 @@ def log1p_finite(precision: Precision, x: Value) -> Value:
     return _log_parts(precision, where(x < 2.0**53, fma(x, scale, scale - 1), m - 1), k)
 
 
-def compensated(high: Value, low: Value) -> Value:
+def compensated(high: Value, low: Operand) -> Value:
     """A sum with its rounding error put back. That error is NaN once the sum is not finite."""
     return where(abs(high) < math.inf, high + low, high)

@@ -39,6 +39,9 @@ def _round_to_odd(x: Value) -> Value:
     """A float32 that rounds to 16 bits just as `x` does: 13 bits, the last set if any more were."""
     if x.dtype == FLOAT32:
         return x
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:  # float64 would round it to even first
+        sticky = (x - (x & 0x7FF)) | (((x & 0x7FF) + 0x7FF) & 0x800)
+        x = where(abs(x.astype(np.float64)) < 2.0**53, x, sticky)
     bits, dropped = x.astype(np.float64).view(np.uint64), (1 << 40) - 1
     odd = (bits | ((bits & dropped) + dropped)) & (2**64 - 1 - dropped)
     return odd.view(np.float64).astype(np.float32)

@@ -6,6 +6,7 @@ A single result needs no logarithm: its fits are in the gap 1 - x^2 itself.
 import math
 
 from . import coefficients as fits
+from .chain_rule import Scaled, chain, times
 from .coefficients import HALF_SQRT_PI, HALF_SQRT_PI_LOW
 from .elementary import exp_parts, ldexp, log_normal
 from .polynomials import Precision
@@ -44,7 +45,7 @@ def erfinv_grad_from_x(precision: Precision, x: Value, out_grad: Value) -> Value
         w = early(-log_normal(precision, gap))
         centre = HALF_SQRT_PI / fma(gap, w * fits.ERFINV_SLOPE_CENTRE[precision](w), gap)
         tail = HALF_SQRT_PI / (gap * fits.ERFINV_SLOPE_TAIL[precision](sqrt(w) - _TAIL_ROOT))
-    return out_grad * _unless_tail(gap, tail, centre)
+    return times(_unless_tail(gap, tail, centre), out_grad)
 
 
 def erfinv_grad_from_out(precision: Precision, out: Value, out_grad: Value) -> Value:
@@ -52,4 +53,8 @@ def erfinv_grad_from_out(precision: Precision, out: Value, out_grad: Value) -> V
     size = at_most(abs(out), 40)
     square = size * size
     e, k = exp_parts(precision, square, fma(size, size, -square))
-    return out_grad * ldexp(fma(e, HALF_SQRT_PI, HALF_SQRT_PI), k)
+    mantissa = fma(e, HALF_SQRT_PI, HALF_SQRT_PI)
+    if precision is Precision.SINGLE:  # no float32 brings an overflow back into range
+        return times(ldexp(mantissa, k), out_grad)
+    product = out_grad * ldexp(mantissa, k)
+    return rarely(~(abs(product) < math.inf), chain(Scaled(mantissa, k), out_grad), product)

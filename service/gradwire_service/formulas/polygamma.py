@@ -4,6 +4,7 @@ import functools
 import math
 from fractions import Fraction
 
+from .chain_rule import SMALLEST_NORMAL, Scaled, chain, times
 from .digamma import digamma, trigamma
 from .elements import Formula
 from .polynomials import Precision, polynomial
@@ -11,6 +12,7 @@ from .symbolic import Value, fma, rarely, rint, where
 
 _SHIFT = 12
 _CORRECTIONS = 10
+_FAR = 2.0**64  # above it, and below its inverse, one term gives every digit
 
 
 @functools.cache
@@ -59,5 +61,27 @@ def polygamma(n: int) -> Formula:
             periodic = where(r.equals(0), math.nan, where(r < 0, -periodic, periodic))
         return sign * rarely(negative, periodic - sign * direct, direct)
 
-    formula.__qualname__ += str(n)  # a compiled kernel is filed under its formula's name
+    return formula
+
+
+@functools.cache
+def polygamma_grad(n: int) -> Formula:
+    """out_grad times polygamma(n), also where only their product is in float64's range."""
+    sign = 1 if n % 2 else -1
+
+    def formula(precision: Precision, x: Value, out_grad: Value) -> Value:
+        derivative = polygamma(n)(precision, x)
+        assert isinstance(derivative, Value)
+        if precision is Precision.SINGLE and n < 2:  # no float32 takes these out of range
+            return times(derivative, out_grad)
+        product = out_grad * derivative
+        pole = chain(Scaled.inverse_power(sign * math.factorial(n), x, n + 1), out_grad)
+        careful = where((abs(x) > 0) & (abs(x) < 1 / _FAR), pole, times(derivative, out_grad))
+        unusual = ~(abs(product) < math.inf)
+        if n > 1:
+            tail = chain(Scaled.inverse_power(sign * math.factorial(n - 1), x, n), out_grad)
+            careful = where(x > _FAR, tail, careful)
+            unusual |= abs(derivative) < SMALLEST_NORMAL
+        return rarely(unusual, careful, product)
+
     return formula

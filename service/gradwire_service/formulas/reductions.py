@@ -17,6 +17,7 @@ from .coefficients import LN2
 from .elementary import compensated, log1p_finite, scaled_exp, two_sum
 from .elements import Words, decode, encode
 from .polynomials import Precision
+from .summation import join_units, split_units
 from .symbolic import Value, at_least, at_most, constant, fma, rarely, rint, where
 
 # A count of some elements, a sum of terms, and that sum's rounding error.
@@ -24,6 +25,8 @@ Total: TypeAlias = tuple[Value, Value, Value]
 
 # Under this size, x - k ln 2 loses nothing, so x need not have its peak subtracted first.
 _DIRECT = 1024
+# The longest float64 line whose mean is one reduction.
+LONGEST_COUNTED = 2047
 
 
 class Spreading(NamedTuple):
@@ -172,7 +175,26 @@ def _summing(dtype: DType, finish: Callable[[Value, Total], Words]) -> Reduction
     return Reduction(FLOAT64, None, lambda element, _: decode(dtype, element), add, finish)
 
 
+def _summing_doubles(finish: Callable[[Total], Words], tally: float = 0) -> Reduction:
+    """The total's first word has the elements' units (see summation.py), and `tally` for each."""
+
+    def add(total: Total, number: Words) -> Total:
+        units, rest = split_units(number[0])
+        high, error = two_sum(total[1], rest)
+        return total[0] + (units + tally if tally else units), high, total[2] + error
+
+    return Reduction(FLOAT64, None, lambda element, _: element, add, lambda _, sums: finish(sums))
+
+
+def total_in_parts(dtype: DType, out: DType) -> Reduction:
+    """A float64 sum that may be out of range, as its units and its rest in a complex128."""
+    return _summing_doubles(lambda sums: (sums[0], compensated(*sums[1:])))
+
+
 def total(dtype: DType, out: DType) -> Reduction:
+    if dtype == FLOAT64:
+        return _summing_doubles(lambda sums: encode(out, (join_units(*sums),)))
+
     def finish(_: Value, sums: Total) -> Words:
         if is_float(out):
             return encode(out, (compensated(*sums[1:]),))
@@ -183,4 +205,13 @@ def total(dtype: DType, out: DType) -> Reduction:
 
 
 def mean(dtype: DType, out: DType) -> Reduction:
+    """A float64 line is counted in the fraction of its units, up to LONGEST_COUNTED elements."""
+    tally = 0.5 / (LONGEST_COUNTED + 1)
+
+    def finish(sums: Total) -> Words:
+        units = rint(sums[0])
+        return (join_units(units, *sums[1:], (sums[0] - units) * (1 / tally)),)
+
+    if dtype == FLOAT64:
+        return _summing_doubles(finish, tally)
     return _summing(dtype, lambda _, sums: encode(out, (compensated(*sums[1:]) / sums[0],)))

@@ -15,8 +15,10 @@ import numpy as np
 from gradwire._dtypes import DType, is_float
 
 from .elementary import compensated, two_sum
-from .elements import Words, convert, decode, encode
+from .elements import Words, convert, decode, encode, word_layout
+from .reductions import merge_totals
 from .rings import Ring, plain_ring, ring_of
+from .summation import join_units, split_units
 from .symbolic import Value, constant
 
 # 32 factors within 2^±20 and a term within 2^±150 stay within a plain ring's reach.
@@ -148,7 +150,28 @@ def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
     return replace(scans, after=replace(scans.after, shortcut=shortcut), shortcut_meet=plain.meet)
 
 
+def _cumsum_of_doubles(source: DType, dtype: DType) -> Scan:
+    """Each real or imaginary part has three words: its units (see summation.py), high and low."""
+
+    def parts(state: Words) -> list[Words]:
+        return [state[k : k + 3] for k in range(0, len(state), 3)]
+
+    def join(a: Words, b: Words) -> Words:
+        return sum(map(merge_totals, parts(a), parts(b)), ())  # type: ignore[arg-type]
+
+    def step(total: Words, x: Words) -> Words:
+        terms = ((*split_units(part), constant(-0.0)) for part in convert(source, dtype, x))
+        return join(total, sum(terms, ()))
+
+    def finish(total: Words) -> Words:
+        return tuple(join_units(*part) for part in parts(total))
+
+    return Scan((source,), dtype, (0.0,) * 3 * word_layout(dtype)[1], step, join, finish)
+
+
 def cumsum(source: DType, dtype: DType) -> Scan:
+    if word_layout(dtype)[0] == np.float64:
+        return _cumsum_of_doubles(source, dtype)
     ring = ring_of(dtype)
 
     def read(x: Words) -> Words:

@@ -6,7 +6,7 @@ from . import symbolic
 from .coefficients import LN2
 from .elementary import exp_parts, ldexp, log1p_finite, log_normal, power_of_two
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, fma, library, where
+from .symbolic import Value, at_least, at_most, copysign, fma, library, where
 
 
 def exp(precision: Precision, x: Value) -> Value:
@@ -44,6 +44,11 @@ def sqrt(_: Precision, x: Value) -> Value:
 def sigmoid(precision: Precision, x: Value) -> Value:
     small = exp(precision, -abs(x))
     return where(x < 0, small, 1.0) / (small + 1)
+
+
+def tanh(precision: Precision, x: Value) -> Value:
+    e = expm1(precision, abs(x) * -2)
+    return copysign(e / (e + 2), x)
 
 
 def softplus(precision: Precision, x: Value) -> Value:

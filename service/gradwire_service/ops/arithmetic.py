@@ -5,15 +5,15 @@ from functools import partial
 from gradwire._dtypes import COMPLEX
 
 from ..formulas import arithmetic as formulas
-from .elementwise import NUMBERS, binary, unary
-from .graph import BARE_SCALAR, Node, apply, conjugate
+from ..formulas import derivatives
+from .chain_rule import MULTIPLY_GRAD, derivative, linear_rule, rule_of, times, wide
+from .elementwise import NUMBERS, binary, private_map, unary
+from .graph import Node, apply, conjugate, constant
 
 _ring = partial(binary, dtypes=NUMBERS, keeps_integers=True)
 
 
 unary("_conjugate", formulas.conjugate, lambda g, _: conjugate(g), dtypes=COMPLEX)
-unary("_is_zero", formulas.is_zero)
-binary("_lead", formulas.lead)
 
 _ring(
     "add", formulas.add, lambda g, _: g, lambda g, _: g, summary="The sum.", formula="out = x + y"
@@ -29,41 +29,72 @@ _ring(
 _ring(
     "multiply",
     formulas.multiply,
-    lambda g, out: g * conjugate(out["y"]),
-    lambda g, out: g * conjugate(out["x"]),
+    rule_of(MULTIPLY_GRAD, "y"),
+    rule_of(MULTIPLY_GRAD, "x", by="y"),
     summary="The product.",
     formula="out = x y",
+)
+
+
+def _over_square(y: Node, g: Node) -> Node:
+    """-g / y²."""
+    return apply("_divisor_grad", 1, y, g)
+
+
+DIVIDEND_GRAD = derivative("_dividend_grad", derivatives.dividend_grad, _over_square)
+_DIVISOR_GRAD = derivative(
+    "_divisor_grad",
+    derivatives.divisor_grad,
+    lambda x, y, g: _over_square(y, g),
+    lambda x, y, g: apply("_dividend_grad", y, apply("_divisor_grad", x, y, g)) * -2,
 )
 binary(
     "divide",
     formulas.divide,
-    lambda g, out: g / out["y"],
-    lambda g, out: -(g * (out / out["y"])),
+    rule_of(DIVIDEND_GRAD, "y"),
+    rule_of(_DIVISOR_GRAD, "x", "y", by="y"),
     summary="The quotient.",
     formula="out = x / y",
 )
 
 
-def _pow_by_base(g: Node, out: Node) -> Node:
-    x, y = out["x"], out["y"]
-    # Where y is 0 the power is constant, even at x = 0, so the exponent must not become -1.
-    known = y.value is not None and y.spec is BARE_SCALAR and y.value != 0
-    exponent = y - 1 if known else y - 1 + apply("_is_zero", y) * apply("_is_zero", x)
-    return g * (y * x**exponent)
+def _pow_by_both(x: Node, y: Node, g: Node, n: int = 1) -> Node:
+    """By x n times, and then by y: g x^(y - n) (f' + f ln x), with f = y (y - 1) … (y - n + 1)."""
+    x, y = wide(x), wide(y)
+    f, slope = y, constant(1)
+    for k in range(1, n):
+        f, slope = f * (y - k), slope * (y - k) + f
+    return times(times(x ** (y - n), g), slope + times(f, apply("log", x)))
 
 
-def _pow_by_exponent(g: Node, out: Node) -> Node:
-    return g * (out * apply("log", out["x"] + apply("_is_zero", out["x"])))
-
-
-binary(
-    "pow", formulas.power, _pow_by_base, _pow_by_exponent, summary="The power.", formula="out = x^y"
+_BASE_GRAD = derivative(
+    "_base_grad",
+    derivatives.base_grad,
+    lambda x, y, g, n: apply("_base_grad", x, y, g, n=n + 1),
+    _pow_by_both,
 )
+_EXPONENT_GRAD = derivative(
+    "_exponent_grad",
+    derivatives.exponent_grad,
+    _pow_by_both,
+    lambda x, y, g: apply("_exponent_grad", x, y, times(apply("log", wide(x)), g)),
+)
+binary(
+    "pow",
+    formulas.power,
+    rule_of(_BASE_GRAD, "x", "y", n=1),
+    rule_of(_EXPONENT_GRAD, "x", "y", by="y"),
+    summary="The power.",
+    formula="out = x^y",
+)
+
+_MAXIMUM_GRAD = private_map("_maximum_grad", derivatives.maximum_grad, "x", "y", "out_grad")
+_MAXIMUM_GRAD.rules["out_grad"] = linear_rule  # its second derivatives are 0
 binary(
     "maximum",
     formulas.maximum,
-    lambda g, out: g * apply("_lead", out["x"], out["y"]),
-    lambda g, out: g * apply("_lead", out["y"], out["x"]),
+    rule_of(_MAXIMUM_GRAD, "x", "y"),
+    rule_of(_MAXIMUM_GRAD, "y", "x", by="y"),
     keeps_integers=True,
     summary="The larger of the two, or NaN if either is.",
     formula="out = max(x, y)",

@@ -30,7 +30,8 @@ def _fit(gradient: Node, like: Node) -> Node:
     """Undo broadcasting and promotion."""
     padded = (1,) * (len(gradient.shape) - len(like.shape)) + like.shape
     axes = tuple(k for k, size in enumerate(gradient.shape) if padded[k] == 1 != size)
-    summed = apply("sum", gradient, axis=axes) if axes else gradient
+    into = like.dtype if gradient.dtype in FLOATS else gradient.dtype
+    summed = apply("sum", gradient, axis=axes, into=into) if axes else gradient
     return summed.reshape(like.shape).astype(like.dtype)
 
 

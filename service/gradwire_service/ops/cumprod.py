@@ -7,6 +7,7 @@ from gradwire._tensors import TensorSpec
 from ..backends import Backend, fill
 from ..backends.array import Array
 from ..formulas import scans
+from .chain_rule import wide
 from .gradients import CHECKED_OUT, gradient
 from .graph import Node, apply, backward, conjugate
 from .record import Op, Sample, X, Y
@@ -87,10 +88,13 @@ def _recur_by_x(g: Node, out: Node) -> Node:
 
 
 def _pushed(h: Node, grad: Node) -> tuple[Node, Node, Node, dict[str, Any]]:
-    """x as it was scanned, h times the products before each element, and their recurrence."""
+    """x as it was scanned, h times the products before each element, and their recurrence.
+
+    All are wide, so that only the rule's result is rounded to a narrow dtype.
+    """
     along = {"dim": grad.attributes["dim"] or 0, "reverse": grad.attributes["reverse"]}
     g = grad["out_grad"]
-    x, h = (each.astype(g.dtype).reshape(g.shape) for each in (grad["x"], h))
+    x, h = (wide(each).reshape(g.shape) for each in (grad["x"].astype(g.dtype), h))
     steps = h * apply("cumprod", x, exclusive=True, **along)
     return x, steps, apply("_recur", x, steps, **along), along
 
@@ -104,7 +108,7 @@ def _by_out_grad(h: Node, grad: Node) -> Node:
 @backward(CUMPROD_GRAD, "x")
 def _by_x(h: Node, grad: Node) -> Node:
     """x_grad is the products before each element times `tails`, and x moves both."""
-    g = grad["out_grad"]
+    g = wide(grad["out_grad"])
     if g.dtype in COMPLEX:
         raise InvalidDTypeError("complex tensors have first derivatives only", "x")
     x, _, earlier, along = _pushed(h, grad)
@@ -113,6 +117,6 @@ def _by_x(h: Node, grad: Node) -> Node:
         tails = apply("_recur", x, g, **back)
     else:
         tails = g + apply("_recur", x, x * g, **back)
-    weights = h.astype(g.dtype).reshape(g.shape) * tails
+    weights = wide(h).reshape(g.shape) * tails
     through_products = apply("cumprod_grad", x, out_grad=weights, exclusive=True, **along)
     return (through_products + earlier * tails).reshape(grad.shape)

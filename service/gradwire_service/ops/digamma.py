@@ -1,6 +1,8 @@
 from ..backends import Backend
 from ..backends.array import Array
 from ..formulas import digamma as formulas
+from ..formulas.polygamma import polygamma_grad
+from .chain_rule import times
 from .elementwise import unary
 from .gradients import gradient
 from .graph import Node, apply, backward
@@ -18,7 +20,7 @@ DIGAMMA = unary(
 
 
 def _grad(backend: Backend, result: Array, x: Array, out_grad: Array) -> None:
-    backend.map(formulas.digamma_grad, [x, out_grad], result)
+    backend.map(polygamma_grad(1), [x, out_grad], result)
 
 
 DIGAMMA_GRAD = gradient(
@@ -32,7 +34,7 @@ DIGAMMA_GRAD = gradient(
 
 @backward(DIGAMMA_GRAD, "x")
 def _by_x(h: Node, grad: Node) -> Node:
-    return h * (grad["out_grad"] * apply("polygamma", grad["x"], n=2))
+    return apply("_polygamma_grad", grad["x"], times(h, grad["out_grad"]), n=2, dtype=h.dtype)
 
 
 @backward(DIGAMMA_GRAD, "out_grad")

@@ -1,5 +1,6 @@
 """The constructors of ops that apply one formula to each element."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -10,11 +11,36 @@ from gradwire._tensors import TensorSpec
 from ..backends import Backend
 from ..backends.array import Array
 from ..formulas.elements import Formula
+from .attributes import DTYPE, Attribute
 from .graph import BareScalar
-from .record import Op, X, Y
+from .record import Input, Op, X, Y
 from .rules import REALS, broadcast_shapes, check_dtype, promote
 
 NUMBERS = REALS + COMPLEX
+
+
+def private_map(name: str, formula: Callable[..., Any], *inputs: str) -> Op:
+    """An op for backward rules. Its inputs broadcast, and its `dtype` is float64 by default.
+
+    If it is given other attributes, `formula` is a function from those to the formula.
+    """
+
+    def infer(dtype: DType, **fields: Any) -> TensorSpec:
+        shapes = (fields[each].shape for each in inputs)
+        return TensorSpec(dtype, functools.reduce(broadcast_shapes, shapes))
+
+    def kernel(backend: Backend, result: Array, dtype: DType, **fields: Any) -> None:
+        arrays = [fields.pop(each).broadcast(result.shape) for each in inputs]
+        backend.map(formula(*fields.values()) if fields else formula, arrays, result)
+
+    return Op(
+        name=name,
+        inputs=tuple(Input(each, "") for each in inputs),
+        attributes=(Attribute("dtype", DTYPE, FLOAT64, "The result's dtype."),),
+        infer=infer,
+        kernel=kernel,
+        overwrites=True,
+    )
 
 
 def unary(

@@ -3,6 +3,7 @@ from dataclasses import replace
 from ..backends import Backend
 from ..backends.array import Array
 from ..formulas import erfinv as formulas
+from .chain_rule import times, wide
 from .elementwise import unary
 from .gradients import gradient
 from .graph import Node, apply, backward
@@ -47,12 +48,15 @@ ERFINV_GRAD = gradient(
 
 @backward(ERFINV_GRAD, "out")
 def _by_out(h: Node, grad: Node) -> Node:
-    return h * (grad * grad["out"] * 2)
+    out = wide(grad["out"])
+    return apply("erfinv_grad", out=out, out_grad=times(out, times(h, grad["out_grad"]))) * 2
 
 
 @backward(ERFINV_GRAD, "x")
 def _by_x(h: Node, grad: Node) -> Node:
-    return apply("erfinv_grad", grad["x"], out_grad=h * (grad * apply("erfinv", grad["x"]) * 2))
+    x = wide(grad["x"])
+    first = apply("erfinv_grad", x, out_grad=times(h, grad["out_grad"]))
+    return apply("erfinv_grad", x, out_grad=times(apply("erfinv", x), first)) * 2
 
 
 @backward(ERFINV_GRAD, "out_grad")

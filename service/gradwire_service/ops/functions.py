@@ -1,14 +1,16 @@
 """Elementary and special functions of one tensor."""
 
-import math
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from gradwire._errors import InvalidArgumentError
 
+from ..formulas import derivatives
 from ..formulas import transcendental as formulas
-from ..formulas.polygamma import polygamma
+from ..formulas.polygamma import polygamma, polygamma_grad
+from .arithmetic import DIVIDEND_GRAD
 from .attributes import INTEGER, REQUIRED, Attribute
+from .chain_rule import derivative, rule_of, times, wide
 from .elementwise import unary
 from .graph import Node, apply
 from .record import Op
@@ -18,51 +20,68 @@ _EXAMPLE = {"x": [0.5, 1.0, 2.0]}
 _HIGHEST_ORDER = 8
 
 
-def _function(name: str, summary: str, formula: str, rule: Callable[[Node, Node], Node]) -> None:
+def _function(name: str, summary: str, formula: str, grad: Op, **attributes: Any) -> None:
     unary(
         name,
         getattr(formulas, name),
-        rule,
+        rule_of(grad, "x", **attributes),
         summary=summary,
         formula=f"out = {formula}",
         example=_EXAMPLE,
     )
 
 
-_function("exp", "The exponential.", "e^x", lambda g, out: g * out)
-_function(
-    "expm1", "exp(x) - 1, accurate near 0.", "e^x - 1", lambda g, out: g * apply("exp", out["x"])
+# Each derivative's last argument is g times the second derivative.
+
+_EXP_GRAD = derivative("_exp_grad", derivatives.exp_grad, lambda x, g: apply("_exp_grad", x, g))
+_function("exp", "The exponential.", "e^x", _EXP_GRAD)
+_function("expm1", "exp(x) - 1, accurate near 0.", "e^x - 1", _EXP_GRAD)
+
+_LOG1P_GRAD = derivative(
+    "_log1p_grad", derivatives.log1p_grad, lambda x, g: apply("_divisor_grad", 1, wide(x) + 1, g)
 )
-_function("log", "The natural logarithm.", "ln x", lambda g, out: g / out["x"])
-_function("log1p", "log(1 + x), accurate near 0.", "ln(1 + x)", lambda g, out: g / (out["x"] + 1))
-_function("sqrt", "The square root.", "√x", lambda g, out: g / (out + out))
-_function(
-    "sigmoid",
-    "The logistic function.",
-    "1 / (1 + e^-x)",
-    lambda g, out: g * (out * apply("sigmoid", -out["x"])),
+_function("log", "The natural logarithm.", "ln x", DIVIDEND_GRAD)
+_function("log1p", "log(1 + x), accurate near 0.", "ln(1 + x)", _LOG1P_GRAD)
+
+_SQRT_GRAD = derivative(
+    "_sqrt_grad",
+    derivatives.sqrt_grad,
+    lambda x, g: apply("_dividend_grad", x, apply("_sqrt_grad", x, g) * -0.5),
+)
+_function("sqrt", "The square root.", "√x", _SQRT_GRAD)
+
+# 1 - 2 sigmoid(x) would cancel near 0, and -tanh(x / 2) is the same.
+unary("_tanh", formulas.tanh, lambda g, out: apply("_sigmoid_grad", out["x"] * 2, g) * 4)
+_SIGMOID_GRAD = derivative(
+    "_sigmoid_grad",
+    derivatives.sigmoid_grad,
+    lambda x, g: apply("_sigmoid_grad", x, times(apply("_tanh", wide(x) * -0.5), g)),
+)
+_function("sigmoid", "The logistic function.", "1 / (1 + e^-x)", _SIGMOID_GRAD)
+
+_SOFTPLUS_GRAD = derivative(
+    "_softplus_grad", derivatives.softplus_grad, lambda x, g: apply("_sigmoid_grad", x, g)
+)
+_function("softplus", "A smooth max(x, 0).", "ln(1 + e^x)", _SOFTPLUS_GRAD)
+
+_ERF_GRAD = derivative(
+    "_erf_grad", derivatives.erf_grad, lambda x, g: times(x, apply("_erf_grad", x, g)) * -2
+)
+_function("erf", "The error function.", "(2 / √π) ∫ exp(-t²) dt from 0 to x", _ERF_GRAD)
+
+# out_grad times the polygamma function of order n.
+_POLYGAMMA_GRAD = derivative(
+    "_polygamma_grad", polygamma_grad, lambda x, g, n: apply("_polygamma_grad", x, g, n=n + 1)
 )
 _function(
-    "softplus", "A smooth max(x, 0).", "ln(1 + e^x)", lambda g, out: g * apply("sigmoid", out["x"])
-)
-_function(
-    "erf",
-    "The error function.",
-    "(2 / √π) ∫ exp(-t²) dt from 0 to x",
-    lambda g, out: g * (apply("exp", -(out["x"] ** 2)) * (2 / math.sqrt(math.pi))),
-)
-_function(
-    "lgamma",
-    "The logarithm of the gamma function's magnitude.",
-    "ln |Γ(x)|",
-    lambda g, out: g * apply("digamma", out["x"]),
+    "lgamma", "The logarithm of the gamma function's magnitude.", "ln |Γ(x)|", _POLYGAMMA_GRAD, n=0
 )
 
 Op(
     name="_polygamma",
     infer=lambda x, n: replace(x, dtype=floating("polygamma", x)),
     kernel=lambda backend, result, x, n: backend.map(polygamma(n), (x,), result),
-    rules={"x": lambda g, out: g * apply("_polygamma", out["x"], n=out.attributes["n"] + 1)},
+    rules={"x": lambda g, out: rule_of(_POLYGAMMA_GRAD, "x", n=out.attributes["n"] + 1)(g, out)},
     overwrites=True,
 )
 

@@ -15,7 +15,7 @@ from gradwire._errors import InvalidShapeError, brief
 from gradwire._tensors import TensorSpec
 from gradwire._wire.lists import MAX_RANK
 
-from .record import REGISTRY, Op
+from .record import REGISTRY, Input, Op, X
 
 Operand: TypeAlias = "Node | float"
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -172,6 +172,14 @@ def backward(op: Op, name: str = "x") -> Callable[[Rule], Rule]:
         return rule
 
     return enter
+
+
+def custom_gradient(name: str, *inputs: str) -> Op:
+    """A private op that gives x itself, but is differentiated by `inputs`, from which x was made.
+
+    It is for a result of several kernels, whose own rules would lose accuracy that its rules keep.
+    """
+    return Op(name=name, inputs=(X, *(Input(each, "") for each in inputs)), infer=lambda x, **_: x)
 
 
 def ancestry(nodes: Iterable[Node], since: int = 0) -> list[Node]:

@@ -4,11 +4,13 @@ from typing import Any
 from ..backends import Backend, fill
 from ..backends.array import Array
 from ..formulas import reductions
+from .chain_rule import times
 from .gradients import CHECKED_OUT, gradient
-from .graph import Node, apply, backward, full
+from .graph import Node, apply, backward
 from .record import Op, Sample, X
 from .reducing import ATTRIBUTES, against_x, reduced, reduced_axes
 from .rules import REALS, floating
+from .softmax_jacobian import jacobian_product, working_shares
 
 
 def _kernel(backend: Backend, result: Array, x: Array, **attributes: Any) -> None:
@@ -52,11 +54,11 @@ LOGSUMEXP_GRAD = gradient(
 
 @backward(LOGSUMEXP_GRAD, "out_grad")
 def _by_out_grad(h: Node, grad: Node) -> Node:
-    ones = full(grad["out_grad"].spec, 1)
-    softmax = apply("logsumexp_grad", grad["x"], out_grad=ones, **grad.attributes)
-    return apply("sum", h * softmax, **grad.attributes)
+    shares = working_shares(grad["x"], **grad.attributes)
+    return apply("sum", times(shares, h, shares.dtype), into=h.dtype, **grad.attributes)
 
 
 @backward(LOGSUMEXP_GRAD, "x")
 def _by_x(h: Node, grad: Node) -> Node:
-    return grad * (h - against_x(_by_out_grad(h, grad), grad))
+    product = jacobian_product(working_shares(grad["x"], **grad.attributes), h)
+    return times(product, against_x(grad["out_grad"], grad), h.dtype)
