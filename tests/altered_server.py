@@ -12,6 +12,7 @@ from gradwire_service import server
 from gradwire_service.api.metrics import Metrics
 from gradwire_service.backends import Backend
 from gradwire_service.backends.cpu import CpuBackend
+from gradwire_service.runtime import programs
 
 
 def watch_buffers():
@@ -54,6 +55,20 @@ def prolong_kernels():
             run(self, formula, inputs, out)
 
     CpuBackend.map = endless
+
+
+def hold_steps():
+    """Parsing an `erf` makes the file that HOLD names. While it is there, each `exp` is slow."""
+    bind, hold = programs.bind, Path(os.environ["HOLD"])
+
+    def held(op, *arguments):
+        if op.name == "erf":
+            hold.touch()
+        if op.name == "exp" and hold.exists():
+            time.sleep(0.02)
+        return bind(op, *arguments)
+
+    programs.bind = held
 
 
 def break_kernels():

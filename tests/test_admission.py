@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import select
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,6 +26,7 @@ from callers import (
     pack,
     request,
     serve_altered,
+    unpack,
     values,
     wait_until_queued,
     wait_until_reserved,
@@ -33,7 +35,7 @@ from gradwire._buffers import BufferPool
 from gradwire_service import machine
 from gradwire_service.runtime.admission import LARGE_CALLS, Admission, Share, Ticket
 from gradwire_service.settings import Settings
-from servers import serve_on, wait_for
+from servers import serve, serve_on, wait_for
 
 BUDGET = 64 * MIB
 LARGE = values(12 * MIB)
@@ -204,6 +206,49 @@ def test_a_burst_gets_its_own_answers_within_the_budget(patient):
             time.sleep(0.02)
         for each in calls:
             each.result()
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_large_call_is_not_overtaken_by_a_stream_of_middling_ones(patient, chunked):
+    vector = values(8000)  # its result takes 15 MiB
+    with ExitStack() as stack:
+
+        def send(x):
+            return stack.enter_context(Caller(patient, pack(x), DIAG, chunked=chunked)).send()
+
+        reply = stack.enter_context(send(vector).reply())  # unread, so it holds its memory
+        large = send(values(15_000))
+        wait_until_queued(patient, 1)
+        later = send(vector)  # there is room for this one
+        wait_until_queued(patient, 2)
+        reply.read()
+        assert large.result().shape == (3750, 3750)
+        assert later.result().shape == (2000, 2000)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce RLIMIT_AS")
+def test_a_lack_of_address_space_is_a_503():
+    with serve("--memory-budget-bytes=4GiB") as server:
+
+        def post(body, path=DIGAMMA, **options):
+            with Caller(server, body, path, **options) as caller, caller.send().reply() as reply:
+                return reply.status, reply.headers["retry-after"], reply.read()
+
+        x, large = values(MIB), bytes(150 * MIB)
+        for _ in range(3):  # until its threads and kernels are there
+            assert post(pack(x))[0] == 200
+        process = psutil.Process(server.process.pid)
+        process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 80 * MIB, -1))
+        assert post(pack(x), chunked=True)[0] == 200
+        for reply in (
+            post(large),
+            post(large, chunked=True),
+            post(b'{"x": "%b"}' % (b"A" * (60 * MIB)), "/v2/models/digamma/infer"),  # in decoding
+            post(pack(values(40_000)), DIAG),
+        ):
+            assert reply[:2] == (503, "1")
+        assert_digamma(unpack(post(pack(x))[2]), x)
+        assert "Traceback" not in server.log
 
 
 def test_small_bodies_without_a_length_take_little_memory(patient):
@@ -407,6 +452,38 @@ async def test_large_bodies_keep_their_order(admission):
     await second_wait
     holder.close()
     second.close()
+
+
+@scenario
+async def test_later_calls_do_not_pass_one_that_waits_for_room(admission):
+    running, large = [await with_body(admission, 1000) for _ in range(2)]
+    await running.admit_work(10 * MIB, 0, True, None)
+    large_wait = await begun(large.admit_work(60 * MIB, 0, True, None))
+    later, crowding = await with_body(admission, 1000), await with_body(admission, 1000)
+    later_wait = await begun(later.admit_work(10 * MIB, 0, True, None))
+    crowding.grow_body(3 * MIB)  # which it would hold while it waited
+    with pytest.raises(gradwire.OverloadedError, match="held by"):
+        await crowding.admit_work(MIB, 0, True, None)
+    crowding.close()
+    for leaving, admitted in ((running, large_wait), (large, later_wait)):
+        assert not admitted.done()
+        leaving.close()
+        await admitted
+    later.close()
+
+
+@scenario
+async def test_a_call_that_waits_for_deletions_holds_nobody_back(admission):
+    admission.settle(admission.kept, Share(10 * MIB))
+    large = await with_body(admission, 1000)
+    large_wait = await begun(large.admit_work(60 * MIB, 0, True, None))
+    later = await with_body(admission, 10 * MIB)
+    await later.admit_work(10 * MIB, 0, True, None)
+    later.close()
+    assert not large_wait.done()
+    admission.kept.close()
+    await large_wait
+    large.close()
 
 
 @scenario

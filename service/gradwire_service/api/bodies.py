@@ -10,9 +10,11 @@ from starlette.requests import Request
 from gradwire._errors import MalformedBodyError, TooLargeError, brief
 from gradwire._wire import json_format, msgpack_format
 
+from ..runtime.engine import INLINE_BYTES
+from ..runtime.meter import Meter
 from ..settings import Settings
 from .formats import Format, of_request
-from .visit import INLINE_BYTES, Visit
+from .visit import Visit
 
 T = TypeVar("T")
 
@@ -24,7 +26,7 @@ def limit(settings: Settings, all_json: bool, json_advice: str) -> tuple[int, st
     return settings.max_body_bytes, "(GRADWIRE_MAX_BODY_BYTES)"
 
 
-async def read(request: Request, parse: Callable[[Any], T], *, any_value: bool = False) -> T:
+async def read(request: Request, parse: Callable[[Any, Meter], T], *, any_value: bool = False) -> T:
     """What `parse` makes of the decoded body."""
     visit = Visit.of(request)
     format = of_request(visit.headers)
@@ -35,6 +37,7 @@ async def read(request: Request, parse: Callable[[Any], T], *, any_value: bool =
     visit.hold_key()
     body = await visit.read(request, *limit(settings, format is Format.JSON, advice))
     await visit.take_fingerprint(body)
+    freed = len(body) if format is Format.JSON else 0  # no tensor is a view of JSON
     if len(body) <= INLINE_BYTES or format is Format.MSGPACK:
         # Bins take no time to decode, so a large body that is nearly all bins needs no thread.
         try:
@@ -42,8 +45,10 @@ async def read(request: Request, parse: Callable[[Any], T], *, any_value: bool =
         except TooLargeError:
             pass
         else:
-            return parse(document)
-    return await visit.convert(lambda: parse(decode(body, format, settings, any_value)), len(body))
+            return await visit.parse(lambda meter: parse(document, meter), 0, freed)
+    return await visit.parse(
+        lambda meter: parse(decode(body, format, settings, any_value), meter), len(body), freed
+    )
 
 
 def decode(

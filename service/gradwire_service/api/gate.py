@@ -7,7 +7,7 @@ from functools import partial
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gradwire._errors import RequestTimeoutError, ServerError
+from gradwire._errors import OverloadedError, RequestTimeoutError, ServerError
 
 from . import problems
 from .access import PROBES, Access
@@ -29,7 +29,7 @@ class Gate:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        scope[SCOPE_KEY] = visit = Visit(self._service, scope)
+        scope[SCOPE_KEY] = visit = Visit(self._service, scope, receive)
         send = partial(self._send, visit, send)
         counted = scope["path"] not in PROBES
         self._service.in_flight += counted
@@ -38,7 +38,9 @@ class Gate:
             await self._app(scope, receive, send)
         except Exception as error:
             problems.drop_locals(error)
-            if not isinstance(error, problems.EXPECTED):
+            if isinstance(error, MemoryError):
+                error = OverloadedError("the system has no memory left for this call")
+            elif not isinstance(error, problems.EXPECTED):
                 logger.exception("a bug", extra={"fields": {"request_id": visit.id}})
                 error = ServerError(f"a bug in gradwire; the server's log has it under {visit.id}")
             response, visit.error_code = problems.explain(error, scope)

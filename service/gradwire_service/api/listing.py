@@ -57,9 +57,9 @@ async def list_tensors(request: Request) -> Response:
     visit, (limit, after) = Visit.of(request), _read_query(request)
     store, format = visit.service.store, formats.of_reply(visit.headers)
     entries = ENTRY_BYTES * min(store.count(visit.owner), limit or sys.maxsize)
-    await visit.reserve(request, entries)
+    await visit.reserve(entries)
     places = store.places(visit.owner, after, limit and limit + 1)  # one more shows if it ends
     tensors, cursor, lods = await visit.convert(lambda: _page(store, places, limit), entries)
-    await visit.reserve(request, lods)
+    await visit.reserve(lods)
     document = {"tensors": tensors, "next": cursor}
     return await visit.convert(lambda: Reply(document, format), entries + lods)

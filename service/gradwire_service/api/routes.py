@@ -48,7 +48,7 @@ async def _answer(
     size = description_bytes(fetched | keep)
     if format is Format.JSON:
         size += json_bytes(fetched.values())
-    outcome, kept = await visit.compute(request, program, size)
+    outcome, kept = await visit.compute(program, size)
     document = arrange(outcome.results.fetched | kept)
     return await visit.convert(lambda: Reply(document, format, server_timing(outcome)), size)
 
@@ -57,7 +57,7 @@ async def _apply(request: Request, op: Op) -> Response:
     visit = Visit.of(request)
     visit.op, keep = op.name, _flag(request, "keep")
     program = await bodies.read(
-        request, lambda body: calls.prepare(op, body, visit.find, keep=keep)
+        request, lambda body, meter: calls.prepare(op, body, visit.find, meter, keep=keep)
     )
     return await _answer(request, program)
 
@@ -77,10 +77,10 @@ async def jvp(request: Request) -> Response:
 async def shape(request: Request) -> Response:
     op, visit = ops.find(request.path_params["op"]), Visit.of(request)
     _flag(request)
-    specs = await bodies.read(request, lambda body: calls.infer(op, body, visit.find))
+    specs = await bodies.read(request, lambda body, meter: calls.infer(op, body, visit.find, meter))
     format, size = formats.of_reply(visit.headers), description_bytes(specs)
     check_fits((), format, visit.service.settings, specs.values())
-    await visit.reserve(request, size)
+    await visit.reserve(size)
     document = {name: Tensor(spec) for name, spec in specs.items()}
     return await visit.convert(lambda: Reply(document, format), size)
 
@@ -89,7 +89,7 @@ async def run(request: Request) -> Response:
     visit = Visit.of(request)
     visit.op = "run"
     _flag(request)
-    program = await bodies.read(request, lambda body: read_program(body, visit.find))
+    program = await bodies.read(request, lambda body, meter: read_program(body, visit.find, meter))
     return await _answer(request, program, lambda outputs: {"outputs": outputs})
 
 
@@ -111,10 +111,8 @@ async def tensors(request: Request) -> Response:
     if request.method == "DELETE":
         return await _delete_by_key(visit)
     visit.op = "put"
-    node = await bodies.read(
-        request, lambda body: calls.source(body, "tensor", FLOAT64, None), any_value=True
-    )
-    return await _answer(request, Program({}, {"": node}), lambda outputs: outputs[""])
+    program = await bodies.read(request, calls.prepare_put, any_value=True)
+    return await _answer(request, program, lambda outputs: outputs[""])
 
 
 async def tensor(request: Request) -> Response:

@@ -6,20 +6,20 @@ Every protocol takes this path. The gate makes the visit, and closes it once the
 import random
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import TypeVar
 
 import xxhash
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import Scope
+from starlette.types import Receive, Scope
 
-from gradwire._buffers import map_pages
 from gradwire._errors import TooLargeError
 from gradwire._wire.tensors import KeptTensor
 
+from ..backends.cancellation import Cancellation
 from ..runtime.admission import Ticket
 from ..runtime.engine import Outcome
 from ..runtime.idempotency import Key, new_ids
+from ..runtime.meter import Meter
 from ..runtime.plan import Program
 from ..runtime.store import Kept
 from .pace import Pace
@@ -32,19 +32,11 @@ SCOPE_KEY = "gradwire.visit"
 _DIRECT_BYTES = 1 << 18
 # What a request takes besides its tensors. Counting it bounds the number of small calls too.
 _OVERHEAD_BYTES = 1 << 14
-# Decoding less than this takes less time than handing it to a thread would.
-INLINE_BYTES = 1 << 14
 _INLINE_HASH_BYTES = 1 << 20
 
 
-async def _until_disconnected(request: Request) -> None:
-    while (await request.receive())["type"] != "http.disconnect":
-        pass
-    raise ClientDisconnect
-
-
 class Visit:
-    def __init__(self, service: Service, scope: Scope) -> None:
+    def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
         self.started = time.perf_counter()
         self.service, self.connection = service, Protocol.of(scope)
         self.id = f"{random.getrandbits(64):016x}"
@@ -59,7 +51,7 @@ class Visit:
         self.op = "none"
         self.error_code: str | None = None
         self.status = self.received = self.sent = 0
-        self._queued = 0.0
+        self._receive, self._queued = receive, 0.0
         self._key: Key | None = None
         self._fingerprint = b""
 
@@ -69,6 +61,7 @@ class Visit:
         return visit
 
     def close(self) -> None:
+        del self._receive  # which leads back here through the scope
         self.ticket.close()
         if self._key:
             self.service.store.keys.release(self._key)
@@ -102,14 +95,24 @@ class Visit:
                 raise ClientDisconnect
             self.received = declared
             return memoryview(message["body"])
-        return await self._collect(request, declared, limit, advice)
+        if declared is None:
+            return await self._collect_chunks(request, limit, advice)
+        return await self._collect(request, declared)
 
-    async def _collect(
-        self, request: Request, declared: int | None, limit: int, advice: str
-    ) -> memoryview:
-        # Without a length, room for the largest body costs only the pages that get written.
-        pool = self.service.buffers
-        buffer = memoryview(map_pages(limit)) if declared is None else pool.take(declared).data
+    async def _collect_chunks(self, request: Request, limit: int, advice: str) -> memoryview:
+        body = bytearray()
+        async with Pace(self.service.settings) as pace:
+            async for chunk in request.stream():
+                self.received += len(chunk)
+                if self.received > limit:
+                    raise TooLargeError(f"the body is past the limit of {limit:d} bytes {advice}")
+                self.ticket.grow_body(len(chunk))
+                body += chunk
+                pace.moved(len(chunk))
+        return memoryview(body)
+
+    async def _collect(self, request: Request, declared: int) -> memoryview:
+        buffer = self.service.buffers.take(declared).data
         plain = self.connection if self.connection and self.connection.scheme == "http" else None
 
         def arrived(size: int) -> None:
@@ -119,36 +122,49 @@ class Visit:
         async with Pace(self.service.settings) as pace:
             async for chunk in request.stream():
                 start, self.received = self.received, self.received + len(chunk)
-                if self.received > limit:
-                    raise TooLargeError(f"the body is past the limit of {limit:d} bytes {advice}")
-                if declared is None:
-                    self.ticket.grow_body(len(chunk))
                 buffer[start : self.received] = chunk
                 if self.received == declared:
                     break
                 pace.moved(len(chunk))
-                if plain and declared and declared - self.received > _DIRECT_BYTES:
+                if plain and declared - self.received > _DIRECT_BYTES:
                     await plain.receive_into(buffer[self.received :], arrived)
                     break
         return buffer[: self.received]
 
+    async def _gone(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        raise ClientDisconnect
+
     async def convert(self, work: Callable[[], T], size: int) -> T:
-        """Parse or write `size` bytes, off the event loop unless they are few."""
-        return work() if size <= INLINE_BYTES else await self.service.engine.convert(work)
+        return await self.service.engine.convert(work, size, self._gone)
+
+    async def parse(self, work: Callable[[Meter], T], size: int, freed: int = 0) -> T:
+        """Parse `size` bytes, and reserve what that builds. `freed` of the body's go afterwards."""
+        spare = _OVERHEAD_BYTES + freed
+
+        def metered(most_nodes: int, cancellation: Cancellation) -> tuple[T, int]:
+            meter = Meter(most_nodes, cancellation, lambda n: self.ticket.check_body(n - spare))
+            return work(meter), meter.size
+
+        parsed, built = await self.service.engine.parse(metered, size, self._gone)
+        if built > spare:
+            self.ticket.grow_body(built - spare)
+        return parsed
 
     def find(self, id: str, field: str) -> Kept:
         return self.service.store.find(self.owner, id, field)
 
-    async def reserve(self, request: Request, size: int) -> None:
+    async def reserve(self, size: int) -> None:
         """Wait for the room to write a reply that needs no computing."""
-        await self.ticket.admit_work(size, 0, False, partial(_until_disconnected, request))
+        await self.ticket.admit_work(size, 0, False, self._gone)
 
     async def compute(
-        self, request: Request, program: Program, encoded_bytes: int = 0
+        self, program: Program, encoded_bytes: int = 0
     ) -> tuple[Outcome, dict[str, KeptTensor]]:
         """The outcome and the kept results. The reply will take `encoded_bytes` more."""
         if not (program.keep or program.kept_inputs):
-            return await self._run(request, program, encoded_bytes, {}), {}
+            return await self._run(program, encoded_bytes, {}), {}
         store = self.service.store
         if self._key and program.keep:
             self._key.bind(self._fingerprint)
@@ -158,20 +174,16 @@ class Visit:
             for (name, node), id in zip(program.keep.items(), ids, strict=True)
         }
         with store.reading(program.kept_inputs), store.making(kept.values()):
-            return await self._run(request, program, encoded_bytes, kept), kept
+            return await self._run(program, encoded_bytes, kept), kept
 
     async def _run(
-        self, request: Request, program: Program, encoded_bytes: int, kept: dict[str, KeptTensor]
+        self, program: Program, encoded_bytes: int, kept: dict[str, KeptTensor]
     ) -> Outcome:
-        gone = partial(_until_disconnected, request)
         needs, arrived = self.service.engine.needs(program), time.perf_counter()
-        # Lists and steps take more room once they are decoded.
-        if (excess := program.host_bytes - self.ticket.held.host) > 0:
-            self.ticket.grow_body(excess)
         host = needs.replies + needs.scratch + encoded_bytes
-        await self.ticket.admit_work(host, needs.device, needs.large, gone)
+        await self.ticket.admit_work(host, needs.device, needs.large, self._gone)
         self._queued += time.perf_counter() - arrived
-        results, queued, computed = await self.service.run(program, gone)
+        results, queued, computed = await self.service.run(program, self._gone)
         if kept:
             if self.connection and self.connection.transport.is_closing():
                 raise ClientDisconnect  # nobody would learn the ids

@@ -5,12 +5,18 @@ step. Bodies that have yet to make the second step hold at most half of the budg
 tensors a quarter, so there is room for work to drain. A call that needs more than that room is
 refused if it and those already waiting could only wait for each other. Every wait has a deadline.
 
-Only the event loop calls in here.
+Large calls go in order of arrival. One that waits is passed only by calls that had arrived when it
+began to, since their bodies may be what it waits for. There are only so many, so its turn comes.
+
+Only the event loop calls in here, but for `Ticket.check_body`.
 """
 
 import asyncio
+import bisect
+import itertools
+import math
 import operator
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -42,6 +48,8 @@ class Share(NamedTuple):
 class _Waiter:
     ticket: "Ticket"
     change: Share
+    limits: Share
+    since: int  # tickets with lower numbers had arrived when it began to wait
     granted: asyncio.Future[None]
 
 
@@ -57,7 +65,9 @@ class Admission:
         )
         self._queue_length, self._queue_seconds = queue_length, queue_seconds
         self._pool = pool
-        self._waiters: list[_Waiter] = []
+        self._waiters: list[_Waiter] = []  # in order of their tickets
+        self.numbers = itertools.count()
+        self.kept = Ticket(self)  # of the kept tensors
 
     @property
     def queued(self) -> int:
@@ -68,9 +78,9 @@ class Admission:
         size = max(held.host + change.host, held.device + change.device)
         return self._small if size <= SMALL_BYTES else self._large
 
-    def _fits(self, change: Share, limits: Share) -> bool:
+    @staticmethod
+    def _fits(used: Share, change: Share, limits: Share) -> bool:
         host, waiting, device, turns = change
-        used = self.used
         return not (
             (host > 0 and used.host + host > limits.host)
             or (waiting > 0 and used.waiting + waiting > limits.waiting)
@@ -90,19 +100,36 @@ class Admission:
                     f"({setting}_BUDGET_BYTES)"
                 )
 
-    def _keeps_its_place(self, ticket: "Ticket", change: Share) -> bool:
-        """Large bodies are admitted in order. Anything else goes as soon as it fits."""
-        return change.waiting > 0 and self._limits(ticket, change) is self._large
+    def _waits_for_deletions(self, waiter: _Waiter) -> bool:
+        """Whether kept tensors alone are in its way. Holding others back would not help it."""
+        alone = self.kept.held.plus(waiter.ticket.held)
+        return not self._fits(alone, waiter.change, waiter.limits)
 
-    def _would_deadlock(self, newcomer: _Waiter) -> bool:
-        """Whether the calls that wait with their bodies could not all run, even one at a time."""
-        holders = [each for each in (*self._waiters, newcomer) if each.ticket.held.host]
-        held = sum(each.ticket.held.host for each in holders)
-        for each in sorted(holders, key=lambda each: each.change.host):
-            if held + each.change.host > self._limits(each.ticket, each.change).host:
-                return True
-            held -= each.ticket.held.host
-        return False
+    def _next(self, waiters: Sequence[_Waiter], used: Share) -> _Waiter | None:
+        """The first that fits, and that may pass those before it."""
+        bodies_stopped, since = False, math.inf
+        for waiter in waiters:
+            change, limits = waiter.change, waiter.limits
+            if self._fits(used, change, limits):
+                stopped = waiter.ticket.number > since or (bodies_stopped and change.waiting > 0)
+                if limits is self._small or not stopped:
+                    return waiter
+            elif limits is self._large and not self._waits_for_deletions(waiter):
+                bodies_stopped = True
+                # A body that waits only for other bodies loses nothing by their calls' work.
+                if not self._fits(used, change._replace(waiting=0), limits):
+                    since = min(since, waiter.since)
+        return None
+
+    def _would_deadlock(self) -> bool:
+        """Whether some waiters could not run even if all else ended, and they went one by one."""
+        waiters, used = list(self._waiters), self.kept.held
+        for each in waiters:
+            used = used.plus(each.ticket.held)
+        while waiter := self._next(waiters, used):
+            waiters.remove(waiter)
+            used = used.plus(-waiter.ticket.held)
+        return not all(map(self._waits_for_deletions, waiters))
 
     def _record(self, ticket: "Ticket", change: Share) -> None:
         ticket.held, self.used = ticket.held.plus(change), self.used.plus(change)
@@ -111,44 +138,45 @@ class Admission:
     def settle(self, ticket: "Ticket", change: Share) -> None:
         """Make a change that needs no room, and let in whoever now fits."""
         self._record(ticket, change)
-        if not self._waiters:
-            return
-        # Calls that hold their bodies go first, since they free memory.
-        blocked = False
-        for waiter in sorted(self._waiters, key=lambda each: each.change.waiting > 0):
-            if blocked and self._keeps_its_place(waiter.ticket, waiter.change):
-                continue
-            if self._fits(waiter.change, self._limits(waiter.ticket, waiter.change)):
-                self._waiters.remove(waiter)
-                self._record(waiter.ticket, waiter.change)
-                waiter.granted.set_result(None)
-            else:
-                blocked = True
+        while self._waiters and (waiter := self._next(self._waiters, self.used)):
+            self._waiters.remove(waiter)
+            self._record(waiter.ticket, waiter.change)
+            waiter.granted.set_result(None)
 
-    def take_now(self, ticket: "Ticket", change: Share) -> None:
+    def check_now(self, ticket: "Ticket", change: Share) -> None:
         limits = self._limits(ticket, change)
-        if not self._fits(change, limits):
+        if not self._fits(self.used, change, limits):
             self._check_could_fit(ticket.held.plus(change), limits)
             raise OverloadedError("the server's memory budget is in use")
+
+    def take_now(self, ticket: "Ticket", change: Share) -> None:
+        self.check_now(ticket, change)
         self._record(ticket, change)
+
+    def _refusal(self, newcomer: _Waiter) -> str | None:
+        if newcomer.change.waiting > 0 and self.queued > self._queue_length:
+            return f"{self.queued - 1} calls are already waiting (GRADWIRE_MAX_QUEUE)"
+        if newcomer.ticket.held.host and self._would_deadlock():
+            return "the memory that the call needs is held by calls that are waiting"
+        return None
 
     async def take(
         self, ticket: "Ticket", change: Share, gone: Callable[[], Awaitable[object]] | None
     ) -> None:
         """Wait for room, until the deadline or until `gone` raises."""
         limits = self._limits(ticket, change)
-        may_pass = not (self._waiters and self._keeps_its_place(ticket, change))
-        if may_pass and self._fits(change, limits):
+        if (limits is self._small or not self._waiters) and self._fits(self.used, change, limits):
             return self.settle(ticket, change)
         self._check_could_fit(ticket.held.plus(change), limits)
-        if change.waiting > 0 and self.queued >= self._queue_length:
-            raise OverloadedError(f"{self.queued} calls are already waiting (GRADWIRE_MAX_QUEUE)")
-        waiter = _Waiter(ticket, change, asyncio.get_running_loop().create_future())
-        if self._would_deadlock(waiter):
-            raise OverloadedError(
-                "the memory that the call needs is held by calls that are waiting"
-            )
-        self._waiters.append(waiter)
+        granted = asyncio.get_running_loop().create_future()
+        waiter = _Waiter(ticket, change, limits, next(self.numbers), granted)
+        bisect.insort(self._waiters, waiter, key=lambda each: each.ticket.number)
+        self.settle(ticket, Share())
+        if granted.done():
+            return None
+        if refusal := self._refusal(waiter):
+            self._waiters.remove(waiter)
+            raise OverloadedError(refusal)
         watch = [asyncio.ensure_future(gone())] if gone else []
         try:
             events: list[asyncio.Future[object]] = [waiter.granted, *watch]  # type: ignore[list-item]
@@ -173,10 +201,15 @@ class Ticket:
 
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
+        self.number = next(admission.numbers)
         self.held = Share()
 
     async def admit_body(self, size: int) -> None:
         await self._admission.take(self, Share(size, size), None)
+
+    def check_body(self, size: int) -> None:
+        """Raise if `grow_body` would. Any thread may ask."""
+        self._admission.check_now(self, Share(size, size))
 
     def grow_body(self, size: int) -> None:
         """For what a body turns out to need as it is read or decoded. This never waits."""

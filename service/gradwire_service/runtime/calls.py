@@ -12,6 +12,7 @@ from gradwire._wire.tensors import check_size, describe, read_tensor
 from ..ops.attributes import REQUIRED
 from ..ops.graph import BARE_SCALAR, Node, build
 from ..ops.record import Op
+from .meter import Meter
 from .plan import Program
 from .store import Kept
 
@@ -77,24 +78,43 @@ def bind(op: Op, document: Mapping[str, Any], read: Reader) -> tuple[Node, ...]:
 
 
 def outputs(
-    op: Op, document: Mapping[str, Any], find: Finder | None = None, *, unknown_sizes: bool = False
+    op: Op,
+    document: Mapping[str, Any],
+    find: Finder | None = None,
+    meter: Meter | None = None,
+    *,
+    unknown_sizes: bool = False,
 ) -> dict[str, Node]:
-    nodes = bind(
-        op, document, lambda value, field, bare: source(value, field, bare, find, unknown_sizes)
-    )
-    return dict(zip(op.outputs, nodes, strict=True))
+    def read(value: Any, field: str, bare: DType) -> Node:
+        node = source(value, field, bare, find, unknown_sizes)
+        if meter:
+            meter.add_data(node, value)
+        return node
+
+    return dict(zip(op.outputs, bind(op, document, read), strict=True))
 
 
-def infer(op: Op, document: Mapping[str, Any], find: Finder) -> dict[str, TensorSpec]:
-    nodes = outputs(op, document, find, unknown_sizes=True)
+def infer(op: Op, document: Mapping[str, Any], find: Finder, meter: Meter) -> dict[str, TensorSpec]:
+    nodes = outputs(op, document, find, meter, unknown_sizes=True)
     for name, node in nodes.items():
         check_size(node.shape, name)
     return {name: node.spec for name, node in nodes.items()}
 
 
 def prepare(
-    op: Op, document: Mapping[str, Any], find: Finder | None = None, *, keep: bool = False
+    op: Op,
+    document: Mapping[str, Any],
+    find: Finder | None = None,
+    meter: Meter | None = None,
+    *,
+    keep: bool = False,
 ) -> Program:
-    """A single op is a program of one step."""
-    results = outputs(op, document, find)
+    """A single op is a program of one step, whose few nodes are not worth counting."""
+    results = outputs(op, document, find, meter)
     return Program({}, results) if keep else Program(results, {})
+
+
+def prepare_put(value: Any, meter: Meter) -> Program:
+    node = source(value, "tensor", FLOAT64, None)
+    meter.add_data(node, value)
+    return Program({}, {"": node})

@@ -1,7 +1,10 @@
 """The threads that programs run on, and what a program needs before it may."""
 
+import sys
 import time
+import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ..backends import Backend
@@ -9,13 +12,18 @@ from ..backends.cache import NotCompiled
 from ..backends.cancellation import NEVER, Cancellation
 from .admission import LARGE_CALLS, SMALL_BYTES
 from .execution import Results, execute
+from .meter import TooManyNodes
 from .plan import TINY_BYTES, Program
 from .workers import Gone, Workers
 
 T = TypeVar("T")
 
 # Up to here, and to TINY_BYTES, a program takes too little time to be worth a thread.
-_INLINE_STEPS = 200
+_INLINE_STEPS, _INLINE_TENSORS = 200, 1000
+# Decoding or encoding less than this takes less time than handing it to a thread would.
+INLINE_BYTES = 1 << 14
+# The largest graphs that are built on the event loop, and on a thread that short work shares.
+_INLINE_NODES, _SHARED_NODES = 1000, 5000
 
 
 class Outcome(NamedTuple):
@@ -38,8 +46,11 @@ class Engine:
         self.backend, seconds = backend, (queue_seconds, run_seconds)
         # Large calls are admitted a few at a time, so the other workers are there for small ones.
         self._workers = Workers(LARGE_CALLS + 8, "gradwire-call", *seconds)
-        # Parsers hold the GIL and briefly take many times their input, so one runs at a time.
-        self._converter = Workers(1, "gradwire-convert", *seconds)
+        # Parsers hold the GIL and briefly take many times their input, so each kind of work has
+        # one thread. The kinds are apart so that quick work never waits for slow.
+        self._small_bodies = Workers(1, "gradwire-small-body", *seconds)
+        self._large_bodies = Workers(1, "gradwire-large-body", *seconds)
+        self._large_graphs = Workers(1, "gradwire-large-graph", *seconds)
 
     def needs(self, program: Program) -> Needs:
         replies = program.fetched_bytes
@@ -48,8 +59,27 @@ class Engine:
             return Needs(replies, max(program.peak_bytes - replies, 0), 0, large)
         return Needs(replies, 0, program.input_bytes + program.peak_bytes, large)
 
-    async def convert(self, function: Callable[[], T]) -> T:
-        return await self._converter.run(lambda _: function())
+    def _converter(self, size: int) -> Workers:
+        return self._small_bodies if size <= SMALL_BYTES else self._large_bodies
+
+    async def convert(self, work: Callable[[], T], size: int, gone: Gone) -> T:
+        """Read or write `size` bytes, off the event loop unless they are few."""
+        if size <= INLINE_BYTES:
+            return work()
+        return await self._converter(size).run(lambda _: work(), gone)
+
+    async def parse(self, work: Callable[[int, Cancellation], T], size: int, gone: Gone) -> T:
+        """As `convert`, for work that builds a graph and is told the most nodes it may have."""
+        if size <= INLINE_BYTES:
+            try:
+                return work(_INLINE_NODES, NEVER)
+            except TooManyNodes:
+                pass
+        try:
+            return await self._converter(size).run(partial(work, _SHARED_NODES), gone)
+        except TooManyNodes as error:
+            traceback.clear_frames(error.__traceback__)  # or a cycle would keep what was built
+        return await self._large_graphs.run(partial(work, sys.maxsize), gone)
 
     async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
         return await self._workers.run(lambda _: function(*args))
@@ -63,7 +93,8 @@ class Engine:
             return Outcome(results, started - arrived, time.perf_counter() - started)
 
         tiny = program.traffic_bytes <= TINY_BYTES and len(program.steps) <= _INLINE_STEPS
-        if self.backend.on_host and tiny:
+        few = len(program.sources) + len(program.fetch) + len(program.keep) <= _INLINE_TENSORS
+        if self.backend.on_host and tiny and few:
             try:
                 return timed(NEVER)
             except NotCompiled:
@@ -71,5 +102,5 @@ class Engine:
         return await self._workers.run(timed, gone)
 
     def close(self) -> None:
-        for threads in (self._workers, self._converter):
+        for threads in (self._workers, self._small_bodies, self._large_bodies, self._large_graphs):
             threads.close()

@@ -9,12 +9,12 @@ from gradwire._errors import InvalidArgumentError
 from gradwire._tensors import bytes_of
 from gradwire._wire.tensors import check_size
 
+from ..backends.cancellation import NEVER, Cancellation
 from ..ops.graph import Node, ancestry, apply
 from .store import Kept
 
 # A program with no more than this may be run twice, so it must leave its inputs alone.
 TINY_BYTES = 1 << 15
-_NODE_BYTES = 1024
 
 
 class Step(NamedTuple):
@@ -27,9 +27,14 @@ class Step(NamedTuple):
 class Program:
     """Only what `fetch` and `keep` need is planned."""
 
-    def __init__(self, fetch: Mapping[str, Node], keep: Mapping[str, Node]) -> None:
-        self.fetch = fetch
-        self.keep = {name: _own_memory(node) for name, node in keep.items()}
+    def __init__(
+        self,
+        fetch: Mapping[str, Node],
+        keep: Mapping[str, Node],
+        cancellation: Cancellation = NEVER,
+    ) -> None:
+        self.fetch, self._cancellation = fetch, cancellation
+        self.keep = _with_own_memory(keep) if keep else {}
         self.fetched_specs = {name: node.spec for name, node in fetch.items()}
         self.fetched_bytes = sum(map(bytes_of, self.fetched_specs.values()))
         results = [*self.fetch.values(), *self.keep.values()]
@@ -43,14 +48,10 @@ class Program:
         self.traffic_bytes = 0  # that the kernels read and write
         self._plan(self._order(results), {self.roots[node] for node in results})
 
-    @property
-    def host_bytes(self) -> int:
-        """What the program itself holds while it waits."""
-        return self.input_bytes + _NODE_BYTES * len(self.roots)
-
     def _order(self, results: list[Node]) -> list[Node]:
         computed = []
         for node in ancestry(results):
+            self._cancellation.check()
             self.roots[node], self._sizes[node] = node, bytes_of(node.spec)
             if 0 in node.spec.shape:  # any other oversized result is refused for its bytes
                 check_size(node.shape, node.label or "the result")
@@ -87,6 +88,7 @@ class Program:
         owned: dict[Node, int] = {}  # what each live buffer adds to the sources
         live = 0
         for node in computed:
+            self._cancellation.check()
             assert node.op is not None
             read, dead, reused = node.read, frees.get(node, []), None
             size = traffic = sizes[node]
@@ -104,9 +106,15 @@ class Program:
             self.steps.append(Step(node, read, reused, dead))
 
 
-def _own_memory(node: Node) -> Node:
-    """The node, or a copy if its memory is a source's."""
-    root = node
-    while root.op and root.op.kernel is None:
-        root = root["x"]
-    return node if root.op else apply("_convert", node, shape=node.shape, dtype=node.dtype)
+def _with_own_memory(nodes: Mapping[str, Node]) -> dict[str, Node]:
+    """Each node, or a copy if its memory is a source's."""
+    borrowed = set()
+    for node in ancestry(nodes.values()):
+        if node.op is None or (node.op.kernel is None and node["x"] in borrowed):
+            borrowed.add(node)
+    return {
+        name: apply("_convert", node, shape=node.shape, dtype=node.dtype)
+        if node in borrowed
+        else node
+        for name, node in nodes.items()
+    }

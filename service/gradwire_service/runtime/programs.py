@@ -18,12 +18,16 @@ from .. import ops
 from ..ops import autodiff
 from ..ops.graph import Node, constant, full
 from .calls import Finder, bind, source
+from .meter import Meter
 from .plan import Program
 
 MAX_STEPS = 10_000
 _FIELDS = ("inputs", "steps", "loss", "out_grads", "tangents", "fetch", "keep")
 _STEP_FIELDS = ("op", "inputs", "attrs", "out")
 _KINDS: dict[type, str] = {dict: "a map", list: "a list", str: "a string"}
+# About how many nodes a derivative adds for each that there is.
+_GROWTH = {"@GRAD": 3, "@TANGENT": 10}
+_UNMETERED_NAMES = 16  # counting after every step would slow a short program
 
 
 def _field(document: Mapping[str, Any], name: str, kind: type[Any]) -> Any:
@@ -44,10 +48,12 @@ def _check_known(document: Mapping[str, Any], known: Sequence[str]) -> None:
 class _Scope:
     """The values that have been named so far."""
 
-    def __init__(self, find: Finder) -> None:
-        self._find = find
+    def __init__(self, find: Finder, meter: Meter) -> None:
+        self._find, self.meter = find, meter
+        self._unmetered: list[Node] = []
         self._nodes: dict[str, Node] = {}
         self._bare: dict[str, Any] = {}
+        self._as_integers: dict[tuple[str, DType], Node] = {}
 
     def assign(self, name: Any, node: Node, field: str) -> None:
         if type(name) is not str or not name or "@" in name or name in NON_FINITE:
@@ -56,10 +62,21 @@ class _Scope:
         if name in self._nodes:
             raise InvalidArgumentError(f"{brief(name)} is assigned twice", field)
         self._nodes[name] = node
+        self._unmetered.append(node)
+
+    def count_nodes(self, least_names: int = 0) -> None:
+        if len(self._unmetered) >= least_names:
+            self.meter.add_nodes(self._unmetered)
+            self._unmetered.clear()
+
+    def _source(self, value: Any, field: str, bare: DType) -> Node:
+        node = source(value, field, bare, self._find)
+        self.meter.add_data(node, value)
+        return node
 
     def add_input(self, name: str, value: Any) -> None:
         field = f"inputs.{name[:60]}"
-        self.assign(name, source(value, field, FLOAT64, self._find), field)
+        self.assign(name, self._source(value, field, FLOAT64), field)
         if not isinstance(value, dict):
             self._bare[name] = value
 
@@ -81,9 +98,11 @@ class _Scope:
         node = self.get(value, field)
         if bare == FLOAT64 or value not in self._bare:
             return node
-        return (
-            source(self._bare[value], field, bare, None) if bare in INTEGERS else node.astype(bare)
-        )
+        if bare not in INTEGERS:
+            return node.astype(bare)
+        if (value, bare) not in self._as_integers:  # from the list, since float64 would round them
+            self._as_integers[value, bare] = self._source(self._bare[value], field, bare)
+        return self._as_integers[value, bare]
 
     def pairs(self, document: Mapping[str, Any], field: str) -> list[tuple[Node, Node]]:
         """Each named value, with the value that `field` gives as its gradient or tangent."""
@@ -138,7 +157,9 @@ def _results(
         "@GRAD": (autodiff.gradients, _loss_seeds(scope, document), "loss or out_grads"),
         "@TANGENT": (autodiff.tangents, scope.pairs(document, "tangents"), "tangents"),
     }
+    scope.meter.add_nodes(seed for _, seeds, _ in modes.values() for _, seed in seeds)
     results: dict[str, Node] = {}
+    forward_nodes = scope.meter.nodes
     for suffix, (differentiate, seeds, needs) in modes.items():
         names = [name for name in fields if name.endswith(suffix)]
         wanted = [scope.get(name.removesuffix(suffix), fields[name]) for name in names]
@@ -147,18 +168,23 @@ def _results(
                 raise InvalidArgumentError(f"{brief(name)} needs {needs}", fields[name])
             autodiff.check_differentiable(node.spec, name[:60].removesuffix(suffix))
         if names:
-            results |= dict(zip(names, differentiate(seeds, wanted), strict=True))
+            scope.meter.expect(_GROWTH[suffix] * forward_nodes)
+            derivatives = differentiate(seeds, wanted)
+            scope.meter.add_nodes(derivatives)
+            results |= dict(zip(names, derivatives, strict=True))
     return {name: results.get(name) or scope.get(name, field) for name, field in fields.items()}
 
 
-def read_program(document: Mapping[str, Any], find: Finder) -> Program:
+def read_program(document: Mapping[str, Any], find: Finder, meter: Meter | None = None) -> Program:
     _check_known(document, _FIELDS)
     steps = _field(document, "steps", list)
     if len(steps) > MAX_STEPS:
         raise TooLargeError(f"the program has {len(steps)} steps; the most is {MAX_STEPS}", "steps")
-    scope = _Scope(find)
+    scope = _Scope(find, meter or Meter())
+    scope.meter.expect(len(steps))
     for name, value in _field(document, "inputs", dict).items():
         scope.add_input(name, value)
+        scope.count_nodes(_UNMETERED_NAMES)
     for index, step in enumerate(steps):
         label = f"steps[{index}]"
         try:
@@ -166,6 +192,8 @@ def read_program(document: Mapping[str, Any], find: Finder) -> Program:
         except CallError as error:
             op = f", {brief(step.get('op'))}" if type(step) is dict else ""
             raise type(error)(f"{label}{op}: {error}", label) from None
+        scope.count_nodes(_UNMETERED_NAMES)
+    scope.count_nodes()
 
     fields: dict[str, str] = {}
     for field in ("fetch", "keep"):
@@ -179,6 +207,7 @@ def read_program(document: Mapping[str, Any], find: Finder) -> Program:
                 raise InvalidArgumentError(f"{field} contains {brief(name)}; expected names", field)
             if fields.setdefault(name, field) != field:
                 raise InvalidArgumentError(f"{brief(name)} is both fetched and kept", field)
+    scope.meter.expect(len(fields))
     results = _results(scope, document, fields)
     fetch, keep = ({n: results[n] for n in fields if fields[n] == f} for f in ("fetch", "keep"))
-    return Program(fetch, keep)
+    return Program(fetch, keep, scope.meter.cancellation)

@@ -17,7 +17,7 @@ from gradwire._tensors import TensorSpec, bytes_of
 from gradwire._wire.tensors import KeptTensor, count_offsets
 
 from ..backends.array import Array
-from .admission import Admission, Share, Ticket
+from .admission import Admission, Share
 from .idempotency import Key, Keys
 
 _ENTRY_BYTES = 1024
@@ -49,7 +49,7 @@ class Store:
     """Tensors take at most a quarter of the host's budget, and half of a GPU's."""
 
     def __init__(self, admission: Admission, idle_seconds: float) -> None:
-        self._admission, self._ticket = admission, Ticket(admission)
+        self._admission, self._ticket = admission, admission.kept
         self._idle_seconds = idle_seconds
         self.keys = Keys()
         self._numbers = itertools.count(1)

@@ -40,6 +40,7 @@ class _Job(Generic[T]):
         self.cancellation.cancel()
         if self.watcher:
             self.watcher.cancel()
+            self.watcher = None  # or the two would be a cycle that holds the result
 
 
 class Workers:

@@ -16,6 +16,7 @@ from ... import ops
 from ...ops.graph import Node
 from ...ops.record import Op
 from ...runtime.calls import bind, prepare, source
+from ...runtime.meter import Meter
 from ...runtime.plan import Program
 from ..replies import server_timing
 from ..visit import Visit
@@ -39,15 +40,15 @@ async def infer(request: Request) -> Response:
         raise InvalidArgumentError(detail)
     body = await framing.read(request)
 
-    def parse() -> tuple[Program, dict[str, bool], str]:
+    def parse(meter: Meter) -> tuple[Program, dict[str, bool], str]:
         inference = requests.read(op, framing.decode(body.text, settings), body.binary)
-        program = prepare(op, inference.fields)
+        program = prepare(op, inference.fields, None, meter)
         id = visit.id if inference.id is None else inference.id
         return program, requests.wanted(inference, program.fetch), id
 
-    program, wanted, id = await visit.convert(parse, len(body.text))
+    program, wanted, id = await visit.parse(parse, len(body.text))
     text = responses.check(program.fetched_specs, wanted, settings)
-    outcome, _ = await visit.compute(request, program, text)
+    outcome, _ = await visit.compute(program, text)
     fields = {"model_name": op.name, "model_version": _VERSION, "id": id}
     results, timing = outcome.results.fetched, server_timing(outcome)
     return await visit.convert(lambda: responses.write(fields, results, wanted, timing), text)
