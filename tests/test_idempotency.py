@@ -13,6 +13,13 @@ SUM = "/v1/ops/sum/forward?keep=true"
 PROGRAM = {"inputs": {"a": [1], "b": [2]}, "keep": ["a", "b"]}
 
 
+@pytest.fixture(scope="module")
+def server():
+    """Its own, since these tests leave tensors behind."""
+    with serve() as server:
+        yield server
+
+
 @pytest.fixture
 def key():
     return {"idempotency-key": secrets.token_hex()}
