@@ -5,6 +5,7 @@ import inspect
 import pickle
 import socket
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -15,7 +16,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gradwire
+from callers import metric
 from gradwire import LoDTensor
+from servers import serve, wait_for
 
 X = np.arange(1.0, 7.0).reshape(2, 3)
 TWO = msgpack.packb(
@@ -253,3 +256,77 @@ def test_local_starts_a_server_and_stops_it(tmp_path):
     assert not process.is_running()
     with pytest.raises(gradwire.UnavailableError, match="--threads"), gradwire.local(threads=0):
         pass
+
+
+def test_the_memory_of_dropped_results_is_reused_up_to_a_limit(remote):
+    def address():
+        return remote.diag(np.ones(300)).ctypes.data
+
+    held = remote.diag(np.full(300, 2.0))[1:]
+    assert address() == address()
+    assert held.sum() == 2 * 299
+    tracemalloc.start()
+    try:
+        results = [remote.diag(np.ones(2900)) for _ in range(5)]  # 64 MiB each
+        assert tracemalloc.get_traced_memory()[0] > 300 << 20
+        del results
+        wait_for(lambda: tracemalloc.get_traced_memory()[0] < 257 << 20, 10)
+    finally:
+        tracemalloc.stop()
+
+
+def test_110000_tensors_are_listed_and_freed():
+    with serve("--memory-budget-bytes=2GiB") as server:
+        with gradwire.Client(server.url) as remote:
+            make = remote.function(lambda: tuple(map(float, range(10_000))), keep=True)
+            made = [each for _ in range(11) for each in make()]
+            assert sorted(each.id for each in remote.tensors()) == sorted(each.id for each in made)
+        assert metric(server, "kept_tensors") == 0
+
+
+def listing(*ids, **fields):
+    tensors = [{"id": id, "dtype": "float64", "shape": []} for id in ids]
+    return success(msgpack.packb({"tensors": tensors, **fields}))
+
+
+def listed(answer):
+    """The ids that each kind of client lists, from a server that answers so."""
+
+    async def main():
+        async with gradwire.AsyncClient(transport=httpx.MockTransport(answer)) as client:
+            return await client.tensors()
+
+    with gradwire.Client(transport=httpx.MockTransport(answer)) as remote:
+        return [[each.id for each in found] for found in (remote.tensors(), asyncio.run(main()))]
+
+
+def test_a_listing_goes_on_past_short_pages_and_takes_any_cursor():
+    def answer(request):
+        ids, cursor = pages[request.url.params.get("after")]
+        return listing(*ids, next=cursor)
+
+    pages = {None: ("a", "1&+ "), "1&+ ": ("", "2"), "2": ("bc", None)}
+    assert listed(answer) == [["a", "b", "c"]] * 2
+
+
+def test_a_server_without_pages_is_listed_whole():
+    def answer(request):
+        problem = {"code": "invalid_argument", "field": "limit"}
+        headers = {"content-type": "application/problem+json"}
+        refusal = httpx.Response(422, json=problem, headers=headers)
+        return refusal if request.url.query else listing("a", "b")
+
+    assert listed(answer) == [["a", "b"]] * 2
+
+
+def test_closing_gives_up_on_a_server_that_has_gone():
+    def answer(request):
+        if request.method == "DELETE":
+            deletions.append(request)
+            raise httpx.ConnectError("refused")
+        return success(msgpack.packb({"id": str(len(made)), "dtype": "float64", "shape": []}))
+
+    made, deletions = [], []
+    with gradwire.Client(transport=httpx.MockTransport(answer), retries=0) as remote:
+        made.extend(remote.put(1) for _ in range(1000))
+    assert len(deletions) == 1

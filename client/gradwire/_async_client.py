@@ -13,6 +13,7 @@ from ._async_transport import AsyncDirectTransport
 from ._calls import Call
 from ._companion_gradients import AllMethods
 from ._connection import Connection, is_deferred
+from ._errors import InvalidArgumentError
 from ._remote import RemoteTensor
 from ._requests import AsyncHttpClient
 from ._senders import AsyncSender
@@ -96,7 +97,13 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
 
     async def tensors(self) -> list[RemoteTensor]:
         """As `Client.tensors`."""
-        return await self._send(_calls.tensors(self))
+        listing = _calls.Listing(self)
+        while listing.next_call:
+            try:
+                await self._send(listing.next_call)
+            except InvalidArgumentError as error:
+                listing.refused(error)
+        return listing.tensors
 
     def function(
         self, f: Callable[..., Any], keep: bool = False

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ from ._wire.tensors import FIELDS, read_tensor
 T = TypeVar("T")
 
 _ROUTES = {"grad": ("x_grad", "y_grad"), "jvp": ("out_tangent",)}
+_PAGE_SIZE = 10_000  # the most that the server gives
 
 
 @dataclass(frozen=True)
@@ -145,11 +146,33 @@ def delete(session: str, ids: str) -> Call[None]:
     return Call("DELETE", path, lambda _: None, (), {"x-session-id": session})
 
 
-def tensors(client: Any) -> Call[list[RemoteTensor]]:
-    def finish(reply: Any) -> list[RemoteTensor]:
-        return [_handle(client, each) for each in reply["tensors"]]
+def delete_results(call: Call[Any]) -> Call[None]:
+    """Frees what `call` has kept or is about to keep, when its reply has not given the ids."""
+    return Call("DELETE", "/v1/tensors", lambda _: None, (), call.headers)
 
-    return Call("GET", "/v1/tensors", finish, (), {"x-session-id": client.session})
+
+class Listing:
+    """The calls that list a client's tensors. Send `next_call` until it is None."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self.tensors: list[RemoteTensor] = []
+        self.next_call: Call[None] | None = self._call(limit=_PAGE_SIZE)
+
+    def _call(self, **query: object) -> Call[None]:
+        path = f"/v1/tensors?{urlencode(query)}".removesuffix("?")
+        return Call("GET", path, self._add_page, (), {"x-session-id": self._client.session})
+
+    def _add_page(self, reply: Any) -> None:
+        self.tensors += [_handle(self._client, each) for each in reply["tensors"]]
+        cursor = reply.get("next")
+        self.next_call = None if cursor is None else self._call(limit=_PAGE_SIZE, after=cursor)
+
+    def refused(self, error: InvalidArgumentError) -> None:
+        """An older server has no pages, and is asked for the whole list instead."""
+        if error.field != "limit" or self.next_call == self._call():
+            raise error
+        self.tensors, self.next_call = [], self._call()
 
 
 def _with_lists(value: Any) -> Any:

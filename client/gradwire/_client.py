@@ -13,6 +13,7 @@ from . import _calls, _mapping, _programs
 from ._calls import Call
 from ._companion_gradients import AllMethods
 from ._connection import Connection, is_deferred
+from ._errors import InvalidArgumentError
 from ._remote import RemoteTensor
 from ._requests import HttpClient
 from ._senders import Sender
@@ -50,11 +51,12 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
         super().__init__(url, api_key, ca_file, session, timeout, retries, transport)
 
     def _new_sender(self) -> Sender:
-        transport = self._transport
-        if transport is None and not self._proxied:
-            transport = DirectTransport(self._tls)
-        http = HttpClient(**self._options, transport=transport)
-        return Sender(http, self._url, self._session, self._retries)
+        connect = functools.partial(HttpClient, **self._options)
+        if self._proxied and self._transport is None:
+            # A Ctrl-C can leave a connection of httpx's own transport half reset, and in its pool.
+            return Sender(connect(), self._url, self._session, self._retries, renew=connect)
+        http = connect(transport=self._transport or DirectTransport(self._tls))
+        return Sender(http, self._url, self._session, self._retries, renew=None)
 
     def _send(self, call: Call[T]) -> T:
         return self._sender.send(call)
@@ -82,7 +84,13 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
 
     def tensors(self) -> list[RemoteTensor]:
         """This API key's kept tensors. Dropping one of these handles frees nothing."""
-        return self._send(_calls.tensors(self))
+        listing = _calls.Listing(self)
+        while listing.next_call:
+            try:
+                self._send(listing.next_call)
+            except InvalidArgumentError as error:
+                listing.refused(error)
+        return listing.tensors
 
     def function(self, f: Callable[..., Any], keep: bool = False) -> Callable[..., Any]:
         """`f`, which is written in gradwire.ops, as one round trip.

@@ -74,6 +74,10 @@ class ReplyParser:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self._keep_alive = False
+            # httptools wraps whatever an `on_` method raises, even a KeyboardInterrupt.
+            cause = error.__context__
+            if isinstance(error, httptools.HttpParserCallbackError) and cause:
+                raise cause from None
             raise httpx.RemoteProtocolError(f"the reply is not HTTP/1.1: {error}") from None
         self._head_bytes = 0 if self.chunks else self._head_bytes + len(data)
         if self._head_bytes > _MAX_HEAD_BYTES:
@@ -100,7 +104,7 @@ class ReplyParser:
 
     def on_message_begin(self) -> None:
         if self.complete:
-            raise ValueError("a second reply to one request")
+            raise httpx.RemoteProtocolError("a second reply came to one request")
         self._headers.clear()
 
     def on_header(self, name: bytes, value: bytes) -> None:

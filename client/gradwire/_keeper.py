@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
+from typing import Any
 
 from . import _calls
 from ._calls import Call
@@ -33,6 +34,12 @@ class Keeper:
         tensor._lease = _Lease()
         self._dropped.watch(tensor._lease, tensor.id)
         return tensor
+
+    def abandon(self, call: Call[Any]) -> None:
+        """Free whatever `call` keeps, since its caller will get no handles."""
+        if "idempotency-key" in call.headers:
+            self._deletions.append(_calls.delete_results(call))
+            self._wake.put(None)
 
     def drop_all(self) -> None:
         self._dropped.drop_all()

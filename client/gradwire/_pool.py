@@ -44,7 +44,7 @@ class Pool:
                 # A readable one has been closed by the server.
                 if time.monotonic() < expiry and not _readable(link.connection):
                     return link
-                self.discard(link)
+                self._hang_up(link)
         return None
 
     def give_back(self, link: Link) -> None:
@@ -52,10 +52,10 @@ class Pool:
             link.reply.begin()
             self._idle.append((link, time.monotonic() + _IDLE_SECONDS))
         else:
-            self.discard(link)
+            self._hang_up(link)
 
-    def discard(self, link: Link) -> None:
-        """Hang up. Closing alone would not, while a forked child has a copy of the socket."""
+    def _hang_up(self, link: Link) -> None:
+        """Closing alone would not reach the server while a forked child has the socket too."""
         with link.connection, suppress(OSError):
             if os.getpid() == self._pid:  # and a child must not hang up for its parent
                 link.connection.shutdown(socket.SHUT_RDWR)
@@ -63,4 +63,4 @@ class Pool:
     def close(self) -> None:
         self._closed = True
         while link := self.take():
-            self.discard(link)
+            self._hang_up(link)

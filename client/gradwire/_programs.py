@@ -118,11 +118,12 @@ def _trace(
     traced = map_tree(
         lambda leaf: Traced(snapshot(leaf)) if _is_tensor(leaf) else leaf, tuple(args)
     )
-    token = TRACING.set(True)
+    outer = TRACING.get()
     try:
+        TRACING.set(True)  # inside the try, or a Ctrl-C just here would leave it set
         return traced, f(*traced, **kwargs)
     finally:
-        TRACING.reset(token)
+        TRACING.set(outer)
 
 
 def materialise(client: Any, tree: Any, keep: bool) -> Call[Any]:

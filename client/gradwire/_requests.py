@@ -14,11 +14,13 @@ from ._calls import Call
 from ._wire import Buffer, chunks, msgpack_format
 
 
-class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
+class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
     def __init__(self, parts: Iterable[Buffer]) -> None:
         self._parts = parts
+        self.started = False  # until then the server cannot have seen the call
 
     def __iter__(self) -> Iterator[Any]:
+        self.started = True
         return chunks(self._parts)
 
     async def __aiter__(self) -> AsyncIterator[Any]:
@@ -58,14 +60,14 @@ class Requests:
 
         self._model = model
 
-    def build(self, call: Call[Any]) -> httpx.Request:
+    def build(self, call: Call[Any], body: RequestBody) -> httpx.Request:
         model = self._model(call.method, call.path)
         request = httpx.Request(
             call.method,
             model.url,
             headers=model.headers,
             cookies=self._cookies,
-            stream=_Body(call.body),
+            stream=body,
             extensions=model.extensions,
         )
         if call.headers:

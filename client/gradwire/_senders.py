@@ -9,23 +9,24 @@ import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from queue import SimpleQueue
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import httpx
 
 from ._calls import Call
-from ._errors import AccessError, CallError, ServerError, TransientError
+from ._errors import AccessError, CallError, ServerError, StoreFullError, TransientError
 from ._exchange import Exchange, ReplyBody
 from ._keeper import Keeper
 from ._reply_buffers import ReplyBuffers
-from ._requests import AsyncHttpClient, HttpClient, Requests
+from ._requests import AsyncHttpClient, HttpClient, RequestBody, Requests
 
 T = TypeVar("T")
 Http = TypeVar("Http", HttpClient, AsyncHttpClient)
 
-_REFUSALS = AccessError, CallError, ServerError
+_REFUSALS = AccessError, CallError, StoreFullError  # the server has done nothing
 _PAUSE_SECONDS = 0.05
 
 
@@ -58,35 +59,70 @@ class BaseSender(ABC, Generic[Http]):
     @abstractmethod
     def _free_from_thread(self) -> None: ...
 
+    def _give_up(self, call: Call[Any], body: RequestBody, error: BaseException) -> None:
+        """The server may have kept a result whose reply was lost, or was still on its way."""
+        if call.method == "POST" and body.started and not isinstance(error, _REFUSALS):
+            self.keeper.abandon(call)
+
     def _stop(self) -> None:
         self._buffers.clear()
         self._wake.put(None)
 
 
 class Sender(BaseSender[HttpClient]):
-    def __init__(self, http: HttpClient, url: str, session: str, retries: int) -> None:
+    """`renew` makes a client to replace `http` after a Ctrl-C, if its transport needs that."""
+
+    def __init__(
+        self,
+        http: HttpClient,
+        url: str,
+        session: str,
+        retries: int,
+        renew: Callable[[], HttpClient] | None,
+    ) -> None:
         super().__init__(http, url, session, retries)
         self._freeing = threading.Lock()
+        self._renew, self._interrupted = renew, False
+
+    def _recover(self) -> None:
+        """The old client is not closed: other threads may be using it, or its lock be stuck."""
+        if self._interrupted and self._renew and not self.http.is_closed:
+            http = self._renew()
+            requests = Requests(http)
+            http.cookies.update(self.http.cookies)
+            self.http, self._requests, self._interrupted = http, requests, False
+
+    def _attempt(self, request: httpx.Request, exchange: Exchange[T]) -> T:
+        try:
+            with closing(self.http.send(request, stream=True)) as response:
+                body = ReplyBody(response, self._buffers)
+                body.read()
+        except BaseException as error:
+            self._interrupted |= not isinstance(error, Exception)
+            # A Ctrl-C can come after a connection is taken and before there is a response to close.
+            if stream := request.extensions.get("direct"):
+                stream.close()
+            raise
+        return exchange.result(response, body.view)
 
     def _exchange(self, call: Call[T], retries: int) -> T:
-        exchange = Exchange(call, self._url, retries)
-        while True:
-            try:
-                response = self.http.send(self._requests.build(call), stream=True)
+        self._recover()
+        exchange, body = Exchange(call, self._url, retries), RequestBody(call.body)
+        try:
+            while True:
                 try:
-                    body = ReplyBody(response, self._buffers)
-                    body.read()
-                finally:
-                    response.close()
-                return exchange.result(response, body.view)
-            except (httpx.RequestError, TransientError) as error:
-                time.sleep(exchange.delay(error))
+                    return self._attempt(self._requests.build(call, body), exchange)
+                except (httpx.RequestError, TransientError) as error:
+                    time.sleep(exchange.delay(error))
+        except BaseException as error:
+            self._give_up(call, body, error)
+            raise
 
     def _free(self) -> None:
         # If one deletion cannot get through, the rest wait for another occasion.
         with self._freeing, suppress(TransientError):
             while self.keeper.has_deletions and not self.http.is_closed:
-                with suppress(*_REFUSALS), self.keeper.next_deletion() as call:
+                with suppress(*_REFUSALS, ServerError), self.keeper.next_deletion() as call:
                     self._exchange(call, min(self._retries, 1))
 
     def _free_from_thread(self) -> None:
@@ -104,6 +140,7 @@ class Sender(BaseSender[HttpClient]):
             self.keeper.drop_all()
             self._free()
         finally:
+            self._recover()
             self.http.close()
             self._stop()
 
@@ -115,25 +152,32 @@ class AsyncSender(BaseSender[AsyncHttpClient]):
         self._loop: asyncio.AbstractEventLoop | None = None
         self._background: asyncio.Task[None] | None = None
 
+    async def _attempt(self, request: httpx.Request, exchange: Exchange[T]) -> T:
+        response = await self.http.send(request, stream=True)
+        try:
+            body = ReplyBody(response, self._buffers)
+            await body.aread()
+        finally:
+            await response.aclose()
+        return exchange.result(response, body.view)
+
     async def _exchange(self, call: Call[T], retries: int) -> T:
-        exchange = Exchange(call, self._url, retries)
-        while True:
-            try:
-                response = await self.http.send(self._requests.build(call), stream=True)
+        exchange, body = Exchange(call, self._url, retries), RequestBody(call.body)
+        try:
+            while True:
                 try:
-                    body = ReplyBody(response, self._buffers)
-                    await body.aread()
-                finally:
-                    await response.aclose()
-                return exchange.result(response, body.view)
-            except (httpx.RequestError, TransientError) as error:
-                await asyncio.sleep(exchange.delay(error))
+                    return await self._attempt(self._requests.build(call, body), exchange)
+                except (httpx.RequestError, TransientError) as error:
+                    await asyncio.sleep(exchange.delay(error))
+        except BaseException as error:
+            self._give_up(call, body, error)
+            raise
 
     async def _free(self) -> None:
         async with self._freeing:
             with suppress(TransientError):
                 while self.keeper.has_deletions and not self.http.is_closed:
-                    with suppress(*_REFUSALS), self.keeper.next_deletion() as call:
+                    with suppress(*_REFUSALS, ServerError), self.keeper.next_deletion() as call:
                         await self._exchange(call, min(self._retries, 1))
 
     def _free_from_thread(self) -> None:

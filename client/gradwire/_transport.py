@@ -17,10 +17,12 @@ from ._pool import Link, Pool
 
 class _Stream(httpx.SyncByteStream):
     def __init__(self, link: Link, pool: Pool) -> None:
-        self._link, self._pool = link, pool
+        self._link: Link | None = link  # until it is given back
+        self._pool = pool
 
     def readinto(self, body: memoryview) -> int:
         """`body` has the size that Content-Length gives."""
+        assert self._link
         connection, reply = self._link
         rest = reply.fill(body)
         while rest:
@@ -33,6 +35,7 @@ class _Stream(httpx.SyncByteStream):
         return len(body)
 
     def __iter__(self) -> Iterator[bytes]:
+        assert self._link
         connection, reply = self._link
         while reply.chunks or not reply.complete:
             if reply.chunks:
@@ -42,7 +45,10 @@ class _Stream(httpx.SyncByteStream):
                     reply.feed(connection.recv(READ_BYTES))
 
     def close(self) -> None:
-        self._pool.give_back(self._link)
+        """This may be called twice. A connection whose reply is not all in is hung up."""
+        link, self._link = self._link, None
+        if link:
+            self._pool.give_back(link)
 
 
 class DirectTransport(httpx.BaseTransport):
@@ -62,19 +68,17 @@ class DirectTransport(httpx.BaseTransport):
             return Link.over(connection)
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
+        """On any failure, here or later, the caller must close `request.extensions["direct"]`."""
         connection, reply = used = self._pool.take() or self._connect(request)
-        try:
-            with TRANSFERRING:
-                # A server that refuses early may stop reading; its reply says why.
-                with suppress(BrokenPipeError, ConnectionResetError):
-                    for data in writes(request):
-                        connection.sendall(data)
-                while not reply.status:
-                    reply.feed(connection.recv(READ_BYTES))
-        except BaseException:
-            self._pool.discard(used)
-            raise
-        return reply.response(_Stream(used, self._pool))
+        stream = request.extensions["direct"] = _Stream(used, self._pool)
+        with TRANSFERRING:
+            # A server that refuses early may stop reading; its reply says why.
+            with suppress(BrokenPipeError, ConnectionResetError):
+                for data in writes(request):
+                    connection.sendall(data)
+            while not reply.status:
+                reply.feed(connection.recv(READ_BYTES))
+        return reply.response(stream)
 
     def close(self) -> None:
         self._pool.close()
