@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# GPU=cuda13, or cuda12 for an older driver, installs the CUDA backend as well.
+GPU ?=
 IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
 SERVED := bench-memory bench-programs bench-proxies bench-load
 
 .PHONY: demo test lint serve bench gpu-report coefficients $(IN_PROCESS) $(SERVED) bench-plots
 
-demo: .venv/.demo
+demo: .venv/.demo $(GPU:%=.venv/.%)
 	$(BIN)/python examples/dirichlet.py
 
 test: .venv/.dev
@@ -17,7 +19,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-serve: .venv/.server
+serve: .venv/.server $(GPU:%=.venv/.%)
 	$(BIN)/gradwire serve $(ARGS)
 
 # The first group fails only on a wrong result. The second fails on a missed target too, so it
@@ -29,8 +31,8 @@ bench:
 $(IN_PROCESS) $(SERVED) bench-plots: bench-%: .venv/.bench
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
-gpu-report: .venv/.dev .venv/.cuda13
-	scripts/gpu_report.sh
+gpu-report: .venv/.dev .venv/.$(or $(GPU),cuda13)
+	PYTHON=$(BIN)/python scripts/gpu_report.sh
 
 coefficients: .venv/.dev
 	$(BIN)/python scripts/fit_coefficients.py > .venv/coefficients.py

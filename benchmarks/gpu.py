@@ -1,10 +1,16 @@
-"""Each kernel on 1 GiB tensors, on the CUDA backend directly, beside CuPy, PyTorch and a copy.
+"""The five ops' kernels on 1 GiB tensors on a GPU, beside CuPy, PyTorch and a device copy.
 
-Prints a Markdown table. Bandwidth counts each tensor of a call once.
+Needs a CUDA build of PyTorch. Arguments choose the ops, as in `gpu.py cumprod logsumexp_grad`.
+Bandwidth counts each tensor that a kernel must read or write once. Every result is checked against
+PyTorch's in float64.
 """
 
 import statistics
+import sys
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import cupy
 import numpy as np
@@ -12,79 +18,135 @@ import torch
 from cupyx.scipy import special
 
 from gradwire._buffers import BufferPool
+from gradwire_service.backends.array import Array
 from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import outputs
 from gradwire_service.runtime.devices import open_backend
 from gradwire_service.settings import Settings
+from page import publish, table
 
 BYTES = 1 << 30
-COLUMNS = 1 << 14
-# op, axis, range of x, CuPy's function, PyTorch's. CuPy has no gradients.
+TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-9}
+# The sizes after the first, which takes the rest of the bytes, and the axis to work along.
+LAYOUTS = {
+    "rows of 16,384": ((1 << 14,), 1),
+    "rows of 1,000": ((1000,), 1),
+    "rows of 8": ((8,), 1),
+    "columns": ((1 << 14,), 0),
+    "one line": ((), 0),
+}
+
+
+class Work(NamedTuple):
+    op: str
+    values: tuple[float, float]
+    in_cupy: Callable  # CuPy has no gradients
+    in_torch: Callable
+    layouts: tuple[str, ...] = ("",)
+
+
 WORK = [
-    ("digamma", None, (0.1, 20), special.digamma, torch.digamma),
-    ("erfinv", None, (-0.999, 0.999), special.erfinv, torch.erfinv),
-    ("diag", None, (0, 1), cupy.diag, torch.diag),
-    *(("logsumexp", axis, (-5, 5), special.logsumexp, torch.logsumexp) for axis in (0, 1, "line")),
-    *(("cumprod", axis, (0.9999, 1.0001), cupy.cumprod, torch.cumprod) for axis in (0, 1, "line")),
+    Work("digamma", (0.1, 20), special.digamma, torch.digamma),
+    Work("erfinv", (-0.999, 0.999), special.erfinv, torch.erfinv),
+    Work("diag", (0, 1), cupy.diag, torch.diag),
+    Work("logsumexp", (-5, 5), special.logsumexp, torch.logsumexp, tuple(LAYOUTS)),
+    Work("cumprod", (0.9999, 1.0001), cupy.cumprod, torch.cumprod, tuple(LAYOUTS)),
 ]
 
 
-def milliseconds(function, *args, **kwargs):
-    times = []
-    for _ in range(8):
+def milliseconds(call):
+    """The median of three rounds of calls, each round with one wait for the device at its end."""
+
+    def timed(calls):
+        torch.cuda.synchronize()
         started = time.perf_counter()
-        function(*args, **kwargs)
-        cupy.cuda.runtime.deviceSynchronize()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times[1:]) * 1e3
+        for _ in range(calls):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - started) * 1e3 / calls
+
+    call()
+    calls = int(np.clip(20 / timed(1), 1, 20))
+    return statistics.median(timed(calls) for _ in range(3))
 
 
-def ours(backend, name, attributes, **hosts):
-    """The time of one kernel, and the bytes of its tensors."""
-    specs = {key: {"dtype": host.dtype.name, "shape": host.shape} for key, host in hosts.items()}
+def dtype_name(tensor):
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def borrowed(tensor):
+    dtype, shape = np.dtype(dtype_name(tensor)), tuple(tensor.shape)
+    return Array(tensor, tensor.data_ptr(), dtype, shape, tensor.stride())
+
+
+def ours(backend, name, attributes, right, **tensors):
+    specs = {key: {"dtype": dtype_name(t), "shape": list(t.shape)} for key, t in tensors.items()}
     (node,) = outputs(OPS[name], specs | attributes).values()
+    result = torch.full(node.shape, torch.nan, dtype=tensors["x"].dtype, device="cuda")
+    arrays = {key: borrowed(tensor) for key, tensor in tensors.items()}
     with backend.session():
-        arrays = {key: backend.upload(host) for key, host in hosts.items()}
-        result = backend.empty(node.dtype, node.shape)
-        took = milliseconds(node.op.kernel, backend, result, **arrays, **node.attributes)
-    return took, result.nbytes + sum(host.nbytes for host in hosts.values())
+        call = partial(node.op.kernel, backend, borrowed(result), **arrays, **node.attributes)
+        took = milliseconds(call)
+    error = float((result - right).abs().max() / right.abs().max())
+    assert error < TOLERANCE[result.dtype], f"{name} is wrong by {error}"
+    return took
 
 
-def rows(backend, dtype, name, axis, span, cupy_function, torch_function):
-    size = BYTES // np.dtype(dtype).itemsize
-    shape = (size,) if axis == "line" else (size // COLUMNS, COLUMNS)
-    x = np.random.default_rng(0).uniform(*span, int(size**0.5) if name == "diag" else shape)
-    x = x.astype(dtype)
-    axes = () if axis is None else (0 if axis == "line" else axis,)
+def draw(shape, values, dtype):
+    return torch.empty(shape, dtype=dtype, device="cuda").uniform_(*values)
+
+
+def measure(backend, work, layout, dtype):
+    """For the op and its gradient: the name, the bytes moved, and each library's time."""
+    size = BYTES // dtype.itemsize
+    rest, *axes = LAYOUTS.get(layout, ((),))
+    shape = (int(size**0.5),) if work.op == "diag" else (size // int(np.prod(rest)), *rest)
     attributes = {"axis": axes[0]} if axes else {}
-    leaf = torch.from_numpy(x).cuda().requires_grad_()
-    out = torch_function(leaf, *axes)
-    ones = torch.ones_like(out)
-    peers = (
-        milliseconds(cupy_function, cupy.asarray(x), *axes),
-        milliseconds(torch_function, leaf.detach(), *axes),
+    x = draw(shape, work.values, dtype)
+    leaf, wide = x.clone().requires_grad_(), x.double().requires_grad_()
+    out, right = work.in_torch(leaf, *axes), work.in_torch(wide, *axes)
+    x = x.detach()
+    yield (
+        work.op,
+        x.nbytes + out.nbytes,
+        ours(backend, work.op, attributes, right.detach(), x=x),
+        milliseconds(partial(work.in_torch, x, *axes)),
+        milliseconds(partial(work.in_cupy, cupy.from_dlpack(x), *axes)),
     )
-    yield name, ours(backend, name, attributes, x=x), [f"{each:.2f}" for each in peers]
-    backward = milliseconds(torch.autograd.grad, out, leaf, ones, retain_graph=True)
-    timing = ours(backend, f"{name}_grad", attributes, x=x, out_grad=ones.cpu().numpy())
-    yield f"{name}_grad", timing, ["", f"{backward:.2f}"]
+    if work.op == "diag":  # its gradient moves too few bytes to measure a bandwidth
+        return
+    name, out_grad = f"{work.op}_grad", draw(out.shape, (0.5, 1.5), dtype)
+    (right,) = torch.autograd.grad(right, wide, out_grad.double())
+    yield (
+        name,
+        2 * x.nbytes + out.nbytes,
+        ours(backend, name, attributes, right, x=x, out_grad=out_grad),
+        milliseconds(partial(torch.autograd.grad, out, leaf, out_grad, retain_graph=True)),
+        None,
+    )
+
+
+def rows(backend, copy, chosen):
+    for dtype in TOLERANCE:
+        for work in (each for each in WORK if not chosen or each.op in chosen):
+            for layout in work.layouts:
+                for name, moved, *times in measure(backend, work, layout, dtype):
+                    share = moved / times[0] / (2 * BYTES / copy)
+                    shown = ("" if took is None else f"{took:.2f}" for took in times)
+                    yield f"`{name}`", layout, str(dtype)[6:], *shown, f"{share:.0%}"
+                cupy.get_default_memory_pool().free_all_blocks()
 
 
 def main():
     backend = open_backend(Settings(device="cuda"), BufferPool(0))
-    source, target = (cupy.zeros(BYTES, np.uint8) for _ in range(2))
-    copy = milliseconds(cupy.copyto, target, source)
-    print(f"{backend.device}: a device copy of 1 GiB takes {copy:.2f} ms.\n")
-    print("| op | axis | dtype | gradwire ms | CuPy ms | PyTorch ms | of copy bandwidth |")
-    print("|---|---|---|---|---|---|---|")
-    for dtype in ("float32", "float64"):
-        for work in WORK:
-            for name, (took, moved), peers in rows(backend, dtype, *work):
-                share = moved / took / (2 * BYTES / copy)
-                axis = "" if work[1] is None else work[1]
-                print("", name, axis, dtype, f"{took:.2f}", *peers, f"{share:.0%}", "", sep=" | ")
-            cupy.get_default_memory_pool().free_all_blocks()
-            torch.cuda.empty_cache()
+    source = draw(BYTES // 4, (0, 1), torch.float32)
+    copy = milliseconds(partial(torch.empty_like(source).copy_, source))
+    header = "Op", "Case", "dtype", "gradwire ms", "PyTorch ms", "CuPy ms", "Of a copy's bandwidth"
+    setup = (
+        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, CuPy {cupy.__version__}. "
+        f"A device copy of 1 GiB takes {copy:.2f} ms."
+    )
+    publish("gpu", f"{setup}\n\n{table(header, rows(backend, copy, sys.argv[1:]))}")
 
 
 if __name__ == "__main__":

@@ -1,29 +1,38 @@
 #!/usr/bin/env bash
 # On a GPU host: run the op tests, the sanitizers and the benchmark, and write gpu-report.md.
+# PYTHON names an interpreter that has the dev and CUDA extras; by default it is .venv's.
 set -uo pipefail
 cd "$(dirname "$0")/.."
-bin=.venv/bin
-report=gpu-report.md
-status=0
+python=${PYTHON:-.venv/bin/python}
+pytest=("$python" -m pytest -q --tb=short --backends cuda)
+logs=$(mktemp -d)
+trap 'rm -r "$logs"' EXIT
 
+# Runs a command, and keeps the end of its output as a section of the report.
 section() {
-    printf '\n## %s\n\n```text\n' "$1"
+    local title=$1 started=$SECONDS
     shift
-    "$@" 2>&1 | tail -n 60 || { echo "FAILED"; status=1; }
-    echo '```'
+    {
+        printf '\n## %s\n\n```text\n' "$title"
+        "$@" 2>&1 | tail -n 80 || { echo FAILED; touch "$logs/.failed"; }
+        printf '```\n\nIt took %d s.\n' $((SECONDS - started))
+    } > "$logs/$title"
 }
 
+section "1. Device" nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv
+mapfile -t files < <(grep -l every_backend tests/test_*.py)
+section "2. Op tests" "${pytest[@]}" --numprocesses logical --maxprocesses 12 --dist loadgroup \
+    -m "every_backend and not huge" "${files[@]}"
+section "3. Past 2^31 elements" "${pytest[@]}" -m huge tests/test_huge.py &
+for tool in memcheck racecheck initcheck synccheck; do
+    section "4. compute-sanitizer: $tool" compute-sanitizer --tool $tool --error-exitcode 1 \
+        --target-processes all "${pytest[@]}" tests/test_{layouts,devices,check}.py &
+done
+wait
+section "5. Benchmark" "$python" benchmarks/gpu.py
+
 {
-    echo "# gradwire $(git describe --always --dirty) on a GPU, $(date -u +%F)"
-    section "Device" nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv
-    section "Op tests" $bin/pytest -q -m "every_backend and not huge" --backends cuda
-    section "Past 2^31 elements" $bin/pytest -q -m huge --backends cuda
-    for tool in memcheck racecheck initcheck synccheck; do
-        section "compute-sanitizer: $tool" compute-sanitizer --tool $tool --error-exitcode 1 \
-            --target-processes all $bin/pytest -q tests/test_layouts.py tests/test_check.py \
-            -m every_backend --backends cuda
-    done
-    section "Benchmark" $bin/python benchmarks/gpu.py
-} > $report
-cat $report
-exit $status
+    echo "# gradwire on a GPU, $(date -u +%F)"
+    cat "$logs"/*
+} | tee gpu-report.md
+[[ ! -e $logs/.failed ]]

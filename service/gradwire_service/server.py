@@ -52,6 +52,11 @@ def _listen(settings: Settings) -> tuple[socket.socket, str]:
     return listener, f"{scheme}://{host}:{listener.getsockname()[1]}"
 
 
+def _announce(service: Service, url: str) -> None:
+    service.takes_calls.wait()
+    print(url, flush=True)
+
+
 def _stop_with_parent() -> None:
     sys.stdin.read()
     signal.raise_signal(signal.SIGTERM)
@@ -87,7 +92,7 @@ def main(arguments: Sequence[str]) -> int:
     gc.freeze()  # a full collection would search all of Numba's objects, and stall calls meanwhile
     logger.info("listening on %s", url)
     if attached:
-        print(url, flush=True)
+        threading.Thread(target=_announce, args=(service, url), daemon=True).start()
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     server.run()
     return int(service.failure is not None)

@@ -19,7 +19,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from gradwire_service.backends.library import Library, host_view
+from gradwire_service.backends.library import host_view
 from servers import KERNELS
 
 SHIM = Path(__file__).with_name("shim.h")
@@ -32,9 +32,12 @@ LIBC = ctypes.CDLL(None)
 ONE_KERNEL_AT_A_TIME = threading.Lock()
 
 
+def kernel_names(source):
+    return sorted(set(re.findall(r"__launch_bounds__\(.*\)\n(\w+)\(", source)))
+
+
 def build(source):
-    names = set(re.findall(r"__launch_bounds__\(THREADS\)\n(\w+)\(", source))
-    text = "\n".join([SHIM.read_text(), source, *(f"EXPORT({name})" for name in sorted(names))])
+    text = "\n".join([SHIM.read_text(), source, *(f"EXPORT({k})" for k in kernel_names(source))])
     path = KERNELS / "emulated" / f"{hashlib.sha256((FLAGS + text).encode()).hexdigest()[:24]}.so"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,14 +75,9 @@ class EmulatedDriver:
 
     def __init__(self, memory_limit=None):
         self.memory_limit = memory_limit or 1 << 32
-        self.library = Library(np, self.view)
         self.live = {}
         self.launches = itertools.count()
         self.current = threading.local()
-
-    def view(self, array):
-        self.current.stream.synchronize()
-        return host_view(array)
 
     def create_stream(self):
         return Stream()
@@ -100,7 +98,7 @@ class EmulatedDriver:
         owner, stream = Allocation(), self.current.stream
         self.live[end] = size
 
-        def release():  # as in CuPy's pool, work already on the stream may still use the memory
+        def release():  # as in CUDA's pool, work already on the stream may still use the memory
             del self.live[end]
             stream.pending.append(lambda: block)
 
@@ -129,5 +127,7 @@ class EmulatedDriver:
 
         return launch
 
-    def is_sound(self):
-        return True
+    def matmul(self, x, y, out):
+        left, right, product = map(host_view, (x, y, out))
+        quietly = np.errstate(all="ignore")(np.matmul)
+        self.current.stream.pending.append(lambda: quietly(left, right, product))

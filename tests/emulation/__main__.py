@@ -4,14 +4,14 @@ import functools
 import os
 import sys
 
-from emulation import EmulatedDriver
+from emulation import EmulatedDriver, Stream
 from gradwire_service.backends import cuda
 from gradwire_service.server import main
 
 
 class Miscompiling(EmulatedDriver):
     def load(self, source):
-        return super().load(source.replace("half = seat.team / 2", "half = seat.team / 4"))
+        return super().load(source.replace("me.lane ^ (reach", "me.lane | (reach"))
 
 
 class Crowded(EmulatedDriver):
@@ -26,19 +26,33 @@ class Crowded(EmulatedDriver):
 class Failing(EmulatedDriver):
     """Suffers a sticky error when asked for exactly 8008 bytes."""
 
-    sound = True
-
     def allocate(self, size):
-        self.sound &= size != 8008
-        if not self.sound:
-            raise RuntimeError("cudaErrorIllegalAddress")
+        if size == 8008:
+            self.allocate = Stream.synchronize = self.fail
+            self.fail()
         return super().allocate(size)
 
-    def is_sound(self):
-        return self.sound
+    def fail(self, *_):
+        raise RuntimeError("cudaErrorIllegalAddress")
 
 
-faults = {"miscompile": Miscompiling, "memory": Crowded, "sticky": Failing}
+class Misindexing(EmulatedDriver):
+    def load(self, source):
+        return super().load(source.replace("args.size - i64(magnitude)", "0"))
+
+
+class Mistaken(EmulatedDriver):
+    def matmul(self, x, y, out):
+        super().matmul(x, y.slice(-1, slice(None, None, -1)), out)
+
+
+faults = {
+    "logsumexp": Miscompiling,
+    "take": Misindexing,
+    "matmul": Mistaken,
+    "memory": Crowded,
+    "sticky": Failing,
+}
 driver = faults.get(os.getenv("FAULT"), EmulatedDriver)
 cuda.open_driver = lambda index, memory_limit, cache: driver(memory_limit)
 # Small staging buffers, so that tensors of the tests' sizes go through them in several turns.

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 import time
 
 from gradwire._buffers import BufferPool
@@ -14,7 +15,7 @@ from ..runtime.admission import Admission
 from ..runtime.engine import Engine, Outcome
 from ..runtime.plan import Program
 from ..runtime.store import Store
-from ..runtime.warm_up import sample_programs
+from ..runtime.warm_up import gpu_programs, sample_programs
 from ..runtime.workers import Gone
 from ..settings import Settings
 from .metrics import Metrics
@@ -43,6 +44,10 @@ class Service:
         self.in_flight = 0
         self.failure: str | None = None
         self._starting: str | None = "starting"
+        # The CPU takes calls while it compiles, but a GPU must first pass its check.
+        self.takes_calls = threading.Event()
+        if backend.on_host:
+            self.takes_calls.set()
         self._stopping_since: float | None = None
         self.metrics = Metrics(
             {
@@ -79,8 +84,7 @@ class Service:
             raise UnavailableError(reason)
 
     def check_serving(self) -> None:
-        """The CPU takes calls while it compiles, but a GPU must first pass its check."""
-        if self._stopping_since or (self._starting and not self.engine.backend.on_host):
+        if self._stopping_since or not self.takes_calls.is_set():
             self.check_ready()
 
     def stop(self) -> None:
@@ -126,6 +130,7 @@ class Service:
         cpu = None if backend.on_host else devices.open_cpu(self.settings, self.buffers)
         dtypes = (FLOAT32, FLOAT64) if self.settings.warm_up else (FLOAT32,) if cpu else ()
         calls = await self.engine.off_loop(sample_programs, dtypes)
+        calls += await self.engine.off_loop(gpu_programs, dtypes if cpu else ())
         task = "compiling kernels" + (" and checking them against the CPU" if cpu else "")
         if calls:
             logger.info("%s; they are cached in %s", task, self.settings.cache_dir)
@@ -142,4 +147,5 @@ class Service:
             except Exception as error:
                 return self.fail(f"{name} failed its check: {error}")
         self._starting = None
+        self.takes_calls.set()
         return logger.info("ready on %s in %.1f s", backend.device, time.monotonic() - started)

@@ -14,23 +14,11 @@ from ..formulas.reductions import Reduction
 from ..formulas.scans import Scan, TwoWayScan
 from .array import Array
 from .cancellation import NEVER, Cancellation
+from .library import Library
 
 
 class DeviceLost(Exception):
     """The device is of no more use to this process."""
-
-
-class Library(Protocol):
-    """The kernels that belong to no family."""
-
-    def matmul(self, x: Array, y: Array, out: Array) -> None:
-        """Batched as in NumPy. Either of x and y may be a transposed view."""
-
-    def take(self, x: Array, indices: Array, out: Array) -> None:
-        """out[:, k, :] = x[:, indices[k], :], on the elements' bits."""
-
-    def add_at(self, x: Array, indices: Array, out: Array) -> None:
-        """out[:, indices[k], :] += x[:, k, :], in float64."""
 
 
 class Backend(Protocol):
@@ -45,9 +33,6 @@ class Backend(Protocol):
 
     @property
     def library(self) -> Library: ...
-
-    def wait(self) -> None:
-        """Return once the session's kernels so far have finished."""
 
     def session(self, cancellation: Cancellation = NEVER) -> AbstractContextManager[None]:
         """Every kernel runs inside one, in its thread. Its end waits for the device.

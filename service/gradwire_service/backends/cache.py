@@ -64,7 +64,7 @@ def cached(folder: Path, key: str, compile: Callable[[], bytes], suffix: str = "
             return code
     code = compile()
     try:
-        write_whole(path, hashlib.sha256(digest + code).digest() + code)
+        _write_whole(path, hashlib.sha256(digest + code).digest() + code)
     except OSError as error:
         if folder not in _unwritable:
             _unwritable.add(folder)
@@ -72,7 +72,7 @@ def cached(folder: Path, key: str, compile: Callable[[], bytes], suffix: str = "
     return code
 
 
-def write_whole(path: Path, code: bytes) -> None:
+def _write_whole(path: Path, code: bytes) -> None:
     """Replicas may share the folder, so the file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as drafts:

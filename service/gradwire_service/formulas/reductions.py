@@ -14,11 +14,11 @@ import numpy as np
 from gradwire._dtypes import FLOAT32, FLOAT64, DType, is_float
 
 from .coefficients import LN2
-from .elementary import compensated, log1p_finite, scaled_exp, two_sum
+from .elementary import compensated, log1p_finite, power_of_two, scaled_exp, two_sum
 from .elements import Words, decode, encode
 from .polynomials import Precision
 from .summation import join_units, split_units
-from .symbolic import Value, at_least, at_most, constant, fma, rarely, rint, where
+from .symbolic import BOOL, Value, at_least, at_most, constant, fma, rarely, rint, where
 
 # A count of some elements, a sum of terms, and that sum's rounding error.
 Total: TypeAlias = tuple[Value, Value, Value]
@@ -34,6 +34,14 @@ class Spreading(NamedTuple):
     share: Callable[[Words, Words], Words]  # (term, factors) -> result
 
 
+class OnePass(NamedTuple):
+    """A way to add up a line's terms before its peak is known. Peaks are in `working`."""
+
+    term: Callable[[Words, Value], Words]  # (element, the peak so far) -> term
+    rescale: Callable[[Total, Value, Value], Total]  # (total, its peak, a higher peak) -> total
+    holds: Callable[[Value], Value]  # the line's peak -> whether its total may be found this way
+
+
 @dataclass(frozen=True)
 class Reduction:
     """The formulas of one reduction for one dtype. Peaks, totals and factors are float64."""
@@ -44,6 +52,7 @@ class Reduction:
     term: Callable[[Words, Value], Words]  # (element, peak) -> term; the peak may be in `working`
     add: Callable[[Total, Words], Total]  # (total, term) -> total; so may the total's count
     finish: Callable[[Value, Total], Words] | Spreading  # (peak, total) -> result
+    one_pass: OnePass | None = None
 
 
 def merge_totals(a: Total, b: Total) -> Total:
@@ -78,10 +87,25 @@ class _Exponentials:
         # A NaN is passed over here, and poisons the total instead.
         return at_least(peak, self.read(element))
 
+    def _power(self, peak: Value) -> Value:
+        return self.shift - rint(peak.astype(self.working) * (1 / LN2))
+
     def direct(self, x: Value, peak: Value) -> Value:
         """exp(x) times a power of two, which needs no subtraction. For |peak| < _DIRECT only."""
-        shift = self.shift - rint(peak.astype(self.working) * (1 / LN2))
-        return scaled_exp(Precision.of(self.working), x.astype(self.working), shift)
+        return scaled_exp(Precision.of(self.working), x.astype(self.working), self._power(peak))
+
+    def one_pass(self, holds: Callable[[Value], Value], *before: Value) -> OnePass:
+        """Direct terms, after the words `before`. A higher peak changes only their power of two."""
+
+        def term(element: Words, peak: Value) -> Words:
+            return *before, self.direct(self.read(element), at_least(peak, -_DIRECT))
+
+        def rescale(total: Total, *peaks: Value) -> Total:
+            old, new = (self._power(at_least(peak, -_DIRECT)) for peak in peaks)
+            factor = power_of_two(at_least(new - old, -1023).astype(np.float64))  # the lowest is 0
+            return total[0], total[1] * factor, total[2] * factor
+
+        return OnePass(term, rescale, holds)
 
     def relative(self, x: Value, peak: Value, tie: float) -> Value:
         """exp(x - peak) 2^shift, with the subtraction's rounding error kept; `tie` at the peak."""
@@ -131,7 +155,9 @@ def logsumexp(dtype: DType, out: DType) -> Reduction:
         logarithm = where(rest >= 0, log1p_finite(Precision.of(out), rest), rest)
         return encode(out, (peak + logarithm,))
 
-    return Reduction(terms.working, terms.climb, term, add, finish)
+    never = constant(False, BOOL)
+    one_pass = terms.one_pass(lambda peak: ~counts_ties(peak), never, never)
+    return Reduction(terms.working, terms.climb, term, add, finish, one_pass)
 
 
 def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
@@ -155,7 +181,8 @@ def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
         part = term[0].astype(np.float64) * factors[0]
         return encode(out, (part if terms.working == FLOAT32 else part * factors[1],))
 
-    return Reduction(terms.working, terms.climb, term, add, Spreading(weigh, share))
+    one_pass = terms.one_pass(lambda peak: abs(peak) < _DIRECT)
+    return Reduction(terms.working, terms.climb, term, add, Spreading(weigh, share), one_pass)
 
 
 def _summing(dtype: DType, finish: Callable[[Value, Total], Words]) -> Reduction:

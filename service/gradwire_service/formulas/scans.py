@@ -55,7 +55,7 @@ class TwoWayScan:
     """Each result depends on one scan of the elements before it and another of those after it."""
 
     before: Scan  # reads the first input only
-    after: Scan  # runs from the end
+    after: Scan  # runs from the end; zeros past the end must change no result
     meet: Callable[..., Words]  # (both states, one element of each input) -> element
     shortcut_meet: Callable[..., Words] | None = None  # for the states of both shortcuts
 

@@ -86,5 +86,5 @@ Op(
     infer=_infer_add_at,
     kernel=_add_at,
     rules={"x": lambda g, out: apply("take", g, out["indices"], axis=out.attributes["axis"])},
-    scratch=1,
+    scratch=1.5,  # a GPU holds 12 bytes beside each sum
 )

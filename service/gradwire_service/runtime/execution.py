@@ -12,9 +12,6 @@ from ..ops.graph import Node
 from .plan import Program
 from .store import Kept
 
-# A GPU runs ahead of the clock, so after this many bytes it is waited for.
-_UNTIMED_BYTES = 1 << 28
-
 
 class Results(NamedTuple):
     fetched: dict[str, Tensor]
@@ -22,7 +19,7 @@ class Results(NamedTuple):
 
 
 def _execute(backend: Backend, program: Program, cancellation: Cancellation) -> Results:
-    roots, untimed = program.roots, 0
+    roots = program.roots
     buffers = {
         node: node.value.array if isinstance(node.value, Kept) else backend.upload(node.value)
         for node in program.sources
@@ -54,9 +51,6 @@ def _execute(backend: Backend, program: Program, cancellation: Cancellation) -> 
         buffers[node] = result
         for root in frees:
             del buffers[root]
-        if not backend.on_host and (untimed := untimed + result.nbytes) > _UNTIMED_BYTES:
-            backend.wait()
-            untimed = 0
         del result
 
     return Results(

@@ -1,4 +1,4 @@
-"""Small calls that use the kernels, from each op's samples."""
+"""Small calls that compile the five ops' kernels at start-up, and that check a GPU."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -15,15 +15,18 @@ from .calls import outputs, prepare
 from .plan import Program
 
 
-def _random_tensor(spec: TensorSpec, sample: Sample) -> dict[str, object]:
-    values = np.random.default_rng(0).uniform(*sample.values, spec.shape)
+def _random_tensor(spec: TensorSpec, within: tuple[float, float]) -> dict[str, object]:
+    values = np.random.default_rng(0).uniform(*within, spec.shape)
     return {**describe(spec), "data": values.astype(spec.dtype).tobytes()}
 
 
 def _programs(op: Op, sample: Sample, dtype: DType) -> Iterator[Program]:
     x = TensorSpec(dtype, sample.shape)
     result = outputs(op.derived_from or op, {"x": describe(x), **sample.attributes})["out"].spec
-    tensors = {i.name: _random_tensor(x if i.name == "x" else result, sample) for i in op.inputs}
+    tensors = {
+        each.name: _random_tensor(x if each.name == "x" else result, sample.values)
+        for each in op.inputs
+    }
     yield prepare(op, {**tensors, **sample.attributes})
     # An input that displaces another leads to a kernel of its own.
     for displacing in (each.unless for each in op.inputs if each.unless):
@@ -38,3 +41,27 @@ def sample_programs(dtypes: Iterable[DType]) -> list[tuple[str, Program]]:
         for sample in op.samples
         for program in _programs(op, sample, dtype)
     ]
+
+
+def gpu_programs(dtypes: Iterable[DType]) -> list[tuple[str, Program]]:
+    """Calls for the kinds of GPU kernel that the samples do not reach."""
+    indices = np.random.default_rng(0).integers(-20, 20, 300).tolist()
+    calls: list[tuple[str, dict[str, tuple[int, ...]], dict[str, object]]] = [
+        ("digamma", {"x": (70_001,)}, {}),
+        ("logsumexp", {"x": (9, 10, 11)}, {"axis": [0, 2]}),
+        ("cumprod", {"x": (5, 70, 3)}, {"dim": 1}),
+        ("matmul", {"x": (30, 20), "y": (20, 10)}, {}),
+        ("matmul", {"x": (3, 8, 20), "y": (20, 10)}, {}),
+        ("matmul", {"x": (20,), "y": (20,)}, {}),
+        ("take", {"x": (3, 20, 5)}, {"indices": indices, "axis": 1}),
+        ("take_grad", {"x": (20,), "out_grad": (300,)}, {"indices": indices}),
+    ]
+    programs = []
+    for dtype, (name, shapes, attributes) in itertools.product(dtypes, calls):
+        # Near 1 and below digamma's root, so that nothing cancels or overflows.
+        tensors = {
+            field: _random_tensor(TensorSpec(dtype, shape), (0.8, 1.2))
+            for field, shape in shapes.items()
+        }
+        programs.append((f"{name} in {dtype}", prepare(OPS[name], {**tensors, **attributes})))
+    return programs

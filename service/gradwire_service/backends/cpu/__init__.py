@@ -34,9 +34,6 @@ class CpuBackend:
         self._threads = Threads(threads)
         self.library = Library(self._threads)
 
-    def wait(self) -> None:
-        """Kernels have finished when they return."""
-
     def session(self, cancellation: Cancellation = NEVER) -> AbstractContextManager[None]:
         self._threads.own.cancellation = cancellation
         return nullcontext()

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._errors import InvalidArgumentError
-
 from ..array import Array
-from ..library import host_view
+from ..library import host_view, outside_axis
 from .threads import Threads
 
 # A product's cost is counted in float32 multiply-adds. This many take a core about 0.2 s, and
@@ -77,8 +75,7 @@ class Library:
             check()
             for end in (int(flat[span].min()), int(flat[span].max())):
                 if not -size <= end < size:
-                    detail = f"indices contains {end}, which is outside an axis of size {size}"
-                    raise InvalidArgumentError(detail, "indices")
+                    raise outside_axis(end, size)
         if inner > _PIECE_ELEMENTS:  # a piece is some of one row
             whole, part = whole[:, :, None, None], part[:, :, None, None]
             spans, first = _ranges(inner, 16 * _PIECE_ELEMENTS), np.zeros(1, np.int64)

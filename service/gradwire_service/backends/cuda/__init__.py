@@ -25,6 +25,7 @@ from . import reduce as reduce_family
 from . import scan as scan_family
 from .channel import Channel
 from .driver import Driver, NoDevice
+from .library import Library
 
 _CHANNELS = 4
 
@@ -44,7 +45,7 @@ class CudaBackend:
     def __init__(self, driver: Driver, buffers: BufferPool, staging_bytes: int = 8 << 20) -> None:
         self.device, self.memory_limit = driver.name, driver.memory_limit
         self._driver, self._buffers = driver, buffers
-        self.library = driver.library
+        self.library = Library(self, driver)
         self._current = threading.local()
         self._channels: queue.LifoQueue[Channel] = queue.LifoQueue()
         for _ in range(_CHANNELS):
@@ -53,21 +54,20 @@ class CudaBackend:
     @contextmanager
     def session(self, cancellation: Cancellation = NEVER) -> Iterator[None]:
         self._current.channel = channel = self._channels.get()
+        channel.cancellation = cancellation
         try:
             self._driver.use(channel.stream)
-            try:
-                yield
-            finally:
-                channel.stream.synchronize()
-        except Exception as error:
-            if self._driver.is_sound():
-                raise
-            raise DeviceLost(f"{self.device} has failed: {error}") from error
+            yield
         finally:
-            self._channels.put(channel)
+            try:
+                channel.stream.synchronize()
+            except RuntimeError as error:
+                raise DeviceLost(f"{self.device} has failed: {error}") from error
+            finally:
+                self._channels.put(channel)
 
-    def wait(self) -> None:
-        self._current.channel.stream.synchronize()
+    def throttle(self, moved_bytes: int) -> None:
+        self._current.channel.throttle(moved_bytes)
 
     def empty(self, dtype: DType, shape: tuple[int, ...]) -> Array:
         memory, address = self._driver.allocate(math.prod(shape) * dtype.itemsize)
@@ -85,6 +85,7 @@ class CudaBackend:
 
     def map(self, formula: Formula | None, inputs: Sequence[Array], out: Array) -> None:
         map_family.run(self._driver, formula, inputs, out)
+        self.throttle(out.nbytes)
 
     def reduce(
         self,
@@ -95,13 +96,16 @@ class CudaBackend:
         out_grad: Array | None = None,
     ) -> None:
         reduce_family.run(self._driver, recipe, x, axes, out, out_grad)
+        self.throttle(x.nbytes)
 
     def scan(
         self, recipe: Callable[..., Scan], inputs: Sequence[Array], out: Array, *, exclusive: bool
     ) -> None:
         scan_family.run(self._driver, recipe, (inputs[0].dtype, out.dtype), inputs, out, exclusive)
+        self.throttle(out.nbytes)
 
     def scan_both_ways(
         self, recipe: Callable[..., TwoWayScan], inputs: Sequence[Array], out: Array
     ) -> None:
         scan_family.run(self._driver, recipe, (inputs[0].dtype, inputs[1].dtype), inputs, out)
+        self.throttle(out.nbytes)

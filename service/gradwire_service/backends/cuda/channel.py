@@ -3,7 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ..cancellation import NEVER
 from .driver import Driver, Event
+
+# Queued work cannot be stopped, so the host stays at most two batches of this size ahead of it.
+BATCH_BYTES = 1 << 28
 
 
 class Channel:
@@ -15,6 +19,16 @@ class Channel:
         self._buffers = [driver.allocate_pinned(staging_bytes) for _ in range(2)]
         self._in_flight: list[Event | None] = [None, None]
         self._turn = 0
+        self.cancellation = NEVER
+        self._batch_bytes, self._last_batch = 0, self.stream.record()
+
+    def throttle(self, moved_bytes: int) -> None:
+        """Count a kernel that was just queued. Raises Cancelled if the call should stop."""
+        self._batch_bytes += moved_bytes
+        if self._batch_bytes >= BATCH_BYTES:
+            self._last_batch.synchronize()
+            self._batch_bytes, self._last_batch = 0, self.stream.record()
+        self.cancellation.check()
 
     def _settled(self, which: int) -> NDArray[np.uint8]:
         if event := self._in_flight[which]:
@@ -26,6 +40,7 @@ class Channel:
             part = host[start : start + self._size]
             self._turn ^= 1
             buffer = self._settled(self._turn)
+            self.cancellation.check()
             buffer[: part.size] = part
             self._driver.copy(address + start, buffer.ctypes.data, part.size)
             self._in_flight[self._turn] = self.stream.record()
@@ -33,6 +48,7 @@ class Channel:
     def receive(self, address: int, host: NDArray[np.uint8]) -> None:
         parts = [host[start : start + self._size] for start in range(0, host.size, self._size)]
         for number in range(len(parts) + 1):
+            self.cancellation.check()
             if number < len(parts):
                 target = self._buffers[number % 2].ctypes.data
                 self._driver.copy(target, address + number * self._size, parts[number].size)

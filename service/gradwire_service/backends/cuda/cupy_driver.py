@@ -1,6 +1,7 @@
 """Every call into CuPy. This is the only part of the CUDA backend that needs a GPU to run."""
 
 import ctypes
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,21 @@ from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from ..array import Array
-from ..library import Library
 from . import nvrtc
 from .driver import THREADS, Module, NoDevice, Stream
 
 _DEFAULT_SHARE = 0.8
+_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+
+
+def _allocate(size: int) -> Any:
+    """From CUDA's stream-ordered pool. CuPy's own cannot lend one stream's blocks to another."""
+    try:
+        return cupy.cuda.malloc_async(size)
+    except runtime.CUDARuntimeError as error:
+        if error.status == _OUT_OF_MEMORY:
+            raise MemoryError from None
+        raise
 
 
 def _device_view(array: Array) -> Any:
@@ -33,6 +44,7 @@ class CupyDriver:
         try:
             runtime.setDevice(index)
             properties, (_, total) = runtime.getDeviceProperties(index), runtime.memGetInfo()
+            pool = runtime.deviceGetMemPool(index)
             architectures = nvrtc.supported_architectures()
         except RuntimeError as error:
             raise NoDevice(f"the GPU or NVRTC cannot be used ({error})") from None
@@ -43,10 +55,11 @@ class CupyDriver:
             raise NoDevice(f"the installed NVRTC cannot compile gradwire for {self.name}")
         self.multiprocessors = properties["multiProcessorCount"]
         self.memory_limit = memory_limit or int(total * _DEFAULT_SHARE)
-        self._pool = cupy.cuda.MemoryPool()
-        self._pool.set_limit(size=self.memory_limit)
-        cupy.cuda.set_allocator(self._pool.malloc)  # CuPy's own temporaries share the limit
-        self.library = Library(cupy, _device_view)
+        # Admission alone keeps calls within the limit. The pool holds on to that much for reuse.
+        runtime.memPoolSetAttribute(
+            pool, runtime.cudaMemPoolAttrReleaseThreshold, int(self.memory_limit)
+        )
+        cupy.cuda.set_allocator(_allocate)
 
     def create_stream(self) -> Stream:
         runtime.setDevice(self._index)
@@ -58,7 +71,7 @@ class CupyDriver:
         stream.use()
 
     def allocate(self, size: int) -> tuple[object, int]:
-        memory = self._pool.malloc(size)  # CuPy's OutOfMemoryError is a MemoryError
+        memory = _allocate(size)
         return memory, memory.ptr
 
     def allocate_pinned(self, size: int) -> NDArray[np.uint8]:
@@ -71,23 +84,21 @@ class CupyDriver:
         runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream.ptr)
 
     def load(self, source: str) -> Module:
-        module = cupy.RawModule(
-            path=str(nvrtc.cached_cubin(source, self._architecture, self._cache))
-        )
-        kernels: dict[str, Any] = {}
+        module = cupy.cuda.Module()
+        module.load(nvrtc.cached_cubin(source, self._architecture, self._cache))
+        kernel = functools.cache(module.get_function)
 
         def launch(name: str, blocks: int, arguments: NDArray[np.int64]) -> None:
-            if name not in kernels:
-                kernels[name] = module.get_function(name)
             # CuPy passes a NumPy array of one element by value.
             struct = arguments.view([("words", np.int64, arguments.shape)])
-            kernels[name]((blocks,), (THREADS,), (struct,))
+            kernel(name)((blocks,), (THREADS,), (struct,))
 
         return launch
 
-    def is_sound(self) -> bool:
-        try:
-            runtime.deviceSynchronize()
-        except RuntimeError:
-            return False
-        return True
+    def matmul(self, x: Array, y: Array, out: Array) -> None:
+        views = [_device_view(each) for each in (x, y, out)]
+        if out.size == 1:
+            # CuPy gives a batch to cuBLAS, but a lone dot product to a kernel of its own, which
+            # flushes subnormals.
+            views = [each[None] for each in views]
+        cupy.matmul(views[0], views[1], out=views[2])

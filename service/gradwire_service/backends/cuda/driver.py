@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..library import Library
+from ..array import Array
 
 THREADS = 256
 
@@ -25,7 +25,8 @@ class Event(Protocol):
 class Stream(Protocol):
     def record(self) -> Event: ...
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        """Raises RuntimeError from the moment that an error spoils the device for this process."""
 
 
 class Driver(Protocol):
@@ -34,14 +35,13 @@ class Driver(Protocol):
     name: str
     multiprocessors: int
     memory_limit: int
-    library: Library
 
     def create_stream(self) -> Stream: ...
 
     def use(self, stream: Any) -> None: ...
 
     def allocate(self, size: int) -> tuple[object, int]:
-        """The memory's owner, and its address. Raises MemoryError past the limit."""
+        """The memory's owner, and its address. Raises MemoryError if the card is full."""
 
     def allocate_pinned(self, size: int) -> NDArray[np.uint8]: ...
 
@@ -50,5 +50,5 @@ class Driver(Protocol):
 
     def load(self, source: str) -> Module: ...
 
-    def is_sound(self) -> bool:
-        """False after an error that has spoilt the device for this process."""
+    def matmul(self, x: Array, y: Array, out: Array) -> None:
+        """Batched as in NumPy, in float32 or float64."""

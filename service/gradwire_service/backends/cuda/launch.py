@@ -1,7 +1,7 @@
-"""The structs of kernels/prelude.cuh, and how lines are dealt out so that they fill the card."""
+"""The structs of kernels/prelude.cuh, and how lines are split among threads to fill the card."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from ..array import Axis, divide_up
 from .driver import THREADS
 
+WARP = 32
+LOAD_BYTES = 16  # the most that a thread moves with one instruction
 _MAX_RANK = 32
-_WARP = 32
-_BLOCKS_PER_MULTIPROCESSOR = 8
-RUN = 8  # the elements that make it worth having a thread; also scan.cu's RUN
 
 
 def struct(*fields: int | Iterable[int]) -> NDArray[np.int64]:
@@ -21,33 +20,58 @@ def struct(*fields: int | Iterable[int]) -> NDArray[np.int64]:
     return np.array([word for field in words for word in field], np.int64)
 
 
+def log2_up(number: int) -> int:
+    return (number - 1).bit_length()
+
+
+def divisor_struct(value: int) -> tuple[int, int, int]:
+    """The reciprocal is rounded up to 64 bits, so quotients are exact for dividends below 2^63."""
+    shift = log2_up(value)
+    return value, divide_up(1 << (63 + shift), value) - (1 << 64), shift
+
+
 def axes_struct(axes: Sequence[Axis]) -> list[int]:
-    rows = [word for size, strides in axes for word in (size, *strides)]
+    rows = [word for size, strides in axes for word in (*divisor_struct(size), *strides)]
     return [len(axes), *rows] + [0] * (len(rows) // len(axes) * (_MAX_RANK - len(axes)))
 
 
-def _power_of_two(at_least: int, most: int) -> int:
-    return min(1 << (at_least - 1).bit_length(), most)
+def power_of_two(at_least: int, most: int) -> int:
+    return min(1 << log2_up(at_least), most)
 
 
-class Teams(NamedTuple):
-    lines: int
+class Partition(NamedTuple):
+    """Lines of `n` elements, in `groups` of `width` that lie side by side in memory.
+
+    A team of threads shares a line. Lines too few to fill the card are cut into pieces of `span`
+    elements, each with its own team. `width` and `team` are powers of two, so that neighbouring
+    threads take neighbouring lines, or else neighbouring parts of one.
+    """
+
+    groups: int
+    width: int
     n: int
     team: int
-    along: int
-    pieces: int
     span: int
 
     @classmethod
-    def plan(cls, lines: int, n: int, neighbours: int, multiprocessors: int) -> "Teams":
-        """`neighbours` is how many lines lie side by side in memory, at each position."""
-        # A warp should read adjacent memory: across lines as far as they are adjacent, else along.
-        team = _power_of_two(divide_up(n, RUN), THREADS // _power_of_two(neighbours, _WARP))
-        wanted = multiprocessors * _BLOCKS_PER_MULTIPROCESSOR // divide_up(lines * team, THREADS)
-        tile = RUN * team
-        span = tile * max(divide_up(n, tile * max(wanted, 1)), 2)
-        return cls(lines, n, team, int(neighbours == 1), divide_up(n, span), span)
+    def plan(cls, groups: int, width: int, n: int, team: int, tile: int, blocks: int) -> Self:
+        """Cut lines into at most as many pieces as give `blocks` blocks, at whole tiles."""
+        whole = cls(groups, width, n, team, n)
+        pieces = max(blocks // whole.blocks, 1)
+        return whole._replace(span=tile * max(divide_up(n, tile * pieces), 2))
+
+    @property
+    def pieces(self) -> int:
+        return divide_up(self.n, self.span)
+
+    @property
+    def blocks_per_piece(self) -> int:
+        return divide_up(self.groups * self.width * self.team, THREADS)
 
     @property
     def blocks(self) -> int:
-        return divide_up(self.lines * self.team, THREADS) * self.pieces
+        return self.blocks_per_piece * self.pieces
+
+    def struct(self) -> tuple[int, ...]:
+        sizes = self.n, log2_up(self.width), log2_up(self.team), self.pieces, self.span
+        return *sizes, *divisor_struct(self.blocks_per_piece)

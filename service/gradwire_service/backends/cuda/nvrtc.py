@@ -3,13 +3,12 @@
 CuPy's own compiler is not used, because it always flushes float32 subnormals to zero.
 """
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 from cuda.bindings import nvrtc
 
-from ..cache import write_whole
+from ..cache import cached
 
 # Formulas say where they want a fused multiply-add; elsewhere one would break their exact sums.
 _OPTIONS = (
@@ -47,9 +46,6 @@ def compile_cubin(source: str, architecture: int) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def cached_cubin(source: str, architecture: int, folder: Path) -> Path:
-    key = repr((source, _OPTIONS, nvrtc.nvrtcVersion()[1:])).encode()
-    path = folder / f"{hashlib.sha256(key).hexdigest()[:24]}.sm_{architecture}.cubin"
-    if not path.exists():
-        write_whole(path, compile_cubin(source, architecture))
-    return path
+def cached_cubin(source: str, architecture: int, folder: Path) -> bytes:
+    key = repr((source, architecture, _OPTIONS, nvrtc.nvrtcVersion()[1:]))
+    return cached(folder, key, lambda: compile_cubin(source, architecture))

@@ -1,55 +1,120 @@
 """The scan family."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from gradwire._dtypes import FLOAT64, DType
 
-from ...formulas.scans import Scan, TwoWayScan
-from ...formulas.symbolic import constant
-from ..array import Array, coalesce, divide_up
+from ...formulas.elements import Words
+from ...formulas.scans import Scan, Shortcut, TwoWayScan
+from ...formulas.symbolic import BOOL, Value, constant
+from ..array import Array, divide_up
 from ..cache import compiled_once
-from .driver import Driver, Module
-from .launch import RUN, Teams, axes_struct, struct
+from .driver import THREADS, Driver, Module
+from .launch import WARP, Partition, divisor_struct, log2_up, power_of_two, struct
 from .source import CType, assemble, function
+
+_RUN = {False: 16, True: 8}
+_MIN_BLOCKS = {False: 4, True: 3}
+_BLOCKS_PER_MULTIPROCESSOR = 8
+_FILLING = 3
+
+
+class _Kernels(NamedTuple):
+    launch: Module
+    run: int  # the consecutive elements that a thread takes of each tile
+    forward_bytes: int  # of a state
+    backward_bytes: int
 
 
 def _state(scan: Scan) -> CType:
     return CType(FLOAT64, len(scan.start))
 
 
-def _as_struct(name: str, scan: Scan, x: CType, y: CType, *, backward: bool) -> str:
-    state = _state(scan)
-    members = [
-        f"typedef {state} State;",
-        f"static constexpr bool BACKWARD = {backward:d};",
-        function("start", lambda: tuple(map(constant, scan.start))),
-        function("step", lambda s, *pair: scan.step(s, *pair[: len(scan.inputs)]), state, x, y),
-        function("join", scan.join, state, state),
-    ]
+def _struct(name: str, *members: str) -> str:
     return "\n".join([f"struct {name} {{", *members, "};"])
 
 
+def _is_ordinary(shortcut: Shortcut, *elements: Words) -> Value:
+    ordinary = constant(True, BOOL)
+    for (read, reach), element in zip(shortcut.limits, elements, strict=False):
+        size = abs(read(element))
+        ordinary &= (size < 2.0**reach) & ((size > 2.0**-reach) | size.equals(0))
+    return ordinary
+
+
+def _scan_struct(
+    name: str, scan: Scan, x: CType, y: CType, two_way: TwoWayScan | None = None
+) -> str:
+    """With `two_way`, this is its scan from the end."""
+    state = _state(scan)
+    shortcut = scan.shortcut or Shortcut(scan, (), lambda _: constant(False, BOOL), tuple, tuple)
+
+    def steps(scan: Scan, meet: Callable[..., Words] | None) -> tuple[str, str]:
+        inputs = len(scan.inputs)
+        step = function("step", lambda s, *pair: scan.step(s, *pair[:inputs]), state, x, y)
+        if two_way:
+            return step, function("meet", meet or two_way.meet, _state(two_way.before), state, x, y)
+        return step, function("finish", scan.finish, state)
+
+    return _struct(
+        name,
+        f"typedef {state} State;",
+        f"static constexpr bool BACKWARD = {two_way is not None:d};",
+        function("start", lambda: tuple(map(constant, scan.start))),
+        function("join", scan.join, state, state),
+        function("is_ordinary", lambda *pair: _is_ordinary(shortcut, *pair), x, y),
+        *steps(scan, None),
+        _struct(
+            "Shortcut",
+            function("admits", shortcut.admits, state),
+            function("enter", shortcut.enter, state),
+            function("leave", shortcut.leave, state),
+            *steps(shortcut.scan, two_way.shortcut_meet if two_way else None),
+        ),
+    )
+
+
 @compiled_once
-def _module(
-    driver: Driver, recipe: Callable[..., Scan | TwoWayScan], dtypes: tuple[DType, ...]
-) -> tuple[Module, int, int]:
-    """The kernels, and the bytes in a forward and a backward state."""
+def _kernels(
+    driver: Driver, recipe: Callable[..., Scan | TwoWayScan], dtypes: tuple[DType, ...], rows: bool
+) -> _Kernels:
     formulas = recipe(*dtypes)
     two_way = isinstance(formulas, TwoWayScan)
     forward, whole = (
         (formulas, formulas) if isinstance(formulas, Scan) else (formulas.before, formulas.after)
     )
     x, y, out = map(CType.element, (whole.inputs[0], whole.inputs[-1], whole.out))
-    functions = [_as_struct("Forward", forward, x, y, backward=False)]
+    structs = [_scan_struct("Forward", forward, x, y), "typedef Forward Backward;"]
     if isinstance(formulas, TwoWayScan):
-        functions.append(_as_struct("Backward", whole, x, y, backward=True))
-        functions.append(function("meet", formulas.meet, _state(forward), _state(whole), x, y))
-    else:
-        functions += ["typedef Forward Backward;", function("finish", whole.finish, _state(whole))]
-    widest = max(8, *(dtype.itemsize for dtype in (*whole.inputs, whole.out)))
-    sizes = {"INPUTS": len(whole.inputs), "TWO_WAY": two_way, "WIDEST": widest}
-    source = assemble("scan", {"X": x, "Y": y, "Out": out, **sizes}, functions)
-    return driver.load(source), 8 * len(forward.start), 8 * len(whole.start) * two_way
+        structs[1] = _scan_struct("Backward", whole, x, y, formulas)
+    widest = max(4, *(dtype.itemsize for dtype in (*whole.inputs, whole.out)))
+    run = min(_RUN[len(whole.inputs) > 1], 64 // widest)
+    names: dict[str, CType | int] = {
+        "X": x,
+        "Y": y,
+        "Out": out,
+        "INPUTS": len(whole.inputs),
+        "TWO_WAY": two_way,
+        "WIDEST": widest,
+        "ROWS": rows,
+        "RUN": run,
+        "LOG_RUN": log2_up(run),
+        "MIN_BLOCKS": _MIN_BLOCKS[len(whole.inputs) > 1],
+    }
+    launch = driver.load(assemble("scan", names, structs))
+    return _Kernels(launch, run, 8 * len(forward.start), 8 * len(whole.start) * two_way)
+
+
+def partition(outer: int, n: int, inner: int, run: int, multiprocessors: int) -> Partition:
+    """Larger teams cost more joins, and pieces cost a second read, so both are a last resort."""
+    width = power_of_two(inner, WARP)
+    groups = divide_up(outer * inner, WARP) if width == WARP else outer
+    filling = divide_up(multiprocessors * _FILLING * THREADS, groups * width)
+    most = max(WARP // width, power_of_two(filling, THREADS // width))
+    team = power_of_two(divide_up(n, run), most)
+    blocks = multiprocessors * _BLOCKS_PER_MULTIPROCESSOR if filling > 2 * most else 0
+    return Partition.plan(groups, width, n, team, run * team, blocks)
 
 
 def run(
@@ -60,20 +125,19 @@ def run(
     out: Array,
     exclusive: bool = False,
 ) -> None:
-    launch, forward_bytes, backward_bytes = _module(driver, recipe, dtypes)
     outer, n, inner = out.shape
-    teams = Teams.plan(outer * inner, n, inner, driver.multiprocessors)
-    slots = teams.lines * teams.pieces if teams.pieces > 1 else 0
-    checkpoints = teams.lines * (divide_up(n, RUN * teams.team) - 1) if backward_bytes else 0
+    launch, run, forward_bytes, backward_bytes = _kernels(driver, recipe, dtypes, inner == 1)
+    split, lines = partition(outer, n, inner, run, driver.multiprocessors), outer * inner
+    slots = lines * split.pieces if split.pieces > 1 else 0
+    checkpoints = lines * (divide_up(n, run * split.team) - 1) if backward_bytes else 0
     sizes = slots * forward_bytes, slots * backward_bytes, checkpoints * forward_bytes
     scratch = [driver.allocate(size) for size in sizes]
     arguments = struct(
         (inputs[0].address, inputs[-1].address, out.address),
         (address for _, address in scratch),
-        (out.strides[1], exclusive),
-        teams,
-        axes_struct(coalesce(out.shape[::2], out.strides[::2])),
+        (outer, *divisor_struct(inner), *out.strides[:2], exclusive),
+        split.struct(),
     )
     if slots:
-        launch("summarise", teams.blocks, arguments)
-    launch("scan", teams.blocks, arguments)
+        launch("summarise", split.blocks, arguments)
+    launch("scan", split.blocks, arguments)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -11,7 +11,8 @@ import numpy as np
 from gradwire._dtypes import DType
 
 from ...formulas.elements import word_layout
-from ...formulas.symbolic import Value
+from ...formulas.symbolic import Value, leaves
+from .driver import THREADS
 
 _TYPES = {"b1": "bool", "f4": "float", "f8": "double", "i1": "signed char", "u1": "unsigned char"}
 for _size, _name in ((2, "short"), (4, "int"), (8, "long long")):
@@ -72,6 +73,8 @@ def _expression(node: Value, args: list[str]) -> str:
 
 
 class _Body:
+    """Statements that evaluate a formula on some lanes. A node has a variable for each lane."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._numbers = itertools.count()
@@ -81,47 +84,82 @@ class _Body:
         self.lines.append(f"  {kind} {name} = ({kind})({expression});")
         return name
 
-    def emit(self, node: Value, known: dict[Value, str]) -> str:
-        if node in known:
-            return known[node]
-        if node.op != "rarely":
-            name = self._declare(node, _expression(node, [self.emit(a, known) for a in node.args]))
-        else:
-            condition, usual = (self.emit(arg, known) for arg in node.args[::2])
-            name = self._declare(node, usual)
-            self.lines.append(f"  if ({condition}) {{")
-            rare = self.emit(node.args[1], dict(known))
-            self.lines.append(f"  {name} = {rare};\n  }}")
-        known[node] = name
-        return name
+    def emit(self, node: Value, lanes: Sequence[dict[Value, str]]) -> None:
+        """Each lane maps the nodes that it knows to their variables, and learns this one."""
+        if node in lanes[0]:
+            return
+        for arg in node.args[::2] if node.op == "rarely" else node.args:
+            self.emit(arg, lanes)
+        for known in lanes:
+            if node.op != "rarely":
+                known[node] = self._declare(node, _expression(node, [known[a] for a in node.args]))
+                continue
+            # One lane at a time, since a rare branch would otherwise take most of the registers.
+            (condition, rare, usual), inside = node.args, dict(known)
+            known[node] = name = self._declare(node, known[usual])
+            self.lines.append(f"  if ({known[condition]}) {{")
+            self.emit(rare, [inside])
+            self.lines.append(f"  {name} = {inside[rare]};\n  }}")
 
 
-def function(name: str, formula: Callable[..., Any], *parameters: CType) -> str:
-    """`formula` as a device function. It may stand at the top level or in a struct."""
-    known: dict[Value, str] = {}
+def _evaluate(
+    formula: Callable[..., Any], parameters: Sequence[CType], lanes: Sequence[str]
+) -> tuple[list[str], CType, list[str]]:
+    """The statements, the result's type, and its value in each lane.
 
-    def named(dtype: DType, text: str) -> Value:
+    Parameter k's value in a lane is `pk` followed by that lane's text.
+    """
+    variables: list[dict[Value, str]] = [{} for _ in lanes]
+
+    def named(dtype: DType, number: int, word: str = "") -> Value:
         value = Value("input", dtype)
-        known[value] = text
+        for known, lane in zip(variables, lanes, strict=True):
+            known[value] = f"p{number}{lane}{word}"
         return value
 
     result = formula(
         *(
-            named(dtype, f"p{k}")
+            named(dtype, k)
             if words is None
-            else tuple(named(dtype, f"p{k}.w[{word}]") for word in range(words))
+            else tuple(named(dtype, k, f".w[{word}]") for word in range(words))
             for k, (dtype, words) in enumerate(parameters)
         )
     )
     body = _Body()
+    for word in leaves(result):
+        body.emit(word, variables)
     if isinstance(result, Value):
-        kind, returned = CType(result.dtype), body.emit(result, known)
-    else:
-        kind = CType(result[0].dtype, len(result))
-        returned = "{{" + ", ".join([body.emit(word, known) for word in result]) + "}}"
+        return body.lines, CType(result.dtype), [known[result] for known in variables]
+    returned = [_braces(known[word] for word in result) for known in variables]
+    return body.lines, CType(result[0].dtype, len(result)), returned
+
+
+def _braces(members: Iterable[str]) -> str:
+    return "{{" + ", ".join(members) + "}}"
+
+
+def _definition(
+    kind: object, name: str, parameters: Iterable[object], lines: list[str], returned: str
+) -> str:
     signature = ", ".join(f"{each} p{k}" for k, each in enumerate(parameters))
     head = f"static __device__ __forceinline__ {kind} {name}({signature}) {{"
-    return "\n".join([head, *body.lines, f"  return {returned};", "}"])
+    return "\n".join([head, *lines, f"  return {returned};", "}"])
+
+
+def function(name: str, formula: Callable[..., Any], *parameters: CType) -> str:
+    """`formula` as a device function. It may stand at the top level or in a struct."""
+    lines, kind, (returned,) = _evaluate(formula, parameters, [""])
+    return _definition(kind, name, parameters, lines, returned)
+
+
+def function_of_packs(name: str, formula: Callable[..., Any], pack: int, *parameters: CType) -> str:
+    """`formula` on each element of some packs.
+
+    The elements go through it in step, so they share the instructions that load its constants.
+    """
+    lines, kind, lanes = _evaluate(formula, parameters, [f".element[{k}]" for k in range(pack)])
+    result, *packs = (f"Pack<{each}, {pack}>" for each in (kind, *parameters))
+    return _definition(result, name, packs, lines, _braces(lanes))
 
 
 def assemble(family: str, names: dict[str, CType | int], functions: Iterable[str]) -> str:
@@ -132,4 +170,4 @@ def assemble(family: str, names: dict[str, CType | int], functions: Iterable[str
         for name, value in names.items()
     )
     prelude, body = ((kernels / name).read_text() for name in ("prelude.cuh", f"{family}.cu"))
-    return "\n".join([prelude, *definitions, *functions, body])
+    return "\n".join([f"#define THREADS {THREADS}", prelude, *definitions, *functions, body])

@@ -1,4 +1,5 @@
-// out = apply(a, b, c), elementwise. Inputs past INPUTS are not read.
+// out = apply(a, b, c), elementwise, on packs of PACK elements. Inputs past INPUTS are not read.
+// A thread loads LOADS packs of each input before it uses any, to keep the memory busy.
 
 struct MapArguments {
   Out* out;
@@ -9,46 +10,94 @@ struct MapArguments {
   Axes<4> axes;
 };
 
-// Each thread takes PACK elements, so that the narrowest array moves 16 bytes at a time.
-template <class Element>
-struct alignas(16) Pack {
-  Element element[PACK];
+constexpr int STEP = THREADS * PACK;
+
+// A pack of adjacent elements. There is one axis, on which each array is a scalar or is contiguous
+// from a 16-byte boundary, and all of the block's packs are whole.
+struct Adjacent {
+  i64 index;
+
+  __device__ __forceinline__ Adjacent(const MapArguments&, i64 first)
+      : index(first + threadIdx.x * PACK) {}
+
+  template <class Element>
+  __device__ __forceinline__ Pack<Element, PACK> load(
+      const MapArguments& args, const Element* array, int which) const {
+    if (args.axes.axis[0].stride[which]) {
+      return *reinterpret_cast<const Pack<Element, PACK>*>(array + index);
+    }
+    Pack<Element, PACK> pack;
+    for (Element& element : pack.element) element = *array;
+    return pack;
+  }
+
+  __device__ __forceinline__ void store(Out* out, const Pack<Out, PACK>& pack) const {
+    *reinterpret_cast<Pack<Out, PACK>*>(out + index) = pack;
+  }
 };
 
-template <class Element>
-__device__ __forceinline__ Pack<Element> load(const Element* array, i64 stride, i64 first) {
-  if (stride) return *reinterpret_cast<const Pack<Element>*>(array + first);
-  Pack<Element> pack;
-  for (int k = 0; k < PACK; k++) pack.element[k] = *array;
-  return pack;
-}
+// A pack of every THREADS-th element, with any strides.
+struct Scattered {
+  Words<i64, 4> at[PACK];
+  bool inside[PACK];
 
-__device__ __forceinline__ void map_one(const MapArguments& args, i64 index) {
-  const auto at = args.axes.locate(index);
-  args.out[at.w[0]] = apply(
-      args.a[at.w[1]], INPUTS > 1 ? args.b[at.w[2]] : B{}, INPUTS > 2 ? args.c[at.w[3]] : C{});
-}
-
-// For one axis, on which each array is either a scalar or contiguous from a 16-byte boundary.
-extern "C" __global__ void __launch_bounds__(THREADS)
-map_packed(const __grid_constant__ MapArguments args) {
-  const i64 first = (i64(blockIdx.x) * THREADS + threadIdx.x) * PACK;
-  if (first + PACK > args.size) {
-    for (i64 index = first; index < args.size; index++) map_one(args, index);
-    return;
-  }
-  const i64* stride = args.axes.axis[0].stride;
-  const Pack<A> a = load(args.a, stride[1], first);
-  const Pack<B> b = INPUTS > 1 ? load(args.b, stride[2], first) : Pack<B>{};
-  const Pack<C> c = INPUTS > 2 ? load(args.c, stride[3], first) : Pack<C>{};
-  Pack<Out> out;
+  __device__ __forceinline__ Scattered(const MapArguments& args, i64 first) {
 #pragma unroll
-  for (int k = 0; k < PACK; k++) out.element[k] = apply(a.element[k], b.element[k], c.element[k]);
-  *reinterpret_cast<Pack<Out>*>(args.out + first) = out;
+    for (int e = 0; e < PACK; e++) {
+      const i64 index = first + e * THREADS + threadIdx.x;
+      at[e] = args.axes.locate(index), inside[e] = index < args.size;
+    }
+  }
+
+  template <class Element>
+  __device__ __forceinline__ Pack<Element, PACK> load(
+      const MapArguments&, const Element* array, int which) const {
+    Pack<Element, PACK> pack = {};
+#pragma unroll
+    for (int e = 0; e < PACK; e++) {
+      if (inside[e]) pack.element[e] = array[at[e].w[which]];
+    }
+    return pack;
+  }
+
+  __device__ __forceinline__ void store(Out* out, const Pack<Out, PACK>& pack) const {
+#pragma unroll
+    for (int e = 0; e < PACK; e++) {
+      if (inside[e]) out[at[e].w[0]] = pack.element[e];
+    }
+  }
+};
+
+template <class Place>
+struct Operands {
+  Place place;
+  Pack<A, PACK> a;
+  Pack<B, PACK> b = {};
+  Pack<C, PACK> c = {};
+
+  __device__ __forceinline__ Operands(const MapArguments& args, i64 first) : place(args, first) {
+    a = place.load(args, args.a, 1);
+    if (INPUTS > 1) b = place.load(args, args.b, 2);
+    if (INPUTS > 2) c = place.load(args, args.c, 3);
+  }
+
+  __device__ __forceinline__ void finish(Out* out) const { place.store(out, apply(a, b, c)); }
+};
+
+// Each recursion loads one more pack before any is finished.
+template <int MORE>
+__device__ __forceinline__ void map_adjacent(const MapArguments& args, i64 first) {
+  const Operands<Adjacent> operands(args, first + MORE * STEP);
+  if constexpr (MORE > 0) map_adjacent<MORE - 1>(args, first);
+  operands.finish(args.out);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+map_packed(const __grid_constant__ MapArguments args) {
+  map_adjacent<LOADS - 1>(args, i64(blockIdx.x) * STEP * LOADS);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
 map_strided(const __grid_constant__ MapArguments args) {
-  const i64 index = i64(blockIdx.x) * THREADS + threadIdx.x;
-  if (index < args.size) map_one(args, index);
+  Operands<Scattered>(args, i64(blockIdx.x) * STEP).finish(args.out);
 }

@@ -1,17 +1,25 @@
 // What every kernel shares. The generated types and formulas follow this, and then one family.
 //
 // The tests run this text on the host. For that, launches are one-dimensional, blocks never wait
-// for each other, and the only cooperation is static shared memory with __syncthreads.
+// for each other, and threads cooperate only through static shared memory, barriers, whole-warp
+// shuffles and atomics.
 
 typedef long long i64;
+typedef unsigned long long u64;
 
-constexpr int THREADS = 256;
+constexpr int WARP = 32, LOG_WARP = 5, WARPS = THREADS / WARP;
 constexpr int MAX_RANK = 32;
 
 // An element, or a state.
 template <class Word, int N>
 struct alignas(sizeof(Word) * N == 16 || N == 2 ? sizeof(Word) * N : sizeof(Word)) Words {
   Word w[N];
+};
+
+// Adjacent elements that move to or from memory together, 16 bytes to an instruction.
+template <class Element, int N>
+struct alignas(sizeof(Element) * N < 16 ? sizeof(Element) * N : 16) Pack {
+  Element element[N];
 };
 
 template <class To, class From>
@@ -28,52 +36,83 @@ __device__ __forceinline__ To saturate(double x, To lowest, To highest) {
   return x <= double(lowest) ? lowest : x >= double(highest) ? highest : To(x);
 }
 
-__device__ __forceinline__ i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
+template <class Number>
+__device__ __forceinline__ Number smaller(Number a, Number b) {
+  return a < b ? a : b;
+}
+
+// array + offset. Given a pointer's own sum, the compiler starts again from the kernel's argument
+// for each address, in several times the instructions.
+template <class Element>
+__device__ __forceinline__ Element* past(Element* array, i64 offset) {
+  return reinterpret_cast<Element*>(u64(array) + offset * sizeof(Element));
+}
+
+// The `value` of another lane, whose number is taken modulo 32. The whole warp must call this.
+template <class Value>
+__device__ __forceinline__ Value shuffle(Value value, int lane) {
+  auto words = reinterpret<Words<unsigned, sizeof(Value) / 4>>(value);
+#pragma unroll
+  for (unsigned& word : words.w) word = __shfl_sync(~0u, word, lane);
+  return reinterpret<Value>(words);
+}
+
+// A GPU has no instruction that divides integers, so the host supplies a reciprocal.
+struct Divisor {
+  i64 value, multiplier, shift;
+
+  __device__ __forceinline__ i64 quotient(i64 dividend) const {
+    return __umul64hi(u64(dividend) * 2, multiplier) >> shift;
+  }
+};
 
 // Axes that ARRAYS arrays walk together. Strides are in elements.
 template <int ARRAYS>
 struct Axes {
   i64 rank;
   struct {
-    i64 size, stride[ARRAYS];
+    Divisor size;
+    i64 stride[ARRAYS];
   } axis[MAX_RANK];
 
   // Where the row-major `index` falls in each array.
   __device__ __forceinline__ Words<i64, ARRAYS> locate(i64 index) const {
     Words<i64, ARRAYS> at = {};
-    for (int k = int(rank) - 1; k >= 0; k--) {
-      const i64 outer = k ? index / axis[k].size : 0, position = index - outer * axis[k].size;
+#pragma unroll 1
+    for (int k = int(rank) - 1; k > 0; k--) {
+      const i64 outer = axis[k].size.quotient(index), position = index - outer * axis[k].size.value;
       for (int array = 0; array < ARRAYS; array++) at.w[array] += position * axis[k].stride[array];
       index = outer;
     }
+    for (int array = 0; array < ARRAYS; array++) at.w[array] += index * axis[0].stride[array];
     return at;
   }
 };
 
-// How lines are dealt out. A block takes one piece of THREADS / team lines, with `team` threads on
-// each. Neighbouring threads share a line if `along`, and take neighbouring lines if not.
-struct Teams {
-  i64 lines, n, team, along, pieces, span;
+// How lines of `n` elements are split among threads. See Partition in launch.py.
+struct Partition {
+  i64 n, log_width, log_team, pieces, span;
+  Divisor blocks_per_piece;
 };
 
-// One thread's place in that.
-struct Seat {
-  int team, member, apart;  // `apart` is the distance in threadIdx between members
-  i64 line, piece, begin, end;
-  bool spare;  // past the last line; such a thread only keeps the barriers company
+// One thread's part in a partition. From the lowest bits of its number: which of the `width` lines
+// of a group it works on, which member of that line's team it is, and which group.
+struct Worker {
+  int log_width, log_team, width, team;
+  int lane, warp, neighbour, member;
+  int team_in_warp;  // the members of its team that share its warp
+  i64 group, piece, begin, end;
 
-  __device__ __forceinline__ explicit Seat(const Teams& teams) : team(int(teams.team)) {
-    const int thread = threadIdx.x, per_block = THREADS / team;
-    apart = teams.along ? 1 : per_block;
-    member = thread / apart % team;
-    line = blockIdx.x / teams.pieces * per_block + (teams.along ? thread / team : thread % per_block);
-    piece = blockIdx.x % teams.pieces;
-    begin = piece * teams.span;
-    end = smaller(begin + teams.span, teams.n);
-    spare = line >= teams.lines;
-  }
-
-  __device__ __forceinline__ int thread_of(int other) const {
-    return int(threadIdx.x) + (other - member) * apart;
+  __device__ __forceinline__ Worker(const Partition& partition, int log_width)
+      : log_width(log_width), log_team(int(partition.log_team)) {
+    const int thread = threadIdx.x, log_group = log_width + log_team;
+    width = 1 << log_width, team = 1 << log_team;
+    lane = thread % WARP, warp = thread / WARP;
+    neighbour = thread & (width - 1), member = (thread >> log_width) & (team - 1);
+    team_in_warp = smaller(team, WARP >> log_width);
+    piece = partition.blocks_per_piece.quotient(blockIdx.x);
+    const i64 block = blockIdx.x - piece * partition.blocks_per_piece.value;
+    group = (block * THREADS + thread) >> log_group;
+    begin = piece * partition.span, end = smaller(begin + partition.span, partition.n);
   }
 };

@@ -1,88 +1,172 @@
-// The stages of a reduction. Whole lines go through all of them in one launch. Lines in pieces
-// take a launch for each, and every block merges what the previous launch left for its line.
+// Reductions, in three stages. Whole lines go through all of them in one launch. Lines in pieces
+// take a launch for each, and every block merges what the earlier launches left for its line.
+//
+// FIRST_PASS finds the peak, and adds up terms that are scaled to the peak so far.
+// SECOND_PASS adds them up again, but only on lines whose peak rules that total out.
+// RESULTS writes one result for the line, or reads the line again to spread it over the elements.
 
-constexpr int PEAKS = 1, TOTALS = 2, RESULTS = 4;
+constexpr int FIRST_PASS = 1, SECOND_PASS = 2, RESULTS = 4;
 
 struct ReduceArguments {
   const X* x;
   Out* out;
   const Out* out_grad;
-  double* peaks;  // [line][piece]
-  Total* totals;  // [line][piece]
-  i64 stages;
-  Teams teams;
+  double* peaks;  // [piece][line]
+  Total* totals;  // [piece][line]
+  i64 stages, lines;
+  Partition partition;
   Axes<1> kept, reduced;
 };
 
 // Every member gets the same merge of the team's values.
 template <class Value, class Merge>
-__device__ __forceinline__ Value pool(const Seat& seat, Value value, Merge merge) {
+__device__ __forceinline__ Value merge_team(const Worker& me, Value value, Merge merge) {
   __shared__ Value values[THREADS];
-  if (seat.team == 1) return value;
-  __syncthreads();
-  values[threadIdx.x] = value;
-  for (int half = seat.team / 2; half; half /= 2) {
-    __syncthreads();
-    if (seat.member < half) {
-      values[threadIdx.x] = value = merge(value, values[seat.thread_of(seat.member + half)]);
-    }
+  for (int reach = 1; reach < me.team_in_warp; reach *= 2) {
+    value = merge(value, shuffle(value, me.lane ^ (reach << me.log_width)));
   }
+  if (me.team == me.team_in_warp) return value;
+  values[threadIdx.x] = value;
   __syncthreads();
-  return values[seat.thread_of(0)];
+  const int first = threadIdx.x - (me.member << me.log_width), last = first + me.team * me.width;
+  value = values[first];
+#pragma unroll 1
+  for (int other = first + WARP; other < last; other += WARP) value = merge(value, values[other]);
+  return value;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+// Up to LOADS packs of a thread's elements. All are loaded before any is used.
+struct Batch {
+  Pack<X, PACK> packs[LOADS];
+  i64 at[LOADS];
+  int count;
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each(Visit visit) const {
+#pragma unroll
+    for (int k = 0; k < LOADS; k++) {
+      if (k >= count) break;
+#pragma unroll
+      for (const X& x : packs[k].element) visit(x);
+    }
+  }
+};
+
+// The elements of a line that one thread reads: every team-th pack of its piece.
+struct Elements {
+  const ReduceArguments& args;
+  i64 base, first, end;
+  int step;
+
+  __device__ __forceinline__ Batch load(i64 position, int count) const {
+    const i64 stride = PACK > 1 ? 1 : args.reduced.axis[0].stride[0];
+    Batch batch;
+    batch.count = count;
+#pragma unroll
+    for (int k = 0; k < LOADS; k++) {
+      if (k >= count) break;
+      batch.at[k] = ONE_AXIS ? base + position * stride + k * (step * stride)
+                             : base + args.reduced.locate(position + k * step).w[0];
+      batch.packs[k] = *reinterpret_cast<const Pack<X, PACK>*>(args.x + batch.at[k]);
+    }
+    return batch;
+  }
+
+  // Full batches get a copy of `visit` with no checks of the count.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_batch(Visit visit) const {
+    i64 position = first;
+#pragma unroll 1
+    for (; position + (LOADS - 1) * step < end; position += LOADS * step) {
+      visit(load(position, LOADS));
+    }
+    if (position < end) visit(load(position, (unsigned(end - position) - 1) / step + 1));
+  }
+
+  // For rare cases, in little code.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_pack(Visit visit) const {
+#pragma unroll 2
+    for (i64 position = first; position < end; position += step) visit(load(position, 1));
+  }
+};
+
+template <class Share>
+__device__ __forceinline__ void spread(const Batch& batch, Out* out, Share share) {
+#pragma unroll
+  for (int k = 0; k < LOADS; k++) {
+    if (k >= batch.count) break;
+    Pack<Out, PACK> pack;
+#pragma unroll
+    for (int e = 0; e < PACK; e++) pack.element[e] = share(batch.packs[k].element[e]);
+    *reinterpret_cast<Pack<Out, PACK>*>(out + batch.at[k]) = pack;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 reduce(const __grid_constant__ ReduceArguments args) {
-  const Seat seat(args.teams);
-  if (!SPREADS && args.stages == RESULTS && seat.piece) return;
-  const i64 base = seat.spare ? 0 : args.kept.locate(seat.line).w[0];
-  const i64 first = seat.begin + seat.member, end = seat.spare ? 0 : seat.end;
-  const i64 pieces = seat.spare ? 0 : args.teams.pieces, slot = seat.line * pieces;
-  const bool leads = !seat.member && !seat.spare;
+  const Worker me(args.partition, PACK > 1 ? 0 : int(args.partition.log_width));
+  const i64 line = (me.group << me.log_width) + me.neighbour, slot = me.piece * args.lines + line;
+  // A thread past the last line reads nothing, but still takes part in shuffles and barriers.
+  const bool idle = line >= args.lines, leads = !me.member && !idle;
+  const int stages = int(args.stages), pieces = idle ? 0 : int(args.partition.pieces);
+  const Elements elements = {
+      args, args.kept.locate(line).w[0], me.begin + me.member * PACK, idle ? 0 : me.end,
+      me.team * PACK};
 
-  Working summit = lowest();
-  if (args.stages & PEAKS) {
-#pragma unroll 4
-    for (i64 r = first; r < end; r += seat.team) {
-      summit = climb(summit, args.x[base + args.reduced.locate(r).w[0]]);
-    }
-  } else {
-    for (i64 piece = seat.member; piece < pieces; piece += seat.team) {
-      summit = higher(summit, Working(args.peaks[slot + piece]));
-    }
-  }
-  const double peak = pool(seat, summit, [](Working a, Working b) { return higher(a, b); });
-  if (args.stages == PEAKS) {
-    if (leads) args.peaks[slot + seat.piece] = peak;
-    return;
-  }
-
+  Working own_peak = lowest();
   Total total = {};
-  if (args.stages & TOTALS) {
-#pragma unroll 4
-    for (i64 r = first; r < end; r += seat.team) {
-      total = add(total, args.x[base + args.reduced.locate(r).w[0]], peak);
-    }
-  } else {
-    for (i64 piece = seat.member; piece < pieces; piece += seat.team) {
-      total = merge(total, args.totals[slot + piece]);
+  if (stages & FIRST_PASS) {
+    elements.for_each_batch([&](const Batch& batch) {
+      const Working earlier = own_peak;
+      batch.for_each([&](X x) { own_peak = raise_peak(own_peak, x); });
+      total = rescale(total, earlier, own_peak);
+      batch.for_each([&](X x) { total = add_scaled(total, x, own_peak); });
+    });
+  } else if (HAS_PEAK) {
+    for (int piece = me.member; piece < pieces; piece += me.team) {
+      own_peak = higher(own_peak, Working(args.peaks[piece * args.lines + line]));
     }
   }
-  total = pool(seat, total, [](Total a, Total b) { return merge(a, b); });
-  if (args.stages == TOTALS) {
-    if (leads) args.totals[slot + seat.piece] = total;
+  const Working peak =
+      HAS_PEAK ? merge_team(me, own_peak, [](Working a, Working b) { return higher(a, b); })
+               : own_peak;
+
+  const bool scaled = is_scalable(peak), redone = stages & SECOND_PASS && !scaled;
+  if (redone) {
+    total = {};
+    elements.for_each_pack([&](const Batch& batch) {
+      batch.for_each([&](X x) { total = add(total, x, peak); });
+    });
+  } else if (stages & FIRST_PASS) {
+    total = rescale(total, own_peak, peak);
+  } else if (stages == RESULTS) {
+    for (int piece = me.member; piece < pieces; piece += me.team) {
+      const i64 other = piece * args.lines + line;
+      const Total part = args.totals[other];
+      total = merge(total, scaled ? rescale(part, Working(args.peaks[other]), peak) : part);
+    }
+  }
+  total = merge_team(me, total, [](Total a, Total b) { return merge(a, b); });
+
+  if (!(stages & RESULTS)) {
+    if (leads && stages == FIRST_PASS) args.peaks[slot] = peak;
+    if (leads && (stages == FIRST_PASS || redone)) args.totals[slot] = total;
     return;
   }
-
 #if SPREADS
-  if (seat.spare) return;
-  const auto factors = weigh(peak, total, args.out_grad[seat.line]);
-#pragma unroll 4
-  for (i64 r = first; r < end; r += seat.team) {
-    const i64 at = base + args.reduced.locate(r).w[0];
-    args.out[at] = share(args.x[at], peak, factors);
+  if (idle) return;
+  const auto factors = weigh(peak, total, args.out_grad[line]);
+  if (scaled) {
+    elements.for_each_batch([&](const Batch& batch) {
+      spread(batch, args.out, [&](X x) { return share_scaled(x, peak, factors); });
+    });
+  } else {
+    elements.for_each_pack([&](const Batch& batch) {
+      spread(batch, args.out, [&](X x) { return share(x, peak, factors); });
+    });
   }
 #else
-  if (leads) args.out[seat.line] = finish(peak, total);
+  if (leads) args.out[line] = finish(peak, total);
 #endif
 }

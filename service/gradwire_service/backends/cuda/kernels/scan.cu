@@ -1,226 +1,361 @@
-// Scans. A team goes along its piece a tile at a time. Each member folds RUN consecutive elements,
-// the team scans those states, and each member then redoes its run from the state that enters it.
-// For lines in pieces, a first launch leaves each piece's own state for the others to start from.
-
-constexpr int RUN = 8;
-
-// The state of a stretch of a line. An empty stretch is never joined, because its zeros would meet
-// any infinity in the other.
-template <class Scan>
-struct Stretch {
-  typename Scan::State state;
-  bool some;
-
-  __device__ __forceinline__ static Stretch empty() { return {Scan::start(), false}; }
-
-  __device__ __forceinline__ Stretch then(const Stretch& next) const {
-    if (!some) return next;
-    return next.some ? Stretch{Scan::join(state, next.state), true} : *this;
-  }
-};
+// Scans. A team goes along its piece a tile at a time. Each member folds a run of RUN consecutive
+// elements, the team scans those states, and each member then redoes its run from the state that
+// enters it. For lines in pieces, a first launch leaves each piece's own state for the others.
+//
+// A tile is padded with zeros past the end of its line. Going forward they come after everything
+// that matters, and going backward they leave the starting state's effect as it is.
 
 struct ScanArguments {
   const X* x;
   const Y* y;
   Out* out;
-  Forward::State* forward;      // [line][piece]
-  Backward::State* backward;    // [line][piece]
+  Forward::State* forward;      // [piece][line]
+  Backward::State* backward;    // [piece][line]
   Forward::State* checkpoints;  // [tile][line]
-  i64 stride, exclusive;
-  Teams teams;
-  Axes<1> lines;
+  i64 outer;
+  Divisor inner;
+  i64 outer_stride, stride, exclusive;
+  Partition partition;
 };
 
-// One member's view of the tile that starts at `position`.
-struct Tile {
-  const Seat& seat;
-  i64 origin, stride;
-  int length, count;  // of the tile, and of this member's run
+struct Run {
+  X x[RUN];
+  Y y[RUN];
+};
 
-  __device__ __forceinline__ Tile(const ScanArguments& args, const Seat& seat, i64 position)
-      : seat(seat), stride(args.stride) {
-    origin = seat.spare ? 0 : args.lines.locate(seat.line).w[0] + position * stride;
-    length = seat.spare ? 0 : int(smaller(seat.end - position, RUN * seat.team));
-    count = length - RUN * seat.member;
-  }
+// One thread's line, and its reads and writes of the tile that starts at a position.
+//
+// If a warp's lanes are 32 neighbouring lines, each reads its own run. Otherwise the warp reads
+// consecutive memory together, and deals it out into runs through shared memory.
+struct Line {
+  const ScanArguments& args;
+  const Worker& me;
+  i64 number, count, base;
+  int groups;  // from the warp's first to the array's last, or more than a warp can have
+  bool idle;   // past the last line; such a thread still takes part in shuffles and barriers
 
-  // Memory is touched member by member, which coalesces, and turned into runs in shared memory.
-  template <class Element>
-  __device__ __forceinline__ Element& staged(int index) const {
-    return reinterpret_cast<Element*>(stage())[seat.thread_of(index / RUN) * (RUN + 1) + index % RUN];
-  }
-
-  __device__ __forceinline__ static char* stage() {
-    __shared__ Words<double, 2> memory[THREADS * (RUN + 1) * WIDEST / 16];
-    return reinterpret_cast<char*>(memory);
-  }
-
-  template <class Element>
-  __device__ __forceinline__ void read(const Element* array, Element (&run)[RUN]) const {
-    __syncthreads();
-#pragma unroll
-    for (int k = 0; k < RUN; k++) {
-      const int index = k * seat.team + seat.member;
-      staged<Element>(index) = index < length ? array[origin + index * stride] : Element{};
+  __device__ __forceinline__ Line(const ScanArguments& args, const Worker& me) : args(args), me(me) {
+    const i64 inner = ROWS ? 1 : args.inner.value;
+    count = args.outer * inner;
+    if (direct()) {
+      number = me.group * WARP + me.neighbour;
+      const i64 outer = args.inner.quotient(number);
+      base = outer * args.outer_stride + (number - outer * inner);
+      groups = number < count;
+      idle = !groups;
+    } else {
+      const i64 first_group = me.group - (me.lane >> (me.log_width + me.log_team));
+      number = me.group * inner + me.neighbour;
+      base = first_group * args.outer_stride + me.neighbour;
+      groups = me.neighbour < inner ? int(smaller<i64>(args.outer - first_group, WARP)) : 0;
+      idle = me.group >= args.outer || me.neighbour >= inner;
     }
-    __syncthreads();
-#pragma unroll
-    for (int k = 0; k < RUN; k++) run[k] = staged<Element>(RUN * seat.member + k);
   }
 
-  __device__ __forceinline__ void write(Out* array, const Out (&run)[RUN]) const {
-    __syncthreads();
+  __device__ __forceinline__ bool direct() const { return me.width == WARP; }
+
+  __device__ __forceinline__ int tile() const { return RUN * me.team; }
+
+  // The members that have at least one element of the tile.
+  __device__ __forceinline__ int members(i64 position) const {
+    return (int(smaller<i64>(me.end - position, tile())) + RUN - 1) / RUN;
+  }
+
+  // Calls visit(k, element) for each of this lane's RUN turns at memory that is within the array.
+  template <class Element, class Visit>
+  __device__ __forceinline__ void for_each_turn(Element* array, i64 position, Visit visit) const {
+    const int lanes = WARP >> me.log_width, own = me.lane >> me.log_width;
+    position += (me.member & -me.team_in_warp) * RUN;
+    array += base + position * args.stride;
+    const int length = int(smaller<i64>(me.end - position, RUN * WARP));
+    if (me.team_in_warp == lanes) {
+      const int left = groups > 0 ? length - own : 0;
+      const auto walk = [&](i64 stride) {
+        Element* element = array + own * stride;
 #pragma unroll
-    for (int k = 0; k < RUN; k++) staged<Out>(RUN * seat.member + k) = run[k];
-    __syncthreads();
+        for (int k = 0; k < RUN; k++, element = past(element, lanes * stride)) {
+          if (k * lanes < left) visit(k, *element);
+        }
+      };
+      // A constant stride becomes part of each instruction.
+      !ROWS ? walk(args.stride) : args.stride > 0 ? walk(1) : walk(-1);
+    } else {  // the warp holds several short lines whole, so the offsets are small
+      const int log_tile = me.log_team + LOG_RUN;
 #pragma unroll
-    for (int k = 0; k < RUN; k++) {
-      const int index = k * seat.team + seat.member;
-      if (index < length) array[origin + index * stride] = staged<Out>(index);
+      for (int k = 0; k < RUN; k++) {
+        const int group = (k * lanes + own) >> log_tile, index = (k * lanes + own) & (tile() - 1);
+        Element* element = past(array, group * int(args.outer_stride) + index * int(args.stride));
+        if (group < groups && index < length) visit(k, *element);
+      }
     }
+  }
+
+  // The warp's elements in the order of memory, with gaps that keep lanes in different banks.
+  template <class Element>
+  __device__ __forceinline__ Element* staging() const {
+    return reinterpret_cast<Element*>(staging_bytes(me.warp));
+  }
+
+  __device__ __forceinline__ static char* staging_bytes(int warp) {
+    __shared__ Words<double, 2> memory[WARPS][WARP * (RUN + 1) * WIDEST / 16];
+    return reinterpret_cast<char*>(memory[warp]);
+  }
+
+  __device__ __forceinline__ int slot_of_turn(int k) const {
+    return k * (WARP + WARP / RUN) + me.lane + me.lane / RUN;
+  }
+
+  __device__ __forceinline__ int slot_in_run(int k) const {
+    if (ROWS) return me.lane * (RUN + 1) + k;
+    const int index = (((me.lane >> me.log_width) * RUN + k) << me.log_width) + me.neighbour;
+    return index + (index >> LOG_RUN);
+  }
+
+  template <class Element>
+  __device__ __forceinline__ void load(const Element* array, i64 at, Element (&turns)[RUN]) const {
+#pragma unroll
+    for (Element& element : turns) element = {};
+    for_each_turn(array, at, [&](int k, const Element& element) { turns[k] = element; });
+  }
+
+  template <class Element>
+  __device__ __forceinline__ void turns_to_run(Element (&elements)[RUN]) const {
+    if (direct()) return;
+    __syncwarp();
+#pragma unroll
+    for (int k = 0; k < RUN; k++) staging<Element>()[slot_of_turn(k)] = elements[k];
+    __syncwarp();
+#pragma unroll
+    for (int k = 0; k < RUN; k++) elements[k] = staging<Element>()[slot_in_run(k)];
+  }
+
+  __device__ __forceinline__ Run read(i64 position, int inputs = INPUTS) const {
+    Run run = {};
+    load(args.x, position, run.x);
+    if (inputs > 1) load(args.y, position, run.y);
+    turns_to_run(run.x);
+    if (inputs > 1) turns_to_run(run.y);
+    return run;
+  }
+
+  __device__ __forceinline__ void write(i64 position, Out (&out)[RUN]) const {
+    if (!direct()) {
+      __syncwarp();
+#pragma unroll
+      for (int k = 0; k < RUN; k++) staging<Out>()[slot_in_run(k)] = out[k];
+      __syncwarp();
+#pragma unroll
+      for (int k = 0; k < RUN; k++) out[k] = staging<Out>()[slot_of_turn(k)];
+    }
+    for_each_turn(args.out, position, [&](int k, Out& element) { element = out[k]; });
   }
 };
 
-// Gives what enters this member's stretch, and moves `carry` past the whole team's.
-template <class Scan>
-__device__ __forceinline__ Stretch<Scan> relay(
-    const Seat& seat, Stretch<Scan> own, Stretch<Scan>& carry) {
-  Stretch<Scan>* stretches = reinterpret_cast<Stretch<Scan>*>(Tile::stage());
-  static_assert(sizeof own <= (RUN + 1) * WIDEST, "a state must fit in a run's shared memory");
-  const int way = Scan::BACKWARD ? -1 : 1, last = Scan::BACKWARD ? 0 : seat.team - 1;
-  const int earlier = Scan::BACKWARD ? seat.team - 1 - seat.member : seat.member;
-  for (int reach = 1;; reach *= 2) {
-    __syncthreads();
-    stretches[threadIdx.x] = own;
-    __syncthreads();
-    if (reach >= seat.team) break;
-    if (reach <= earlier) own = stretches[seat.thread_of(seat.member - way * reach)].then(own);
+// Scans the states of a team's first `members`, of which the one that the scan reaches first has
+// started from `carry`. Gives the state that enters this member, and moves `carry` past them all.
+// The other members' states are never joined to those, since their zeros could meet an infinity.
+template <class Scan, class State = typename Scan::State>
+__device__ __forceinline__ State scan_team(const Worker& me, int members, State own, State& carry) {
+  constexpr int EARLIER = Scan::BACKWARD ? 1 : -1, WIDTH = ROWS ? 1 : WARP;
+  __shared__ State of_warps[WARPS][WIDTH], of_teams[WARPS][WIDTH];
+  const int place = me.member & (me.team_in_warp - 1), last = Scan::BACKWARD ? 0 : members - 1;
+  const int earlier_in_warp =
+      Scan::BACKWARD ? smaller(me.team_in_warp - place, members - me.member) - 1 : place;
+  State entering = carry;
+  if (me.team_in_warp > 1) {
+#pragma unroll 1
+    for (int reach = 1; reach < me.team_in_warp; reach *= 2) {
+      const State other = shuffle(own, me.lane + EARLIER * reach * me.width);
+      if (reach <= earlier_in_warp) own = Scan::join(other, own);
+    }
+    const State previous = shuffle(own, me.lane + EARLIER * me.width);
+    if (earlier_in_warp > 0) entering = previous;
   }
-  const Stretch<Scan> entering =
-      earlier ? carry.then(stretches[seat.thread_of(seat.member - way)]) : carry;
-  carry = carry.then(stretches[seat.thread_of(last)]);
+  if (me.team == me.team_in_warp) {
+    carry = shuffle(own, me.lane + (last - me.member) * me.width);
+    return entering;
+  }
+
+  const int log_in_warp = LOG_WARP - me.log_width, warp_in_team = me.member >> log_in_warp;
+  const int earlier_warps =
+      Scan::BACKWARD ? ((members - 1) >> log_in_warp) - warp_in_team : warp_in_team;
+  if (place == (Scan::BACKWARD ? 0 : me.team_in_warp - 1)) of_warps[me.warp][me.neighbour] = own;
+  __syncthreads();
+  if (earlier_warps > 0) {
+    State before = of_warps[me.warp + EARLIER * earlier_warps][me.neighbour];
+#pragma unroll 1
+    for (int k = earlier_warps - 1; k > 0; k--) {
+      before = Scan::join(before, of_warps[me.warp + EARLIER * k][me.neighbour]);
+    }
+    if (me.member == last) own = Scan::join(before, own);
+    entering = earlier_in_warp > 0 ? Scan::join(before, entering) : before;
+  }
+  State& of_team = of_teams[me.warp - warp_in_team][me.neighbour];
+  if (me.member == last) of_team = own;
+  __syncthreads();
+  carry = of_team;
   return entering;
 }
 
-// The same for a tile, whose elements are in `x` and `y`.
 template <class Scan>
-__device__ __forceinline__ typename Scan::State enter_run(
-    const Tile& tile, const X (&x)[RUN], const Y (&y)[RUN], Stretch<Scan>& carry) {
-  Stretch<Scan> own = {Scan::start(), tile.count > 0};
+__device__ __forceinline__ bool is_ordinary(const Run& run) {
+  bool all = true;
+#pragma unroll
+  for (int k = 0; k < RUN; k++) all &= Scan::is_ordinary(run.x[k], run.y[k]);
+  return all;
+}
+
+template <class Steps, bool BACKWARD, class State>
+__device__ __forceinline__ State fold(State state, const Run& run) {
 #pragma unroll
   for (int turn = 0; turn < RUN; turn++) {
-    const int k = Scan::BACKWARD ? RUN - 1 - turn : turn;
-    if (k < tile.count) own.state = Scan::step(own.state, x[k], y[k]);
+    const int k = BACKWARD ? RUN - 1 - turn : turn;
+    state = Steps::step(state, run.x[k], run.y[k]);
   }
-  return relay(tile.seat, own, carry).state;
+  return state;
+}
+
+// The state that enters this member's run. Moves `carry` past the tile.
+template <class Scan, class State = typename Scan::State>
+__device__ __forceinline__ State enter_run(
+    const Worker& me, int members, const Run& run, bool ordinary, State& carry) {
+  using Shortcut = typename Scan::Shortcut;
+  State own = me.member == (Scan::BACKWARD ? members - 1 : 0) ? carry : Scan::start();
+  if (ordinary && Shortcut::admits(own)) {
+    own = Shortcut::leave(fold<Shortcut, Scan::BACKWARD>(Shortcut::enter(own), run));
+  } else {
+    own = fold<Scan, Scan::BACKWARD>(own, run);
+  }
+  return scan_team<Scan>(me, members, own, carry);
 }
 
 // The join of the pieces that the scan crosses before it reaches this block's.
-template <class Scan>
-__device__ __forceinline__ Stretch<Scan> enter_piece(
-    const Seat& seat, i64 pieces, const typename Scan::State* states) {
-  Stretch<Scan> own = Stretch<Scan>::empty(), carry = own;
-  if (pieces == 1) return carry;
-  const i64 share = (pieces - 1) / seat.team + 1;
-  for (i64 turn = 0; turn < share && !seat.spare; turn++) {
-    const i64 piece = seat.member * share + (Scan::BACKWARD ? share - 1 - turn : turn);
-    if (Scan::BACKWARD ? seat.piece < piece && piece < pieces : piece < seat.piece) {
-      own = own.then({states[seat.line * pieces + piece], true});
-    }
+template <class Scan, class State = typename Scan::State>
+__device__ __forceinline__ State enter_piece(const Line& line, const State* states) {
+  const Worker& me = line.me;
+  const int first = Scan::BACKWARD ? int(me.piece) + 1 : 0;
+  const int count = Scan::BACKWARD ? int(line.args.partition.pieces) - first : int(me.piece);
+  State own = Scan::start(), carry = own;
+  if (!count) return carry;
+  const int each = ((count - 1) >> me.log_team) + 1, begin = me.member * each;
+  const int mine = line.idle ? 0 : smaller(each, count - begin);
+#pragma unroll 1
+  for (int turn = 0; turn < mine; turn++) {
+    const int piece = first + begin + (Scan::BACKWARD ? mine - 1 - turn : turn);
+    const State next = states[piece * line.count + line.number];
+    own = turn ? Scan::join(own, next) : next;
   }
-  relay(seat, own, carry);
+  scan_team<Scan>(me, (count - 1) / each + 1, own, carry);
   return carry;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
 summarise(const __grid_constant__ ScanArguments args) {
-  const Seat seat(args.teams);
-  auto forward = Stretch<Forward>::empty();
-  [[maybe_unused]] auto backward = Stretch<Backward>::empty();
-  for (i64 position = seat.begin; position < seat.end; position += RUN * seat.team) {
-    const Tile tile(args, seat, position);
-    X x[RUN];
-    Y y[RUN] = {};
-    tile.read(args.x, x);
-    if (INPUTS > 1) tile.read(args.y, y);
-    enter_run(tile, x, y, forward);
+  const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
+  const Line line(args, me);
+  auto forward = Forward::start();
+  [[maybe_unused]] auto backward = Backward::start();
+#pragma unroll 1
+  for (i64 position = me.begin; position < me.end; position += line.tile()) {
+    const Run run = line.read(position);
+    const bool ordinary = is_ordinary<Backward>(run);
+    enter_run<Forward>(me, me.team, run, ordinary, forward);
 #if TWO_WAY
-    auto own = Stretch<Backward>::empty();
-    enter_run(tile, x, y, own);
-    backward = own.then(backward);
+    auto tile = Backward::start();
+    enter_run<Backward>(me, line.members(position), run, ordinary, tile);
+    backward = position > me.begin ? Backward::join(tile, backward) : tile;
 #endif
   }
-  if (seat.member || seat.spare) return;
-  args.forward[seat.line * args.teams.pieces + seat.piece] = forward.state;
+  if (me.member || line.idle) return;
+  args.forward[me.piece * line.count + line.number] = forward;
 #if TWO_WAY
-  args.backward[seat.line * args.teams.pieces + seat.piece] = backward.state;
+  args.backward[me.piece * line.count + line.number] = backward;
 #endif
 }
 
 #if !TWO_WAY
 
-extern "C" __global__ void __launch_bounds__(THREADS)
-scan(const __grid_constant__ ScanArguments args) {
-  const Seat seat(args.teams);
-  auto carry = enter_piece<Forward>(seat, args.teams.pieces, args.forward);
-  for (i64 position = seat.begin; position < seat.end; position += RUN * seat.team) {
-    const Tile tile(args, seat, position);
-    X x[RUN];
-    Y y[RUN] = {};
-    Out out[RUN];
-    tile.read(args.x, x);
-    if (INPUTS > 1) tile.read(args.y, y);
-    auto state = enter_run(tile, x, y, carry);
+template <class Steps, class State>
+__device__ __forceinline__ void redo(State state, const Run& run, bool exclusive, Out (&out)[RUN]) {
+  Out previous = Steps::finish(state);
 #pragma unroll
-    for (int k = 0; k < RUN; k++) {
-      const auto next = Forward::step(state, x[k], y[k]);
-      out[k] = finish(args.exclusive ? state : next);
-      state = next;
+  for (int k = 0; k < RUN; k++) {
+    state = Steps::step(state, run.x[k], run.y[k]);
+    const Out next = Steps::finish(state);
+    out[k] = exclusive ? previous : next;
+    previous = next;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+scan(const __grid_constant__ ScanArguments args) {
+  const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
+  const Line line(args, me);
+  auto carry = enter_piece<Forward>(line, args.forward);
+#pragma unroll 1
+  for (i64 position = me.begin; position < me.end; position += line.tile()) {
+    const Run run = line.read(position);
+    const bool ordinary = is_ordinary<Forward>(run);
+    const auto state = enter_run<Forward>(me, me.team, run, ordinary, carry);
+    Out out[RUN];
+    if (ordinary && Forward::Shortcut::admits(state)) {
+      redo<Forward::Shortcut>(Forward::Shortcut::enter(state), run, args.exclusive, out);
+    } else {
+      redo<Forward>(state, run, args.exclusive, out);
     }
-    tile.write(args.out, out);
+    line.write(position, out);
   }
 }
 
 #else
 
-// Goes forward, keeping only the state before each tile, and redoes each tile on the way back.
-extern "C" __global__ void __launch_bounds__(THREADS)
-scan(const __grid_constant__ ScanArguments args) {
-  const Seat seat(args.teams);
-  const i64 length = RUN * seat.team, first = seat.begin / length, last = (seat.end - 1) / length;
-  auto forward = enter_piece<Forward>(seat, args.teams.pieces, args.forward);
-  auto backward = enter_piece<Backward>(seat, args.teams.pieces, args.backward);
-  X x[RUN];
-  Y y[RUN] = {};
-  for (i64 index = first; index < last; index++) {
-    const Tile tile(args, seat, index * length);
-    if (!seat.member && !seat.spare) {
-      args.checkpoints[index * args.teams.lines + seat.line] = forward.state;
-    }
-    tile.read(args.x, x);
-    enter_run(tile, x, y, forward);
+template <class Before, class After>
+__device__ __forceinline__ void redo(
+    Forward::State entering, Backward::State after, const Run& run, Out (&out)[RUN]) {
+  Forward::State before[RUN] = {entering};
+#pragma unroll
+  for (int k = 1; k < RUN; k++) before[k] = Before::step(before[k - 1], run.x[k - 1], run.y[k - 1]);
+#pragma unroll
+  for (int k = RUN - 1; k >= 0; k--) {
+    out[k] = After::meet(before[k], after, run.x[k], run.y[k]);
+    after = After::step(after, run.x[k], run.y[k]);
   }
-  for (i64 index = last; index >= first; index--) {
-    const Tile tile(args, seat, index * length);
-    if (index < last && !seat.spare) {
-      forward = {args.checkpoints[index * args.teams.lines + seat.line], index > 0};
+}
+
+// Goes forward, keeping only the state before each tile, and redoes each tile on the way back.
+extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
+scan(const __grid_constant__ ScanArguments args) {
+  using QuickForward = Forward::Shortcut;
+  using QuickBackward = Backward::Shortcut;
+  const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
+  const Line line(args, me);
+  const auto checkpoint = [&](i64 position) -> Forward::State& {
+    return args.checkpoints[(position >> (me.log_team + LOG_RUN)) * line.count + line.number];
+  };
+  auto forward = enter_piece<Forward>(line, args.forward);
+  i64 position = me.begin;
+#pragma unroll 1
+  for (; position + line.tile() < me.end; position += line.tile()) {
+    if (!me.member && !line.idle) checkpoint(position) = forward;
+    const Run run = line.read(position, 1);
+    enter_run<Forward>(me, me.team, run, is_ordinary<Forward>(run), forward);
+  }
+  auto backward = enter_piece<Backward>(line, args.backward);
+#pragma unroll 1
+  for (; position >= me.begin; position -= line.tile()) {
+    if (position + line.tile() < me.end && !me.member && !line.idle) forward = checkpoint(position);
+    const Run run = line.read(position);
+    const bool ordinary = is_ordinary<Backward>(run);
+    const auto before = enter_run<Forward>(me, me.team, run, ordinary, forward);
+    const auto after = enter_run<Backward>(me, line.members(position), run, ordinary, backward);
+    Out out[RUN];
+    if (ordinary && QuickForward::admits(before) && QuickBackward::admits(after)) {
+      redo<QuickForward, QuickBackward>(
+          QuickForward::enter(before), QuickBackward::enter(after), run, out);
+    } else {
+      redo<Forward, Backward>(before, after, run, out);
     }
-    tile.read(args.x, x);
-    tile.read(args.y, y);
-    Forward::State before[RUN];
-    before[0] = enter_run(tile, x, y, forward);
-#pragma unroll
-    for (int k = 1; k < RUN; k++) before[k] = Forward::step(before[k - 1], x[k - 1], y[k - 1]);
-    auto after = enter_run(tile, x, y, backward);
-    Out out[RUN] = {};
-#pragma unroll
-    for (int k = RUN - 1; k >= 0; k--) {
-      if (k < tile.count) {
-        out[k] = meet(before[k], after, x[k], y[k]);
-        after = Backward::step(after, x[k], y[k]);
-      }
-    }
-    tile.write(args.out, out);
+    line.write(position, out);
   }
 }
 
