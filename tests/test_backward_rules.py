@@ -60,8 +60,8 @@ def less(y, n):
     return mp.fsub(y, n, exact=True)
 
 
-def logarithm(x):
-    return mp.nan if x < 0 else mp.log(x)
+def by_exponent(x, y, order):
+    return mp.nan if x < 0 else product(power(x, y), mp.log(x) ** order) if x else 0
 
 
 def polygamma(n, x):
@@ -134,8 +134,8 @@ RULES = [
         "pow",
         "y",
         8,
-        lambda x, y: product(power(x, y), logarithm(x) if x else 0),
-        lambda x, y: product(power(x, y), logarithm(x) ** 2 if x else 0),
+        lambda x, y: by_exponent(x, y, 1),
+        lambda x, y: by_exponent(x, y, 2),
     ),
     Rule("maximum", "x", 0.5, share),
     Rule("maximum", "y", 0.5, lambda x, y: share(y, x)),

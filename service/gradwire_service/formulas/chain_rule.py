@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .elementary import ONE, exp_parts, exponent, ldexp
+from .elementary import ONE, exp_parts, exponent, ldexp, power_of_two
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, rarely, where
 
@@ -71,8 +71,11 @@ class Scaled:
         return Scaled(times(self.mantissa, other.mantissa), self.exponent + other.exponent)
 
 
-def chain(derivative: Scaled, out_grad: Value) -> Value:
-    """`times` for a scaled derivative."""
+def chain(derivative: Scaled, out_grad: Value, precision: Precision = Precision.DOUBLE) -> Value:
+    """`times` for a scaled derivative. SINGLE is for a narrow out_grad and result."""
+    if precision is Precision.SINGLE:
+        scale = power_of_two(at_most(at_least(derivative.exponent, -600), 600))
+        return times(derivative.mantissa * scale, out_grad)
     product = derivative * Scaled.of(out_grad)
     zero = derivative.mantissa.equals(0) | out_grad.equals(0)
     return zero_if(zero, ldexp(product.mantissa, product.exponent))

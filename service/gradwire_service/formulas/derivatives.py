@@ -77,12 +77,16 @@ def base_grad(n: int) -> Formula:
 
 
 def exponent_grad(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
-    logarithm = Scaled.of(where(x.equals(0), 0.0, log(precision, x)))
-    return chain(_scaled_power(precision, x, y).times(logarithm), out_grad)
+    logarithm = where(x.equals(0), 0.0, log(Precision.DOUBLE, x))
+    if precision is Precision.SINGLE:  # exact enough, and unlike the C library's it is vectorised
+        raised = Scaled.exp(precision, times(y, logarithm))
+    else:
+        raised = _scaled_power(precision, where(x < 0, math.nan, x), y)
+    return chain(raised.times(Scaled.of(logarithm)), out_grad)
 
 
 def exp_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    return chain(Scaled.exp(precision, x), out_grad)
+    return chain(Scaled.exp(precision, x), out_grad, precision)
 
 
 def log1p_grad(_: Precision, x: Value, out_grad: Value) -> Value:
@@ -102,13 +106,13 @@ def _odds(precision: Precision, x: Value) -> tuple[Scaled, Value]:
 def sigmoid_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     """t / (1 + t)^2."""
     odds, t = _odds(precision, x)
-    return chain(Scaled(odds.mantissa / fma(t, t + 2, 1), odds.exponent), out_grad)
+    return chain(Scaled(odds.mantissa / fma(t, t + 2, 1), odds.exponent), out_grad, precision)
 
 
 def softplus_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     odds, t = _odds(precision, x)
     sigmoid = Scaled(where(x < 0, odds.mantissa, 1.0) / (t + 1), where(x < 0, odds.exponent, 0.0))
-    return chain(sigmoid, out_grad)
+    return chain(sigmoid, out_grad, precision)
 
 
 def erf_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
@@ -116,7 +120,9 @@ def erf_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     size = where(abs(x) < math.inf, at_most(abs(x), 40), x)
     square = size * size
     bell = Scaled.exp(precision, -square, fma(-size, size, square))
-    return chain(Scaled(bell.mantissa * (2 / math.sqrt(math.pi)), bell.exponent), out_grad)
+    return chain(
+        Scaled(bell.mantissa * (2 / math.sqrt(math.pi)), bell.exponent), out_grad, precision
+    )
 
 
 # The three passes of softmax's backward rule; see ops/softmax_jacobian.py.

@@ -41,7 +41,7 @@ def times(a: Node, b: Node, dtype: DType = FLOAT64) -> Node:
 
 
 def derivative(name: str, formula: Callable[..., Any], *by_operand: Callable[..., Node]) -> Op:
-    """The op of `formula`, which takes x, y if there is one, and out_grad.
+    """The op of `formula`, which takes x, y if there is one, and out_grad; see `private_map`.
 
     `by_operand` has the second derivatives, one for each operand. Each takes the operands, a
     float64 gradient and the op's attributes, and works in float64 too.
