@@ -34,7 +34,7 @@ DIGAMMA = "/v1/ops/digamma/forward"
 
 class Server:
     def __init__(self, pid, url):
-        self.url, self._proc = url, Path(f"/proc/{pid}")
+        self.pid, self.url, self._proc = pid, url, Path(f"/proc/{pid}")
         self.address = "127.0.0.1", int(url.rpartition(":")[2])
 
     def memory(self, field):
@@ -56,23 +56,23 @@ def fetch(address, method, path, body=None):
 
 
 @contextmanager
-def serve(budget, *flags):
+def serve(budget, *flags, stderr=None):
     command = [sys.executable, "-m", "gradwire", "serve", "--attached", "--port=0", "--device=cpu"]
     command += ["--no-warm-up", "--log-level=warning", f"--memory-budget-bytes={budget}", *flags]
     variables = {k: v for k, v in os.environ.items() if not re.match("GRADWIRE_(?!CACHE)", k)}
-    pipe = subprocess.PIPE
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
     # An attached server stops when its standard input closes.
-    with subprocess.Popen(command, env=variables, stdin=pipe, stdout=pipe, text=True) as process:
+    with subprocess.Popen(command, env=variables, text=True, **pipes) as process:
         yield Server(process.pid, process.stdout.readline().strip())
 
 
-def probe(address, done, results):
+def probe(address, requests, done, results):
     """In a process of its own, so that the callers' threads do not add to the times."""
     seconds, failed = [], 0
-    for path in itertools.cycle(["/healthz", "/readyz"]):
+    for request in itertools.cycle(requests):
         started = time.perf_counter()
         try:
-            failed += fetch(address, "GET", path)[0] != 200
+            failed += fetch(address, *request)[0] != 200
         except OSError:
             failed += 1
         seconds.append(time.perf_counter() - started)
@@ -82,10 +82,10 @@ def probe(address, done, results):
 
 
 @contextmanager
-def probing(server):
+def probing(server, requests=(("GET", "/healthz"), ("GET", "/readyz"))):
     """Gives a list that in the end holds the number of probes, the slowest, and the failures."""
     done, results, summary = multiprocessing.Event(), multiprocessing.Queue(), []
-    prober = multiprocessing.Process(target=probe, args=(server.address, done, results))
+    prober = multiprocessing.Process(target=probe, args=(server.address, requests, done, results))
     prober.start()
     try:
         yield summary
