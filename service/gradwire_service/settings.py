@@ -98,7 +98,7 @@ class Settings(BaseSettings):
     shutdown_seconds: Seconds = 50
     """The longest that calls in flight may take after SIGTERM."""
     run_seconds: Seconds = 120
-    """The longest that a program may compute. It is checked between steps."""
+    """The longest that a call may compute."""
     tensor_idle_seconds: Seconds = 3600
     """How long a kept tensor lasts without being used."""
     max_body_bytes: Bytes = ByteSize(1 << 30)
