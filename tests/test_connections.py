@@ -1,10 +1,14 @@
 """Connections that take and do not give: unread pipelines, and more idle ones than files."""
 
+import resource
 import select
 import socket
 import ssl
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from http.client import parse_headers
 
 import psutil
@@ -23,12 +27,13 @@ from callers import (
     metric,
     pack,
     request,
+    serve_altered,
     unpack,
     values,
     wait_until_queued,
     wait_until_reserved,
 )
-from servers import serve, wait_for
+from servers import needs, serve, wait_for
 
 FILES = 256
 X = values(64)
@@ -171,6 +176,25 @@ def test_idle_connections_do_not_displace_calls(cramped):
         assert request(cramped, "GET", "/healthz").status_code == 200
         assert_digamma(uploading.send().result(), large)
         assert (downloading.result().diagonal() == vector).all()
+
+
+def test_when_every_connection_has_a_call_new_ones_wait_and_none_is_cut(tmp_path):
+    needs(sys.platform == "linux", "Linux, to limit a running process")
+    hold, x = tmp_path / "hold", values(100_000)
+    with serve_altered("hold_kernels", HOLD=str(hold)) as server, ExitStack() as stack:
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (FILES, FILES))
+        callers = [stack.enter_context(Caller(server, pack(x))).send() for _ in range(FILES)]
+        wait_for(lambda: psutil.Process(server.process.pid).num_fds() > FILES // 2)
+        time.sleep(0.5)  # long enough for a stalled transfer to be cut
+
+        def release_kernels(caller):
+            hold.unlink(missing_ok=True)
+            return select.select([caller.socket], [], [], 0)[0]
+
+        for caller in callers:
+            wait_for(partial(release_kernels, caller))
+            with caller:
+                assert_digamma(caller.result(), x)
 
 
 @pytest.mark.parametrize("sent", [b"", b"\x16\x03\x01\x02\x00\x01"], ids=["silent", "half a hello"])

@@ -8,10 +8,11 @@ import asyncio
 import resource
 import socket
 import ssl
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Protocol
 
 _MAX_CONNECTIONS = 10_000
@@ -20,7 +21,9 @@ _SPARE_FILES = 128
 _ACCEPTS_PER_TURN = 8
 # This many idle connections may be too new to have been read.
 _NEWCOMERS = 48
-_PAUSE_SECONDS = 0.1
+# A transfer that moved more recently is not cut. Under overload none would ever finish.
+_STALLED_SECONDS = 0.25
+_PAUSE_SECONDS = 0.05
 
 
 class Connection(Protocol):
@@ -50,10 +53,10 @@ class Connections:
     ) -> None:
         self._listener, self._tls, self._create = listener, tls, create
         self._loop = asyncio.get_running_loop()
-        # Both start with the connection that has waited longest. An idle one has no call.
-        self._open: OrderedDict[Connection, socket.socket] = OrderedDict()
+        # When each last moved, and those that have no call. Both start with the oldest.
+        self._open: OrderedDict[Connection, float] = OrderedDict()
         self._idle: OrderedDict[Connection, None] = OrderedDict()
-        self._handshakes: set[asyncio.Task[None]] = set()
+        self._connecting: dict[Connection, tuple[socket.socket, asyncio.Task[None]]] = {}
         self._pause: asyncio.TimerHandle | None = None
         listener.setblocking(False)
         self._loop.add_reader(listener, self._accept)
@@ -68,6 +71,7 @@ class Connections:
 
     def mark_active(self, connection: Connection) -> None:
         if connection in self._open:
+            self._open[connection] = time.monotonic()
             self._open.move_to_end(connection)
 
     def mark_busy(self, connection: Connection) -> None:
@@ -75,6 +79,7 @@ class Connections:
 
     def mark_idle(self, connection: Connection) -> None:
         if connection in self._open:
+            self.mark_active(connection)
             self._idle[connection] = None
             self._idle.move_to_end(connection)
 
@@ -90,38 +95,41 @@ class Connections:
             except (BlockingIOError, ConnectionAbortedError):
                 return
             except OSError:  # out of files or of memory
-                self._make_room(_NEWCOMERS)
+                self._make_room()
                 self._pause_accepting()
                 return
             connection = self._create()
-            self._open[connection], self._idle[connection] = sock, None
-            handshake = self._loop.create_task(self._connect(connection, sock))
-            self._handshakes.add(handshake)
-            handshake.add_done_callback(self._handshakes.discard)
+            self._open[connection], self._idle[connection] = time.monotonic(), None
+            task = self._loop.create_task(self._connect(connection, sock))
+            self._connecting[connection] = sock, task
             while len(self._open) > limit:
-                if not self._make_room(_NEWCOMERS):
+                if not self._make_room():
                     self._pause_accepting()
                     return
 
     async def _connect(self, connection: Connection, sock: socket.socket) -> None:
-        try:
+        with suppress(OSError):  # the handshake failed
             await self._loop.connect_accepted_socket(lambda: connection, sock, ssl=self._tls)  # type: ignore[type-var]
-        except OSError:
+        del self._connecting[connection]
+        if connection.transport is None:
             self.forget(connection)
 
-    def _make_room(self, newcomers: int) -> bool:
-        """Cut the oldest idle connection, or else the transfer that has stood still longest."""
-        idle = self._idle if len(self._idle) > newcomers else ()
+    def _make_room(self) -> bool:
+        """Cut the oldest idle connection. If few are idle, a stalled transfer may go instead."""
+        idle = self._idle if len(self._idle) > _NEWCOMERS else ()
         unused = (each for each in idle if not each.waits_for_caller)
-        stalled = (each for each in self._open if each.waits_for_caller)
+        recently = time.monotonic() - _STALLED_SECONDS
+        still = takewhile(lambda each: self._open[each] < recently, self._open)
+        stalled = (each for each in still if each in self._idle or each.waits_for_caller)
         if connection := next(chain(unused, stalled), None):
             self._cut(connection)
         return connection is not None
 
     def _cut(self, connection: Connection) -> None:
         if connection.transport is None:
+            sock, _task = self._connecting[connection]
             with suppress(OSError):  # the caller has left already
-                self._open[connection].shutdown(socket.SHUT_RDWR)
+                sock.shutdown(socket.SHUT_RDWR)
         else:
             connection.transport.abort()
         self.forget(connection)
@@ -132,7 +140,7 @@ class Connections:
         self._pause = self._loop.call_later(_PAUSE_SECONDS, self._resume_accepting)
 
     def _resume_accepting(self) -> None:
-        if len(self._open) > _max_connections() and not self._make_room(newcomers=0):
+        if len(self._open) > _max_connections() and not self._make_room():
             self._pause_accepting()
         else:
             self._loop.add_reader(self._listener, self._accept)

@@ -121,7 +121,8 @@ class Protocol(HttpToolsProtocol):
     def waits_for_caller(self) -> bool:
         if (call := self._running) is None:
             return False
-        uploading = call.more_body and not (call.response_complete or self.flow.read_paused)
+        held_back = self.flow.read_paused or call.waiting_for_100_continue
+        uploading = call.more_body and not (call.response_complete or held_back)
         return uploading or self.transport.get_write_buffer_size() > 0
 
     def mark_active(self) -> None:
@@ -160,6 +161,10 @@ class Protocol(HttpToolsProtocol):
         self._connections.forget(self)
         self.pipeline.clear()
         self.flow.unparsed = b""
+
+    def pause_writing(self) -> None:
+        self.mark_active()
+        super().pause_writing()
 
     def resume_writing(self) -> None:
         self.mark_active()
