@@ -62,7 +62,8 @@ def test_with_one_thread_matmul_uses_no_other(callers):
         process = psutil.Process(server.process.pid)
 
         def seconds():
-            return {each.id: each.user_time for each in process.threads()}
+            """Of each thread but the event loop's."""
+            return {each.id: each.user_time for each in process.threads() if each.id != process.pid}
 
         before = seconds()
         for product in threads.map(remote.matmul, [x] * callers, [x] * callers):
