@@ -1,12 +1,19 @@
 """What a caller can repeat (steps, names, lists, LoD) is counted, and holds nobody else up."""
 
+import tracemalloc
+
 import httpx
 import msgpack
 import numpy as np
 import pytest
 
 from callers import MIB, MSGPACK, Caller, metric, serve_altered, values
-from servers import serve, wait_for
+from gradwire._buffers import BufferPool
+from gradwire_service.backends.cpu import CpuBackend
+from gradwire_service.ops import OPS
+from gradwire_service.runtime.calls import prepare
+from gradwire_service.runtime.execution import execute
+from servers import KERNELS, serve, wait_for
 
 BUDGET = 128 * MIB
 LOD = [[0] * 99_999 + [1]]
@@ -55,6 +62,27 @@ def test_a_list_that_many_steps_index_by_is_held_once(http):
         for each in msgpack.unpackb(reply.content)["outputs"].values()
     ]
     assert sums == [450_000] * 100
+
+
+@pytest.mark.parametrize("op", ["take", "take_grad"])
+def test_narrow_indices_take_no_more_scratch_than_is_planned(op):
+    """The server cannot show this, so NumPy's own allocations are traced."""
+    count = 4 * MIB
+    fields = {
+        "x": {"dtype": "int8" if op == "take" else "float16", "data": [1]},
+        "indices": {"dtype": "int8", "shape": [count], "data": bytes(count)},
+    }
+    if op == "take_grad":
+        fields["out_grad"] = {"dtype": "float16", "shape": [count], "data": bytes(2 * count)}
+    cpu, program = CpuBackend(BufferPool(0), 1, KERNELS), prepare(OPS[op], fields)
+    execute(cpu, program)  # compiling allocates too
+    tracemalloc.start()
+    try:
+        execute(cpu, program)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < count < program.peak_bytes - program.fetched_bytes
 
 
 @pytest.mark.parametrize(

@@ -21,9 +21,10 @@ _KEEP = _parameter("keep", "query", {"type": "boolean"}, "Leave the result on th
 _IDEMPOTENCY_KEY = _parameter("Idempotency-Key", "header", STRING, "A repeat gives the same ids.")
 _SESSION = _parameter("X-Session-Id", "header", STRING, "What a gateway routes kept tensors by.")
 _LIMIT = {"type": "integer", "minimum": 1, "maximum": MAX_PAGE}
+_CURSOR = STRING | {"pattern": "^[0-9]{1,18}$"}
 _PAGE = [
     _parameter("limit", "query", _LIMIT, "The most in a page; by default all are listed."),
-    _parameter("after", "query", STRING, "The `next` of the page before."),
+    _parameter("after", "query", _CURSOR, "The `next` of the page before."),
 ]
 _PROGRAM = {
     "inputs": {"w": [0.1, 0.2]},
