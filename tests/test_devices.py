@@ -113,3 +113,20 @@ def test_logsumexp_of_lines_whose_peak_keeps_rising(remote, dtype, peak, depth):
         assert_allclose(out, right, rtol=0, atol=4 * eps * max(abs(peak), abs(right), 1))
         x_grad = remote.logsumexp_grad(x=x, out_grad=np.ones_like(out), axis=axis)
         assert_allclose(np.take(x_grad, 0, 1 - axis), shares, rtol=0, atol=8 * eps * shares.max())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("op", ["digamma", "erfinv"])
+def test_elementwise_results_have_the_cpus_bits_wherever_they_lie(
+    remote, server_on, rng, op, dtype
+):
+    any_bits = np.frombuffer(rng.bytes(400_000), dtype)
+    usual = [rng.uniform(-reach, reach, 30_001).astype(dtype) for reach in (1, 30)]
+    x = np.concatenate([any_bits, *usual])
+    fields = {op: {"x": x}, f"{op}_grad": {"x": x, "out_grad": rng.permutation(x)}}
+    with gradwire.Client(server_on("cpu").url) as cpu:
+        for name, given in fields.items():
+            got = getattr(remote, name)(**given)
+            right = getattr(cpu, name)(**{k: v[::-1] for k, v in given.items()})[::-1]
+            assert_array_equal(got, right)
+            assert_array_equal(np.signbit(got[got == 0]), np.signbit(right[right == 0]))

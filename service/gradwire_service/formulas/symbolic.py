@@ -1,7 +1,8 @@
 """Symbolic scalars. Calling a formula on them records the expression that a backend compiles.
 
 Every operation but `library` is one correctly rounded IEEE or wrapping integer instruction, which
-backends neither fuse nor reorder. So a formula gives the same bits in any lane and on any device.
+backends neither fuse nor reorder. So a formula's value does not depend on its lane. Devices may
+still differ in the bits of a NaN, and in the order in which a reduction or a scan takes its terms.
 """
 
 from __future__ import annotations
