@@ -115,21 +115,28 @@ def echo():
 def small_calls():
     x = sample("64 B")
     load = partial(wrk.post, body=pack(x), media_type=MSGPACK["content-type"], connections=32)
-    with serve() as server, contenders.empty_route() as empty:
+    with (
+        serve() as server,
+        contenders.empty_route("fastapi") as on_fastapi,
+        contenders.empty_route("gradwire") as on_gradwire,
+    ):
         check(unpack(request(server, "POST", DIGAMMA, content=pack(x), headers=MSGPACK).content), x)
-        urls = server.url + DIGAMMA, empty
+        urls = server.url + DIGAMMA, on_fastapi, on_gradwire
         rounds = [[load(url, seconds=2) for url in urls] for _ in range(LOAD_ROUNDS)]
-    ours, bare = (wrk.Load(*each) for each in np.median(rounds, axis=0))
-    share = ours.calls_per_second / bare.calls_per_second
+    ours, plain, bare = (wrk.Load(*each) for each in np.median(rounds, axis=0))
+    share = ours.calls_per_second / plain.calls_per_second
+    own_share = ours.calls_per_second / bare.calls_per_second
 
     def row(name, load, *verdict):
         return [name, digits(load.calls_per_second), digits(load.p99_ms), *verdict]
 
     rows = [
-        row("gradwire", ours, at_least(LEAST_SHARE, share), LEAST_SHARE),
-        row("An empty FastAPI route", bare, "", ""),
+        row("gradwire", ours, "", ""),
+        row("An empty route, plain FastAPI", plain, at_least(LEAST_SHARE, share), LEAST_SHARE),
+        row("An empty route, gradwire's protocol and router", bare, f"{own_share:.2f}", ""),
     ]
-    publish("small-calls", table(["Server", "Calls a second", "p99", "Share", "Target"], rows))
+    header = ["Server", "Calls a second", "p99", "gradwire ÷ this", "Target"]
+    publish("small-calls", table(header, rows))
     return share >= LEAST_SHARE
 
 

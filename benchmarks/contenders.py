@@ -130,9 +130,9 @@ def tesseract(**variables):
 
 
 @contextmanager
-def _script(name):
+def _script(name, *arguments):
     (port,) = _free_ports(1)
-    with _running([sys.executable, PEERS / name, port], partial(_listening, port)):
+    with _running([sys.executable, PEERS / name, port, *arguments], partial(_listening, port)):
         yield port
 
 
@@ -144,7 +144,7 @@ def socket_echo():
 
 
 @contextmanager
-def empty_route():
-    """Gives its URL."""
-    with _script("empty_route.py") as port:
+def empty_route(stack):
+    """Gives its URL. The stack is "fastapi" or "gradwire"."""
+    with _script("empty_route.py", stack) as port:
         yield f"http://{HOST}:{port}/"
