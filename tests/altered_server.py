@@ -12,6 +12,7 @@ from gradwire_service import server
 from gradwire_service.api.metrics import Metrics
 from gradwire_service.backends import Backend
 from gradwire_service.backends.cpu import CpuBackend
+from gradwire_service.ops import OPS
 from gradwire_service.runtime import programs
 
 
@@ -69,6 +70,17 @@ def hold_steps():
         return bind(op, *arguments)
 
     programs.bind = held
+
+
+def slow_rules():
+    """The backward rule of `exp` takes 20 ms."""
+    rule = OPS["exp"].rules["x"]
+
+    def slow(*arguments):
+        time.sleep(0.02)
+        return rule(*arguments)
+
+    OPS["exp"].rules["x"] = slow
 
 
 def break_kernels():

@@ -176,3 +176,14 @@ def test_a_parse_has_a_deadline_and_so_has_the_wait_for_one(tmp_path):
         second.send()
         assert first.problem()["code"] == "time_limit"
         assert second.problem()["code"] == "overloaded"
+
+
+@pytest.mark.parametrize("name", ["x@GRAD", "v3999@TANGENT"])
+def test_differentiating_has_the_deadline_too(name):
+    program = {"inputs": {"x": 1}, "steps": chain("exp", 4000), "fetch": [name]}
+    program |= {"loss": "v3999", "tangents": {"x": 1}}
+    with (
+        serve_altered("slow_rules", "--run-seconds=3") as server,
+        Caller(server, msgpack.packb(program), "/v1/run") as caller,
+    ):
+        assert caller.send().problem()["code"] == "time_limit"

@@ -1,6 +1,7 @@
 """Reverse mode from the ops' backward rules, and forward mode as its transpose."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 from gradwire._dtypes import COMPLEX, FLOATS
 from gradwire._errors import InvalidDTypeError, InvalidShapeError, brief
@@ -9,6 +10,8 @@ from gradwire._tensors import TensorSpec
 from .graph import Node, ancestry, apply, full
 
 DIFFERENTIABLE = FLOATS + COMPLEX
+# Is told of the newest nodes as a derivative grows, and may raise to stop it.
+Made: TypeAlias = Callable[[list[Node]], None]
 
 
 def check_differentiable(spec: TensorSpec, field: str) -> None:
@@ -35,12 +38,15 @@ def _fit(gradient: Node, like: Node) -> Node:
     return summed.reshape(like.shape).astype(like.dtype)
 
 
-def gradients(seeds: Iterable[tuple[Node, Node]], wanted: Sequence[Node]) -> list[Node]:
+def gradients(
+    seeds: Iterable[tuple[Node, Node]], wanted: Sequence[Node], made: Made = lambda nodes: None
+) -> list[Node]:
     """The gradient of each wanted node, given some nodes' own. It is zeros where none arrives."""
     found: dict[Node, Node] = {}
 
     def add(node: Node, gradient: Node) -> None:
         found[node] = found[node] + gradient if node in found else gradient
+        made([found[node]])
 
     for seed in seeds:
         add(*seed)
@@ -58,12 +64,16 @@ def gradients(seeds: Iterable[tuple[Node, Node]], wanted: Sequence[Node]) -> lis
     return [(found.get(node) or full(node.spec, 0)).described(node.spec) for node in wanted]
 
 
-def tangents(seeds: Sequence[tuple[Node, Node]], wanted: Sequence[Node]) -> list[Node]:
+def tangents(
+    seeds: Sequence[tuple[Node, Node]], wanted: Sequence[Node], made: Made = lambda nodes: None
+) -> list[Node]:
     """The tangent of each wanted node, given some sources' own.
 
     Gradients are linear in their seeds, so differentiating them by those seeds transposes them.
     """
     placeholders = [Node(TensorSpec(node.dtype, node.shape)) for node in wanted]
-    pulled = gradients(zip(wanted, placeholders, strict=True), [node for node, _ in seeds])
-    pushed = gradients(zip(pulled, (tangent for _, tangent in seeds), strict=True), placeholders)
+    pulled = gradients(zip(wanted, placeholders, strict=True), [node for node, _ in seeds], made)
+    pushed = gradients(
+        zip(pulled, (tangent for _, tangent in seeds), strict=True), placeholders, made
+    )
     return [each.described(node.spec) for each, node in zip(pushed, wanted, strict=True)]

@@ -25,8 +25,6 @@ MAX_STEPS = 10_000
 _FIELDS = ("inputs", "steps", "loss", "out_grads", "tangents", "fetch", "keep")
 _STEP_FIELDS = ("op", "inputs", "attrs", "out")
 _KINDS: dict[type, str] = {dict: "a map", list: "a list", str: "a string"}
-# About how many nodes a derivative adds for each that there is.
-_GROWTH = {"@GRAD": 3, "@TANGENT": 10}
 _UNMETERED_NAMES = 16  # counting after every step would slow a short program
 
 
@@ -159,7 +157,6 @@ def _results(
     }
     scope.meter.add_nodes(seed for _, seeds, _ in modes.values() for _, seed in seeds)
     results: dict[str, Node] = {}
-    forward_nodes = scope.meter.nodes
     for suffix, (differentiate, seeds, needs) in modes.items():
         names = [name for name in fields if name.endswith(suffix)]
         wanted = [scope.get(name.removesuffix(suffix), fields[name]) for name in names]
@@ -168,8 +165,7 @@ def _results(
                 raise InvalidArgumentError(f"{brief(name)} needs {needs}", fields[name])
             autodiff.check_differentiable(node.spec, name[:60].removesuffix(suffix))
         if names:
-            scope.meter.expect(_GROWTH[suffix] * forward_nodes)
-            derivatives = differentiate(seeds, wanted)
+            derivatives = differentiate(seeds, wanted, scope.meter.add_nodes)
             scope.meter.add_nodes(derivatives)
             results |= dict(zip(names, derivatives, strict=True))
     return {name: results.get(name) or scope.get(name, field) for name, field in fields.items()}
