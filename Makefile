@@ -3,7 +3,7 @@ BIN := .venv/bin
 # GPU=cuda13, or cuda12 for an older driver, installs the CUDA backend as well.
 GPU ?=
 IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
-SERVED := bench-memory bench-programs bench-proxies bench-load
+SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
 
 .PHONY: demo test lint serve bench gpu-report coefficients $(IN_PROCESS) $(SERVED) bench-plots
 

@@ -16,7 +16,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 from load import DIGAMMA, MIB, SLOWEST_PROBE_SECONDS, fetch, probing, serve
-from page import table
+from page import publish, table
 
 BUDGET, FILES = 128 * MIB, 1024
 PROBE = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -98,7 +98,7 @@ def main():
     ]
     rows, met = zip(*(measure(each, options) for each in cases), strict=True)
     header = ["Beside", "Slowest `/healthz`, ms", "Slowest small call, ms", "Failed", "Growth, MiB"]
-    print(table(header, rows))
+    publish("connections", table(header, rows))
     print("Every target was met." if all(met) else "A target was missed.")
     return 0 if all(met) else 1
 

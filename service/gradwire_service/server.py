@@ -16,7 +16,6 @@ from .api.app import create_app
 from .api.connections import raise_file_limit
 from .api.protocol import Server
 from .api.service import Service
-from .backends.cpu import blas
 from .backends.cuda.driver import NoDevice
 from .settings import Settings
 
@@ -75,7 +74,6 @@ def main(arguments: Sequence[str]) -> int:
             "Set GRADWIRE_API_KEYS, or pass --no-auth if that is what you want"
         )
     raise_file_limit()
-    blas.limit_threads(settings.threads)
     listener, url = _listen(settings)
     # Freeing one large block raises glibc's thresholds. Otherwise it returns each chunk of a
     # request to the system, and the next chunk pays for fresh pages.

@@ -90,7 +90,7 @@ class Settings(BaseSettings):
     max_queue: int = Field(128, ge=0)
     """The most calls that may wait for memory."""
     queue_seconds: Seconds = 30
-    """The longest that a call waits for memory."""
+    """The longest that a call waits for memory, or for a thread."""
     stall_seconds: Seconds = 20
     """The longest that a transfer may stand still, or lag behind the least rate."""
     min_bytes_per_second: Bytes = ByteSize(128 << 10)
@@ -98,7 +98,7 @@ class Settings(BaseSettings):
     shutdown_seconds: Seconds = 50
     """The longest that calls in flight may take after SIGTERM."""
     run_seconds: Seconds = 120
-    """The longest that a call may compute."""
+    """The longest that a call may take to parse, and then to compute."""
     tensor_idle_seconds: Seconds = 3600
     """How long a kept tensor lasts without being used."""
     max_body_bytes: Bytes = ByteSize(1 << 30)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..array import Array
 from ..library import host_view, outside_axis
+from . import blas
 from .threads import Threads
 
 # A product's cost is counted in float32 multiply-adds. This many take a core about 0.2 s, and
@@ -38,6 +39,7 @@ class Library:
         self._threads = threads
 
     def matmul(self, x: Array, y: Array, out: Array) -> None:
+        blas.limit_threads(self._threads.count)
         with np.errstate(all="ignore"):
             self._multiply(host_view(x), host_view(y), host_view(out))
 
