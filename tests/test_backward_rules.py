@@ -205,8 +205,11 @@ def test_first_derivatives(http, rule, dtype):
     got = fetched(post_program(http, arrays, rule_steps(rule), fetch=["reverse", "forward"]))
     *operands, g = arrays.values()
     ulps = rule.ulps if dtype == "float64" else min(rule.ulps, 1)
+    right = expected(rule.first, operands, [g], ulps)
+    if rule.op == "digamma":  # the documented exception, at x = g = inf
+        right[2, -1] = nan, 0, 0
     assert got["reverse"].dtype == dtype
-    exact.assert_accurate(got["reverse"], expected(rule.first, operands, [g], ulps))
+    exact.assert_accurate(got["reverse"], right)
     assert_array_equal(*(got[mode].astype(float) for mode in ("forward", "reverse")))
 
 

@@ -15,7 +15,6 @@ from .elementary import ONE, exp_parts, exponent, ldexp, power_of_two
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, rarely, where
 
-SMALLEST_NORMAL = 2.0**-1022
 _EXPONENT_BITS = 0x7FF << 52
 _EXP_REACH = 1600  # beyond it, exp times any finite number overflows or underflows
 
@@ -27,6 +26,11 @@ def zero_if(condition: Value, product: Value) -> Value:
 
 def times(a: Value, b: Value) -> Value:
     return zero_if(a.equals(0) | b.equals(0), a * b)
+
+
+def masked(derivative: Value, out_grad: Value) -> Value:
+    """0 where out_grad is, for the one branch of a formula whose derivative may not be finite."""
+    return where(out_grad.equals(0), 0.0, derivative)
 
 
 def over(out_grad: Value, divisor: Value) -> Value:

@@ -8,11 +8,11 @@ import math
 from typing import Any
 
 from .arithmetic import power
-from .chain_rule import SMALLEST_NORMAL, Scaled, chain, over, times, zero_if
-from .elementary import power_of_two, two_sum
+from .chain_rule import Scaled, chain, over, times, zero_if
+from .elementary import power_of_two, scaled_exp, two_sum
 from .elements import Complex, Formula
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, copysign, fma, rarely, sqrt, where
+from .symbolic import Value, at_least, at_most, constant, copysign, fma, rarely, sqrt, where
 from .transcendental import log
 
 
@@ -47,7 +47,7 @@ def _scaled_power(precision: Precision, x: Value, y: Value, halvings: int = 2) -
     finite = _is_finite_nonzero(x) & (abs(y) < math.inf)
     if not halvings:
         return Scaled.of(where(finite, at_least(plain, math.ulp(0)), plain))
-    outside = finite & ((abs(plain) < SMALLEST_NORMAL) | abs(plain).equals(math.inf))
+    outside = finite & ((abs(plain) < 2.0**-1022) | abs(plain).equals(math.inf))
     root = _scaled_power(precision, abs(x), y * 0.5, halvings - 1)
     square, usual = root * root, Scaled.of(plain)
     return Scaled(
@@ -86,7 +86,8 @@ def exponent_grad(precision: Precision, x: Value, y: Value, out_grad: Value) -> 
 
 
 def exp_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    return chain(Scaled.exp(precision, x), out_grad, precision)
+    usual = out_grad * scaled_exp(precision, x, constant(0))
+    return rarely(~(abs(x) < 700), chain(Scaled.exp(precision, x), out_grad), usual)
 
 
 def log1p_grad(_: Precision, x: Value, out_grad: Value) -> Value:

@@ -3,6 +3,7 @@
 import math
 
 from . import coefficients as fits
+from .chain_rule import Scaled, chain, masked
 from .coefficients import DIGAMMA_ROOT, DIGAMMA_ROOT_LOW, LN2
 from .elementary import log1p_finite, log_normal
 from .polynomials import Precision
@@ -56,17 +57,35 @@ def digamma(precision: Precision, x: Value) -> Value:
     return rarely(negative, reflected, _positive_float32(precision, x))
 
 
-def trigamma(precision: Precision, x: Value) -> Value:
-    """(1 / x + 1 / x^2) times a factor near 1; for x < 0, (pi / sin pi x)^2 - psi'(1 - x)."""
-    negative = x < 0
-    y = where(negative, 1 - x, x)
+def _trigamma_branches(precision: Precision, x: Value) -> tuple[Value, Value, Value]:
+    """What `rarely` takes. The usual value is always finite, since tiny x are reflected too.
+
+    It is (1 / x + 1 / x^2) times a factor near 1; the other is (pi / sin pi x)^2 - psi'(1 - x).
+    """
+    reflects = ~(x > 1 / _FLAT)
+    y = where(reflects, 1 - x, x)
     near = at_most(y, _FLAT)
     if precision is Precision.SINGLE:
         p, q = fits.TRIGAMMA[precision].plus(1).parts(near)
         direct = fma(p, near, p) / (near * y * q)
     else:
-        inverse = 1 / abs(y)
+        inverse = 1 / y
         direct = fma(inverse, inverse, inverse) * (fits.TRIGAMMA[precision](near) + 1)
     r = x - rint(x)
     pole = 1 / r
-    return rarely(negative, fma(pole, pole, fits.COSECANT[precision](r * r) - direct), direct)
+    return reflects, fma(pole, pole, fits.COSECANT[precision](r * r) - direct), direct
+
+
+def trigamma(precision: Precision, x: Value) -> Value:
+    return rarely(*_trigamma_branches(precision, x))
+
+
+def digamma_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
+    reflects, reflected, direct = _trigamma_branches(precision, x)
+    reflected = masked(reflected, out_grad)
+    if precision is Precision.SINGLE:
+        return out_grad * rarely(reflects, reflected, direct)
+    # 1 / x^2 may overflow where the product does not.
+    pole = chain(Scaled.inverse_power(1, x, 2), out_grad)
+    product = rarely(abs(x) < 1 / _FLAT, pole, out_grad * reflected)
+    return rarely(reflects, product, out_grad * direct)

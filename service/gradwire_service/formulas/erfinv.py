@@ -6,9 +6,9 @@ A single result needs no logarithm: its fits are in the gap 1 - x^2 itself.
 import math
 
 from . import coefficients as fits
-from .chain_rule import Scaled, chain, times
+from .chain_rule import Scaled, chain, masked
 from .coefficients import HALF_SQRT_PI, HALF_SQRT_PI_LOW
-from .elementary import exp_parts, ldexp, log_normal
+from .elementary import exp_parts, log_normal, power_of_two
 from .polynomials import Precision
 from .symbolic import Value, at_most, copysign, early, fma, rarely, sqrt, where
 
@@ -16,10 +16,10 @@ _TAIL_ROOT = 2.5
 _TAIL_GAP = math.exp(-(_TAIL_ROOT**2))
 
 
-def _unless_tail(gap: Value, tail: Value, centre: Value) -> Value:
-    """`tail` gives way to infinity at |x| = 1, and to NaN beyond."""
+def _unless_tail(gap: Value, tail: Value, centre: Value, out_grad: Value | None = None) -> Value:
+    """`tail` gives way to infinity at |x| = 1, to NaN beyond, and to 0 where `out_grad` is 0."""
     tail = where(gap > 0, tail, where(gap.equals(0), math.inf, math.nan))
-    return rarely(~(gap > _TAIL_GAP), tail, centre)
+    return rarely(~(gap > _TAIL_GAP), tail if out_grad is None else masked(tail, out_grad), centre)
 
 
 def erfinv(precision: Precision, x: Value) -> Value:
@@ -45,16 +45,17 @@ def erfinv_grad_from_x(precision: Precision, x: Value, out_grad: Value) -> Value
         w = early(-log_normal(precision, gap))
         centre = HALF_SQRT_PI / fma(gap, w * fits.ERFINV_SLOPE_CENTRE[precision](w), gap)
         tail = HALF_SQRT_PI / (gap * fits.ERFINV_SLOPE_TAIL[precision](sqrt(w) - _TAIL_ROOT))
-    return times(_unless_tail(gap, tail, centre), out_grad)
+    return out_grad * _unless_tail(gap, tail, centre, out_grad)
 
 
 def erfinv_grad_from_out(precision: Precision, out: Value, out_grad: Value) -> Value:
     """(sqrt(pi) / 2) exp(out^2); exp magnifies the square's rounding error, so that is kept."""
-    size = at_most(abs(out), 40)
-    square = size * size
-    e, k = exp_parts(precision, square, fma(size, size, -square))
-    mantissa = fma(e, HALF_SQRT_PI, HALF_SQRT_PI)
-    if precision is Precision.SINGLE:  # no float32 brings an overflow back into range
-        return times(ldexp(mantissa, k), out_grad)
-    product = out_grad * ldexp(mantissa, k)
-    return rarely(~(abs(product) < math.inf), chain(Scaled(mantissa, k), out_grad), product)
+
+    def derivative(size: Value) -> Scaled:
+        square = size * size
+        e, k = exp_parts(precision, square, fma(size, size, -square))
+        return Scaled(fma(e, HALF_SQRT_PI, HALF_SQRT_PI), k)
+
+    usual = derivative(out)
+    product = out_grad * (usual.mantissa * power_of_two(usual.exponent))
+    return rarely(~(abs(out) < 26), chain(derivative(at_most(abs(out), 40)), out_grad), product)

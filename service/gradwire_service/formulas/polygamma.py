@@ -4,8 +4,8 @@ import functools
 import math
 from fractions import Fraction
 
-from .chain_rule import SMALLEST_NORMAL, Scaled, chain, times
-from .digamma import digamma, trigamma
+from .chain_rule import Scaled, chain, times
+from .digamma import digamma, digamma_grad, trigamma
 from .elements import Formula
 from .polynomials import Precision, polynomial
 from .symbolic import Value, fma, rarely, rint, where
@@ -67,21 +67,18 @@ def polygamma(n: int) -> Formula:
 @functools.cache
 def polygamma_grad(n: int) -> Formula:
     """out_grad times polygamma(n), also where only their product is in float64's range."""
+    if n == 1:
+        return digamma_grad
     sign = 1 if n % 2 else -1
 
     def formula(precision: Precision, x: Value, out_grad: Value) -> Value:
         derivative = polygamma(n)(precision, x)
         assert isinstance(derivative, Value)
-        if precision is Precision.SINGLE and n < 2:  # no float32 takes these out of range
-            return times(derivative, out_grad)
-        product = out_grad * derivative
         pole = chain(Scaled.inverse_power(sign * math.factorial(n), x, n + 1), out_grad)
-        careful = where((abs(x) > 0) & (abs(x) < 1 / _FAR), pole, times(derivative, out_grad))
-        unusual = ~(abs(product) < math.inf)
-        if n > 1:
-            tail = chain(Scaled.inverse_power(sign * math.factorial(n - 1), x, n), out_grad)
-            careful = where(x > _FAR, tail, careful)
-            unusual |= abs(derivative) < SMALLEST_NORMAL
-        return rarely(unusual, careful, product)
+        product = rarely((abs(x) > 0) & (abs(x) < 1 / _FAR), pole, times(derivative, out_grad))
+        if not n:
+            return product
+        tail = chain(Scaled.inverse_power(sign * math.factorial(n - 1), x, n), out_grad)
+        return rarely(x > _FAR, tail, product)
 
     return formula

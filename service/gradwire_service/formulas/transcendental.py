@@ -4,12 +4,14 @@ import math
 
 from . import symbolic
 from .coefficients import LN2
-from .elementary import exp_parts, ldexp, log1p_finite, log_normal, power_of_two
+from .elementary import exp_parts, ldexp, log1p_finite, log_normal, power_of_two, scaled_exp
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, copysign, fma, library, where
+from .symbolic import Value, at_least, at_most, constant, copysign, fma, library, where
 
 
 def exp(precision: Precision, x: Value) -> Value:
+    if precision is Precision.SINGLE:  # float64's subnormals do not matter
+        return scaled_exp(precision, at_most(x, 700), constant(0))
     e, k = exp_parts(precision, at_most(at_least(x, -800), 800))
     return ldexp(e + 1, k)
 

@@ -94,7 +94,7 @@ def _pushed(h: Node, grad: Node) -> tuple[Node, Node, Node, dict[str, Any]]:
     """
     along = {"dim": grad.attributes["dim"] or 0, "reverse": grad.attributes["reverse"]}
     g = grad["out_grad"]
-    x, h = (wide(each).reshape(g.shape) for each in (grad["x"].astype(g.dtype), h))
+    x, h = wide(grad["x"].astype(g.dtype)).reshape(g.shape), h.reshape(g.shape)
     steps = h * apply("cumprod", x, exclusive=True, **along)
     return x, steps, apply("_recur", x, steps, **along), along
 
@@ -117,6 +117,6 @@ def _by_x(h: Node, grad: Node) -> Node:
         tails = apply("_recur", x, g, **back)
     else:
         tails = g + apply("_recur", x, x * g, **back)
-    weights = wide(h).reshape(g.shape) * tails
+    weights = h.reshape(g.shape) * tails
     through_products = apply("cumprod_grad", x, out_grad=weights, exclusive=True, **along)
     return (through_products + earlier * tails).reshape(grad.shape)

@@ -1,7 +1,6 @@
 from ..backends import Backend
 from ..backends.array import Array
 from ..formulas import digamma as formulas
-from ..formulas.polygamma import polygamma_grad
 from .chain_rule import times
 from .elementwise import unary
 from .gradients import gradient
@@ -20,7 +19,7 @@ DIGAMMA = unary(
 
 
 def _grad(backend: Backend, result: Array, x: Array, out_grad: Array) -> None:
-    backend.map(polygamma_grad(1), [x, out_grad], result)
+    backend.map(formulas.digamma_grad, [x, out_grad], result)
 
 
 DIGAMMA_GRAD = gradient(
