@@ -28,9 +28,9 @@ def times(a: Value, b: Value) -> Value:
     return zero_if(a.equals(0) | b.equals(0), a * b)
 
 
-def masked(derivative: Value, out_grad: Value) -> Value:
+def masked(value: Value, out_grad: Value) -> Value:
     """0 where out_grad is, for the one branch of a formula whose derivative may not be finite."""
-    return where(out_grad.equals(0), 0.0, derivative)
+    return where(out_grad.equals(0), 0.0, value)
 
 
 def over(out_grad: Value, divisor: Value) -> Value:

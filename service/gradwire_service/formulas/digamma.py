@@ -3,7 +3,7 @@
 import math
 
 from . import coefficients as fits
-from .chain_rule import Scaled, chain, masked
+from .chain_rule import masked
 from .coefficients import DIGAMMA_ROOT, DIGAMMA_ROOT_LOW, LN2
 from .elementary import log1p_finite, log_normal
 from .polynomials import Precision
@@ -82,10 +82,8 @@ def trigamma(precision: Precision, x: Value) -> Value:
 
 def digamma_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     reflects, reflected, direct = _trigamma_branches(precision, x)
-    reflected = masked(reflected, out_grad)
     if precision is Precision.SINGLE:
-        return out_grad * rarely(reflects, reflected, direct)
+        return out_grad * rarely(reflects, masked(reflected, out_grad), direct)
     # 1 / x^2 may overflow where the product does not.
-    pole = chain(Scaled.inverse_power(1, x, 2), out_grad)
-    product = rarely(abs(x) < 1 / _FLAT, pole, out_grad * reflected)
-    return rarely(reflects, product, out_grad * direct)
+    product = rarely(abs(x) < 1 / _FLAT, out_grad / x / x, out_grad * reflected)
+    return rarely(reflects, masked(product, out_grad), out_grad * direct)
