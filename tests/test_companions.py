@@ -194,3 +194,22 @@ def test_take_from_a_0_d_tensor(remote, axis, indices):
     assert_array_equal(x_grad, x * indices.size, strict=True)
     with pytest.raises(gradwire.InvalidArgumentError, match="outside"):
         remote.take(x, 1, axis)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "given", "right"),
+    [
+        ("bfloat16", 2**60 + 2**52 + 1, 2**60 + 2**53),
+        ("bfloat16", -(2**60) - 2**53 - 2**52 + 1, -(2**60) - 2**53),
+        ("bfloat16", 2**60 + 2**52, 2**60),
+        ("bfloat16", 1 + 2**-8 + 2**-40, 1 + 2**-7),
+        ("bfloat16", 2**-134 + 2**-170, 2**-133),
+        ("float16", 1 + 2**-11 + 2**-40, 1 + 2**-10),
+        ("float32", 2**60 + 2**36 + 1, 2**60 + 2**37),
+        ("complex64", [2**60 + 2**36 + 1, 0], 2**60 + 2**37),
+    ],
+)
+def test_a_number_in_a_list_is_rounded_once(http, dtype, given, right):
+    x = {"dtype": dtype, "shape": [1], "data": given if dtype == "complex64" else [given]}
+    reply = http.post("/v1/ops/stop_gradient/forward", json={"x": x})
+    assert reply.json()["out"]["data"][0] == right

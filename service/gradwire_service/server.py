@@ -40,7 +40,7 @@ def _read_settings(arguments: list[str]) -> Settings:
 def _listen(settings: Settings) -> tuple[socket.socket, str]:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
-        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=4096)
     except OSError as error:
         place = f"{settings.host} port {settings.port}"
         sys.exit(

@@ -1,5 +1,6 @@
 """Conversion of nested lists of numbers into arrays, refusing whatever would be a guess."""
 
+import math
 from collections.abc import Sequence
 from itertools import chain
 from operator import indexOf
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._dtypes import INTEGERS, DType
+from .._dtypes import BFLOAT16, FLOAT64, INTEGERS, DType
 from .._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
 from .fields import LISTS, NON_FINITE, NULL_ADVICE
 
@@ -53,14 +54,31 @@ def _numbers(leaves: Sequence[Any], kinds: set[type], field: str, depth: int) ->
     raise InvalidArgumentError(f"{field} contains {brief(bad)}; expected {accepted}", field)
 
 
+def _rounded_once(numbers: Sequence[Any], dtype: DType) -> NDArray[Any]:
+    """Each rounding on the way is to odd, which leaves the last one as it would be without them."""
+    wide = np.array(numbers, np.float64)
+    if dtype == FLOAT64:
+        return wide
+    bits = wide.view(np.uint64)
+    # float64 may have rounded a large integer onto a tie of float32, whose last 28 bits are 0.
+    for k in np.flatnonzero((abs(wide) >= 2.0**53) & (bits % 2**28 == 0)).tolist():
+        if numbers[k] != (nearest := wide.item(k)):
+            wide[k] = math.nextafter(nearest, math.inf if numbers[k] > nearest else -math.inf)
+    if dtype == BFLOAT16:  # which NumPy reaches by way of float32
+        dropped = bits % 2**40
+        bits[dropped != 0] |= 2**40
+        bits -= dropped
+    with np.errstate(over="ignore"):
+        return wide.astype(dtype)
+
+
 def to_array(leaves: Sequence[Any], dtype: DType, field: str, depth: int = 0) -> NDArray[Any]:
     """A flat array. Floats are rounded to the dtype, but an integer dtype must hold each value."""
     kinds = set(map(type, leaves))
     if not kinds <= {int, float}:
         leaves = _numbers(leaves, kinds, field, depth)
     if dtype not in INTEGERS:
-        with np.errstate(over="ignore"):
-            return np.array(leaves, np.float64).astype(dtype, copy=False)
+        return _rounded_once(leaves, dtype)
     info = np.iinfo(dtype)
     bad = None
     if kinds - {int}:

@@ -103,7 +103,7 @@ def _from_lists(
     data: Any, dtype: DType, shape: tuple[int, ...] | None, field: str, paired: bool
 ) -> NDArray[Any]:
     leaves, nesting = flatten(data, field)
-    array = to_array(leaves, FLOAT64 if paired else dtype, field, len(nesting))
+    array = to_array(leaves, np.finfo(dtype).dtype if paired else dtype, field, len(nesting))
     if paired:
         if not nesting or nesting[-1] % 2:
             detail = f"{field}.data must alternate real and imaginary parts, so come in pairs"
@@ -112,8 +112,7 @@ def _from_lists(
             detail = f"{field}.data may be pairs or rows of one complex value each; give shape"
             raise InvalidShapeError(detail, field)
         nesting = shape if shape == nesting[:-1] else (*nesting[:-1], nesting[-1] // 2)
-        with np.errstate(over="ignore"):
-            array = array.view(np.complex128).astype(dtype, copy=False)
+        array = array.view(dtype)
     if shape is None:
         shape = nesting
     if array.size != math.prod(shape) or (len(nesting) > 1 and array.size and nesting != shape):

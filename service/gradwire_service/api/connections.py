@@ -22,7 +22,7 @@ _ACCEPTS_PER_TURN = 8
 # This many idle connections may be too new to have been read.
 _NEWCOMERS = 48
 # A transfer that moved more recently is not cut. Under overload none would ever finish.
-_STALLED_SECONDS = 0.25
+_STALLED_SECONDS = 0.15
 _PAUSE_SECONDS = 0.05
 
 

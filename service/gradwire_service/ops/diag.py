@@ -1,6 +1,4 @@
-import math
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -26,22 +24,11 @@ _ATTRIBUTES = (
 )
 
 
-def _rounded_to_odd(number: float, dtype: DType) -> float:
-    """A number that rounds to `dtype` as this one does, even by way of float64 and float32."""
-    if not 0 < abs(number) < 2.0**128 or dtype.itemsize == 8 or dtype not in FLOATS:
-        return number
-    digits = 26 if dtype.itemsize == 4 else 13  # two more than float32 and float16 have
-    step = Fraction(2) ** (math.frexp(number)[1] - digits)
-    steps, rest = divmod(Fraction(number), step)
-    return float((steps | 1) * step) if rest else number
-
-
 def _padding(value: complex, dtype: DType) -> NDArray[Any]:
     if value.imag and dtype not in COMPLEX:
         raise InvalidArgumentError(f"padding_value is {value}, but x is {dtype}", "padding_value")
     word, count = (np.finfo(dtype).dtype, 2) if dtype in COMPLEX else (dtype, 1)
-    parts = [_rounded_to_odd(part, word) for part in (value.real, value.imag)[:count]]
-    return to_array(parts, word, "padding_value").view(dtype)
+    return to_array([value.real, value.imag][:count], word, "padding_value").view(dtype)
 
 
 def _diagonal_length(shape: tuple[int, ...], offset: int) -> int:
