@@ -15,6 +15,7 @@ import time
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
+from figures import at_most
 from load import DIGAMMA, MIB, SLOWEST_PROBE_SECONDS, fetch, probing, serve
 from page import publish, table
 
@@ -76,7 +77,8 @@ def measure(disturb, options):
     (_, probe, failed_probes), (_, call, failed_calls) = probes, calls
     failed = failed_probes + failed_calls
     met = not failed and max(probe, call) < SLOWEST_PROBE_SECONDS and growth < BUDGET
-    return [title, f"{probe * 1e3:.0f}", f"{call * 1e3:.0f}", failed, f"{growth / MIB:.1f}"], met
+    waits = (at_most(SLOWEST_PROBE_SECONDS, each) for each in (probe, call))
+    return [title, *waits, failed, f"{growth / MIB:.1f}"], met
 
 
 def main():
@@ -97,7 +99,7 @@ def main():
         unread_log,
     ]
     rows, met = zip(*(measure(each, options) for each in cases), strict=True)
-    header = ["Beside", "Slowest `/healthz`, ms", "Slowest small call, ms", "Failed", "Growth, MiB"]
+    header = ["Beside", "Slowest `/healthz`, s", "Slowest small call, s", "Failed", "Growth, MiB"]
     publish("connections", table(header, rows))
     print("Every target was met." if all(met) else "A target was missed.")
     return 0 if all(met) else 1

@@ -119,7 +119,7 @@ class Server:
         (self._proc / "clear_refs").write_text("5")
         before = self._mebibytes("VmRSS")
         result = work()
-        return self._mebibytes("VmHWM") - before, result
+        return max(self._mebibytes("VmHWM") - before, 0), result
 
 
 @contextmanager

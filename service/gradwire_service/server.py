@@ -21,6 +21,8 @@ from .settings import Settings
 
 # Longer than clients and gateways keep an idle connection, so that it is they who close it.
 _KEEP_ALIVE_SECONDS = 75
+# At Python's 700, a crowd of connections or a long graph is searched for cycles again and again.
+_OBJECTS_PER_COLLECTION = 20_000
 
 logger = logging.getLogger("gradwire")
 
@@ -88,6 +90,7 @@ def main(arguments: Sequence[str]) -> int:
     except ssl.SSLError as error:
         sys.exit(f"gradwire serve: --ssl-certfile and --ssl-keyfile are not a PEM pair: {error}")
     gc.freeze()  # a full collection would search all of Numba's objects, and stall calls meanwhile
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     logger.info("listening on %s", url)
     if attached:
         threading.Thread(target=_announce, args=(service, url), daemon=True).start()
