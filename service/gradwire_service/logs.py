@@ -19,6 +19,7 @@ from .settings import Settings
 
 _MAX_PENDING_BYTES = 1 << 20
 _FLUSH_SECONDS = 2
+_BATCH_SECONDS = 0.02  # each time that the writer wakes, it takes the GIL from the event loop
 
 DROPPED_LINES = Counter(
     "gradwire_dropped_log_lines", "Lines that standard error did not take.", registry=None
@@ -111,6 +112,7 @@ class _Writer:
                 if not self._send(f"{_line(self.as_text, head, {'dropped': dropped})}\n".encode()):
                     with self._changed:
                         self._unreported -= dropped
+            time.sleep(_BATCH_SECONDS)
 
     def _wait_until_written(self) -> None:
         with self._changed:
