@@ -139,6 +139,8 @@ def rows(backend, copy, chosen):
 
 def main():
     backend = open_backend(Settings(device="cuda"), BufferPool(0))
+    # The backend has pointed CuPy at its own allocator. As a peer, CuPy gets its usual one back.
+    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     source = draw(BYTES // 4, (0, 1), torch.float32)
     copy = milliseconds(partial(torch.empty_like(source).copy_, source))
     header = "Op", "Case", "dtype", "gradwire ms", "PyTorch ms", "CuPy ms", "Of a copy's bandwidth"

@@ -13,7 +13,7 @@ from .source import CType, assemble, function_of_packs
 
 _INPUTS = 3
 _LOADS = 2
-_MIN_BLOCKS = 4
+_MIN_BLOCKS = 4  # that a multiprocessor's registers must hold at once
 _WIDEST_PACK = 4  # more elements at once would not fit in a thread's registers
 _FEWEST_PACKED = 1 << 16  # fewer elements do not repay a second launch for the last, partial block
 

@@ -17,8 +17,10 @@ from .source import CType, assemble, function
 _FIRST_PASS, _SECOND_PASS, _RESULTS = 1, 2, 4
 _TOTAL, _FACTORS = CType(FLOAT64, 3), CType(FLOAT64, 2)
 _PACKED_LOADS, _STRIDED_LOADS = 4, 8
-_MIN_BLOCKS = 4
-_BLOCKS_PER_MULTIPROCESSOR = 8
+# The blocks that a multiprocessor's registers must hold at once, by the bytes of the arithmetic.
+# With more, the compiler spills.
+_MIN_BLOCKS = {4: 4, 8: 2}
+_BLOCKS_PER_MULTIPROCESSOR = 8  # how many to cut few lines into
 # The elements that make it worth having a thread: within one warp, and in another.
 _IN_WARP, _PAST_WARP = 16, 64
 
@@ -75,7 +77,7 @@ def _module(
         "ONE_AXIS": one_axis,
         "PACK": pack,
         "LOADS": _STRIDED_LOADS if one_axis and pack == 1 else _PACKED_LOADS,
-        "MIN_BLOCKS": _MIN_BLOCKS,
+        "MIN_BLOCKS": _MIN_BLOCKS[formulas.working.itemsize],
     }
     return driver.load(assemble("reduce", names, _functions(formulas, x, out))), formulas
 

@@ -14,10 +14,12 @@ from .driver import THREADS, Driver, Module
 from .launch import WARP, Partition, divisor_struct, log2_up, power_of_two, struct
 from .source import CType, assemble, function
 
-_RUN = {False: 16, True: 8}
-_MIN_BLOCKS = {False: 4, True: 3}
-_BLOCKS_PER_MULTIPROCESSOR = 8
-_FILLING = 3
+# By the number of inputs: the longest run, and the blocks that a multiprocessor's registers must
+# hold at once. With more of either, the compiler spills.
+_RUN, _MIN_BLOCKS = {1: 16, 2: 8}, {1: 3, 2: 2}
+_RUN_BYTES = 64  # so that a block's runs fit in shared memory
+# Blocks for each multiprocessor: enough to keep it busy, and how many to cut few lines into.
+_BUSY_BLOCKS, _BLOCKS_PER_MULTIPROCESSOR = 3, 8
 
 
 class _Kernels(NamedTuple):
@@ -89,7 +91,7 @@ def _kernels(
     if isinstance(formulas, TwoWayScan):
         structs[1] = _scan_struct("Backward", whole, x, y, formulas)
     widest = max(4, *(dtype.itemsize for dtype in (*whole.inputs, whole.out)))
-    run = min(_RUN[len(whole.inputs) > 1], 64 // widest)
+    run = min(_RUN[len(whole.inputs)], _RUN_BYTES // widest)
     names: dict[str, CType | int] = {
         "X": x,
         "Y": y,
@@ -100,7 +102,7 @@ def _kernels(
         "ROWS": rows,
         "RUN": run,
         "LOG_RUN": log2_up(run),
-        "MIN_BLOCKS": _MIN_BLOCKS[len(whole.inputs) > 1],
+        "MIN_BLOCKS": _MIN_BLOCKS[len(whole.inputs)],
     }
     launch = driver.load(assemble("scan", names, structs))
     return _Kernels(launch, run, 8 * len(forward.start), 8 * len(whole.start) * two_way)
@@ -110,10 +112,10 @@ def partition(outer: int, n: int, inner: int, run: int, multiprocessors: int) ->
     """Larger teams cost more joins, and pieces cost a second read, so both are a last resort."""
     width = power_of_two(inner, WARP)
     groups = divide_up(outer * inner, WARP) if width == WARP else outer
-    filling = divide_up(multiprocessors * _FILLING * THREADS, groups * width)
-    most = max(WARP // width, power_of_two(filling, THREADS // width))
+    wanted = divide_up(multiprocessors * _BUSY_BLOCKS * THREADS, groups * width)  # for each line
+    most = max(WARP // width, power_of_two(wanted, THREADS // width))
     team = power_of_two(divide_up(n, run), most)
-    blocks = multiprocessors * _BLOCKS_PER_MULTIPROCESSOR if filling > 2 * most else 0
+    blocks = multiprocessors * _BLOCKS_PER_MULTIPROCESSOR if wanted > 2 * most else 0
     return Partition.plan(groups, width, n, team, run * team, blocks)
 
 

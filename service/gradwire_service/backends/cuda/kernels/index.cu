@@ -48,7 +48,9 @@ take(const __grid_constant__ IndexArguments args) {
 
 constexpr int NOT_FINITE = 0x7FF, BIAS = 1022;
 
-__device__ __forceinline__ double* floats(Element* array) { return reinterpret_cast<double*>(array); }
+__device__ __forceinline__ double* floats(Element* array) {
+  return reinterpret_cast<double*>(array);
+}
 
 __device__ __forceinline__ int biased_exponent(double x) {
   return int(reinterpret<u64>(x) >> 52) & NOT_FINITE;

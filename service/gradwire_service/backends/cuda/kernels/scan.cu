@@ -34,7 +34,8 @@ struct Line {
   int groups;  // from the warp's first to the array's last, or more than a warp can have
   bool idle;   // past the last line; such a thread still takes part in shuffles and barriers
 
-  __device__ __forceinline__ Line(const ScanArguments& args, const Worker& me) : args(args), me(me) {
+  __device__ __forceinline__ Line(const ScanArguments& args, const Worker& me)
+      : args(args), me(me) {
     const i64 inner = ROWS ? 1 : args.inner.value;
     count = args.outer * inner;
     if (direct()) {
