@@ -11,7 +11,7 @@ import torch
 
 from cases import DIAG_OF_MATRIX, DIAG_OF_VECTOR, HEADING, in_dtypes, with_gradients
 from figures import at_most, digits
-from gradwire._buffers import BufferPool
+from gradwire_service.buffers import BufferPool
 from in_process import gradwire
 from libraries import with_paddle, with_torch
 from page import table

@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from cupyx.scipy import special
 
-from gradwire._buffers import BufferPool
 from gradwire_service.backends.array import Array
+from gradwire_service.buffers import BufferPool
 from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import outputs
 from gradwire_service.runtime.devices import open_backend

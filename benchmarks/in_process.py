@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradwire._buffers import BufferPool
+from gradwire_service.buffers import BufferPool
 from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_cpu

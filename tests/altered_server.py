@@ -7,11 +7,11 @@ import time
 import weakref
 from pathlib import Path
 
-from gradwire._buffers import BufferPool
 from gradwire_service import server
 from gradwire_service.api.metrics import Metrics
 from gradwire_service.backends import Backend
 from gradwire_service.backends.cpu import CpuBackend
+from gradwire_service.buffers import BufferPool
 from gradwire_service.ops import OPS
 from gradwire_service.runtime import programs
 

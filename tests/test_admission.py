@@ -31,8 +31,8 @@ from callers import (
     wait_until_queued,
     wait_until_reserved,
 )
-from gradwire._buffers import BufferPool
 from gradwire_service import machine
+from gradwire_service.buffers import BufferPool
 from gradwire_service.runtime.admission import LARGE_CALLS, Admission, Share, Ticket
 from gradwire_service.settings import Settings
 from servers import serve, serve_on, wait_for

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from callers import MIB, MSGPACK, Caller, metric, serve_altered, values
-from gradwire._buffers import BufferPool
 from gradwire_service.backends.cpu import CpuBackend
+from gradwire_service.buffers import BufferPool
 from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.execution import execute

@@ -9,7 +9,7 @@ UNDER_A_LIMIT = """
 import resource
 import psutil
 import pytest
-from gradwire._buffers import BufferPool
+from gradwire_service.buffers import BufferPool
 
 MIB = 1 << 20
 pool = BufferPool(1024 * MIB)

@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 from callers import DIGAMMA, MIB, Caller, metric, pack, serve_altered, values, wait_until_reserved
-from gradwire._buffers import BufferPool
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cpu import CpuBackend, library
 from gradwire_service.backends.library import host_view
+from gradwire_service.buffers import BufferPool
 from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.execution import execute

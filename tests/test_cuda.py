@@ -16,10 +16,10 @@ from numpy.testing import assert_array_equal
 
 import gradwire
 from emulation import EmulatedDriver, kernel_names
-from gradwire._buffers import BufferPool
-from gradwire._dtypes import DTYPES
+from gradwire._core import DTYPES
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cuda import CudaBackend, library, reduce, scan
+from gradwire_service.buffers import BufferPool
 from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_backend

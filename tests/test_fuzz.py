@@ -17,8 +17,7 @@ import numpy as np
 import pytest
 
 from callers import metric, records, request, serve_altered
-from gradwire._errors import CallError
-from gradwire._tensors import bytes_of
+from gradwire._core import CallError, bytes_of
 from gradwire_service.api import bodies
 from gradwire_service.api.formats import Format
 from gradwire_service.ops import OPS

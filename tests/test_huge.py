@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gradwire._buffers import BufferPool
-from gradwire._tensors import TensorSpec
+from gradwire._core import TensorSpec
+from gradwire_service.buffers import BufferPool
 from gradwire_service.ops import OPS
 from gradwire_service.ops.graph import Node
 from gradwire_service.runtime.calls import bind

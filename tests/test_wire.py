@@ -12,10 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from gradwire import CallError, TensorSpec
-from gradwire._tensors import Tensor
-from gradwire._wire import CHUNK_BYTES, chunks, json_format, msgpack_format
-from gradwire._wire.fields import MAX_FIELDS
-from gradwire._wire.tensors import read_tensor
+from gradwire._core import MAX_FIELDS, Tensor
+from gradwire._wire import CHUNK_BYTES, chunks, json_format, msgpack_format, read_tensor
 from op_table import DTYPES
 
 

@@ -6,7 +6,7 @@ from importlib.metadata import version as _version
 from . import ops
 from ._async_client import AsyncClient
 from ._client import Client
-from ._errors import (
+from ._core.errors import (
     AccessError,
     CallError,
     ConnectionFailedError,
@@ -32,9 +32,9 @@ from ._errors import (
     UnknownOpError,
     UnknownTensorError,
 )
+from ._core.tensors import LoDTensor, TensorSpec
 from ._local import local
 from ._remote import RemoteTensor
-from ._tensors import LoDTensor, TensorSpec
 
 __version__ = _version("gradwire")
 

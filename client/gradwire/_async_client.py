@@ -13,13 +13,13 @@ from ._async_transport import AsyncDirectTransport
 from ._calls import Call
 from ._companion_gradients import AllMethods
 from ._connection import Connection, is_deferred
-from ._errors import InvalidArgumentError
+from ._core.errors import InvalidArgumentError
+from ._core.tensors import TensorSpec
 from ._remote import RemoteTensor
 from ._requests import AsyncHttpClient
 from ._senders import AsyncSender
 from ._snapshots import snapshot
 from ._symbolic import Application, evaluate
-from ._tensors import TensorSpec
 
 T = TypeVar("T")
 

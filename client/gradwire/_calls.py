@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _arguments
-from ._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
+from ._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
+from ._core.tensors import LoDTensor, Tensor, TensorSpec, as_array
 from ._remote import RemoteTensor
 from ._symbolic import Application
-from ._tensors import LoDTensor, Tensor, TensorSpec, as_array
 from ._wire import Buffer, msgpack_format
 from ._wire.tensors import FIELDS, read_tensor
 

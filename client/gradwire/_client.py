@@ -13,12 +13,12 @@ from . import _calls, _mapping, _programs
 from ._calls import Call
 from ._companion_gradients import AllMethods
 from ._connection import Connection, is_deferred
-from ._errors import InvalidArgumentError
+from ._core.errors import InvalidArgumentError
+from ._core.tensors import TensorSpec
 from ._remote import RemoteTensor
 from ._requests import HttpClient
 from ._senders import Sender
 from ._symbolic import Application, evaluate
-from ._tensors import TensorSpec
 from ._transport import DirectTransport
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from ._errors import InvalidArgumentError, brief
+from ._core.errors import InvalidArgumentError, brief
 from ._remote import RemoteTensor
 from ._senders import AsyncSender, Sender
 from ._symbolic import TRACING, Application, Traced

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from . import _arguments
 from ._calls import Call, result
 from ._client import Client
-from ._errors import InvalidArgumentError
+from ._core.errors import InvalidArgumentError
 from ._symbolic import Application
 from ._wire import msgpack_format
 

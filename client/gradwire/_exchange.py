@@ -9,7 +9,7 @@ import httpx
 import numpy as np
 
 from ._calls import Call
-from ._errors import (
+from ._core.errors import (
     AccessError,
     CallError,
     ConnectionFailedError,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ._client import Client
-from ._errors import UnavailableError
+from ._core.errors import UnavailableError
 
 _STOP_SECONDS = 15
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from numpy.typing import ArrayLike
 
 from ._companion_gradients import AllMethods
-from ._errors import InvalidArgumentError, UnknownOpError, brief
+from ._core.errors import InvalidArgumentError, UnknownOpError, brief
 from ._snapshots import snapshot_tree
 
 Inputs: TypeAlias = Iterable[ArrayLike | Mapping[str, Any]]

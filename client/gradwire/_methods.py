@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from numpy.typing import ArrayLike, DTypeLike
 
 from ._arguments import dtype_name
+from ._core.tensors import TensorSpec
 from ._symbolic import Application
-from ._tensors import TensorSpec
 
 R = TypeVar("R")
 Axes: TypeAlias = int | Sequence[int] | None

@@ -5,11 +5,11 @@ from typing import Any
 
 from . import _arguments
 from ._calls import Call, result, session_headers
-from ._errors import InvalidArgumentError, brief
+from ._core.errors import InvalidArgumentError, brief
+from ._core.tensors import is_bare
 from ._remote import RemoteTensor
 from ._snapshots import snapshot
 from ._symbolic import TRACING, Application, Symbolic, Traced
-from ._tensors import is_bare
 from ._wire import msgpack_format
 
 

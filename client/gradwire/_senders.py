@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeVar
 import httpx
 
 from ._calls import Call
-from ._errors import AccessError, CallError, ServerError, StoreFullError, TransientError
+from ._core.errors import AccessError, CallError, ServerError, StoreFullError, TransientError
 from ._exchange import Exchange, ReplyBody
 from ._keeper import Keeper
 from ._reply_buffers import ReplyBuffers

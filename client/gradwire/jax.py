@@ -13,10 +13,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ._client import Client
+from ._core.tensors import TensorSpec
 from ._derivatives import Derivative
 from ._methods import Forwards
 from ._symbolic import Application
-from ._tensors import TensorSpec
 
 __all__ = ["bind"]
 

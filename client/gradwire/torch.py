@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 
 from ._client import Client
+from ._core.dtypes import BFLOAT16
 from ._derivatives import Derivative
-from ._dtypes import BFLOAT16
 from ._methods import Forwards
 from ._symbolic import Application
 

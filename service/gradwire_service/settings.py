@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr
 from pydantic_core import PydanticUseDefault
 from pydantic_settings import BaseSettings, CliToggleFlag, SettingsConfigDict
 
-from gradwire._wire.msgpack_format import MAX_BIN_BYTES
+from gradwire._wire import MAX_BIN_BYTES
 
 from . import machine
 

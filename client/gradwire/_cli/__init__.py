@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from .. import __version__
-from .._errors import GradwireError
+from .._core.errors import GradwireError
 from . import call, catalogue, check
 
 _SERVER_PACKAGES = (

@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from .._errors import UnknownOpError, brief
-from .._wire.fields import nearest
+from .._core.errors import UnknownOpError, brief
+from .._core.fields import nearest
 from . import connection
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._client import Client
-from .._dtypes import FLOAT64, FLOATS, DType
+from .._core.dtypes import FLOAT64, FLOATS, DType
 from . import connection, references
 
 

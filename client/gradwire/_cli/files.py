@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._dtypes import BFLOAT16
-from .._errors import CallError, InvalidArgumentError
-from .._tensors import LoDTensor, Tensor, TensorSpec
+from .._core.dtypes import BFLOAT16
+from .._core.errors import CallError, InvalidArgumentError
+from .._core.tensors import LoDTensor, Tensor, TensorSpec
 from .._wire import json_format
 from .._wire.tensors import read_tensor
 

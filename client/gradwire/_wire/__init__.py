@@ -1,35 +1,26 @@
 """The wire formats, shared by the client and the server.
 
 A document is a tree of maps, lists and scalars. On the way out, its maps may also hold `Tensor`s,
-`KeptTensor`s and lists of `KeptTensor`s.
+`KeptTensor`s and lists of `KeptTensor`s. The server imports only the names that are listed here.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from . import json_format, msgpack_format
+from .chunks import CHUNK_BYTES, Buffer, chunks
+from .json_format import write_values
+from .msgpack_format import MAX_BIN_BYTES
+from .tensors import KeptTensor, check_size, count_offsets, describe, read_tensor
 
-Buffer: TypeAlias = bytes | memoryview
-
-# Larger writes make httpx copy the unsent tail again and again.
-CHUNK_BYTES = 1 << 20
-_JOIN_BELOW = 1 << 16
-# Numbers are encoded this many at a time, so that other threads get their turn.
-BLOCK = 1 << 14
-
-
-def chunks(parts: Iterable[Buffer]) -> Iterator[Buffer]:
-    """The same bytes in pieces of a good size to send: small parts joined, large ones cut."""
-    small: list[Buffer] = []
-    pending = 0
-    for part in parts:
-        size = len(part)
-        if small and (size >= _JOIN_BELOW or pending + size > CHUNK_BYTES):
-            yield b"".join(small)
-            small, pending = [], 0
-        if size < _JOIN_BELOW:
-            small.append(part)
-            pending += size
-        else:
-            view = memoryview(part)
-            yield from (view[at : at + CHUNK_BYTES] for at in range(0, size, CHUNK_BYTES))
-    if small:
-        yield b"".join(small)
+__all__ = [
+    "CHUNK_BYTES",
+    "MAX_BIN_BYTES",
+    "Buffer",
+    "KeptTensor",
+    "check_size",
+    "chunks",
+    "count_offsets",
+    "describe",
+    "json_format",
+    "msgpack_format",
+    "read_tensor",
+    "write_values",
+]

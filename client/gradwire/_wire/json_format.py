@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._errors import GradwireError, MalformedBodyError, TooLargeError
-from .._tensors import Tensor, TensorSpec
-from . import BLOCK, Buffer
-from .fields import MAX_FIELDS, map_of_pairs, too_many_fields
+from .._core.errors import GradwireError, MalformedBodyError, TooLargeError
+from .._core.fields import MAX_FIELDS, map_of_pairs, too_many_fields
+from .._core.tensors import Tensor, TensorSpec
+from .chunks import BLOCK, Buffer
 from .tensors import KeptTensor, describe, is_listing
 
 MEDIA_TYPE = "application/json"

@@ -7,10 +7,10 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import GradwireError, MalformedBodyError, TooLargeError
-from .._tensors import LoD, Tensor
-from . import BLOCK, Buffer
-from .fields import MAX_FIELDS, map_of_pairs, too_many_fields, unique_map
+from .._core.errors import GradwireError, MalformedBodyError, TooLargeError
+from .._core.fields import MAX_FIELDS, map_of_pairs, too_many_fields, unique_map
+from .._core.tensors import LoD, Tensor
+from .chunks import BLOCK, Buffer
 from .tensors import KeptTensor, describe, is_listing
 
 MEDIA_TYPE = "application/msgpack"

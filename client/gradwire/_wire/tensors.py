@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._dtypes import FLOAT64, DType, name_of
-from .._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
-from .._tensors import LoD, Tensor, TensorSpec
-from .fields import LISTS, NON_FINITE, read_dtype, unknown_field, whole
-from .lists import MAX_RANK, flatten, to_array
+from .._core.dtypes import FLOAT64, DType, name_of
+from .._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
+from .._core.fields import LISTS, NON_FINITE, read_dtype, unknown_field, whole
+from .._core.lists import MAX_RANK, flatten, to_array
+from .._core.tensors import LoD, Tensor, TensorSpec
 
 MAX_ELEMENTS = 1 << 48
 FIELDS = ("dtype", "shape", "data", "lod", "pad")

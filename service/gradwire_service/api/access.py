@@ -4,7 +4,7 @@ import hashlib
 import hmac
 from collections.abc import Mapping
 
-from gradwire._errors import ForbiddenOriginError, UnauthorizedError, brief
+from gradwire._core import ForbiddenOriginError, UnauthorizedError, brief
 
 from ..settings import Settings, is_loopback
 

@@ -12,13 +12,13 @@ from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from . import docs, inference, openapi
-from .gate import Gate
+from .middleware import Middleware
 from .routes import ROUTES
 from .service import Service
 
 
 class _Cors(CORSMiddleware):
-    """Answers listed origins' preflights, and leaves the others for the gate to refuse."""
+    """Answers listed origins' preflights, and leaves the others for the middleware to refuse."""
 
     def __init__(self, app: ASGIApp, origins: list[str]) -> None:
         exposed = ["Retry-After", "Server-Timing", "X-Replica", "X-Request-Id"]
@@ -42,6 +42,6 @@ def create_app(service: Service) -> ASGIApp:
     routes: list[BaseRoute] = [*ROUTES, *inference.ROUTES, *docs.ROUTES]
     app = FastAPI(title="gradwire", routes=routes, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.openapi = functools.cache(openapi.document)  # type: ignore[method-assign]
-    # The gate handles every error, so FastAPI's own five middlewares would only add to each call.
-    gate, origins = Gate(app.router, service), service.settings.origins
-    return _Cors(gate, origins) if origins else gate
+    # Ours handles every error, so the five middlewares of FastAPI would only slow each call.
+    middleware, origins = Middleware(app.router, service), service.settings.origins
+    return _Cors(middleware, origins) if origins else middleware

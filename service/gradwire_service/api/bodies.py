@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from gradwire._errors import MalformedBodyError, TooLargeError, brief
+from gradwire._core import MalformedBodyError, TooLargeError, brief
 from gradwire._wire import json_format, msgpack_format
 
 from ..runtime.engine import INLINE_BYTES
 from ..runtime.meter import Meter
 from ..settings import Settings
+from .context import RequestContext
 from .formats import Format, of_request
-from .visit import Visit
 
 T = TypeVar("T")
 
@@ -28,15 +28,18 @@ def limit(settings: Settings, all_json: bool, json_advice: str) -> tuple[int, st
 
 async def read(request: Request, parse: Callable[[Any, Meter], T], *, any_value: bool = False) -> T:
     """What `parse` makes of the decoded body."""
-    visit = Visit.of(request)
-    format = of_request(visit.headers)
-    settings, encoding = visit.service.settings, visit.headers.get("content-encoding", "identity")
+    context = RequestContext.of(request)
+    format = of_request(context.headers)
+    settings, encoding = (
+        context.service.settings,
+        context.headers.get("content-encoding", "identity"),
+    )
     if encoding.lower() != "identity":
         raise MalformedBodyError(f"Content-Encoding is {brief(encoding)}; send it uncompressed")
     advice = "(GRADWIRE_MAX_JSON_BYTES); send binary data, in msgpack"
-    visit.hold_key()
-    body = await visit.read(request, *limit(settings, format is Format.JSON, advice))
-    await visit.take_fingerprint(body)
+    context.hold_key()
+    body = await context.read(request, *limit(settings, format is Format.JSON, advice))
+    await context.take_fingerprint(body)
     freed = len(body) if format is Format.JSON else 0  # no tensor is a view of JSON
     if len(body) <= INLINE_BYTES or format is Format.MSGPACK:
         # Bins take no time to decode, so a large body that is nearly all bins needs no thread.
@@ -45,8 +48,8 @@ async def read(request: Request, parse: Callable[[Any, Meter], T], *, any_value:
         except TooLargeError:
             pass
         else:
-            return await visit.parse(lambda meter: parse(document, meter), 0, freed)
-    return await visit.parse(
+            return await context.parse(lambda meter: parse(document, meter), 0, freed)
+    return await context.parse(
         lambda meter: parse(decode(body, format, settings, any_value), meter), len(body), freed
     )
 

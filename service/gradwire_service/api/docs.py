@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from gradwire._errors import NotFoundError, brief
+from gradwire._core import NotFoundError, brief
 
 _STATIC = files("fastapi_offline") / "static"
 _ASSETS = {"swagger-ui-bundle.js": "text/javascript", "swagger-ui.css": "text/css"}

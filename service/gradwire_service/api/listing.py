@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from starlette.requests import Request
 from starlette.responses import Response
 
-from gradwire._errors import InvalidArgumentError, brief
-from gradwire._wire.tensors import KeptTensor, count_offsets
+from gradwire._core import InvalidArgumentError, brief
+from gradwire._wire import KeptTensor, count_offsets
 
 from ..runtime.store import Place, Store
 from . import formats
+from .context import RequestContext
 from .replies import ENTRY_BYTES, Reply, lod_bytes
-from .visit import Visit
 
 MAX_PAGE = 10_000
 _PAGE_OFFSETS = 1 << 18  # a page ends before the tensor whose LoD would take it past this
@@ -54,12 +54,12 @@ def _page(
 
 
 async def list_tensors(request: Request) -> Response:
-    visit, (limit, after) = Visit.of(request), _read_query(request)
-    store, format = visit.service.store, formats.of_reply(visit.headers)
-    entries = ENTRY_BYTES * min(store.count(visit.owner), limit or sys.maxsize)
-    await visit.reserve(entries)
-    places = store.places(visit.owner, after, limit and limit + 1)  # one more shows if it ends
-    tensors, cursor, lods = await visit.convert(lambda: _page(store, places, limit), entries)
-    await visit.reserve(lods)
+    context, (limit, after) = RequestContext.of(request), _read_query(request)
+    store, format = context.service.store, formats.of_reply(context.headers)
+    entries = ENTRY_BYTES * min(store.count(context.owner), limit or sys.maxsize)
+    await context.reserve(entries)
+    places = store.places(context.owner, after, limit and limit + 1)  # one more shows if it ends
+    tensors, cursor, lods = await context.convert(lambda: _page(store, places, limit), entries)
+    await context.reserve(lods)
     document = {"tensors": tensors, "next": cursor}
-    return await visit.convert(lambda: Reply(document, format), entries + lods)
+    return await context.convert(lambda: Reply(document, format), entries + lods)

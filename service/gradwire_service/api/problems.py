@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Scope
 
-from gradwire._errors import (
+from gradwire._core import (
     GradwireError,
     MalformedBodyError,
     MethodNotAllowedError,

@@ -7,16 +7,22 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from gradwire._errors import RequestTimeoutError, TooLargeError, brief
-from gradwire._tensors import Tensor, TensorSpec, bytes_of, size_of
-from gradwire._wire import Buffer, chunks, json_format, msgpack_format
-from gradwire._wire.tensors import KeptTensor, count_offsets
+from gradwire._core import (
+    RequestTimeoutError,
+    Tensor,
+    TensorSpec,
+    TooLargeError,
+    brief,
+    bytes_of,
+    size_of,
+)
+from gradwire._wire import Buffer, KeptTensor, chunks, count_offsets, json_format, msgpack_format
 
 from ..runtime.engine import Outcome
 from ..settings import Settings
+from .context import SCOPE_KEY, RequestContext
 from .formats import Format, of_reply
-from .pace import Pace
-from .visit import SCOPE_KEY, Visit
+from .rate_deadline import RateDeadline
 
 Header: TypeAlias = tuple[bytes, bytes]
 Document: TypeAlias = dict[str, Any] | Tensor | KeptTensor
@@ -84,9 +90,9 @@ class Stream(Response):
         self.raw_headers = [length, *headers, (b"content-type", media_type.encode())]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit: Visit = scope[SCOPE_KEY]
-        if visit.connection:
-            visit.connection.cork()
+        context: RequestContext = scope[SCOPE_KEY]
+        if context.connection:
+            context.connection.cork()
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         if len(self._chunks) == 1 and len(self._chunks[0]) <= _TAIL_BYTES:
             await send({"type": "http.response.body", "body": bytes(self._chunks[0])})
@@ -95,15 +101,15 @@ class Stream(Response):
         # holds no view of the result by the time that its memory is counted as free.
         last = self._chunks.pop()
         try:
-            async with Pace(visit.service.settings) as pace:
+            async with RateDeadline(context.service.settings) as deadline:
                 for chunk in (*self._chunks, last[:-_TAIL_BYTES], bytes(last[-_TAIL_BYTES:])):
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
-                    pace.moved(len(chunk))
+                    deadline.moved(len(chunk))
                 await send({"type": "http.response.body"})
         except RequestTimeoutError as error:
-            visit.error_code = error.code
-            if visit.connection:
-                visit.connection.transport.abort()
+            context.error_code = error.code
+            if context.connection:
+                context.connection.transport.abort()
                 await receive()  # returns once the server has seen the connection end
 
 
@@ -114,4 +120,4 @@ class Reply(Stream):
 
 
 def reply(request: Request, document: dict[str, Any]) -> Response:
-    return Reply(document, of_reply(Visit.of(request).headers))
+    return Reply(document, of_reply(RequestContext.of(request).headers))

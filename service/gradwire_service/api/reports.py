@@ -7,8 +7,8 @@ from typing import Any
 from starlette.types import Scope
 
 from ..logs import RequestLog
+from .context import RequestContext
 from .service import Service
-from .visit import Visit
 
 
 class Reports:
@@ -18,21 +18,21 @@ class Reports:
         self._metrics, self._log = service.metrics, RequestLog(service.settings)
         self._pending: list[tuple[str, float, dict[str, Any]]] = []
 
-    def add(self, scope: Scope, visit: Visit) -> None:
-        seconds = time.perf_counter() - visit.started
+    def add(self, scope: Scope, context: RequestContext) -> None:
+        seconds = time.perf_counter() - context.started
         fields = {
-            "request_id": visit.id,
+            "request_id": context.id,
             "method": scope["method"],
             "path": scope["path"][:200],
-            "status": visit.status,
-            "code": visit.error_code,
+            "status": context.status,
+            "code": context.error_code,
             "ms": round(seconds * 1e3, 2),
-            "received": visit.received,
-            "sent": visit.sent,
+            "received": context.received,
+            "sent": context.sent,
         }
         if not self._pending:
             asyncio.get_running_loop().call_soon(self._flush)
-        self._pending.append((visit.op, seconds, fields))
+        self._pending.append((context.op, seconds, fields))
 
     def _flush(self) -> None:
         ended, self._pending = self._pending, []

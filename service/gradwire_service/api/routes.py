@@ -8,9 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from gradwire._dtypes import FLOAT64
-from gradwire._errors import InvalidArgumentError, brief
-from gradwire._tensors import Tensor
+from gradwire._core import FLOAT64, InvalidArgumentError, Tensor, brief
 
 from .. import ops
 from ..ops.record import Op
@@ -18,10 +16,10 @@ from ..runtime import calls
 from ..runtime.plan import Program
 from ..runtime.programs import read_program
 from . import bodies, formats, status
+from .context import RequestContext
 from .formats import Format
 from .listing import list_tensors
 from .replies import Reply, check_fits, description_bytes, json_bytes, server_timing
-from .visit import Visit
 
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
@@ -41,23 +39,23 @@ def _flag(request: Request, known: str | None = None) -> bool:
 async def _answer(
     request: Request, program: Program, arrange: Callable[[dict[str, Any]], Any] = dict
 ) -> Response:
-    visit = Visit.of(request)
-    format = formats.of_reply(visit.headers)
+    context = RequestContext.of(request)
+    format = formats.of_reply(context.headers)
     fetched, keep = program.fetched_specs, {name: node.spec for name, node in program.keep.items()}
-    check_fits(fetched.values(), format, visit.service.settings, keep.values())
+    check_fits(fetched.values(), format, context.service.settings, keep.values())
     size = description_bytes(fetched | keep)
     if format is Format.JSON:
         size += json_bytes(fetched.values())
-    outcome, kept = await visit.compute(program, size)
+    outcome, kept = await context.compute(program, size)
     document = arrange(outcome.results.fetched | kept)
-    return await visit.convert(lambda: Reply(document, format, server_timing(outcome)), size)
+    return await context.convert(lambda: Reply(document, format, server_timing(outcome)), size)
 
 
 async def _apply(request: Request, op: Op) -> Response:
-    visit = Visit.of(request)
-    visit.op, keep = op.name, _flag(request, "keep")
+    context = RequestContext.of(request)
+    context.op, keep = op.name, _flag(request, "keep")
     program = await bodies.read(
-        request, lambda body, meter: calls.prepare(op, body, visit.find, meter, keep=keep)
+        request, lambda body, meter: calls.prepare(op, body, context.find, meter, keep=keep)
     )
     return await _answer(request, program)
 
@@ -75,59 +73,63 @@ async def jvp(request: Request) -> Response:
 
 
 async def shape(request: Request) -> Response:
-    op, visit = ops.find(request.path_params["op"]), Visit.of(request)
+    op, context = ops.find(request.path_params["op"]), RequestContext.of(request)
     _flag(request)
-    specs = await bodies.read(request, lambda body, meter: calls.infer(op, body, visit.find, meter))
-    format, size = formats.of_reply(visit.headers), description_bytes(specs)
-    check_fits((), format, visit.service.settings, specs.values())
-    await visit.reserve(size)
+    specs = await bodies.read(
+        request, lambda body, meter: calls.infer(op, body, context.find, meter)
+    )
+    format, size = formats.of_reply(context.headers), description_bytes(specs)
+    check_fits((), format, context.service.settings, specs.values())
+    await context.reserve(size)
     document = {name: Tensor(spec) for name, spec in specs.items()}
-    return await visit.convert(lambda: Reply(document, format), size)
+    return await context.convert(lambda: Reply(document, format), size)
 
 
 async def run(request: Request) -> Response:
-    visit = Visit.of(request)
-    visit.op = "run"
+    context = RequestContext.of(request)
+    context.op = "run"
     _flag(request)
-    program = await bodies.read(request, lambda body, meter: read_program(body, visit.find, meter))
+    program = await bodies.read(
+        request, lambda body, meter: read_program(body, context.find, meter)
+    )
     return await _answer(request, program, lambda outputs: {"outputs": outputs})
 
 
-async def _delete_by_key(visit: Visit) -> Response:
-    if not (header := visit.headers.get("idempotency-key")):
+async def _delete_by_key(context: RequestContext) -> Response:
+    if not (header := context.headers.get("idempotency-key")):
         raise InvalidArgumentError(
             "give the Idempotency-Key whose tensors to delete, or ids as in /v1/tensors/{id}"
         )
-    store = visit.service.store
-    await store.delete(visit.owner, store.keys.delete(visit.owner, header))
+    store = context.service.store
+    await store.delete(context.owner, store.keys.delete(context.owner, header))
     return Response(status_code=204)
 
 
 async def tensors(request: Request) -> Response:
     if request.method in ("GET", "HEAD"):
         return await list_tensors(request)
-    visit = Visit.of(request)
+    context = RequestContext.of(request)
     _flag(request)
     if request.method == "DELETE":
-        return await _delete_by_key(visit)
-    visit.op = "put"
+        return await _delete_by_key(context)
+    context.op = "put"
     program = await bodies.read(request, calls.prepare_put, any_value=True)
     return await _answer(request, program, lambda outputs: outputs[""])
 
 
 async def tensor(request: Request) -> Response:
-    visit, id = Visit.of(request), request.path_params["id"]
+    context, id = RequestContext.of(request), request.path_params["id"]
     if request.method == "DELETE":
-        await visit.service.store.delete(visit.owner, id.split(","))
+        await context.service.store.delete(context.owner, id.split(","))
         return Response(status_code=204)
-    visit.op = "fetch"
-    visit.service.check_serving()
-    node = calls.source({"id": id}, "id", FLOAT64, visit.find)
+    context.op = "fetch"
+    context.service.check_serving()
+    node = calls.source({"id": id}, "id", FLOAT64, context.find)
     return await _answer(request, Program({"": node}, {}), lambda outputs: outputs[""])
 
 
 class _Endpoint:
-    """Starlette would wrap a plain function in error handling, which is the gate's job."""
+    """Starlette would wrap a plain function in error handling, which is the middleware's job."""
 
     def __init__(self, handle: Callable[[Request], Awaitable[Response]]) -> None:
         self._handle = handle

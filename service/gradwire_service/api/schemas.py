@@ -2,8 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from gradwire._dtypes import DTYPES
-from gradwire._wire.lists import MAX_RANK
+from gradwire._core import DTYPES, MAX_RANK
 
 from ..ops.attributes import NUMBER_SCHEMA
 from ..runtime.programs import MAX_STEPS

@@ -5,11 +5,10 @@ import logging
 import threading
 import time
 
-from gradwire._buffers import BufferPool
-from gradwire._dtypes import FLOAT32, FLOAT64
-from gradwire._errors import UnavailableError
+from gradwire._core import FLOAT32, FLOAT64, UnavailableError
 
 from ..backends import DeviceLost
+from ..buffers import BufferPool
 from ..runtime import devices
 from ..runtime.admission import Admission
 from ..runtime.engine import Engine, Outcome

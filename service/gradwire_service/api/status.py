@@ -9,8 +9,8 @@ from gradwire import __version__
 
 from .. import ops
 from . import catalogue
+from .context import RequestContext
 from .replies import reply
-from .visit import Visit
 
 
 async def list_ops(request: Request) -> Response:
@@ -22,23 +22,25 @@ async def describe_op(request: Request) -> Response:
 
 
 async def info(request: Request) -> Response:
-    service = Visit.of(request).service
+    service = RequestContext.of(request).service
     device, limits = service.engine.backend.device, service.limits()
     return reply(request, {"version": __version__, "device": device, "limits": limits})
 
 
 async def metrics(request: Request) -> Response:
     encode, media_type = choose_encoder(request.headers.get("accept", ""))
-    return Response(encode(Visit.of(request).service.metrics.registry), media_type=media_type)
+    return Response(
+        encode(RequestContext.of(request).service.metrics.registry), media_type=media_type
+    )
 
 
 async def healthz(request: Request) -> Response:
-    Visit.of(request).service.check_healthy()
+    RequestContext.of(request).service.check_healthy()
     return JSONResponse({"status": "ok"})
 
 
 async def readyz(request: Request) -> Response:
-    Visit.of(request).service.check_ready()
+    RequestContext.of(request).service.check_ready()
     return JSONResponse({"status": "ready"})
 
 

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 from ..formulas.elements import Formula
 from ..formulas.reductions import Reduction
-from ..formulas.scans import Scan, TwoWayScan
+from ..formulas.scans import OneWayScan, TwoWayScan
 from .array import Array
 from .cancellation import NEVER, Cancellation
 from .library import Library
@@ -62,7 +62,12 @@ class Backend(Protocol):
         """Reduce a contiguous `x`. `out` has an element for each line, or each of x's if spread."""
 
     def scan(
-        self, recipe: Callable[..., Scan], inputs: Sequence[Array], out: Array, *, exclusive: bool
+        self,
+        recipe: Callable[..., OneWayScan],
+        inputs: Sequence[Array],
+        out: Array,
+        *,
+        exclusive: bool,
     ) -> None:
         """Scan the middle axis of (outer, n, inner) views that have the same strides."""
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 
 def divide_up(a: int, b: int) -> int:

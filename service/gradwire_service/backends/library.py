@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gradwire._errors import InvalidArgumentError
+from gradwire._core import InvalidArgumentError
 
 from .array import Array
 

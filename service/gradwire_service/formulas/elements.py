@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gradwire._dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from gradwire._core import BFLOAT16, FLOAT16, FLOAT32, DType
 
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, fma, half_conversion, where

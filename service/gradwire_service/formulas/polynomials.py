@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import zip_longest
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 from .symbolic import Value, constant, fma
 

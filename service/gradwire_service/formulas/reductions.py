@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradwire._dtypes import FLOAT32, FLOAT64, DType, is_float
+from gradwire._core import FLOAT32, FLOAT64, DType, is_float
 
 from .coefficients import LN2
 from .elementary import compensated, log1p_finite, power_of_two, scaled_exp, two_sum
@@ -48,7 +48,7 @@ class Reduction:
 
     working: DType
     # (peak, element) -> peak, both in `working`. None if the reduction needs no peak.
-    climb: Callable[[Value, Words], Value] | None
+    running_max: Callable[[Value, Words], Value] | None
     term: Callable[[Words, Value], Words]  # (element, peak) -> term; the peak may be in `working`
     add: Callable[[Total, Words], Total]  # (total, term) -> total; so may the total's count
     finish: Callable[[Value, Total], Words] | Spreading  # (peak, total) -> result
@@ -83,7 +83,7 @@ class _Exponentials:
     def read(self, element: Words) -> Value:
         return decode(self.dtype, element)[0].astype(self.working)
 
-    def climb(self, peak: Value, element: Words) -> Value:
+    def running_max(self, peak: Value, element: Words) -> Value:
         # A NaN is passed over here, and poisons the total instead.
         return at_least(peak, self.read(element))
 
@@ -157,7 +157,7 @@ def logsumexp(dtype: DType, out: DType) -> Reduction:
 
     never = constant(False, BOOL)
     one_pass = terms.one_pass(lambda peak: ~counts_ties(peak), never, never)
-    return Reduction(terms.working, terms.climb, term, add, finish, one_pass)
+    return Reduction(terms.working, terms.running_max, term, add, finish, one_pass)
 
 
 def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
@@ -182,7 +182,7 @@ def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
         return encode(out, (part if terms.working == FLOAT32 else part * factors[1],))
 
     one_pass = terms.one_pass(lambda peak: abs(peak) < _DIRECT)
-    return Reduction(terms.working, terms.climb, term, add, Spreading(weigh, share), one_pass)
+    return Reduction(terms.working, terms.running_max, term, add, Spreading(weigh, share), one_pass)
 
 
 def _summing(dtype: DType, finish: Callable[[Value, Total], Words]) -> Reduction:

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._dtypes import DType, is_float
+from gradwire._core import DType, is_float
 
 from .elementary import compensated, two_sum
 from .elements import Words, convert, decode, encode, word_layout
 from .reductions import merge_totals
-from .rings import Ring, plain_ring, ring_of
+from .semirings import Semiring, plain_ring, ring_of
 from .summation import join_units, split_units
 from .symbolic import Value, constant
 
@@ -26,7 +26,7 @@ SHORTCUT_STEPS, _FACTOR_REACH, _GRADIENT_REACH, _TERM_REACH = 32, 20, 100, 150
 
 
 @dataclass(frozen=True)
-class Scan:
+class OneWayScan:
     """A state is a tuple of float64 words."""
 
     inputs: tuple[DType, ...]
@@ -42,7 +42,7 @@ class Scan:
 class Shortcut:
     """A quicker way to the same bits, for up to SHORTCUT_STEPS steps over ordinary numbers."""
 
-    scan: Scan
+    scan: OneWayScan
     # For each input: its element as a number, which must be 0 or within 2 to the ± this power.
     limits: tuple[tuple[Callable[[Words], Value], int], ...]
     admits: Callable[[Words], Value]  # state -> whether it may start from there
@@ -54,30 +54,32 @@ class Shortcut:
 class TwoWayScan:
     """Each result depends on one scan of the elements before it and another of those after it."""
 
-    before: Scan  # reads the first input only
-    after: Scan  # runs from the end; zeros past the end must change no result
+    before: OneWayScan  # reads the first input only
+    after: OneWayScan  # runs from the end; zeros past the end must change no result
     meet: Callable[..., Words]  # (both states, one element of each input) -> element
     shortcut_meet: Callable[..., Words] | None = None  # for the states of both shortcuts
 
 
-def pick(recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...]) -> Scan:
+def pick(recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...]) -> OneWayScan:
     """The recipe's scan, or the `part` ("before" or "after") of its two-way scan."""
     formulas = recipe(*dtypes)
-    scan: Scan = getattr(formulas, part) if part else formulas
+    scan: OneWayScan = getattr(formulas, part) if part else formulas
     return scan
 
 
-def _cumprod(ring: Ring, source: DType, dtype: DType) -> Scan:
+def _cumprod(ring: Semiring, source: DType, dtype: DType) -> OneWayScan:
     def join(a: Words, b: Words) -> Words:
         return ring.settle(ring.multiply(a, b))
 
     def step(product: Words, x: Words) -> Words:
         return join(product, ring.lift(decode(dtype, convert(source, dtype, x))))
 
-    return Scan((source,), dtype, ring.one, step, join, lambda p: encode(dtype, ring.lower(p)))
+    return OneWayScan(
+        (source,), dtype, ring.one, step, join, lambda p: encode(dtype, ring.lower(p))
+    )
 
 
-def cumprod(source: DType, dtype: DType) -> Scan:
+def cumprod(source: DType, dtype: DType) -> OneWayScan:
     """The running product of `source` elements, each cast to the result's `dtype` first."""
     ring = ring_of(dtype)
     scan = _cumprod(ring, source, dtype)
@@ -93,7 +95,7 @@ def cumprod(source: DType, dtype: DType) -> Scan:
     return replace(scan, shortcut=shortcut)
 
 
-def _compose(ring: Ring, first: Words, second: Words) -> Words:
+def _compose(ring: Semiring, first: Words, second: Words) -> Words:
     """Two maps u -> a u + b, one after the other."""
     words = len(ring.one)
     a = ring.multiply(second[:words], first[:words])
@@ -101,7 +103,7 @@ def _compose(ring: Ring, first: Words, second: Words) -> Words:
     return ring.settle(a) + ring.settle(b)
 
 
-def _cumprod_grad(ring: Ring, source: DType, dtype: DType) -> TwoWayScan:
+def _cumprod_grad(ring: Semiring, source: DType, dtype: DType) -> TwoWayScan:
     """x_grad[i] = conj(x[0] … x[i - 1]) s[i], with s[i] = g[i] + u[i + 1], u[i] = conj(x[i]) s[i].
 
     A piece of the line maps the u that enters it to a u + b, so the state from the end is (a, b).
@@ -123,7 +125,7 @@ def _cumprod_grad(ring: Ring, source: DType, dtype: DType) -> TwoWayScan:
     def meet(product: Words, state: Words, x: Words, out_grad: Words) -> Words:
         return finish(ring.multiply(ring.conjugate(product), entering(state, out_grad)))
 
-    after = Scan(
+    after = OneWayScan(
         (source, dtype), source, ring.one + ring.zero, step, partial(_compose, ring), finish
     )
     return TwoWayScan(cumprod(source, dtype), after, meet)
@@ -150,7 +152,7 @@ def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
     return replace(scans, after=replace(scans.after, shortcut=shortcut), shortcut_meet=plain.meet)
 
 
-def _cumsum_of_doubles(source: DType, dtype: DType) -> Scan:
+def _cumsum_of_doubles(source: DType, dtype: DType) -> OneWayScan:
     """Each real or imaginary part has three words: its units (see summation.py), high and low."""
 
     def parts(state: Words) -> list[Words]:
@@ -166,10 +168,10 @@ def _cumsum_of_doubles(source: DType, dtype: DType) -> Scan:
     def finish(total: Words) -> Words:
         return tuple(join_units(*part) for part in parts(total))
 
-    return Scan((source,), dtype, (0.0,) * 3 * word_layout(dtype)[1], step, join, finish)
+    return OneWayScan((source,), dtype, (0.0,) * 3 * word_layout(dtype)[1], step, join, finish)
 
 
-def cumsum(source: DType, dtype: DType) -> Scan:
+def cumsum(source: DType, dtype: DType) -> OneWayScan:
     if word_layout(dtype)[0] == np.float64:
         return _cumsum_of_doubles(source, dtype)
     ring = ring_of(dtype)
@@ -178,7 +180,7 @@ def cumsum(source: DType, dtype: DType) -> Scan:
         return decode(dtype, convert(source, dtype, x))
 
     if not is_float(dtype):
-        return Scan(
+        return OneWayScan(
             (source,),
             dtype,
             ring.zero,
@@ -194,12 +196,12 @@ def cumsum(source: DType, dtype: DType) -> Scan:
     def step(total: Words, x: Words) -> Words:
         return join(total, (read(x)[0].astype(np.float64), constant(-0.0)))
 
-    return Scan(
+    return OneWayScan(
         (source,), dtype, (0.0, 0.0), step, join, lambda t: encode(dtype, (compensated(*t),))
     )
 
 
-def recurrence(dtype: DType, _: DType) -> Scan:
+def recurrence(dtype: DType, _: DType) -> OneWayScan:
     """out = x out + y, from 0."""
     ring = ring_of(dtype)
     words, join = len(ring.one), partial(_compose, ring)
@@ -210,4 +212,4 @@ def recurrence(dtype: DType, _: DType) -> Scan:
     def finish(state: Words) -> Words:
         return encode(dtype, ring.lower(state[words:]))
 
-    return Scan((dtype, dtype), dtype, ring.one + ring.zero, step, join, finish)
+    return OneWayScan((dtype, dtype), dtype, ring.one + ring.zero, step, join, finish)

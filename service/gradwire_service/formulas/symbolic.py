@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 Operand: TypeAlias = "Value | float"
 BOOL = np.dtype(bool)

@@ -1,7 +1,6 @@
 """The registry of ops. An op's gradient and its jvp are ops too, named after it."""
 
-from gradwire._errors import UnknownOpError, brief
-from gradwire._wire.fields import nearest
+from gradwire._core import UnknownOpError, brief, nearest
 
 # Importing a module registers its ops, and this is their order in the catalogue.
 from . import digamma, erfinv, logsumexp, diag, cumprod  # noqa: F401  # isort: skip

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from gradwire._dtypes import COMPLEX
+from gradwire._core import COMPLEX
 
 from ..formulas import arithmetic as formulas
 from ..formulas import derivatives

@@ -4,10 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gradwire._dtypes import DTYPES
-from gradwire._errors import InvalidArgumentError, brief
-from gradwire._wire.fields import LISTS, NON_FINITE, NULL_ADVICE, read_dtype, whole
-from gradwire._wire.lists import MAX_RANK
+from gradwire._core import (
+    DTYPES,
+    LISTS,
+    MAX_RANK,
+    NON_FINITE,
+    NULL_ADVICE,
+    InvalidArgumentError,
+    brief,
+    read_dtype,
+    whole,
+)
 
 REQUIRED = object()  # the default of an attribute that has none
 

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
-from gradwire._dtypes import COMPLEX, FLOATS
-from gradwire._errors import InvalidDTypeError, InvalidShapeError, brief
-from gradwire._tensors import TensorSpec
+from gradwire._core import COMPLEX, FLOATS, InvalidDTypeError, InvalidShapeError, TensorSpec, brief
 
 from .graph import Node, ancestry, apply, full
 

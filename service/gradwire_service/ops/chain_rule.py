@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradwire._dtypes import COMPLEX, FLOAT32, FLOAT64, DType
+from gradwire._core import COMPLEX, FLOAT32, FLOAT64, DType
 
 from ..formulas import derivatives
 from .elementwise import private_map

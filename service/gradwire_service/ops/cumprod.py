@@ -1,8 +1,6 @@
 from typing import Any
 
-from gradwire._dtypes import COMPLEX
-from gradwire._errors import InvalidDTypeError
-from gradwire._tensors import TensorSpec
+from gradwire._core import COMPLEX, InvalidDTypeError, TensorSpec
 
 from ..backends import Backend, fill
 from ..backends.array import Array

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._dtypes import FLOAT64, DType
-from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import TensorSpec
+from gradwire._core import FLOAT64, DType, InvalidArgumentError, TensorSpec
 
 from .autodiff import DIFFERENTIABLE, check_differentiable, check_like, gradients, tangents
 from .gradients import OUT_GRAD

@@ -4,10 +4,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._dtypes import COMPLEX, FLOATS, INT32, INT64, DType
-from gradwire._errors import InvalidArgumentError, InvalidShapeError, brief
-from gradwire._tensors import TensorSpec
-from gradwire._wire.lists import to_array
+from gradwire._core import (
+    COMPLEX,
+    FLOATS,
+    INT32,
+    INT64,
+    DType,
+    InvalidArgumentError,
+    InvalidShapeError,
+    TensorSpec,
+    brief,
+    to_array,
+)
 
 from ..backends import Backend, fill
 from ..backends.array import Array

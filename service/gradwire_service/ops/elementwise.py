@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gradwire._dtypes import COMPLEX, FLOAT64, INTEGERS, DType
-from gradwire._tensors import TensorSpec
+from gradwire._core import COMPLEX, FLOAT64, INTEGERS, DType, TensorSpec
 
 from ..backends import Backend
 from ..backends.array import Array

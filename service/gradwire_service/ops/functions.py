@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from gradwire._errors import InvalidArgumentError
+from gradwire._core import InvalidArgumentError
 
 from ..formulas import derivatives
 from ..formulas import transcendental as formulas

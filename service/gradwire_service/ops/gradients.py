@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gradwire._dtypes import FLOAT64, DType
-from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import TensorSpec
+from gradwire._core import FLOAT64, DType, InvalidArgumentError, TensorSpec
 
 from .autodiff import DIFFERENTIABLE, check_differentiable, check_like
 from .graph import apply

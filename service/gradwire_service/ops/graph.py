@@ -10,10 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from gradwire._dtypes import FLOAT64, DType
-from gradwire._errors import InvalidShapeError, brief
-from gradwire._tensors import TensorSpec
-from gradwire._wire.lists import MAX_RANK
+from gradwire._core import FLOAT64, MAX_RANK, DType, InvalidShapeError, TensorSpec, brief
 
 from .record import REGISTRY, Input, Op, X
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from gradwire._dtypes import DType
-from gradwire._errors import InvalidArgumentError, InvalidShapeError, brief
-from gradwire._tensors import TensorSpec
+from gradwire._core import DType, InvalidArgumentError, InvalidShapeError, TensorSpec, brief
 
 from ..backends import Backend
 from ..backends.array import Array

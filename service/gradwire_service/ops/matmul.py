@@ -1,6 +1,4 @@
-from gradwire._dtypes import FLOAT32, FLOAT64, FLOATS
-from gradwire._errors import InvalidShapeError, brief
-from gradwire._tensors import TensorSpec
+from gradwire._core import FLOAT32, FLOAT64, FLOATS, InvalidShapeError, TensorSpec, brief
 
 from ..backends import Backend, fill
 from ..backends.array import Array

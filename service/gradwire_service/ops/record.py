@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from gradwire._dtypes import DType
-from gradwire._tensors import TensorSpec
+from gradwire._core import DType, TensorSpec
 
 from .attributes import Attribute
 

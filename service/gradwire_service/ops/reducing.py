@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from gradwire._dtypes import DType
-from gradwire._errors import InvalidArgumentError, brief
-from gradwire._tensors import TensorSpec
+from gradwire._core import DType, InvalidArgumentError, TensorSpec, brief
 
 from .attributes import BOOLEAN, INTEGERS, Attribute
 from .graph import Node

@@ -5,9 +5,19 @@ from itertools import zip_longest
 
 import numpy as np
 
-from gradwire._dtypes import BFLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, DType
-from gradwire._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
-from gradwire._tensors import TensorSpec
+from gradwire._core import (
+    BFLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INTEGERS,
+    DType,
+    InvalidArgumentError,
+    InvalidDTypeError,
+    InvalidShapeError,
+    TensorSpec,
+    brief,
+)
 
 from .graph import BareScalar
 

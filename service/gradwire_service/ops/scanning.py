@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from gradwire._dtypes import COMPLEX, FLOATS, INT32, INT64, DType
-from gradwire._errors import InvalidDTypeError
-from gradwire._tensors import TensorSpec
+from gradwire._core import COMPLEX, FLOATS, INT32, INT64, DType, InvalidDTypeError, TensorSpec
 
 from ..backends import Backend
 from ..backends.array import Array
-from ..formulas.scans import Scan
+from ..formulas.scans import OneWayScan
 from .attributes import BOOLEAN, DTYPE, INTEGER, Attribute
 from .record import Op
 from .rules import check_dtype, product, resolve_axis
@@ -40,7 +38,7 @@ def lines(arrays: list[Array], dim: int | None, reverse: bool) -> list[Array]:
     ]
 
 
-def cumulative(name: str, recipe: Callable[..., Scan], **record: Any) -> Op:
+def cumulative(name: str, recipe: Callable[..., OneWayScan], **record: Any) -> Op:
     def infer(x: TensorSpec, dim: int | None, dtype: DType | None, **_: Any) -> TensorSpec:
         if dtype is None:
             check_dtype(name, dtype := x.dtype, _DTYPES)

@@ -1,8 +1,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from gradwire._errors import InvalidArgumentError, InvalidShapeError, brief
-from gradwire._tensors import TensorSpec
+from gradwire._core import InvalidArgumentError, InvalidShapeError, TensorSpec, brief
 
 from ..backends import Backend, fill
 from ..backends.array import Array

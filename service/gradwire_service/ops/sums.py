@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._dtypes import COMPLEX, FLOAT64, INT64, INTEGERS, DType
-from gradwire._tensors import TensorSpec
+from gradwire._core import COMPLEX, FLOAT64, INT64, INTEGERS, DType, TensorSpec
 
 from ..backends import Backend, fill
 from ..backends.array import Array, row_major

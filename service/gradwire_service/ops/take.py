@@ -1,7 +1,6 @@
 import math
 
-from gradwire._dtypes import FLOAT64, INT64, INTEGERS
-from gradwire._tensors import TensorSpec
+from gradwire._core import FLOAT64, INT64, INTEGERS, TensorSpec
 
 from ..backends import Backend, fill
 from ..backends.array import Array

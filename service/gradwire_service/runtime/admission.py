@@ -20,8 +20,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gradwire._buffers import BufferPool
-from gradwire._errors import OverloadedError, TooLargeError
+from gradwire._core import OverloadedError, TooLargeError
+
+from ..buffers import BufferPool
 
 # A call this small skips the queue, and may use a sliver of the budget that larger ones may not.
 SMALL_BYTES = 1 << 18

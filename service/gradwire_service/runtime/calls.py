@@ -3,11 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from gradwire._dtypes import FLOAT64, DType
-from gradwire._errors import InvalidArgumentError, brief
-from gradwire._tensors import TensorSpec
-from gradwire._wire.fields import LISTS, unknown_field
-from gradwire._wire.tensors import check_size, describe, read_tensor
+from gradwire._core import (
+    FLOAT64,
+    LISTS,
+    DType,
+    InvalidArgumentError,
+    TensorSpec,
+    brief,
+    unknown_field,
+)
+from gradwire._wire import check_size, describe, read_tensor
 
 from ..ops.attributes import REQUIRED
 from ..ops.graph import BARE_SCALAR, Node, build

@@ -4,11 +4,10 @@ import logging
 
 import numpy as np
 
-from gradwire._buffers import BufferPool
-
 from ..backends import Backend, cuda
 from ..backends.cpu import CpuBackend
 from ..backends.cuda.driver import NoDevice
+from ..buffers import BufferPool
 from ..settings import Settings
 from .execution import execute
 from .plan import Program

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from gradwire._errors import CallError, OverloadedError
-from gradwire._tensors import Tensor
+from gradwire._core import CallError, OverloadedError, Tensor
 
 from ..backends import Backend
 from ..backends.array import Array

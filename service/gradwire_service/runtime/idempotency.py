@@ -7,7 +7,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field
 
-from gradwire._errors import InvalidArgumentError, UnknownTensorError
+from gradwire._core import InvalidArgumentError, UnknownTensorError
 
 _ID_BYTES, _ID_CHARACTERS = 18, 24
 # A deletion can overtake the call that it is meant for, so deleted keys are remembered.

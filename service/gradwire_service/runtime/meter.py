@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gradwire._wire.tensors import count_offsets
+from gradwire._wire import count_offsets
 
 from ..backends.cancellation import NEVER, Cancellation
 from ..ops.graph import Node

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import bytes_of
-from gradwire._wire.tensors import check_size
+from gradwire._core import InvalidArgumentError, bytes_of
+from gradwire._wire import check_size
 
 from ..backends.cancellation import NEVER, Cancellation
 from ..ops.graph import Node, ancestry, apply

@@ -3,16 +3,22 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gradwire._dtypes import FLOAT64, FLOATS, INTEGERS, DType
-from gradwire._errors import (
+from gradwire._core import (
+    FLOAT64,
+    FLOATS,
+    INTEGERS,
+    LISTS,
+    NON_FINITE,
     CallError,
+    DType,
     InvalidArgumentError,
     InvalidShapeError,
     TooLargeError,
     brief,
+    nearest,
+    unknown_field,
 )
-from gradwire._wire.fields import LISTS, NON_FINITE, nearest, unknown_field
-from gradwire._wire.tensors import check_size
+from gradwire._wire import check_size
 
 from .. import ops
 from ..ops import autodiff

@@ -12,9 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gradwire._errors import StoreFullError, UnknownTensorError, brief
-from gradwire._tensors import TensorSpec, bytes_of
-from gradwire._wire.tensors import KeptTensor, count_offsets
+from gradwire._core import StoreFullError, TensorSpec, UnknownTensorError, brief, bytes_of
+from gradwire._wire import KeptTensor, count_offsets
 
 from ..backends.array import Array
 from .admission import Admission, Share

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gradwire._dtypes import DType
-from gradwire._tensors import TensorSpec
-from gradwire._wire.tensors import describe
+from gradwire._core import DType, TensorSpec
+from gradwire._wire import describe
 
 from ..ops import OPS
 from ..ops.record import Op, Sample

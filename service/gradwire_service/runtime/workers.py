@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Generic, TypeAlias, TypeVar
 
-from gradwire._errors import OverloadedError, TimeLimitError
+from gradwire._core import OverloadedError, TimeLimitError
 
 from ..backends.cancellation import Cancellation, Cancelled
 

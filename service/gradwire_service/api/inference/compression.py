@@ -5,9 +5,9 @@ from functools import partial
 
 from starlette.datastructures import Headers
 
-from gradwire._errors import MalformedBodyError, TooLargeError, brief
+from gradwire._core import MalformedBodyError, TooLargeError, brief
 
-from ..visit import Visit
+from ..context import RequestContext
 
 # zlib picks the container by the window's bits. HTTP's "deflate" is the zlib container.
 _WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
@@ -25,7 +25,7 @@ def encoding_of(headers: Headers) -> str | None:
 
 
 async def inflate(
-    visit: Visit, packed: memoryview, encoding: str, limit: int, advice: str
+    context: RequestContext, packed: memoryview, encoding: str, limit: int, advice: str
 ) -> memoryview:
     stream, body, at = zlib.decompressobj(_WINDOWS[encoding]), bytearray(), 0
     while not stream.eof:
@@ -34,7 +34,7 @@ async def inflate(
         source = packed[at : at + step]
         work = partial(stream.decompress, source, step)
         try:
-            piece = await visit.convert(work, max(len(packed), step))
+            piece = await context.convert(work, max(len(packed), step))
         except zlib.error as error:
             raise MalformedBodyError(f"the body is not valid {encoding}: {error}") from None
         if not (source or piece or stream.eof):
@@ -42,7 +42,7 @@ async def inflate(
         at += len(source) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
         if len(body) + len(piece) > limit:
             raise TooLargeError(f"the body inflates past the limit of {limit:d} bytes {advice}")
-        visit.ticket.grow_body(len(piece))
+        context.ticket.grow_body(len(piece))
         body += piece
     if at < len(packed):
         raise MalformedBodyError(f"the body goes on after the end of its {encoding} stream")

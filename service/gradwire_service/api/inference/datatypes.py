@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from gradwire._dtypes import COMPLEX, DTYPES, DType
-from gradwire._errors import InvalidDTypeError, brief
+from gradwire._core import COMPLEX, DTYPES, DType, InvalidDTypeError, brief
 
 _NAMES = {
     dtype: name.upper().replace("BFLOAT", "BF").replace("FLOAT", "FP")

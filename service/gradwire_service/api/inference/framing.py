@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from starlette.datastructures import Headers
 from starlette.requests import Request
 
-from gradwire._errors import MalformedBodyError, TooLargeError, brief
+from gradwire._core import MalformedBodyError, TooLargeError, brief
 
 from ...settings import Settings
 from .. import bodies
+from ..context import RequestContext
 from ..formats import Format
-from ..visit import Visit
 from . import compression
 
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -35,14 +35,14 @@ def _json_length(headers: Headers, limit: int) -> int | None:
 
 
 async def read(request: Request) -> Body:
-    visit = Visit.of(request)
-    settings = visit.service.settings
+    context = RequestContext.of(request)
+    settings = context.service.settings
     encoding = compression.encoding_of(request.headers)
     length = _json_length(request.headers, settings.max_json_bytes)
     limit, advice = bodies.limit(settings, length is None, _JSON_ADVICE)
-    body = await visit.read(request, limit, advice)
+    body = await context.read(request, limit, advice)
     if encoding:
-        body = await compression.inflate(visit, body, encoding, limit, advice)
+        body = await compression.inflate(context, body, encoding, limit, advice)
     if length is None:
         length = len(body)
     if length > len(body):

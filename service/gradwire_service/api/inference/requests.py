@@ -5,8 +5,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gradwire._errors import InvalidArgumentError, MalformedBodyError, brief
-from gradwire._wire.fields import nearest, unknown_field, whole
+from gradwire._core import (
+    InvalidArgumentError,
+    MalformedBodyError,
+    brief,
+    nearest,
+    unknown_field,
+    whole,
+)
 
 from ...ops.attributes import BOOLEAN, Attribute
 from ...ops.record import Op

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._errors import TooLargeError
-from gradwire._tensors import Tensor, TensorSpec, size_of
-from gradwire._wire import Buffer
-from gradwire._wire.json_format import write_values
+from gradwire._core import Tensor, TensorSpec, TooLargeError, size_of
+from gradwire._wire import Buffer, write_values
 
 from ...settings import Settings
 from ..formats import Format

@@ -8,9 +8,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from gradwire import __version__
-from gradwire._dtypes import DType
-from gradwire._errors import InvalidArgumentError, NotFoundError, brief
-from gradwire._tensors import TensorSpec
+from gradwire._core import DType, InvalidArgumentError, NotFoundError, TensorSpec, brief
 
 from ... import ops
 from ...ops.graph import Node
@@ -18,8 +16,8 @@ from ...ops.record import Op
 from ...runtime.calls import bind, prepare, source
 from ...runtime.meter import Meter
 from ...runtime.plan import Program
+from ..context import RequestContext
 from ..replies import server_timing
-from ..visit import Visit
 from . import framing, requests, responses
 
 _VERSION = "1"
@@ -33,8 +31,8 @@ def _model(request: Request) -> Op:
 
 
 async def infer(request: Request) -> Response:
-    visit, op = Visit.of(request), _model(request)
-    visit.op, settings = op.name, visit.service.settings
+    context, op = RequestContext.of(request), _model(request)
+    context.op, settings = op.name, context.service.settings
     for name in request.query_params:
         detail = f"unknown query parameter {brief(name)}; attributes go in the body's parameters"
         raise InvalidArgumentError(detail)
@@ -43,15 +41,15 @@ async def infer(request: Request) -> Response:
     def parse(meter: Meter) -> tuple[Program, dict[str, bool], str]:
         inference = requests.read(op, framing.decode(body.text, settings), body.binary)
         program = prepare(op, inference.fields, None, meter)
-        id = visit.id if inference.id is None else inference.id
+        id = context.id if inference.id is None else inference.id
         return program, requests.wanted(inference, program.fetch), id
 
-    program, wanted, id = await visit.parse(parse, len(body.text))
+    program, wanted, id = await context.parse(parse, len(body.text))
     text = responses.check(program.fetched_specs, wanted, settings)
-    outcome, _ = await visit.compute(program, text)
+    outcome, _ = await context.compute(program, text)
     fields = {"model_name": op.name, "model_version": _VERSION, "id": id}
     results, timing = outcome.results.fetched, server_timing(outcome)
-    return await visit.convert(lambda: responses.write(fields, results, wanted, timing), text)
+    return await context.convert(lambda: responses.write(fields, results, wanted, timing), text)
 
 
 def _any_size(name: str, spec: TensorSpec) -> dict[str, Any]:
@@ -85,18 +83,18 @@ async def server_metadata(request: Request) -> Response:
 
 
 async def live(request: Request) -> Response:
-    Visit.of(request).service.check_healthy()
+    RequestContext.of(request).service.check_healthy()
     return JSONResponse({"live": True})
 
 
 async def ready(request: Request) -> Response:
-    Visit.of(request).service.check_ready()
+    RequestContext.of(request).service.check_ready()
     return JSONResponse({"live": True, "ready": True})
 
 
 async def model_ready(request: Request) -> Response:
     op = _model(request)
-    Visit.of(request).service.check_ready()
+    RequestContext.of(request).service.check_ready()
     return JSONResponse({"name": op.name, "ready": True})
 
 

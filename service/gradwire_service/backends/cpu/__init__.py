@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._buffers import BufferPool
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
+from ...buffers import BufferPool
 from ...formulas.elements import Formula
 from ...formulas.reductions import Reduction
-from ...formulas.scans import Scan, TwoWayScan
+from ...formulas.scans import OneWayScan, TwoWayScan
 from ..array import Array, row_major
 from ..cancellation import NEVER, Cancellation
 from . import map as map_family
@@ -62,7 +62,12 @@ class CpuBackend:
         reduce_family.run(self._threads, recipe, x, axes, out, out_grad)
 
     def scan(
-        self, recipe: Callable[..., Scan], inputs: Sequence[Array], out: Array, *, exclusive: bool
+        self,
+        recipe: Callable[..., OneWayScan],
+        inputs: Sequence[Array],
+        out: Array,
+        *,
+        exclusive: bool,
     ) -> None:
         scan_family.run(self._threads, recipe, inputs, out, exclusive)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 from ...formulas.elements import Words, word_layout
 from ...formulas.symbolic import Value

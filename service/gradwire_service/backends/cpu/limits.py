@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...formulas.elements import Words
-from ...formulas.rings import PLAIN_REACH
 from ...formulas.scans import Shortcut
+from ...formulas.semirings import PLAIN_REACH
 from ...formulas.symbolic import Value, at_least, at_most, constant
 from .access import symbols
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 from ...formulas.symbolic import Value
 from .jit import converts_halves

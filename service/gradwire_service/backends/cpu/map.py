@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 from ...formulas.elements import Formula, Words, elementwise
 from ..array import Array, coalesce

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 from ..cache import compiled_once
 from .access import joined

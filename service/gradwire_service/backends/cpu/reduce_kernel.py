@@ -141,8 +141,8 @@ def kernel(
         each = Window(vectors, 1, lanes)
         if stages & PEAKS:
             call(routines.blank, each, (NOWHERE, NOWHERE, peaks))
-            if routines.climb:
-                _walk(routines.climb, routines, ports, reduced, plan, block)
+            if routines.running_max:
+                _walk(routines.running_max, routines, ports, reduced, plan, block)
                 if along:
                     call(routines.fold_peaks, each, (NOWHERE, NOWHERE, peaks, peaks))
         if stages & TOTALS:

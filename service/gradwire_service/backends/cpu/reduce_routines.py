@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._dtypes import FLOAT64, INT64, DType
+from gradwire._core import FLOAT64, INT64, DType
 
 from ...formulas.elements import Words
 from ...formulas.reductions import Reduction, Spreading, merge_totals
@@ -30,7 +30,7 @@ class Routines(NamedTuple):
     """Addresses, which are 0 where a reduction has no such stage."""
 
     blank: int
-    climb: int
+    running_max: int
     fold_peaks: int
     add: int
     add_flagged: int  # leaves the other lanes' totals as they are
@@ -83,7 +83,7 @@ def _finishing(formulas: Reduction, x: DType, out: DType, keeps_terms: bool) -> 
 def routines(recipe: Callable[..., Reduction], x: DType, out: DType) -> tuple[Routines, Table]:
     """The routines, and the ports of x, the result and out_grad."""
     formulas = recipe(x, out)
-    climb, state = formulas.climb, state_of(formulas)
+    running_max, state = formulas.running_max, state_of(formulas)
     peak, total = state[:1], state[1:]
     keeps_terms = isinstance(formulas.finish, Spreading) and out == formulas.working
     terms = [out if keeps_terms else ()]
@@ -99,8 +99,10 @@ def routines(recipe: Callable[..., Reduction], x: DType, out: DType) -> tuple[Ro
     blank = tuple(map(constant, (-math.inf, 0, 0, 0), state))
     found = Routines(
         sweep(lambda _: ((), blank), (), [state], []),
-        sweep(lambda top, each: ((climb(top[0], each),), ()), peak, [()], [x]) if climb else 0,
-        _folding(lambda a, b: (at_least(a[0], b[0]),), peak) if climb else 0,
+        sweep(lambda top, each: ((running_max(top[0], each),), ()), peak, [()], [x])
+        if running_max
+        else 0,
+        _folding(lambda a, b: (at_least(a[0], b[0]),), peak) if running_max else 0,
         sweep(add, total, terms, [x], peak),
         sweep(add_flagged, total, terms, [x, (INT64,)], peak),
         _folding(merge_totals, total),

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
-from ...formulas.scans import SHORTCUT_STEPS, Scan, TwoWayScan, pick
+from ...formulas.scans import SHORTCUT_STEPS, OneWayScan, TwoWayScan, pick
 from ..array import Array, coalesce, divide_up
 from . import native, scan_kernels, scan_routines, short_lines
 from .access import SLOT
@@ -158,7 +158,7 @@ def _plan(
 
 
 @functools.cache
-def _has_shortcut(recipe: Callable[..., Scan], dtypes: tuple[DType, ...]) -> bool:
+def _has_shortcut(recipe: Callable[..., OneWayScan], dtypes: tuple[DType, ...]) -> bool:
     """Without one, the joins that lanes along a line need cost more than transposing does."""
     return recipe(*dtypes).shortcut is not None
 
@@ -178,7 +178,7 @@ def _run_along(threads: Threads, routines: tuple[Table, Table], x: Array, out: A
 
 def run(
     threads: Threads,
-    recipe: Callable[..., Scan],
+    recipe: Callable[..., OneWayScan],
     inputs: Sequence[Array],
     out: Array,
     exclusive: bool,

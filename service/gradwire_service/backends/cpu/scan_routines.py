@@ -9,10 +9,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from gradwire._dtypes import FLOAT64, DType
+from gradwire._core import FLOAT64, DType
 
 from ...formulas.elements import Words
-from ...formulas.scans import Scan, Shortcut, TwoWayScan, pick
+from ...formulas.scans import OneWayScan, Shortcut, TwoWayScan, pick
 from ...formulas.symbolic import Value, constant
 from ..cache import compiled_once
 from . import limits
@@ -28,7 +28,7 @@ from .sweeps import sweep
 Shown: TypeAlias = Literal["inclusive", "exclusive", "nothing"]
 
 
-def _state(scan: Scan) -> Record:
+def _state(scan: OneWayScan) -> Record:
     return (FLOAT64,) * len(scan.start)
 
 
@@ -38,15 +38,15 @@ def _start_record(start: tuple[float, ...]) -> Any:
     return np.repeat(start, WIDTH)
 
 
-def _row(scan: Scan, address: int) -> tuple[int, int, int]:
+def _row(scan: OneWayScan, address: int) -> tuple[int, int, int]:
     return address, len(scan.start), _start_record(scan.start).ctypes.data
 
 
-def _ports(scan: Scan) -> Table:
+def _ports(scan: OneWayScan) -> Table:
     return ports(scan.inputs[0], scan.inputs[-1], scan.out, FLOAT64)
 
 
-def _pruner(scan: Scan) -> Callable[[Words, Words], Words]:
+def _pruner(scan: OneWayScan) -> Callable[[Words, Words], Words]:
     """prune(old, new) keeps the old words of a state that serve only to join pieces."""
     before = symbols(_state(scan))
     after = scan.step(before, *map(symbols, scan.inputs))
@@ -56,7 +56,7 @@ def _pruner(scan: Scan) -> Callable[[Words, Words], Words]:
     return lambda old, new: tuple((old, new)[word in needed][k] for k, word in enumerate(before))
 
 
-def _elements(lanes: Lanes, scan: Scan, views: Sequence[View], step: Any) -> list[Words]:
+def _elements(lanes: Lanes, scan: OneWayScan, views: Sequence[View], step: Any) -> list[Words]:
     return [lanes.load(view, dtype, step) for view, dtype in zip(views, scan.inputs, strict=False)]
 
 
@@ -67,7 +67,9 @@ def _within_limits(lanes: Lanes, shortcut: Shortcut, views: Sequence[View]) -> V
     return limits.within(shortcut, lanes.fold(limits.no_ranges(shortcut), widen))
 
 
-def _step_along(scan: Scan, state: Words, elements: list[Words]) -> tuple[Words, Words, Words]:
+def _step_along(
+    scan: OneWayScan, state: Words, elements: list[Words]
+) -> tuple[Words, Words, Words]:
     """The states before and after each lane's element, and after all, for lanes along a line."""
 
     def mixed(a: Words, b: Words, order: Sequence[int]) -> Words:
@@ -103,7 +105,7 @@ def one_way(
     def emit(
         builder: Any, window: Window, entering: View, leaving: View, out: View, *inputs: View
     ) -> None:
-        def run(scan: Scan, state: Words, leave: Callable[[Words], Words]) -> None:
+        def run(scan: OneWayScan, state: Words, leave: Callable[[Words], Words]) -> None:
             def advance(before: Words, step: Any) -> Words:
                 elements = _elements(lanes, scan, inputs, step)
                 if along:

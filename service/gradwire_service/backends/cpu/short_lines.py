@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._dtypes import FLOAT64, DType
+from gradwire._core import FLOAT64, DType
 
 from ...formulas.elements import Words
 from ...formulas.reductions import Reduction, Spreading
-from ...formulas.scans import Scan, TwoWayScan
+from ...formulas.scans import OneWayScan, TwoWayScan
 from ...formulas.symbolic import constant, rarely
 from ..array import Array
 from ..cache import compiled_once
@@ -50,8 +50,8 @@ def _reducing(
 
     def apply(line: Words, out_grad: Words = ()) -> Words:
         elements, peak = _elements(line, n), constant(-np.inf, formulas.working)
-        if formulas.climb:
-            peak = functools.reduce(formulas.climb, elements, peak)
+        if formulas.running_max:
+            peak = functools.reduce(formulas.running_max, elements, peak)
         terms = [formulas.term(element, peak) for element in elements]
         nothing = constant(-0.0, formulas.working), constant(-0.0), constant(0)
         total: Any = [
@@ -79,7 +79,7 @@ def reduce(
     _launch(threads, _reducing(recipe, x.dtype, out.dtype, n), arrays, x.size // n, n)
 
 
-def _states(scan: Scan, steps: Sequence[Sequence[Words]], short: bool) -> list[Words]:
+def _states(scan: OneWayScan, steps: Sequence[Sequence[Words]], short: bool) -> list[Words]:
     """Before the first step, and after each."""
     start = tuple(map(constant, scan.start))
     if short and (shortcut := scan.shortcut):
@@ -89,9 +89,12 @@ def _states(scan: Scan, steps: Sequence[Sequence[Words]], short: bool) -> list[W
 
 
 def _scanned(
-    formulas: Scan | TwoWayScan, steps: Sequence[Sequence[Words]], exclusive: bool, short: bool
+    formulas: OneWayScan | TwoWayScan,
+    steps: Sequence[Sequence[Words]],
+    exclusive: bool,
+    short: bool,
 ) -> list[Words]:
-    if isinstance(formulas, Scan):
+    if isinstance(formulas, OneWayScan):
         finish = (formulas.shortcut.scan if short and formulas.shortcut else formulas).finish
         states = _states(formulas, steps, short)
         return list(map(finish, states[:-1] if exclusive else states[1:]))
@@ -106,7 +109,7 @@ def _scanning(
     recipe: Callable[..., Any], dtypes: tuple[DType, ...], n: int, way: int, exclusive: bool
 ) -> map_family.Routines:
     formulas = recipe(*dtypes)
-    whole: Scan = formulas if isinstance(formulas, Scan) else formulas.after
+    whole: OneWayScan = formulas if isinstance(formulas, OneWayScan) else formulas.after
 
     def apply(*lines: Words) -> Words:
         steps = list(zip(*(_elements(line, n) for line in lines), strict=True))[::way]

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._buffers import BufferPool
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
+from ...buffers import BufferPool
 from ...formulas.elements import Formula
 from ...formulas.reductions import Reduction
-from ...formulas.scans import Scan, TwoWayScan
+from ...formulas.scans import OneWayScan, TwoWayScan
 from .. import DeviceLost
 from ..array import Array, row_major
 from ..cancellation import NEVER, Cancellation
@@ -99,7 +99,12 @@ class CudaBackend:
         self.throttle(x.nbytes)
 
     def scan(
-        self, recipe: Callable[..., Scan], inputs: Sequence[Array], out: Array, *, exclusive: bool
+        self,
+        recipe: Callable[..., OneWayScan],
+        inputs: Sequence[Array],
+        out: Array,
+        *,
+        exclusive: bool,
     ) -> None:
         scan_family.run(self._driver, recipe, (inputs[0].dtype, out.dtype), inputs, out, exclusive)
         self.throttle(out.nbytes)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._dtypes import INT32, INT64, DType
+from gradwire._core import INT32, INT64, DType
 
 from .. import fill
 from ..array import Array, divide_up

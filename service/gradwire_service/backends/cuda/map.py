@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 from ...formulas.elements import Formula, elementwise
 from ..array import Array, Axis, coalesce, divide_up

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from gradwire._dtypes import FLOAT64, DType
+from gradwire._core import FLOAT64, DType
 
 from ...formulas.elements import Words
 from ...formulas.reductions import OnePass, Reduction, Spreading, merge_totals
@@ -26,13 +26,13 @@ _IN_WARP, _PAST_WARP = 16, 64
 
 
 def _functions(formulas: Reduction, x: CType, out: CType) -> list[str]:
-    peak, climb = CType(formulas.working), formulas.climb
+    peak, running_max = CType(formulas.working), formulas.running_max
     one_pass = formulas.one_pass or OnePass(
-        formulas.term, lambda total, *_: total, lambda _: constant(climb is None, BOOL)
+        formulas.term, lambda total, *_: total, lambda _: constant(running_max is None, BOOL)
     )
     functions = [
         function("lowest", lambda: constant(-math.inf, formulas.working)),
-        function("raise_peak", climb or (lambda peak, _: peak), peak, x),
+        function("raise_peak", running_max or (lambda peak, _: peak), peak, x),
         function("higher", at_least, peak, peak),
         function("is_scalable", one_pass.holds, peak),
         function("rescale", one_pass.rescale, _TOTAL, peak, peak),
@@ -72,7 +72,7 @@ def _module(
         "Out": out,
         "Working": CType(formulas.working),
         "Total": _TOTAL,
-        "HAS_PEAK": formulas.climb is not None,
+        "HAS_PEAK": formulas.running_max is not None,
         "SPREADS": isinstance(formulas.finish, Spreading),
         "ONE_AXIS": one_axis,
         "PACK": pack,
@@ -126,6 +126,6 @@ def run(
     if not slots:
         return stage(_FIRST_PASS | _SECOND_PASS | _RESULTS)
     stage(_FIRST_PASS)
-    if formulas.climb:
+    if formulas.running_max:
         stage(_SECOND_PASS)
     return stage(_RESULTS, split.blocks if out_grad else split.blocks_per_piece)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gradwire._dtypes import FLOAT64, DType
+from gradwire._core import FLOAT64, DType
 
 from ...formulas.elements import Words
-from ...formulas.scans import Scan, Shortcut, TwoWayScan
+from ...formulas.scans import OneWayScan, Shortcut, TwoWayScan
 from ...formulas.symbolic import BOOL, Value, constant
 from ..array import Array, divide_up
 from ..cache import compiled_once
@@ -29,7 +29,7 @@ class _Kernels(NamedTuple):
     backward_bytes: int
 
 
-def _state(scan: Scan) -> CType:
+def _state(scan: OneWayScan) -> CType:
     return CType(FLOAT64, len(scan.start))
 
 
@@ -46,13 +46,13 @@ def _is_ordinary(shortcut: Shortcut, *elements: Words) -> Value:
 
 
 def _scan_struct(
-    name: str, scan: Scan, x: CType, y: CType, two_way: TwoWayScan | None = None
+    name: str, scan: OneWayScan, x: CType, y: CType, two_way: TwoWayScan | None = None
 ) -> str:
     """With `two_way`, this is its scan from the end."""
     state = _state(scan)
     shortcut = scan.shortcut or Shortcut(scan, (), lambda _: constant(False, BOOL), tuple, tuple)
 
-    def steps(scan: Scan, meet: Callable[..., Words] | None) -> tuple[str, str]:
+    def steps(scan: OneWayScan, meet: Callable[..., Words] | None) -> tuple[str, str]:
         inputs = len(scan.inputs)
         step = function("step", lambda s, *pair: scan.step(s, *pair[:inputs]), state, x, y)
         if two_way:
@@ -79,12 +79,17 @@ def _scan_struct(
 
 @compiled_once
 def _kernels(
-    driver: Driver, recipe: Callable[..., Scan | TwoWayScan], dtypes: tuple[DType, ...], rows: bool
+    driver: Driver,
+    recipe: Callable[..., OneWayScan | TwoWayScan],
+    dtypes: tuple[DType, ...],
+    rows: bool,
 ) -> _Kernels:
     formulas = recipe(*dtypes)
     two_way = isinstance(formulas, TwoWayScan)
     forward, whole = (
-        (formulas, formulas) if isinstance(formulas, Scan) else (formulas.before, formulas.after)
+        (formulas, formulas)
+        if isinstance(formulas, OneWayScan)
+        else (formulas.before, formulas.after)
     )
     x, y, out = map(CType.element, (whole.inputs[0], whole.inputs[-1], whole.out))
     structs = [_scan_struct("Forward", forward, x, y), "typedef Forward Backward;"]
@@ -121,7 +126,7 @@ def partition(outer: int, n: int, inner: int, run: int, multiprocessors: int) ->
 
 def run(
     driver: Driver,
-    recipe: Callable[..., Scan | TwoWayScan],
+    recipe: Callable[..., OneWayScan | TwoWayScan],
     dtypes: tuple[DType, ...],
     inputs: Sequence[Array],
     out: Array,

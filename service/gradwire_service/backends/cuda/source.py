@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._dtypes import DType
+from gradwire._core import DType
 
 from ...formulas.elements import word_layout
 from ...formulas.symbolic import Value, leaves

@@ -3,12 +3,12 @@
 import asyncio
 from typing import Any, Self
 
-from gradwire._errors import RequestTimeoutError
+from gradwire._core import RequestTimeoutError
 
 from ..settings import Settings
 
 
-class Pace:
+class RateDeadline:
     """Time runs out `stall_seconds` after a transfer stops, or falls that far behind the rate."""
 
     def __init__(self, settings: Settings) -> None:

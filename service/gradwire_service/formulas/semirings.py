@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gradwire._dtypes import DType, is_float
+from gradwire._core import DType, is_float
 
 from .elementary import ONE, exponent, ldexp, power_of_two
 from .elements import Complex, Words
@@ -22,7 +22,7 @@ def _same(number: Words) -> Words:
 
 
 @dataclass(frozen=True)
-class Ring:
+class Semiring:
     zero: tuple[float, ...]
     one: tuple[float, ...]
     lift: Callable[[Words], Words]  # from a decoded element
@@ -70,8 +70,8 @@ def _add_wide(a: Words, b: Words) -> Words:
     return fma(a[0], scale_a, b[0] * scale_b), e
 
 
-def _wide(precision: Precision) -> Ring:
-    return Ring(
+def _wide(precision: Precision) -> Semiring:
+    return Semiring(
         zero=(0.0, 0.0),
         one=(1.0, 0.0),
         lift=partial(_lift_wide, precision),
@@ -82,7 +82,7 @@ def _wide(precision: Precision) -> Ring:
     )
 
 
-def plain_ring(dtype: DType) -> Ring:
+def plain_ring(dtype: DType) -> Semiring:
     """A float dtype's ring for a short way, on which mantissas stay within 2^±PLAIN_REACH.
 
     Exponents are left as they are, so terms must have none, and only finite numbers are lowered.
@@ -108,7 +108,7 @@ def plain_ring(dtype: DType) -> Ring:
     )
 
 
-_COMPLEX = Ring(
+_COMPLEX = Semiring(
     zero=(0.0, 0.0),
     one=(1.0, 0.0),
     lift=lambda z: tuple(part.astype(np.float64) for part in z),
@@ -119,7 +119,7 @@ _COMPLEX = Ring(
 )
 
 # The word holds an int64's bits, in which 1 reads as the smallest subnormal.
-_WRAPPING = Ring(
+_WRAPPING = Semiring(
     zero=(0.0,),
     one=(5e-324,),
     lift=lambda n: (n[0].astype(np.int64).view(np.float64),),
@@ -129,7 +129,7 @@ _WRAPPING = Ring(
 )
 
 
-def ring_of(dtype: DType) -> Ring:
+def ring_of(dtype: DType) -> Semiring:
     if is_float(dtype):
         return _wide(Precision.of(dtype))
     return _COMPLEX if dtype.kind == "c" else _WRAPPING

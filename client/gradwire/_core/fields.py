@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from .._dtypes import DTYPES, DType
-from .._errors import (
+from .dtypes import DTYPES, DType
+from .errors import (
     InvalidArgumentError,
     InvalidDTypeError,
     MalformedBodyError,

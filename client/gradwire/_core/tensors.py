@@ -8,8 +8,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._dtypes import DType
-from ._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, TracingError
+from .dtypes import DType
+from .errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, TracingError
 
 LoD: TypeAlias = tuple[tuple[int, ...], ...]
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._dtypes import BFLOAT16, FLOAT64, INTEGERS, DType
-from .._errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
+from .dtypes import BFLOAT16, FLOAT64, INTEGERS, DType
+from .errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
 from .fields import LISTS, NON_FINITE, NULL_ADVICE
 
 MAX_RANK = 32

@@ -1,6 +1,6 @@
 """One request's way through the server: read, decode, validate, reserve, compute.
 
-Every protocol takes this path. The gate makes the visit, and closes it once the reply has gone.
+Every protocol takes this path. The middleware makes the context, and closes it after the reply.
 """
 
 import random
@@ -12,8 +12,8 @@ import xxhash
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope
 
-from gradwire._errors import TooLargeError
-from gradwire._wire.tensors import KeptTensor
+from gradwire._core import TooLargeError
+from gradwire._wire import KeptTensor
 
 from ..backends.cancellation import Cancellation
 from ..runtime.admission import Ticket
@@ -22,20 +22,20 @@ from ..runtime.idempotency import Key, new_ids
 from ..runtime.meter import Meter
 from ..runtime.plan import Program
 from ..runtime.store import Kept
-from .pace import Pace
 from .protocol import Protocol
+from .rate_deadline import RateDeadline
 from .service import Service
 
 T = TypeVar("T")
 
-SCOPE_KEY = "gradwire.visit"
+SCOPE_KEY = "gradwire.context"
 _DIRECT_BYTES = 1 << 18
 # What a request takes besides its tensors. Counting it bounds the number of small calls too.
 _OVERHEAD_BYTES = 1 << 14
 _INLINE_HASH_BYTES = 1 << 20
 
 
-class Visit:
+class RequestContext:
     def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
         self.started = time.perf_counter()
         self.service, self.connection = service, Protocol.of(scope)
@@ -56,9 +56,9 @@ class Visit:
         self._fingerprint = b""
 
     @staticmethod
-    def of(request: Request) -> "Visit":
-        visit: Visit = request.scope[SCOPE_KEY]
-        return visit
+    def of(request: Request) -> "RequestContext":
+        context: RequestContext = request.scope[SCOPE_KEY]
+        return context
 
     def close(self) -> None:
         del self._receive  # which leads back here through the scope
@@ -101,14 +101,14 @@ class Visit:
 
     async def _collect_chunks(self, request: Request, limit: int, advice: str) -> memoryview:
         body = bytearray()
-        async with Pace(self.service.settings) as pace:
+        async with RateDeadline(self.service.settings) as deadline:
             async for chunk in request.stream():
                 self.received += len(chunk)
                 if self.received > limit:
                     raise TooLargeError(f"the body is past the limit of {limit:d} bytes {advice}")
                 self.ticket.grow_body(len(chunk))
                 body += chunk
-                pace.moved(len(chunk))
+                deadline.moved(len(chunk))
         return memoryview(body)
 
     async def _collect(self, request: Request, declared: int) -> memoryview:
@@ -117,15 +117,15 @@ class Visit:
 
         def arrived(size: int) -> None:
             self.received += size
-            pace.moved(size)
+            deadline.moved(size)
 
-        async with Pace(self.service.settings) as pace:
+        async with RateDeadline(self.service.settings) as deadline:
             async for chunk in request.stream():
                 start, self.received = self.received, self.received + len(chunk)
                 buffer[start : self.received] = chunk
                 if self.received == declared:
                     break
-                pace.moved(len(chunk))
+                deadline.moved(len(chunk))
                 if plain and declared - self.received > _DIRECT_BYTES:
                     await plain.receive_into(buffer[self.received :], arrived)
                     break

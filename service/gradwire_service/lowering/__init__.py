@@ -1,0 +1,1 @@
+"""Each primitive op as kernels: the one form from which every backend generates its code."""

@@ -1,0 +1,98 @@
+"""Strided views of numbered buffers. A view has no address, so a plan that holds it has no data."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+from gradwire._core import DType
+
+
+@functools.lru_cache(1024)
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides, stride = [], 1
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size
+    return tuple(reversed(strides))
+
+
+class Axis(NamedTuple):
+    size: int
+    strides: tuple[int, ...]  # one for each view that walks it
+
+
+def coalesce(shape: Sequence[int], *strides: Sequence[int]) -> list[Axis]:
+    """The fewest axes, but at least one, that visit the same elements in the same order."""
+    axes: list[Axis] = []
+    for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
+        if size == 1:
+            continue
+        if axes and axes[-1].strides == tuple(size * step for step in steps):
+            size *= axes.pop().size
+        axes.append(Axis(size, steps))
+    return axes or [Axis(1, (0,) * len(strides))]
+
+
+class View(NamedTuple):
+    buffer: int  # its place in the table of addresses that a launch is given
+    offset: int  # in bytes, to the element whose indices are all 0
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements; they may be 0 or negative
+
+    @classmethod
+    def of(cls, buffer: int, dtype: DType, shape: tuple[int, ...]) -> Self:
+        """A whole buffer, in row-major order."""
+        return cls(buffer, 0, dtype, shape, row_major(shape))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_contiguous(self) -> bool:
+        if self.strides == row_major(self.shape) or self.size <= 1:
+            return True
+        return coalesce(self.shape, self.strides) == [(self.size, (1,))]
+
+    def strided(self, shape: tuple[int, ...], strides: tuple[int, ...], skip: int = 0) -> Self:
+        """Other elements of the same buffer, from `skip` elements on."""
+        offset = self.offset + skip * self.dtype.itemsize
+        return type(self)(self.buffer, offset, self.dtype, shape, strides)
+
+    def reshape(self, shape: tuple[int, ...]) -> Self | None:
+        """None if no strides give these elements, in row-major order, in that shape."""
+        if self.is_contiguous:
+            return self.strided(shape, row_major(shape))
+        axes, strides = coalesce(self.shape, self.strides), []
+        left, stride = 1, 0  # of the axis that is being split
+        for size in reversed(shape):
+            if left == 1 and axes:
+                left, (stride,) = axes.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return self.strided(shape, tuple(reversed(strides)))
+
+    def transpose(self, order: Sequence[int]) -> Self:
+        shape, strides = (tuple(each[k] for k in order) for each in (self.shape, self.strides))
+        return self.strided(shape, strides)
+
+    def slice(self, axis: int, part: slice) -> Self:
+        indices = range(self.shape[axis])[part]
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis] = len(indices)
+        strides[axis] *= indices.step if len(indices) > 1 else 1  # a lone step may be huge
+        return self.strided(tuple(shape), tuple(strides), indices.start * self.strides[axis])
+
+    def broadcast(self, shape: tuple[int, ...]) -> Self:
+        if shape == self.shape:
+            return self
+        own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return self.strided(shape, (0,) * (len(shape) - len(self.shape)) + tuple(own))
