@@ -20,12 +20,12 @@ from scipy.special import digamma
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import contenders
-import gateways
 import wrk
-from callers import DIGAMMA, MSGPACK, pack, request, unpack
 from figures import at_least, at_most, digits
 from page import publish, table
-from servers import ROOT, serve
+from support import gateways
+from support.callers import DIGAMMA, MSGPACK, pack, request, unpack
+from support.servers import ROOT, serve
 from timing import medians
 
 BYTES = {"64 B": 64, "1 MiB": 1 << 20, "16 MiB": 16 << 20, "160 MiB": 160 << 20}

@@ -19,7 +19,7 @@ from tesseract_core import Tesseract
 
 import gradwire
 from peers import echo
-from servers import ROOT, serve, wait_for
+from support.servers import ROOT, serve, wait_for
 
 PEERS, ENVIRONMENTS = ROOT / "benchmarks/peers", ROOT / "build/peers"
 HOST = "127.0.0.1"

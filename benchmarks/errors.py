@@ -16,7 +16,7 @@ from selection import report, save, selected
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-import exact
+from support import exact
 
 DIGAMMA_ROOT = 1.4616321449683623
 PERCENTILES = 50, 90, 100

@@ -18,8 +18,8 @@ import gradwire
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-import gateways
-from servers import serve
+from support import gateways
+from support.servers import serve
 
 SIZES = {"64 B": 16, "16 MiB": 1 << 22}
 WARM_UP_CALLS = 8  # at once, so that each replica loads its kernel

@@ -20,13 +20,13 @@ section() {
 }
 
 section "1. Device" nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv
-mapfile -t files < <(grep -l every_backend tests/test_*.py)
+mapfile -t files < <(grep -l every_backend tests/*/test_*.py)
 section "2. Op tests" "${pytest[@]}" --numprocesses logical --maxprocesses 12 --dist loadgroup \
     -m "every_backend and not huge" "${files[@]}"
-section "3. Past 2^31 elements" "${pytest[@]}" -m huge tests/test_huge.py &
+section "3. Past 2^31 elements" "${pytest[@]}" -m huge tests/backends/test_huge.py &
 for tool in memcheck racecheck initcheck synccheck; do
     section "4. compute-sanitizer: $tool" compute-sanitizer --tool $tool --error-exitcode 1 \
-        --target-processes all "${pytest[@]}" tests/test_{layouts,devices,check}.py &
+        --target-processes all "${pytest[@]}" tests/*/test_{layouts,devices,check}.py &
 done
 wait
 section "5. Benchmark" "$python" benchmarks/gpu.py

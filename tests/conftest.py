@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import gradwire
-from servers import serve_on
+from support.servers import serve_on
 
 settings.register_profile(
     "seeded",

@@ -20,7 +20,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from gradwire_service.backends.library import host_view
-from servers import KERNELS
+from support.servers import KERNELS
 
 SHIM = Path(__file__).with_name("shim.h")
 FLAGS = (

@@ -1,0 +1,252 @@
+"""API keys, the origins of browser pages, and TLS."""
+
+import asyncio
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+import trustme
+
+import gradwire
+from gradwire_service.settings import is_loopback
+from support.callers import (
+    DIAG,
+    DIGAMMA,
+    MIB,
+    Caller,
+    assert_digamma,
+    connect,
+    head,
+    pack,
+    request,
+    values,
+)
+from support.servers import run_gradwire, serve, wait_for
+
+KEYS = FIRST, SECOND = "first-key-31f7", "second-key-9c2e"
+LISTED, OTHER = "https://app.example", "https://other.example"
+CALL = {"x": {"dtype": "float32", "data": [1]}}
+# The guard does not take this for loopback, though that is where it leads.
+SEEMINGLY_PUBLIC = "--host=127.1"
+
+
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
+
+
+@pytest.fixture(scope="module")
+def keyed():
+    flags = "--allowed-origins=https://App.example/, http://b.example", "--log-level=debug"
+    with serve(SEEMINGLY_PUBLIC, *flags, GRADWIRE_API_KEYS=f" {FIRST}, {SECOND},") as server:
+        server.url = server.url.replace("127.1", "127.0.0.1")
+        yield server
+        assert "Traceback" not in server.log
+
+
+@pytest.fixture(scope="module")
+def tls(tmp_path_factory):
+    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
+    certificate = authority.issue_cert("127.0.0.1")
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
+    certificate.private_key_pem.write_to_path(folder / "key.pem")
+    flags = f"--ssl-certfile={folder / 'cert.pem'}", f"--ssl-keyfile={folder / 'key.pem'}"
+    with serve(*flags, GRADWIRE_API_KEYS=FIRST) as server:
+        yield server, folder / "ca.pem"
+        assert "Traceback" not in server.log
+
+
+@pytest.mark.parametrize("header", [f"Bearer {FIRST}", f"Bearer {SECOND}", f"bearer  {FIRST}"])
+def test_each_key_is_accepted(keyed, header):
+    reply = request(keyed, "POST", DIGAMMA, json=CALL, headers={"authorization": header})
+    assert reply.json()["out"]["data"] == pytest.approx([-0.5772157])
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "",
+        "Bearer",
+        FIRST,
+        f"Basic {FIRST}",
+        f"Bearer {FIRST[:-1]}",
+        f"Bearer {FIRST}0",
+        f"Bearer {FIRST.upper()}",
+        f"Bearer {FIRST},{SECOND}",
+        b"Bearer \xff\xfe",
+    ],
+)
+def test_anything_else_gets_401(keyed, header):
+    reply = request(keyed, "POST", DIGAMMA, json=CALL, headers={"authorization": header})
+    assert (reply.status_code, reply.json()["code"]) == (401, "unauthorized")
+    assert reply.headers["www-authenticate"] == "Bearer"
+    assert FIRST[:-1] not in reply.text
+
+
+def test_only_the_probes_and_the_docs_are_open(keyed):
+    for path in ("/healthz", "/readyz", "/docs", "/openapi.json"):
+        assert request(keyed, "GET", path).status_code == 200
+    documented = request(keyed, "GET", "/openapi.json").json()["paths"]
+    closed = [(method, path) for path, methods in documented.items() for method in methods]
+    closed += [("GET", path) for path in ("/metrics", "/nothing", "/healthz/", "/docsx")]
+    with httpx.Client(base_url=keyed.url, trust_env=False) as http:
+        for method, path in closed:
+            if path not in ("/healthz", "/readyz"):
+                assert http.request(method, path).status_code == 401, path
+        assert http.get("/docs/%2e%2e/v1/info").status_code == 404
+
+
+def test_the_key_is_checked_before_the_body_is_read(keyed):
+    with Caller(keyed, bytes(MIB)) as caller:
+        assert caller.problem()["code"] == "unauthorized"
+    with connect(keyed) as connection:
+        connection.sendall(head(DIGAMMA, 2**50, "Expect: 100-continue"))
+        assert connection.recv(4096).startswith(b"HTTP/1.1 401")
+
+
+def test_the_sdk_sends_its_key_and_reads_a_refusal_mid_upload(keyed, monkeypatch):
+    x = values(16 * MIB)
+    monkeypatch.setenv("GRADWIRE_API_KEY", SECOND)
+    with gradwire.Client(keyed.url) as remote:
+        assert_digamma(remote.digamma(x), x)
+    with gradwire.Client(keyed.url, api_key="wrong") as remote:
+        for _ in range(2):  # the connection outlives the first refusal
+            with pytest.raises(gradwire.UnauthorizedError, match="not one of"):
+                remote.digamma(x)
+
+
+def test_keys_are_never_shown(keyed):
+    wrong = "wrong-key-77aa"
+    replies = [
+        request(keyed, "GET", f"{path}?api_key={key}", headers=bearer(key))
+        for key in (*KEYS, wrong)
+        for path in ("/v1/info", "/metrics", "/nothing")
+    ]
+    wait_for(lambda: replies[-1].headers["x-request-id"] in keyed.log)
+    shown = keyed.log + "".join(f"{reply.headers.raw}{reply.text}" for reply in replies)
+    assert not [key for key in (*KEYS, wrong) if key in shown]
+
+
+@pytest.mark.parametrize("keys", ["", " , "])
+def test_listening_beyond_loopback_needs_a_key(keys):
+    refused = run_gradwire("serve", SEEMINGLY_PUBLIC, "--port=0", GRADWIRE_API_KEYS=keys)
+    assert refused.returncode == 1
+    assert "GRADWIRE_API_KEYS" in refused.stderr
+    assert "--no-auth" in refused.stderr
+
+
+def test_no_auth_and_any_origin_can_be_asked_for():
+    with serve(SEEMINGLY_PUBLIC, "--no-auth", "--allowed-origins=*") as server:
+        server.url = server.url.replace("127.1", "127.0.0.1")
+        reply = request(server, "GET", "/v1/info", headers={"origin": OTHER})
+    assert (reply.status_code, reply.headers["access-control-allow-origin"]) == (200, "*")
+
+
+def test_what_counts_as_loopback():
+    assert all(map(is_loopback, ["127.0.0.1", "127.8.0.1", "::1", "localhost"]))
+    assert not any(map(is_loopback, ["0.0.0.0", "::", "", "192.0.2.1", "localhost.example"]))
+
+
+def preflight(server, origin):
+    asked = {"method": "POST", "headers": "authorization,content-type"}
+    headers = {f"access-control-request-{name}": value for name, value in asked.items()}
+    return request(server, "OPTIONS", DIGAMMA, headers={"origin": origin, **headers})
+
+
+def test_a_listed_origin_may_call_and_read_replies_and_errors(keyed):
+    allowed = preflight(keyed, LISTED)
+    assert allowed.is_success
+    assert allowed.headers["access-control-allow-origin"] == LISTED
+    assert "authorization" in allowed.headers["access-control-allow-headers"]
+    for key, status in ((FIRST, 200), ("wrong", 401)):
+        reply = request(keyed, "POST", DIGAMMA, json=CALL, headers={"origin": LISTED} | bearer(key))
+        assert (reply.status_code, reply.headers["access-control-allow-origin"]) == (status, LISTED)
+        assert "X-Request-Id" in reply.headers["access-control-expose-headers"]
+
+
+@pytest.mark.parametrize(
+    "origin", [OTHER, "null", "http://app.example", f"{LISTED}.example", "http://127.0.0.1:1"]
+)
+def test_other_origins_get_403_even_with_a_key(server, keyed, origin):
+    for each in (server, keyed):
+        call = request(each, "POST", DIGAMMA, json=CALL, headers={"origin": origin} | bearer(FIRST))
+        for reply in (call, preflight(each, origin)):
+            assert (reply.status_code, reply.json()["code"]) == (403, "forbidden_origin")
+            assert "access-control-allow-origin" not in reply.headers
+
+
+def test_the_servers_own_pages_may_call_but_not_a_name_pointed_at_a_keyless_one(server, keyed):
+    def status(each, host):
+        headers = {"host": host, "origin": f"http://{host}"} | bearer(FIRST)
+        return request(each, "POST", DIGAMMA, json=CALL, headers=headers).status_code
+
+    for host in ("127.0.0.1:8000", "localhost", "[::1]:8000"):
+        assert status(server, host) == 200
+    assert status(server, "other.example:8000") == 403
+    assert status(keyed, "other.example:8000") == 200
+
+
+def test_tls_carries_large_calls_in_both_clients(tls, monkeypatch):
+    server, ca_file = tls
+    inputs = [values(12 * MIB, seed) for seed in range(3)]
+
+    async def call_async():
+        async with gradwire.AsyncClient(server.url, api_key=FIRST, retries=0) as remote:
+            return await asyncio.gather(*map(remote.digamma, inputs))
+
+    assert server.url.startswith("https://")
+    with (
+        gradwire.Client(server.url, api_key=FIRST, ca_file=ca_file, retries=0) as remote,
+        ThreadPoolExecutor(2) as threads,
+    ):
+        results = list(threads.map(remote.digamma, inputs))
+    monkeypatch.setenv("GRADWIRE_CA_FILE", str(ca_file))
+    for result, x in zip(results + asyncio.run(call_async()), inputs * 2, strict=True):
+        assert_digamma(result, x)
+
+
+@pytest.mark.parametrize(
+    ("trusting", "host", "error", "words"),
+    [
+        (True, "127.0.0.1", gradwire.UnauthorizedError, "API key"),
+        (False, "127.0.0.1", gradwire.AccessError, "ca_file"),
+        (True, "localhost", gradwire.AccessError, "mismatch"),
+    ],
+)
+def test_refusals_over_tls_in_both_clients(tls, trusting, host, error, words):
+    server, ca_file = tls
+    url, x = server.url.replace("127.0.0.1", host), values(12 * MIB)
+    options = {"ca_file": ca_file if trusting else None, "retries": 0}
+
+    async def call_async():
+        async with gradwire.AsyncClient(url, **options) as remote:
+            await remote.digamma(x)
+
+    with gradwire.Client(url, **options) as remote, pytest.raises(error, match=words):
+        remote.digamma(x)
+    with pytest.raises(error, match=words):
+        asyncio.run(call_async())
+
+
+def test_over_tls_an_unread_reply_stays_reserved_until_its_caller_leaves(tls):
+    server, ca_file = tls
+    trust, body = ssl.create_default_context(cafile=ca_file), pack(values(14_000))
+
+    def reserved():
+        text = request(server, "GET", "/metrics", headers=bearer(FIRST), verify=trust).text
+        return float(text.partition("\ngradwire_memory_reserved_bytes ")[2].split()[0])
+
+    with trust.wrap_socket(connect(server), server_hostname="127.0.0.1") as connection:
+        connection.sendall(head(DIAG, len(body), f"Authorization: Bearer {FIRST}") + body)
+        assert connection.recv(4096).startswith(b"HTTP/1.1 200")
+        assert min(reserved() for _ in range(5)) > 46 * MIB
+    wait_for(lambda: reserved() == 0, 10)
+
+
+def test_wrong_tls_files_are_explained(tls):
+    _, ca_file = tls
+    for flag, words in (("certfile", "not a PEM pair"), ("keyfile", "needs --ssl-certfile")):
+        refused = run_gradwire("serve", "--port=0", "--device=cpu", f"--ssl-{flag}={ca_file}")
+        assert (refused.returncode, "Traceback" in refused.stderr) == (1, False)
+        assert words in refused.stderr

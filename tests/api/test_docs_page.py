@@ -1,0 +1,82 @@
+"""The /docs page, in headless Chromium."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from gradwire_service.ops import FORWARD_OPS, GRADIENTS
+from support.servers import needs
+
+expect.set_options(timeout=60_000)  # a call may have to compile its kernel
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    needs(chromium, "Chromium on PATH")
+    # No name resolves, so neither the page nor the browser can reach beyond the server.
+    flags = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser, server):
+    """The page at /. It must ask nothing of another host, and report no error."""
+    urls, errors = [], []
+    with browser.new_context() as context:
+        page = context.new_page()
+        context.on("request", lambda request: urls.append(request.url))
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda line: line.type == "error" and errors.append(line.text))
+        page.goto(server.url)
+        yield page
+    assert f"{server.url}/openapi.json" in urls
+    assert [url for url in urls if not url.startswith(f"{server.url}/")] == []
+    assert errors == []
+
+
+def try_out(page, path):
+    """Sends the example as a reader would, and gives the reply that the page shows."""
+    block = page.locator(".opblock", has=page.locator(f'[data-path="{path}"]'))
+    block.locator(".opblock-summary-control").click()
+    block.get_by_role("button", name="Try it out").click()
+    block.get_by_role("button", name="Execute").click()
+    reply = block.locator(".live-responses-table .response")
+    expect(reply.locator(".response-col_status")).to_have_text("200")
+    return json.loads(reply.locator(".highlight-code pre").inner_text())
+
+
+def test_the_root_leads_to_a_page_with_every_op(page, server):
+    assert (page.url, page.title()) == (f"{server.url}/docs", "gradwire")
+    expect(page.locator(".info .title")).to_contain_text("OAS 3.1")
+    for op in FORWARD_OPS:
+        expect(page.locator(f'[data-path="/v1/ops/{op.name}/forward"]')).to_be_visible()
+
+
+def test_try_it_out(page):
+    assert try_out(page, "/v1/ops/cumprod/forward")["out"]["data"] == [2, 6, 24]
+    assert try_out(page, "/v1/ops/cumprod/grad")["x_grad"]["data"] == [16, 10, 6]
+    assert try_out(page, "/v1/ops/{op}")["name"] == "diag"
+
+
+def test_every_ops_example_works(http):
+    paths = http.get("/openapi.json").json()["paths"]
+    routes = [f"{op.name}/{route}" for op in FORWARD_OPS for route in ("forward", "shape")]
+    for path in (f"/v1/ops/{each}" for each in [*routes, *(f"{op.name}/grad" for op in GRADIENTS)]):
+        example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
+        reply = http.post(path, json=example)
+        assert reply.status_code == 200, (path, reply.text)
+
+
+@pytest.mark.parametrize("name", ["redoc.standalone.js", "%2e%2e", "..%2fcore.py"])
+def test_only_the_pages_own_files_are_served(http, name):
+    assert http.get(f"/docs/{name}").json()["code"] == "not_found"

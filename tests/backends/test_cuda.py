@@ -1,0 +1,243 @@
+"""The GPU path without a GPU: compilation, start-up and failures. Results are in the op tests."""
+
+import itertools
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import httpx
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gradwire
+from emulation import EmulatedDriver, kernel_names
+from gradwire._core import DTYPES
+from gradwire_service.backends.cancellation import Cancellation, Cancelled
+from gradwire_service.backends.cuda import CudaBackend, library, reduce, scan
+from gradwire_service.buffers import BufferPool
+from gradwire_service.ops import OPS
+from gradwire_service.runtime.calls import prepare
+from gradwire_service.runtime.devices import open_backend
+from gradwire_service.runtime.execution import execute
+from gradwire_service.runtime.warm_up import gpu_programs, sample_programs
+from gradwire_service.settings import Settings
+from support.servers import KERNELS, needs, run_gradwire, serve, serve_emulated, serve_on
+
+
+class Collecting(EmulatedDriver):
+    def __init__(self):
+        super().__init__()
+        self.sources = []
+
+    def load(self, source):
+        self.sources.append(source)
+        return lambda *launch: None
+
+    def matmul(self, *arrays):
+        pass
+
+
+def in_dtype(example, dtype):
+    return {
+        name: {"dtype": dtype, "data": np.ceil(value).tolist()} if name in ("x", "y") else value
+        for name, value in example.items()
+    }
+
+
+def second_derivatives():
+    """Programs that use the kernels which only backward rules call for."""
+    for dtype in ("float16", "float32", "float64", "complex64", "complex128"):
+        x = {"dtype": dtype, "data": [1, 2]}
+        yield prepare(OPS["cumprod_jvp"], {"x": x, "x_tangent": x})
+        yield prepare(OPS["multiply_grad"], {"x": x, "y": x, "out_grad": x})
+
+
+@pytest.fixture(scope="module")
+def sources():
+    driver = Collecting()
+    backend = CudaBackend(driver, BufferPool(0))
+    for _, program in sample_programs(DTYPES.values()) + gpu_programs([DTYPES["float32"]]):
+        execute(backend, program)
+    for op, dtype in itertools.product(OPS.values(), ("bfloat16", "float32", "float64", "int64")):
+        if not op.samples and DTYPES[dtype] in op.dtypes:
+            execute(backend, prepare(op, in_dtype(op.example, dtype)))
+    for program in second_derivatives():
+        execute(backend, program)
+    return set(driver.sources)
+
+
+@pytest.mark.parametrize("architecture", [80, 90, 100])
+def test_every_kernel_compiles(sources, architecture):
+    needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
+    from gradwire_service.backends.cuda import nvrtc
+
+    assert {name for each in sources for name in kernel_names(each)} == {
+        *("map_packed", "map_strided", "reduce", "summarise", "scan"),
+        *("take", "find_exponents", "add_terms", "round_sums"),
+    }
+    for source in sources:
+        assert nvrtc.compile_cubin(source, architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("lines", "n", "neighbours"),
+    [(1, 2**33, 1), (2, 2**27, 2), (2**20, 2, 1), (2**14, 2**14, 1), (4096, 2**16, 4096)],
+)
+def test_long_and_short_lines_both_fill_a_large_card(lines, n, neighbours):
+    for split in (
+        reduce.partition(lines, n, neighbours, multiprocessors=132),
+        scan.partition(lines // neighbours, n, neighbours, run=8, multiprocessors=132),
+    ):
+        assert 3 * 132 <= split.blocks < 2**31
+        assert (split.pieces - 1) * split.span < n <= split.pieces * split.span
+
+
+def test_cuda_without_a_gpu_exits_with_the_cause_and_auto_says_why_it_took_the_cpu():
+    refusal = run_gradwire("serve", "--port=0", "--device=cuda", CUDA_VISIBLE_DEVICES="")
+    assert refusal.returncode == 1
+    assert re.search("cannot use cuda: (CuPy|no NVIDIA driver)", refusal.stderr)
+    with serve("--device=auto", CUDA_VISIBLE_DEVICES="") as server:
+        assert re.search("on cpu, because device is auto and (CuPy|no NVIDIA driver)", server.log)
+
+
+def test_a_device_number_past_the_last_is_refused(monkeypatch, tmp_path):
+    needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
+    from gradwire_service.backends import cuda
+
+    cupy = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 2))
+    for name in ("cupy", "cupy.cuda"):
+        monkeypatch.setitem(sys.modules, name, cupy)
+    with pytest.raises(cuda.NoDevice, match="no such device: CUDA sees 2"):
+        cuda.open_driver(2, None, tmp_path)
+    del sys.modules[f"{cuda.__name__}.cupy_driver"]
+
+
+@pytest.mark.parametrize("op", ["logsumexp", "matmul", "take"])
+def test_a_gpu_that_disagrees_with_the_cpu_never_serves(op):
+    with serve_emulated(FAULT=op) as server:
+        reply = httpx.post(f"{server.url}/v1/ops/digamma/forward", json={"x": 1}, trust_env=False)
+        assert reply.status_code == 503
+        assert server.process.wait(600) == 1
+        assert f"{op} in float32 failed its check" in server.log
+        assert "ready on" not in server.log
+
+
+def test_running_out_of_device_memory_fails_that_call_alone():
+    with (
+        serve_on("emulated", "--device-budget-bytes=4MiB", FAULT="memory") as server,
+        gradwire.Client(server.url, retries=0) as remote,
+    ):
+        with pytest.raises(gradwire.TooLargeError, match="GRADWIRE_DEVICE_BUDGET_BYTES"):
+            remote.diag(np.ones(1025, np.float32))
+        with pytest.raises(gradwire.OverloadedError, match="no memory left"):
+            remote.digamma(np.ones(2002, np.float32))
+        assert remote.diag(np.ones(1000, np.float32)).trace() == 1000
+
+
+def test_a_sticky_error_turns_health_red_and_ends_the_process():
+    with (
+        serve_on("emulated", FAULT="sticky") as server,
+        gradwire.Client(server.url, retries=0) as remote,
+    ):
+        for size in (2002, 1):
+            with pytest.raises(gradwire.UnavailableError, match="cudaErrorIllegalAddress"):
+                remote.digamma(np.ones(size, np.float32))
+        assert httpx.get(f"{server.url}/healthz", trust_env=False).status_code == 503
+        assert server.process.wait(60) == 1
+
+
+@pytest.mark.every_backend
+def test_concurrent_calls_do_not_share_staging(remote):
+    def call(number):
+        return set(np.unique(remote.diag(np.full(300, number), padding_value=-number)))
+
+    with ThreadPoolExecutor(12) as pool:
+        assert list(pool.map(call, np.arange(36.0))) == [{n, -n} for n in range(36)]
+
+
+class Watched(EmulatedDriver):
+    """Records the streams that are waited for."""
+
+    def __init__(self):
+        super().__init__()
+        self.waited = []
+
+    def create_stream(self):
+        stream = super().create_stream()
+        stream.synchronize = lambda wait=stream.synchronize: (self.waited.append(stream), wait())
+        return stream
+
+
+def tensors(**arrays):
+    return {
+        name: {"dtype": x.dtype.name, "shape": x.shape, "data": x.tobytes()}
+        for name, x in arrays.items()
+    }
+
+
+def test_a_call_that_fails_waits_for_its_own_stream_alone():
+    driver = Watched()
+    program = prepare(OPS["take"], {"x": [1.0], "indices": [1]})
+    with pytest.raises(gradwire.InvalidArgumentError, match="outside"):
+        execute(CudaBackend(driver, BufferPool(0)), program)
+    assert driver.waited == [driver.current.stream]
+
+
+def test_a_cancelled_product_stops_after_the_piece_that_is_running(monkeypatch):
+    monkeypatch.setattr(library, "_PIECE_COST", 1000)
+    driver, cancellation = EmulatedDriver(), Cancellation()
+    driver.matmul = Mock(side_effect=lambda *_: cancellation.cancel())
+    program = prepare(OPS["matmul"], tensors(x=np.ones((64, 10)), y=np.ones((10, 100))))
+    with pytest.raises(Cancelled):
+        execute(CudaBackend(driver, BufferPool(0)), program, cancellation)
+    assert [call.args[2].shape for call in driver.matmul.call_args_list] == [(1, 100)]
+
+
+@pytest.fixture(scope="module")
+def device(backend):
+    """Applies an op on a backend in this process."""
+    if backend == "emulated":
+        opened = CudaBackend(EmulatedDriver(), BufferPool(0))
+    else:
+        opened = open_backend(Settings(device=backend, cache_dir=KERNELS), BufferPool(0))
+
+    def apply(name, **arrays):
+        fetched = execute(opened, prepare(OPS[name], tensors(**arrays))).fetched
+        return {name: tensor.data for name, tensor in fetched.items()}
+
+    return apply
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((61, 45), (45, 53)), ((3, 1, 9, 11), (5, 11, 70)), ((2, 33, 40), (2, 40, 31))],
+)
+def test_a_product_in_pieces_is_the_whole_product(device, monkeypatch, rng, left, right):
+    monkeypatch.setattr(library, "_PIECE_COST", 2000)
+    x, y = (rng.integers(-9, 9, shape).astype(np.float64) for shape in (left, right))
+    g = rng.integers(-9, 9, np.shape(x @ y)).astype(np.float64)
+    assert_array_equal(device("matmul", x=x, y=y)["out"], x @ y)
+    if len(left) == len(right):  # each operand is then read as its transpose
+        grads = device("matmul_grad", x=x, y=y, out_grad=g)
+        assert_array_equal(grads["x_grad"], g @ y.swapaxes(-1, -2))
+        assert_array_equal(grads["y_grad"], x.swapaxes(-1, -2) @ g)
+
+
+def test_a_local_server_on_a_gpu_is_handed_over_only_once_it_takes_calls(monkeypatch):
+    popen = subprocess.Popen
+
+    def emulated(command, **options):
+        return popen([sys.executable, "-m", "emulation", *command[5:]], **options)
+
+    monkeypatch.setattr(subprocess, "Popen", emulated)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    with gradwire.local(device="cuda", cache_dir=KERNELS) as remote:
+        url = re.search(r"http://[\d.:]+", repr(remote))[0]
+        assert httpx.get(f"{url}/readyz", trust_env=False).status_code == 200
+        assert remote.cumprod([2, 3]).tolist() == [2, 6]

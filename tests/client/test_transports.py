@@ -1,0 +1,216 @@
+"""Both clients' direct transports, against whatever a gateway might send."""
+
+import asyncio
+import gzip
+import http.server
+import os
+import threading
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import chain, repeat
+
+import msgpack
+import numpy as np
+import pytest
+
+import gradwire
+from support.callers import MIB, assert_digamma, values
+
+OUT = values(MIB)
+BODY = msgpack.packb({"out": {"dtype": "float32", "shape": OUT.shape, "data": OUT.tobytes()}})
+SMALL = msgpack.packb({"out": {"dtype": "float32", "shape": [], "data": bytes(4)}})
+HANG_UP = b"hang up"
+
+
+def head(*headers):
+    lines = ["HTTP/1.1 200 OK", "Content-Type: application/msgpack", *headers, "", ""]
+    return "\r\n".join(lines).encode("latin-1")
+
+
+def sized(body, *headers):
+    return head(f"Content-Length: {len(body)}", *headers) + body
+
+
+def chunked(body):
+    pieces = (body[at : at + 70_000] for at in range(0, len(body), 70_000))
+    framed = b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces)
+    return head("Transfer-Encoding: chunked") + framed + b"0\r\nA: trailer\r\n\r\n"
+
+
+@dataclass
+class Gateway:
+    url: str = ""
+    requests: list = field(default_factory=list)  # the path and headers of each
+    ports: set = field(default_factory=set)  # one for each connection
+
+
+@contextmanager
+def gateway(*replies):
+    """Sends these in turn, and then the last again. A reply is a list of writes."""
+    seen, pending = Gateway(), chain(replies, repeat(replies[-1]))
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+        def handle(self):
+            with suppress(ConnectionError):
+                super().handle()
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            seen.requests.append((self.path, self.headers))
+            seen.ports.add(self.client_address[1])
+            for data in next(pending):
+                if data is HANG_UP:
+                    self.close_connection = True
+                else:
+                    self.wfile.write(data)
+
+    class Listener(http.server.ThreadingHTTPServer):
+        request_queue_size = 256
+
+    with Listener(("127.0.0.1", 0), Handler) as listener:
+        threading.Thread(target=listener.serve_forever, args=(0.01,)).start()
+        seen.url = f"http://127.0.0.1:{listener.server_port}"
+        try:
+            yield seen
+        finally:
+            listener.shutdown()
+
+
+@contextmanager
+def sync_caller(url, **options):
+    with gradwire.Client(url, retries=0, **options) as remote:
+        yield lambda: remote.digamma(1)
+
+
+@contextmanager
+def async_caller(url, **options):
+    with asyncio.Runner() as runner:
+        remote = gradwire.AsyncClient(url, retries=0, **options)
+        try:
+            yield lambda: runner.run(remote.digamma(1))
+        finally:
+            runner.run(remote.aclose())
+
+
+@pytest.fixture(params=[sync_caller, async_caller])
+def caller(request):
+    return request.param
+
+
+WHOLE = {
+    "sized": ([sized(BODY)], 1),
+    "chunked": ([chunked(BODY)], 1),
+    "compressed": ([sized(gzip.compress(BODY, 1), "Content-Encoding: gzip")], 1),
+    "in drips": ([*(bytes([byte]) for byte in sized(BODY)[:200]), sized(BODY)[200:]], 1),
+    "after hints": ([b"HTTP/1.1 103 Early Hints\r\nContent-Type: a/b\r\n\r\n", sized(BODY)], 1),
+    "not ASCII": ([sized(BODY, "Via: caf\xe9")], 1),
+    "closing": ([sized(BODY, "Connection: close")], 3),
+    "up to the close": ([head() + BODY, HANG_UP], 3),
+}
+
+
+@pytest.mark.parametrize(("reply", "connections"), WHOLE.values(), ids=WHOLE)
+def test_every_framing_is_read_and_connections_are_reused(caller, reply, connections):
+    with gateway(reply) as seen, caller(seen.url) as call:
+        for _ in range(3):
+            np.testing.assert_array_equal(call(), OUT)
+    assert len(seen.ports) == connections
+
+
+def test_a_connection_that_has_long_been_idle_is_not_used(caller, monkeypatch):
+    monkeypatch.setattr("gradwire._pool._IDLE_SECONDS", 0)
+    with gateway([sized(SMALL)]) as seen, caller(seen.url) as call:
+        assert call() == call() == 0
+    assert len(seen.ports) == 2
+
+
+BROKEN = {
+    "nothing": [HANG_UP],
+    "half a head": [sized(BODY)[:40], HANG_UP],
+    "short": [sized(BODY)[:-1], HANG_UP],
+    "short chunks": [chunked(BODY)[:-30], HANG_UP],
+    "not HTTP": [b"SSH-2.0-OpenSSH\r\n"],
+    "two lengths": [sized(SMALL, "Content-Length: 1")],
+    "two replies": [sized(SMALL) * 2],
+    "an endless head": [b"HTTP/1.1 200 OK\r\nA: ", b"a" * 4 * MIB],
+}
+
+
+@pytest.mark.parametrize("reply", BROKEN.values(), ids=BROKEN)
+def test_a_broken_reply_fails_and_spoils_no_other(caller, reply):
+    with gateway(reply, [sized(BODY)]) as seen, caller(seen.url) as call:
+        with pytest.raises(gradwire.ConnectionFailedError):
+            call()
+        np.testing.assert_array_equal(call(), OUT)
+
+
+@pytest.mark.parametrize("sent", [0, 40, 1000])
+def test_silence_times_out(caller, sent):
+    with (
+        gateway([sized(BODY)[:sent]]) as seen,
+        caller(seen.url, timeout=0.2) as call,
+        pytest.raises(gradwire.TimedOutError),
+    ):
+        call()
+
+
+def test_a_gateways_cookies_come_back_until_it_clears_them(caller):
+    cookies = "route=a", "route=b", "route=; Max-Age=0"
+    replies = ([sized(SMALL, f"Set-Cookie: {cookie}; Path=/")] for cookie in cookies)
+    with gateway(*replies) as seen, caller(seen.url) as call:
+        for _ in range(4):
+            call()
+    assert [headers["cookie"] for _, headers in seen.requests] == [None, "route=a", "route=b", None]
+
+
+def test_a_urls_prefix_and_credentials_are_used(caller):
+    with gateway([sized(SMALL)]) as seen, caller(seen.url.replace("//", "//a:b@") + "/gpu") as call:
+        call()
+    ((path, headers),) = seen.requests
+    assert (path, headers["authorization"]) == ("/gpu/v1/ops/digamma/forward", "Basic YTpi")
+    assert f"http://{headers['host']}" == seen.url
+
+
+def test_a_proxy_from_the_environment_is_used(caller, monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    with gateway([sized(BODY)]) as seen:
+        monkeypatch.setenv("HTTP_PROXY", seen.url)
+        with caller("http://127.0.0.2:9") as call:
+            np.testing.assert_array_equal(call(), OUT)
+    assert seen.requests[0][0] == "http://127.0.0.2:9/v1/ops/digamma/forward"
+
+
+def test_a_host_name_is_resolved(caller):
+    with (
+        gateway([sized(SMALL)]) as seen,
+        caller(seen.url.replace("127.0.0.1", "localhost")) as call,
+    ):
+        assert call() == 0
+
+
+def test_many_async_calls_share_a_bounded_number_of_connections():
+    async def main():
+        async with gradwire.AsyncClient(seen.url, retries=0) as remote:
+            return await asyncio.gather(*map(remote.digamma, range(300)))
+
+    with gateway([sized(SMALL)]) as seen:
+        assert asyncio.run(main()) == [0] * 300
+    assert len(seen.ports) <= 100
+
+
+def test_a_call_that_is_cancelled_at_any_point_spoils_no_other(server):
+    async def main():
+        async with gradwire.AsyncClient(server.url, retries=0) as remote:
+            for turns in range(120):
+                task = asyncio.create_task(remote.digamma(OUT))
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                task.cancel()
+                await asyncio.wait([task])
+                x = values(64, turns)
+                assert_digamma(await remote.digamma(x), x)
+
+    asyncio.run(main())

@@ -1,0 +1,182 @@
+"""Two replicas behind the shipped HAProxy configuration, and under the shipped Ray application.
+
+`test_ray` runs this file again in a network namespace, where its tests are Ray's.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import digamma
+
+import gradwire
+from gradwire_service import machine
+from support import gateways
+from support.servers import needs, wait_for
+
+ON_RAY = "REPLICAS_ON_RAY" in os.environ
+
+
+class Recording(httpx.HTTPTransport):
+    """Counts each replica's answers, and the attempts that failed."""
+
+    def __init__(self):
+        super().__init__()
+        self.answers, self.failures = [], 0
+
+    def handle_request(self, request):
+        try:
+            response = super().handle_request(request)
+        except httpx.TransportError:
+            self.failures += 1
+            raise
+        if response.is_success:
+            self.answers.append(response.headers["x-replica"])
+        self.failures += response.is_server_error
+        return response
+
+
+@pytest.fixture(scope="class")
+def gateway():
+    needs(ON_RAY or gateways.HAPROXY, "HAProxy")
+    with gateways.ray() if ON_RAY else gateways.haproxy() as running:
+        yield running
+
+
+def connect(gateway, transport=None, **options):
+    return gradwire.Client(
+        gateway.url, api_key=gateways.KEY, timeout=60, transport=transport, **options
+    )
+
+
+def values(number, size=1000):
+    return np.linspace(2, 3, size, dtype=np.float32) + number
+
+
+def sessions(gateway, stack):
+    """Kept tensors of 24 sessions, and the transports that know where they went."""
+    transports = [Recording() for _ in range(24)]
+    clients = [stack.enter_context(connect(gateway, each)) for each in transports]
+    tensors = [remote.put(values(number)) for number, remote in enumerate(clients)]
+    assert len({each.answers[0] for each in transports}) == 2
+    return tensors, transports
+
+
+class TestGateway:
+    """These share a gateway, so those that kill or replace replicas come last."""
+
+    def test_every_replica_gets_work(self, gateway):
+        inputs, transport = [values(number) for number in range(100)], Recording()
+        with connect(gateway, transport, retries=0) as remote:
+            assert_allclose(remote.map("digamma", inputs), digamma(inputs), rtol=1e-5)
+        assert len(set(transport.answers)) == 2
+
+    def test_large_bodies_pass_both_ways(self, gateway):
+        inputs = [values(number, 1 << 22) for number in range(4)]
+        with connect(gateway, retries=0) as remote:
+            for x, out in zip(inputs, remote.map("digamma", inputs), strict=True):
+                assert_allclose(out, digamma(x), rtol=1e-5)
+
+    def test_a_body_is_refused_before_it_has_been_sent(self, gateway):
+        head = "POST /v1/tensors HTTP/1.1\r\nHost: gateway\r\nContent-Length: 100000000\r\n\r\n"
+        with socket.create_connection(("127.0.0.1", httpx.URL(gateway.url).port), 10) as caller:
+            caller.sendall(head.encode())
+            assert caller.recv(12) == b"HTTP/1.1 401"
+
+    def test_an_error_keeps_its_code_and_its_request_id(self, gateway):
+        with connect(gateway) as remote, pytest.raises(gradwire.InvalidShapeError) as caught:
+            remote.diag(np.ones((1, 1, 1), np.float32))
+        assert len(bytes.fromhex(caught.value.request_id)) == 8
+
+    def test_concurrent_calls_find_their_kept_tensors(self, gateway):
+        with ExitStack() as stack, ThreadPoolExecutor(24) as pool:
+            tensors, transports = sessions(gateway, stack)
+            # More at once than Ray lets a replica have, so that some must wait for theirs.
+            numbers = [0] * 72 + list(range(24)) * 2
+            results = pool.map(lambda n: tensors[n].client.digamma(tensors[n]).numpy(), numbers)
+            assert_allclose(list(results), [digamma(values(n)) for n in numbers], rtol=1e-5)
+        assert all(len(set(each.answers)) == 1 for each in transports)
+
+    if ON_RAY:
+
+        def test_each_node_has_a_replica(self, gateway):
+            assert len({replica.ppid() for replica in gateway.replicas()}) == 2
+
+        def test_a_replica_takes_its_share_of_the_node(self, gateway):
+            with connect(gateway) as remote:
+                budget = remote.info()["limits"]["memory_budget_bytes"]
+            assert budget == machine.memory_bytes() // 2 // gateways.GPUS
+
+    def test_killing_a_replica_loses_only_its_kept_tensors(self, gateway):
+        before, transport, done = gateways.answering(gateway.url), Recording(), threading.Event()
+
+        def load(remote, number):
+            x = values(number, 100_000)
+            while not done.is_set():
+                assert_allclose(remote.digamma(x), digamma(x), rtol=1e-5)
+
+        def await_answers(count):
+            target = len(transport.answers) + count
+            wait_for(lambda: len(transport.answers) > target or any(c.done() for c in callers))
+
+        with ExitStack() as stack, ThreadPoolExecutor(8) as pool:
+            tensors, transports = sessions(gateway, stack)
+            remote = stack.enter_context(connect(gateway, transport))
+            callers = [pool.submit(load, remote, number) for number in range(8)]
+            try:
+                await_answers(30)
+                victim = gateway.replicas()[0]
+                victim.suspend()  # so that it surely dies with calls in hand
+                time.sleep(0.5)
+                victim.kill()
+                await_answers(60)
+            finally:
+                done.set()
+            for caller in callers:
+                caller.result()
+            assert transport.failures
+
+            if ON_RAY:
+                wait_for(lambda: gateways.answering(gateway.url) - before)
+            else:
+                wait_for(lambda: "by_session/replica-0 is DOWN" in gateway.log())
+            (survivor,) = before & gateways.answering(gateway.url)
+            found = set()
+            for number, tensor in enumerate(tensors):
+                try:
+                    assert_array_equal(tensor.numpy(), values(number))
+                    found.add(number)
+                except gradwire.UnknownTensorError:
+                    assert_array_equal(tensor.client.put(values(number)).numpy(), values(number))
+            spared = {n for n, each in enumerate(transports) if each.answers[0] == survivor}
+            # Ray's new replica takes over some of the survivor's sessions.
+            assert found <= spared if ON_RAY else found == spared
+
+    if ON_RAY:
+
+        def test_a_replica_without_a_key_refuses_to_start(self, gateway):
+            log = gateway.serve_run(
+                "gradwire_service.cluster.replica:application",
+                "--name=gradwire",
+                '--runtime-env-json={"env_vars": {"GRADWIRE_API_KEYS": ""}}',
+            )
+            wait_for(lambda: "anyone who can reach 0.0.0.0" in log())
+
+
+if not ON_RAY:
+
+    def test_ray():
+        needs(gateways.HAS_RAY, "Ray, from the ray extra")
+        needs(gateways.can_isolate(), "unshare, ip and user namespaces, to keep Ray on loopback")
+        command = gateways.isolated(sys.executable, "-m", "pytest", __file__)
+        variables = {**os.environ, "REPLICAS_ON_RAY": "1", "PYTEST_ADDOPTS": ""}
+        assert subprocess.run(command, env=variables, timeout=600).returncode == 0

@@ -1,0 +1,88 @@
+"""The examples in other languages, against a server that needs a key."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+from support.servers import ROOT, environment, needs, serve
+
+EXAMPLES = ROOT / "examples"
+KEY = "an-example-key"
+
+
+@pytest.fixture(scope="module")
+def keyed():
+    with serve(GRADWIRE_API_KEYS=KEY) as server:
+        yield server
+        assert "Traceback" not in server.log
+
+
+def curl(folder):
+    needs(shutil.which("curl"), "curl")
+    return [EXAMPLES / "curl/logsumexp.sh"]
+
+
+def node(folder):
+    needs(shutil.which("node") and shutil.which("npm"), "Node and npm")
+    ignore = shutil.ignore_patterns("node_modules")
+    shutil.copytree(EXAMPLES / "node", folder, ignore=ignore, dirs_exist_ok=True)
+    install = ["npm", "ci", "--prefer-offline", "--no-audit", "--no-fund", "--no-update-notifier"]
+    subprocess.run(install, cwd=folder, check=True, timeout=120)
+    return ["node", folder / "logsumexp.mjs"]
+
+
+def cpp(folder):
+    needs(shutil.which("g++"), "g++")
+    headers = b"#include <curl/curl.h>\n#include <msgpack/version.hpp>\n"
+    probe = subprocess.run(["g++", "-E", "-xc++", "-"], input=headers, capture_output=True)
+    needs(probe.returncode == 0, "libcurl4-openssl-dev and libmsgpack-cxx-dev")
+    source, program = EXAMPLES / "cpp/logsumexp.cpp", folder / "logsumexp"
+    flags = ["-std=c++17", "-DMSGPACK_NO_BOOST", "-Wall", "-Werror"]
+    subprocess.run(["g++", *flags, source, "-lcurl", "-o", program], check=True)
+    return [program]
+
+
+@pytest.fixture(scope="module", params=[curl, node, cpp])
+def run(request, keyed, tmp_path_factory):
+    """Builds an example, and gives a function that runs it with a key."""
+    command = request.param(tmp_path_factory.mktemp("example"))
+
+    def run(key):
+        variables = environment(GRADWIRE_URL=keyed.url, GRADWIRE_API_KEY=key)
+        return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
+
+    return run
+
+
+def read_line(line):
+    """A tensor's name and values, from a JSON reply or from words."""
+    if line.startswith("{"):
+        ((name, tensor),) = json.loads(line).items()
+        return name, tensor["data"]
+    name, *values = line.split()
+    return name, list(map(float, values))
+
+
+def test_the_values(run):
+    done = run(KEY)
+    assert done.returncode == 0, done.stderr
+    printed = dict(map(read_line, done.stdout.splitlines()))
+    x, out_grad = np.array([[1, 2, 3], [4, 6, 8]]), np.array([[1], [2]])
+    assert list(printed) == ["out", "x_grad"]
+    assert_allclose(printed["out"], special.logsumexp(x, axis=1), rtol=1e-6)
+    assert_allclose(printed["x_grad"], (out_grad * special.softmax(x, axis=1)).ravel(), rtol=1e-6)
+
+
+def test_a_wrong_key_fails_with_the_servers_reason(run):
+    done = run("wrong")
+    assert done.returncode != 0
+    assert "the API key is not one of this server's" in done.stdout + done.stderr
+
+
+def test_the_lock_file_leaves_the_registry_to_npms_settings():
+    assert "://" not in (EXAMPLES / "node/package-lock.json").read_text()

@@ -1,0 +1,421 @@
+"""Backward rules at the ends of each float dtype's range, in both modes, against mpmath."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import ml_dtypes
+import mpmath as mp
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gradwire import ops
+from support import exact
+from support.op_table import FLOATS, magnitudes
+from support.programs_over_http import fetched, post_program, step
+
+pytestmark = pytest.mark.every_backend
+every_float = pytest.mark.parametrize("dtype", FLOATS)
+
+
+def points(dtype):
+    info = ml_dtypes.finfo(dtype)
+    tiny, huge = float(info.smallest_subnormal), float(info.max)
+    edge = np.log(huge) + 2  # where exp has overflowed
+    sizes = [tiny, 700 * tiny, huge**-0.6, 0.01, 0.3, 1, 2, 2.7, edge**0.5, edge, huge**0.6, huge]
+    return np.array([0, nan, inf, -inf, *sizes, *np.negative(sizes)]).astype(dtype)
+
+
+def gradients(dtype):
+    info = ml_dtypes.finfo(dtype)
+    return np.array([0, 1, -0.3, 3 * info.smallest_subnormal, info.max, inf]).astype(dtype)
+
+
+def product(*factors):
+    return mp.mpf(0) if 0 in factors else mp.fprod(factors)
+
+
+def inverse(x):
+    return 1 / x if x else mp.inf
+
+
+def real(number):
+    return mp.nan if isinstance(number, mp.mpc) else number
+
+
+def power(x, y):
+    """As in C, where mpmath has no answer or a complex one."""
+    parity = int(y) % 2 if mp.isint(y) else 0.5
+    if x and mp.isfinite(x) and mp.isfinite(y):
+        return (1 if x > 0 else real(mp.power(-1, parity))) * mp.exp(y * mp.log(abs(x)))
+    with np.errstate(all="ignore"):  # only y's sign and parity matter here
+        like_y = mp.sign(y) * (2 + parity) if mp.isfinite(y) else y
+        return mp.mpf(np.power(float(x), float(like_y)))
+
+
+def less(y, n):
+    return mp.fsub(y, n, exact=True)
+
+
+def by_exponent(x, y, order):
+    return mp.nan if x < 0 else product(power(x, y), mp.log(x) ** order) if x else 0
+
+
+def polygamma(n, x):
+    if mp.isnan(x) or x == -inf:
+        return mp.nan
+    if x > 2**80:
+        return mp.log(x) if n == 0 else (-1) ** (n + 1) * mp.factorial(n - 1) / x**n
+    if x <= 0 and mp.isint(x):
+        return mp.inf if n % 2 else mp.nan if x else -mp.inf
+    if x > 0:
+        return mp.polygamma(n, x)
+    steps = int(mp.ceil(-x))
+    poles = mp.fsum((x + k) ** -(n + 1) for k in range(steps))
+    return mp.polygamma(n, x + steps) - (-1) ** n * mp.factorial(n) * poles
+
+
+def bell(x):
+    return 2 / mp.sqrt(mp.pi) * mp.exp(-x * x)
+
+
+def logistic_slope(x):
+    return mp.exp(-abs(x)) / (1 + mp.exp(-abs(x))) ** 2
+
+
+def erfinv(x):
+    return mp.erfinv(x) if abs(x) <= 1 else mp.nan
+
+
+def share(x, y):
+    return mp.nan if mp.isnan(x) or mp.isnan(y) else mp.mpf(x > y) + mp.mpf(x == y) / 2
+
+
+class Rule(NamedTuple):
+    op: str
+    by: str
+    ulps: float  # in float64; narrower dtypes are allowed 1
+    first: Callable
+    second: Callable = lambda *_: 0  # by the same input
+    attributes: tuple = ()
+
+    @property
+    def names(self):
+        return "xy"[: self.first.__code__.co_argcount]
+
+
+def psi_rule(op, order, ulps, **attributes):
+    first, second = (lambda x: polygamma(order, x)), (lambda x: polygamma(order + 1, x))
+    return Rule(op, "x", ulps, first, second, tuple(attributes.items()))
+
+
+RULES = [
+    Rule("add", "x", 0, lambda x, y: 1),
+    Rule("add", "y", 0, lambda x, y: 1),
+    Rule("subtract", "x", 0, lambda x, y: 1),
+    Rule("subtract", "y", 0, lambda x, y: -1),
+    Rule("negative", "x", 0, lambda x: -1),
+    Rule("stop_gradient", "x", 0, lambda x: 0),
+    Rule("multiply", "x", 0.5, lambda x, y: y),
+    Rule("multiply", "y", 0.5, lambda x, y: x),
+    Rule("divide", "x", 0.5, lambda x, y: inverse(y)),
+    Rule("divide", "y", 3, lambda x, y: -x * inverse(y) ** 2, lambda x, y: 2 * x * inverse(y) ** 3),
+    Rule(
+        "pow",
+        "x",
+        8,
+        lambda x, y: product(y, power(x, less(y, 1))),
+        lambda x, y: product(y, y - 1, power(x, less(y, 2))),
+    ),
+    Rule(
+        "pow",
+        "y",
+        8,
+        lambda x, y: by_exponent(x, y, 1),
+        lambda x, y: by_exponent(x, y, 2),
+    ),
+    Rule("maximum", "x", 0.5, share),
+    Rule("maximum", "y", 0.5, lambda x, y: share(y, x)),
+    Rule("exp", "x", 3, lambda x: mp.exp(x), mp.exp),
+    Rule("expm1", "x", 3, lambda x: mp.exp(x), mp.exp),
+    Rule("log", "x", 0.5, inverse, lambda x: -(inverse(x) ** 2)),
+    Rule("log1p", "x", 2, lambda x: inverse(1 + x), lambda x: -(inverse(1 + x) ** 2)),
+    Rule(
+        "sqrt",
+        "x",
+        2,
+        lambda x: inverse(2 * real(mp.sqrt(x))),
+        lambda x: -inverse(4 * real(mp.sqrt(x)) ** 3),
+    ),
+    Rule("sigmoid", "x", 4, logistic_slope, lambda x: -logistic_slope(x) * mp.tanh(x / 2)),
+    Rule("softplus", "x", 4, lambda x: 1 / (1 + mp.exp(-x)), logistic_slope),
+    Rule("erf", "x", 4, bell, lambda x: product(-2 * x, bell(x))),
+    Rule(
+        "erfinv",
+        "x",
+        8,
+        lambda x: inverse(bell(erfinv(x))),
+        lambda x: 2 * erfinv(x) * inverse(bell(erfinv(x))) ** 2,
+    ),
+    psi_rule("lgamma", 0, 8),
+    psi_rule("digamma", 1, 8),
+    psi_rule("polygamma", 2, 9, n=1),
+    psi_rule("polygamma", 9, 23, n=8),
+]
+every_rule = pytest.mark.parametrize(
+    "rule", RULES, ids=lambda r: "-".join([r.op, r.by, *(str(v) for _, v in r.attributes)])
+)
+
+
+def grid(**axes):
+    return dict(zip(axes, np.meshgrid(*axes.values(), indexing="ij"), strict=True))
+
+
+def expected(derivative, operands, factors, ulps):
+    """What exact.assert_accurate takes, for a derivative times some gradients."""
+    derivative = functools.cache(derivative)
+    columns = [
+        zip(*(each.ravel().tolist() for each in group), strict=True)
+        for group in (operands, factors)
+    ]
+    values = (
+        product(mp.mpf(derivative(*map(mp.mpf, at))), *map(mp.mpf, by))
+        for at, by in zip(*columns, strict=True)
+    )
+    return np.fromiter(((each, ulps, each) for each in values), object).reshape(factors[0].shape)
+
+
+def rule_steps(rule):
+    """The gradient "reverse" and the tangent "forward". Both are g times the derivative."""
+    operands, attributes = {name: name for name in rule.names}, dict(rule.attributes)
+    outs = ["reverse" if name == rule.by else "other" for name in rule.names]
+    return [
+        step(f"{rule.op}_grad", outs, attributes, **operands, out_grad="g"),
+        step(f"{rule.op}_jvp", "forward", attributes, **operands, **{f"{rule.by}_tangent": "g"}),
+    ]
+
+
+@every_rule
+@every_float
+def test_first_derivatives(http, rule, dtype):
+    arrays = grid(**dict.fromkeys(rule.names, points(dtype)), g=gradients(dtype))
+    got = fetched(post_program(http, arrays, rule_steps(rule), fetch=["reverse", "forward"]))
+    *operands, g = arrays.values()
+    ulps = rule.ulps if dtype == "float64" else min(rule.ulps, 1)
+    right = expected(rule.first, operands, [g], ulps)
+    if rule.op == "digamma":  # the documented exception, at x = g = inf
+        right[2, -1] = nan, 0, 0
+    assert got["reverse"].dtype == dtype
+    exact.assert_accurate(got["reverse"], right)
+    assert_array_equal(*(got[mode].astype(float) for mode in ("forward", "reverse")))
+
+
+@every_rule
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_first_derivatives_between_those_points(http, rng, rule, dtype):
+    def numbers(signed):
+        scales = [magnitudes(rng, dtype, 50), *(rng.uniform(0, top, 50) for top in (3, 40, 900))]
+        signs = rng.choice([-1, 1] if signed else [1], 200)
+        return (rng.permutation(np.concatenate(scales)) * signs).astype(dtype)
+
+    # For x < 0, the bounds of the gamma functions are not relative to their values.
+    arrays = {name: numbers("gamma" not in rule.op) for name in (*rule.names, "g")}
+    (got,) = fetched(post_program(http, arrays, rule_steps(rule), fetch=["reverse"])).values()
+    *operands, g = arrays.values()
+    ulps = rule.ulps if dtype == "float64" else min(rule.ulps, 1)
+    exact.assert_accurate(got, expected(rule.first, operands, [g], ulps))
+
+
+@every_rule
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_second_derivatives(http, rule, dtype):
+    """They are computed in float64, so narrower ones are within 1 ULP over their whole range."""
+    inside = points(dtype)[np.isfinite(points(dtype))][:: 2 if rule.names == "xy" else 1]
+    arrays = grid(
+        **dict.fromkeys(rule.names, inside), g=gradients(dtype)[:5], h=gradients(dtype)[:4:2]
+    )
+    *operands, g, h = arrays.values()
+    by_operand = expected(rule.second, operands, [g, h], 1)
+    by_gradient = expected(rule.first, operands, [h], 1)
+    for first in ("reverse", "forward"):
+        run = functools.partial(post_program, http, arrays, rule_steps(rule))
+        got = fetched(run(out_grads={first: "h"}, fetch=[f"{rule.by}@GRAD", "g@GRAD"]))
+        exact.assert_accurate(got[f"{rule.by}@GRAD"], by_operand)
+        exact.assert_accurate(got["g@GRAD"], by_gradient)
+        (tangent,) = fetched(run(tangents={rule.by: "h"}, fetch=[f"{first}@TANGENT"])).values()
+        exact.assert_accurate(tangent, by_operand)
+
+
+@pytest.mark.parametrize("op", ["multiply", "divide", "pow"])
+@pytest.mark.parametrize(("first", "then"), ["xy", "yx"])
+def test_mixed_second_derivatives(http, op, first, then):
+    mixed = {
+        "multiply": lambda x, y: 1,
+        "divide": lambda x, y: -1 / y**2,
+        "pow": lambda x, y: x ** (y - 1) * (1 + y * mp.log(x)),
+    }[op]
+    axes = {"x": [1e-30, 0.3, 1, 7e20], "y": [-2, 1e-20, 0.5, 1, 2], "g": [0, 3], "h": [0, -1e-9]}
+    arrays = grid(**{name: np.float32(each) for name, each in axes.items()})
+    steps = rule_steps(Rule(op, first, 0, mixed))
+    reply = post_program(http, arrays, steps, out_grads={"reverse": "h"}, fetch=[f"{then}@GRAD"])
+    x, y, g, h = arrays.values()
+    exact.assert_accurate(fetched(reply)[f"{then}@GRAD"], expected(mixed, [x, y], [g, h], 1))
+
+
+@every_float
+def test_erfinv_grad_from_out(remote, dtype):
+    arrays = grid(out=points(dtype), out_grad=gradients(dtype))
+    out, g = arrays.values()
+    right = expected(lambda x: inverse(bell(x)), [out], [g], 5 if dtype == "float64" else 1)
+    exact.assert_accurate(remote.erfinv_grad(**arrays), right)
+
+
+@pytest.mark.parametrize(
+    ("by", "dtype", "x", "y", "g", "right"),
+    [
+        ("maximum-x", "float64", 1, 2, inf, 0),
+        ("maximum-y", "float64", 1, 2, inf, inf),
+        ("pow-x", "float64", 1e-310, 0, 1, 0),
+        ("pow-x", "float32", 1e-39, 0, 1, 0),
+        ("pow-x", "float16", 1e-5, 0, 1, 0),
+        ("pow-y", "float64", 0, -1, 1, 0),
+        ("pow-y", "float64", inf, -1, 1, 0),
+        ("pow-y", "float64", 2, 1024, 1, 1.246e308),
+        ("pow-x", "float16", 1e-5, 0.01, 1, 890),
+        ("pow-x", "bfloat16", -1, 300, 1, -300),
+        ("divide-y", "float16", 1, 0.002, 0.001, -250),
+    ],
+)
+def test_gradients_whose_parts_are_out_of_range(remote, by, dtype, x, y, g, right):
+    op, name = by.split("-")
+    x, y, g = (np.array(each, dtype) for each in (x, y, g))
+    got = getattr(remote, f"{op}_grad")(x=x, y=y, out_grad=g)["xy".index(name)]
+    assert float(got) == pytest.approx(right, rel=1e-3, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "right"),
+    [
+        (lambda x: ops.sqrt(ops.maximum(x, 0)), [-1, 4], [0, 0.25]),
+        (lambda x: ops.log(x)[-1], [0, 2], [0, 0.5]),
+        (lambda x: ops.sqrt(x * [0, 1]), [9, 4], [0, 0.25]),
+        (lambda x: ops.erfinv(x)[:0] + ops.digamma(x)[:0], [1, -2, 0], [0, 0, 0]),
+        (lambda x: ops.log(ops.softmax(x))[1], [-inf, 0, 0], [0, 0.5, -0.5]),
+        (lambda x: ops.sqrt(ops.sum(x**2)), [0, 0], [0, 0]),
+        (lambda x: ops.sqrt(x) ** 2, [0, 4], [0, 1]),  # the rule's cost: the true slope is 1
+    ],
+)
+def test_masks_are_safe(remote, f, x, right):
+    assert_array_equal(remote.value_and_grad(lambda x: ops.sum(f(x)))(x)[1], right)
+
+
+def test_a_zero_gradient_stays_zero_through_a_complex_product(remote):
+    x, y, g = [1, 1, 2j], [complex(inf, nan), 0, 3 + 1j], [0, complex(0, inf), 1j]
+    x_grad, y_grad = remote.multiply_grad(x=x, y=y, out_grad=np.array(g))
+    assert_array_equal(x_grad, [0, 0, 1 + 3j])
+    assert y_grad[[0, 2]].tolist() == [0, 2]
+
+
+def test_a_first_derivative_of_zero_does_not_hide_the_second(http):
+    """(e^x - 1)² at 0, with its gradient written as steps."""
+    steps = [
+        step("expm1", "e", x="x"),
+        step("pow_grad", ["e_grad", "unused"], x="e", y=2, out_grad=1),
+        step("expm1_grad", "slope", x="x", out_grad="e_grad"),
+    ]
+    fields = {"loss": "slope", "tangents": {"x": 1}, "fetch": ["slope", "x@GRAD", "slope@TANGENT"]}
+    got = fetched(post_program(http, {"x": np.zeros(())}, steps, **fields))
+    assert [each.item() for each in got.values()] == [0, 2, 2]
+
+
+def second_derivative(http, op, x, out_grad, along, attributes=None, **others):
+    """Of a gradient step by x, which is the same in both modes."""
+    arrays = {"x": x, "g": out_grad, "v": along, **others}
+    outs = ["first", *(f"{name}_grad" for name in others)]
+    inputs = {name: name for name in ("x", *others)}
+    steps = [step(f"{op}_grad", outs, attributes, **inputs, out_grad="g")]
+    fields = {"out_grads": {"first": "v"}, "tangents": {"x": "v"}}
+    got = fetched(post_program(http, arrays, steps, **fields, fetch=["x@GRAD", "first@TANGENT"]))
+    assert_allclose(*got.values(), rtol=1e-6)
+    return got["x@GRAD"]
+
+
+def test_second_derivatives_that_would_cancel(http):
+    ones, one = np.ones(3, np.float32), np.ones(())
+    powers = second_derivative(http, "pow", ones * 1e-20, ones, ones, y=np.float32([0, 1, 2]))
+    assert_array_equal(powers, [0, 0, 2])
+    assert_allclose(second_derivative(http, "sigmoid", one * 1e-20, one, one), -1.25e-21, 1e-15)
+    hessian = second_derivative(http, "logsumexp", np.array([40.0, 0]), one, np.array([1.0, 0]))
+    assert_allclose(hessian, np.exp(-40) * np.array([1, -1]), 1e-14)
+    first = np.array([1.0, 0])
+    assert_allclose(second_derivative(http, "softmax", 40 * first, first, first), -hessian, 1e-14)
+
+
+def exact_softmax_grad(x, g):
+    """p_i Σ p_j (g_i - g_j), with a bound that is relative to the terms for j ≠ i."""
+    rows = []
+    for logits, h in zip(exact.numbers(x), exact.numbers(g), strict=True):
+        terms = [mp.exp(each - max(logits)) for each in logits]
+        p = [each / mp.fsum(terms) for each in terms]
+        spread = max(logits) - min(each for each in logits if mp.isfinite(each))
+        for i in range(len(p)):
+            parts = [p[i] * p[j] * each for j in range(len(p)) if j != i for each in (h[i], -h[j])]
+            ulps = 1 if x.dtype.itemsize == 2 else 16 + spread
+            rows.append((mp.fsum(parts), ulps, mp.fsum(parts, absolute=True)))
+    return np.fromiter(rows, object).reshape(x.shape)
+
+
+@every_float
+def test_softmax_where_one_share_is_nearly_all(remote, dtype):
+    huge = float(ml_dtypes.finfo(dtype).max)
+    lines = [[20, 0, -inf], [0, 70, 1], [3, -9, 9], [0.5, 0, 0.25], [huge, huge, -inf]]
+    directions = [[1, 0, 0], [0, 0.3, 0], [0.7, -2, 5], [0, 0, 0], [3, 3, 3], [huge, -huge, 0]]
+    x, g = np.array(list(itertools.product(lines, directions)), dtype).swapaxes(0, 1)
+    right = exact_softmax_grad(x, g)
+    exact.assert_accurate(remote.softmax_grad(x=x, out_grad=g), right)
+    exact.assert_accurate(remote.jvp("softmax", x=x.T, x_tangent=g.T, axis=0).T, right)
+
+
+def test_16_bit_sums_in_a_rule_are_rounded_once(remote):
+    x, one = np.float16([300, -300, 1]), np.float16([1])
+    assert remote.multiply_grad(x=x, y=one, out_grad=abs(x))[1] == 1
+    small = np.full(4096, 2**-13, np.float16)  # each product underflows
+    assert remote.multiply_grad(x=small, y=one, out_grad=small)[1] == 2**-14
+    many = np.full(5, 60_000, np.float16)
+    assert remote.add_grad(x=many, y=1.0, out_grad=many)[1] == 300_000
+    assert remote.jvp("mean", x=many, x_tangent=many) == 60_000
+    x, along = np.float16([0, -20]), np.float16([0, 2**15])
+    assert remote.jvp("logsumexp", x=x, x_tangent=along) == np.float16(2**15 * np.exp(-20))
+    x, along = np.float16([2**-14, 2**-14, 2**14]), np.float16([0, 0, 2**14])
+    assert remote.jvp("cumprod", x=x, x_tangent=along).tolist() == [0, 0, 2**-14]
+
+
+LINEAR = {
+    "sum": ({}, lambda g: g[0, 0] * np.ones((2, 3)), lambda g: g[0, 0]),
+    "mean": ({}, lambda g: g[0, 0] / np.full((2, 3), 6), lambda g: g[0, 0]),
+    "cumsum": ({"axis": 0}, lambda g: np.stack([g[0] + g[1], g[1]]), lambda g: g),
+    "transpose": ({}, lambda g: g, lambda g: g.T),
+    "reshape": ({"shape": [6]}, lambda g: g, lambda g: g.ravel()),
+    "unsqueeze": ({"axis": 0}, lambda g: g, lambda g: g[None]),
+    "slice": (
+        {"axes": [0], "starts": [1], "ends": [2]},
+        lambda g: [[0] * 3, g[1]],
+        lambda g: g[1:],
+    ),
+    "take": ({"indices": [1, 0], "axis": 0}, lambda g: g, lambda g: g[::-1]),
+}
+
+
+@pytest.mark.parametrize("op", LINEAR)
+@every_float
+def test_linear_rules_at_any_gradient_and_any_x(remote, op, dtype):
+    attributes, x_grad, out_grad = LINEAR[op]
+    x = points(dtype)[:6].reshape(2, 3)
+    for size in gradients(dtype):
+        g = np.array([[size, 0, 0], [0, size, -size]], dtype)
+        got = getattr(remote, f"{op}_grad")(x=x, out_grad=out_grad(g), **attributes)
+        right = np.array(x_grad(g.astype(float)))
+        assert_array_equal(got, right.astype(dtype), strict=True)

@@ -1,0 +1,73 @@
+"""Settings that the server's surroundings take part in."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+
+import gradwire
+from gradwire_service import machine
+from gradwire_service.settings import Settings
+from support.servers import ROOT, environment, needs, run_gradwire, serve
+
+# What Kubernetes and Docker's links set beside GRADWIRE_PORT, for a service named gradwire.
+LINK = {
+    "GRADWIRE_SERVICE_HOST": "10.0.0.1",
+    "GRADWIRE_SERVICE_PORT": "80",
+    "GRADWIRE_SERVICE_PORT_HTTP": "80",
+    "GRADWIRE_PORT_80_TCP": "tcp://10.0.0.1:80",
+    "GRADWIRE_PORT_80_TCP_PROTO": "tcp",
+    "GRADWIRE_PORT_80_TCP_PORT": "80",
+    "GRADWIRE_PORT_80_TCP_ADDR": "10.0.0.1",
+    "GRADWIRE_NAME": "/app/gradwire",
+    "GRADWIRE_ENV_GRADWIRE_HOST": "0.0.0.0",
+}
+ADDRESSES = ["tcp://10.0.0.1:80", "tcp://[fd00::1]:80", "udp://10.0.0.1:80", "sctp://10.0.0.1:80"]
+
+# Prints where the health check would go, and connects to nothing.
+HEALTH_CHECK = """
+from healthcheck import connect
+print(connect().host, connect().port)
+"""
+
+
+@pytest.mark.parametrize(("text", "port"), [*((each, 8000) for each in ADDRESSES), ("81", 81)])
+def test_a_services_address_in_the_port_variable_is_ignored(monkeypatch, text, port):
+    variables = environment(**LINK, GRADWIRE_PORT=text)
+    monkeypatch.setattr(os, "environ", variables)
+    assert (Settings().host, Settings().port) == ("127.0.0.1", port)
+    command = [sys.executable, "-B", "-c", HEALTH_CHECK]
+    printed = subprocess.check_output(command, cwd=ROOT / "deploy", env=variables, text=True)
+    assert printed == f"127.0.0.1 {port}\n"
+
+
+def test_other_text_is_still_no_port():
+    assert "GRADWIRE_PORT" in run_gradwire("serve", GRADWIRE_PORT="eighty").stderr
+    assert "--port" in run_gradwire("serve", "--port=tcp://127.0.0.1:80").stderr
+
+
+@pytest.mark.parametrize("callers", [1, 3])
+def test_with_one_thread_matmul_uses_no_other(callers):
+    needs(sys.platform == "linux" and machine.cores() > 1, "two cores on Linux")
+    x = np.ones((1500, 1500))
+    with (
+        serve("--threads=1") as server,
+        gradwire.Client(server.url) as remote,
+        ThreadPoolExecutor(callers) as threads,
+    ):
+        process = psutil.Process(server.process.pid)
+
+        def seconds():
+            """Of each thread but the event loop's."""
+            return {each.id: each.user_time for each in process.threads() if each.id != process.pid}
+
+        before = seconds()
+        for product in threads.map(remote.matmul, [x] * callers, [x] * callers):
+            assert (product == 1500).all()
+        spent = [now - before.get(thread, 0) for thread, now in seconds().items()]
+    # Each call has a thread, and no other takes a share of the work.
+    assert sum(each > sum(spent) / callers / 4 for each in spent) <= callers

@@ -1,0 +1,1 @@
+"""What the tests share: servers, raw callers, exact values and the table of ops."""

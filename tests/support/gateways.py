@@ -1,0 +1,149 @@
+"""The shipped HAProxy and Ray Serve configurations, each over two CPU replicas.
+
+Ray probes cloud metadata addresses and reports usage, whatever its settings. So it starts only in
+a command that `isolated` has wrapped.
+"""
+
+import importlib.util
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+from support.servers import ROOT, environment, serve, wait_for
+
+KEY = "a-key"
+HAPROXY = shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin")
+HAS_RAY = importlib.util.find_spec("ray") is not None
+RAY_URL = "http://127.0.0.1:8000"
+
+_IP = shutil.which("ip") or "/usr/sbin/ip"
+# These are only Ray's bookkeeping. One CPU leaves room for one replica on each node.
+GPUS = 2
+_NODES = f"""
+import signal
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+for _ in range(2):
+    cluster.add_node(num_cpus=1, num_gpus={GPUS}, include_dashboard=False)
+print(f"address={{cluster.address}}", flush=True)
+signal.pause()
+"""
+
+
+@dataclass
+class Gateway:
+    url: str
+    log: Callable[[], str]
+    replicas: Callable[[], list[psutil.Process]]
+    serve_run: Callable | None = None  # Ray's command, on this cluster
+
+
+def isolated(*command):
+    """With no network but its own loopback, and with no process outliving it."""
+    namespaces = ["--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+    # The shell stays as process 1, to collect orphans.
+    return ["unshare", *namespaces, "sh", "-c", '"$0" link set lo up && "$@"; exit', _IP, *command]
+
+
+def can_isolate():
+    command = isolated("true")
+    return shutil.which("unshare") and not subprocess.run(command, capture_output=True).returncode
+
+
+def answering(url):
+    """The replicas that answer a few probes."""
+    with suppress(httpx.TransportError), httpx.Client(trust_env=False) as http:
+        replies = [http.get(f"{url}/readyz") for _ in range(16)]
+        return {reply.headers.get("x-replica") for reply in replies if reply.is_success} - {None}
+    return set()
+
+
+@contextmanager
+def _running(command, variables):
+    """Gives a function that reads the command's output, and fails if the command has ended."""
+    with tempfile.NamedTemporaryFile() as file:
+        process = psutil.Popen(command, env=variables, stdout=file, stderr=file)
+
+        def log():
+            text = Path(file.name).read_text()
+            assert process.poll() is None, text
+            return text
+
+        try:
+            yield process, log
+        except BaseException:
+            print(Path(file.name).read_text()[-8000:], file=sys.stderr)
+            raise
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for each in [process, *process.children(recursive=True)]:
+                    with suppress(psutil.NoSuchProcess):
+                        each.kill()
+            process.wait()
+
+
+@contextmanager
+def haproxy():
+    with ExitStack() as stack:
+        servers = [stack.enter_context(serve(GRADWIRE_API_KEYS=KEY)) for _ in range(2)]
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        variables = {f"REPLICA_{n}": s.url.removeprefix("http://") for n, s in enumerate(servers)}
+        command = [HAPROXY, "-db", "-f", ROOT / "deploy/haproxy.cfg"]
+        _, log = stack.enter_context(_running(command, {"BIND": address, **variables}))
+        url = f"http://{address}"
+        wait_for(lambda: log() is not None and len(answering(url)) == 2)
+        yield Gateway(url, log, lambda: [psutil.Process(each.process.pid) for each in servers])
+
+
+@contextmanager
+def ray():
+    interfaces = [name for _, name in socket.if_nameindex()]
+    assert interfaces == ["lo"], f"Ray must have only loopback, not {interfaces}"
+    with ExitStack() as stack:
+        home = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        # With this file, Ray does not ask the metadata addresses which cloud it is on.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        inherited = environment(
+            GRADWIRE_API_KEYS=KEY, GRADWIRE_DEVICE="cpu", GRADWIRE_WARM_UP="false"
+        )
+        variables = {k: v for k, v in inherited.items() if not k.startswith("RAY_")} | {
+            "HOME": home,
+            "RAY_TMPDIR": home,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": os.urandom(16).hex(),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # bind to loopback
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+            "RAY_SERVE_WORKER_PROXY_HTTP_PORT": "8001",  # the two nodes share an address
+        }
+        nodes, output = stack.enter_context(_running([sys.executable, "-c", _NODES], variables))
+        wait_for(lambda: "address=" in output(), 120)
+        address = output().partition("address=")[2].split()[0]
+
+        def serve_run(*arguments):
+            command = [Path(sys.executable).with_name("serve"), "run", "--address", address]
+            return stack.enter_context(_running([*command, *arguments], variables))[1]
+
+        def replicas():
+            found = []
+            for each in nodes.children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    if "".join(each.cmdline()).startswith("ray::ServeReplica"):
+                        found.append(each)
+            return found
+
+        log = serve_run(ROOT / "deploy/ray.yaml")
+        wait_for(lambda: log() is not None and len(answering(RAY_URL)) == 2, 120)
+        yield Gateway(RAY_URL, log, replicas, serve_run)
