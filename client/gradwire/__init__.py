@@ -4,8 +4,10 @@ from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 
 from . import ops
-from ._async_client import AsyncClient
-from ._client import Client
+from ._client.async_client import AsyncClient
+from ._client.local_server import local
+from ._client.remote_tensor import RemoteTensor
+from ._client.sync_client import Client
 from ._core.errors import (
     AccessError,
     CallError,
@@ -33,8 +35,6 @@ from ._core.errors import (
     UnknownTensorError,
 )
 from ._core.tensors import LoDTensor, TensorSpec
-from ._local import local
-from ._remote import RemoteTensor
 
 __version__ = _version("gradwire")
 

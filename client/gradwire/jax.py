@@ -12,11 +12,11 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ._client import Client
+from ._array.tracing import Application
+from ._client.derivatives import Derivative
+from ._client.methods import Forwards
+from ._client.sync_client import Client
 from ._core.tensors import TensorSpec
-from ._derivatives import Derivative
-from ._methods import Forwards
-from ._symbolic import Application
 
 __all__ = ["bind"]
 

@@ -5,9 +5,9 @@ Each has the arguments of the client's method of that name.
 
 from typing import Any as _Any
 
-from ._companions import Companions as _Companions
-from ._symbolic import Application as _Application
-from ._symbolic import evaluate as _evaluate
+from ._array.tracing import Application as _Application
+from ._array.tracing import evaluate as _evaluate
+from ._client.companions import Companions as _Companions
 
 
 class _Tracer(_Companions[_Any]):

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ._client import Client
+from ._array.tracing import Application
+from ._client.derivatives import Derivative
+from ._client.methods import Forwards
+from ._client.sync_client import Client
 from ._core.dtypes import BFLOAT16
-from ._derivatives import Derivative
-from ._methods import Forwards
-from ._symbolic import Application
 
 __all__ = ["bind"]
 

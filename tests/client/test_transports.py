@@ -120,7 +120,7 @@ def test_every_framing_is_read_and_connections_are_reused(caller, reply, connect
 
 
 def test_a_connection_that_has_long_been_idle_is_not_used(caller, monkeypatch):
-    monkeypatch.setattr("gradwire._pool._IDLE_SECONDS", 0)
+    monkeypatch.setattr("gradwire._http.pool._IDLE_SECONDS", 0)
     with gateway([sized(SMALL)]) as seen, caller(seen.url) as call:
         assert call() == call() == 0
     assert len(seen.ports) == 2

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from .._array.tracing import Application
 from .._core.errors import MalformedBodyError
-from .._symbolic import Application
 from .._wire import json_format
 from . import catalogue, connection, files
 

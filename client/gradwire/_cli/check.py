@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from .._client import Client
+from .._client.sync_client import Client
 from .._core.dtypes import FLOAT64, FLOATS, DType
 from . import connection, references
 

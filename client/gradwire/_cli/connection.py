@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 from tqdm import tqdm
 
-from .._client import Client
+from .._client.sync_client import Client
 
 
 def parser(command: str, description: str, epilog: str | None = None) -> argparse.ArgumentParser:

@@ -9,17 +9,18 @@ import httpx
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _calls, _mapping, _programs
-from ._calls import Call
-from ._companion_gradients import AllMethods
-from ._connection import Connection, is_deferred
-from ._core.errors import InvalidArgumentError
-from ._core.tensors import TensorSpec
-from ._remote import RemoteTensor
-from ._requests import HttpClient
-from ._senders import Sender
-from ._symbolic import Application, evaluate
-from ._transport import DirectTransport
+from .._array.tracing import Application, evaluate
+from .._core.errors import InvalidArgumentError
+from .._core.tensors import TensorSpec
+from .._http.call import Call
+from .._http.deletions import delete
+from .._http.requests import HttpClient
+from .._http.senders import Sender
+from .._http.transport import DirectTransport
+from . import calls, mapping, programs
+from .base_client import Connection, is_deferred
+from .companion_gradients import AllMethods
+from .remote_tensor import RemoteTensor
 
 T = TypeVar("T")
 
@@ -65,26 +66,26 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
         if is_deferred(application):
             return evaluate(application)
         if application.in_place:
-            target = _calls.target_of(application)
-            return _calls.overwrite(target, self._send(_calls.apply(self, application)))
-        return self._send(_calls.apply(self, application))
+            target = calls.target_of(application)
+            return calls.overwrite(target, self._send(calls.apply(self, application)))
+        return self._send(calls.apply(self, application))
 
     def _settle(self, traced: Any) -> Any:
-        return self._send(_programs.materialise(self, traced, keep=True))
+        return self._send(programs.materialise(self, traced, keep=True))
 
     def _fetch(self, tensor: RemoteTensor) -> NDArray[Any]:
-        return self._send(_calls.fetch(tensor))
+        return self._send(calls.fetch(tensor))
 
     def _delete(self, tensor: RemoteTensor) -> None:
-        self._send(_calls.delete(self.session, tensor.id))
+        self._send(delete(self.session, tensor.id))
 
     def put(self, x: ArrayLike) -> RemoteTensor:
         """Send a tensor once, to stay on the server. Ops on it leave their results there too."""
-        return self._send(_calls.put(self, x))
+        return self._send(calls.put(self, x))
 
     def tensors(self) -> list[RemoteTensor]:
         """This API key's kept tensors. Dropping one of these handles frees nothing."""
-        listing = _calls.Listing(self)
+        listing = calls.Listing(self)
         while listing.next_call:
             try:
                 self._send(listing.next_call)
@@ -99,7 +100,7 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
         are. With `keep` its results are RemoteTensors, and otherwise arrays.
         """
         return functools.wraps(f)(
-            lambda *args, **kwargs: self._send(_programs.function(self, f, keep, args, kwargs))
+            lambda *args, **kwargs: self._send(programs.function(self, f, keep, args, kwargs))
         )
 
     def value_and_grad(
@@ -112,16 +113,16 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
 
         @functools.wraps(f)
         def differentiated(*args: Any, **kwargs: Any) -> Any:
-            return self._send(_programs.value_and_grad(self, f, argnums, has_aux, args, kwargs))
+            return self._send(programs.value_and_grad(self, f, argnums, has_aux, args, kwargs))
 
         return differentiated
 
     def map(
         self,
         op: str,
-        arrays: _mapping.Inputs,
+        arrays: mapping.Inputs,
         *,
-        concurrency: int = _mapping.CONCURRENCY,
+        concurrency: int = mapping.CONCURRENCY,
         progress: bool = False,
         **attributes: Any,
     ) -> list[Any]:
@@ -130,24 +131,24 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
         At most `concurrency` calls are in flight, and an input is taken only when there is room.
         After an error no more start, and it is raised once those in flight have ended.
         """
-        call = _mapping.caller(self, op, attributes)
+        call = mapping.caller(self, op, attributes)
         # A generator may refill one array while earlier calls are still to be sent.
         copies = not (isinstance(arrays, list | tuple | np.ndarray) or op.endswith("_"))
-        return _mapping.in_threads(call, arrays, concurrency, progress, copies)
+        return mapping.in_threads(call, arrays, concurrency, progress, copies)
 
     def infer_shape(
         self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any
     ) -> TensorSpec:
         """The shape and dtype that `op` would give, without computing. -1 is an unknown size."""
-        return self._send(_calls.infer_shape(op, shape, dtype, attributes))
+        return self._send(calls.infer_shape(op, shape, dtype, attributes))
 
     def ops(self) -> list[dict[str, Any]]:
         """The server's catalogue: each op's inputs, attributes, dtypes, formula and an example."""
-        return self._send(_calls.OPS)
+        return self._send(calls.OPS)
 
     def info(self) -> dict[str, Any]:
         """The server's version, device and limits."""
-        return self._send(_calls.INFO)
+        return self._send(calls.INFO)
 
     def close(self) -> None:
         """Free the tensors that this client has made in this process, and close its connections."""

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from . import _arguments
-from ._calls import Call, result, session_headers
-from ._core.errors import InvalidArgumentError, brief
-from ._core.tensors import is_bare
-from ._remote import RemoteTensor
-from ._snapshots import snapshot
-from ._symbolic import TRACING, Application, Symbolic, Traced
-from ._wire import msgpack_format
+from .._array.snapshots import snapshot
+from .._array.tracing import TRACING, Application, Symbolic, Traced
+from .._core.errors import InvalidArgumentError, brief
+from .._core.tensors import is_bare
+from .._http.call import Call
+from .._wire import msgpack_format
+from . import arguments
+from .calls import result, session_headers
+from .remote_tensor import RemoteTensor
 
 
 def _is_branch(tree: Any) -> bool:
@@ -52,7 +53,7 @@ class _Builder:
     def _input(self, key: object, value: Any, field: str) -> str:
         if key not in self._input_names:
             name = self._input_names[key] = f"input{len(self.inputs)}"
-            self.inputs[name] = _arguments.tensor(value, field)
+            self.inputs[name] = arguments.tensor(value, field)
             self._sources.append(value)
         return self._input_names[key]
 
@@ -60,7 +61,7 @@ class _Builder:
         if isinstance(value, RemoteTensor):
             return self._input(value.id, value, field)
         if not isinstance(value, Traced):
-            key = id(value), _arguments.takes_dtype_from_call(value, field)
+            key = id(value), arguments.takes_dtype_from_call(value, field)
             return self._input(key, value, field)
         if not isinstance(value.origin, Application):
             return self._input(value.number, value.origin, field)
@@ -77,7 +78,7 @@ class _Builder:
         names = [f"v{first + k}" for k in range(application.outputs)]
         step = {"op": application.op, "inputs": inputs, "out": names if names[1:] else names[0]}
         if application.attributes:
-            step["attrs"] = _arguments.attributes(application.attributes)
+            step["attrs"] = arguments.attributes(application.attributes)
         self._steps[application] = first, step
 
     def call(self, client: Any, wanted: Any, keep: bool = False, **fields: Any) -> Call[Any]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._core.dtypes import DTYPES, name_of
-from ._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
-from ._core.tensors import BareArray, LoDTensor, as_array, is_bare
+from .._core.dtypes import DTYPES, name_of
+from .._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
+from .._core.tensors import BareArray, LoDTensor, as_array, is_bare
 
 # Each value's latest snapshot, by the value's id, for as long as something else holds it.
 _latest: dict[int, weakref.ref[NDArray[Any]]] = {}

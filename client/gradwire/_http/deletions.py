@@ -5,13 +5,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any
+from urllib.parse import quote
 
-from . import _calls
-from ._calls import Call
-from ._dropped import Dropped
-from ._remote import RemoteTensor
+from .call import Call
+from .collected import Dropped
 
 _IDS_PER_REQUEST = 100  # a URL of 2.5 kB, which any gateway takes
+
+
+def delete(session: str, ids: str) -> Call[None]:
+    path = f"/v1/tensors/{quote(ids, safe=',')}"
+    return Call("DELETE", path, lambda _: None, (), {"x-session-id": session})
+
+
+def delete_results(call: Call[Any]) -> Call[None]:
+    """Frees what `call` has kept or is about to keep, when its reply has not given the ids."""
+    return Call("DELETE", "/v1/tensors", lambda _: None, (), call.headers)
 
 
 class _Lease:
@@ -30,15 +39,15 @@ class Keeper:
     def has_deletions(self) -> bool:
         return bool(self._dropped or self._deletions)
 
-    def own(self, tensor: RemoteTensor) -> RemoteTensor:
-        tensor._lease = _Lease()
-        self._dropped.watch(tensor._lease, tensor.id)
-        return tensor
+    def lease(self, id: str) -> object:
+        lease = _Lease()
+        self._dropped.watch(lease, id)
+        return lease
 
     def abandon(self, call: Call[Any]) -> None:
         """Free whatever `call` keeps, since its caller will get no handles."""
         if "idempotency-key" in call.headers:
-            self._deletions.append(_calls.delete_results(call))
+            self._deletions.append(delete_results(call))
             self._wake.put(None)
 
     def drop_all(self) -> None:
@@ -49,7 +58,7 @@ class Keeper:
         """A call to send, by one caller at a time. If interrupted or cancelled, it stays queued."""
         if not self._deletions:
             ids = self._dropped.peek(_IDS_PER_REQUEST)
-            self._deletions.append(_calls.delete(self._session, ",".join(ids)))
+            self._deletions.append(delete(self._session, ",".join(ids)))
             for _ in ids:
                 self._dropped.pop()
         try:

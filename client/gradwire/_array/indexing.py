@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ._core.errors import InvalidArgumentError, brief
+from .._core.errors import InvalidArgumentError, brief
 
 Step = tuple[str, dict[str, Any], dict[str, Any]]
 

@@ -8,7 +8,7 @@ from collections import deque
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-from ._http1 import ReplyParser
+from .http1 import ReplyParser
 
 # A router may forget an idle connection without telling either end.
 _IDLE_SECONDS = 30

@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._arguments import dtype_name
-from ._core.tensors import TensorSpec
-from ._symbolic import Application
+from .._array.tracing import Application
+from .._core.tensors import TensorSpec
+from .arguments import dtype_name
 
 R = TypeVar("R")
 Axes: TypeAlias = int | Sequence[int] | None

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from ._companion_gradients import AllMethods
-from ._core.errors import InvalidArgumentError, UnknownOpError, brief
-from ._snapshots import snapshot_tree
+from .._array.snapshots import snapshot_tree
+from .._core.errors import InvalidArgumentError, UnknownOpError, brief
+from .companion_gradients import AllMethods
 
 Inputs: TypeAlias = Iterable[ArrayLike | Mapping[str, Any]]
 

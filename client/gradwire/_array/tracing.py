@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ._core.errors import InvalidArgumentError, InvalidShapeError, TracingError
-from ._core.tensors import is_bare
-from ._indexing import index_steps
-from ._snapshots import snapshot, snapshot_tree
+from .._core.errors import InvalidArgumentError, InvalidShapeError, TracingError
+from .._core.tensors import is_bare
+from .indexing import index_steps
+from .snapshots import snapshot, snapshot_tree
 
 TRACING = contextvars.ContextVar("gradwire.tracing", default=False)
 _numbers = itertools.count()

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ._client import Client
-from ._core.errors import UnavailableError
+from .._core.errors import UnavailableError
+from .sync_client import Client
 
 _STOP_SECONDS = 15
 

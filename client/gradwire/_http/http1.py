@@ -8,7 +8,7 @@ from typing import Any
 import httptools
 import httpx
 
-from ._wire import Buffer
+from .._wire import Buffer
 
 READ_BYTES = 1 << 16
 _MAX_HEAD_BYTES = 1 << 20

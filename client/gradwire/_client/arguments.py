@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ._core.dtypes import DTYPES, INT64, DType, name_of
-from ._core.errors import InvalidArgumentError, InvalidDTypeError, brief
-from ._core.tensors import LoDTensor, Tensor, TensorSpec, as_array, is_bare
-from ._remote import RemoteTensor
-from ._symbolic import Application
+from .._array.tracing import Application
+from .._core.dtypes import DTYPES, INT64, DType, name_of
+from .._core.errors import InvalidArgumentError, InvalidDTypeError, brief
+from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array, is_bare
+from .remote_tensor import RemoteTensor
 
 _LONGEST_LIST = 100_000
 _SIMPLE = (bool, str, float, type(None))

@@ -5,10 +5,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._arguments import dtype_name
-from ._companions import Bounds, Companions
-from ._methods import Axes, R, Shaped, reducing, scanning
-from ._symbolic import Application
+from .._array.tracing import Application
+from .arguments import dtype_name
+from .companions import Bounds, Companions
+from .methods import Axes, R, Shaped, reducing, scanning
 
 
 class AllMethods(Companions[R]):

@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ._core.errors import InvalidArgumentError, TracingError
-from ._core.tensors import TensorSpec
-from ._symbolic import TRACING, Symbolic
+from .._array.tracing import TRACING, Symbolic
+from .._core.errors import InvalidArgumentError, TracingError
+from .._core.tensors import TensorSpec
 
 
 class RemoteTensor(Symbolic):

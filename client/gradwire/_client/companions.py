@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from ._arguments import dtype_name
-from ._methods import Axes, Methods, R, reducing, scanning
-from ._symbolic import Application
+from .._array.tracing import Application
+from .arguments import dtype_name
+from .methods import Axes, Methods, R, reducing, scanning
 
 Bounds: TypeAlias = Sequence[int | None]
 

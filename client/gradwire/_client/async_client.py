@@ -8,18 +8,19 @@ from typing import Any, NoReturn, Self, TypeVar
 import httpx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _calls, _mapping, _programs
-from ._async_transport import AsyncDirectTransport
-from ._calls import Call
-from ._companion_gradients import AllMethods
-from ._connection import Connection, is_deferred
-from ._core.errors import InvalidArgumentError
-from ._core.tensors import TensorSpec
-from ._remote import RemoteTensor
-from ._requests import AsyncHttpClient
-from ._senders import AsyncSender
-from ._snapshots import snapshot
-from ._symbolic import Application, evaluate
+from .._array.snapshots import snapshot
+from .._array.tracing import Application, evaluate
+from .._core.errors import InvalidArgumentError
+from .._core.tensors import TensorSpec
+from .._http.async_transport import AsyncDirectTransport
+from .._http.call import Call
+from .._http.deletions import delete
+from .._http.requests import AsyncHttpClient
+from .._http.senders import AsyncSender
+from . import calls, mapping, programs
+from .base_client import Connection, is_deferred
+from .companion_gradients import AllMethods
+from .remote_tensor import RemoteTensor
 
 T = TypeVar("T")
 
@@ -72,32 +73,32 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
         if application.in_place:
             return self._overwrite(application, application.snapshot())
         return self._prepare(
-            lambda: _calls.apply(self, application.snapshot(but=application.shape_only))
+            lambda: calls.apply(self, application.snapshot(but=application.shape_only))
         )
 
     async def _overwrite(self, original: Application, copied: Application) -> Any:
-        target = _calls.target_of(original)
-        return _calls.overwrite(target, await self._send(_calls.apply(self, copied)))
+        target = calls.target_of(original)
+        return calls.overwrite(target, await self._send(calls.apply(self, copied)))
 
     def _settle(self, traced: Any) -> Any:
         return self._materialise(traced) if isinstance(traced, tuple) else traced
 
     async def _materialise(self, traced: Any) -> Any:
-        return await self._send(_programs.materialise(self, traced, keep=True))
+        return await self._send(programs.materialise(self, traced, keep=True))
 
     def _fetch(self, tensor: RemoteTensor) -> Coroutine[Any, Any, NDArray[Any]]:
-        return self._send(_calls.fetch(snapshot(tensor)))
+        return self._send(calls.fetch(snapshot(tensor)))
 
     def _delete(self, tensor: RemoteTensor) -> Coroutine[Any, Any, None]:
-        return self._send(_calls.delete(self.session, tensor.id))
+        return self._send(delete(self.session, tensor.id))
 
     def put(self, x: ArrayLike) -> Coroutine[Any, Any, RemoteTensor]:
         """Send a tensor once, to stay on the server. Await an expression on it to compute that."""
-        return self._prepare(lambda: _calls.put(self, snapshot(x)))
+        return self._prepare(lambda: calls.put(self, snapshot(x)))
 
     async def tensors(self) -> list[RemoteTensor]:
         """As `Client.tensors`."""
-        listing = _calls.Listing(self)
+        listing = calls.Listing(self)
         while listing.next_call:
             try:
                 await self._send(listing.next_call)
@@ -112,7 +113,7 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
 
         @functools.wraps(f)
         def remote(*args: Any, **kwargs: Any) -> Any:
-            return self._prepare(lambda: _programs.function(self, f, keep, args, kwargs))
+            return self._prepare(lambda: programs.function(self, f, keep, args, kwargs))
 
         return remote
 
@@ -124,7 +125,7 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
         @functools.wraps(f)
         def differentiated(*args: Any, **kwargs: Any) -> Any:
             return self._prepare(
-                lambda: _programs.value_and_grad(self, f, argnums, has_aux, args, kwargs)
+                lambda: programs.value_and_grad(self, f, argnums, has_aux, args, kwargs)
             )
 
         return differentiated
@@ -132,29 +133,29 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
     async def map(
         self,
         op: str,
-        arrays: _mapping.Inputs,
+        arrays: mapping.Inputs,
         *,
-        concurrency: int = _mapping.CONCURRENCY,
+        concurrency: int = mapping.CONCURRENCY,
         progress: bool = False,
         **attributes: Any,
     ) -> list[Any]:
         """As `Client.map`, but an error cancels the calls in flight."""
-        call = _mapping.caller(self, op, attributes)
-        return await _mapping.in_tasks(call, arrays, concurrency, progress)
+        call = mapping.caller(self, op, attributes)
+        return await mapping.in_tasks(call, arrays, concurrency, progress)
 
     def infer_shape(
         self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any
     ) -> Coroutine[Any, Any, TensorSpec]:
         """The shape and dtype that `op` would give, without computing. -1 is an unknown size."""
-        return self._prepare(lambda: _calls.infer_shape(op, shape, dtype, attributes))
+        return self._prepare(lambda: calls.infer_shape(op, shape, dtype, attributes))
 
     async def ops(self) -> list[dict[str, Any]]:
         """The server's catalogue: each op's inputs, attributes, dtypes, formula and an example."""
-        return await self._send(_calls.OPS)
+        return await self._send(calls.OPS)
 
     async def info(self) -> dict[str, Any]:
         """The server's version, device and limits."""
-        return await self._send(_calls.INFO)
+        return await self._send(calls.INFO)
 
     async def aclose(self) -> None:
         """As `Client.close`."""

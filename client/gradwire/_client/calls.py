@@ -2,36 +2,24 @@
 
 import functools
 import secrets
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterable
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arguments
-from ._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
-from ._core.tensors import LoDTensor, Tensor, TensorSpec, as_array
-from ._remote import RemoteTensor
-from ._symbolic import Application
-from ._wire import Buffer, msgpack_format
-from ._wire.tensors import FIELDS, read_tensor
-
-T = TypeVar("T")
+from .._array.tracing import Application
+from .._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
+from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array
+from .._http.call import Call
+from .._wire import msgpack_format
+from .._wire.tensors import FIELDS, read_tensor
+from . import arguments
+from .remote_tensor import RemoteTensor
 
 _ROUTES = {"grad": ("x_grad", "y_grad"), "jvp": ("out_tangent",)}
 _PAGE_SIZE = 10_000  # the most that the server gives
-
-
-@dataclass(frozen=True)
-class Call(Generic[T]):
-    method: str
-    path: str
-    finish: Callable[[Any], T]  # takes the decoded reply
-    body: Collection[Buffer] = ()
-    headers: Mapping[str, str] = field(default_factory=dict)
-    holds: object = None  # handles that must outlive the call
 
 
 def session_headers(
@@ -57,7 +45,9 @@ def _handle(client: Any, value: dict[str, Any]) -> RemoteTensor:
 def result(client: Any, value: dict[str, Any]) -> Any:
     """A reply's tensor as an array, or as a handle that the client now owns."""
     if "id" in value:
-        return client._sender.keeper.own(_handle(client, value))
+        handle = _handle(client, value)
+        handle._lease = client._sender.keeper.lease(handle.id)
+        return handle
     tensor = _read(value)
     array = np.asarray(tensor.data)
     if not array.flags.behaved:  # aligned and writable
@@ -105,7 +95,7 @@ def apply(client: Any, application: Application) -> Call[Any]:
         results = tuple(result(client, reply[name]) for name in outputs)
         return results if len(results) > 1 else results[0]
 
-    body = msgpack_format.encode(_arguments.fields(application))
+    body = msgpack_format.encode(arguments.fields(application))
     return Call(
         "POST", _op_path(op, route) + "?keep=true" * keep, finish, body, headers, application
     )
@@ -119,12 +109,12 @@ def infer_shape(op: str, shape: Any, dtype: Any, given: dict[str, Any]) -> Call[
     def finish(reply: Any) -> TensorSpec:
         return _read(next(iter(reply.values())), unknown_sizes=True).spec
 
-    body = msgpack_format.encode(_arguments.fields(application))
+    body = msgpack_format.encode(arguments.fields(application))
     return Call("POST", _op_path(op, "shape"), finish, body)
 
 
 def put(client: Any, x: Any) -> Call[RemoteTensor]:
-    document = _arguments.tensor(x if isinstance(x, LoDTensor) else as_array(x, "x"), "x")
+    document = arguments.tensor(x if isinstance(x, LoDTensor) else as_array(x, "x"), "x")
     headers = session_headers(client, makes=True)
     return Call(
         "POST",
@@ -139,16 +129,6 @@ def fetch(tensor: RemoteTensor) -> Call[NDArray[Any]]:
     headers = session_headers(None, [tensor])
     path = f"/v1/tensors/{quote(tensor.id, safe='')}"
     return Call("GET", path, lambda reply: result(None, reply), (), headers, tensor)
-
-
-def delete(session: str, ids: str) -> Call[None]:
-    path = f"/v1/tensors/{quote(ids, safe=',')}"
-    return Call("DELETE", path, lambda _: None, (), {"x-session-id": session})
-
-
-def delete_results(call: Call[Any]) -> Call[None]:
-    """Frees what `call` has kept or is about to keep, when its reply has not given the ids."""
-    return Call("DELETE", "/v1/tensors", lambda _: None, (), call.headers)
 
 
 class Listing:

@@ -8,8 +8,7 @@ from typing import Any, Generic, TypeVar
 import httpx
 import numpy as np
 
-from ._calls import Call
-from ._core.errors import (
+from .._core.errors import (
     AccessError,
     CallError,
     ConnectionFailedError,
@@ -21,8 +20,9 @@ from ._core.errors import (
     brief,
     error_class,
 )
-from ._reply_buffers import ReplyBuffers
-from ._wire import json_format, msgpack_format
+from .._wire import json_format, msgpack_format
+from .call import Call
+from .reply_buffers import ReplyBuffers
 
 T = TypeVar("T")
 

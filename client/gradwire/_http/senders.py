@@ -16,12 +16,12 @@ from typing import Any, Generic, TypeVar
 
 import httpx
 
-from ._calls import Call
-from ._core.errors import AccessError, CallError, ServerError, StoreFullError, TransientError
-from ._exchange import Exchange, ReplyBody
-from ._keeper import Keeper
-from ._reply_buffers import ReplyBuffers
-from ._requests import AsyncHttpClient, HttpClient, RequestBody, Requests
+from .._core.errors import AccessError, CallError, ServerError, StoreFullError, TransientError
+from .call import Call
+from .deletions import Keeper
+from .exchange import Exchange, ReplyBody
+from .reply_buffers import ReplyBuffers
+from .requests import AsyncHttpClient, HttpClient, RequestBody, Requests
 
 T = TypeVar("T")
 Http = TypeVar("Http", HttpClient, AsyncHttpClient)

@@ -10,10 +10,10 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from ._core.errors import InvalidArgumentError, brief
-from ._remote import RemoteTensor
-from ._senders import AsyncSender, Sender
-from ._symbolic import TRACING, Application, Traced
+from .._array.tracing import TRACING, Application, Traced
+from .._core.errors import InvalidArgumentError, brief
+from .._http.senders import AsyncSender, Sender
+from .remote_tensor import RemoteTensor
 
 S = TypeVar("S", Sender, AsyncSender)
 

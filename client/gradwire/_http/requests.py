@@ -10,8 +10,8 @@ from typing import Any
 
 import httpx
 
-from ._calls import Call
-from ._wire import Buffer, chunks, msgpack_format
+from .._wire import Buffer, chunks, msgpack_format
+from .call import Call
 
 
 class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):

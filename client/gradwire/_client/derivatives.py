@@ -10,12 +10,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from . import _arguments
-from ._calls import Call, result
-from ._client import Client
-from ._core.errors import InvalidArgumentError
-from ._symbolic import Application
-from ._wire import msgpack_format
+from .._array.tracing import Application
+from .._core.errors import InvalidArgumentError
+from .._http.call import Call
+from .._wire import msgpack_format
+from . import arguments
+from .calls import result
+from .sync_client import Client
 
 _FIRST_ORDER = {"vjp": ("grad", "out_grad"), "jvp": ("jvp", "x_tangent")}
 
@@ -33,7 +34,7 @@ class Derivative:
 
     @classmethod
     def of(cls, remote: Client, application: Application) -> "Derivative":
-        plain = _arguments.attributes(application.attributes)
+        plain = arguments.attributes(application.attributes)
         return cls(remote, application.op, tuple((k, _frozen(v)) for k, v in plain.items()))
 
     def then(self, mode: str) -> "Derivative":
@@ -63,7 +64,7 @@ class Derivative:
             ]
         program: dict[str, Any] = {
             "inputs": {
-                name: _arguments.tensor(a, name) for name, a in zip("abcd", arrays, strict=False)
+                name: arguments.tensor(a, name) for name, a in zip("abcd", arrays, strict=False)
             },
             "steps": [
                 {"op": op, "inputs": {"x": "a", field: "b"}, "attrs": attributes, "out": "y"}

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import httpx
 
-from ._http1 import CONNECTING, READ_BYTES, TRANSFERRING, writes
-from ._pool import Link, Pool
+from .http1 import CONNECTING, READ_BYTES, TRANSFERRING, writes
+from .pool import Link, Pool
 
 
 class _Stream(httpx.SyncByteStream):

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import httpx
 
-from ._http1 import CONNECTING, READ_BYTES, TRANSFERRING, writes
-from ._pool import Link, Pool
+from .http1 import CONNECTING, READ_BYTES, TRANSFERRING, writes
+from .pool import Link, Pool
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from queue import SimpleQueue
 import numpy as np
 from numpy.typing import NDArray
 
-from ._dropped import Dropped
+from .collected import Dropped
 
 _SMALLEST_REUSED = 1 << 18
 _MOST_IDLE_BYTES = 256 << 20

@@ -1,0 +1,1 @@
+"""Tensors that record the ops applied to them: tracing and indexing."""

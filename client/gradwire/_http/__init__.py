@@ -1,0 +1,1 @@
+"""Sending calls over HTTP: transports, connection pools, retries and deferred deletions."""

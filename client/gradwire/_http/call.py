@@ -1,0 +1,19 @@
+"""A request, and the function that turns its reply into a result."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from .._wire import Buffer
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Call(Generic[T]):
+    method: str
+    path: str
+    finish: Callable[[Any], T]  # takes the decoded reply
+    body: Collection[Buffer] = ()
+    headers: Mapping[str, str] = field(default_factory=dict)
+    holds: object = None  # handles that must outlive the call
