@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # GPU=cuda13, or cuda12 for an older driver, installs the CUDA backend as well.
 GPU ?=
 IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
 SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
 
-.PHONY: demo test lint serve bench gpu-report coefficients $(IN_PROCESS) $(SERVED) bench-plots
+.PHONY: demo test test-slow test-all lint serve bench gpu-report stubs coefficients
+.PHONY: $(IN_PROCESS) $(SERVED) bench-plots
 
 demo: .venv/.demo $(GPU:%=.venv/.%)
 	$(BIN)/python examples/dirichlet.py
 
-test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+test: .venv/.test
+	$(PYTEST) --suite quick $(ARGS)
+
+test-slow test-all: test-%: .venv/.dev
+	$(PYTEST) --suite $* $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -33,6 +38,9 @@ $(IN_PROCESS) $(SERVED) bench-plots: bench-%: .venv/.bench
 
 gpu-report: .venv/.dev .venv/.$(or $(GPU),cuda13)
 	PYTHON=$(BIN)/python scripts/gpu_report.sh
+
+stubs: .venv/.dev
+	$(BIN)/python scripts/write_stubs.py
 
 coefficients: .venv/.dev
 	$(BIN)/python scripts/fit_coefficients.py > .venv/coefficients.py

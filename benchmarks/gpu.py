@@ -17,11 +17,13 @@ import numpy as np
 import torch
 from cupyx.scipy import special
 
-from gradwire_service.backends.array import Array
+from gradwire._core import OPS, TensorSpec
 from gradwire_service.buffers import BufferPool
-from gradwire_service.ops import OPS
-from gradwire_service.runtime.calls import outputs
+from gradwire_service.lowering.builder import CONSTANTS
+from gradwire_service.runtime.arguments import Arguments
+from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_backend
+from gradwire_service.runtime.store import Kept
 from gradwire_service.settings import Settings
 from page import publish, table
 
@@ -74,19 +76,26 @@ def dtype_name(tensor):
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def borrowed(tensor):
-    dtype, shape = np.dtype(dtype_name(tensor)), tuple(tensor.shape)
-    return Array(tensor, tensor.data_ptr(), dtype, shape, tensor.stride())
-
-
 def ours(backend, name, attributes, right, **tensors):
-    specs = {key: {"dtype": dtype_name(t), "shape": list(t.shape)} for key, t in tensors.items()}
-    (node,) = outputs(OPS[name], specs | attributes).values()
-    result = torch.full(node.shape, torch.nan, dtype=tensors["x"].dtype, device="cuda")
-    arrays = {key: borrowed(tensor) for key, tensor in tensors.items()}
+    """Times the plan's launches alone, on PyTorch's memory."""
+    specs = {
+        key: Kept(key, b"", TensorSpec(np.dtype(dtype_name(t)), tuple(t.shape)), t, 0, None)
+        for key, t in tensors.items()
+    }
+    fields = {key: {"id": key} for key in tensors} | attributes
+    program = prepare(OPS[name], fields, Arguments(lambda key, _: specs[key]))
+    plan = program.plan
+    memory = {number: kept.buffer for number, kept in program.values.items()}
+    memory[CONSTANTS] = torch.tensor(plan.constants, device="cuda")
+    for number, size in (pair for step in plan.steps for pair in step.allocates):
+        memory[number] = torch.full((size,), 0xFF, dtype=torch.uint8, device="cuda")  # NaNs
+    addresses = plan.address_table()
+    for number, tensor in memory.items():
+        addresses[number] = tensor.data_ptr()
     with backend.session():
-        call = partial(node.op.kernel, backend, borrowed(result), **arrays, **node.attributes)
-        took = milliseconds(call)
+        launches = plan.launches(backend, lambda: None)
+        took = milliseconds(lambda: [launch(addresses) for launch in launches])
+    result = memory[plan.results[0].buffer].view(tensors["x"].dtype).reshape(right.shape)
     error = float((result - right).abs().max() / right.abs().max())
     assert error < TOLERANCE[result.dtype], f"{name} is wrong by {error}"
     return took

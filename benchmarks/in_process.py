@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gradwire._core import OPS
 from gradwire_service.buffers import BufferPool
-from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_cpu
 from gradwire_service.runtime.execution import execute

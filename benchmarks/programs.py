@@ -15,7 +15,7 @@ from page import publish
 from timing import medians
 
 ROWS, COLUMNS, COMPONENTS = 1_000_000, 4, 8
-MOST_CALLS = 5
+MOST_CALLS = 3
 
 
 def loss(m, parameters, points):

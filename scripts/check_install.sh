@@ -19,7 +19,7 @@ wheel=$(echo ./*.whl)
 from-wheel/bin/pip install --quiet --no-compile "$wheel"
 from-wheel/bin/python -c '
 import gradwire, importlib.util as u
-assert not (u.find_spec("fastapi") or u.find_spec("numba"))'
+assert not (u.find_spec("fastapi") or u.find_spec("llvmlite"))'
 if from-wheel/bin/gradwire serve 2> refusal; then exit 1; fi
 grep -qF 'gradwire[server]' refusal
 from-wheel/bin/pip install --quiet --no-compile "${wheel}[server]"

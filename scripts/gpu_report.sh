@@ -24,8 +24,11 @@ mapfile -t files < <(grep -l every_backend tests/*/test_*.py)
 section "2. Op tests" "${pytest[@]}" --numprocesses logical --maxprocesses 12 --dist loadgroup \
     -m "every_backend and not huge" "${files[@]}"
 section "3. Past 2^31 elements" "${pytest[@]}" -m huge tests/backends/test_huge.py &
-for tool in memcheck racecheck initcheck synccheck; do
-    section "4. compute-sanitizer: $tool" compute-sanitizer --tool $tool --error-exitcode 1 \
+# Without padding, memcheck misses an overrun into the next allocation. Older versions also need to
+# be told to look for stream-ordered memory that is used outside its lifetime.
+memcheck='memcheck --padding 256 --track-stream-ordered-races all'
+for tool in "$memcheck" racecheck initcheck synccheck; do
+    section "4. compute-sanitizer: ${tool%% *}" compute-sanitizer --tool $tool --error-exitcode 1 \
         --target-processes all "${pytest[@]}" tests/*/test_{layouts,devices,check}.py &
 done
 wait

@@ -18,7 +18,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# Slow files that import PyTorch, JAX or Playwright, so the quick suite must not even collect them.
+NEED_DEV_EXTRA = {"test_bridges.py", "test_docs_page.py"}
+
+
 def pytest_addoption(parser):
+    parser.addoption("--suite", default="all", choices=["quick", "slow", "all"])
     parser.addoption("--backends", default="cpu,emulated", help="of cpu, emulated and cuda")
 
 
@@ -71,9 +76,25 @@ def rng():
     return np.random.default_rng(0)
 
 
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("suite") == "quick" and collection_path.name in NEED_DEV_EXTRA) or None
+
+
+def backend_of(item):
+    return item.callspec.params.get("backend", "cpu") if hasattr(item, "callspec") else "cpu"
+
+
+def suite_of(item):
+    emulated = backend_of(item) == "emulated" and not item.get_closest_marker("gpu_sample")
+    slow = emulated or item.get_closest_marker("slow") or item.path.name in NEED_DEV_EXTRA
+    return "slow" if slow else "quick"
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """A worker takes a whole file for one backend, so that two seldom compile the same kernel."""
+def pytest_collection_modifyitems(config, items):
+    if (suite := config.getoption("suite")) != "all":
+        config.hook.pytest_deselected(items=[each for each in items if suite_of(each) != suite])
+        items[:] = [each for each in items if suite_of(each) == suite]
+    # A worker takes a whole file for one backend, so that two seldom compile the same kernel.
     for item in items:
-        backend = getattr(item, "callspec", None) and item.callspec.params.get("backend")
-        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{backend or 'cpu'}"))
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{backend_of(item)}"))

@@ -79,7 +79,7 @@ for _name in __all__:
 
 
 def __getattr__(name: str) -> object:
-    """The bridges import their frameworks, so they are loaded only when asked for."""
+    """Import gradwire.jax and gradwire.torch on first use, since they load their frameworks."""
     if name in ("jax", "torch"):
         return _import_module(f".{name}", __name__)
     raise AttributeError(f"module 'gradwire' has no attribute {name!r}")

@@ -12,9 +12,9 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ._array.tracing import Application
+from ._array.tracing import OpCall
 from ._client.derivatives import Derivative
-from ._client.methods import Forwards
+from ._client.methods import MainMethods
 from ._client.sync_client import Client
 from ._core.tensors import TensorSpec
 
@@ -84,16 +84,16 @@ ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _batch
 
 
-class _Ops(Forwards[jax.Array]):
+class _Ops(MainMethods[jax.Array]):
     def __init__(self, remote: Client) -> None:
         self._remote = remote
 
-    def _apply(self, application: Application) -> jax.Array:
-        x = jnp.asarray(application.tensors["x"])
-        out: jax.Array = _primitive.bind(x, f=Derivative.of(self._remote, application))[0]
+    def _apply(self, op_call: OpCall) -> jax.Array:
+        x = jnp.asarray(op_call.tensors["x"])
+        out: jax.Array = _primitive.bind(x, f=Derivative.of(self._remote, op_call))[0]
         return out
 
 
-def bind(remote: Client) -> Forwards[jax.Array]:
+def bind(remote: Client) -> MainMethods[jax.Array]:
     """digamma, erfinv, logsumexp, diag and cumprod, computed by `remote`."""
     return _Ops(remote)

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ._array.tracing import Application
+from ._array.tracing import OpCall
 from ._client.derivatives import Derivative
-from ._client.methods import Forwards
+from ._client.methods import MainMethods
 from ._client.sync_client import Client
 from ._core.dtypes import BFLOAT16
 
@@ -61,17 +61,17 @@ class _Remote(torch.autograd.Function):
 _run: Any = _Remote.apply
 
 
-class _Ops(Forwards[torch.Tensor]):
+class _Ops(MainMethods[torch.Tensor]):
     def __init__(self, remote: Client) -> None:
         self._remote = remote
 
-    def _apply(self, application: Application) -> torch.Tensor:
-        x = torch.as_tensor(application.tensors["x"])
-        out: torch.Tensor = _run(Derivative.of(self._remote, application), x)[0]
+    def _apply(self, op_call: OpCall) -> torch.Tensor:
+        x = torch.as_tensor(op_call.tensors["x"])
+        out: torch.Tensor = _run(Derivative.of(self._remote, op_call), x)[0]
         return out
 
 
-def bind(remote: Client) -> Forwards[torch.Tensor]:
+def bind(remote: Client) -> MainMethods[torch.Tensor]:
     """digamma, erfinv, logsumexp, diag and cumprod, computed by `remote`.
 
     Results have their input's device, and work with autograd and torch.func.

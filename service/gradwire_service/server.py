@@ -89,7 +89,7 @@ def main(arguments: Sequence[str]) -> int:
         server = Server(create_app(service), service, listener, _KEEP_ALIVE_SECONDS)
     except ssl.SSLError as error:
         sys.exit(f"gradwire serve: --ssl-certfile and --ssl-keyfile are not a PEM pair: {error}")
-    gc.freeze()  # a full collection would search all of Numba's objects, and stall calls meanwhile
+    gc.freeze()  # a full collection would search all that start-up made, and stall calls meanwhile
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     logger.info("listening on %s", url)
     if attached:

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from gradwire_service.ops import FORWARD_OPS, GRADIENTS
+from gradwire._core import FORWARD_OPS
 from support.servers import needs
 
 expect.set_options(timeout=60_000)  # a call may have to compile its kernel
@@ -66,17 +66,3 @@ def test_try_it_out(page):
     assert try_out(page, "/v1/ops/cumprod/forward")["out"]["data"] == [2, 6, 24]
     assert try_out(page, "/v1/ops/cumprod/grad")["x_grad"]["data"] == [16, 10, 6]
     assert try_out(page, "/v1/ops/{op}")["name"] == "diag"
-
-
-def test_every_ops_example_works(http):
-    paths = http.get("/openapi.json").json()["paths"]
-    routes = [f"{op.name}/{route}" for op in FORWARD_OPS for route in ("forward", "shape")]
-    for path in (f"/v1/ops/{each}" for each in [*routes, *(f"{op.name}/grad" for op in GRADIENTS)]):
-        example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
-        reply = http.post(path, json=example)
-        assert reply.status_code == 200, (path, reply.text)
-
-
-@pytest.mark.parametrize("name", ["redoc.standalone.js", "%2e%2e", "..%2fcore.py"])
-def test_only_the_pages_own_files_are_served(http, name):
-    assert http.get(f"/docs/{name}").json()["code"] == "not_found"

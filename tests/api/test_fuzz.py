@@ -16,13 +16,12 @@ import msgpack
 import numpy as np
 import pytest
 
-from gradwire._core import CallError, bytes_of
+from gradwire._core import OPS, CallError, bytes_of
 from gradwire_service.api import bodies
 from gradwire_service.api.formats import Format
-from gradwire_service.ops import OPS
-from gradwire_service.ops.graph import ancestry
-from gradwire_service.runtime.calls import outputs, prepare
-from gradwire_service.runtime.programs import read_program
+from gradwire_service.runtime.arguments import Arguments
+from gradwire_service.runtime.calls import infer, prepare
+from gradwire_service.runtime.steps import read_program
 from gradwire_service.settings import Settings
 from support.callers import metric, records, request, serve_altered
 from support.servers import ROOT, environment
@@ -38,6 +37,7 @@ CHECKS = (
 )
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_500_hang_or_mismatch(tmp_path):
     with serve_altered("skip_kernels", "--max-result-bytes=1MiB") as server:
         paths = request(server, "GET", "/openapi.json").json()["paths"]
@@ -143,11 +143,14 @@ PROGRAM = SimpleNamespace(
 
 
 def read(op, document, shapes_only):
-    if op is PROGRAM:
-        return read_program(document, None).roots
-    if shapes_only:
-        return ancestry(outputs(op, document, unknown_sizes=True).values())
-    return prepare(op, document).roots
+    """The call's arguments, and the specs of its results."""
+    arguments = Arguments(unknown_sizes=shapes_only and op is not PROGRAM)
+    if shapes_only and op is not PROGRAM:
+        return arguments, infer(op, document, arguments).values()
+    program = (
+        read_program(document, arguments) if op is PROGRAM else prepare(op, document, arguments)
+    )
+    return arguments, [*program.fetch.values(), *program.keep.values()]
 
 
 @pytest.mark.parametrize("format", Format, ids=lambda format: format.name)
@@ -159,7 +162,7 @@ def test_a_mutated_body_is_a_sound_call_or_is_refused(format):
         body = mutated_body(op, format, rng)
         try:
             document = bodies.decode(memoryview(body), format, settings)
-            nodes = read(op, document, shapes_only)
+            arguments, results = read(op, document, shapes_only)
         except CallError as error:
             outcome, detail = error.code, str(error)
         except Exception as error:
@@ -167,11 +170,12 @@ def test_a_mutated_body_is_a_sound_call_or_is_refused(format):
             raise
         else:
             outcome, detail = "accepted", ""
-            for node in nodes:
-                assert all(size >= -shapes_only for size in node.shape), body
-                if (data := node.value) is not None:
-                    assert (data.shape, data.dtype) == (node.shape, node.dtype), body
-                    assert data.nbytes == bytes_of(node.spec), body
+            for spec in (*results, *(each.spec for each in arguments)):
+                assert all(size >= -shapes_only for size in spec.shape), body
+            for _, spec, _, data, _ in arguments:
+                if data is not None:
+                    assert (data.shape, data.dtype) == (spec.shape, spec.dtype), body
+                    assert data.nbytes == bytes_of(spec), body
         assert len(detail) < 1000, body
         outcomes.add(outcome)
     refusals = {"malformed_body", "invalid_shape", "invalid_dtype", "invalid_argument"}

@@ -155,3 +155,8 @@ def test_a_large_bin_beside_an_envelope_of_any_size(http, listed):
     body = pack(x, y={"dtype": "float32", "data": [0.5] * listed})
     reply = http.post("/v1/ops/add/forward", content=body, headers=MSGPACK)
     np.testing.assert_array_equal(unpack(reply.content), x + np.float32(0.5))
+
+
+@pytest.mark.parametrize("name", ["redoc.standalone.js", "%2e%2e", "..%2fcore.py"])
+def test_only_the_docs_pages_own_files_are_served(http, name):
+    assert http.get(f"/docs/{name}").json()["code"] == "not_found"

@@ -19,7 +19,7 @@ from scipy import special
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
 
 import gradwire
-from gradwire_service.ops import FORWARD_OPS, GRADIENTS
+from gradwire._core import FORWARD_OPS, GRADIENTS
 from support.servers import ROOT, serve, wait_for
 
 LENGTH = "Inference-Header-Content-Length"

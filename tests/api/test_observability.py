@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pydantic import TypeAdapter
 
 import gradwire
-from gradwire_service.ops import OPS
+from gradwire._core import OPS
 from gradwire_service.settings import Settings
 from support.callers import (
     DIGAMMA,

@@ -15,16 +15,15 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gradwire
-from emulation import EmulatedDriver, kernel_names
-from gradwire._core import DTYPES
+from emulation import EmulatedDriver
+from gradwire._core import DTYPES, OPS
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cuda import CudaBackend, library, reduce, scan
 from gradwire_service.buffers import BufferPool
-from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_backend
 from gradwire_service.runtime.execution import execute
-from gradwire_service.runtime.warm_up import gpu_programs, sample_programs
+from gradwire_service.runtime.warm_up import SAMPLES, gpu_programs, sample_programs
 from gradwire_service.settings import Settings
 from support.servers import KERNELS, needs, run_gradwire, serve, serve_emulated, serve_on
 
@@ -32,10 +31,10 @@ from support.servers import KERNELS, needs, run_gradwire, serve, serve_emulated,
 class Collecting(EmulatedDriver):
     def __init__(self):
         super().__init__()
-        self.sources = []
+        self.sources = {}
 
-    def load(self, source):
-        self.sources.append(source)
+    def load(self, source, name):
+        self.sources[source] = name
         return lambda *launch: None
 
     def matmul(self, *arrays):
@@ -64,24 +63,24 @@ def sources():
     for _, program in sample_programs(DTYPES.values()) + gpu_programs([DTYPES["float32"]]):
         execute(backend, program)
     for op, dtype in itertools.product(OPS.values(), ("bfloat16", "float32", "float64", "int64")):
-        if not op.samples and DTYPES[dtype] in op.dtypes:
+        if (op.derived_from or op).name not in SAMPLES and DTYPES[dtype] in op.dtypes:
             execute(backend, prepare(op, in_dtype(op.example, dtype)))
     for program in second_derivatives():
         execute(backend, program)
-    return set(driver.sources)
+    return driver.sources
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [80, 90, 100])
 def test_every_kernel_compiles(sources, architecture):
     needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
     from gradwire_service.backends.cuda import nvrtc
 
-    assert {name for each in sources for name in kernel_names(each)} == {
-        *("map_packed", "map_strided", "reduce", "summarise", "scan"),
-        *("take", "find_exponents", "add_terms", "round_sums"),
-    }
-    for source in sources:
-        assert nvrtc.compile_cubin(source, architecture).startswith(b"\x7fELF")
+    entries = "map", "reduce", "reduce_pieces", "scan", "take", "add_at"
+    assert set(sources.values()) == {f"{entry}_kernel" for entry in entries}
+    with ThreadPoolExecutor(2) as pool:
+        for cubin in pool.map(nvrtc.compile_cubin, sources, itertools.repeat(architecture)):
+            assert cubin.startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(
@@ -117,6 +116,7 @@ def test_a_device_number_past_the_last_is_refused(monkeypatch, tmp_path):
     del sys.modules[f"{cuda.__name__}.cupy_driver"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", ["logsumexp", "matmul", "take"])
 def test_a_gpu_that_disagrees_with_the_cpu_never_serves(op):
     with serve_emulated(FAULT=op) as server:
@@ -127,6 +127,7 @@ def test_a_gpu_that_disagrees_with_the_cpu_never_serves(op):
         assert "ready on" not in server.log
 
 
+@pytest.mark.slow
 def test_running_out_of_device_memory_fails_that_call_alone():
     with (
         serve_on("emulated", "--device-budget-bytes=4MiB", FAULT="memory") as server,
@@ -139,6 +140,7 @@ def test_running_out_of_device_memory_fails_that_call_alone():
         assert remote.diag(np.ones(1000, np.float32)).trace() == 1000
 
 
+@pytest.mark.slow
 def test_a_sticky_error_turns_health_red_and_ends_the_process():
     with (
         serve_on("emulated", FAULT="sticky") as server,
@@ -195,7 +197,7 @@ def test_a_cancelled_product_stops_after_the_piece_that_is_running(monkeypatch):
     program = prepare(OPS["matmul"], tensors(x=np.ones((64, 10)), y=np.ones((10, 100))))
     with pytest.raises(Cancelled):
         execute(CudaBackend(driver, BufferPool(0)), program, cancellation)
-    assert [call.args[2].shape for call in driver.matmul.call_args_list] == [(1, 100)]
+    assert [call.args[3].shape for call in driver.matmul.call_args_list] == [(1, 100)]
 
 
 @pytest.fixture(scope="module")
@@ -229,6 +231,7 @@ def test_a_product_in_pieces_is_the_whole_product(device, monkeypatch, rng, left
         assert_array_equal(grads["y_grad"], x.swapaxes(-1, -2) @ g)
 
 
+@pytest.mark.slow
 def test_a_local_server_on_a_gpu_is_handed_over_only_once_it_takes_calls(monkeypatch):
     popen = subprocess.Popen
 

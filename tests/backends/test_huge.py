@@ -3,14 +3,11 @@
 import numpy as np
 import pytest
 
-from gradwire._core import TensorSpec
+from gradwire._core import OPS
 from gradwire_service.buffers import BufferPool
-from gradwire_service.ops import OPS
-from gradwire_service.ops.graph import Node
-from gradwire_service.runtime.calls import bind
+from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_backend
 from gradwire_service.runtime.execution import execute
-from gradwire_service.runtime.plan import Program
 from gradwire_service.settings import Settings
 from support.servers import KERNELS
 
@@ -19,16 +16,21 @@ pytestmark = [pytest.mark.huge, pytest.mark.every_backend]
 SIDE = 46342  # its square is just past 2^31
 
 
+def as_bytes(x):
+    """Read-only, so that no result is written over it."""
+    return x.reshape(-1).view(np.uint8).data.toreadonly()
+
+
 @pytest.fixture(scope="module")
 def apply(backend):
     device = open_backend(Settings(device=backend, cache_dir=KERNELS), BufferPool(0))
 
     def apply(name, attributes, **arrays):
-        for array in arrays.values():
-            array.flags.writeable = False
-        sources = {k: Node(TensorSpec(a.dtype, a.shape), value=a) for k, a in arrays.items()}
-        (node,) = bind(OPS[name], sources | attributes, lambda node, *_: node)
-        return execute(device, Program({"": node}, {})).fetched[""].data
+        tensors = {
+            field: {"dtype": x.dtype.name, "shape": x.shape, "data": as_bytes(x)}
+            for field, x in arrays.items()
+        }
+        return execute(device, prepare(OPS[name], tensors | attributes)).fetched.popitem()[1].data
 
     return apply
 

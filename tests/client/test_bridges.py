@@ -130,5 +130,5 @@ def test_third_derivatives_are_refused(remote):
 
 
 def test_importing_gradwire_imports_no_framework():
-    script = "import sys, gradwire; assert not {'torch', 'jax', 'numba'} & set(sys.modules)"
+    script = "import sys, gradwire; assert not {'torch', 'jax', 'llvmlite'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -108,7 +108,7 @@ def test_a_second_start_compiles_nothing(tmp_path):
             return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.*")}
 
     first = cache_after_a_start()
-    assert {".nbc", ".o"} <= {path.suffix for path in first}
+    assert {".o"} == {path.suffix for path in first}
     assert cache_after_a_start() == first
 
 

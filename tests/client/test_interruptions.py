@@ -177,6 +177,7 @@ def test_a_call_that_was_refused_or_never_sent_needs_no_deletion(server):
 
 
 @pytest.mark.parametrize("how", ["everywhere", "by_signal"])
+@pytest.mark.slow
 def test_ctrl_c_is_always_raised_and_spoils_nothing(server, how):
     command = [sys.executable, ROOT / "tests/support/interrupted_calls.py", how, server.url]
     subprocess.run(command, env=environment(), check=True, timeout=600)

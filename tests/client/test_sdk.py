@@ -275,6 +275,7 @@ def test_the_memory_of_dropped_results_is_reused_up_to_a_limit(remote):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_110000_tensors_are_listed_and_freed():
     with serve("--memory-budget-bytes=2GiB") as server:
         with gradwire.Client(server.url) as remote:

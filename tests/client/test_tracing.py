@@ -5,6 +5,7 @@ import operator
 import tracemalloc
 
 import httpx
+import msgpack
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -276,3 +277,49 @@ def test_what_needs_no_download_works_in_a_traced_function(remote):
     results, product = remote.function(f)([1, 1])
     assert_array_equal(results, expected)
     assert product == 12
+
+
+class RecordsPrograms(httpx.HTTPTransport):
+    def __init__(self):
+        super().__init__()
+        self.programs = []
+
+    def handle_request(self, request):
+        if request.url.path == "/v1/run":
+            self.programs.append(msgpack.unpackb(request.read()))
+        return super().handle_request(request)
+
+
+def test_a_function_gives_the_same_steps_on_every_call(server):
+    def f(x, y, *, hold):
+        for _ in range(3):
+            ones = np.ones(2)
+            held.extend([ones] * hold)  # decides whether the next array can have the same address
+            x = ops.sigmoid(x) * y + ones
+            del ones
+        ops.reshape(x, 99)  # not needed, so its bad shape is never sent
+        return ops.sum(sum(remote.multiply_grad(x=x, y=y, out_grad=x)))
+
+    held, transport = [], RecordsPrograms()
+    with gradwire.Client(server.url, transport=transport) as remote:
+        for k in range(3):
+            remote.value_and_grad(f)(np.full(2, k / 2), remote.put([k, 1]), hold=k)
+    assert len(transport.programs[0]["inputs"]) == 4  # x, y, the ones and sum's 0
+    texts = [msgpack.packb([p["steps"], p["fetch"], list(p["inputs"])]) for p in transport.programs]
+    assert texts == [texts[0]] * 3
+
+
+def test_constants_that_differ_in_one_element_stay_apart(remote):
+    def f(x):
+        return [x * np.eye(1, 20_000, k)[0] for k in (1, 2, 1)]
+
+    assert [each.argmax() for each in remote.function(f)(1.0)] == [1, 2, 1]
+
+
+def test_an_error_counts_steps_in_the_order_of_the_function(remote):
+    def f(x):
+        first, wrong, last = ops.exp(x), ops.sum(x, 5), ops.log(x)
+        return wrong * (last + first)
+
+    with pytest.raises(gradwire.InvalidArgumentError, match=r"steps\[1\], 'sum'"):
+        remote.function(f)([1.0])

@@ -23,6 +23,7 @@ from gradwire_service import machine
 from support import gateways
 from support.servers import needs, wait_for
 
+pytestmark = pytest.mark.slow
 ON_RAY = "REPLICAS_ON_RAY" in os.environ
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gradwire import InvalidShapeError, TensorSpec, ops
-from gradwire_service.ops.graph import Node, apply
-from gradwire_service.runtime.programs import read_program
+from gradwire._core import apply, parameter
+from gradwire_service.runtime.steps import read_program
 from support.programs_over_http import step
 
 
@@ -64,15 +64,17 @@ WHERE = {"axes": (0,), "starts": (0,), "ends": (1,), "strides": None}
         lambda x: apply("_convert", x, shape=(4, 3), dtype=x.dtype),
         lambda x: apply("_convert", x, shape=(3,), dtype=x.dtype),
         lambda x: apply("_convert", x, shape=(-1, 2, 3), dtype=x.dtype),
-        lambda x: apply("_matmul", x, x, turn=(False, False)),
+        lambda x: apply("_matmul", x, x),
         lambda x: apply("_unslice", x, shape=(5, 3), where=WHERE),
-        lambda x: apply("_add_at", x, Node(TensorSpec(np.dtype(int), (9,))), shape=(4, 3), axis=0),
+        lambda x: apply(
+            "_add_at", x, parameter("x", TensorSpec(np.dtype(int), (9,))), shape=(4, 3), axis=0
+        ),
         lambda x: apply("_recur", x, x.reshape((3, 2)), dim=0, reverse=False),
     ],
 )
 def test_a_slip_in_a_rule_never_becomes_a_node(slip):
     with pytest.raises(InvalidShapeError):
-        slip(Node(TensorSpec(np.dtype(float), (2, 3))))
+        slip(parameter("x", TensorSpec(np.dtype(float), (2, 3))))
 
 
 def calls_to_parse(op, suffix, steps):
@@ -102,14 +104,15 @@ def calls_to_parse(op, suffix, steps):
         "fetch": [f"v{k}@{mode}" for k in range(steps) for mode in ("GRAD", "TANGENT")],
     }
     with cProfile.Profile() as profile:
-        read_program(program, None)
+        read_program(program)
     return sum(entry.callcount for entry in profile.getstats())
 
 
 @pytest.mark.parametrize("suffix", ["_grad", "_jvp"])
 def test_reading_a_program_is_linear_in_its_steps(remote, suffix):
     for op in remote.ops():
-        few, more, most = (calls_to_parse(op, suffix, steps) for steps in (4, 8, 12))
+        # The first program also fills the caches that the others use.
+        _, few, more, most = (calls_to_parse(op, suffix, steps) for steps in (3, 4, 8, 12))
         assert most - more <= 1.01 * (more - few), op["name"]
 
 

@@ -4,14 +4,13 @@ import asyncio
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 from gradwire import ops
-from gradwire_service.runtime.programs import read_program
+from gradwire_service.runtime.steps import read_program
 from support.servers import serve
 
 # Each step, for gradwire.ops and for torch. All keep values moderate, and the rank at 2.
@@ -45,9 +44,12 @@ def random_program(seed):
     return f
 
 
+@pytest.mark.slow
 @pytest.mark.every_backend
 @pytest.mark.parametrize(("columns", "seeds"), [(4, range(40)), (3000, range(40, 46))])
 def test_random_programs_agree_with_pytorch(remote, rng, columns, seeds):
+    import torch
+
     for seed in seeds:
         f = random_program(seed)
         arrays = [rng.normal(size=s) for s in [(3, columns), (3, columns), (3, 1), (1, columns)]]
@@ -152,11 +154,11 @@ def test_buffers_are_reused_or_freed_at_their_last_use():
         inputs = {"v0": {"dtype": "float64", "shape": [size // 8], "data": bytes(size)}}
         steps = [step(op, f"v{k + 1}", x=f"v{k}") for k in range(50)]
         return (
-            read_program({"inputs": inputs, "steps": steps, "fetch": ["v50"]}, None).peak_bytes
+            read_program({"inputs": inputs, "steps": steps, "fetch": ["v50"]}).plan.peak_bytes
             / size
         )
 
-    assert (peak("digamma"), peak("transpose"), peak("stop_gradient")) == (1, 2, 0)
+    assert (peak("digamma"), peak("transpose"), peak("stop_gradient")) == (1, 0, 0)
 
 
 def test_the_longest_program_and_the_time_limit(remote):

@@ -12,108 +12,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
 
-from support.companion_table import sliced
-from support.op_table import DTYPES, FLOATS
+from support.op_table import BY_NAME
 from support.programs_over_http import fetched, post_program, step
+from support.samples import DTYPES, FLOATS, RandomAttributes
 
 SEED, SCALE = int(os.getenv("FUZZ_SEED", "0")), float(os.getenv("FUZZ_SCALE", "1"))
-EXTREMES = [2**31, 2**63 - 1, -(2**63)]
-
-
-def as_line(x):
-    """A 0-d tensor has axes 0 and -1."""
-    return np.atleast_1d(x)
-
-
-def reduction(function):
-    def reference(x, axis, keepdim):
-        axes = tuple(np.atleast_1d(axis)) if axis not in (None, []) else None
-        out = function(as_line(x), axis=axes, keepdims=keepdim)
-        return out if x.ndim else out.reshape(())
-
-    return reference
-
-
-def scan(ufunc):
-    def reference(x, axis, exclusive, reverse):
-        lines = np.moveaxis(x.ravel() if axis is None else as_line(x), axis or 0, 0)
-        lines = lines[:: -1 if reverse else 1]
-        if exclusive:
-            lines = np.concatenate([np.full_like(lines[:1], ufunc.identity), lines[:-1]])
-        out = np.moveaxis(ufunc.accumulate(lines)[:: -1 if reverse else 1], 0, axis or 0)
-        return out if axis is None else out.reshape(x.shape)
-
-    return reference
-
-
-def diag(x, offset, padding_value):
-    if x.ndim == 2:
-        return np.diagonal(x, max(-99, min(offset, 99)))
-    if abs(offset) > 99:
-        raise ValueError("too large")
-    return np.where(
-        np.diag(np.ones(as_line(x).shape, bool), offset), np.diag(as_line(x), offset), padding_value
-    )
-
-
-def reshape(x, shape):
-    if min(shape, default=0) < -1:  # NumPy reads any negative size as the rest
-        raise ValueError("a negative size")
-    kept = [x.shape[k] if n == 0 and x.size and k < x.ndim else n for k, n in enumerate(shape)]
-    return x.reshape(kept)
-
-
-def softmax(x, axis):
-    return np.exp(as_line(x) - np.logaddexp.reduce(as_line(x), axis, keepdims=True)).reshape(
-        x.shape
-    )
-
-
-def slice_(x, axes, **bounds):
-    np.lib.array_utils.normalize_axis_tuple(axes, x.ndim)
-    return sliced(x, axes, **bounds)
-
-
-def take(x, indices, axis):
-    """An empty result reads no index."""
-    if axis is not None and 0 in np.delete(as_line(x).shape, axis):
-        return np.take(np.insert(x, [0], 0, axis), 0 * indices, axis)
-    return np.take(x, indices, axis)
-
-
-def polygamma(x, n):
-    if not 0 <= n <= 8:
-        raise ValueError("not an order that is served")
-    return special.polygamma(n, x)
-
-
-REFERENCES = {
-    **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "pow")},
-    **{name: getattr(np, name) for name in ("maximum", "matmul", "negative", "sqrt")},
-    **{name: getattr(np, name) for name in ("exp", "expm1", "log", "log1p")},
-    **{name: getattr(special, name) for name in ("digamma", "erfinv", "erf")},
-    "sigmoid": special.expit,
-    "softplus": lambda x: np.logaddexp(0, x),
-    "lgamma": special.gammaln,
-    "polygamma": polygamma,
-    "sum": reduction(np.sum),
-    "mean": reduction(np.mean),
-    "logsumexp": reduction(np.logaddexp.reduce),
-    "softmax": softmax,
-    "cumsum": scan(np.add),
-    "cumprod": scan(np.multiply),
-    "diag": diag,
-    "take": take,
-    "reshape": reshape,
-    "unsqueeze": np.expand_dims,
-    "transpose": lambda x, perm: np.transpose(x, perm),
-    "slice": slice_,
-    "cast": lambda x, dtype: x,
-    "stop_gradient": lambda x: x,
-}
-BINARY = ("add", "subtract", "multiply", "divide", "pow", "maximum", "matmul")
 
 
 def reference(op, operands, attributes):
@@ -121,51 +25,13 @@ def reference(op, operands, attributes):
     with warnings.catch_warnings(action="ignore"):
         try:
             operands = [each if each.dtype == int else each.astype(float) for each in operands]
-            return np.asarray(REFERENCES[op](*operands, **attributes))
+            return np.asarray(BY_NAME[op].reference(*operands, **attributes))
         except (ValueError, IndexError, OverflowError):
             return None
 
 
 def random_shape(rng):
     return [rng.choice([0, 1, 1, 2, 2, 3, 3]) for _ in range(rng.randrange(4))]
-
-
-def random_attributes(rng, op, x, dtypes):
-    def odd(usual):
-        return rng.choice([*EXTREMES, -4, 4]) if rng.random() < 0.04 else usual
-
-    def axis():
-        return odd(rng.randint(-max(x.ndim, 1), max(x.ndim - 1, 0)))
-
-    def flag():
-        return rng.random() < 0.5
-
-    def bound():
-        return rng.choice([None, *EXTREMES, *range(-3, 4)])
-
-    axes = [axis() for _ in range(rng.randrange(3))]
-    sizes = [
-        odd(rng.choice([n, n, n, 0, -1])) for n in rng.choice([x.shape, [x.size], [1, x.size]])
-    ]
-    reducing = {"axis": rng.choice([None, axis(), axes]), "keepdim": flag()}
-    scanning = {"axis": rng.choice([None, axis()]), "exclusive": flag(), "reverse": flag()}
-    return {
-        **dict.fromkeys(["sum", "mean", "logsumexp"], reducing),
-        **dict.fromkeys(["cumsum", "cumprod"], scanning),
-        **{name: {"axis": axis()} for name in ("softmax", "unsqueeze")},
-        "polygamma": {"n": odd(rng.choice([0, 1, 2, -1]))},
-        "diag": {"offset": odd(rng.randint(-3, 3)), "padding_value": rng.choice([0, 0.5])},
-        "take": {"axis": rng.choice([None, axis()])},
-        "reshape": {"shape": rng.sample(sizes, len(sizes)) + rng.choice([[], [], [1], [-1], [0]])},
-        "transpose": {"perm": rng.choice([None, axes, rng.sample(range(x.ndim), x.ndim)])},
-        "slice": {
-            "axes": axes,
-            "starts": [bound() for _ in axes],
-            "ends": [bound() for _ in axes],
-            "strides": [odd(rng.choice([1, 1, -1, 2, -2, 0])) for _ in axes],
-        },
-        "cast": {"dtype": rng.choice(dtypes)},
-    }.get(op, {})
 
 
 def random_array(rng, shape, low=0.1, high=0.9):
@@ -182,14 +48,14 @@ class RandomProgram:
         }
         self.values, self.steps, self.refused = dict(self.inputs), [], []
         for number in range(10):
-            op = rng.choice([*REFERENCES, *["reshape", "matmul", "take", "slice"] * 2])
-            names = {field: rng.choice(list(self.values)) for field in "xy"[: 1 + (op in BINARY)]}
+            op = rng.choice([*BY_NAME, *["reshape", "matmul", "take", "slice"] * 2])
+            names = {field: rng.choice(list(self.values)) for field in BY_NAME[op].differentiable}
             operands = [self.values[name] for name in names.values()]
             if op == "take":
                 operands.append(random_array(rng, random_shape(rng), -2, 2).astype(int))
                 names["indices"] = f"indices{number}"
                 self.inputs[names["indices"]] = operands[-1]
-            attributes = random_attributes(rng, op, operands[0], dtypes)
+            attributes = BY_NAME[op].attributes(RandomAttributes(rng, operands[0], dtypes))
             out = reference(op, operands, attributes)
             if out is None:
                 self.refused.append(step(op, "refused", attributes, **names))
@@ -277,10 +143,6 @@ def check_program(http, program):
         assert_modes_are_transposes(http, program, values)
 
 
-def test_every_op_has_a_reference(remote):
-    assert {op["name"] for op in remote.ops()} == set(REFERENCES)
-
-
 @pytest.mark.every_backend
 def test_programs_in_float64(http):
     for seed in range(int(300 * SCALE)):
@@ -300,7 +162,7 @@ def test_gradient_and_jvp_steps_in_any_dtype_give_their_shapes_or_are_refused(ht
         inputs = program.inputs | {"a": program.inputs["a"].astype(dtype)}
         for each in program.steps[-3:]:
             op, operands, x = each["op"], each["inputs"], each["inputs"]["x"]
-            outs = ["grad", "y_grad"][: 1 + (op in BINARY)]
+            outs = ["grad", "y_grad"][: len(BY_NAME[op].differentiable)]
             steps = [
                 *program.steps,
                 step(f"{op}_grad", outs, each["attrs"], **operands, out_grad=each["out"]),

@@ -5,11 +5,11 @@ for it, fresh memory holds rubbish and ends at an unreadable page, and a misalig
 """
 
 import ctypes
+import functools
 import hashlib
 import itertools
 import mmap
 import os
-import re
 import subprocess
 import threading
 import weakref
@@ -19,25 +19,21 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from gradwire_service.backends.library import host_view
+from gradwire_service.backends import Buffer
 from support.servers import KERNELS
 
-SHIM = Path(__file__).with_name("shim.h")
+HERE = Path(__file__).parent
 FLAGS = (
-    "-std=c++17 -O1 -march=native -shared -fPIC -w -ffp-contract=off -fno-strict-aliasing "
-    "-fno-gnu-unique -U_FORTIFY_SOURCE -fcf-protection=none "
+    "-std=c++20 -O1 -march=native -pipe -shared -fPIC -nostdlib -w -fno-exceptions "
+    "-fno-asynchronous-unwind-tables -ffp-contract=off -fno-math-errno -fno-strict-aliasing "
+    "-fno-gnu-unique -fno-semantic-interposition -U_FORTIFY_SOURCE -fcf-protection=none "
     "-fsanitize=alignment -fsanitize-undefined-trap-on-error"
 )
 LIBC = ctypes.CDLL(None)
 ONE_KERNEL_AT_A_TIME = threading.Lock()
 
 
-def kernel_names(source):
-    return sorted(set(re.findall(r"__launch_bounds__\(.*\)\n(\w+)\(", source)))
-
-
-def build(source):
-    text = "\n".join([SHIM.read_text(), source, *(f"EXPORT({k})" for k in kernel_names(source))])
+def build(text):
     path = KERNELS / "emulated" / f"{hashlib.sha256((FLAGS + text).encode()).hexdigest()[:24]}.so"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,7 +41,22 @@ def build(source):
         command = ["g++", *FLAGS.split(), "-x", "c++", "-", "-o", draft]
         subprocess.run(command, input=text.encode(), check=True)
         draft.replace(path)
-    return ctypes.CDLL(str(path))
+    return str(path)
+
+
+@functools.cache
+def scheduler():
+    """Kernels are linked to nothing, and find its symbols and libm's when they are loaded."""
+    ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)
+    launch = ctypes.CDLL(build((HERE / "fibers.cpp").read_text()), ctypes.RTLD_GLOBAL).launch
+    launch.restype = ctypes.c_bool
+    return launch
+
+
+def host_array(addresses, view):
+    start, strides = addresses[view.buffer] + view.offset, np.array(view.strides, int)
+    first = np.frombuffer((ctypes.c_char * view.dtype.itemsize).from_address(start), view.dtype)
+    return np.lib.stride_tricks.as_strided(first, view.shape, strides * view.dtype.itemsize)
 
 
 class Stream:
@@ -87,7 +98,7 @@ class EmulatedDriver:
 
     def allocate(self, size):
         if not size:
-            return None, 0
+            return Buffer(None, 0)
         if size + sum(list(self.live.values())) > self.memory_limit:
             raise MemoryError
         pages = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
@@ -103,7 +114,8 @@ class EmulatedDriver:
             stream.pending.append(lambda: block)
 
         weakref.finalize(owner, release)
-        return owner, (end - size) // 16 * 16
+        # The kernels need no more alignment than this, and it leaves less room for an overrun.
+        return Buffer(owner, (end - size) // 16 * 16)
 
     def allocate_pinned(self, size):
         return np.empty(size, np.uint8)
@@ -111,23 +123,34 @@ class EmulatedDriver:
     def copy(self, target, source, size):
         self.current.stream.pending.append(lambda: ctypes.memmove(target, source, size))
 
-    def load(self, source):
-        library = build(source)
+    def zero(self, address, size):
+        self.current.stream.pending.append(lambda: ctypes.memset(address, 0, size))
 
-        def run(name, blocks, words):
-            assert 0 < blocks < 2**31
+    def load(self, source, name):
+        source = source.replace("(::", "(__builtin_")  # the C library's functions
+        text = "\n".join([(HERE / "shim.h").read_text(), source, f"EXPORT({name})"])
+        with ONE_KERNEL_AT_A_TIME:
+            launch = scheduler()
+        library = ctypes.CDLL(build(text))
+        argument_bytes = ctypes.c_long.in_dll(library, "argument_bytes").value
+        assert argument_bytes <= 4096
+
+        def run(blocks, arguments):
+            assert loaded(), "a kernel was dropped before its stream ran it"
             with ONE_KERNEL_AT_A_TIME:
-                sizes = ctypes.c_long(blocks), words, ctypes.c_long(len(words))
-                status = library[f"launch_{name}"](*sizes, next(self.launches) % 4)
-            assert status == 0, ["", "wrong argument size", "threads parted at a barrier"][status]
+                turn = next(self.launches) % 4
+                finished = launch(library.call, arguments, ctypes.c_long(blocks), turn)
+            assert finished, "threads parted at a barrier"
 
-        def launch(name, blocks, arguments):
-            words = arguments.tobytes()
-            self.current.stream.pending.append(lambda: run(name, blocks, words))
+        def function(blocks, arguments):
+            assert 0 < blocks < 2**31
+            assert len(arguments) == argument_bytes
+            self.current.stream.pending.append(lambda: run(blocks, arguments))
 
-        return launch
+        loaded = weakref.ref(function)
+        return function
 
-    def matmul(self, x, y, out):
-        left, right, product = map(host_view, (x, y, out))
+    def matmul(self, addresses, *views):
+        left, right, product = (host_array(addresses, view) for view in views)
         quietly = np.errstate(all="ignore")(np.matmul)
         self.current.stream.pending.append(lambda: quietly(left, right, product))

@@ -10,8 +10,8 @@ from gradwire_service.server import main
 
 
 class Miscompiling(EmulatedDriver):
-    def load(self, source):
-        return super().load(source.replace("me.lane ^ (reach", "me.lane | (reach"))
+    def load(self, source, name):
+        return super().load(source.replace("me.lane ^ (reach", "me.lane | (reach"), name)
 
 
 class Crowded(EmulatedDriver):
@@ -37,13 +37,13 @@ class Failing(EmulatedDriver):
 
 
 class Misindexing(EmulatedDriver):
-    def load(self, source):
-        return super().load(source.replace("args.size - i64(magnitude)", "0"))
+    def load(self, source, name):
+        return super().load(source.replace("args.size - i64(magnitude)", "0"), name)
 
 
 class Mistaken(EmulatedDriver):
-    def matmul(self, x, y, out):
-        super().matmul(x, y.slice(-1, slice(None, None, -1)), out)
+    def matmul(self, addresses, x, y, out):
+        super().matmul(addresses, x, y.slice(-1, slice(None, None, -1)), out)
 
 
 faults = {

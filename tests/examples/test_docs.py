@@ -15,7 +15,13 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/sdk.md", "docs/programs.md", "docs/frameworks.md"]
+    "page",
+    [
+        "README.md",
+        "docs/sdk.md",
+        "docs/programs.md",
+        pytest.param("docs/frameworks.md", marks=pytest.mark.slow),
+    ],
 )
 def test_python_blocks(server, tmp_path, page):
     script = "\n".join(blocks(page, "python"))
@@ -37,6 +43,7 @@ def test_curl_blocks(server, page):
         assert json.loads(subprocess.check_output(command, shell=True)) == json.loads(promised)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_examples_agree_with_their_references(script, tmp_path):
     """Each ends by asserting that it agrees with an independent library."""

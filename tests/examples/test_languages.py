@@ -11,6 +11,7 @@ from scipy import special
 
 from support.servers import ROOT, environment, needs, serve
 
+pytestmark = pytest.mark.slow
 EXAMPLES = ROOT / "examples"
 KEY = "an-example-key"
 

@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import NamedTuple
 
 import ml_dtypes
 import mpmath as mp
@@ -14,8 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gradwire import ops
 from support import exact
-from support.op_table import FLOATS, magnitudes
+from support.derivatives import Derivative, bell, inverse, product
+from support.op_table import BY_NAME, ROWS
 from support.programs_over_http import fetched, post_program, step
+from support.samples import FLOATS, magnitudes
 
 pytestmark = pytest.mark.every_backend
 every_float = pytest.mark.parametrize("dtype", FLOATS)
@@ -34,139 +34,15 @@ def gradients(dtype):
     return np.array([0, 1, -0.3, 3 * info.smallest_subnormal, info.max, inf]).astype(dtype)
 
 
-def product(*factors):
-    return mp.mpf(0) if 0 in factors else mp.fprod(factors)
-
-
-def inverse(x):
-    return 1 / x if x else mp.inf
-
-
-def real(number):
-    return mp.nan if isinstance(number, mp.mpc) else number
-
-
-def power(x, y):
-    """As in C, where mpmath has no answer or a complex one."""
-    parity = int(y) % 2 if mp.isint(y) else 0.5
-    if x and mp.isfinite(x) and mp.isfinite(y):
-        return (1 if x > 0 else real(mp.power(-1, parity))) * mp.exp(y * mp.log(abs(x)))
-    with np.errstate(all="ignore"):  # only y's sign and parity matter here
-        like_y = mp.sign(y) * (2 + parity) if mp.isfinite(y) else y
-        return mp.mpf(np.power(float(x), float(like_y)))
-
-
-def less(y, n):
-    return mp.fsub(y, n, exact=True)
-
-
-def by_exponent(x, y, order):
-    return mp.nan if x < 0 else product(power(x, y), mp.log(x) ** order) if x else 0
-
-
-def polygamma(n, x):
-    if mp.isnan(x) or x == -inf:
-        return mp.nan
-    if x > 2**80:
-        return mp.log(x) if n == 0 else (-1) ** (n + 1) * mp.factorial(n - 1) / x**n
-    if x <= 0 and mp.isint(x):
-        return mp.inf if n % 2 else mp.nan if x else -mp.inf
-    if x > 0:
-        return mp.polygamma(n, x)
-    steps = int(mp.ceil(-x))
-    poles = mp.fsum((x + k) ** -(n + 1) for k in range(steps))
-    return mp.polygamma(n, x + steps) - (-1) ** n * mp.factorial(n) * poles
-
-
-def bell(x):
-    return 2 / mp.sqrt(mp.pi) * mp.exp(-x * x)
-
-
-def logistic_slope(x):
-    return mp.exp(-abs(x)) / (1 + mp.exp(-abs(x))) ** 2
-
-
-def erfinv(x):
-    return mp.erfinv(x) if abs(x) <= 1 else mp.nan
-
-
-def share(x, y):
-    return mp.nan if mp.isnan(x) or mp.isnan(y) else mp.mpf(x > y) + mp.mpf(x == y) / 2
-
-
-class Rule(NamedTuple):
-    op: str
-    by: str
-    ulps: float  # in float64; narrower dtypes are allowed 1
-    first: Callable
-    second: Callable = lambda *_: 0  # by the same input
-    attributes: tuple = ()
-
-    @property
-    def names(self):
-        return "xy"[: self.first.__code__.co_argcount]
-
-
-def psi_rule(op, order, ulps, **attributes):
-    first, second = (lambda x: polygamma(order, x)), (lambda x: polygamma(order + 1, x))
-    return Rule(op, "x", ulps, first, second, tuple(attributes.items()))
-
-
-RULES = [
-    Rule("add", "x", 0, lambda x, y: 1),
-    Rule("add", "y", 0, lambda x, y: 1),
-    Rule("subtract", "x", 0, lambda x, y: 1),
-    Rule("subtract", "y", 0, lambda x, y: -1),
-    Rule("negative", "x", 0, lambda x: -1),
-    Rule("stop_gradient", "x", 0, lambda x: 0),
-    Rule("multiply", "x", 0.5, lambda x, y: y),
-    Rule("multiply", "y", 0.5, lambda x, y: x),
-    Rule("divide", "x", 0.5, lambda x, y: inverse(y)),
-    Rule("divide", "y", 3, lambda x, y: -x * inverse(y) ** 2, lambda x, y: 2 * x * inverse(y) ** 3),
-    Rule(
-        "pow",
-        "x",
-        8,
-        lambda x, y: product(y, power(x, less(y, 1))),
-        lambda x, y: product(y, y - 1, power(x, less(y, 2))),
-    ),
-    Rule(
-        "pow",
-        "y",
-        8,
-        lambda x, y: by_exponent(x, y, 1),
-        lambda x, y: by_exponent(x, y, 2),
-    ),
-    Rule("maximum", "x", 0.5, share),
-    Rule("maximum", "y", 0.5, lambda x, y: share(y, x)),
-    Rule("exp", "x", 3, lambda x: mp.exp(x), mp.exp),
-    Rule("expm1", "x", 3, lambda x: mp.exp(x), mp.exp),
-    Rule("log", "x", 0.5, inverse, lambda x: -(inverse(x) ** 2)),
-    Rule("log1p", "x", 2, lambda x: inverse(1 + x), lambda x: -(inverse(1 + x) ** 2)),
-    Rule(
-        "sqrt",
-        "x",
-        2,
-        lambda x: inverse(2 * real(mp.sqrt(x))),
-        lambda x: -inverse(4 * real(mp.sqrt(x)) ** 3),
-    ),
-    Rule("sigmoid", "x", 4, logistic_slope, lambda x: -logistic_slope(x) * mp.tanh(x / 2)),
-    Rule("softplus", "x", 4, lambda x: 1 / (1 + mp.exp(-x)), logistic_slope),
-    Rule("erf", "x", 4, bell, lambda x: product(-2 * x, bell(x))),
-    Rule(
-        "erfinv",
-        "x",
-        8,
-        lambda x: inverse(bell(erfinv(x))),
-        lambda x: 2 * erfinv(x) * inverse(bell(erfinv(x))) ** 2,
-    ),
-    psi_rule("lgamma", 0, 8),
-    psi_rule("digamma", 1, 8),
-    psi_rule("polygamma", 2, 9, n=1),
-    psi_rule("polygamma", 9, 23, n=8),
-]
 every_rule = pytest.mark.parametrize(
-    "rule", RULES, ids=lambda r: "-".join([r.op, r.by, *(str(v) for _, v in r.attributes)])
+    ("row", "rule"),
+    [
+        pytest.param(
+            row, rule, id="-".join(map(str, [row.name, rule.by, *rule.attributes.values()]))
+        )
+        for row in ROWS
+        for rule in row.derivatives
+    ],
 )
 
 
@@ -188,25 +64,25 @@ def expected(derivative, operands, factors, ulps):
     return np.fromiter(((each, ulps, each) for each in values), object).reshape(factors[0].shape)
 
 
-def rule_steps(rule):
+def rule_steps(row, rule):
     """The gradient "reverse" and the tangent "forward". Both are g times the derivative."""
-    operands, attributes = {name: name for name in rule.names}, dict(rule.attributes)
-    outs = ["reverse" if name == rule.by else "other" for name in rule.names]
+    operands, attributes = {name: name for name in row.differentiable}, rule.attributes
+    outs = ["reverse" if name == rule.by else "other" for name in row.differentiable]
     return [
-        step(f"{rule.op}_grad", outs, attributes, **operands, out_grad="g"),
-        step(f"{rule.op}_jvp", "forward", attributes, **operands, **{f"{rule.by}_tangent": "g"}),
+        step(f"{row.name}_grad", outs, attributes, **operands, out_grad="g"),
+        step(f"{row.name}_jvp", "forward", attributes, **operands, **{f"{rule.by}_tangent": "g"}),
     ]
 
 
 @every_rule
 @every_float
-def test_first_derivatives(http, rule, dtype):
-    arrays = grid(**dict.fromkeys(rule.names, points(dtype)), g=gradients(dtype))
-    got = fetched(post_program(http, arrays, rule_steps(rule), fetch=["reverse", "forward"]))
+def test_first_derivatives(http, row, rule, dtype):
+    arrays = grid(**dict.fromkeys(row.differentiable, points(dtype)), g=gradients(dtype))
+    got = fetched(post_program(http, arrays, rule_steps(row, rule), fetch=["reverse", "forward"]))
     *operands, g = arrays.values()
     ulps = rule.ulps if dtype == "float64" else min(rule.ulps, 1)
     right = expected(rule.first, operands, [g], ulps)
-    if rule.op == "digamma":  # the documented exception, at x = g = inf
+    if row.name == "digamma":  # the documented exception, at x = g = inf
         right[2, -1] = nan, 0, 0
     assert got["reverse"].dtype == dtype
     exact.assert_accurate(got["reverse"], right)
@@ -215,15 +91,14 @@ def test_first_derivatives(http, rule, dtype):
 
 @every_rule
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_first_derivatives_between_those_points(http, rng, rule, dtype):
+def test_first_derivatives_between_those_points(http, rng, row, rule, dtype):
     def numbers(signed):
         scales = [magnitudes(rng, dtype, 50), *(rng.uniform(0, top, 50) for top in (3, 40, 900))]
         signs = rng.choice([-1, 1] if signed else [1], 200)
         return (rng.permutation(np.concatenate(scales)) * signs).astype(dtype)
 
-    # For x < 0, the bounds of the gamma functions are not relative to their values.
-    arrays = {name: numbers("gamma" not in rule.op) for name in (*rule.names, "g")}
-    (got,) = fetched(post_program(http, arrays, rule_steps(rule), fetch=["reverse"])).values()
+    arrays = {name: numbers(rule.relative_below_zero) for name in (*row.differentiable, "g")}
+    (got,) = fetched(post_program(http, arrays, rule_steps(row, rule), fetch=["reverse"])).values()
     *operands, g = arrays.values()
     ulps = rule.ulps if dtype == "float64" else min(rule.ulps, 1)
     exact.assert_accurate(got, expected(rule.first, operands, [g], ulps))
@@ -231,17 +106,19 @@ def test_first_derivatives_between_those_points(http, rng, rule, dtype):
 
 @every_rule
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_second_derivatives(http, rule, dtype):
+def test_second_derivatives(http, row, rule, dtype):
     """They are computed in float64, so narrower ones are within 1 ULP over their whole range."""
-    inside = points(dtype)[np.isfinite(points(dtype))][:: 2 if rule.names == "xy" else 1]
+    inside = points(dtype)[np.isfinite(points(dtype))][:: 2 if "y" in row.differentiable else 1]
     arrays = grid(
-        **dict.fromkeys(rule.names, inside), g=gradients(dtype)[:5], h=gradients(dtype)[:4:2]
+        **dict.fromkeys(row.differentiable, inside),
+        g=gradients(dtype)[:5],
+        h=gradients(dtype)[:4:2],
     )
     *operands, g, h = arrays.values()
     by_operand = expected(rule.second, operands, [g, h], 1)
     by_gradient = expected(rule.first, operands, [h], 1)
     for first in ("reverse", "forward"):
-        run = functools.partial(post_program, http, arrays, rule_steps(rule))
+        run = functools.partial(post_program, http, arrays, rule_steps(row, rule))
         got = fetched(run(out_grads={first: "h"}, fetch=[f"{rule.by}@GRAD", "g@GRAD"]))
         exact.assert_accurate(got[f"{rule.by}@GRAD"], by_operand)
         exact.assert_accurate(got["g@GRAD"], by_gradient)
@@ -259,7 +136,7 @@ def test_mixed_second_derivatives(http, op, first, then):
     }[op]
     axes = {"x": [1e-30, 0.3, 1, 7e20], "y": [-2, 1e-20, 0.5, 1, 2], "g": [0, 3], "h": [0, -1e-9]}
     arrays = grid(**{name: np.float32(each) for name, each in axes.items()})
-    steps = rule_steps(Rule(op, first, 0, mixed))
+    steps = rule_steps(BY_NAME[op], Derivative(mixed, by=first))
     reply = post_program(http, arrays, steps, out_grads={"reverse": "h"}, fetch=[f"{then}@GRAD"])
     x, y, g, h = arrays.values()
     exact.assert_accurate(fetched(reply)[f"{then}@GRAD"], expected(mixed, [x, y], [g, h], 1))

@@ -1,4 +1,4 @@
-"""Tests that every companion's row gets, and then what docs/companions.md says of some."""
+"""What docs/companions.md promises of particular companion ops."""
 
 import numpy as np
 import pytest
@@ -7,57 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 from support import exact
-from support.companion_table import COMPANIONS, TENSORS
 
 pytestmark = pytest.mark.every_backend
-
-
-def rows(wanted):
-    return pytest.mark.parametrize("row", list(filter(wanted, COMPANIONS)), ids=lambda r: r.name)
-
-
-def with_dtype(arguments, dtype):
-    return {k: np.asarray(v).astype(dtype) if k in TENSORS else v for k, v in arguments.items()}
-
-
-@rows(lambda row: row.exact)
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_accuracy(remote, rng, row, dtype):
-    for case in row.cases(rng, dtype):
-        arguments = with_dtype(case, dtype)
-        out = getattr(remote, row.name)(**arguments)
-        assert out.dtype == dtype
-        exact.assert_accurate(out, row.exact(dtype == "float64", **arguments))
-
-
-@rows(lambda row: row.smooth)
-def test_values_gradients_and_jvps(remote, rng, row):
-    forward, step = getattr(remote, row.name), 1e-7
-    for case in row.smooth:
-        arguments = with_dtype(case, float)
-        out = forward(**arguments)
-        assert_allclose(out, row.reference(**arguments), rtol=1e-12, atol=1e-14, strict=True)
-        out_grad = np.asarray(rng.normal(size=out.shape))
-        grads = getattr(remote, f"{row.name}_grad")(**arguments, out_grad=out_grad)
-        for name, grad in zip(TENSORS, grads if "y" in case else [grads], strict=False):
-            along = np.asarray(rng.normal(size=arguments[name].shape))
-            ahead, behind = (
-                forward(**{**arguments, name: arguments[name] + s * along}) for s in (step, -step)
-            )
-            tangent = remote.jvp(row.name, **arguments, **{f"{name}_tangent": along})
-            assert_allclose(tangent, (ahead - behind) / (2 * step), rtol=1e-6, atol=1e-7)
-            assert grad.shape == along.shape
-            assert np.vdot(grad, along) == pytest.approx(np.vdot(out_grad, tangent))
-
-
-@rows(lambda row: row.smooth)
-def test_wrong_calls_are_refused(remote, row):
-    unsupported = bool if "complex64" in row.dtypes else "complex64"
-    wrong_dtype = with_dtype(row.smooth[0], unsupported), gradwire.InvalidDTypeError, "x"
-    for arguments, error, field in [wrong_dtype, *row.refused]:
-        with pytest.raises(error) as refusal:
-            getattr(remote, row.name)(**arguments)
-        assert refusal.value.field == field
 
 
 @pytest.mark.parametrize(
@@ -91,11 +42,6 @@ def test_integer_results(remote):
 
 
 def test_special_values(remote):
-    x = np.array([-inf, -2, -1, -0.0, inf, nan])
-    for row in COMPANIONS:
-        if row.name in ("exp", "expm1", "log", "log1p", "sqrt", "sigmoid", "softplus", "erf"):
-            with np.errstate(all="ignore"):
-                assert_allclose(getattr(remote, row.name)(x), row.reference(x), rtol=1e-15)
     assert_array_equal(remote.maximum([nan, 1], [1, nan]), [nan, nan])
     assert_array_equal(remote.polygamma([0, -1, inf], 2), [-inf, nan, 0])
     assert_array_equal(remote.sum([[inf, 1], [inf, -inf]], 1), [inf, nan])

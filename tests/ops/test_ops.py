@@ -1,25 +1,58 @@
-"""Tests that every row of the op table gets, through the SDK and a real server."""
+"""The tests that run over the op table, through the SDK and a real server.
+
+The five main ops, whose rows have an `exact_grad`, get more of them than the companions do.
+"""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy import inf, nan
+from numpy.testing import assert_allclose
 
 import gradwire
 from support import exact
-from support.companion_table import COMPANIONS
-from support.op_table import COMPLEX, DTYPES, FLOATS, INTEGERS, ROWS
+from support.op_table import ROWS
+from support.programs_over_http import fetched, post_program, step
+from support.samples import COMPLEX, CUBE, DTYPES, FLOATS, INTEGERS
 
 pytestmark = pytest.mark.every_backend
-every_op = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 
 
-def ops_and_dtypes(wanted):
-    pairs = [(row, dtype) for row in ROWS for dtype in DTYPES if wanted(row, dtype)]
-    return pytest.mark.parametrize(
-        ("row", "dtype"), pairs, ids=[f"{row.name}-{dtype}" for row, dtype in pairs]
-    )
+def rows(wanted, gpu_sample=()):
+    """`gpu_sample` names the ops for which the quick suite runs the test on the emulated GPU."""
+    cases = [
+        pytest.param(row, id=row.name, marks=[pytest.mark.gpu_sample] * (row.name in gpu_sample))
+        for row in filter(wanted, ROWS)
+    ]
+    return pytest.mark.parametrize("row", cases)
+
+
+def main_ops_and_dtypes(wanted):
+    """The float32 cases are part of the quick suite's sample on the emulated GPU."""
+    cases = [
+        pytest.param(row, dtype, id=f"{row.name}-{dtype}", marks=marks)
+        for row in ROWS
+        for dtype in DTYPES
+        for marks in [[pytest.mark.gpu_sample] * (dtype == "float32")]
+        if row.exact_grad and wanted(row, dtype)
+    ]
+    return pytest.mark.parametrize(("row", "dtype"), cases)
+
+
+main_ops = rows(lambda row: row.exact_grad)
+
+
+def with_dtype(row, arguments, dtype):
+    return arguments | {
+        name: np.asarray(arguments[name]).astype(dtype) for name in row.differentiable
+    }
+
+
+def split(arguments):
+    """`x`, and the other arguments."""
+    return arguments["x"], {name: value for name, value in arguments.items() if name != "x"}
 
 
 def forward_and_grad(remote, name, x, **attributes):
@@ -27,19 +60,89 @@ def forward_and_grad(remote, name, x, **attributes):
     return out, getattr(remote, f"{name}_grad")(x=x, out_grad=np.ones_like(out), **attributes)
 
 
-def test_the_table_covers_the_catalogue(remote):
+def test_every_op_has_its_row(remote):
     served = {op["name"]: set(op["dtypes"]) for op in remote.ops()}
-    assert served == {row.name: set(row.dtypes) for row in (*ROWS, *COMPANIONS)}
+    assert served == {row.name: set(row.dtypes) for row in ROWS}
 
 
-@ops_and_dtypes(lambda row, dtype: dtype in row.dtypes and dtype not in INTEGERS)
-def test_accuracy(remote, rng, row, dtype):
-    for values, attributes in row.cases(rng, dtype):
-        x = values.astype(dtype)
-        out, x_grad = forward_and_grad(remote, row.name, x, **attributes)
+@main_ops_and_dtypes(lambda row, dtype: dtype in row.dtypes and dtype not in INTEGERS)
+def test_accuracy_with_gradient(remote, rng, row, dtype):
+    for case in row.cases(rng, dtype):
+        arguments = with_dtype(row, case, dtype)
+        out, x_grad = forward_and_grad(remote, row.name, **arguments)
         assert out.dtype == x_grad.dtype == dtype
-        exact.assert_accurate(out, row.exact(x, **attributes))
-        exact.assert_accurate(x_grad, row.exact_grad(x, **attributes))
+        exact.assert_accurate(out, row.exact(**arguments))
+        exact.assert_accurate(x_grad, row.exact_grad(**arguments))
+
+
+@rows(lambda row: row.exact and not row.exact_grad)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_accuracy(remote, rng, row, dtype):
+    for case in row.cases(rng, dtype):
+        arguments = with_dtype(row, case, dtype)
+        out = getattr(remote, row.name)(**arguments)
+        assert out.dtype == dtype
+        exact.assert_accurate(out, row.exact(**arguments))
+
+
+@rows(lambda row: row.special_values)
+def test_special_values(remote, row):
+    x = np.array([-inf, -2, -1, -0.0, inf, nan])
+    with np.errstate(all="ignore"):
+        assert_allclose(getattr(remote, row.name)(x), row.reference(x), rtol=1e-15)
+
+
+@rows(lambda row: row.smooth, gpu_sample=["multiply", "sum", "matmul", "take", "transpose"])
+def test_values_gradients_and_jvps(remote, rng, row):
+    forward, size, names = getattr(remote, row.name), 1e-7, row.differentiable
+    for case in row.smooth:
+        arguments = with_dtype(row, case, float)
+        out = forward(**arguments)
+        attributes = {name: value for name, value in arguments.items() if name not in names}
+        right = row.reference(*map(arguments.get, names), **attributes)
+        assert_allclose(out, right, rtol=1e-12, atol=1e-14, strict=True)
+        out_grad = np.asarray(rng.normal(size=out.shape))
+        grads = getattr(remote, f"{row.name}_grad")(**arguments, out_grad=out_grad)
+        for name, grad in zip(names, grads if len(names) > 1 else [grads], strict=True):
+            along = np.asarray(rng.normal(size=arguments[name].shape))
+            ahead, behind = (
+                forward(**{**arguments, name: arguments[name] + s * along}) for s in (size, -size)
+            )
+            tangent = remote.jvp(row.name, **arguments, **{f"{name}_tangent": along})
+            assert_allclose(tangent, (ahead - behind) / (2 * size), rtol=1e-6, atol=1e-7)
+            assert grad.shape == along.shape
+            assert np.vdot(grad, along) == pytest.approx(np.vdot(out_grad, tangent))
+
+
+@rows(lambda row: row.smooth)
+def test_second_derivatives_match_finite_differences(remote, http, rng, row):
+    """The gradient by x is differentiated by each of its inputs, in both modes."""
+    size, inputs = 1e-7, [each["name"] for each in http.get(f"/v1/ops/{row.name}").json()["inputs"]]
+    moving, outs = [*row.differentiable, "out_grad"], [f"{n}_grad" for n in row.differentiable]
+    for case in row.smooth:
+        arguments = with_dtype(row, case, float)
+        arrays = {name: np.asarray(arguments.pop(name)) for name in inputs}
+        arrays["out_grad"] = rng.normal(size=getattr(remote, row.name)(**arrays, **arguments).shape)
+        steps = [step(f"{row.name}_grad", outs, arguments, **{name: name for name in arrays})]
+        along = {name: rng.normal(size=arrays[name].shape) for name in moving}
+        weights = rng.normal(size=arrays["x"].shape)
+        ahead, behind = (
+            fetched(post_program(http, arrays | moved, steps, fetch=["x_grad"]))["x_grad"]
+            for sign in (1, -1)
+            for moved in [{name: arrays[name] + sign * size * along[name] for name in moving}]
+        )
+        reply = post_program(
+            http,
+            arrays | {f"{name}_tangent": along[name] for name in moving} | {"weights": weights},
+            steps,
+            tangents={name: f"{name}_tangent" for name in moving},
+            out_grads={"x_grad": "weights"},
+            fetch=["x_grad@TANGENT", *(f"{name}@GRAD" for name in moving)],
+        )
+        tangent, *grads = fetched(reply).values()
+        assert_allclose(tangent, (ahead - behind) / (2 * size), rtol=1e-6, atol=1e-7)
+        total = sum(map(np.vdot, grads, along.values()))
+        assert total == pytest.approx(np.vdot(weights, tangent))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -50,7 +153,7 @@ def test_accuracy_of_erfinv_grad_from_out(remote, rng, dtype):
     exact.assert_accurate(x_grad, exact.erfinv_grad_from_out(out))
 
 
-@ops_and_dtypes(lambda row, dtype: dtype in row.dtypes and dtype in INTEGERS)
+@main_ops_and_dtypes(lambda row, dtype: dtype in row.dtypes and dtype in INTEGERS)
 def test_integers(remote, row, dtype):
     x = np.array([1, 0, 3, np.iinfo(dtype).max if row.integers_give else 7], dtype)
     out = getattr(remote, row.name)(x)
@@ -60,24 +163,28 @@ def test_integers(remote, row, dtype):
         getattr(remote, f"{row.name}_grad")(x=x, out_grad=np.ones_like(out))
 
 
-@ops_and_dtypes(lambda row, dtype: dtype not in row.dtypes)
+@main_ops_and_dtypes(lambda row, dtype: dtype not in row.dtypes)
 def test_other_dtypes_are_refused(remote, row, dtype):
     with pytest.raises(gradwire.InvalidDTypeError, match=f"does not take {dtype}"):
         getattr(remote, row.name)(np.ones(2, dtype))
 
 
-@every_op
+@rows(lambda row: row.smooth)
 def test_wrong_calls_are_refused(remote, row):
-    for x, attributes, error, field in [
-        ([True], {}, gradwire.InvalidDTypeError, "x"),
-        *row.refused,
-    ]:
+    unsupported = [dtype for dtype in ("bool", "complex64") if dtype not in row.dtypes]
+    wrong_dtypes = [
+        (with_dtype(row, row.smooth[0], dtype), gradwire.InvalidDTypeError, "x")
+        for dtype in unsupported
+    ]
+    if row.exact_grad:
+        wrong_dtypes.append(({"x": [True]}, gradwire.InvalidDTypeError, "x"))
+    for arguments, error, field in [*wrong_dtypes, *row.refused]:
         with pytest.raises(error) as refusal:
-            getattr(remote, row.name)(x, **attributes)
+            getattr(remote, row.name)(**arguments)
         assert refusal.value.field == field
 
 
-@every_op
+@main_ops
 def test_out_grad_must_match_the_result(remote, row):
     x = np.float32([0.25, 0.5])
     out, grad = getattr(remote, row.name)(x), getattr(remote, f"{row.name}_grad")
@@ -88,25 +195,25 @@ def test_out_grad_must_match_the_result(remote, row):
     assert grad(x=x, out_grad=out.tolist()).dtype == np.float32
 
 
-@ops_and_dtypes(lambda row, dtype: dtype in row.dtypes and dtype in ("float64", "complex128"))
+@main_ops_and_dtypes(lambda row, dtype: dtype in row.dtypes and dtype in ("float64", "complex128"))
 def test_gradients_match_finite_differences(remote, rng, row, dtype):
     def noise(shape):
         values = rng.normal(size=shape) + 1j * rng.normal(size=shape)
         return np.asarray(values if dtype in COMPLEX else values.real)
 
-    forward, step = getattr(remote, row.name), 1e-7
-    for values, attributes in row.smooth:
+    forward, size = getattr(remote, row.name), 1e-7
+    for values, attributes in map(split, row.smooth):
         x = np.array(values, dtype)
         x = x * (1 + 0.5j) if dtype in COMPLEX else x
         out_grad = noise(forward(x, **attributes).shape)
         x_grad = getattr(remote, f"{row.name}_grad")(x=x, out_grad=out_grad, **attributes)
         for direction in map(noise, [x.shape] * 3):
-            ahead, behind = (forward(x + s * direction, **attributes) for s in (step, -step))
-            slope = np.vdot(out_grad, ahead - behind) / (2 * step)
+            ahead, behind = (forward(x + s * direction, **attributes) for s in (size, -size))
+            slope = np.vdot(out_grad, ahead - behind) / (2 * size)
             assert np.vdot(x_grad, direction) == pytest.approx(slope, rel=1e-6, abs=1e-7)
 
 
-@every_op
+@main_ops
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0)])
 def test_scalars_and_empty_tensors(remote, row, shape):
     x = np.full(shape, 0.5, np.float32)
@@ -118,15 +225,19 @@ def test_scalars_and_empty_tensors(remote, row, shape):
         assert (out.item(), x_grad.item()) == tuple(each.item() for each in as_vector)
 
 
-@every_op
+@rows(lambda row: True)
 def test_json_gives_what_msgpack_gives(remote, http, row):
-    for x, attributes in row.smooth:
-        expected = forward_and_grad(remote, row.name, x, **attributes)
-        body = {"x": np.asarray(x).tolist(), **attributes}
-        out = http.post(f"/v1/ops/{row.name}/forward", json=body).json()["out"]
-        body["out_grad"] = {**out, "data": [1] * len(out["data"])}
-        x_grad = http.post(f"/v1/ops/{row.name}/grad", json=body).json()["x_grad"]
-        for tensor, array in zip((out, x_grad), expected, strict=True):
+    def post(route, body):
+        reply = http.post(f"/v1/ops/{row.name}/{route}", json=body)
+        return list(reply.raise_for_status().json().values())
+
+    for case in row.smooth or [{"x": CUBE}]:
+        out, grads = forward_and_grad(remote, row.name, **with_dtype(row, case, float))
+        body = {name: np.asarray(value).tolist() for name, value in case.items()}
+        (tensor,) = post("forward", body)
+        tensors = [tensor, *post("grad", body | {"out_grad": tensor | {"data": [1] * out.size}})]
+        arrays = [out, *(grads if len(row.differentiable) > 1 else [grads])]
+        for tensor, array in zip(tensors, arrays, strict=True):
             assert (tensor["data"], tensor["shape"]) == (array.ravel().tolist(), list(array.shape))
 
 

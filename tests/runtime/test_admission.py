@@ -174,6 +174,7 @@ def test_a_body_that_could_never_fit_is_refused_unsent_and_without_queueing(pati
         assert caller.problem()["code"] == "too_large"
 
 
+@pytest.mark.slow
 def test_the_gpu_has_a_budget_of_its_own():
     with (
         serve_on("emulated", "--device-budget-bytes=4MiB") as server,

@@ -7,9 +7,9 @@ import msgpack
 import numpy as np
 import pytest
 
+from gradwire._core import OPS
 from gradwire_service.backends.cpu import CpuBackend
 from gradwire_service.buffers import BufferPool
-from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.execution import execute
 from support.callers import MIB, MSGPACK, Caller, metric, serve_altered, values
@@ -82,7 +82,7 @@ def test_narrow_indices_take_no_more_scratch_than_is_planned(op):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < count < program.peak_bytes - program.fetched_bytes
+    assert peak < count < program.plan.peak_bytes - program.fetched_bytes
 
 
 @pytest.mark.parametrize(
@@ -164,6 +164,7 @@ def test_a_long_parse_makes_nobody_wait_and_stops_when_its_caller_leaves(tmp_pat
         assert metric(server, "memory_reserved_bytes") == 0
 
 
+@pytest.mark.slow
 def test_a_parse_has_a_deadline_and_so_has_the_wait_for_one(tmp_path):
     hold, flags = tmp_path / "hold", ("--run-seconds=3", "--queue-seconds=0.5")
     with (
@@ -179,6 +180,7 @@ def test_a_parse_has_a_deadline_and_so_has_the_wait_for_one(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["x@GRAD", "v3999@TANGENT"])
+@pytest.mark.slow
 def test_differentiating_has_the_deadline_too(name):
     program = {"inputs": {"x": 1}, "steps": chain("exp", 4000), "fetch": [name]}
     program |= {"loss": "v3999", "tangents": {"x": 1}}

@@ -9,11 +9,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
+from gradwire._core import OPS
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cpu import CpuBackend, library
-from gradwire_service.backends.library import host_view
 from gradwire_service.buffers import BufferPool
-from gradwire_service.ops import OPS
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.execution import execute
 from support.callers import (
@@ -124,19 +123,19 @@ def fields(op, shape, **more):
     ids=lambda value: "" if isinstance(value, dict) else str(value),
 )
 def test_every_kind_of_kernel_looks_at_the_flag(cpu, monkeypatch, op, shape, more):
-    cancellation, results, empty = Cancellation(), [], cpu.empty
+    cancellation, results, allocate = Cancellation(), [], cpu.allocate
 
-    def marked(dtype, shape):
+    def marked(size):
         """The last thing before the kernel."""
-        results.append(empty(dtype, shape))
-        host_view(results[-1])[...] = 7
+        results.append(allocate(size))
+        results[-1].memory[...] = 7
         cancellation.cancel()
         return results[-1]
 
-    monkeypatch.setattr(cpu, "empty", marked)
+    monkeypatch.setattr(cpu, "allocate", marked)
     with pytest.raises(Cancelled):
         execute(cpu, prepare(OPS[op], fields(op, shape, **more)), cancellation)
-    assert (host_view(results[0]) == 7).all()
+    assert (results[0].memory == 7).all()
 
 
 def computed(cpu, op, x, **more):

@@ -7,13 +7,12 @@ import time
 import weakref
 from pathlib import Path
 
+from gradwire._core import OPS
 from gradwire_service import server
 from gradwire_service.api.metrics import Metrics
-from gradwire_service.backends import Backend
 from gradwire_service.backends.cpu import CpuBackend
 from gradwire_service.buffers import BufferPool
-from gradwire_service.ops import OPS
-from gradwire_service.runtime import programs
+from gradwire_service.runtime import steps
 
 
 def watch_buffers():
@@ -33,34 +32,44 @@ def watch_buffers():
     gc.set_threshold(0)
 
 
+def _around_launches(run):
+    """Each launch becomes run(the kernel, a function that launches it)."""
+    prepare = CpuBackend.prepare
+
+    def wrapped(self, kernel):
+        launch = prepare(self, kernel)
+        return lambda addresses: run(kernel, lambda: launch(addresses))
+
+    CpuBackend.prepare = wrapped
+
+
 def hold_kernels():
     """A kernel makes the file that HOLD names, and waits until it has been deleted."""
-    run, hold = CpuBackend.map, Path(os.environ["HOLD"])
+    hold = Path(os.environ["HOLD"])
 
-    def held(*arguments):
+    def held(kernel, launch):
         hold.touch()
         while hold.exists():
             time.sleep(0.01)
-        run(*arguments)
+        launch()
 
-    CpuBackend.map = held
+    _around_launches(held)
 
 
 def prolong_kernels():
-    """An elementwise kernel on a large array starts again each time that it ends."""
-    run = CpuBackend.map
+    """A kernel with a large result starts again each time that it ends."""
 
-    def endless(self, formula, inputs, out):
-        run(self, formula, inputs, out)
-        while out.size > 100_000:
-            run(self, formula, inputs, out)
+    def endless(kernel, launch):
+        launch()
+        while kernel.outputs[0].size > 100_000:
+            launch()
 
-    CpuBackend.map = endless
+    _around_launches(endless)
 
 
 def hold_steps():
     """Parsing an `erf` makes the file that HOLD names. While it is there, each `exp` is slow."""
-    bind, hold = programs.bind, Path(os.environ["HOLD"])
+    bind, hold = steps.bind, Path(os.environ["HOLD"])
 
     def held(op, *arguments):
         if op.name == "erf":
@@ -69,7 +78,7 @@ def hold_steps():
             time.sleep(0.02)
         return bind(op, *arguments)
 
-    programs.bind = held
+    steps.bind = held
 
 
 def slow_rules():
@@ -87,14 +96,12 @@ def break_kernels():
     def broken(*arguments):
         raise ZeroDivisionError("a secret of the server's")
 
-    CpuBackend.map = broken
+    _around_launches(broken)
 
 
 def skip_kernels():
     """Nothing is compiled or computed, so a result is whatever its memory held."""
-    for name in vars(Backend).keys() - {"session", "empty", "upload", "download"}:
-        if not name.startswith("_"):
-            setattr(CpuBackend, name, lambda *arguments, **options: None)
+    CpuBackend.prepare = lambda self, kernel: lambda addresses: None
 
 
 def shorten_keep_alive():

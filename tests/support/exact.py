@@ -57,6 +57,22 @@ def assert_within_one_ulp(got, right):
     np.testing.assert_array_equal(np.signbit(got), np.signbit(right))
 
 
+def pointwise(function, ulps, scale=None):
+    """The reference of an elementwise op with a bound of `ulps` in float64, and 1 in narrower."""
+
+    def reference(**arguments):
+        allowed = ulps if is_double(arguments["x"].dtype) else 1
+
+        def one(*operands):
+            value = function(*operands)
+            return value, allowed, scale(value, *operands) if scale else value
+
+        arrays = np.broadcast_arrays(*map(numbers, arguments.values()))
+        return np.fromiter(map(one, *(a.flat for a in arrays)), object).reshape(arrays[0].shape)
+
+    return reference
+
+
 def elementwise(function):
     def reference(x):
         double = is_double(x.dtype)
@@ -112,6 +128,23 @@ def erfinv_grad(x, double):
 @elementwise
 def erfinv_grad_from_out(out, double):
     return _slope(out), 4 if double else 1, _slope(out)
+
+
+def polygamma(x, n):
+    def scale(value, x):
+        return value if x > 0 else mp.factorial(n) / abs(x - mp.nint(x)) ** (n + 1)
+
+    return pointwise(lambda x: mp.polygamma(n, x), 4 + 2 * n, scale)(x=x)
+
+
+def summing(accumulate, ulps):
+    def reference(x, axis):
+        allowed = ulps if is_double(x.dtype) else 1
+        values, scales = (accumulate(numbers(each), axis) for each in (x, abs(x)))
+        triples = zip(values.flat, [allowed] * values.size, scales.flat, strict=True)
+        return np.fromiter(triples, object).reshape(values.shape)
+
+    return reference
 
 
 def _by_line(function, x, axes, keeps_axes):

@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as hnp
 from gradwire import CallError, TensorSpec
 from gradwire._core import MAX_FIELDS, Tensor
 from gradwire._wire import CHUNK_BYTES, chunks, json_format, msgpack_format, read_tensor
-from support.op_table import DTYPES
+from support.samples import DTYPES
 
 
 @st.composite

@@ -1,4 +1,4 @@
-"""NumPy's indexing, as the ops that carry it out. The tensor's rank need not be known."""
+"""Translation of a NumPy index into slice, unsqueeze and take. The rank need not be known."""
 
 import operator
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def _check(items: list[Any], shape: tuple[int, ...] | None) -> None:
         if not (item is None or item is Ellipsis or isinstance(item, slice))
     ]
     arrays = sum(type(items[k]) is not int for k in picks)
-    # With these NumPy would pair the arrays up, or move the array's axes to the front.
+    # In these cases NumPy pairs the arrays up, or moves the array's axes to the front.
     if arrays > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
         raise InvalidArgumentError(
             "use one array in an index, next to any integers; or index twice"
@@ -44,11 +44,11 @@ def _check(items: list[Any], shape: tuple[int, ...] | None) -> None:
 
 
 def index_steps(index: Any, shape: tuple[int, ...] | None, symbolic: type) -> Iterator[Step]:
-    """(op, its tensors besides x, its attributes), to be applied in turn."""
+    """The ops to apply in turn, each as (name, tensors other than x, attributes)."""
     items = [_normalise(item, symbolic) for item in (index if type(index) is tuple else (index,))]
     _check(items, shape)
     split = next((k for k, item in enumerate(items) if item is Ellipsis), len(items))
-    placed = []
+    placed = []  # each item with its axis, which after an ellipsis counts from the end
     for side, axis, step in ((items[:split], 0, 1), (items[:split:-1], -1, -1)):
         for item in side:
             placed.append((axis, item))
@@ -58,7 +58,7 @@ def index_steps(index: Any, shape: tuple[int, ...] | None, symbolic: type) -> It
         rows = ((axis, s.start, s.stop, 1 if s.step is None else s.step) for axis, s in parts)
         columns = zip(*rows, strict=True)
         yield "slice", {}, dict(zip(("axes", "starts", "ends", "strides"), columns, strict=True))
-    # From the middle outwards, so that no step moves the axis of a later one.
+    # Work from the ellipsis outwards, so that no step moves the axis of a later one.
     for axis, item in reversed(placed):
         if item is None:
             yield "unsqueeze", {}, {"axis": axis}

@@ -1,4 +1,4 @@
-"""Copies of a caller's values, for a call that is sent some time after it is written."""
+"""Copies of a call's arguments, in case the caller changes them before the call is sent."""
 
 import functools
 import weakref
@@ -12,12 +12,12 @@ from .._core.dtypes import DTYPES, name_of
 from .._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
 from .._core.tensors import BareArray, LoDTensor, as_array, is_bare
 
-# Each value's latest snapshot, by the value's id, for as long as something else holds it.
+# A weak reference to each value's latest snapshot, by the value's id.
 _latest: dict[int, weakref.ref[NDArray[Any]]] = {}
 
 
-def _same(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    """Bit for bit, so that NaN equals NaN and -0 is not 0."""
+def identical(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Whether two arrays are the same bit for bit, so that NaN equals NaN and -0 is not 0."""
     kinds = [(type(a), a.dtype, a.shape, getattr(a, "lod", None)) for a in (first, second)]
     if kinds[0] != kinds[1]:
         return False
@@ -26,9 +26,9 @@ def _same(first: NDArray[Any], second: NDArray[Any]) -> bool:
 
 
 def snapshot(value: Any) -> Any:
-    """A tensor as it is now. An unchanged one gives the same object again, and so is sent once.
+    """Copy a tensor. If it has not changed since its last snapshot, that one is reused.
 
-    What is not a valid tensor is given back, to be refused when the call is encoded.
+    An invalid tensor is returned as it is, and raises its error when the call is encoded.
     """
     if hasattr(type(value), "_snapshot"):  # a remote or traced tensor
         return value._snapshot()
@@ -41,20 +41,22 @@ def snapshot(value: Any) -> Any:
     if name_of(array.dtype) not in DTYPES:
         return value
     if isinstance(value, LoDTensor):
-        array = LoDTensor(array, value.lod)  # which copies the offsets
+        array = LoDTensor(array, value.lod)  # this copies the offsets
     elif is_bare(value):
         array = array.view(BareArray)
     reference = _latest.get(id(value))
     latest = reference() if reference else None
-    if latest is None or not _same(latest, array):
+    if latest is None or not identical(latest, array):
         latest = array.copy()
-        # Not a WeakValueDictionary, whose callback is Python code and so can swallow a Ctrl-C.
+        # A WeakValueDictionary would run Python code in its callback, where a Ctrl-C is lost.
         _latest[id(value)] = weakref.ref(latest, functools.partial(_latest.pop, id(value)))
     return latest
 
 
 def snapshot_tree(value: Any) -> Any:
-    """For attributes, and other values in which a list must stay a list."""
+    """Copy nested dicts and lists, such as attributes, without turning the lists into arrays."""
+    if type(value) in (int, bool, str, float):
+        return value
     if isinstance(value, Mapping):
         return {key: snapshot_tree(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,12 +1,12 @@
-"""Tensors whose values are not in this process, and the operators on them."""
+"""Symbolic tensors, whose values are not in this process, and the recording of ops on them."""
 
 from __future__ import annotations
 
 import contextvars
-import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import count, repeat
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,9 +16,10 @@ from .._core.tensors import is_bare
 from .indexing import index_steps
 from .snapshots import snapshot, snapshot_tree
 
+# True while a traced function runs.
 TRACING = contextvars.ContextVar("gradwire.tracing", default=False)
-_numbers = itertools.count()
-# What NumPy calls for `array + tensor` and the other operators.
+_clock = count()
+# NumPy turns `array + tensor` and the other operators into calls of these ufuncs.
 _OPS_OF_UFUNCS: dict[np.ufunc, str] = {
     np.add: "add",
     np.subtract: "subtract",
@@ -29,40 +30,49 @@ _OPS_OF_UFUNCS: dict[np.ufunc, str] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Application:
+@dataclass(eq=False, slots=True)
+class OpCall:
     """An op and its arguments. A tensor that is None is left out."""
 
     op: str
     tensors: Mapping[str, Any]
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    shape_only: Sequence[str] = ()
+    outputs: Sequence[str] = ("out",)
+    shape_only: Sequence[str] = ()  # the tensors whose data the op does not read
     in_place: bool = False
-    outputs: int = 1
+    order: int = 0  # set by `trace`, and larger for a later call
 
-    def snapshot(self, but: Sequence[str] = ()) -> Application:
-        """With its arguments as they are now, except for the tensors named in `but`."""
-        tensors = {k: v if k in but else snapshot(v) for k, v in self.tensors.items()}
-        return replace(self, tensors=tensors, attributes=snapshot_tree(self.attributes))
+    def snapshot(self, skip: Sequence[str] = ()) -> OpCall:
+        """A copy that later changes to the arguments do not affect, except to those in `skip`."""
+        tensors = {k: v if k in skip else snapshot(v) for k, v in self.tensors.items()}
+        attributes = {k: snapshot_tree(v) for k, v in self.attributes.items()}
+        return OpCall(self.op, tensors, attributes, self.outputs, self.shape_only, self.in_place)
 
 
-def _operator(op: str, *, swap: bool = False) -> Callable[[Symbolic, Any], Any]:
-    def method(self: Symbolic, other: Any) -> Any:
+def _operator(op: str, *, swap: bool = False) -> Callable[[SymbolicTensor, Any], Any]:
+    def method(self: SymbolicTensor, other: Any) -> Any:
         return evaluate(
-            Application(op, {"x": other, "y": self} if swap else {"x": self, "y": other})
+            OpCall(op, {"x": other, "y": self} if swap else {"x": self, "y": other}, {})
         )
 
     return method
 
 
-class Symbolic:
-    client: Any  # what computes on this tensor outside a traced function, if anything does
-    shape: tuple[int, ...]
+class _HiddenFromInstances:
+    """A method that is None when it is looked up on an instance."""
 
-    def __init__(self, client: Any) -> None:
-        self.client = client
-        # Ufuncs look this up on the class. Masked arrays look here, and on None call our __radd__.
-        vars(self)["__array_ufunc__"] = None
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self._method if instance is None else None
+
+
+class SymbolicTensor:
+    """The operators and indexing that remote and traced tensors share."""
+
+    client: Any  # runs ops on this tensor outside a traced function; None if there is no client
+    shape: tuple[int, ...]
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
@@ -72,49 +82,54 @@ class Symbolic:
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", swap=True)
 
     def __neg__(self) -> Any:
-        return evaluate(Application("negative", {"x": self}))
+        return evaluate(OpCall("negative", {"x": self}, {}))
 
     @abstractmethod
-    def _refuse(self) -> NoReturn:
+    def _raise_no_values(self) -> NoReturn:
         """Raise the TracingError that says why the values cannot be used here."""
 
     def _require_values(self) -> None:
-        self._refuse()
+        self._raise_no_values()
 
-    def _snapshot(self) -> Symbolic:
+    def _snapshot(self) -> SymbolicTensor:
         return self
 
     def _compare(self, other: object) -> NoReturn:
-        self._refuse()
+        self._raise_no_values()
 
     __lt__ = __le__ = __gt__ = __ge__ = __contains__ = _compare
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> bool:
         if is_bare(other) or hasattr(other, "__array__"):
-            self._refuse()
+            self._raise_no_values()
         return NotImplemented
 
+    # Ufuncs look this up on the class. Masked arrays look on the instance, and call our reflected
+    # operators only if they find None.
+    @_HiddenFromInstances
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if ufunc not in _OPS_OF_UFUNCS or method != "__call__" or options:
-            self._refuse()
-        return evaluate(Application(_OPS_OF_UFUNCS[ufunc], dict(zip("xy", inputs, strict=True))))
+            self._raise_no_values()
+        return evaluate(OpCall(_OPS_OF_UFUNCS[ufunc], dict(zip("xy", inputs, strict=True)), {}))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        """NumPy's functions run as they would without this, but for two that hide any error."""
+        """Run NumPy's own function. Two of them would swallow a TracingError, so raise it first."""
         if function in (np.array_equal, np.array_equiv):
             self._require_values()
         return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
 
     @property
     def T(self) -> Any:
-        return evaluate(Application("transpose", {"x": self}))
+        return evaluate(OpCall("transpose", {"x": self}, {}))
 
     def __getitem__(self, index: Any) -> Any:
         result = self
-        for op, tensors, attributes in index_steps(index, getattr(self, "shape", None), Symbolic):
-            (result,) = trace(Application(op, {"x": result, **tensors}, attributes))
-        return result if result is self else _settle(result)
+        for op, tensors, attributes in index_steps(
+            index, getattr(self, "shape", None), SymbolicTensor
+        ):
+            result = trace(OpCall(op, {"x": result, **tensors}, attributes))
+        return result if result is self or TRACING.get() else _run(result)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -125,64 +140,80 @@ class Symbolic:
         return (self[k] for k in range(len(self)))
 
 
-class Traced(Symbolic):
+class TracedTensor(SymbolicTensor):
     """An argument of a traced function, or the result of an op that has not run yet."""
 
     def __init__(self, origin: Any, position: int = 0, client: Any = None) -> None:
-        super().__init__(client)
-        self.origin, self.position = origin, position
-        self.number = next(_numbers)
+        self.origin = origin  # the argument's value, or the OpCall
+        self.position = position  # among the op's outputs
+        self.client = client
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("shape", "dtype", "ndim"):
             raise AttributeError(f"a traced value has no {name}; use the functions of gradwire.ops")
-        if isinstance(self.origin, Application):
+        if isinstance(self.origin, OpCall):
             raise AttributeError(f"only the server knows the {name} of a computed value")
         known = self.origin if hasattr(self.origin, "dtype") else np.asarray(self.origin, float)
         return getattr(known, name)
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+    def _raise_no_values(self, *_: Any, **__: Any) -> NoReturn:
         raise TracingError(
             "a traced value has no numbers yet: the function runs once, here, only to record its "
             "ops, so it cannot branch on a tensor, compare it or hand it to NumPy. Use "
             "gradwire.ops (maximum in place of an if), or decide outside the function"
         )
 
-    __bool__ = __float__ = __int__ = __index__ = __array__ = _refuse
+    __bool__ = __float__ = __int__ = __index__ = __array__ = _raise_no_values
 
     def __await__(self) -> Generator[Any, None, Any]:
-        """An expression on an AsyncClient's tensors runs as one program when it is awaited."""
+        """Run an expression on an AsyncClient's tensors, as one program."""
         if self.client is None:
-            self._refuse()
-        return self.client._materialise(self).__await__()  # type: ignore[no-any-return]
+            self._raise_no_values()
+        return self.client._compute(self).__await__()  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
-        return f"<traced {self.origin.op if isinstance(self.origin, Application) else 'argument'}>"
+        return f"<traced {self.origin.op if isinstance(self.origin, OpCall) else 'argument'}>"
 
 
-def trace(application: Application) -> list[Traced]:
-    if application.in_place:
-        raise TracingError(f"a traced value cannot be changed in place; use {application.op}")
-    tensors = application.tensors.values()
-    client = next((t.client for t in tensors if isinstance(t, Symbolic) and t.client), None)
-    if TRACING.get() or (client and client._runs_when_awaited):
-        application = application.snapshot()
-    return [Traced(application, position, client) for position in range(application.outputs)]
+def trace(op_call: OpCall) -> Any:
+    """Record an op, and give a TracedTensor, or a tuple of them if it has several outputs."""
+    if op_call.in_place:
+        raise TracingError(f"a traced value cannot be changed in place; use {op_call.op}")
+    client, may_change = None, bool(op_call.attributes)
+    for value in op_call.tensors.values():
+        if type(value) is TracedTensor:
+            client = client or value.client
+        elif type(value) not in (float, int):
+            may_change = True
+            if isinstance(value, SymbolicTensor):
+                client = client or value.client
+    if may_change and (TRACING.get() or (client and client._is_async)):
+        op_call = op_call.snapshot()
+    op_call.order = next(_clock)
+    if len(op_call.outputs) == 1:
+        return TracedTensor(op_call, 0, client)
+    return tuple(map(TracedTensor, repeat(op_call), range(len(op_call.outputs)), repeat(client)))
 
 
-def _settle(result: Any) -> Any:
-    client = (result[0] if isinstance(result, tuple) else result).client
-    if TRACING.get():
-        return result
+def _run(traced: Any) -> Any:
+    client = (traced[0] if isinstance(traced, tuple) else traced).client
     if client is None:
-        detail = "gradwire.ops needs a RemoteTensor, or a function given to `function` or"
         raise InvalidArgumentError(
-            f"{detail} `value_and_grad`. For arrays, call the client's method"
+            "gradwire.ops needs a RemoteTensor, or a function given to `function` or "
+            "`value_and_grad`. For arrays, call the client's method"
         )
-    return client._settle(result)
+    return client._evaluate(traced)
 
 
-def evaluate(application: Application) -> Any:
+def evaluate(op_call: OpCall) -> Any:
     """Record an op. Outside a traced function, its tensors' client then runs it."""
-    results = trace(application)
-    return _settle(results[0] if len(results) == 1 else tuple(results))
+    traced = trace(op_call)
+    return traced if TRACING.get() else _run(traced)
+
+
+def should_trace(op_call: OpCall) -> bool:
+    """Whether a client's method should record its op, as gradwire.ops does, and not send it."""
+    kinds = set(map(type, op_call.tensors.values()))
+    return TracedTensor in kinds or (
+        TRACING.get() and any(issubclass(kind, SymbolicTensor) for kind in kinds)
+    )

@@ -10,10 +10,11 @@ from .._core.errors import GradwireError
 from . import call, catalogue, check
 
 _SERVER_PACKAGES = (
+    "cachetools",
     "fastapi",
     "fastapi_offline",
     "httptools",
-    "numba",
+    "llvmlite",
     "platformdirs",
     "prometheus_client",
     "pydantic_settings",

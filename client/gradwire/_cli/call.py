@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._array.tracing import Application
+from .._array.tracing import OpCall
 from .._core.errors import MalformedBodyError
 from .._wire import json_format
 from . import catalogue, connection, files
@@ -17,7 +17,7 @@ _EXAMPLES = """Flags are the op's tensors and attributes, as `gradwire ops OP` l
 
 
 def _value(text: str) -> Any:
-    """JSON if it is that, where a list may go without its brackets; else the text itself."""
+    """Parse a flag's value as JSON, where a list needs no brackets. Other text stays a string."""
     text = {
         "True": "true",
         "False": "false",
@@ -52,7 +52,7 @@ def _parser(op: dict[str, Any] | None) -> argparse.ArgumentParser:
 
 
 def _attach_negatives(arguments: Sequence[str]) -> list[str]:
-    """argparse takes a value such as -1,-2 or -1e9 for a flag, unless it follows an equals sign."""
+    """Join a value such as -1,-2 to its flag with "=", or argparse would read it as a flag."""
     joined: list[str] = []
     for argument in arguments:
         if joined and joined[-1].startswith("--") and re.match(r"-(\d|\.|[iI]nf)", argument):
@@ -76,10 +76,9 @@ def main(arguments: Sequence[str]) -> int:
         unread = [i["name"] for i in inputs if i["reads"] == "shape" or i.get("unless") in tensors]
         names = (each["name"] for each in op["attributes"])
         attributes = {name: given[name] for name in names if given[name] is not None}
-        count = len(op["outputs"])
-        results = remote._apply(Application(op["name"], tensors, attributes, unread, outputs=count))
+        results = remote._apply(OpCall(op["name"], tensors, attributes, op["outputs"], unread))
     path = given["output"]
-    if count == 1:
+    if len(op["outputs"]) == 1:
         files.save(path, results)
     else:  # out.npy becomes out.x_grad.npy and out.y_grad.npy
         for name, result in zip(op["outputs"], results, strict=True):

@@ -1,4 +1,4 @@
-"""`gradwire ops`."""
+"""`gradwire ops`, which lists a server's ops or describes one."""
 
 import json
 from collections.abc import Sequence

@@ -24,8 +24,8 @@ class _Progress(httpx.SyncByteStream):
 
     def __iter__(self) -> Iterator[bytes]:
         # Shown only on a terminal, and only once the transfer has taken half a second.
-        look: dict[str, Any] = {"unit": "B", "unit_scale": True, "delay": 0.5, "disable": None}
-        with tqdm(desc=self._label, total=self._total, leave=False, **look) as bar:
+        style: dict[str, Any] = {"unit": "B", "unit_scale": True, "delay": 0.5, "disable": None}
+        with tqdm(desc=self._label, total=self._total, leave=False, **style) as bar:
             for chunk in self._stream:
                 yield chunk
                 bar.update(len(chunk))
@@ -34,7 +34,7 @@ class _Progress(httpx.SyncByteStream):
         self._stream.close()
 
 
-def _watch(message: httpx.Request | httpx.Response) -> None:
+def _show_progress(message: httpx.Request | httpx.Response) -> None:
     message.extensions.pop("direct", None)  # read through the stream, where the bar can count
     label = "sending" if isinstance(message, httpx.Request) else "receiving"
     message.stream = _Progress(message.stream, label, int(message.headers.get("content-length", 0)))
@@ -42,5 +42,5 @@ def _watch(message: httpx.Request | httpx.Response) -> None:
 
 def connect(options: argparse.Namespace) -> Client:
     client = Client(options.url)
-    client._http.event_hooks = {"request": [_watch], "response": [_watch]}
+    client._http.event_hooks = {"request": [_show_progress], "response": [_show_progress]}
     return client

@@ -1,4 +1,4 @@
-"""Inputs with right answers, worked out in decimal arithmetic with the standard library alone.
+"""Test cases for `gradwire check`, with answers computed by the `decimal` module.
 
 Every input is exact in all four float dtypes.
 """
@@ -58,7 +58,7 @@ def _erfinv_points() -> Iterator[tuple[float, ...]]:
 
 
 def _logsumexp(shape: tuple[int, ...], axis: int, rng: np.random.Generator) -> Case:
-    """Each line has the same values in an order of its own."""
+    """Every line holds the same values, shuffled, so all lines have one answer."""
     levels = np.array([-np.inf, -3, -0.5, 0.25, 2])
     line = np.arange(shape[axis])[::-1] % 5
     line[0] = 4
@@ -75,7 +75,7 @@ def _logsumexp(shape: tuple[int, ...], axis: int, rng: np.random.Generator) -> C
 
 
 def _cumprod(shape: tuple[int, ...], axis: int, rng: np.random.Generator) -> Case:
-    """The products wander among ±1/2, ±1 and ±2, so that they and their sums are exact."""
+    """Every product is ±1/2, ±1 or ±2, so that the products and their sums are exact."""
     out = rng.choice([-2, -1, -0.5, 0.5, 1, 2], shape)
     before = np.delete(np.insert(out, 0, 1, axis), -1, axis)
     x_grad = np.flip(np.cumsum(np.flip(out, axis), axis), axis) * before / out

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._array.tracing import Application
+from .._array.tracing import OpCall
+from .._core.attributes import DTYPE
 from .._core.dtypes import DTYPES, INT64, DType, name_of
 from .._core.errors import InvalidArgumentError, InvalidDTypeError, brief
+from .._core.ops import OPS
 from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array, is_bare
 from .remote_tensor import RemoteTensor
 
@@ -22,9 +24,18 @@ def dtype_name(dtype: Any, field: str = "dtype") -> str:
         raise InvalidDTypeError(f"{field}: {brief(dtype)} is not a dtype", field) from None
 
 
+def to_send(op: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A method's attributes without those left at their defaults, which an alias may then set."""
+    return {
+        each.name: dtype_name(value) if each.kind is DTYPE else value
+        for each in OPS[op].attributes
+        if (value := given[each.name]) is not each.default
+    }
+
+
 def _plain(value: Any, field: str) -> Any:
     """A value in the types that msgpack writes."""
-    if type(value) in _SIMPLE:
+    if type(value) in _SIMPLE or (type(value) is int and -(2**63) <= value < 2**64):
         return value
     if isinstance(value, np.dtype | type):
         return dtype_name(value, field)
@@ -75,14 +86,12 @@ def tensor(value: Any, field: str, shape_only: bool = False, like: DType | None 
     return Tensor(spec, None if shape_only else np.asarray(array, dtype, order="C"))
 
 
-def fields(application: Application) -> dict[str, Any]:
-    document = attributes(application.attributes)
-    like = DTYPES.get(
-        document.get("dtype") or "", getattr(application.tensors.get("x"), "dtype", None)
-    )
+def fields(op_call: OpCall) -> dict[str, Any]:
+    document = attributes(op_call.attributes)
+    like = DTYPES.get(document.get("dtype") or "", getattr(op_call.tensors.get("x"), "dtype", None))
     like = like if isinstance(like, np.dtype) and like.kind not in "iu" else None
-    for name, value in application.tensors.items():
+    for name, value in op_call.tensors.items():
         if value is not None:
-            unread = name in application.shape_only
+            unread = name in op_call.shape_only
             document[name] = tensor(value, name, unread, None if name == "indices" else like)
     return document

@@ -1,7 +1,5 @@
 """The async client."""
 
-import functools
-import os
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NoReturn, Self, TypeVar
 
@@ -9,7 +7,7 @@ import httpx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._array.snapshots import snapshot
-from .._array.tracing import Application, evaluate
+from .._array.tracing import OpCall, evaluate, should_trace
 from .._core.errors import InvalidArgumentError
 from .._core.tensors import TensorSpec
 from .._http.async_transport import AsyncDirectTransport
@@ -18,8 +16,7 @@ from .._http.deletions import delete
 from .._http.requests import AsyncHttpClient
 from .._http.senders import AsyncSender
 from . import calls, mapping, programs
-from .base_client import Connection, is_deferred
-from .companion_gradients import AllMethods
+from .base_client import BaseClient
 from .remote_tensor import RemoteTensor
 
 T = TypeVar("T")
@@ -29,26 +26,15 @@ async def _raise(error: Exception) -> NoReturn:
     raise error
 
 
-class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArray[Any]]]):
+class AsyncClient(
+    BaseClient[AsyncSender, httpx.AsyncBaseTransport, Coroutine[Any, Any, NDArray[Any]]]
+):
     """`Client` for asyncio, with the same arguments and methods.
 
     A method copies its arrays when it is called, so they may be changed before it is awaited.
     """
 
-    _runs_when_awaited = True
-
-    def __init__(
-        self,
-        url: str | None = None,
-        *,
-        api_key: str | None = None,
-        ca_file: str | os.PathLike[str] | None = None,
-        session: str | None = None,
-        timeout: float | None = 300.0,
-        retries: int = 5,
-        transport: httpx.AsyncBaseTransport | None = None,
-    ) -> None:
-        super().__init__(url, api_key, ca_file, session, timeout, retries, transport)
+    _is_async = True
 
     def _new_sender(self) -> AsyncSender:
         transport = self._transport
@@ -61,30 +47,28 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
         return await self._sender.send(call)
 
     def _prepare(self, build: Callable[[], Call[T]]) -> Coroutine[Any, Any, T]:
-        """Build a call now, to be sent when it is awaited. Any error waits until then too."""
+        """Build a call now, and send it when it is awaited. An error is also raised only then."""
         try:
             return self._send(build())
         except Exception as error:
             return _raise(error)
 
-    def _apply(self, application: Application) -> Any:
-        if is_deferred(application):
-            return evaluate(application)
-        if application.in_place:
-            return self._overwrite(application, application.snapshot())
-        return self._prepare(
-            lambda: calls.apply(self, application.snapshot(but=application.shape_only))
-        )
+    def _apply(self, op_call: OpCall) -> Any:
+        if should_trace(op_call):
+            return evaluate(op_call)
+        if op_call.in_place:
+            return self._overwrite(op_call, op_call.snapshot())
+        return self._prepare(lambda: calls.apply(self, op_call.snapshot(skip=op_call.shape_only)))
 
-    async def _overwrite(self, original: Application, copied: Application) -> Any:
-        target = calls.target_of(original)
+    async def _overwrite(self, original: OpCall, copied: OpCall) -> Any:
+        target = calls.in_place_target(original)
         return calls.overwrite(target, await self._send(calls.apply(self, copied)))
 
-    def _settle(self, traced: Any) -> Any:
-        return self._materialise(traced) if isinstance(traced, tuple) else traced
+    def _evaluate(self, traced: Any) -> Any:
+        return self._compute(traced) if isinstance(traced, tuple) else traced
 
-    async def _materialise(self, traced: Any) -> Any:
-        return await self._send(programs.materialise(self, traced, keep=True))
+    async def _compute(self, traced: Any) -> Any:
+        return await self._send(programs.compute(self, traced, keep=True))
 
     def _fetch(self, tensor: RemoteTensor) -> Coroutine[Any, Any, NDArray[Any]]:
         return self._send(calls.fetch(snapshot(tensor)))
@@ -93,7 +77,7 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
         return self._send(delete(self.session, tensor.id))
 
     def put(self, x: ArrayLike) -> Coroutine[Any, Any, RemoteTensor]:
-        """Send a tensor once, to stay on the server. Await an expression on it to compute that."""
+        """Send a tensor once, to stay on the server. Expressions on it run when awaited."""
         return self._prepare(lambda: calls.put(self, snapshot(x)))
 
     async def tensors(self) -> list[RemoteTensor]:
@@ -105,30 +89,6 @@ class AsyncClient(Connection[AsyncSender], AllMethods[Coroutine[Any, Any, NDArra
             except InvalidArgumentError as error:
                 listing.refused(error)
         return listing.tensors
-
-    def function(
-        self, f: Callable[..., Any], keep: bool = False
-    ) -> Callable[..., Coroutine[Any, Any, Any]]:
-        """As `Client.function`. `f` itself is an ordinary function."""
-
-        @functools.wraps(f)
-        def remote(*args: Any, **kwargs: Any) -> Any:
-            return self._prepare(lambda: programs.function(self, f, keep, args, kwargs))
-
-        return remote
-
-    def value_and_grad(
-        self, f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-    ) -> Callable[..., Coroutine[Any, Any, Any]]:
-        """As `Client.value_and_grad`."""
-
-        @functools.wraps(f)
-        def differentiated(*args: Any, **kwargs: Any) -> Any:
-            return self._prepare(
-                lambda: programs.value_and_grad(self, f, argnums, has_aux, args, kwargs)
-            )
-
-        return differentiated
 
     async def map(
         self,

@@ -1,24 +1,32 @@
-"""What the two clients have in common besides the ops."""
+"""What Client and AsyncClient share: their settings, one sender for each process, and methods."""
 
+import functools
 import math
 import os
 import secrets
 import ssl
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from .._array.tracing import TRACING, Application, Traced
+from .._array.tracing import OpCall
+from .._core import JVPS
 from .._core.errors import InvalidArgumentError, brief
+from .._http.call import Call
 from .._http.senders import AsyncSender, Sender
-from .remote_tensor import RemoteTensor
+from . import programs
+from .methods import Methods
 
 S = TypeVar("S", Sender, AsyncSender)
+Transport = TypeVar("Transport")
+R = TypeVar("R")
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _CONNECT_SECONDS = 10.0
+_JVP_INPUTS = dict.fromkeys(each.name for op in JVPS.values() for each in op.inputs)
 
 
 def _parse_url(url: str | None) -> httpx.URL:
@@ -51,7 +59,7 @@ def _session(session: str | None) -> str:
 
 
 def _disconnect_inherited(transport: object) -> None:
-    """Make a caller's transport, which the parent process has used, safe to use in this one."""
+    """Make a caller's transport safe to use after a fork, or raise if that is not possible."""
     if isinstance(transport, httpx.HTTPTransport):
         transport.close()  # closes only this process's copies of its sockets, and stays usable
     elif not isinstance(transport, httpx.MockTransport | httpx.WSGITransport | httpx.ASGITransport):
@@ -62,24 +70,27 @@ def _disconnect_inherited(transport: object) -> None:
         )
 
 
-class Connection(ABC, Generic[S]):
-    _runs_when_awaited = False  # if so, a call's arguments may change before it is sent
+class BaseClient(Methods[R], Generic[S, Transport, R]):
+    """S is the kind of sender, and R is what an op's method gives."""
+
+    _is_async = False  # an async call's arguments may change before it is sent
 
     def __init__(
         self,
-        url: str | None,
-        api_key: str | None,
-        ca_file: str | os.PathLike[str] | None,
-        session: str | None,
-        timeout: float | None,
-        retries: int,
-        transport: Any,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+        session: str | None = None,
+        timeout: float | None = 300.0,
+        retries: int = 5,
+        transport: Transport | None = None,
     ) -> None:
         base = _parse_url(url)
         self._url, self._retries = str(base.copy_with(userinfo=b"")).rstrip("/"), retries
         self._session, self._transport = _session(session), transport
         self._tls = _tls_context(ca_file) if base.scheme == "https" else None
-        # HTTP_PROXY and its kin are meant for other machines.
+        # HTTP_PROXY and the like do not apply to loopback.
         remote = base.host not in ("127.0.0.1", "::1", "localhost")
         self._proxied = remote and bool(getproxies()) and not proxy_bypass(base.host)
         connect = min(timeout or math.inf, _CONNECT_SECONDS)
@@ -91,18 +102,22 @@ class Connection(ABC, Generic[S]):
             "trust_env": self._proxied,
         }
         self._closed = False
-        # By process id. A child keeps its parent's, unused: to close them could disturb the parent.
+        # By process id. A child never uses or closes its parent's, which could disturb the parent.
         self._senders: dict[int, S] = {os.getpid(): self._new_sender()}
 
     @abstractmethod
     def _new_sender(self) -> S: ...
+
+    @abstractmethod
+    def _prepare(self, build: Callable[[], Call[Any]]) -> Any:
+        """Build a call, and give its result or a coroutine of it."""
 
     @property
     def _sender(self) -> S:
         return self._senders.get(os.getpid()) or self._sender_after_fork()
 
     def _sender_after_fork(self) -> S:
-        """This takes no lock, since a thread that the fork left behind may hold any of them."""
+        """Make this process's sender, with no lock: the fork may have left any lock held."""
         if self._closed:
             raise RuntimeError("Cannot send a request, as the client has been closed.")
         inherited = [each for pid, each in self._senders.copy().items() if pid != os.getpid()]
@@ -127,14 +142,47 @@ class Connection(ABC, Generic[S]):
 
     @property
     def session(self) -> str:
-        """What a gateway routes kept tensors by. Give it to a client that shares this one's."""
+        """The id that a gateway routes by. Give it to another client to share kept tensors."""
         return self._session
+
+    def jvp(self, op: str, /, **fields: Any) -> R:
+        """How `op`'s result changes as x moves along `x_tangent` (and y along `y_tangent`).
+
+        `fields` are those tangents, and the op's tensors and attributes.
+        """
+        tensors = {name: fields.pop(name) for name in _JVP_INPUTS if name in fields}
+        return self._apply(OpCall(f"{op}_jvp", tensors, fields, ("out_tangent",)))
+
+    def function(self, f: Callable[..., Any], keep: bool = False) -> Callable[..., Any]:
+        """Wrap `f`, which is written in gradwire.ops, so that each call is one round trip.
+
+        `f` takes and gives tensors, and tuples and dicts of them. Keyword arguments are passed to
+        it unchanged. The results are RemoteTensors with `keep`, and otherwise arrays. With an
+        AsyncClient, `f` is still an ordinary function, and each call of the wrapper is awaited.
+
+        Example:
+            remote.function(lambda x: ops.sum(x * x))([1, 2])  # 5.0
+        """
+        return self._wrap(f, functools.partial(programs.function, self, f, keep))
+
+    def value_and_grad(
+        self, f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    ) -> Callable[..., Any]:
+        """Like `function`, giving f's 0-d value and its gradient for the arguments `argnums`.
+
+        With `has_aux`, f returns (value, aux), and the result is ((value, aux), gradient).
+
+        Example:
+            remote.value_and_grad(lambda x: ops.sum(x * x))([1, 2])  # 5.0, [2.0, 4.0]
+        """
+        return self._wrap(f, functools.partial(programs.value_and_grad, self, f, argnums, has_aux))
+
+    def _wrap(self, f: Callable[..., Any], build: Callable[..., Call[Any]]) -> Callable[..., Any]:
+        @functools.wraps(f)
+        def remote(*args: Any, **kwargs: Any) -> Any:
+            return self._prepare(lambda: build(args, kwargs))
+
+        return remote
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._url!r})"
-
-
-def is_deferred(application: Application) -> bool:
-    """Whether a client's method should only record its op, as gradwire.ops does."""
-    kinds = set(map(type, application.tensors.values()))
-    return Traced in kinds or (RemoteTensor in kinds and TRACING.get())

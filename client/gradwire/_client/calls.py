@@ -1,4 +1,4 @@
-"""Requests and what to make of their replies. No I/O happens here, so both clients share it."""
+"""The call for each route. There is no I/O here, so both clients share it."""
 
 import functools
 import secrets
@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 import numpy as np
 from numpy.typing import NDArray
 
-from .._array.tracing import Application
+from .._array.tracing import OpCall
 from .._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
 from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array
 from .._http.call import Call
@@ -18,14 +18,13 @@ from .._wire.tensors import FIELDS, read_tensor
 from . import arguments
 from .remote_tensor import RemoteTensor
 
-_ROUTES = {"grad": ("x_grad", "y_grad"), "jvp": ("out_tangent",)}
 _PAGE_SIZE = 10_000  # the most that the server gives
 
 
 def session_headers(
     client: Any, tensors: Iterable[Any] = (), *, makes: bool = False
 ) -> dict[str, str]:
-    """For a call that uses these tensors, and perhaps makes some. Other calls may go anywhere."""
+    """Headers that route a call to the server with its kept tensors, if it uses or makes any."""
     used = next((each for each in tensors if isinstance(each, RemoteTensor)), None)
     if used is None and not makes:
         return {}
@@ -46,7 +45,7 @@ def result(client: Any, value: dict[str, Any]) -> Any:
     """A reply's tensor as an array, or as a handle that the client now owns."""
     if "id" in value:
         handle = _handle(client, value)
-        handle._lease = client._sender.keeper.lease(handle.id)
+        handle._lease = client._sender.deletions.lease(handle.id)
         return handle
     tensor = _read(value)
     array = np.asarray(tensor.data)
@@ -55,16 +54,17 @@ def result(client: Any, value: dict[str, Any]) -> Any:
     return LoDTensor(array, tensor.spec.lod) if tensor.spec.lod else array
 
 
-def target_of(application: Application) -> Any:
+def in_place_target(op_call: OpCall) -> Any:
     """The x that an in-place method will overwrite."""
-    x = application.tensors["x"]
+    x = op_call.tensors["x"]
     if not (isinstance(x, RemoteTensor) or (isinstance(x, np.ndarray) and x.flags.writeable)):
-        detail = f"{application.op}_ overwrites x, which must be a writable ndarray"
+        detail = f"{op_call.op}_ overwrites x, which must be a writable ndarray"
         raise InvalidArgumentError(detail, "x")
     return x
 
 
 def overwrite(target: Any, new: Any) -> Any:
+    """Write an in-place method's result into its array, or point its handle at the result."""
     if new.shape != target.shape:
         detail = f"the result has shape {new.shape}, so it cannot replace x of {target.shape}"
         raise InvalidShapeError(detail, "x")
@@ -79,50 +79,42 @@ def overwrite(target: Any, new: Any) -> Any:
 
 
 @functools.lru_cache(256)
-def _op_path(op: str, route: str) -> str:
+def _op_path(op: str, route: str = "") -> str:
+    """Without a `route`, the op's name gives it: `exp_grad` is at exp/grad."""
+    if not route:
+        forward, _, suffix = op.rpartition("_")
+        op, route = (forward, suffix) if suffix in ("grad", "jvp") else (op, "forward")
     return f"/v1/ops/{quote(op, safe='')}/{route}"
 
 
-def apply(client: Any, application: Application) -> Call[Any]:
-    op, _, route = application.op.rpartition("_")
-    if route not in _ROUTES:
-        op, route = application.op, "forward"
-    outputs = _ROUTES.get(route, ("out",))[: application.outputs]
-    keep = any(isinstance(each, RemoteTensor) for each in application.tensors.values())
-    headers = session_headers(client, application.tensors.values(), makes=keep)
+def apply(client: Any, op_call: OpCall) -> Call[Any]:
+    keep = any(isinstance(each, RemoteTensor) for each in op_call.tensors.values())
+    headers = session_headers(client, op_call.tensors.values(), makes=keep)
 
     def finish(reply: Any) -> Any:
-        results = tuple(result(client, reply[name]) for name in outputs)
+        results = tuple(result(client, reply[name]) for name in op_call.outputs)
         return results if len(results) > 1 else results[0]
 
-    body = msgpack_format.encode(arguments.fields(application))
-    return Call(
-        "POST", _op_path(op, route) + "?keep=true" * keep, finish, body, headers, application
-    )
+    body = msgpack_format.encode(arguments.fields(op_call))
+    return Call("POST", _op_path(op_call.op) + "?keep=true" * keep, finish, body, headers, op_call)
 
 
 def infer_shape(op: str, shape: Any, dtype: Any, given: dict[str, Any]) -> Call[TensorSpec]:
     others = {name: spec for name, spec in given.items() if isinstance(spec, TensorSpec)}
     attributes = {name: value for name, value in given.items() if name not in others}
-    application = Application(op, {"x": TensorSpec(dtype, shape), **others}, attributes)
+    op_call = OpCall(op, {"x": TensorSpec(dtype, shape), **others}, attributes)
 
     def finish(reply: Any) -> TensorSpec:
         return _read(next(iter(reply.values())), unknown_sizes=True).spec
 
-    body = msgpack_format.encode(arguments.fields(application))
+    body = msgpack_format.encode(arguments.fields(op_call))
     return Call("POST", _op_path(op, "shape"), finish, body)
 
 
 def put(client: Any, x: Any) -> Call[RemoteTensor]:
     document = arguments.tensor(x if isinstance(x, LoDTensor) else as_array(x, "x"), "x")
-    headers = session_headers(client, makes=True)
-    return Call(
-        "POST",
-        "/v1/tensors",
-        lambda reply: result(client, reply),
-        msgpack_format.encode(document),
-        headers,
-    )
+    body, headers = msgpack_format.encode(document), session_headers(client, makes=True)
+    return Call("POST", "/v1/tensors", functools.partial(result, client), body, headers)
 
 
 def fetch(tensor: RemoteTensor) -> Call[NDArray[Any]]:
@@ -149,7 +141,7 @@ class Listing:
         self.next_call = None if cursor is None else self._call(limit=_PAGE_SIZE, after=cursor)
 
     def refused(self, error: InvalidArgumentError) -> None:
-        """An older server has no pages, and is asked for the whole list instead."""
+        """Ask for the whole list if the server is too old to know pages; else raise `error`."""
         if error.field != "limit" or self.next_call == self._call():
             raise error
         self.tensors, self.next_call = [], self._call()

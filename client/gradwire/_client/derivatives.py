@@ -1,7 +1,8 @@
 """An op's first and second derivatives as functions on arrays, for the framework bridges.
 
-A derivative is a path of modes. "jvp" takes the arguments so far and a tangent for each, and gives
-the results' tangents. "vjp" takes them and a gradient for each result, and gives their gradients.
+A derivative's `path` lists the modes applied to the op, in order. Given a function f:
+- "jvp" takes f's arguments and a tangent for each, and gives the tangents of f's results.
+- "vjp" takes f's arguments and a gradient for each result, and gives the arguments' gradients.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._array.tracing import Application
+from .._array.tracing import OpCall
 from .._core.errors import InvalidArgumentError
 from .._http.call import Call
 from .._wire import msgpack_format
@@ -18,7 +19,8 @@ from . import arguments
 from .calls import result
 from .sync_client import Client
 
-_FIRST_ORDER = {"vjp": ("grad", "out_grad"), "jvp": ("jvp", "x_tangent")}
+# For each mode: the suffix of the derived op's name, its second input and its output.
+_FIRST_ORDER = {"vjp": ("grad", "out_grad", "x_grad"), "jvp": ("jvp", "x_tangent", "out_tangent")}
 
 
 def _frozen(value: Any) -> Any:
@@ -33,9 +35,9 @@ class Derivative:
     path: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, remote: Client, application: Application) -> "Derivative":
-        plain = arguments.attributes(application.attributes)
-        return cls(remote, application.op, tuple((k, _frozen(v)) for k, v in plain.items()))
+    def of(cls, remote: Client, op_call: OpCall) -> "Derivative":
+        plain = arguments.attributes(op_call.attributes)
+        return cls(remote, op_call.op, tuple((k, _frozen(v)) for k, v in plain.items()))
 
     def then(self, mode: str) -> "Derivative":
         if len(self.path) == 2:
@@ -44,24 +46,23 @@ class Derivative:
 
     @property
     def transposed(self) -> "Derivative":
-        """The same linear map, from its results' side."""
+        """The transpose of this linear map: the last mode swaps between "jvp" and "vjp"."""
         return replace(self, path=(*self.path[:-1], "jvp" if self.path[-1] == "vjp" else "vjp"))
 
     @property
     def primals(self) -> int:
-        """How many arguments come before those that the last mode is linear in."""
+        """The number of leading arguments that are not tangents or gradients of the last mode."""
         return max(len(self.path), 1)
 
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         attributes = dict(self.attributes)
         if not self.path:
-            return [self.remote._apply(Application(self.op, {"x": arrays[0]}, attributes))]
-        suffix, field = _FIRST_ORDER[self.path[0]]
+            return [self.remote._apply(OpCall(self.op, {"x": arrays[0]}, attributes))]
+        suffix, field, output = _FIRST_ORDER[self.path[0]]
         op = f"{self.op}_{suffix}"
         if len(self.path) == 1:
-            return [
-                self.remote._apply(Application(op, {"x": arrays[0], field: arrays[1]}, attributes))
-            ]
+            tensors = {"x": arrays[0], field: arrays[1]}
+            return [self.remote._apply(OpCall(op, tensors, attributes, (output,)))]
         program: dict[str, Any] = {
             "inputs": {
                 name: arguments.tensor(a, name) for name, a in zip("abcd", arrays, strict=False)

@@ -1,4 +1,4 @@
-"""A private server for the length of a `with` block."""
+"""A private server that runs for the length of a `with` block."""
 
 import os
 import secrets
@@ -50,10 +50,10 @@ def local(**settings: object) -> Iterator[Client]:
         "GRADWIRE_SSL_CERTFILE": "",
         "GRADWIRE_SSL_KEYFILE": "",
     }
-    pipe, maker = subprocess.PIPE, os.getpid()
+    pipe, parent_pid = subprocess.PIPE, os.getpid()
     with (
         tempfile.TemporaryFile("w+") as log,
-        # Its own session keeps a Ctrl-C in a notebook or shell from reaching the server.
+        # A separate session keeps a Ctrl-C in a notebook or shell from reaching the server.
         subprocess.Popen(
             command,
             env=environment,
@@ -73,5 +73,5 @@ def local(**settings: object) -> Iterator[Client]:
             with Client(url, api_key=key) as client:
                 yield client
         finally:
-            if os.getpid() == maker:  # a forked child may leave the block too
+            if os.getpid() == parent_pid:  # a forked child may leave the block too
                 _stop(server)

@@ -1,4 +1,4 @@
-"""One op over many inputs, a bounded number at a time."""
+"""`map`: one op over many inputs, with a limit on the calls that run at once."""
 
 import asyncio
 import operator
@@ -12,15 +12,15 @@ from numpy.typing import ArrayLike
 
 from .._array.snapshots import snapshot_tree
 from .._core.errors import InvalidArgumentError, UnknownOpError, brief
-from .companion_gradients import AllMethods
+from .methods import Methods
 
 Inputs: TypeAlias = Iterable[ArrayLike | Mapping[str, Any]]
 
 CONCURRENCY = 8
 
 
-def caller(client: AllMethods[Any], op: str, attributes: dict[str, Any]) -> Callable[[Any], Any]:
-    if not isinstance(op, str) or op.startswith("_") or not hasattr(AllMethods, op):
+def caller(client: Methods[Any], op: str, attributes: dict[str, Any]) -> Callable[[Any], Any]:
+    if not isinstance(op, str) or op.startswith("_") or not hasattr(Methods, op):
         raise UnknownOpError(f"{brief(op)} is not the name of an op, such as 'digamma'", "op")
     method = getattr(client, op)
     return lambda x: (
@@ -29,7 +29,7 @@ def caller(client: AllMethods[Any], op: str, attributes: dict[str, Any]) -> Call
 
 
 class _Batch:
-    """The calls in flight, as futures of either kind, and the results so far."""
+    """The running calls, as thread or asyncio futures, and the results so far."""
 
     def __init__(self, inputs: Inputs, concurrency: int, progress: bool) -> None:
         if not hasattr(concurrency, "__index__") or concurrency < 1:
@@ -45,8 +45,8 @@ class _Batch:
             self._bar = tqdm(total=operator.length_hint(inputs) or None, unit="call")
 
     def fill(self, start: Callable[[Any], Any]) -> bool:
-        """Start as many calls as there is room for. False once none is left to wait for."""
-        # zip asks the range first, so it takes no input that has to wait.
+        """Start calls up to the limit. Gives whether any call is running."""
+        # zip reads the range first, so it reads no input beyond the free slots.
         for _, x in zip(range(self._concurrency - len(self.running)), self._inputs, strict=False):
             self.running[start(x)] = len(self.results)
             self.results.append(None)
@@ -72,7 +72,7 @@ def in_threads(
     def start(x: Any) -> futures.Future[Any]:
         return pool.submit(copy_context().run, call, snapshot_tree(x) if copies else x)
 
-    # A thread cannot be interrupted. Waiting for it means that no call outlives the map.
+    # Threads cannot be cancelled, so the pool waits for them: no call outlives the map.
     with (
         closing(_Batch(inputs, concurrency, progress)) as batch,
         futures.ThreadPoolExecutor(concurrency, "gradwire-map") as pool,

@@ -1,10 +1,13 @@
-"""Traced functions, as the programs of /v1/run."""
+"""Tracing of functions, and the /v1/run requests that compute their results."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._array.snapshots import snapshot
-from .._array.tracing import TRACING, Application, Symbolic, Traced
+import numpy as np
+from numpy.typing import NDArray
+
+from .._array.snapshots import identical, snapshot
+from .._array.tracing import TRACING, OpCall, SymbolicTensor, TracedTensor
 from .._core.errors import InvalidArgumentError, brief
 from .._core.tensors import is_bare
 from .._http.call import Call
@@ -13,22 +16,24 @@ from . import arguments
 from .calls import result, session_headers
 from .remote_tensor import RemoteTensor
 
+_SAMPLE_SIZE = 4096
+
 
 def _is_branch(tree: Any) -> bool:
-    """A list of numbers is one tensor, but a list of tensors is a list."""
+    """Whether this is a container of tensors. A list of numbers is itself one tensor."""
     if isinstance(tree, list):
         return bool(tree) and (
-            isinstance(tree[0], Symbolic | _Name) or getattr(tree[0], "ndim", 0) > 0
+            isinstance(tree[0], SymbolicTensor | _Name) or getattr(tree[0], "ndim", 0) > 0
         )
     return isinstance(tree, tuple | dict)
 
 
-def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
+def _map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
     if not _is_branch(tree):
         return function(tree)
     if isinstance(tree, dict):
-        return {key: map_tree(function, branch) for key, branch in tree.items()}
-    branches = [map_tree(function, branch) for branch in tree]
+        return {key: _map_tree(function, branch) for key, branch in tree.items()}
+    branches = [_map_tree(function, branch) for branch in tree]
     return type(tree)(*branches) if hasattr(tree, "_fields") else type(tree)(branches)
 
 
@@ -37,87 +42,115 @@ def _is_tensor(value: Any) -> bool:
 
 
 class _Name(str):
-    """Stands for a tensor among the results, which may also hold plain strings."""
+    """A tensor's name in the tree of results, which may also hold the caller's own strings."""
 
 
-class _Builder:
-    """Names the values that the results need, and writes their steps."""
+class _ProgramBuilder:
+    """Names the tensors that the results depend on, and lists the steps that compute them.
+
+    Names count from 0 in the order that tensors are found. So one function gives the same steps on
+    every call, and the server can reuse its plan.
+    """
 
     def __init__(self) -> None:
-        self.inputs: dict[str, Any] = {}
-        self._sources: list[Any] = []
+        self._inputs: dict[str, Any] = {}  # encoded, by name
+        self._sources: list[Any] = []  # the inputs' values, which must outlive the call
         self._input_names: dict[object, str] = {}
-        self._steps: dict[Application, tuple[int, dict[str, Any]]] = {}
-        self._pending: list[Traced] = []
+        self._arrays: dict[object, list[NDArray[Any]]] = {}  # by shape and a sample of elements
+        self._step_names: dict[OpCall, str] = {}
+        self._pending: list[OpCall] = []  # named, but not yet listed as steps
 
-    def _input(self, key: object, value: Any, field: str) -> str:
+    def _name_input(self, key: object, value: Any, field: str) -> str:
         if key not in self._input_names:
-            name = self._input_names[key] = f"input{len(self.inputs)}"
-            self.inputs[name] = arguments.tensor(value, field)
+            name = self._input_names[key] = f"input{len(self._inputs)}"
+            self._inputs[name] = arguments.tensor(value, field)
             self._sources.append(value)
         return self._input_names[key]
 
-    def name(self, value: Any, field: str = "a tensor") -> str:
-        if isinstance(value, RemoteTensor):
-            return self._input(value.id, value, field)
-        if not isinstance(value, Traced):
-            key = id(value), arguments.takes_dtype_from_call(value, field)
-            return self._input(key, value, field)
-        if not isinstance(value.origin, Application):
-            return self._input(value.number, value.origin, field)
-        self._pending.append(value)
-        return f"v{value.number}"
+    def _first_identical(self, array: NDArray[Any]) -> NDArray[Any]:
+        """Merge equal constants, such as each `a.T` of a loop, wherever they are in memory."""
+        sample = array.flat[:: array.size // _SAMPLE_SIZE + 1].tobytes()
+        candidates = self._arrays.setdefault((array.shape, sample), [])
+        for each in candidates:
+            if each is array or identical(each, array):
+                return each
+        candidates.append(array)
+        return array
 
-    def _add_step(self, value: Traced) -> None:
-        application, first = value.origin, value.number - value.position
-        inputs = {
-            field: each if type(each) is float else self.name(each, field)
-            for field, each in application.tensors.items()
-            if each is not None
-        }
-        names = [f"v{first + k}" for k in range(application.outputs)]
-        step = {"op": application.op, "inputs": inputs, "out": names if names[1:] else names[0]}
-        if application.attributes:
-            step["attrs"] = arguments.attributes(application.attributes)
-        self._steps[application] = first, step
+    def name(self, value: Any, field: str = "a tensor") -> str:
+        if type(value) is TracedTensor:
+            origin = value.origin
+            if type(origin) is not OpCall:
+                return self._name_input(id(value), origin, field)
+            name = self._step_names.get(origin)
+            if name is None:
+                name = self._step_names[origin] = f"v{len(self._step_names)}"
+                self._pending.append(origin)
+            return name if len(origin.outputs) == 1 else f"{name}.{value.position}"
+        if isinstance(value, RemoteTensor):
+            return self._name_input(value.id, value, field)
+        key = id(value), arguments.takes_dtype_from_call(value, field)
+        return self._name_input(key, value, field)
+
+    def name_tree(self, tree: Any, suffix: str = "") -> Any:
+        """The tree with a name in place of each tensor."""
+        return _map_tree(
+            lambda leaf: _Name(self.name(snapshot(leaf)) + suffix) if _is_tensor(leaf) else leaf,
+            tree,
+        )
+
+    def _steps(self) -> list[dict[str, Any]]:
+        """The steps that the named tensors need, in the order that they were traced."""
+        steps = {}
+        while self._pending:
+            op_call = self._pending.pop()
+            inputs: dict[str, str | float] = {}
+            for field, value in op_call.tensors.items():
+                if type(value) is TracedTensor:
+                    inputs[field] = self.name(value, field)
+                elif type(value) is float:
+                    inputs[field] = value
+                elif isinstance(value, np.ndarray):
+                    inputs[field] = self.name(self._first_identical(value), field)
+                elif value is not None:
+                    inputs[field] = self.name(value, field)
+            name = self._step_names[op_call]
+            step: dict[str, Any] = {"op": op_call.op, "inputs": inputs, "out": name}
+            if len(op_call.outputs) > 1:
+                step["out"] = [f"{name}.{k}" for k in range(len(op_call.outputs))]
+            if op_call.attributes:
+                step["attrs"] = arguments.attributes(op_call.attributes)
+            steps[op_call.order] = step
+        return [steps[order] for order in sorted(steps)]
 
     def call(self, client: Any, wanted: Any, keep: bool = False, **fields: Any) -> Call[Any]:
-        """`wanted` is a tree that `names` gave."""
-        while self._pending:
-            if (value := self._pending.pop()).origin not in self._steps:
-                self._add_step(value)
+        """The call whose result is `wanted`, a tree from `name_tree`, with values for its names."""
+        steps = self._steps()
         names: list[Any] = []
-        map_tree(names.append, wanted)
+        _map_tree(names.append, wanted)
         document = {
-            "inputs": self.inputs,
-            "steps": [step for _, step in sorted(self._steps.values(), key=lambda pair: pair[0])],
+            "inputs": self._inputs,
+            "steps": steps,
             "keep" if keep else "fetch": [name for name in names if type(name) is _Name],
             **fields,
         }
 
         def finish(reply: Any) -> Any:
             outputs = {name: result(client, each) for name, each in reply["outputs"].items()}
-            return map_tree(lambda leaf: outputs[leaf] if type(leaf) is _Name else leaf, wanted)
+            return _map_tree(lambda leaf: outputs[leaf] if type(leaf) is _Name else leaf, wanted)
 
         headers = session_headers(client, self._sources, makes=keep)
         return Call(
             "POST", "/v1/run", finish, msgpack_format.encode(document), headers, self._sources
         )
 
-    def names(self, tree: Any, suffix: str = "") -> Any:
-        """The tree with a name in place of each tensor."""
-        return map_tree(
-            lambda leaf: _Name(self.name(snapshot(leaf)) + suffix) if _is_tensor(leaf) else leaf,
-            tree,
-        )
-
 
 def _trace(
     f: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Any, Any]:
-    """The positional arguments as f saw them, and what it gave. Keywords are passed as they are."""
-    traced = map_tree(
-        lambda leaf: Traced(snapshot(leaf)) if _is_tensor(leaf) else leaf, tuple(args)
+    """Run f on traced arguments. Gives those arguments and its result. Keywords are not traced."""
+    traced = _map_tree(
+        lambda leaf: TracedTensor(snapshot(leaf)) if _is_tensor(leaf) else leaf, tuple(args)
     )
     outer = TRACING.get()
     try:
@@ -127,15 +160,16 @@ def _trace(
         TRACING.set(outer)
 
 
-def materialise(client: Any, tree: Any, keep: bool) -> Call[Any]:
-    builder = _Builder()
-    return builder.call(client, builder.names(tree), keep)
+def compute(client: Any, tree: Any, keep: bool) -> Call[Any]:
+    """The call that computes each tensor in `tree`."""
+    builder = _ProgramBuilder()
+    return builder.call(client, builder.name_tree(tree), keep)
 
 
 def function(
     client: Any, f: Callable[..., Any], keep: bool, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Call[Any]:
-    return materialise(client, _trace(f, args, kwargs)[1], keep)
+    return compute(client, _trace(f, args, kwargs)[1], keep)
 
 
 def value_and_grad(
@@ -158,7 +192,10 @@ def value_and_grad(
     if _is_branch(loss) or not _is_tensor(loss):
         detail = f"the function returned {brief(loss)}; it must return a 0-d tensor, or use has_aux"
         raise InvalidArgumentError(detail, "loss")
-    builder = _Builder()
+    builder = _ProgramBuilder()
     chosen = traced[argnums] if isinstance(argnums, int) else tuple(traced[k] for k in numbers)
-    wanted = builder.names(tuple(value) if has_aux else value), builder.names(chosen, "@GRAD")
+    wanted = (
+        builder.name_tree(tuple(value) if has_aux else value),
+        builder.name_tree(chosen, "@GRAD"),
+    )
     return builder.call(client, wanted, loss=builder.name(loss))

@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from .._array.tracing import TRACING, Symbolic
+from .._array.tracing import TRACING, SymbolicTensor
 from .._core.errors import InvalidArgumentError, TracingError
 from .._core.tensors import TensorSpec
 
 
-class RemoteTensor(Symbolic):
+class RemoteTensor(SymbolicTensor):
     """A tensor in the server's memory. Ops, operators and indexing on it give another.
 
     The server frees it when the handle that `put` or an op gave is collected, when its client is
@@ -19,11 +19,10 @@ class RemoteTensor(Symbolic):
     """
 
     def __init__(self, client: Any, id: str, spec: TensorSpec) -> None:
-        super().__init__(client)
-        self.id = id
+        self.client, self.id = client, id
         self.dtype, self.shape, self.ndim = spec.dtype, spec.shape, len(spec.shape)
         self.lod = [list(level) for level in spec.lod]
-        self._lease: object = None
+        self._lease: object = None  # if set, the tensor is freed once this is collected
 
     def numpy(self) -> Any:
         """Fetch the values as an array. With an AsyncClient, await this."""
@@ -34,9 +33,9 @@ class RemoteTensor(Symbolic):
         return self.client._delete(self)
 
     def _snapshot(self) -> "RemoteTensor":
-        return copy.copy(self)  # an in-place method would point this handle at another tensor
+        return copy.copy(self)  # an in-place method may point this handle at another tensor
 
-    def _refuse(self) -> NoReturn:
+    def _raise_no_values(self) -> NoReturn:
         raise TracingError(
             "a RemoteTensor's values are on the server, so you cannot compare it or apply a NumPy "
             "ufunc to it, nor in a traced function branch on it or hand it to NumPy. Use "
@@ -45,13 +44,13 @@ class RemoteTensor(Symbolic):
 
     def _require_values(self) -> None:
         if TRACING.get():
-            self._refuse()
+            self._raise_no_values()
 
     def __eq__(self, other: object) -> bool:
         """Two handles are compared by identity, so that a list of them can be searched."""
         return self is other if isinstance(other, RemoteTensor) else super().__eq__(other)
 
-    __hash__ = Symbolic.__hash__
+    __hash__ = SymbolicTensor.__hash__
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         self._require_values()

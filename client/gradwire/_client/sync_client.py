@@ -1,7 +1,6 @@
 """The sync client."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
@@ -9,7 +8,7 @@ import httpx
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._array.tracing import Application, evaluate
+from .._array.tracing import OpCall, evaluate, should_trace
 from .._core.errors import InvalidArgumentError
 from .._core.tensors import TensorSpec
 from .._http.call import Call
@@ -18,14 +17,13 @@ from .._http.requests import HttpClient
 from .._http.senders import Sender
 from .._http.transport import DirectTransport
 from . import calls, mapping, programs
-from .base_client import Connection, is_deferred
-from .companion_gradients import AllMethods
+from .base_client import BaseClient
 from .remote_tensor import RemoteTensor
 
 T = TypeVar("T")
 
 
-class Client(Connection[Sender], AllMethods[NDArray[Any]]):
+class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
     """A connection to a gradwire server, which threads and forked processes may share.
 
     Args:
@@ -38,23 +36,10 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
         transport: An httpx transport to send requests through.
     """
 
-    def __init__(
-        self,
-        url: str | None = None,
-        *,
-        api_key: str | None = None,
-        ca_file: str | os.PathLike[str] | None = None,
-        session: str | None = None,
-        timeout: float | None = 300.0,
-        retries: int = 5,
-        transport: httpx.BaseTransport | None = None,
-    ) -> None:
-        super().__init__(url, api_key, ca_file, session, timeout, retries, transport)
-
     def _new_sender(self) -> Sender:
         connect = functools.partial(HttpClient, **self._options)
         if self._proxied and self._transport is None:
-            # A Ctrl-C can leave a connection of httpx's own transport half reset, and in its pool.
+            # A Ctrl-C can leave a broken connection in the pool of httpx's own transport.
             return Sender(connect(), self._url, self._session, self._retries, renew=connect)
         http = connect(transport=self._transport or DirectTransport(self._tls))
         return Sender(http, self._url, self._session, self._retries, renew=None)
@@ -62,16 +47,19 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
     def _send(self, call: Call[T]) -> T:
         return self._sender.send(call)
 
-    def _apply(self, application: Application) -> Any:
-        if is_deferred(application):
-            return evaluate(application)
-        if application.in_place:
-            target = calls.target_of(application)
-            return calls.overwrite(target, self._send(calls.apply(self, application)))
-        return self._send(calls.apply(self, application))
+    def _prepare(self, build: Callable[[], Call[T]]) -> T:
+        return self._send(build())
 
-    def _settle(self, traced: Any) -> Any:
-        return self._send(programs.materialise(self, traced, keep=True))
+    def _apply(self, op_call: OpCall) -> Any:
+        if should_trace(op_call):
+            return evaluate(op_call)
+        if op_call.in_place:
+            target = calls.in_place_target(op_call)
+            return calls.overwrite(target, self._send(calls.apply(self, op_call)))
+        return self._send(calls.apply(self, op_call))
+
+    def _evaluate(self, traced: Any) -> Any:
+        return self._send(programs.compute(self, traced, keep=True))
 
     def _fetch(self, tensor: RemoteTensor) -> NDArray[Any]:
         return self._send(calls.fetch(tensor))
@@ -84,7 +72,7 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
         return self._send(calls.put(self, x))
 
     def tensors(self) -> list[RemoteTensor]:
-        """This API key's kept tensors. Dropping one of these handles frees nothing."""
+        """List this API key's kept tensors. Dropping one of these handles frees nothing."""
         listing = calls.Listing(self)
         while listing.next_call:
             try:
@@ -92,30 +80,6 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
             except InvalidArgumentError as error:
                 listing.refused(error)
         return listing.tensors
-
-    def function(self, f: Callable[..., Any], keep: bool = False) -> Callable[..., Any]:
-        """`f`, which is written in gradwire.ops, as one round trip.
-
-        It takes and gives tensors, and tuples and dicts of them. Keyword arguments reach it as they
-        are. With `keep` its results are RemoteTensors, and otherwise arrays.
-        """
-        return functools.wraps(f)(
-            lambda *args, **kwargs: self._send(programs.function(self, f, keep, args, kwargs))
-        )
-
-    def value_and_grad(
-        self, f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-    ) -> Callable[..., Any]:
-        """Like `function`, giving f's 0-d value and its gradient for the arguments `argnums`.
-
-        With `has_aux`, f returns (value, anything), and so that pair takes the value's place.
-        """
-
-        @functools.wraps(f)
-        def differentiated(*args: Any, **kwargs: Any) -> Any:
-            return self._send(programs.value_and_grad(self, f, argnums, has_aux, args, kwargs))
-
-        return differentiated
 
     def map(
         self,
@@ -126,10 +90,10 @@ class Client(Connection[Sender], AllMethods[NDArray[Any]]):
         progress: bool = False,
         **attributes: Any,
     ) -> list[Any]:
-        """The op named `op` on each of `arrays`, in order. A dict gives an op several tensors.
+        """Apply the op named `op` to each of `arrays`, in order. A dict holds several tensors.
 
-        At most `concurrency` calls are in flight, and an input is taken only when there is room.
-        After an error no more start, and it is raised once those in flight have ended.
+        At most `concurrency` calls run at once, and an input is read only when its call can start.
+        After an error no more calls start, and it is raised once the running ones have ended.
         """
         call = mapping.caller(self, op, attributes)
         # A generator may refill one array while earlier calls are still to be sent.

@@ -8,6 +8,7 @@ import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
 
+BOOL: DType = np.dtype(np.bool_)
 FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
@@ -19,6 +20,7 @@ FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 COMPLEX: tuple[DType, ...] = (np.dtype(np.complex64), np.dtype(np.complex128))
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{k}{size}") for k in "iu" for size in (1, 2, 4, 8))
 
+# Those that a caller may send.
 DTYPES = {dtype.name: dtype for dtype in FLOATS + COMPLEX + INTEGERS}
 
 

@@ -68,7 +68,7 @@ def _rounded_once(numbers: Sequence[Any], dtype: DType) -> NDArray[Any]:
         dropped = bits % 2**40
         bits[dropped != 0] |= 2**40
         bits -= dropped
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         return wide.astype(dtype)
 
 

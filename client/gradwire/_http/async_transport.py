@@ -1,4 +1,4 @@
-"""The direct transport for asyncio, whose sockets can do without a copy only without TLS."""
+"""The direct transport for asyncio. It has no TLS, with which asyncio always copies a body."""
 
 import asyncio
 import socket
@@ -8,27 +8,27 @@ from typing import Any, TypeVar
 
 import httpx
 
-from .http1 import CONNECTING, READ_BYTES, TRANSFERRING, writes
-from .pool import Link, Pool
+from .http1 import CONNECTING, READ_BYTES, TRANSFERRING, request_chunks
+from .pool import Connection, ConnectionPool
 
 T = TypeVar("T")
 
-_MOST_CONNECTIONS = 100  # as in httpx's own transport
+_MAX_CONNECTIONS = 100  # as in httpx's own transport
 
 
-async def _connect_to(family: int, address: Any) -> Link:
-    connection = socket.socket(family)
+async def _connect_to(family: int, address: Any) -> Connection:
+    sock = socket.socket(family)
     try:
-        connection.setblocking(False)
-        await asyncio.get_running_loop().sock_connect(connection, address)
-        return Link.over(connection)
+        sock.setblocking(False)
+        await asyncio.get_running_loop().sock_connect(sock, address)
+        return Connection.over(sock)
     except BaseException:
-        connection.close()
+        sock.close()
         raise
 
 
-async def _connect(request: httpx.Request) -> Link:
-    """As `socket.create_connection` does: to the first of the host's addresses that answers."""
+async def _connect(request: httpx.Request) -> Connection:
+    """Connect to the first of the host's addresses that answers."""
     url, seconds = request.url, request.extensions["timeout"]["connect"]
     resolve = asyncio.get_running_loop().getaddrinfo
     with CONNECTING:
@@ -42,45 +42,47 @@ async def _connect(request: httpx.Request) -> Link:
             return await _connect_to(last[0], last[-1])
 
 
-class _Stream(httpx.AsyncByteStream):
-    def __init__(self, link: Link, seconds: float | None, release: Callable[[Link], None]) -> None:
-        self._link, self._seconds, self._release = link, seconds, release
+class _ReplyStream(httpx.AsyncByteStream):
+    def __init__(
+        self, connection: Connection, seconds: float | None, release: Callable[[Connection], None]
+    ) -> None:
+        self._connection, self._seconds, self._release = connection, seconds, release
         self._loop = asyncio.get_running_loop()
 
-    async def _in_time(self, transfer: Awaitable[T]) -> T:
+    async def _with_timeout(self, transfer: Awaitable[T]) -> T:
         with TRANSFERRING:
             async with asyncio.timeout(self._seconds):
                 return await transfer
 
     async def _receive(self) -> None:
-        connection, reply = self._link
-        reply.feed(await self._in_time(self._loop.sock_recv(connection, READ_BYTES)))
+        sock, reply = self._connection
+        reply.feed(await self._with_timeout(self._loop.sock_recv(sock, READ_BYTES)))
 
-    async def exchange_heads(self, request: httpx.Request) -> httpx.Response:
-        connection, reply = self._link
-        # A server that refuses early may stop reading; its reply says why.
+    async def send(self, request: httpx.Request) -> httpx.Response:
+        sock, reply = self._connection
+        # A server that refuses the call early may stop reading. Its reply then says why.
         with suppress(httpx.ReadError):
-            for data in writes(request):
-                await self._in_time(self._loop.sock_sendall(connection, data))
+            for data in request_chunks(request):
+                await self._with_timeout(self._loop.sock_sendall(sock, data))
                 await asyncio.sleep(0)  # a socket that is always ready would starve other tasks
         while not reply.status:
             await self._receive()
         return reply.response(self)
 
     async def readinto(self, body: memoryview) -> int:
-        """`body` has the size that Content-Length gives."""
-        connection, reply = self._link
+        """Receive the whole body. `body` must have the size that Content-Length gives."""
+        sock, reply = self._connection
         rest = reply.fill(body)
         while rest:
-            if not (size := await self._in_time(self._loop.sock_recv_into(connection, rest))):
+            if not (size := await self._with_timeout(self._loop.sock_recv_into(sock, rest))):
                 raise httpx.ReadError("the reply was cut short")
             rest = rest[size:]
             await asyncio.sleep(0)
-        reply.end_filled()
+        reply.mark_complete()
         return len(body)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        reply = self._link.reply
+        reply = self._connection.reply
         while reply.chunks or not reply.complete:
             if reply.chunks:
                 yield reply.chunks.popleft()
@@ -88,29 +90,29 @@ class _Stream(httpx.AsyncByteStream):
                 await self._receive()
 
     async def aclose(self) -> None:
-        self._release(self._link)
+        self._release(self._connection)
 
 
 class AsyncDirectTransport(httpx.AsyncBaseTransport):
     """Plain connections to one server, without a proxy."""
 
     def __init__(self) -> None:
-        self._pool, self._turns = Pool(), asyncio.Semaphore(_MOST_CONNECTIONS)
+        self._pool, self._slots = ConnectionPool(), asyncio.Semaphore(_MAX_CONNECTIONS)
 
-    def _release(self, used: Link | None) -> None:
-        if used:
-            self._pool.give_back(used)
-        self._turns.release()
+    def _release(self, connection: Connection | None) -> None:
+        if connection:
+            self._pool.release(connection)
+        self._slots.release()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        await self._turns.acquire()
-        used = self._pool.take()
+        await self._slots.acquire()
+        connection = self._pool.take()
         try:
-            used = used or await _connect(request)
-            stream = _Stream(used, request.extensions["timeout"]["read"], self._release)
-            return await stream.exchange_heads(request)
+            connection = connection or await _connect(request)
+            stream = _ReplyStream(connection, request.extensions["timeout"]["read"], self._release)
+            return await stream.send(request)
         except BaseException:
-            self._release(used)
+            self._release(connection)
             raise
 
     async def aclose(self) -> None:

@@ -1,8 +1,8 @@
-"""Learning that objects have been collected, without running Python code at that moment.
+"""A queue that learns when objects are garbage collected, without running Python code then.
 
-A finaliser written in Python can run in the middle of anything: it would wait for a lock that its
-own thread, or a thread lost in a fork, holds. And Python discards a KeyboardInterrupt that is
-raised inside one. So the callbacks here are the built-in `append` and `put`, and nothing else.
+A finaliser written in Python can run at any point. It may deadlock on a lock that is held by its
+own thread, or by a thread that a fork left behind, and Python discards a KeyboardInterrupt that is
+raised inside it. So the only callbacks here are the built-in `append` and `put`.
 """
 
 import weakref
@@ -20,10 +20,10 @@ class _Reference(weakref.ref[Any]):
     waker: weakref.ref[Any]
 
 
-class Dropped(Generic[T]):
+class CollectedQueue(Generic[T]):
     """A queue of the values whose holders have been collected. One thread at a time may read it.
 
-    Each arrival also puts an item in `wake`, for a thread that waits there.
+    Each collection also puts an item in `wake`, to wake a thread that waits on it.
     """
 
     def __init__(self, wake: SimpleQueue[object]) -> None:
@@ -35,17 +35,18 @@ class Dropped(Generic[T]):
         return len(self._queue)
 
     def watch(self, holder: object, value: T) -> None:
+        """Queue `value` when `holder` is collected."""
         reference = _Reference(holder, self._queue.append)
         reference.value, reference.waker = value, weakref.ref(holder, self._wake.put)
         self._watched[id(reference)] = reference
 
     def drop_all(self) -> None:
-        """Queue the values whose holders are still alive, too."""
+        """Queue every watched value now, even if its holder is alive."""
         watched, self._watched = self._watched, {}
         self._queue.extend(each for each in list(watched.values()) if each() is not None)
 
-    def peek(self, most: int) -> list[T]:
-        return [self._queue[k].value for k in range(min(most, len(self._queue)))]
+    def peek(self, limit: int) -> list[T]:
+        return [self._queue[k].value for k in range(min(limit, len(self._queue)))]
 
     def pop(self) -> T:
         reference = self._queue.popleft()

@@ -1,4 +1,4 @@
-"""Which kept tensors a client has to free, and the calls that free them."""
+"""The kept tensors that a client has to free, and the calls that free them."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .call import Call
-from .collected import Dropped
+from .collected import CollectedQueue
 
 _IDS_PER_REQUEST = 100  # a URL of 2.5 kB, which any gateway takes
 
@@ -19,51 +19,52 @@ def delete(session: str, ids: str) -> Call[None]:
 
 
 def delete_results(call: Call[Any]) -> Call[None]:
-    """Frees what `call` has kept or is about to keep, when its reply has not given the ids."""
+    """Delete the results of `call` by its idempotency key, for when no reply gave their ids."""
     return Call("DELETE", "/v1/tensors", lambda _: None, (), call.headers)
 
 
 class _Lease:
-    """While this lives, so does its tensor."""
+    """A kept tensor is freed when its lease is garbage collected."""
 
 
-class Keeper:
-    """The tensors that one client has made in one process. `wake` hears when one is dropped."""
+class DeletionQueue:
+    """The deletions that one client owes in one process. Each new one puts an item in `wake`."""
 
     def __init__(self, session: str, wake: SimpleQueue[object]) -> None:
         self._session, self._wake = session, wake
-        self._dropped = Dropped[str](wake)
-        self._deletions: deque[Call[None]] = deque()
+        self._collected = CollectedQueue[str](wake)
+        self._calls: deque[Call[None]] = deque()
 
     @property
-    def has_deletions(self) -> bool:
-        return bool(self._dropped or self._deletions)
+    def pending(self) -> bool:
+        return bool(self._collected or self._calls)
 
     def lease(self, id: str) -> object:
+        """An object that keeps the tensor `id` on the server for as long as it is referenced."""
         lease = _Lease()
-        self._dropped.watch(lease, id)
+        self._collected.watch(lease, id)
         return lease
 
     def abandon(self, call: Call[Any]) -> None:
         """Free whatever `call` keeps, since its caller will get no handles."""
         if "idempotency-key" in call.headers:
-            self._deletions.append(delete_results(call))
+            self._calls.append(delete_results(call))
             self._wake.put(None)
 
     def drop_all(self) -> None:
-        self._dropped.drop_all()
+        self._collected.drop_all()
 
     @contextmanager
-    def next_deletion(self) -> Iterator[Call[None]]:
-        """A call to send, by one caller at a time. If interrupted or cancelled, it stays queued."""
-        if not self._deletions:
-            ids = self._dropped.peek(_IDS_PER_REQUEST)
-            self._deletions.append(delete(self._session, ",".join(ids)))
+    def next_call(self) -> Iterator[Call[None]]:
+        """The next deletion, which stays queued if it is interrupted. Use it under a lock."""
+        if not self._calls:
+            ids = self._collected.peek(_IDS_PER_REQUEST)
+            self._calls.append(delete(self._session, ",".join(ids)))
             for _ in ids:
-                self._dropped.pop()
+                self._collected.pop()
         try:
-            yield self._deletions[0]
+            yield self._calls[0]
         except Exception:
-            self._deletions.popleft()  # its tensors will expire instead
+            self._calls.popleft()  # give up; the server will expire the tensors
             raise
-        self._deletions.popleft()
+        self._calls.popleft()

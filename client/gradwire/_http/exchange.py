@@ -1,4 +1,4 @@
-"""One call's trips over HTTP: its reply, and when to try again."""
+"""Reading a call's reply, turning failures into errors, and deciding when to retry."""
 
 import email.utils
 import random
@@ -22,22 +22,22 @@ from .._core.errors import (
 )
 from .._wire import json_format, msgpack_format
 from .call import Call
-from .reply_buffers import ReplyBuffers
+from .reply_buffers import ReplyBufferPool
 
 T = TypeVar("T")
 
-_FIRST_DELAY, _LONGEST_DELAY, _LONGEST_RETRY_AFTER = 0.1, 5.0, 60.0
+_FIRST_DELAY, _MAX_DELAY, _MAX_RETRY_AFTER = 0.1, 5.0, 60.0
 
 
 class ReplyBody:
     """Collects a body in one writable buffer, which the result arrays then view."""
 
-    def __init__(self, response: httpx.Response, buffers: ReplyBuffers) -> None:
+    def __init__(self, response: httpx.Response, buffers: ReplyBufferPool) -> None:
         self._buffer = buffers.take(int(response.headers.get("content-length", 0)))
         self._response, self._size = response, 0
 
     def _direct(self) -> Any:
-        """The stream of a direct transport, if the body can be received as it is."""
+        """A direct transport's stream, if the body has a known length and is not compressed."""
         plain = self._buffer and "content-encoding" not in self._response.headers
         return self._response.extensions.get("direct") if plain else None
 
@@ -76,7 +76,7 @@ def _retry_after(header: str) -> float:
 
 
 class Exchange(Generic[T]):
-    """Ops are pure, so every call may be sent again."""
+    """One call and its retries. Ops are pure, so any call may be sent again."""
 
     def __init__(self, call: Call[T], url: str, retries: int) -> None:
         self._call, self._url, self._retries = call, url, retries
@@ -94,13 +94,13 @@ class Exchange(Generic[T]):
                 raise ServerError(f"the reply from {self._url} is corrupt: {cause}") from None
             return self._call.finish(document)
         self._retry_after = _retry_after(response.headers.get("retry-after", ""))
-        error = self._refusal(response, media_type, body)
+        error = self._error_from_reply(response, media_type, body)
         error.status, error.request_id = response.status_code, response.headers.get("x-request-id")
         if error.request_id:
             error.add_note(f"The server's log has this as request {error.request_id}.")
         raise error
 
-    def _refusal(
+    def _error_from_reply(
         self, response: httpx.Response, media_type: str, body: memoryview
     ) -> GradwireError:
         status = response.status_code
@@ -118,7 +118,7 @@ class Exchange(Generic[T]):
             return UnavailableError(detail)
         return ServerError(f"{detail}. That is not a gradwire reply; check the URL and any proxy")
 
-    def _explain(self, error: httpx.RequestError) -> TransientError:
+    def _error_from_transport(self, error: httpx.RequestError) -> TransientError:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             advice = "If it has a private authority, give ca_file or GRADWIRE_CA_FILE"
             raise AccessError(f"{self._url} is not trusted ({error}). {advice}") from None
@@ -133,11 +133,11 @@ class Exchange(Generic[T]):
 
     def delay(self, cause: httpx.RequestError | TransientError) -> float:
         """How long to wait before trying again. Raises when the call should be given up."""
-        error = cause if isinstance(cause, TransientError) else self._explain(cause)
+        error = cause if isinstance(cause, TransientError) else self._error_from_transport(cause)
         asked, self._retry_after = self._retry_after, 0.0
-        hopeless = isinstance(error, TimedOutError) or asked > _LONGEST_RETRY_AFTER
-        if hopeless or self._attempts >= self._retries:
+        final = isinstance(error, TimedOutError) or asked > _MAX_RETRY_AFTER
+        if final or self._attempts >= self._retries:
             raise error from None
-        backoff = min(_FIRST_DELAY * 2 ** min(self._attempts, 10), _LONGEST_DELAY)
+        backoff = min(_FIRST_DELAY * 2 ** min(self._attempts, 10), _MAX_DELAY)
         self._attempts += 1
         return max(asked, 0) + backoff * random.uniform(0.5, 1)

@@ -1,4 +1,4 @@
-"""HTTP/1.1 for the direct transports. No I/O happens here, so both share it."""
+"""Writing and parsing HTTP/1.1. There is no I/O here, so both direct transports share it."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ _MAX_HEAD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class _FailingAs:
-    """A context in which a socket's errors become httpx's."""
+class _MapErrors:
+    """A context manager that turns a socket's errors into httpx's."""
 
     timeout: type[httpx.RequestError]
     other: type[httpx.RequestError]
@@ -30,12 +30,12 @@ class _FailingAs:
             raise failure(str(error)) from error
 
 
-CONNECTING = _FailingAs(httpx.ConnectTimeout, httpx.ConnectError)
-TRANSFERRING = _FailingAs(httpx.ReadTimeout, httpx.ReadError)
+CONNECTING = _MapErrors(httpx.ConnectTimeout, httpx.ConnectError)
+TRANSFERRING = _MapErrors(httpx.ReadTimeout, httpx.ReadError)
 
 
-def writes(request: httpx.Request) -> Iterator[Buffer]:
-    """What to send. A small request is one write, so that it wakes the server once."""
+def request_chunks(request: httpx.Request) -> Iterator[Buffer]:
+    """The bytes to send. A small request is one write, so that it wakes the server once."""
     start = b"%s %s HTTP/1.1" % (request.method.encode(), request.url.raw_path)
     head = b"\r\n".join([start, *map(b": ".join, request.headers.raw), b"\r\n"])
     assert isinstance(request.stream, httpx.SyncByteStream)
@@ -45,15 +45,15 @@ def writes(request: httpx.Request) -> Iterator[Buffer]:
 
 
 class ReplyParser:
-    """The replies on one connection. The `on_` methods are for httptools."""
+    """Parses the replies on one connection. httptools calls the `on_` methods."""
 
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
         self.begin()
 
     def begin(self) -> None:
-        self.status = 0  # until the head is in
-        self.chunks: deque[bytes] = deque()  # of the body
+        self.status = 0  # 0 until all the headers have arrived
+        self.chunks: deque[bytes] = deque()  # the parts of the body that have arrived
         self.complete = self._keep_alive = False
         self._headers: list[tuple[bytes, bytes]] = []
         self._head_bytes = 0
@@ -63,7 +63,7 @@ class ReplyParser:
         return self.complete and self._keep_alive
 
     def feed(self, data: bytes) -> None:
-        """Empty `data` is the end of the connection."""
+        """Parse received bytes. Empty `data` means that the server closed the connection."""
         if not data:
             names = {name.lower() for name, _ in self._headers}
             if not self.status or names & {b"content-length", b"transfer-encoding"}:
@@ -92,13 +92,13 @@ class ReplyParser:
         return response
 
     def fill(self, body: memoryview) -> memoryview:
-        """Put what has arrived at the start of `body`, and give the part that is still to come."""
+        """Copy what has arrived to the start of `body`, and give a view of the unfilled rest."""
         arrived = b"".join(self.chunks)
         body[: len(arrived)] = arrived
         return body[:0] if self.complete else body[len(arrived) :]
 
-    def end_filled(self) -> None:
-        """The rest of the body has been received without the parser."""
+    def mark_complete(self) -> None:
+        """Reset the parser after the rest of the body was received without it."""
         if not self.complete:
             self._parser, self.complete = httptools.HttpResponseParser(self), True
 
@@ -108,7 +108,7 @@ class ReplyParser:
         self._headers.clear()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if not self.status:  # else a trailer
+        if not self.status:  # trailers are ignored
             self._headers.append((name, value.rstrip()))
 
     def on_headers_complete(self) -> None:

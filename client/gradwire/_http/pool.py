@@ -14,8 +14,8 @@ from .http1 import ReplyParser
 _IDLE_SECONDS = 30
 
 
-class Link(NamedTuple):
-    connection: socket.socket
+class Connection(NamedTuple):
+    sock: socket.socket
     reply: ReplyParser
 
     @classmethod
@@ -24,43 +24,43 @@ class Link(NamedTuple):
         return cls(connected, ReplyParser())
 
 
-def _readable(connection: socket.socket) -> bool:
+def _readable(sock: socket.socket) -> bool:
     if not hasattr(select, "poll"):  # Windows
-        return bool(select.select([connection], [], [], 0)[0])
+        return bool(select.select([sock], [], [], 0)[0])
     poller = select.poll()
-    poller.register(connection, select.POLLIN)
+    poller.register(sock, select.POLLIN)
     return bool(poller.poll(0))
 
 
-class Pool:
+class ConnectionPool:
     def __init__(self) -> None:
-        self._idle: deque[tuple[Link, float]] = deque()  # with when each expires
+        self._idle: deque[tuple[Connection, float]] = deque()  # each with its time of expiry
         self._closed, self._pid = False, os.getpid()
 
-    def take(self) -> Link | None:
+    def take(self) -> Connection | None:
         with suppress(IndexError):
             while True:
-                link, expiry = self._idle.pop()
-                # A readable one has been closed by the server.
-                if time.monotonic() < expiry and not _readable(link.connection):
-                    return link
-                self._hang_up(link)
+                connection, expiry = self._idle.pop()
+                # An idle socket is readable only if the server has closed it.
+                if time.monotonic() < expiry and not _readable(connection.sock):
+                    return connection
+                self._disconnect(connection)
         return None
 
-    def give_back(self, link: Link) -> None:
-        if link.reply.reusable and not self._closed:
-            link.reply.begin()
-            self._idle.append((link, time.monotonic() + _IDLE_SECONDS))
+    def release(self, connection: Connection) -> None:
+        if connection.reply.reusable and not self._closed:
+            connection.reply.begin()
+            self._idle.append((connection, time.monotonic() + _IDLE_SECONDS))
         else:
-            self._hang_up(link)
+            self._disconnect(connection)
 
-    def _hang_up(self, link: Link) -> None:
-        """Closing alone would not reach the server while a forked child has the socket too."""
-        with link.connection, suppress(OSError):
-            if os.getpid() == self._pid:  # and a child must not hang up for its parent
-                link.connection.shutdown(socket.SHUT_RDWR)
+    def _disconnect(self, connection: Connection) -> None:
+        """Shut the socket down, since closing it sends nothing while a forked child has it open."""
+        with connection.sock, suppress(OSError):
+            if os.getpid() == self._pid:  # a child must not shut down its parent's socket
+                connection.sock.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._closed = True
-        while link := self.take():
-            self._hang_up(link)
+        while connection := self.take():
+            self._disconnect(connection)

@@ -1,7 +1,7 @@
-"""Calls as httpx requests.
+"""Building httpx requests from calls.
 
-httpx's `build_request` merges the same URL and headers anew each time, and that takes longer than
-the server does to answer a small call.
+Each route's URL and headers are built once and reused, because httpx's `build_request` takes longer
+than the server does to answer a small call.
 """
 
 import functools
@@ -17,7 +17,7 @@ from .call import Call
 class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
     def __init__(self, parts: Iterable[Buffer]) -> None:
         self._parts = parts
-        self.started = False  # until then the server cannot have seen the call
+        self.started = False  # while False, the server cannot have seen the call
 
     def __iter__(self) -> Iterator[Any]:
         self.started = True
@@ -29,7 +29,7 @@ class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
 
 
 class _Cookies(httpx.Cookies):
-    """A gateway may route by a cookie. Few do, and the jar is slow to find that there is none."""
+    """Cookies, which a gateway may route by. Skips the slow cookie jar for a reply with none."""
 
     def extract_cookies(self, response: httpx.Response) -> None:
         if "set-cookie" in response.headers:
@@ -45,12 +45,12 @@ class AsyncHttpClient(httpx.AsyncClient):
     cookies: Any = None
 
 
-class Requests:
+class RequestBuilder:
     def __init__(self, http: HttpClient | AsyncHttpClient) -> None:
-        self._cookies = http.cookies = _Cookies()
+        self._jar = http.cookies = _Cookies()
 
         @functools.lru_cache(256)
-        def model(method: str, path: str) -> httpx.Request:
+        def template(method: str, path: str) -> httpx.Request:
             headers = {"accept": msgpack_format.MEDIA_TYPE}
             if method == "POST":
                 headers["content-type"] = msgpack_format.MEDIA_TYPE
@@ -58,17 +58,17 @@ class Requests:
             request.headers.pop("cookie", None)
             return request
 
-        self._model = model
+        self._template = template
 
     def build(self, call: Call[Any], body: RequestBody) -> httpx.Request:
-        model = self._model(call.method, call.path)
+        template = self._template(call.method, call.path)
         request = httpx.Request(
             call.method,
-            model.url,
-            headers=model.headers,
-            cookies=self._cookies,
+            template.url,
+            headers=template.headers,
+            cookies=self._jar,
             stream=body,
-            extensions=model.extensions,
+            extensions=template.extensions,
         )
         if call.headers:
             request.headers.update(call.headers)

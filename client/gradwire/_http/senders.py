@@ -1,7 +1,7 @@
-"""A client's I/O: sending calls, and freeing what is dropped.
+"""A client's I/O: sending calls with retries, and freeing dropped tensors and buffers.
 
-A sender holds all that processes must not share: connections, locks, buffers, a thread, and the
-duty to free the tensors that it has made. So a client has one sender in each process.
+A client has one sender in each process, because processes must not share what a sender holds:
+connections, locks, buffers, a background thread and the queue of tensors to delete.
 """
 
 import asyncio
@@ -18,15 +18,15 @@ import httpx
 
 from .._core.errors import AccessError, CallError, ServerError, StoreFullError, TransientError
 from .call import Call
-from .deletions import Keeper
+from .deletions import DeletionQueue
 from .exchange import Exchange, ReplyBody
-from .reply_buffers import ReplyBuffers
-from .requests import AsyncHttpClient, HttpClient, RequestBody, Requests
+from .reply_buffers import ReplyBufferPool
+from .requests import AsyncHttpClient, HttpClient, RequestBody, RequestBuilder
 
 T = TypeVar("T")
 Http = TypeVar("Http", HttpClient, AsyncHttpClient)
 
-_REFUSALS = AccessError, CallError, StoreFullError  # the server has done nothing
+_REFUSALS = AccessError, CallError, StoreFullError  # after these, the server has kept nothing
 _PAUSE_SECONDS = 0.05
 
 
@@ -34,15 +34,22 @@ class BaseSender(ABC, Generic[Http]):
     def __init__(self, http: Http, url: str, session: str, retries: int) -> None:
         self.http: Http = http
         self.has_sent = False
-        self._url, self._retries, self._requests = url, retries, Requests(http)
+        self._url, self._retries, self._requests = url, retries, RequestBuilder(http)
         self._wake = SimpleQueue[object]()
-        self.keeper, self._buffers = Keeper(session, self._wake), ReplyBuffers(self._wake)
+        self.deletions, self._buffers = (
+            DeletionQueue(session, self._wake),
+            ReplyBufferPool(self._wake),
+        )
         arguments = weakref.ref(self, self._wake.put), self._wake
-        threading.Thread(target=self._watch, name="gradwire", args=arguments, daemon=True).start()
+        threading.Thread(
+            target=self._free_in_background, name="gradwire", args=arguments, daemon=True
+        ).start()
 
     @staticmethod
-    def _watch(reference: "weakref.ref[BaseSender[Http]]", wake: SimpleQueue[object]) -> None:
-        """Frees what is dropped between calls, until the sender is closed or collected."""
+    def _free_in_background(
+        reference: "weakref.ref[BaseSender[Http]]", wake: SimpleQueue[object]
+    ) -> None:
+        """Free what is dropped between calls, until the sender is closed or collected."""
         pause = threading.Event()
         while True:
             wake.get()
@@ -51,7 +58,7 @@ class BaseSender(ABC, Generic[Http]):
             if not (sender := reference()) or sender.http.is_closed:
                 return
             sender._buffers.trim()
-            if sender.keeper.has_deletions:
+            if sender.deletions.pending:
                 sender._free_from_thread()
             del sender
             pause.wait(_PAUSE_SECONDS)  # waking for every result would slow a busy caller
@@ -60,9 +67,9 @@ class BaseSender(ABC, Generic[Http]):
     def _free_from_thread(self) -> None: ...
 
     def _give_up(self, call: Call[Any], body: RequestBody, error: BaseException) -> None:
-        """The server may have kept a result whose reply was lost, or was still on its way."""
+        """Queue the deletion of any result that the server kept for a call that failed here."""
         if call.method == "POST" and body.started and not isinstance(error, _REFUSALS):
-            self.keeper.abandon(call)
+            self.deletions.abandon(call)
 
     def _stop(self) -> None:
         self._buffers.clear()
@@ -70,7 +77,7 @@ class BaseSender(ABC, Generic[Http]):
 
 
 class Sender(BaseSender[HttpClient]):
-    """`renew` makes a client to replace `http` after a Ctrl-C, if its transport needs that."""
+    """The sync sender. If `renew` is given, it makes a replacement for `http` after a Ctrl-C."""
 
     def __init__(
         self,
@@ -85,10 +92,10 @@ class Sender(BaseSender[HttpClient]):
         self._renew, self._interrupted = renew, False
 
     def _recover(self) -> None:
-        """The old client is not closed: other threads may be using it, or its lock be stuck."""
+        """Replace an interrupted client. Leave it open: it may be in use, or its lock stuck."""
         if self._interrupted and self._renew and not self.http.is_closed:
             http = self._renew()
-            requests = Requests(http)
+            requests = RequestBuilder(http)
             http.cookies.update(self.http.cookies)
             self.http, self._requests, self._interrupted = http, requests, False
 
@@ -119,10 +126,10 @@ class Sender(BaseSender[HttpClient]):
             raise
 
     def _free(self) -> None:
-        # If one deletion cannot get through, the rest wait for another occasion.
+        # If one deletion cannot get through, the rest stay queued for later.
         with self._freeing, suppress(TransientError):
-            while self.keeper.has_deletions and not self.http.is_closed:
-                with suppress(*_REFUSALS, ServerError), self.keeper.next_deletion() as call:
+            while self.deletions.pending and not self.http.is_closed:
+                with suppress(*_REFUSALS, ServerError), self.deletions.next_call() as call:
                     self._exchange(call, min(self._retries, 1))
 
     def _free_from_thread(self) -> None:
@@ -131,13 +138,13 @@ class Sender(BaseSender[HttpClient]):
 
     def send(self, call: Call[T]) -> T:
         self.has_sent = True
-        if self.keeper.has_deletions:
-            self._free()  # this call may need their room
+        if self.deletions.pending:
+            self._free()  # this call may need the memory that they hold
         return self._exchange(call, self._retries)
 
     def close(self) -> None:
         try:
-            self.keeper.drop_all()
+            self.deletions.drop_all()
             self._free()
         finally:
             self._recover()
@@ -176,13 +183,13 @@ class AsyncSender(BaseSender[AsyncHttpClient]):
     async def _free(self) -> None:
         async with self._freeing:
             with suppress(TransientError):
-                while self.keeper.has_deletions and not self.http.is_closed:
-                    with suppress(*_REFUSALS, ServerError), self.keeper.next_deletion() as call:
+                while self.deletions.pending and not self.http.is_closed:
+                    with suppress(*_REFUSALS, ServerError), self.deletions.next_call() as call:
                         await self._exchange(call, min(self._retries, 1))
 
     def _free_from_thread(self) -> None:
         def start() -> None:
-            if self.keeper.has_deletions and (not self._background or self._background.done()):
+            if self.deletions.pending and (not self._background or self._background.done()):
                 self._background = asyncio.create_task(self._free())
 
         if self._loop:
@@ -191,13 +198,13 @@ class AsyncSender(BaseSender[AsyncHttpClient]):
 
     async def send(self, call: Call[T]) -> T:
         self.has_sent, self._loop = True, asyncio.get_running_loop()
-        if self.keeper.has_deletions:
-            await self._free()  # this call may need their room
+        if self.deletions.pending:
+            await self._free()  # this call may need the memory that they hold
         return await self._exchange(call, self._retries)
 
     async def aclose(self) -> None:
         try:
-            self.keeper.drop_all()
+            self.deletions.drop_all()
             await self._free()
         finally:
             await self.http.aclose()

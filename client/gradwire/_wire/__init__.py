@@ -7,13 +7,14 @@ A document is a tree of maps, lists and scalars. On the way out, its maps may al
 from . import json_format, msgpack_format
 from .chunks import CHUNK_BYTES, Buffer, chunks
 from .json_format import write_values
-from .msgpack_format import MAX_BIN_BYTES
+from .msgpack_format import MAX_BIN_BYTES, EncodedList
 from .tensors import KeptTensor, check_size, count_offsets, describe, read_tensor
 
 __all__ = [
     "CHUNK_BYTES",
     "MAX_BIN_BYTES",
     "Buffer",
+    "EncodedList",
     "KeptTensor",
     "check_size",
     "chunks",

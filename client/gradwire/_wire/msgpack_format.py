@@ -1,7 +1,7 @@
 """msgpack documents. Tensor data is neither copied into the envelope nor out of it."""
 
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 import numpy as np
@@ -117,11 +117,20 @@ def _refuse_extension(code: int, data: bytes) -> None:
     raise MalformedBodyError(f"ext type {code} is not accepted; send tensor data as a bin")
 
 
+class EncodedList(NamedTuple):
+    """A list that has not been decoded, since its bytes may be enough to know it by."""
+
+    data: memoryview
+
+    def decode(self) -> tuple[Any, ...]:
+        return tuple(decode(self.data))
+
+
 class _Reader:
     """Walks the maps, so that their bins can be views, and leaves everything else to msgpack."""
 
-    def __init__(self, body: memoryview, envelope_limit: int) -> None:
-        self.body = body
+    def __init__(self, body: memoryview, envelope_limit: int, deferred: str | None) -> None:
+        self.body, self._deferred = body, deferred
         self.end = min(len(body), envelope_limit)  # moves on by the length of each bin
         self._fields = 0
         self._restart(0)
@@ -163,8 +172,14 @@ class _Reader:
                 values.append(self._unpacker.unpack())
             elif marker in _MAPS:
                 values.append(self._map(depth))
+            elif marker not in _ARRAYS:
+                values.append(self._bin(at))
             else:
-                values.append(self._list(at) if marker in _ARRAYS else self._bin(at))
+                # msgpack allocates whatever length a list claims, so first see that it is there.
+                self._unpacker.skip()
+                data = self.body[at : self.position]
+                defers = depth == 1 and len(values) % 2 and values[-1] == self._deferred
+                values.append(EncodedList(data) if defers else self._list(data))
         return values
 
     def _map(self, depth: int) -> dict[str, Any]:
@@ -190,20 +205,21 @@ class _Reader:
             self._restart(start + size)
         return self.body[start : start + size]
 
-    def _list(self, at: int) -> Any:
-        # msgpack allocates whatever length a list claims, so first see that it is all there.
-        self._unpacker.skip()
+    def _list(self, data: memoryview) -> Any:
         return msgpack.unpackb(
-            self.body[at : self.position],
+            data,
             use_list=False,
             ext_hook=_refuse_extension,
             object_pairs_hook=self._listed_map,
         )
 
 
-def decode(body: memoryview, envelope_limit: int | None = None) -> Any:
-    """The document, with its lists as tuples and the bins in its maps as views of `body`."""
-    reader = _Reader(body, envelope_limit or len(body))
+def decode(body: memoryview, envelope_limit: int | None = None, deferred: str | None = None) -> Any:
+    """The document, with its lists as tuples and the bins in its maps as views of `body`.
+
+    A list in the top-level field that `deferred` names is left as an EncodedList.
+    """
+    reader = _Reader(body, envelope_limit or len(body), deferred)
     try:
         (document,) = reader.values(1, 0)
     except GradwireError:
@@ -228,7 +244,7 @@ def decode(body: memoryview, envelope_limit: int | None = None) -> Any:
     return document
 
 
-def load(body: memoryview, envelope_limit: int | None = None) -> Any:
+def load(body: memoryview, envelope_limit: int | None = None, deferred: str | None = None) -> Any:
     """As `decode`, but the bins of a small body may be copies, which is faster than walking it."""
     maps = 0
 
@@ -246,4 +262,4 @@ def load(body: memoryview, envelope_limit: int | None = None) -> Any:
             )
         except (ValueError, OverflowError):
             pass  # `decode` judges anything out of the ordinary, and says what is wrong
-    return decode(body, envelope_limit)
+    return decode(body, envelope_limit, deferred)

@@ -69,7 +69,9 @@ def decode(
         if format is Format.JSON:
             document = json_format.decode(body, settings.max_json_values)
         else:
-            document = msgpack_format.load(body, min(settings.max_envelope_bytes, envelope_limit))
+            document = msgpack_format.load(
+                body, min(settings.max_envelope_bytes, envelope_limit), deferred="steps"
+            )
     finally:
         gc.enable()
     if not (any_value or isinstance(document, dict)):

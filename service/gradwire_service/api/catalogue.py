@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from ..ops import GRADIENTS
-from ..ops.attributes import REQUIRED, Attribute
-from ..ops.record import Input, Op
+from gradwire._core import GRADIENTS, REQUIRED, Attribute, Input, Op
 
 
 def _input(each: Input) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from ..runtime.admission import Ticket
 from ..runtime.engine import Outcome
 from ..runtime.idempotency import Key, new_ids
 from ..runtime.meter import Meter
-from ..runtime.plan import Program
+from ..runtime.programs import BoundProgram
 from ..runtime.store import Kept
 from .protocol import Protocol
 from .rate_deadline import RateDeadline
@@ -160,7 +160,7 @@ class RequestContext:
         await self.ticket.admit_work(size, 0, False, self._gone)
 
     async def compute(
-        self, program: Program, encoded_bytes: int = 0
+        self, program: BoundProgram, encoded_bytes: int = 0
     ) -> tuple[Outcome, dict[str, KeptTensor]]:
         """The outcome and the kept results. The reply will take `encoded_bytes` more."""
         if not (program.keep or program.kept_inputs):
@@ -170,14 +170,14 @@ class RequestContext:
             self._key.bind(self._fingerprint)
         ids = new_ids(self._key, len(program.keep))
         kept = {
-            name: KeptTensor(id, node.spec)
-            for (name, node), id in zip(program.keep.items(), ids, strict=True)
+            name: KeptTensor(id, spec)
+            for (name, spec), id in zip(program.keep.items(), ids, strict=True)
         }
         with store.reading(program.kept_inputs), store.making(kept.values()):
             return await self._run(program, encoded_bytes, kept), kept
 
     async def _run(
-        self, program: Program, encoded_bytes: int, kept: dict[str, KeptTensor]
+        self, program: BoundProgram, encoded_bytes: int, kept: dict[str, KeptTensor]
     ) -> Outcome:
         needs, arrived = self.service.engine.needs(program), time.perf_counter()
         host = needs.replies + needs.scratch + encoded_bytes

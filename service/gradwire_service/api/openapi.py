@@ -3,10 +3,8 @@
 from typing import Any
 
 from gradwire import __version__
+from gradwire._core import FORWARD_OPS, GRADIENTS, JVPS, REQUIRED, Op
 
-from ..ops import FORWARD_OPS, GRADIENTS, JVPS
-from ..ops.attributes import REQUIRED
-from ..ops.record import Op
 from . import problems
 from .formats import Format
 from .listing import MAX_PAGE

@@ -8,13 +8,21 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from gradwire._core import FLOAT64, InvalidArgumentError, Tensor, brief
+from gradwire._core import (
+    GRADIENTS,
+    JVPS,
+    InvalidArgumentError,
+    Op,
+    Tensor,
+    brief,
+    find_derived,
+    find_op,
+)
 
-from .. import ops
-from ..ops.record import Op
 from ..runtime import calls
-from ..runtime.plan import Program
-from ..runtime.programs import read_program
+from ..runtime.arguments import Arguments
+from ..runtime.programs import BoundProgram
+from ..runtime.steps import read_program
 from . import bodies, formats, status
 from .context import RequestContext
 from .formats import Format
@@ -37,11 +45,11 @@ def _flag(request: Request, known: str | None = None) -> bool:
 
 
 async def _answer(
-    request: Request, program: Program, arrange: Callable[[dict[str, Any]], Any] = dict
+    request: Request, program: BoundProgram, arrange: Callable[[dict[str, Any]], Any] = dict
 ) -> Response:
     context = RequestContext.of(request)
     format = formats.of_reply(context.headers)
-    fetched, keep = program.fetched_specs, {name: node.spec for name, node in program.keep.items()}
+    fetched, keep = program.fetch, program.keep
     check_fits(fetched.values(), format, context.service.settings, keep.values())
     size = description_bytes(fetched | keep)
     if format is Format.JSON:
@@ -55,28 +63,32 @@ async def _apply(request: Request, op: Op) -> Response:
     context = RequestContext.of(request)
     context.op, keep = op.name, _flag(request, "keep")
     program = await bodies.read(
-        request, lambda body, meter: calls.prepare(op, body, context.find, meter, keep=keep)
+        request,
+        lambda body, meter: calls.prepare(op, body, Arguments(context.find, meter), keep=keep),
     )
     return await _answer(request, program)
 
 
 async def forward(request: Request) -> Response:
-    return await _apply(request, ops.find(request.path_params["op"]))
+    return await _apply(request, find_op(request.path_params["op"]))
 
 
 async def grad(request: Request) -> Response:
-    return await _apply(request, ops.find_derived(ops.GRADIENTS, request.path_params["op"]))
+    return await _apply(request, find_derived(GRADIENTS, request.path_params["op"]))
 
 
 async def jvp(request: Request) -> Response:
-    return await _apply(request, ops.find_derived(ops.JVPS, request.path_params["op"]))
+    return await _apply(request, find_derived(JVPS, request.path_params["op"]))
 
 
 async def shape(request: Request) -> Response:
-    op, context = ops.find(request.path_params["op"]), RequestContext.of(request)
+    op, context = find_op(request.path_params["op"]), RequestContext.of(request)
     _flag(request)
     specs = await bodies.read(
-        request, lambda body, meter: calls.infer(op, body, context.find, meter)
+        request,
+        lambda body, meter: calls.infer(
+            op, body, Arguments(context.find, meter, unknown_sizes=True)
+        ),
     )
     format, size = formats.of_reply(context.headers), description_bytes(specs)
     check_fits((), format, context.service.settings, specs.values())
@@ -90,7 +102,7 @@ async def run(request: Request) -> Response:
     context.op = "run"
     _flag(request)
     program = await bodies.read(
-        request, lambda body, meter: read_program(body, context.find, meter)
+        request, lambda body, meter: read_program(body, Arguments(context.find, meter))
     )
     return await _answer(request, program, lambda outputs: {"outputs": outputs})
 
@@ -113,7 +125,11 @@ async def tensors(request: Request) -> Response:
     if request.method == "DELETE":
         return await _delete_by_key(context)
     context.op = "put"
-    program = await bodies.read(request, calls.prepare_put, any_value=True)
+    program = await bodies.read(
+        request,
+        lambda body, meter: calls.prepare_move(body, "tensor", Arguments(None, meter), keep=True),
+        any_value=True,
+    )
     return await _answer(request, program, lambda outputs: outputs[""])
 
 
@@ -124,8 +140,8 @@ async def tensor(request: Request) -> Response:
         return Response(status_code=204)
     context.op = "fetch"
     context.service.check_serving()
-    node = calls.source({"id": id}, "id", FLOAT64, context.find)
-    return await _answer(request, Program({"": node}, {}), lambda outputs: outputs[""])
+    program = calls.prepare_move({"id": id}, "id", Arguments(context.find), keep=False)
+    return await _answer(request, program, lambda outputs: outputs[""])
 
 
 class _Endpoint:

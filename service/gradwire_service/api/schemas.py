@@ -2,10 +2,9 @@
 
 from typing import Any, TypeAlias
 
-from gradwire._core import DTYPES, MAX_RANK
+from gradwire._core import DTYPES, MAX_RANK, NUMBER_SCHEMA
 
-from ..ops.attributes import NUMBER_SCHEMA
-from ..runtime.programs import MAX_STEPS
+from ..runtime.steps import MAX_STEPS
 
 Schema: TypeAlias = dict[str, Any]
 

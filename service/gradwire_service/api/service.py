@@ -9,10 +9,11 @@ from gradwire._core import FLOAT32, FLOAT64, UnavailableError
 
 from ..backends import DeviceLost
 from ..buffers import BufferPool
+from ..compiler.cache import CACHE, MOST_BYTES
 from ..runtime import devices
 from ..runtime.admission import Admission
 from ..runtime.engine import Engine, Outcome
-from ..runtime.plan import Program
+from ..runtime.programs import BoundProgram
 from ..runtime.store import Store
 from ..runtime.warm_up import gpu_programs, sample_programs
 from ..runtime.workers import Gone
@@ -30,6 +31,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.buffers = BufferPool(settings.memory_budget_bytes)
+        CACHE.reset(min(MOST_BYTES, settings.memory_budget_bytes // 16))
         backend = devices.open_backend(settings, self.buffers)
         self.engine = Engine(backend, settings.queue_seconds, settings.run_seconds)
         self.admission = admission = Admission(
@@ -55,6 +57,7 @@ class Service:
                 "memory_budget_bytes": ("The host's budget.", lambda: admission.host),
                 "memory_reserved_bytes": ("Host memory in use.", lambda: admission.used.host),
                 "memory_idle_bytes": ("Buffers kept for reuse.", self.buffers.idle_bytes),
+                "plan_cache_bytes": ("Memory that kept plans take.", lambda: CACHE.size_bytes),
                 "kept_tensors": ("Tensors that callers keep.", lambda: len(store)),
                 "kept_bytes": ("Memory that they take.", lambda: store.size_bytes),
                 "device_budget_bytes": ("The GPU's budget.", lambda: admission.device),
@@ -106,7 +109,7 @@ class Service:
             return waited > _LAST_WORDS_SECONDS
         return not self.in_flight or waited > self.settings.shutdown_seconds
 
-    async def run(self, program: Program, gone: Gone) -> Outcome:
+    async def run(self, program: BoundProgram, gone: Gone) -> Outcome:
         self.check_healthy()
         try:
             return await self.engine.run(program, gone)

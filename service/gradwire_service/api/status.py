@@ -6,19 +6,19 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from gradwire import __version__
+from gradwire._core import FORWARD_OPS, find_op
 
-from .. import ops
 from . import catalogue
 from .context import RequestContext
 from .replies import reply
 
 
 async def list_ops(request: Request) -> Response:
-    return reply(request, {"ops": [catalogue.entry(op) for op in ops.FORWARD_OPS]})
+    return reply(request, {"ops": [catalogue.entry(op) for op in FORWARD_OPS]})
 
 
 async def describe_op(request: Request) -> Response:
-    return reply(request, catalogue.entry(ops.find(request.path_params["op"])))
+    return reply(request, catalogue.entry(find_op(request.path_params["op"])))
 
 
 async def info(request: Request) -> Response:

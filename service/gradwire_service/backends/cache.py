@@ -11,8 +11,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from cachetools import LRUCache
+
 T = TypeVar("T")
 
+MOST_LOADED = 1024  # kernels in each memo. A plan holds on to its own.
+MOST_DISK_BYTES = 256 << 20  # in each folder
+_LEAST_FILE_BYTES = 64 << 10  # that a file counts for, which limits their number too
+_NAME_DIGITS = 24
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 logger = logging.getLogger("gradwire")
@@ -33,18 +39,22 @@ def _on_event_loop() -> bool:
 
 def compiled_once(build: Callable[..., T]) -> Callable[..., T]:
     """Memoise `build`, with one thread building at a time and never the event loop's."""
-    built: dict[tuple[Hashable, ...], T] = {}
-    lock = threading.Lock()
+    built: LRUCache[tuple[Hashable, ...], T] = LRUCache(MOST_LOADED)
+    using, building = threading.Lock(), threading.Lock()
 
     @functools.wraps(build)
     def get(*key: Hashable) -> T:
-        if key not in built:
-            if _on_event_loop():
-                raise NotCompiled
-            with lock:
-                if key not in built:
-                    built[key] = build(*key)
-        return built[key]
+        with using, suppress(KeyError):
+            return built[key]
+        if _on_event_loop():
+            raise NotCompiled
+        with building:
+            with using, suppress(KeyError):
+                return built[key]
+            result = build(*key)
+            with using:
+                built[key] = result
+            return result
 
     return get
 
@@ -56,7 +66,7 @@ def cached(folder: Path, key: str, compile: Callable[[], bytes], suffix: str = "
     so one that was cut, altered or swapped for another is compiled again and replaced.
     """
     digest = hashlib.sha256(key.encode()).digest()
-    path = folder / f"{digest.hex()[:24]}{suffix}"
+    path = folder / f"{digest.hex()[:_NAME_DIGITS]}{suffix}"
     with suppress(OSError):
         stored = path.read_bytes()
         checksum, code = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -65,6 +75,7 @@ def cached(folder: Path, key: str, compile: Callable[[], bytes], suffix: str = "
     code = compile()
     try:
         _write_whole(path, hashlib.sha256(digest + code).digest() + code)
+        _trim(folder)
     except OSError as error:
         if folder not in _unwritable:
             _unwritable.add(folder)
@@ -79,3 +90,17 @@ def _write_whole(path: Path, code: bytes) -> None:
         draft = Path(drafts, path.name)
         draft.write_bytes(code)
         draft.replace(path)
+
+
+def _trim(folder: Path) -> None:
+    """Delete the kernels that were read least recently, until the rest fit."""
+    files = []
+    for path in folder.glob("[0-9a-f]" * _NAME_DIGITS + ".*"):
+        with suppress(FileNotFoundError):  # another replica has just deleted it
+            status = path.stat()
+            files.append((status.st_atime_ns, max(status.st_size, _LEAST_FILE_BYTES), path))
+    total = 0
+    for _, size, path in sorted(files, reverse=True):
+        total += size
+        if total > MOST_DISK_BYTES:
+            path.unlink(missing_ok=True)

@@ -2,39 +2,48 @@
 
 from typing import Any
 
+from .elements import formula_of
 from .polynomials import Precision
 from .symbolic import Value, at_least, library, rarely, where
 
 
+@formula_of("add")
 def add(_: Precision, x: Any, y: Any) -> Any:
     return x + y
 
 
+@formula_of("subtract")
 def subtract(_: Precision, x: Any, y: Any) -> Any:
     return x + -y
 
 
+@formula_of("multiply")
 def multiply(_: Precision, x: Any, y: Any) -> Any:
     return x * y
 
 
+@formula_of("negative")
 def negative(_: Precision, x: Any) -> Any:
     return -x
 
 
+@formula_of("_conjugate")
 def conjugate(_: Precision, x: Any) -> Any:
     return x.conjugate()
 
 
+@formula_of("divide")
 def divide(_: Precision, x: Value, y: Value) -> Value:
     return x / y
 
 
+@formula_of("pow")
 def power(_: Precision, x: Value, y: Value) -> Value:
     """Squares, and their derivatives, are most of the powers in real work."""
     square = y.equals(2)
     return rarely(~(square | y.equals(1)), library("pow", x, y), where(square, x * x, x))
 
 
+@formula_of("maximum")
 def maximum(_: Precision, x: Value, y: Value) -> Value:
     return where(y.equals(y), at_least(x, y), y)

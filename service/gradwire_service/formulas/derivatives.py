@@ -10,12 +10,13 @@ from typing import Any
 from .arithmetic import power
 from .chain_rule import Scaled, chain, over, times, zero_if
 from .elementary import power_of_two, scaled_exp, two_sum
-from .elements import Complex, Formula
+from .elements import Complex, Formula, formula_of
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, copysign, fma, rarely, sqrt, where
 from .transcendental import log
 
 
+@formula_of("_multiply_grad")
 def multiply_grad(_: Precision, factor: Any, out_grad: Any) -> Any:
     if not isinstance(factor, Complex):
         return times(factor, out_grad)
@@ -23,15 +24,18 @@ def multiply_grad(_: Precision, factor: Any, out_grad: Any) -> Any:
     return Complex(*(zero_if(a | b, part) for part in (out_grad * factor.conjugate()).words))
 
 
+@formula_of("_dividend_grad")
 def dividend_grad(_: Precision, divisor: Value, out_grad: Value) -> Value:
     return over(out_grad, divisor)
 
 
+@formula_of("_divisor_grad")
 def divisor_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
     divisor = Scaled.of(y)
     return chain(Scaled.of(-x) / (divisor * divisor), out_grad)
 
 
+@formula_of("_maximum_grad")
 def maximum_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
     share = where(x > y, 1.0, where(x < y, 0.0, where(x.equals(y), 0.5, math.nan)))
     return times(share, out_grad)
@@ -56,6 +60,7 @@ def _scaled_power(precision: Precision, x: Value, y: Value, halvings: int = 2) -
     )
 
 
+@formula_of("_base_grad")
 @functools.cache
 def base_grad(n: int) -> Formula:
     """For the nth derivative of x^y by x, which is y (y - 1) … (y - n + 1) x^(y - n)."""
@@ -76,6 +81,7 @@ def base_grad(n: int) -> Formula:
     return formula
 
 
+@formula_of("_exponent_grad")
 def exponent_grad(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
     logarithm = where(x.equals(0), 0.0, log(Precision.DOUBLE, x))
     if precision is Precision.SINGLE:  # exact enough, and unlike the C library's it is vectorised
@@ -85,15 +91,18 @@ def exponent_grad(precision: Precision, x: Value, y: Value, out_grad: Value) -> 
     return chain(raised.times(Scaled.of(logarithm)), out_grad)
 
 
+@formula_of("_exp_grad")
 def exp_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     usual = out_grad * scaled_exp(precision, x, constant(0))
     return rarely(~(abs(x) < 700), chain(Scaled.exp(precision, x), out_grad), usual)
 
 
+@formula_of("_log1p_grad")
 def log1p_grad(_: Precision, x: Value, out_grad: Value) -> Value:
     return over(out_grad, x + 1)
 
 
+@formula_of("_sqrt_grad")
 def sqrt_grad(_: Precision, x: Value, out_grad: Value) -> Value:
     return over(out_grad, sqrt(x) * 2)
 
@@ -104,18 +113,21 @@ def _odds(precision: Precision, x: Value) -> tuple[Scaled, Value]:
     return t, t.mantissa * power_of_two(at_least(t.exponent, -100))
 
 
+@formula_of("_sigmoid_grad")
 def sigmoid_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     """t / (1 + t)^2."""
     odds, t = _odds(precision, x)
     return chain(Scaled(odds.mantissa / fma(t, t + 2, 1), odds.exponent), out_grad, precision)
 
 
+@formula_of("_softplus_grad")
 def softplus_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     odds, t = _odds(precision, x)
     sigmoid = Scaled(where(x < 0, odds.mantissa, 1.0) / (t + 1), where(x < 0, odds.exponent, 0.0))
     return chain(sigmoid, out_grad, precision)
 
 
+@formula_of("_erf_grad")
 def erf_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     """(2 / sqrt(pi)) exp(-x^2); exp magnifies the square's rounding error, so that is kept."""
     size = where(abs(x) < math.inf, at_most(abs(x), 40), x)
@@ -129,15 +141,18 @@ def erf_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
 # The three passes of softmax's backward rule; see ops/softmax_jacobian.py.
 
 
+@formula_of("_if_dominant")
 def if_dominant(_: Precision, share: Value, out_grad: Value) -> Value:
     return where(share > 2 / 3, out_grad, 0.0)
 
 
+@formula_of("_weighted_difference")
 def weighted_difference(_: Precision, share: Value, a: Value, b: Value) -> Value:
     difference = a - b
     product = where(abs(difference) < math.inf, share * difference, share * a - share * b)
     return zero_if(share.equals(0) | difference.equals(0), product)
 
 
+@formula_of("_less_share")
 def less_share(_: Precision, share: Value, term: Value, total: Value) -> Value:
     return term - times(share, total)

@@ -6,6 +6,7 @@ from . import coefficients as fits
 from .chain_rule import masked
 from .coefficients import DIGAMMA_ROOT, DIGAMMA_ROOT_LOW, LN2
 from .elementary import log1p_finite, log_normal
+from .elements import formula_of
 from .polynomials import Precision
 from .symbolic import Value, at_most, early, fma, rarely, rint, where
 
@@ -46,6 +47,7 @@ def _reflected(precision: Precision, x: Value, mirrored: Value) -> Value:
     return where(r.equals(0), math.nan, early(mirrored) - cotangent)
 
 
+@formula_of("digamma")
 def digamma(precision: Precision, x: Value) -> Value:
     negative = x < 0
     if precision is Precision.DOUBLE:
@@ -80,6 +82,7 @@ def trigamma(precision: Precision, x: Value) -> Value:
     return rarely(*_trigamma_branches(precision, x))
 
 
+@formula_of("digamma_grad")
 def digamma_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     reflects, reflected, direct = _trigamma_branches(precision, x)
     if precision is Precision.SINGLE:

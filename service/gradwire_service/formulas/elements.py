@@ -1,29 +1,44 @@
 """Conversion between stored elements and the numbers that formulas compute with.
 
 A stored element is a tuple of words: two for a complex number, else one. 16-bit floats are stored
-as uint16 and can be converted with integer arithmetic, which every device has.
+as uint16 and can be converted with integer arithmetic, which every device has. A bool is a uint8.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from gradwire._core import BFLOAT16, FLOAT16, FLOAT32, DType
+from gradwire._core import BFLOAT16, BOOL, FLOAT16, FLOAT32, DType
 
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, fma, half_conversion, where
 
+F = TypeVar("F", bound=Callable[..., Any])
 Words: TypeAlias = tuple[Value, ...]
 # Called with a Precision, then each input in the widest type of the result's kind.
 Formula: TypeAlias = Callable[..., "Value | Complex"]
+# By the name of the elementwise op. If it has attributes other than `dtype`, its entry is a
+# function from those to its formula.
+FORMULAS: dict[str, Callable[..., Any]] = {}
+
+
+def formula_of(op: str) -> Callable[[F], F]:
+    def enter(formula: F) -> F:
+        FORMULAS[op] = formula
+        return formula
+
+    return enter
 
 
 def word_layout(dtype: DType) -> tuple[DType, int]:
     """The dtype of an element's words, and how many it has."""
     if dtype.kind == "c":
         return np.dtype(f"f{dtype.itemsize // 2}"), 2
+    if dtype == BOOL:
+        return np.dtype(np.uint8), 1
     return np.dtype(np.uint16) if dtype in (FLOAT16, BFLOAT16) else dtype, 1
 
 
@@ -73,7 +88,10 @@ def decode(dtype: DType, words: Words) -> Words:
 
 
 def encode(dtype: DType, number: Words) -> Words:
-    """The nearest element. A real dtype takes the real part."""
+    """The nearest element. A real dtype takes the real part, and bool is whether it is not 0."""
+    if dtype == BOOL:
+        zero = functools.reduce(Value.__and__, (part.equals(0) for part in number))
+        return (where(zero, constant(0, np.uint8), 1),)
     if dtype in (FLOAT16, BFLOAT16):
         narrow = _round_to_half if dtype == FLOAT16 else _round_to_bfloat
         return (narrow(_round_to_odd(number[0])),)
@@ -116,14 +134,14 @@ def _widest(number: Words, out: DType) -> Value | Complex:
 
 def elementwise(
     formula: Formula | None, inputs: tuple[DType, ...], out: DType
-) -> Callable[..., Words]:
-    """`formula` as a function from stored elements to a stored element. None is a plain cast."""
+) -> Callable[..., tuple[Words]]:
+    """`formula` as the function of a Map with one output. None is a plain cast."""
 
-    def apply(*elements: Words) -> Words:
+    def apply(*elements: Words) -> tuple[Words]:
         if formula is None:
-            return convert(inputs[0], out, elements[0])
+            return (convert(inputs[0], out, elements[0]),)
         numbers = (_widest(decode(*pair), out) for pair in zip(inputs, elements, strict=True))
         result = formula(Precision.of(out), *numbers)
-        return encode(out, result.words if isinstance(result, Complex) else (result,))
+        return (encode(out, result.words if isinstance(result, Complex) else (result,)),)
 
     return apply

@@ -9,6 +9,7 @@ from . import coefficients as fits
 from .chain_rule import Scaled, chain, masked
 from .coefficients import HALF_SQRT_PI, HALF_SQRT_PI_LOW
 from .elementary import exp_parts, log_normal, power_of_two
+from .elements import formula_of
 from .polynomials import Precision
 from .symbolic import Value, at_most, copysign, early, fma, rarely, sqrt, where
 
@@ -22,6 +23,7 @@ def _unless_tail(gap: Value, tail: Value, centre: Value, out_grad: Value | None 
     return rarely(~(gap > _TAIL_GAP), tail if out_grad is None else masked(tail, out_grad), centre)
 
 
+@formula_of("erfinv")
 def erfinv(precision: Precision, x: Value) -> Value:
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from .chain_rule import Scaled, chain, times
 from .digamma import digamma, digamma_grad, trigamma
-from .elements import Formula
+from .elements import Formula, formula_of
 from .polynomials import Precision, polynomial
 from .symbolic import Value, fma, rarely, rint, where
 
@@ -45,6 +45,7 @@ def _zeta(n: int, x: Value) -> Value:
     return total
 
 
+@formula_of("_polygamma")
 @functools.cache
 def polygamma(n: int) -> Formula:
     if n < 2:
@@ -64,6 +65,7 @@ def polygamma(n: int) -> Formula:
     return formula
 
 
+@formula_of("_polygamma_grad")
 @functools.cache
 def polygamma_grad(n: int) -> Formula:
     """out_grad times polygamma(n), also where only their product is in float64's range."""

@@ -11,14 +11,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from gradwire._core import FLOAT32, FLOAT64, DType, is_float
+from gradwire._core import BOOL, FLOAT32, FLOAT64, DType, is_float
 
 from .coefficients import LN2
 from .elementary import compensated, log1p_finite, power_of_two, scaled_exp, two_sum
 from .elements import Words, decode, encode
 from .polynomials import Precision
 from .summation import join_units, split_units
-from .symbolic import BOOL, Value, at_least, at_most, constant, fma, rarely, rint, where
+from .symbolic import Value, at_least, at_most, constant, fma, rarely, rint, where
 
 # A count of some elements, a sum of terms, and that sum's rounding error.
 Total: TypeAlias = tuple[Value, Value, Value]

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -58,13 +57,6 @@ class TwoWayScan:
     after: OneWayScan  # runs from the end; zeros past the end must change no result
     meet: Callable[..., Words]  # (both states, one element of each input) -> element
     shortcut_meet: Callable[..., Words] | None = None  # for the states of both shortcuts
-
-
-def pick(recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...]) -> OneWayScan:
-    """The recipe's scan, or the `part` ("before" or "after") of its two-way scan."""
-    formulas = recipe(*dtypes)
-    scan: OneWayScan = getattr(formulas, part) if part else formulas
-    return scan
 
 
 def _cumprod(ring: Semiring, source: DType, dtype: DType) -> OneWayScan:

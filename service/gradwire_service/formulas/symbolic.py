@@ -7,17 +7,16 @@ still differ in the bits of a NaN, and in the order in which a reduction or a sc
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gradwire._core import DType
+from gradwire._core import BOOL, DType, postorder
 
 Operand: TypeAlias = "Value | float"
-BOOL = np.dtype(bool)
 
 
 def _operator(op: str, *, swap: bool = False) -> Callable[[Value, Operand], Value]:
@@ -142,3 +141,12 @@ def leaves(tree: Any) -> Iterator[Value]:
     else:
         for branch in tree:
             yield from leaves(branch)
+
+
+def ancestry(
+    results: Iterable[Value],
+    args: Callable[[Value], Iterable[Value]] = lambda node: node.args,
+    known: Container[Value] = (),
+) -> list[Value]:
+    """`results` and all that they are made from, each after its arguments."""
+    return postorder(results, args, known)

@@ -5,10 +5,12 @@ import math
 from . import symbolic
 from .coefficients import LN2
 from .elementary import exp_parts, ldexp, log1p_finite, log_normal, power_of_two, scaled_exp
+from .elements import formula_of
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, copysign, fma, library, where
 
 
+@formula_of("exp")
 def exp(precision: Precision, x: Value) -> Value:
     if precision is Precision.SINGLE:  # float64's subnormals do not matter
         return scaled_exp(precision, at_most(x, 700), constant(0))
@@ -16,6 +18,7 @@ def exp(precision: Precision, x: Value) -> Value:
     return ldexp(e + 1, k)
 
 
+@formula_of("expm1")
 def expm1(_: Precision, x: Value) -> Value:
     # The single fit is exact enough beside 1 + e, but not beside e alone.
     e, k = exp_parts(Precision.DOUBLE, at_most(at_least(x, -50), 800))
@@ -29,37 +32,45 @@ def _logarithm(argument: Value, value: Value) -> Value:
     return where(argument > 0, where(argument < math.inf, value, argument), outside)
 
 
+@formula_of("log")
 def log(precision: Precision, x: Value) -> Value:
     subnormal = x < 2.0**-1022
     scaled = log_normal(precision, x * where(subnormal, 2.0**64, 1.0))
     return _logarithm(x, scaled - where(subnormal, 64 * LN2, 0.0))
 
 
+@formula_of("log1p")
 def log1p(precision: Precision, x: Value) -> Value:
     return where(x.equals(0), x, _logarithm(x + 1, log1p_finite(precision, x)))
 
 
+@formula_of("sqrt")
 def sqrt(_: Precision, x: Value) -> Value:
     return symbolic.sqrt(x)
 
 
+@formula_of("sigmoid")
 def sigmoid(precision: Precision, x: Value) -> Value:
     small = exp(precision, -abs(x))
     return where(x < 0, small, 1.0) / (small + 1)
 
 
+@formula_of("_tanh")
 def tanh(precision: Precision, x: Value) -> Value:
     e = expm1(precision, abs(x) * -2)
     return copysign(e / (e + 2), x)
 
 
+@formula_of("softplus")
 def softplus(precision: Precision, x: Value) -> Value:
     return at_least(x, 0) + log1p_finite(precision, exp(precision, -abs(x)))
 
 
+@formula_of("erf")
 def erf(_: Precision, x: Value) -> Value:
     return library("erf", x)
 
 
+@formula_of("lgamma")
 def lgamma(_: Precision, x: Value) -> Value:
     return library("lgamma", x)

@@ -17,6 +17,13 @@ def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
+def around(shape: tuple[int, ...], axis: int | None) -> tuple[int, int, int]:
+    """`shape` as (outer, that axis, inner). With no axis, it is flattened first."""
+    sizes = (math.prod(shape),) if axis is None else shape or (1,)
+    axis = (axis or 0) % len(sizes)
+    return math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
+
+
 class Axis(NamedTuple):
     size: int
     strides: tuple[int, ...]  # one for each view that walks it
@@ -65,10 +72,15 @@ class View(NamedTuple):
         offset = self.offset + skip * self.dtype.itemsize
         return type(self)(self.buffer, offset, self.dtype, shape, strides)
 
+    def packed(self, shape: tuple[int, ...]) -> Self:
+        """A contiguous view in another shape."""
+        assert math.prod(shape) == self.size
+        return self.strided(shape, row_major(shape))
+
     def reshape(self, shape: tuple[int, ...]) -> Self | None:
         """None if no strides give these elements, in row-major order, in that shape."""
         if self.is_contiguous:
-            return self.strided(shape, row_major(shape))
+            return self.packed(shape)
         axes, strides = coalesce(self.shape, self.strides), []
         left, stride = 1, 0  # of the axis that is being split
         for size in reversed(shape):

@@ -1,50 +1,28 @@
-"""From a request's fields to an op's nodes. Shapes are known before anything is allocated."""
+"""A call of one op, which is a graph of one node."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeVar
 
 from gradwire._core import (
     FLOAT64,
-    LISTS,
+    REQUIRED,
     DType,
     InvalidArgumentError,
+    Node,
+    Op,
     TensorSpec,
-    brief,
+    build,
+    digest_of,
+    fingerprint,
     unknown_field,
 )
-from gradwire._wire import check_size, describe, read_tensor
+from gradwire._wire import check_size
 
-from ..ops.attributes import REQUIRED
-from ..ops.graph import BARE_SCALAR, Node, build
-from ..ops.record import Op
-from .meter import Meter
-from .plan import Program
-from .store import Kept
+from ..compiler.cache import CACHE
+from .arguments import Argument, Arguments
+from .programs import BoundProgram, compile_program
 
-Finder: TypeAlias = Callable[[str, str], Kept]  # (id, field)
-# (value, field, the dtype that it takes if it is bare) -> its node
-Reader: TypeAlias = Callable[[Any, str, DType], Node]
-
-
-def source(
-    value: Any, field: str, bare: DType, find: Finder | None, unknown_sizes: bool = False
-) -> Node:
-    if find and isinstance(value, dict) and "id" in value:
-        if type(value["id"]) is not str:
-            raise InvalidArgumentError(
-                f"{field}.id is {brief(value['id'])}; expected a string", field
-            )
-        kept = find(value["id"], field)
-        own = {"id": kept.id, **describe(kept.spec)}
-        for name in value:
-            given = tuple(value[name]) if type(value[name]) in LISTS else value[name]
-            if name != "lod" and (name not in own or given != own[name]):
-                detail = f"{field}.{name[:60]} is not that of the kept tensor; send only its id"
-                raise InvalidArgumentError(detail, field)
-        return Node(kept.spec, value=kept, label=field)
-    tensor = read_tensor(value, field, bare, unknown_sizes=unknown_sizes)
-    weak = not isinstance(value, dict) and not tensor.spec.shape and bare == FLOAT64
-    return Node(BARE_SCALAR if weak else tensor.spec, value=tensor.data, label=field)
+T = TypeVar("T", Argument, Node)
 
 
 def _by_own_names(op: Op, document: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,8 +39,10 @@ def _by_own_names(op: Op, document: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def bind(op: Op, document: Mapping[str, Any], read: Reader) -> tuple[Node, ...]:
-    """Validate one application of `op`, and give a node for each of its outputs."""
+def bind(
+    op: Op, document: Mapping[str, Any], read: Callable[[Any, str, DType], T]
+) -> tuple[dict[str, T], dict[str, Any]]:
+    """An op's inputs and attributes. `read` takes a value, its field, and a plain list's dtype."""
     fields = _by_own_names(op, document)
     attributes = {}
     for attribute in op.attributes:
@@ -70,56 +50,53 @@ def bind(op: Op, document: Mapping[str, Any], read: Reader) -> tuple[Node, ...]:
         attributes[name] = attribute.read(fields[name]) if name in fields else attribute.default
         if attributes[name] is REQUIRED:
             raise InvalidArgumentError(f"{op.name} needs {name}: {attribute.kind.accepts}", name)
-    inputs: dict[str, Node] = {}
+    inputs: dict[str, T] = {}
     for each in op.inputs:
         if (value := fields.get(each.name)) is not None:
-            bare = FLOAT64
-            if each.bare and not (isinstance(value, dict) and value.get("dtype")):
-                bare = each.bare(**{name: node.spec for name, node in inputs.items()}, **attributes)
-            inputs[each.name] = read(value, each.name, bare)
+            dtype = FLOAT64
+            if each.list_dtype and not (isinstance(value, dict) and value.get("dtype")):
+                specs = {name: earlier.spec for name, earlier in inputs.items()}
+                dtype = each.list_dtype(**specs, **attributes)
+            inputs[each.name] = read(value, each.name, dtype)
         elif each.required:
             raise InvalidArgumentError(f"{op.name} needs the tensor {each.name}", each.name)
-    return build(op, inputs, attributes)
+    return inputs, attributes
 
 
-def outputs(
-    op: Op,
-    document: Mapping[str, Any],
-    find: Finder | None = None,
-    meter: Meter | None = None,
-    *,
-    unknown_sizes: bool = False,
-) -> dict[str, Node]:
-    def read(value: Any, field: str, bare: DType) -> Node:
-        node = source(value, field, bare, find, unknown_sizes)
-        if meter:
-            meter.add_data(node, value)
-        return node
-
-    return dict(zip(op.outputs, bind(op, document, read), strict=True))
+def _outputs(op: Op, inputs: dict[str, Argument], attributes: dict[str, Any]) -> dict[str, Node]:
+    node = build(op, {name: each.parameter for name, each in inputs.items()}, attributes)
+    return dict(zip(op.outputs, node.inlined(), strict=True))
 
 
-def infer(op: Op, document: Mapping[str, Any], find: Finder, meter: Meter) -> dict[str, TensorSpec]:
-    nodes = outputs(op, document, find, meter, unknown_sizes=True)
+def infer(op: Op, document: Mapping[str, Any], arguments: Arguments) -> dict[str, TensorSpec]:
+    nodes = _outputs(op, *bind(op, document, arguments.read))
     for name, node in nodes.items():
         check_size(node.shape, name)
-    return {name: node.spec for name, node in nodes.items()}
+    return {name: arguments.with_lod(node.spec) for name, node in nodes.items()}
+
+
+def _bound(
+    text: str, arguments: Arguments, results: Callable[[], dict[str, Node]], keep: bool
+) -> BoundProgram:
+    """`text` and the arguments' signature must settle what `results` gives."""
+    key = digest_of(f"{text} {keep} {arguments.signature()}".encode())
+    if (program := CACHE.get(key)) is None:
+        program = compile_program(arguments, *(({}, results()) if keep else (results(), {})))
+        CACHE.put(key, program, program.size_bytes)
+    return BoundProgram(program, arguments)
 
 
 def prepare(
-    op: Op,
-    document: Mapping[str, Any],
-    find: Finder | None = None,
-    meter: Meter | None = None,
-    *,
-    keep: bool = False,
-) -> Program:
-    """A single op is a program of one step, whose few nodes are not worth counting."""
-    results = outputs(op, document, find, meter)
-    return Program({}, results) if keep else Program(results, {})
+    op: Op, document: Mapping[str, Any], arguments: Arguments | None = None, *, keep: bool = False
+) -> BoundProgram:
+    """`arguments` is empty so far, and knows how to find kept tensors."""
+    arguments = Arguments() if arguments is None else arguments
+    inputs, attributes = bind(op, document, arguments.read)
+    text = f"{op.name}{list(inputs)}{fingerprint(attributes)}"
+    return _bound(text, arguments, lambda: _outputs(op, inputs, attributes), keep)
 
 
-def prepare_put(value: Any, meter: Meter) -> Program:
-    node = source(value, "tensor", FLOAT64, None)
-    meter.add_data(node, value)
-    return Program({}, {"": node})
+def prepare_move(value: Any, field: str, arguments: Arguments, *, keep: bool) -> BoundProgram:
+    """A program whose one result, with an empty name, is this tensor itself."""
+    argument = arguments.read(value, field)
+    return _bound("", arguments, lambda: {"": argument.parameter}, keep)

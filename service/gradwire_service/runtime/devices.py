@@ -10,7 +10,7 @@ from ..backends.cuda.driver import NoDevice
 from ..buffers import BufferPool
 from ..settings import Settings
 from .execution import execute
-from .plan import Program
+from .programs import BoundProgram
 
 logger = logging.getLogger("gradwire")
 
@@ -37,7 +37,7 @@ def open_backend(settings: Settings, buffers: BufferPool) -> Backend:
     return open_cpu(settings, buffers)
 
 
-def cross_check(backend: Backend, cpu: Backend, program: Program) -> None:
+def cross_check(backend: Backend, cpu: Backend, program: BoundProgram) -> None:
     """Raise unless both give the same result, but for the order in which they add and multiply."""
     # The CPU goes last, since it may write over its input.
     results = [execute(each, program).fetched.popitem()[1] for each in (backend, cpu)]

@@ -13,13 +13,13 @@ from ..backends.cancellation import NEVER, Cancellation
 from .admission import LARGE_CALLS, SMALL_BYTES
 from .execution import Results, execute
 from .meter import TooManyNodes
-from .plan import TINY_BYTES, Program
+from .programs import BoundProgram
 from .workers import Gone, Workers
 
 T = TypeVar("T")
 
-# Up to here, and to TINY_BYTES, a program takes too little time to be worth a thread.
-_INLINE_STEPS, _INLINE_TENSORS = 200, 1000
+# Up to here, a program takes too little time to be worth a thread.
+_INLINE_STEPS, _INLINE_TENSORS, _INLINE_TRAFFIC = 200, 1000, 1 << 15
 # Decoding or encoding less than this takes less time than handing it to a thread would.
 INLINE_BYTES = 1 << 14
 # The largest graphs that are built on the event loop, and on a thread that short work shares.
@@ -52,12 +52,12 @@ class Engine:
         self._large_bodies = Workers(1, "gradwire-large-body", *seconds)
         self._large_graphs = Workers(1, "gradwire-large-graph", *seconds)
 
-    def needs(self, program: Program) -> Needs:
+    def needs(self, program: BoundProgram) -> Needs:
         replies = program.fetched_bytes
-        large = max(program.traffic_bytes, replies) > SMALL_BYTES
+        large = max(program.plan.traffic_bytes, replies) > SMALL_BYTES
         if self.backend.on_host:
-            return Needs(replies, max(program.peak_bytes - replies, 0), 0, large)
-        return Needs(replies, 0, program.input_bytes + program.peak_bytes, large)
+            return Needs(replies, max(program.plan.peak_bytes - replies, 0), 0, large)
+        return Needs(replies, 0, program.input_bytes + program.plan.peak_bytes, large)
 
     def _converter(self, size: int) -> Workers:
         return self._small_bodies if size <= SMALL_BYTES else self._large_bodies
@@ -84,7 +84,7 @@ class Engine:
     async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
         return await self._workers.run(lambda _: function(*args))
 
-    async def run(self, program: Program, gone: Gone | None = None) -> Outcome:
+    async def run(self, program: BoundProgram, gone: Gone | None = None) -> Outcome:
         arrived = time.perf_counter()
 
         def timed(cancellation: Cancellation) -> Outcome:
@@ -92,8 +92,11 @@ class Engine:
             results = execute(self.backend, program, cancellation)
             return Outcome(results, started - arrived, time.perf_counter() - started)
 
-        tiny = program.traffic_bytes <= TINY_BYTES and len(program.steps) <= _INLINE_STEPS
-        few = len(program.sources) + len(program.fetch) + len(program.keep) <= _INLINE_TENSORS
+        tiny = (
+            program.plan.traffic_bytes <= _INLINE_TRAFFIC
+            and len(program.plan.steps) <= _INLINE_STEPS
+        )
+        few = len(program.values) + len(program.fetch) + len(program.keep) <= _INLINE_TENSORS
         if self.backend.on_host and tiny and few:
             try:
                 return timed(NEVER)

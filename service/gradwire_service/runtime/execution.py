@@ -1,69 +1,62 @@
-"""Running a planned program on a backend."""
+"""Running a plan on its arguments."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gradwire._core import CallError, OverloadedError, Tensor
 
-from ..backends import Backend
-from ..backends.array import Array
+from ..backends import Backend, Buffer, Launch
 from ..backends.cancellation import NEVER, Cancellation
-from ..ops.graph import Node
-from .plan import Program
+from ..lowering.builder import CONSTANTS
+from .programs import BoundProgram
 from .store import Kept
 
 
 class Results(NamedTuple):
     fetched: dict[str, Tensor]
-    kept: dict[str, Array]
+    kept: dict[str, Buffer]
 
 
-def _execute(backend: Backend, program: Program, cancellation: Cancellation) -> Results:
-    roots = program.roots
+def _run(
+    backend: Backend, program: BoundProgram, launches: list[Launch], cancellation: Cancellation
+) -> Results:
+    plan = program.plan
     buffers = {
-        node: node.value.array if isinstance(node.value, Kept) else backend.upload(node.value)
-        for node in program.sources
+        number: value.buffer if isinstance(value, Kept) else backend.upload(value)
+        for number, value in program.values.items()
     }
+    if plan.constants.size:
+        buffers[CONSTANTS] = backend.upload(plan.constants)
+    addresses = plan.address_table()
+    for number, buffer in buffers.items():
+        addresses[number] = buffer.address
+    buffer = None  # type: ignore[assignment]  # or it would outlive its last use
 
-    def array(node: Node) -> Array:
-        return buffers[node] if node in buffers else buffers[roots[node]].reshape(node.shape)
-
-    for node, read, overwrites, frees in program.steps:
+    for launch, (_, origin, allocates, frees) in zip(launches, plan.steps, strict=True):
         cancellation.check()
-        spec = node.spec
-        result = (
-            buffers[overwrites].reshape(spec.shape)
-            if overwrites
-            else backend.empty(spec.dtype, spec.shape)
-        )
-        if 0 not in spec.shape:
-            inputs: dict[str, Any] = {
-                name: array(each) if name in read else each.spec
-                for name, each in node.inputs.items()
-            }
-            try:
-                node.op.kernel(backend, result, **inputs, **node.attributes)  # type: ignore[union-attr, misc]
-            except CallError as error:
-                raise (
-                    type(error)(f"{node.label}: {error}", node.label) if node.label else error
-                ) from None
-            del inputs
-        buffers[node] = result
-        for root in frees:
-            del buffers[root]
-        del result
+        for number, size in allocates:
+            buffers[number] = backend.allocate(size)
+            addresses[number] = buffers[number].address
+        try:
+            launch(addresses)
+        except CallError as error:
+            label = program.labels.get(origin)
+            raise (type(error)(f"{label}: {error}", label) if label else error) from None
+        for number in frees:
+            del buffers[number]
 
-    return Results(
-        {
-            name: Tensor(node.spec, backend.download(array(node)))
-            for name, node in program.fetch.items()
-        },
-        {name: array(node) for name, node in program.keep.items()},
-    )
+    results = (buffers[view.buffer] if view.size else backend.allocate(0) for view in plan.results)
+    fetched = {
+        name: Tensor(spec, backend.download(next(results), spec.dtype, spec.shape))
+        for name, spec in program.fetch.items()
+    }
+    return Results(fetched, dict(zip(program.keep, results, strict=True)))
 
 
-def execute(backend: Backend, program: Program, cancellation: Cancellation = NEVER) -> Results:
+def execute(backend: Backend, program: BoundProgram, cancellation: Cancellation = NEVER) -> Results:
+    """On the event loop this raises NotCompiled before it runs anything, if a kernel is missing."""
     try:
         with backend.session(cancellation):
-            return _execute(backend, program, cancellation)
+            launches = program.plan.launches(backend, cancellation.check)
+            return _run(backend, program, launches, cancellation)
     except MemoryError:
         raise OverloadedError(f"{backend.device} has no memory left for this call") from None

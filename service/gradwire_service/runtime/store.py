@@ -15,7 +15,7 @@ from typing import NamedTuple
 from gradwire._core import StoreFullError, TensorSpec, UnknownTensorError, brief, bytes_of
 from gradwire._wire import KeptTensor, count_offsets
 
-from ..backends.array import Array
+from ..backends import Buffer
 from .admission import Admission, Share
 from .idempotency import Key, Keys
 
@@ -37,7 +37,7 @@ class Kept:
     id: str
     owner: bytes
     spec: TensorSpec
-    array: Array
+    buffer: Buffer
     number: int
     key: Key | None
     last_used: float = field(default_factory=time.monotonic)
@@ -165,16 +165,16 @@ class Store:
         finally:
             self._promised = self._promised.plus(-cost)
 
-    def add(self, owner: bytes, key: Key | None, made: Iterable[tuple[KeptTensor, Array]]) -> None:
+    def add(self, owner: bytes, key: Key | None, made: Iterable[tuple[KeptTensor, Buffer]]) -> None:
         """The first tensor to be given an id keeps it."""
         if key:
             key.check_not_deleted()
         places, cost = self._places.setdefault(owner, []), Share()
-        for tensor, array in made:
+        for tensor, buffer in made:
             id = tensor.id
             if id not in self._entries:
                 places.append(Place(next(self._numbers), id))
-                self._entries[id] = Kept(id, owner, tensor.spec, array, places[-1].number, key)
+                self._entries[id] = Kept(id, owner, tensor.spec, buffer, places[-1].number, key)
                 cost = cost.plus(self._cost(tensor.spec))
                 if key:
                     key.ids.add(id)

@@ -1,17 +1,45 @@
 """Small calls that compile the five ops' kernels at start-up, and that check a GPU."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._core import DType, TensorSpec
+from gradwire._core import GRADIENTS, OPS, DType, Op, TensorSpec
 from gradwire._wire import describe
 
-from ..ops import OPS
-from ..ops.record import Op, Sample
-from .calls import outputs, prepare
-from .plan import Program
+from .arguments import Arguments
+from .calls import infer, prepare
+from .programs import BoundProgram
+
+
+class Sample(NamedTuple):
+    """A shape of x, with attributes, and the range that the values are drawn from."""
+
+    shape: tuple[int, ...]
+    attributes: Mapping[str, Any] = {}
+    values: tuple[float, float] = (-1, 1)
+
+
+_NEAR_ONE = (0.98, 1.02)
+# Between them, these use each kernel of an op and of its gradient.
+SAMPLES = {
+    "digamma": [Sample((5000,))],
+    "erfinv": [Sample((5000,))],
+    "logsumexp": [
+        Sample((70, 300), {"axis": 1}),
+        Sample((300, 70), {"axis": 0}),
+        Sample((300, 3), {"axis": 1}),
+        Sample((20000,)),
+    ],
+    "diag": [Sample((40,), {"offset": 1})],
+    "cumprod": [
+        Sample((20, 300), {"dim": 1}, _NEAR_ONE),
+        Sample((40, 300), {"dim": 0, "exclusive": True, "reverse": True}, _NEAR_ONE),
+        Sample((20000,), {}, _NEAR_ONE),
+    ],
+}
 
 
 def _random_tensor(spec: TensorSpec, within: tuple[float, float]) -> dict[str, object]:
@@ -19,9 +47,11 @@ def _random_tensor(spec: TensorSpec, within: tuple[float, float]) -> dict[str, o
     return {**describe(spec), "data": values.astype(spec.dtype).tobytes()}
 
 
-def _programs(op: Op, sample: Sample, dtype: DType) -> Iterator[Program]:
+def _programs(op: Op, sample: Sample, dtype: DType) -> Iterator[BoundProgram]:
     x = TensorSpec(dtype, sample.shape)
-    result = outputs(op.derived_from or op, {"x": describe(x), **sample.attributes})["out"].spec
+    result = infer(op.derived_from or op, {"x": describe(x), **sample.attributes}, Arguments())[
+        "out"
+    ]
     tensors = {
         each.name: _random_tensor(x if each.name == "x" else result, sample.values)
         for each in op.inputs
@@ -32,17 +62,17 @@ def _programs(op: Op, sample: Sample, dtype: DType) -> Iterator[Program]:
         yield prepare(op, {**tensors, **sample.attributes, displacing: None})
 
 
-def sample_programs(dtypes: Iterable[DType]) -> list[tuple[str, Program]]:
+def sample_programs(dtypes: Iterable[DType]) -> list[tuple[str, BoundProgram]]:
     return [
         (f"{op.name} in {dtype}", program)
-        for dtype, op in itertools.product(dtypes, OPS.values())
+        for dtype, (name, samples) in itertools.product(dtypes, SAMPLES.items())
+        for op, sample in itertools.product((OPS[name], GRADIENTS[OPS[name]]), samples)
         if dtype in op.dtypes
-        for sample in op.samples
         for program in _programs(op, sample, dtype)
     ]
 
 
-def gpu_programs(dtypes: Iterable[DType]) -> list[tuple[str, Program]]:
+def gpu_programs(dtypes: Iterable[DType]) -> list[tuple[str, BoundProgram]]:
     """Calls for the kinds of GPU kernel that the samples do not reach."""
     indices = np.random.default_rng(0).integers(-20, 20, 300).tolist()
     calls: list[tuple[str, dict[str, tuple[int, ...]], dict[str, object]]] = [

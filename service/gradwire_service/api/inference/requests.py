@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradwire._core import (
+    BOOLEAN,
+    Attribute,
     InvalidArgumentError,
     MalformedBodyError,
+    Op,
     brief,
     nearest,
     unknown_field,
     whole,
 )
 
-from ...ops.attributes import BOOLEAN, Attribute
-from ...ops.record import Op
 from . import datatypes
 from .framing import JSON_LENGTH
 

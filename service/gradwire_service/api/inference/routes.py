@@ -8,14 +8,19 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from gradwire import __version__
-from gradwire._core import DType, InvalidArgumentError, NotFoundError, TensorSpec, brief
+from gradwire._core import (
+    InvalidArgumentError,
+    NotFoundError,
+    Op,
+    TensorSpec,
+    brief,
+    find_op,
+)
 
-from ... import ops
-from ...ops.graph import Node
-from ...ops.record import Op
-from ...runtime.calls import bind, prepare, source
+from ...runtime import calls
+from ...runtime.arguments import Arguments
 from ...runtime.meter import Meter
-from ...runtime.plan import Program
+from ...runtime.programs import BoundProgram
 from ..context import RequestContext
 from ..replies import server_timing
 from . import framing, requests, responses
@@ -24,7 +29,7 @@ _VERSION = "1"
 
 
 def _model(request: Request) -> Op:
-    op = ops.find(request.path_params["model"])
+    op = find_op(request.path_params["model"])
     if (version := request.path_params.get("version", _VERSION)) != _VERSION:
         raise NotFoundError(f"{op.name} has no version {brief(version)}, only {_VERSION}")
     return op
@@ -38,14 +43,14 @@ async def infer(request: Request) -> Response:
         raise InvalidArgumentError(detail)
     body = await framing.read(request)
 
-    def parse(meter: Meter) -> tuple[Program, dict[str, bool], str]:
+    def parse(meter: Meter) -> tuple[BoundProgram, dict[str, bool], str]:
         inference = requests.read(op, framing.decode(body.text, settings), body.binary)
-        program = prepare(op, inference.fields, None, meter)
+        program = calls.prepare(op, inference.fields, Arguments(None, meter))
         id = context.id if inference.id is None else inference.id
         return program, requests.wanted(inference, program.fetch), id
 
     program, wanted, id = await context.parse(parse, len(body.text))
-    text = responses.check(program.fetched_specs, wanted, settings)
+    text = responses.check(program.fetch, wanted, settings)
     outcome, _ = await context.compute(program, text)
     fields = {"model_name": op.name, "model_version": _VERSION, "id": id}
     results, timing = outcome.results.fetched, server_timing(outcome)
@@ -59,20 +64,15 @@ def _any_size(name: str, spec: TensorSpec) -> dict[str, Any]:
 async def model_metadata(request: Request) -> Response:
     # The protocol has room for one datatype and rank, so those of the op's example stand for all.
     op = _model(request)
-    inputs = {}
-
-    def read(value: Any, field: str, bare: DType) -> Node:
-        inputs[field] = source(value, field, bare, None)
-        return inputs[field]
-
-    outputs = zip(op.outputs, bind(op, op.example, read), strict=True)
+    inputs = Arguments()
+    outputs = calls.infer(op, op.example, inputs)
     return JSONResponse(
         {
             "name": op.name,
             "versions": [_VERSION],
             "platform": "gradwire",
-            "inputs": [_any_size(name, each.spec) for name, each in inputs.items()],
-            "outputs": [_any_size(name, each.spec) for name, each in outputs],
+            "inputs": [_any_size(each.field, each.spec) for each in inputs],
+            "outputs": [_any_size(name, spec) for name, spec in outputs.items()],
         }
     )
 

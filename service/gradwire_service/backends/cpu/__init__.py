@@ -1,7 +1,15 @@
-"""The CPU backend: Numba kernels that call generated SIMD routines, run by our own threads."""
+"""The CPU backend. Each kernel is one function, written as LLVM text and run on our own threads.
 
-import math
-from collections.abc import Callable, Sequence
+To write a new kind of kernel, start from map.py, which shows how these modules fit together:
+
+- builder: a function's integer arithmetic, variables, loops and branches.
+- expressions: a formula's values, on vectors with the builder's number of lanes.
+- memory: loads and stores of such vectors, with or without a mask.
+- table: the sizes and strides that a kernel reads at run time, and its loop over blocks of work.
+- jit: compiles, caches and loads the function.
+- threads: turns the function and its table into a launch, which shares the blocks among threads.
+"""
+
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,16 +20,10 @@ from numpy.typing import NDArray
 from gradwire._core import DType
 
 from ...buffers import BufferPool
-from ...formulas.elements import Formula
-from ...formulas.reductions import Reduction
-from ...formulas.scans import OneWayScan, TwoWayScan
-from ..array import Array, row_major
+from ...lowering.kernels import Call, Kernel, Map, Reduce, Scan
+from .. import Buffer, Launch
 from ..cancellation import NEVER, Cancellation
-from . import map as map_family
-from . import reduce as reduce_family
-from . import scan as scan_family
-from .compiler import use_cache
-from .library import Library
+from . import jit, library, map, reduce, scan, short_lines
 from .threads import Threads
 
 
@@ -29,49 +31,29 @@ class CpuBackend:
     device, on_host, memory_limit = "cpu", True, 0
 
     def __init__(self, buffers: BufferPool, threads: int, cache: Path) -> None:
-        use_cache(cache / "cpu")
-        self._buffers = buffers
-        self._threads = Threads(threads)
-        self.library = Library(self._threads)
+        jit.folder = cache / "cpu"
+        self._buffers, self._threads = buffers, Threads(threads)
 
     def session(self, cancellation: Cancellation = NEVER) -> AbstractContextManager[None]:
-        self._threads.own.cancellation = cancellation
+        self._threads.session.cancellation = cancellation
         return nullcontext()
 
-    def empty(self, dtype: DType, shape: tuple[int, ...]) -> Array:
-        memory = self._buffers.take(math.prod(shape) * dtype.itemsize)
-        return Array(memory, memory.ctypes.data, dtype, shape, row_major(shape))
+    def prepare(self, kernel: Kernel) -> Launch:
+        match kernel := short_lines.as_map(kernel) or kernel:
+            case Map():
+                return map.prepare(self._threads, kernel)
+            case Reduce():
+                return reduce.prepare(self._threads, kernel)
+            case Scan():
+                return scan.prepare(self._threads, kernel)
+            case Call():
+                return library.prepare(self._threads, kernel)
 
-    def upload(self, host: NDArray[Any]) -> Array:
-        return Array(host, host.ctypes.data, host.dtype, host.shape, row_major(host.shape))
+    def allocate(self, size: int) -> Buffer:
+        return self.upload(self._buffers.take(size))
 
-    def download(self, array: Array) -> NDArray[Any]:
-        return np.ndarray(array.shape, array.dtype, array.memory.reshape(-1).view(np.uint8))
+    def upload(self, host: NDArray[Any]) -> Buffer:
+        return Buffer(host, host.ctypes.data)
 
-    def map(self, formula: Formula | None, inputs: Sequence[Array], out: Array) -> None:
-        map_family.run(self._threads, formula, inputs, out)
-
-    def reduce(
-        self,
-        recipe: Callable[[DType, DType], Reduction],
-        x: Array,
-        axes: tuple[int, ...],
-        out: Array,
-        out_grad: Array | None = None,
-    ) -> None:
-        reduce_family.run(self._threads, recipe, x, axes, out, out_grad)
-
-    def scan(
-        self,
-        recipe: Callable[..., OneWayScan],
-        inputs: Sequence[Array],
-        out: Array,
-        *,
-        exclusive: bool,
-    ) -> None:
-        scan_family.run(self._threads, recipe, inputs, out, exclusive)
-
-    def scan_both_ways(
-        self, recipe: Callable[..., TwoWayScan], inputs: Sequence[Array], out: Array
-    ) -> None:
-        scan_family.run_both_ways(self._threads, recipe, inputs, out)
+    def download(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> NDArray[Any]:
+        return np.ndarray(shape, dtype, buffer.memory.reshape(-1).view(np.uint8))

@@ -1,18 +1,47 @@
 """Machine code for this processor from LLVM's text, cached on disk and loaded into the process."""
 
+import ctypes
 import functools
-import threading
+import hashlib
+import inspect
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import binding as llvm
 
-from ..cache import cached
+from gradwire._core import is_float
 
-folder = Path()  # of the cache, set by `compiler.use_cache`
+from ... import formulas
+from ..cache import cached, compiled_once
+from .builder import Builder
 
-_lock = threading.Lock()
-_libraries: list[Any] = []  # dropping one would unload its code
+folder = Path()  # of the disk cache, set by the backend
+
+# All that decides a function's text, besides the arguments that it is written for.
+_SOURCES = [
+    *sorted(Path(__file__).parent.glob("*.py")),
+    *sorted(Path(formulas.__file__).parent.glob("*.py")),
+    Path(inspect.getfile(is_float)),
+]
+_SOURCES_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdigest()
+
+_NAME = "kernel"
+_numbers = itertools.count()
+# Unloading waits for any compilation, and the event loop may drop code. So the next load does it.
+_dropped: list[Any] = []
+
+
+class Code(NamedTuple):
+    """A loaded function. It stays loaded for as long as either way to call it is referred to."""
+
+    address: int
+    call: Callable[..., None]
+    call_holding_gil: Callable[..., None]
 
 
 @functools.cache
@@ -30,30 +59,54 @@ class _Host:
         # In this code model instructions read constants directly, which saves registers.
         self.machine = target.create_target_machine(cpu, features, reloc="pic", codemodel="small")
         self.linker = llvm.create_lljit_compiler(self.machine, use_jit_link=True)
-        settings = Path(__file__).read_bytes()
-        self.identity = repr((target.triple, cpu, features, llvm.llvm_version_info, settings))
+        versions = llvm.llvm_version_info, np.__version__, _SOURCES_DIGEST
+        self.identity = repr((target.triple, cpu, features, versions))
 
-    def compile(self, source: str, name: str) -> bytes:
-        """Routines are emitted as they should run, so the only optimisation is unrolling."""
-        module = llvm.parse_assembly(source, llvm.create_context())
-        builder = llvm.create_pass_builder(self.machine, llvm.create_pipeline_tuning_options(2))
-        passes = llvm.create_new_function_pass_manager()
-        passes.add_loop_unroll_pass()
-        passes.run(module.get_function(name), builder)
-        return bytes(self.machine.emit_object(module))
+    def compile(self, text: str) -> bytes:
+        """Functions are written as they should run, so LLVM need only promote their variables."""
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+            options = llvm.create_pipeline_tuning_options(2)
+            passes = llvm.create_new_function_pass_manager()
+            with options, llvm.create_pass_builder(self.machine, options) as builder, passes:
+                passes.add_sroa_pass()
+                passes.run(module.get_function(_NAME), builder)
+            return bytes(self.machine.emit_object(module))
 
 
 _host = functools.cache(_Host)
 
 
-def _object_code(source: str, name: str) -> bytes:
-    return cached(folder, _host().identity + source, lambda: _host().compile(source, name), ".o")
+def _spell(value: Any) -> str:
+    """A name that means `value` in every process with these sources. Raises LookupError if none."""
+    if value is None or type(value) in (bool, int, float, str):
+        return repr(value)
+    if isinstance(value, np.dtype):
+        return f"{value.base.name}{value.shape}"
+    if isinstance(value, tuple):
+        return f"{type(value).__qualname__}({', '.join(map(_spell, value))})"
+    if inspect.isfunction(value) and Path(value.__code__.co_filename) in _SOURCES:
+        module, name = value.__module__, value.__qualname__
+        if getattr(sys.modules[module], name, None) is value:
+            return f"{module}.{name}"
+    raise LookupError
 
 
-def load(source: str, name: str) -> int:
-    """The address of the function that has this name in `source`."""
-    with _lock:
-        library = llvm.JITLibraryBuilder().add_object_img(_object_code(source, name))
-        library.add_current_process().export_symbol(name)
-        _libraries.append(library.link(_host().linker, f"{name}{len(_libraries)}"))
-        return int(_libraries[-1][name])
+@compiled_once
+def load(write: Callable[..., Builder], *arguments: Hashable) -> Code:
+    """The function that `write(*arguments)` gives."""
+    host, text = _host(), functools.cache(lambda: write(*arguments).text(_NAME))
+    try:
+        key = _spell((write, *arguments))
+    except LookupError:  # a closure, or a function from elsewhere
+        key = text()
+    image = cached(folder, host.identity + key, lambda: host.compile(text()), ".o")
+    _dropped.clear()
+    linking = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+    library = linking.export_symbol(_NAME).link(host.linker, f"{_NAME}{next(_numbers)}")
+    address = library[_NAME]
+    # Without argument types, ctypes passes bytes and arrays by address, and does so fastest.
+    call: Any = ctypes.CFUNCTYPE(None)(address)
+    holding_gil: Any = ctypes.PYFUNCTYPE(None)(address)
+    holding_gil.keeps = call
+    weakref.finalize(call, _dropped.append, (library, host)).atexit = False
+    return Code(address, call, holding_gil)

@@ -1,113 +1,262 @@
-"""The reduction family: how lines are shared out among lanes and threads.
+"""Reduce kernels, which take blocks of lines through the stages while they are in the cache.
 
-Lines go through the stages in blocks that stay in cache. When there are too few blocks for the
-threads, the lines are cut into pieces, whose states are merged between the stages.
+Across lines, each lane has its own line. Along them, each vector has, and its lanes are merged
+after a stage. A few long lines are cut into pieces, and then each stage is a launch, which merges
+the states that all pieces left in the stage before. The cuts depend on the shape alone, so results
+do not depend on the number of threads.
 """
 
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
-import numpy as np
+from gradwire._core import FLOAT64, DType
 
-from ...formulas.reductions import Reduction, merge_totals
-from ..array import Array, Axis, divide_up, row_major, split_axes
-from . import short_lines
-from .access import record_dtype
-from .compiler import Table, compiled
-from .indexing import Blocks, innermost, table
-from .lowering import WIDTH
-from .reduce_kernel import PEAKS, RESULTS, TILES, TOTALS, Plan, kernel
-from .reduce_routines import STATE, routines, state_of
-from .threads import Threads
-from .tiles import CAPACITY, IN_PLACE_CAPACITY, rows_at_a_time
+from ...formulas.elements import Words
+from ...formulas.reductions import Reduction, Spreading, merge_totals
+from ...formulas.symbolic import Value, at_least, constant
+from ...lowering.kernels import Recipe, Reduce
+from ...lowering.views import Axis, View, coalesce, row_major
+from .. import Launch
+from . import jit
+from .builder import WIDTH, Int, Variable
+from .expressions import shuffled
+from .loops import Passes, Step, fold
+from .memory import CAPACITY, SLOT, Record, Region, Window, load, store
+from .table import Array, Blocks, KernelBuilder, divide_up, innermost, pack, pack_arrays, pack_axes
+from .threads import GRAIN, Threads, in_sequence, renumbered
+from .tiles import consecutive, rows_at_a_time
+
+_PEAKS, _TOTALS, _RESULTS, _ALL = 1, 2, 4, 7  # the stages, as bits
+_STATE = 4 * SLOT  # of a vector of lines: their peaks, then their totals, which factors replace
 
 _LONG = 8 * WIDTH  # a run that is worth a vector of its own
+_IN_PLACE_CAPACITY = 4 * CAPACITY
 _BLOCK_BYTES = 1 << 15
 _FETCHED_BYTES = 1 << 18  # a block that stays in cache together with the next one
-_NEIGHBOURS = 64  # vectors in a block of lines that lie side by side
+_NEIGHBOURS = 64  # vectors in a block of lines that lie side by side, and the most in any
+_FEWEST_NEIGHBOURS = 16
+_FEW_BLOCKS, _MOST_BLOCKS = 8, 64  # lines are cut if there are fewer blocks, into about this many
 _LONGEST_PIECE = 1 << 24  # whose elements float32 can count
 
 
-class _Layout(NamedTuple):
-    blocks: Blocks
-    reduced: Table
-    plan: Plan
+class _Plan(NamedTuple):
+    """Distances are in elements."""
+
+    along: Int
+    lane: Int
+    vector: Int
+    step: Int
+    ahead: Int  # to the elements that the next windows will read
+    idle_ahead: Int  # the same, for the stages that have no arithmetic to hide the wait behind
+    group: Int  # the vectors in a window
+    strip: Int  # the steps in a window
+    run: Int  # the size of the innermost reduced axis
+    n: Int
+    span: Int  # the length of a piece
+    pieces: Int
+    vectors: Int  # in a full block
+
+
+def _merge_lanes(merge: Callable[..., Words], state: Words) -> Words:
+    """Leaves in each lane the merge of them all."""
+    for bit in range(WIDTH.bit_length() - 1):
+        partners = [lane ^ (1 << bit) for lane in range(WIDTH)]
+        state = merge(state, tuple(shuffled(word, word, partners) for word in state))
+    return state
+
+
+def _widened(words: Words) -> Words:
+    return tuple(word.astype(FLOAT64) for word in words)
+
+
+def _merge_peaks(a: Words, b: Words) -> Words:
+    return (at_least(*a, *b),)
+
+
+def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
+    b = KernelBuilder()
+    formulas: Reduction = recipe()
+    finish, record = formulas.finish, (formulas.working, formulas.working, FLOAT64, FLOAT64)
+    (stages,) = b.read_numbers(1)
+    x, *grads, out, shared = (b.read_array(dtype) for dtype in (*dtypes, FLOAT64))
+    plan, locate = b.read(_Plan), b.read_axes(1)
+    along = b.register(plan.along) > 0
+    # Terms that are as precise as the result wait there until they are spread.
+    keeps_terms = isinstance(finish, Spreading) and out.dtype == formulas.working
+
+    def walk(step: Step, source: Array, writes: bool, ahead: Int, **kept: Region) -> None:
+        """Take `step` on each element of the block's piece, a run of its axes at a time."""
+        position, end = Variable(b, start), b.min(start + plan.span, plan.n)
+        with b.repeat(lambda: position.get() < end):
+            done = position.get()
+            left, at = b.min((done % plan.run) * -1 + plan.run, end - done), locate(done)[0] + first
+            lanes = b.select(along, b.min(left, WIDTH), block.lanes)
+            steps = b.select(along, b.select(left < WIDTH, 1, left // WIDTH), left)
+            position.set(done + b.select(along, steps * lanes, steps))
+            with b.loop(steps, plan.strip) as row, b.loop(block.vectors, plan.group) as vector:
+                b.stop_if_cancelled()
+                counts = b.min(plan.group, block.vectors - vector), b.min(plan.strip, steps - row)
+                window = Window(*counts, lanes, _IN_PLACE_CAPACITY)
+                offset = at + row * plan.step + vector * plan.vector
+                elements, *results = (
+                    array.region(offset, plan.lane, plan.vector, plan.step, ahead)
+                    for array in ((source, out) if writes else (source,))
+                )
+                passes = Passes(step, [elements], **{k: v.at(vector) for k, v in kept.items()})
+                with consecutive(b, window, [elements], results) as staged:
+                    passes.emit(b, window, *staged)
+
+    def merge(stage: int, function: Callable[..., Words], own: Region) -> None:
+        """Merge the lanes and pass the states on, or else merge what all the pieces passed on."""
+
+        def step(state: Words, other: Words) -> list[Words]:
+            return [function(state, _widened(other))]
+
+        pieces = own._replace(address=own.address + to_shared, step=piece_bytes)
+        with b.loop(block.vectors) as vector:
+            mine, theirs = own.at(vector), pieces.at(vector)
+            with b.when((stages & stage) > 0):
+                with b.when(along):
+                    store(b, mine, _merge_lanes(function, load(b, mine)))
+                with b.when(stages.differs(_ALL)):
+                    store(b, theirs.at(step=piece), load(b, mine))
+            with b.when((stages & (2 * stage - 1)).equals(0)):
+                merged = fold(b, plan.pieces, step, _widened(load(b, mine)), [theirs])
+                store(b, mine, tuple(map(Value.astype, merged, cast(Record, own.kind))))
+
+    def raise_peak(peak: Words, element: Words, _: Words) -> list[Words]:
+        assert formulas.running_max
+        return [(formulas.running_max(peak[0], element),)]
+
+    def add(total: Any, element: Words, peak: Words) -> list[Words]:
+        term = formulas.term(element, peak[0])
+        return [formulas.add(total, term), *[term] * keeps_terms]
+
+    def share(_: Words, element: Words, own: Words) -> list[Words]:
+        assert isinstance(finish, Spreading)
+        return [
+            (),
+            finish.share(element if keeps_terms else formulas.term(element, own[0]), own[1:]),
+        ]
+
+    def peak_and_total(vector: Int) -> tuple[Any, Any]:
+        peak, *total = _widened(load(b, states.at(vector)))
+        return peak, total
+
+    with b.each_block(3) as block:
+        (first, line, piece), address = block.offsets, b.stack(_NEIGHBOURS * _STATE)
+        start, piece_bytes = piece * plan.span, plan.vectors * _STATE
+        to_shared = shared.address + (block.number - piece) * piece_bytes - address
+        states, peaks = Region(record, address, _STATE), Region(record[:1], address, _STATE)
+        totals = Region(record[1:], address + SLOT, _STATE)
+        with b.loop(block.vectors) as vector:
+            store(b, states.at(vector), tuple(map(constant, (-math.inf, 0, 0, 0), record)))
+        if formulas.running_max:
+            with b.when((stages & _PEAKS) > 0):
+                walk(raise_peak, x, False, plan.idle_ahead, states=peaks)
+            merge(_PEAKS, _merge_peaks, peaks)
+        with b.when((stages & _TOTALS) > 0):
+            walk(add, x, keeps_terms, plan.ahead, states=totals, fixed=peaks)
+        merge(_TOTALS, merge_totals, totals)
+        with b.when((stages & _RESULTS) > 0):
+            window, apart = Window(block.vectors, 1, block.lanes, _NEIGHBOURS), block.strides[1]
+            of_lines = [*grads, out][0].region(line, apart, b.select(along, 1, WIDTH) * apart, 0)
+            if isinstance(finish, Spreading):
+                with (
+                    consecutive(b, window, [of_lines]) as ([grad], _),
+                    b.loop(block.vectors) as vector,
+                ):
+                    factors = finish.weigh(*peak_and_total(vector), load(b, grad.at(vector)))
+                    store(b, totals.at(vector), factors)
+                weights = states._replace(kind=(record[0], FLOAT64, FLOAT64))
+                walk(share, out if keeps_terms else x, True, plan.idle_ahead, fixed=weights)
+            else:
+                with (
+                    b.when(piece.equals(0)),
+                    consecutive(b, window, [], [of_lines]) as (_, [results]),
+                    b.loop(block.vectors) as vector,
+                ):
+                    store(b, results.at(vector), finish(*peak_and_total(vector)))
+    return b
+
+
+def _split_axes(x: View, axes: tuple[int, ...]) -> tuple[list[Axis], list[Axis], int, int]:
+    """The kept and the reduced axes, in the order of memory, and both offsets to start from.
+
+    Each has x's stride, made positive. A kept axis also has the stride of its lines' numbers.
+    """
+    lines = tuple(1 if k in axes else size for k, size in enumerate(x.shape))
+    numbers = [0 if k in axes else stride for k, stride in enumerate(row_major(lines))]
+    flipped = [k for k, stride in enumerate(x.strides) if stride < 0]
+    first, line = (sum((x.shape[k] - 1) * s[k] for k in flipped) for s in (x.strides, numbers))
+    order = sorted(range(len(lines)), key=lambda k: -(abs(x.strides[k]) or math.inf))
+    strides = [abs(x.strides[k]) for k in order]
+    numbers = [-numbers[k] if k in flipped else numbers[k] for k in order]
+    kept = coalesce([lines[k] for k in order], strides, numbers)
+    return kept, coalesce([x.shape[k] // lines[k] for k in order], strides), first, line
 
 
 @functools.lru_cache(1024)
-def _layout(x: Array, axes: tuple[int, ...], busy: int) -> _Layout:
-    kept, reduced = split_axes(x, axes)
-    sizes = tuple(axis.size for axis in kept)
-    n = x.size // math.prod(sizes)
+def _layout(x: View, axes: tuple[int, ...], busy: int) -> tuple[bytes, Blocks, int, int, int]:
+    """The end of the table, the blocks, the pieces of each line, and `_split_axes`'s offsets."""
+    kept, reduced, first, line = _split_axes(x, axes)
+    n = math.prod(axis.size for axis in reduced)
     contiguous = reduced[-1].strides == (1,) and reduced[-1].size >= _LONG
     if not contiguous:
         reduced.sort(key=lambda axis: min(axis.size, _LONG))  # a long run goes innermost
     run, (stride,) = reduced[-1]
-    along = contiguous or max(sizes) < min(WIDTH, run)
+    along = contiguous or max(axis.size for axis in kept) < min(WIDTH, run)
     cut = len(kept) - 1 if along else innermost(kept, WIDTH)
     lanes, apart = 1 if along else WIDTH, kept[cut].strides[0]
+    lane, vector, step = (
+        (stride, apart, WIDTH * stride) if along else (apart, WIDTH * apart, stride)
+    )
 
     vector_bytes = n * lanes * x.dtype.itemsize
-    fitting = min(_BLOCK_BYTES // vector_bytes, CAPACITY)
     side_by_side = apart == 1 and not along
-    outer = max(axis.strides[0] for axis in reduced)
-    vectors = _NEIGHBOURS if side_by_side else CAPACITY if apart < outer else fitting
-    numbered = [Axis(n, (*s, line)) for (n, s), line in zip(kept, row_major(sizes), strict=True)]
-    blocks = Blocks.of(numbered, cut, vectors, lanes)
-    strip = rows_at_a_time(stride, IN_PLACE_CAPACITY) if side_by_side else IN_PLACE_CAPACITY
+    interleaved = apart < max(axis.strides[0] for axis in reduced)
+    fitting = CAPACITY if interleaved else min(_BLOCK_BYTES // vector_bytes, CAPACITY)
+    grid = [Axis(size, (*strides, 0)) for size, strides in kept]
+    blocks = Blocks.of(grid, cut, _FEWEST_NEIGHBOURS if side_by_side else fitting, lanes)
+    wanted = min(x.size // GRAIN, _MOST_BLOCKS) if blocks.number < _FEW_BLOCKS else 1
+    span = min(divide_up(n, max(wanted // blocks.number, 1)), _LONGEST_PIECE)
+    pieces = divide_up(n, span)
+    if side_by_side:  # wider blocks are quicker, as long as each thread gets two
+        fitting = min(blocks.vectors * max(blocks.number * pieces // (2 * busy), 1), _NEIGHBOURS)
+    blocks = Blocks.of([*grid, Axis(pieces, (0, 0, 1))], cut, fitting, lanes)
+    capacity = _IN_PLACE_CAPACITY if lane == 1 else CAPACITY
+    strip = rows_at_a_time(stride, capacity) if side_by_side else capacity
     if apart < stride:  # the strip after next
-        ahead = 2 * strip * stride * WIDTH // lanes
-    elif apart < outer:  # the next run
+        ahead = 2 * strip * step
+    elif interleaved:  # the next run
         ahead = reduced[-2].strides[0]
-    else:  # the next block, or further along a long line
-        ahead = (
-            blocks.vectors * lanes * apart
-            if vector_bytes <= _FETCHED_BYTES
-            else 2 * CAPACITY * WIDTH
-        )
+    elif vector_bytes <= _FETCHED_BYTES:  # the next block
+        ahead = blocks.vectors * vector
+    else:  # further along a long line
+        ahead = 2 * CAPACITY * WIDTH
+    strip = min(strip, max(run * lanes // WIDTH, 1))
 
-    pieces = 1 if busy == 1 or blocks.number >= 2 * busy else divide_up(2 * busy, blocks.number)
-    span = min(divide_up(n, pieces), _LONGEST_PIECE)
-    plan = Plan(blocks.vectors, strip, ahead, int(apart < outer), n, span, divide_up(n, span))
-    return _Layout(blocks, table(reduced), plan)
+    distances = lane, vector, step, ahead, ahead * interleaved
+    plan = _Plan(along, *distances, capacity // strip, strip, run, n, span, pieces, blocks.vectors)
+    return pack(*plan) + pack_axes(reduced) + blocks.packed, blocks, pieces, first, line
 
 
-def run(
-    threads: Threads,
-    recipe: Callable[..., Reduction],
-    x: Array,
-    axes: tuple[int, ...],
-    out: Array,
-    out_grad: Array | None,
-) -> None:
-    n = math.prod(x.shape[axis] for axis in axes)
-    contiguous = n == math.prod(x.shape[min(axes, default=0) :])
-    if contiguous and n <= short_lines.LONGEST_REDUCED:
-        return short_lines.reduce(threads, recipe, x, n, out, out_grad)
-    addresses, ports = routines(recipe, x.dtype, out.dtype)
-    shaped = x._replace(memory=None, address=0)
-    blocks, reduced, plan = _layout(shaped, axes, threads.worth(x.size))
-    pieces = plan.pieces
-    arrays = x.address, out.address, (out_grad or out).address
+def prepare(threads: Threads, kernel: Reduce) -> Launch:
+    x, *others = views = [*kernel.inputs, *kernel.outputs]
+    code = jit.load(_write, kernel.recipe, tuple([view.dtype for view in views]))
+    shaped = x._replace(buffer=0, offset=0)
+    packed, blocks, pieces, first, line = _layout(shaped, kernel.axes, threads.worth(x.size))
+    starts = [x.strided((), (), first), *(view.strided((), (), line) for view in others)]
 
-    def stage(stages: int, shared: int) -> None:
-        args = *arrays, addresses, ports, blocks.table, reduced, plan, stages, shared
-        work = functools.partial(compiled(kernel), *args)
-        threads.share(work, blocks.number * pieces, x.size, TILES + blocks.vectors * STATE)
+    def launch(stages: int, *arrays: View) -> Launch:
+        table = pack(stages) + pack_arrays(*arrays) + packed
+        return threads.launch(code, table, blocks.number, x.size)
 
     if pieces == 1:
-        return stage(PEAKS | TOTALS | RESULTS, 0)
-
-    state = record_dtype(state_of(recipe(x.dtype, out.dtype)))
-    states = np.zeros((blocks.number, pieces, blocks.vectors), state)
-    peaks, *totals = (states[name].swapaxes(0, 1) for name in states.dtype.names or ())
-    stage(PEAKS, states.ctypes.data)
-    peaks[...] = peaks.max(axis=0)
-    stage(TOTALS, states.ctypes.data)
-    each = zip(*(word.astype(np.float64) for word in totals), strict=True)
-    with np.errstate(all="ignore"):
-        for word, merged in zip(totals, functools.reduce(merge_totals, each), strict=True):
-            word[...] = merged
-    return stage(RESULTS, states.ctypes.data)
+        return launch(_ALL, *starts, x)  # nothing is shared
+    arrays = renumbered([*starts, x._replace(offset=0)])
+    stages = [_PEAKS] * bool(kernel.recipe().running_max) + [_TOTALS, _RESULTS]
+    shared = blocks.number * blocks.vectors * _STATE
+    return in_sequence(views, [shared], [launch(stage, *arrays) for stage in stages])

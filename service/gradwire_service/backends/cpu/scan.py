@@ -1,206 +1,179 @@
-"""The scan family: how lines are shared out among lanes and threads.
+"""Scan kernels: how lines are shared out among lanes and threads.
 
 When lines are too few for those, each is cut into equal pieces and a remainder. A first pass finds
-the state of each piece alone, and chaining those gives the state that enters it.
+the state of each piece alone, and a scan of those gives the state that enters each. The method and
+the cuts depend on the shape alone, so results do not depend on the number of threads.
 """
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import cast
 
-import numpy as np
-from numpy.typing import NDArray
+from ...formulas.elements import Words
+from ...formulas.scans import SHORTCUT_STEPS, OneWayScan, TwoWayScan
+from ...formulas.symbolic import constant, where
+from ...lowering.kernels import Recipe, Scan
+from ...lowering.views import Axis, View, coalesce
+from .. import Launch
+from . import jit
+from .builder import WIDTH
+from .memory import CAPACITY, SLOT
+from .scan_kernels import MOST_VECTORS, Plan, carry_dtype, write_across, write_along, write_two_way
+from .table import Blocks, divide_up, innermost, pack, pack_arrays
+from .threads import GRAIN, Threads, in_sequence, renumbered
+from .tiles import rows_at_a_time
 
-from gradwire._core import DType
-
-from ...formulas.scans import SHORTCUT_STEPS, OneWayScan, TwoWayScan, pick
-from ..array import Array, coalesce, divide_up
-from . import native, scan_kernels, scan_routines, short_lines
-from .access import SLOT
-from .compiler import Kernel, Table, compiled
-from .indexing import Blocks, innermost
-from .lowering import WIDTH
-from .native import View, Window
-from .scan_kernels import Plan
-from .threads import Threads
-from .tiles import CAPACITY, rows_at_a_time
-
-_BLOCK_LINES = 1024
 _FEWEST_NEIGHBOURS = 128  # fewer for each thread, and threads would write to the same cache lines
 _SPAN = 32  # steps for which a two-way scan keeps one state
 _SHORTEST_LINE_ALONG, _SHORTEST_CUT_LINE = 64, 4096
+_MOST_SHARES = 32  # that lines are cut into, for the threads
+_BACKWARD = slice(None, None, -1)
 
 
-class _Lines(NamedTuple):
-    """The lines of three arrays that have the same shape and strides."""
+@functools.lru_cache(256)
+def _scans(recipe: Recipe) -> list[OneWayScan]:
+    """The recipe's one scan, or its scans before and after."""
+    found = recipe()
+    return [found.before, found.after] if isinstance(found, TwoWayScan) else [found]
 
-    threads: Threads
-    arrays: tuple[Array | None, ...]
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    pieces: int  # besides the remainder; 0 if the lines are not cut
-    length: int  # of a piece
 
-    @classmethod
-    def of(cls, threads: Threads, inputs: Sequence[Array], out: Array) -> "_Lines":
-        outer, n, inner = out.shape
-        busy, pieces, length = threads.worth(out.size), 0, 0
-        if inner >= WIDTH:
-            shares = outer * max(inner // _FEWEST_NEIGHBOURS, 1)
-            wanted = divide_up(2 * busy, shares)
-        else:
-            shares = round(max(outer, inner) / WIDTH)
-            wanted = WIDTH * divide_up(2 * busy, outer * inner)
-        if shares < busy and n >= max(_SHORTEST_CUT_LINE, 2 * wanted):
-            pieces, length = wanted, (n - 1) // wanted
-            if length > 1024:  # keep the lanes out of each other's cache sets
-                length -= (length - 16) % 128
-        arrays = inputs[0], inputs[1] if len(inputs) > 1 else None, out
-        return cls(threads, arrays, out.shape, out.strides, pieces, length)
+def _part(recipe: Recipe, way: int) -> OneWayScan:
+    return _scans(recipe)[way]
 
-    @property
-    def columns(self) -> int:
-        """Of the carries, for each piece."""
-        return WIDTH * divide_up(self.shape[0] * self.shape[2], WIDTH)
 
-    def launch(
-        self,
-        kernel: Kernel,
-        routines: tuple[Table, Table],
-        carries: Sequence[NDArray[np.float64] | None],
-        *,
-        backward: bool = False,
-    ) -> None:
-        """Run over every piece, and the remainder."""
-        (outer, n, inner), (to_next, stride, _) = self.shape, self.strides
-        cut, pitch = self.pieces * self.length, (self.pieces + 1) * self.columns
-        for start, pieces, length in ((0, self.pieces, self.length), (cut, 1, n - cut)):
-            if not pieces:
-                continue
-            elements = pieces * outer * length * inner
-            blocks, plan = _plan(
-                (pieces, outer, inner),
-                (length * stride, to_next, 1),
-                (self.columns, inner, 1),
-                length,
-                -stride if backward else stride,
-                pitch,
-                self.threads.worth(elements),
-            )
-            origin = (start + length - 1 if backward else start) * stride
-            column = self.pieces * self.columns if start else 0
-            args = (
-                *(a.address + origin * a.dtype.itemsize if a else 0 for a in self.arrays),
-                *routines,
-                blocks.table,
-                plan,
-                *(0 if each is None else each.ctypes.data + 8 * column for each in carries),
-            )
-            words = routines[1][:, 1].tolist()
-            slots = blocks.vectors * words[-1]
-            if len(words) > 1:
-                checkpoints = plan.span + length // (plan.span * plan.stretch)
-                slots += blocks.vectors * words[0] * checkpoints
-            work = functools.partial(compiled(kernel), *args)
-            self.threads.share(work, blocks.number, elements, scan_kernels.TILES + SLOT * slots)
+def _chain(recipe: Recipe, way: int) -> OneWayScan:
+    """A scan of the states of pieces. One more word tells whether there has been any yet.
 
-    def carries(
-        self, recipe: Callable[..., Any], part: str | None, dtypes: tuple[DType, ...]
-    ) -> NDArray[np.float64] | None:
-        """The state that enters each piece, or None if the lines are not cut."""
-        if not self.pieces:
-            return None
-        start, backward = pick(recipe, part, dtypes).start, part == "after"
-        states = np.repeat(start, (self.pieces + 1) * self.columns)
-        x, y, _ = self.arrays
-        self._replace(arrays=(x, None if part == "before" else y, None)).launch(
-            scan_kernels.one_way,
-            scan_routines.one_way(recipe, part, dtypes, "nothing", False),
-            [states],
-            backward=backward,
-        )
-        # As (vector, piece, word, lane), in the order of the scan.
-        shape = len(start), self.pieces + 1, -1, WIDTH
-        in_order = states.reshape(shape).transpose(2, 1, 0, 3)[:, :: -1 if backward else 1]
-        records = in_order.copy()
-        # Joining the first piece to the start would multiply the start's zeros by any infinity.
-        first = View(records.ctypes.data, 0, records.strides[0], records.strides[1], 0)
-        rest = first._replace(address=first.address + first.step)
-        window = Window(len(records), self.pieces, WIDTH)
-        native.call(scan_routines.chain(recipe, part, dtypes), window, first, first, rest, rest)
-        records[:, 0] = np.reshape(start, (-1, 1))
-        in_order[...] = records
-        return states
+    Joining the first piece to the start would multiply the start's zeros by any infinity.
+    """
+    scan = _part(recipe, way)
+
+    def step(state: Words, piece: Words) -> Words:
+        pairs = zip(scan.join(state[:-1], piece), piece, strict=True)
+        return *(where(state[-1] > 0, *pair) for pair in pairs), constant(1)
+
+    def join(a: Words, b: Words) -> Words:
+        return step(a, b[:-1])
+
+    dtype = carry_dtype(scan)
+    return OneWayScan((dtype,), dtype, (*scan.start, 0), step, join, lambda state: state[:-1])
 
 
 @functools.lru_cache(1024)
-def _plan(
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    columns: tuple[int, ...],
-    n: int,
-    stride: int,
-    pitch: int,
-    busy: int,
-) -> tuple[Blocks, Plan]:
-    """For lines that are laid out by `shape`, with `strides` in the arrays and in the carries."""
-    axes = coalesce(shape, strides, columns)
+def _layout(
+    shape: tuple[int, ...], strides: tuple[int, ...], carried: tuple[int, ...], busy: int
+) -> tuple[Plan, Blocks]:
+    """For (piece, outer, inner, n) lines, whose carries have the strides `carried`, if any."""
+    (*lines, n), stride = shape, strides[-1]
+    axes = coalesce(lines, strides[:-1], carried or (0, 0, 0))
     cut, stretch = innermost(axes, WIDTH), min(CAPACITY, SHORTCUT_STEPS)
     size, (apart, _) = axes[cut]
     if apart == 1:
-        share = size if shape[0] * shape[1] >= busy else divide_up(size, busy)
-        vectors = divide_up(min(share, _BLOCK_LINES), WIDTH)
+        share = size if lines[0] * lines[1] >= busy else divide_up(size, busy)
+        vectors = group = min(divide_up(share, WIDTH), MOST_VECTORS)
         stretch = rows_at_a_time(stride, stretch)
     else:
-        vectors = 4 * CAPACITY // n if n <= stretch else 1
-    blocks = Blocks.of(axes, cut, vectors)
-    return blocks, Plan(blocks.vectors, n, stride, stretch, divide_up(_SPAN, stretch), pitch)
+        vectors, group = 4 * CAPACITY // n if n <= stretch else 1, CAPACITY // min(n, stretch)
+    plan = Plan(n, stride, stretch, group, divide_up(_SPAN, stretch), bool(carried))
+    return plan, Blocks.of(axes, cut, vectors)
 
 
-@functools.cache
-def _has_shortcut(recipe: Callable[..., OneWayScan], dtypes: tuple[DType, ...]) -> bool:
-    """Without one, the joins that lanes along a line need cost more than transposing does."""
-    return recipe(*dtypes).shortcut is not None
-
-
-def _suit_lanes_along(lines: Array, busy: int) -> bool:
-    """Transposing costs less, but it needs enough lines, and waits for memory if they are wide."""
-    (outer, n, inner), (apart, stride, _) = lines.shape, lines.strides
-    in_rows = inner == stride == 1 and apart == n >= _SHORTEST_LINE_ALONG
-    return in_rows and busy <= outer and (outer < WIDTH * busy or lines.dtype.itemsize == 8)
-
-
-def _run_along(threads: Threads, routines: tuple[Table, Table], x: Array, out: Array) -> None:
-    (lines, n, _), (_, words, _) = out.shape, routines[1][0].tolist()
-    work = functools.partial(compiled(scan_kernels.along), x.address, out.address, *routines, n)
-    threads.share(work, lines, out.size, scan_kernels.TILES + SLOT * words)
-
-
-def run(
+def _across(
     threads: Threads,
-    recipe: Callable[..., OneWayScan],
-    inputs: Sequence[Array],
-    out: Array,
-    exclusive: bool,
-) -> None:
-    dtypes = inputs[0].dtype, out.dtype
-    if short_lines.suit_scan(out):
-        return short_lines.scan(threads, recipe, dtypes, [out, *inputs], exclusive)
-    along = _suit_lanes_along(out, threads.worth(out.size)) and _has_shortcut(recipe, dtypes)
-    shown: scan_routines.Shown = "exclusive" if exclusive else "inclusive"
-    routines = scan_routines.one_way(recipe, None, dtypes, shown, along)
-    if along:
-        return _run_along(threads, routines, inputs[0], out)
-    lines = _Lines.of(threads, inputs, out)
-    return lines.launch(scan_kernels.one_way, routines, [lines.carries(recipe, None, dtypes)])
+    code: jit.Code,
+    scans: Sequence[OneWayScan],
+    lines: Sequence[View],
+    carries: Sequence[View] = (),
+) -> Launch:
+    first, carried = lines[-1], carries[0].strides if carries else ()
+    plan, blocks = _layout(first.shape, first.strides, carried, threads.worth(first.size))
+    arrays = pack_arrays(*lines, *(carries or [first] * len(scans)))  # the last may go unused
+    n, _, stretch, _, span, _ = cast(tuple[int, ...], plan)
+    checkpoints = (span + n // (span * stretch)) * (len(scans) - 1)
+    scratch = checkpoints * blocks.vectors * SLOT * len(scans[0].start)
+    table = arrays + pack(*plan) + blocks.packed
+    return threads.launch(code, table, blocks.number, first.size, scratch)
 
 
-def run_both_ways(
-    threads: Threads, recipe: Callable[..., TwoWayScan], inputs: Sequence[Array], out: Array
-) -> None:
-    dtypes = inputs[0].dtype, inputs[1].dtype
-    if short_lines.suit_scan(out):
-        return short_lines.scan(threads, recipe, dtypes, [out, *inputs], False)
-    lines = _Lines.of(threads, inputs, out)
-    carries = [lines.carries(recipe, part, dtypes) for part in ("before", "after")]
-    return lines.launch(scan_kernels.two_way, scan_routines.two_way(recipe, dtypes), carries)
+def _cut(view: View, start: int, pieces: int, length: int) -> View:
+    """Pieces of the lines, as (piece, outer, inner, n)."""
+    (outer, _, inner), (apart, stride, beside) = view.shape, view.strides
+    strides = length * stride, apart, beside, stride
+    return view.strided((pieces, outer, inner, length), strides, start * stride)
+
+
+def _pieces(shape: tuple[int, ...], busy: int) -> tuple[int, int]:
+    """How many pieces each line should have besides the remainder, and their length."""
+    outer, n, inner = shape
+    wanted = min(max(outer * n * inner // (4 * GRAIN), 2 * busy), _MOST_SHARES)
+    if inner >= WIDTH:
+        shares = outer * max(inner // _FEWEST_NEIGHBOURS, 1)
+        pieces = divide_up(wanted, shares)
+    else:
+        shares = round(max(outer, inner) / WIDTH)
+        pieces = WIDTH * divide_up(wanted, outer * inner)
+    if shares >= busy or n < max(_SHORTEST_CUT_LINE, 2 * pieces):
+        return 0, 0
+    length = (n - 1) // pieces
+    # Keep the lanes out of each other's cache sets.
+    return pieces, length - (length - 16) % 128 if length > 1024 else length
+
+
+def _in_pieces(threads: Threads, kernel: Scan, code: jit.Code, pieces: int, length: int) -> Launch:
+    views, scans = (*kernel.inputs, *kernel.outputs), _scans(kernel.recipe)
+    outer, n, inner = views[0].shape
+    shape = pieces + 1, outer, inner
+    carries = [View.of(len(views) + k, carry_dtype(scan), shape) for k, scan in enumerate(scans)]
+    parts = [
+        (
+            [_cut(view, *cut) for view in renumbered(views)],
+            [each.slice(0, which) for each in carries],
+        )
+        for cut, which in (
+            ((0, pieces, length), slice(pieces)),
+            ((pieces * length, 1, n - pieces * length), slice(pieces, None)),
+        )
+    ]
+    launches = []
+    for way, scan in enumerate(scans):
+        order = _BACKWARD if way else slice(None)
+        find_states = jit.load(write_across, Recipe(_part, (kernel.recipe, way)), "state")
+        for lines, own in parts:
+            inputs = [each.slice(3, order) for each in lines[: len(scan.inputs)]]
+            launches.append(_across(threads, find_states, [scan], inputs, [own[way]]))
+        chain = jit.load(write_across, Recipe(_chain, (kernel.recipe, way)), "exclusive")
+        states = carries[way].slice(0, order)
+        states = states.strided((1, 1, outer * inner, pieces + 1), (0, 0, 1, states.strides[0]))
+        launches.append(_across(threads, chain, [scan], [states, states]))
+    launches += [_across(threads, code, scans, *part) for part in parts]
+    return in_sequence(views, [each.nbytes for each in carries], launches)
+
+
+def _suits_lanes_along(scans: Sequence[OneWayScan], lines: View, busy: int) -> bool:
+    """Transposing costs less, but it needs enough lines, and waits for memory if they are wide.
+
+    Without a shortcut, the joins that lanes along a line need cost more than either.
+    """
+    (outer, n, inner), (_, stride, _) = lines.shape, lines.strides
+    in_rows = inner == stride == 1 and n >= _SHORTEST_LINE_ALONG
+    suits = in_rows and busy <= outer and (outer < WIDTH * busy or lines.dtype.itemsize == 8)
+    return suits and len(scans) == 1 and scans[0].shortcut is not None
+
+
+def prepare(threads: Threads, kernel: Scan) -> Launch:
+    (out,), scans = kernel.outputs, _scans(kernel.recipe)
+    views, (outer, n, _) = (*kernel.inputs, out), out.shape
+    busy = 1 if out.size < 2 * GRAIN else 2  # the threads that the method must find work for
+    result = "exclusive" if kernel.exclusive else "inclusive"
+    if _suits_lanes_along(scans, out, busy):
+        blocks = Blocks.of([Axis(outer, out.strides[:1])], 0, 1, 1)
+        table = pack_arrays(*views) + pack(*Plan(n, 1, 0, 0, 0, 0)) + blocks.packed
+        return threads.launch(jit.load(write_along, kernel.recipe, result), table, outer, out.size)
+    if len(scans) == 1:
+        code = jit.load(write_across, kernel.recipe, result)
+    else:
+        code = jit.load(write_two_way, kernel.recipe)
+    pieces, length = _pieces(out.shape, busy)
+    if pieces:
+        return _in_pieces(threads, kernel, code, pieces, length)
+    return _across(threads, code, scans, [_cut(view, 0, 1, n) for view in views])

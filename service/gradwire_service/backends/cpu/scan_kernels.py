@@ -1,228 +1,309 @@
-"""The kernels of the scan family. Each lane takes its own line.
+"""The code of Scan kernels.
 
-A block of lines advances a stretch at a time, so that memory is read in order whichever axis is
-contiguous. `carries` has a row for each word of a state and a column for each line, or is 0 if
-every line begins at the scan's start.
+Across lines, each lane has its own line. A block of lines advances a stretch at a time, so that
+memory is read in order whichever axis is contiguous. If the lines are pieces of longer ones, an
+array of carries has each one's state.
 """
 
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal, NamedTuple, TypeAlias
 
-from ...formulas.scans import SHORTCUT_STEPS
-from .access import SLOT
-from .compiler import Table, call, subroutine
-from .indexing import block_offset, find_block
-from .lowering import WIDTH
-from .native import View, Window
-from .stopping import cancelled
-from .tiles import AHEAD, CAPACITY, TILE, moved, read, staged, write
+import numpy as np
 
-_X, _Y, _OUT, _CARRIES = range(4)
-TILES = 3 * TILE
-_MOST_STRETCHES = 1 << 15  # in one window, since a routine cannot be stopped
-# The columns of a row of `scans`.
-_ROUTINE, _WORDS, _START = range(3)
+from gradwire._core import FLOAT64, DType
+
+from ...formulas.elements import Words
+from ...formulas.scans import SHORTCUT_STEPS, OneWayScan, Shortcut, TwoWayScan
+from ...formulas.symbolic import Value, ancestry, constant
+from ...lowering.kernels import Recipe
+from . import shortcuts
+from .builder import WIDTH, Builder, Int, Register, Variable
+from .expressions import if_all, shuffled
+from .loops import fold
+from .map import AHEAD
+from .memory import CAPACITY, SLOT, Record, Region, Window, load, records, store, words_of
+from .table import Array, Block, KernelBuilder
+from .tiles import consecutive
+
+# What a one-way kernel writes: a result for each element, or only each line's final state.
+Result: TypeAlias = Literal["inclusive", "exclusive", "state"]
+
+MOST_VECTORS = 128  # in a block
+_STEPS_ALONG = 1 << 15  # between two looks at the flag
 
 
 class Plan(NamedTuple):
-    vectors: int  # in a full block
-    n: int
-    stride: int
-    stretch: int
-    span: int  # stretches for which a two-way scan keeps one state
-    pitch: int  # of the carries' rows
+    n: Int
+    stride: Int
+    stretch: Int  # the steps in a window
+    group: Int  # the vectors in a window
+    span: Int  # the stretches for which a two-way scan keeps one state
+    has_carries: Int
 
 
-class _Block(NamedTuple):
-    at: int
-    column: int
-    vectors: int
-    lanes: int
+def carry_dtype(scan: OneWayScan) -> DType:
+    return np.dtype((FLOAT64, (len(scan.start),)))
 
 
-@subroutine
-def _find(blocks: Table, plan: Plan, index: int) -> _Block:
-    top, vectors, lanes = find_block(blocks, index, plan.vectors)
-    at, column = block_offset(blocks, index, top, 1), block_offset(blocks, index, top, 2)
-    return _Block(at, column, vectors, lanes)
+def _record(scan: OneWayScan) -> Record:
+    return (FLOAT64,) * len(scan.start)
 
 
-@subroutine
-def _view(address: int, size: int, blocks: Table, plan: Plan, block: _Block, way: int) -> View:
-    lane, step = blocks[0, 1] * size, plan.stride * size
-    return View(address + block.at * size, lane, WIDTH * lane, step, way * 2 * plan.stretch * step)
+def _start(scan: OneWayScan) -> Words:
+    return tuple(map(constant, scan.start))
 
 
-@subroutine
-def _group(blocks: Table, plan: Plan, block: _Block) -> int:
-    """How many vectors go in a window. Only a tile limits that."""
-    in_place = blocks[0, 1] == 1 and block.lanes == WIDTH
-    return block.vectors if in_place else CAPACITY // min(plan.n, plan.stretch)
+def _pruner(scan: OneWayScan) -> Callable[[Words, Words], Words]:
+    """prune(old, new) keeps the old words of a state that serve only to join pieces."""
+    before = words_of(_record(scan))
+    after = scan.step(before, *map(words_of, scan.inputs))
+    needed = set(ancestry(scan.finish(before)))
+    for _ in before:
+        needed |= set(ancestry(b for a, b in zip(before, after, strict=True) if a in needed))
+    return lambda old, new: tuple((old, new)[word in needed][k] for k, word in enumerate(before))
 
 
-@subroutine
-def _states(address: int, words: int) -> View:
-    """One for each vector. A mover sees their words as its steps."""
-    return View(address, 8, words * SLOT, SLOT, 0)
+def _within_limits(b: Builder, shortcut: Shortcut, steps: Int, inputs: Sequence[Region]) -> Value:
+    def widen(ranges: Words, *elements: Words) -> list[Words]:
+        return [shortcuts.widened(shortcut, ranges, elements)]
+
+    return shortcuts.within(shortcut, fold(b, steps, widen, shortcuts.no_ranges(shortcut), inputs))
 
 
-@subroutine
-def _carry(mover: int, carries: int, blocks: Table, plan: Plan, block: _Block, own: View) -> None:
-    lane = 8 * blocks[0, 2]
-    columns = View(carries + 8 * block.column, lane, WIDTH * lane, 8 * plan.pitch, 0)
-    call(mover, Window(block.vectors, own.vector // SLOT, block.lanes), (columns, own))
+def _step_along(scan: OneWayScan, state: Words, *elements: Words) -> tuple[Words, Words, Words]:
+    """The states before and after each lane's element, and after all, for lanes along a line."""
+
+    def mixed(a: Words, b: Words, order: Sequence[int]) -> Words:
+        """Words that all lanes share are left as they are, so that they stay out of the loop."""
+        return tuple(
+            x if x.op == y.op == "constant" or x in state else shuffled(x, y, order)
+            for x, y in zip(a, b, strict=True)
+        )
+
+    start = _start(scan)
+    own = scan.step(start, *elements)
+    # Sklansky's scan: the upper half of each group of lanes joins the end of its lower half.
+    for half in (1 << bit for bit in range(WIDTH.bit_length() - 1)):
+        ends = [k // half * half - 1 if k & half else WIDTH + k for k in range(WIDTH)]
+        own = scan.join(mixed(own, start, ends), own)
+    after = scan.join(state, own)
+    before = mixed(after, state, [WIDTH, *range(WIDTH - 1)])
+    return before, after, scan.join(state, mixed(own, own, [WIDTH - 1] * WIDTH))
 
 
-@subroutine
-def _run(address: int, size: int, at: int, steps: int) -> View:
-    return View(address + at * size, size, steps * WIDTH * size, WIDTH * size, AHEAD)
+def _advance(
+    b: Builder,
+    whole: OneWayScan,
+    result: Result,
+    steps: Int,
+    state: Words,
+    inputs: Sequence[Region],
+    outputs: Sequence[Region] = (),
+    along: bool = False,
+) -> Words:
+    """The state of one vector after a stretch, which takes the shortcut if it may."""
+    prune = _pruner(whole) if outputs else lambda _, new: new
+
+    def run(scan: OneWayScan, first: Words) -> Words:
+        def step(before: Words, *elements: Words) -> list[Words]:
+            if along:
+                before, after, last = _step_along(scan, before, *elements)
+            else:
+                after = last = prune(before, scan.step(before, *elements))
+            return [
+                last,
+                *(scan.finish(before if result == "exclusive" else after) for _ in outputs),
+            ]
+
+        return fold(b, steps, step, first, inputs, outputs, prefetch=along)
+
+    if not (shortcut := whole.shortcut):
+        return run(whole, state)
+    return if_all(
+        b,
+        _within_limits(b, shortcut, steps, inputs) & shortcut.admits(state),
+        state,
+        lambda: shortcut.leave(run(shortcut.scan, shortcut.enter(state))),
+        lambda: run(whole, state),
+    )
 
 
-@subroutine
-def _checkpoint(kept: View, span: int, k: int) -> View:
-    """The states before stretch k. Those within a span share their room with every other span's."""
-    return moved(kept, 0, k % span or span - 1 + k // span)
+def _retreat(
+    b: Builder, scans: TwoWayScan, steps: Int, before: Words, after: Words, *arrays: Region
+) -> Words:
+    """Retrace a stretch from the state `before` it, and return over it from the state `after`."""
+    (x, y, out), prune = arrays, _pruner(scans.after)
+    room = b.stack(CAPACITY * SLOT * len(before))
+
+    def run(way: TwoWayScan, first: Words, last: Words) -> Words:
+        probe = way.before.step(first, words_of(x.kind))
+        changes = [old is not new for old, new in zip(first, probe, strict=True)]
+        passed = records((FLOAT64,) * sum(changes), room)
+
+        def forward(state: Words, element: Words) -> list[Words]:
+            return [way.before.step(state, element), tuple(itertools.compress(state, changes))]
+
+        def backward(state: Words, kept: Words, *elements: Words) -> list[Words]:
+            words = iter(kept)
+            met = tuple(next(words) if changes[k] else word for k, word in enumerate(first))
+            return [prune(state, way.after.step(state, *elements)), way.meet(met, state, *elements)]
+
+        fold(b, steps, forward, first, [x], [passed])
+        *inputs, results = (each.reversed(steps) for each in (passed, x, y, out))
+        return fold(b, steps, backward, last, inputs, [results])
+
+    early, late = scans.before.shortcut, scans.after.shortcut
+    if not (early and late and scans.shortcut_meet):
+        return run(scans, before, after)
+    short = TwoWayScan(early.scan, late.scan, scans.shortcut_meet)
+    return if_all(
+        b,
+        _within_limits(b, late, steps, [x, y]) & early.admits(before) & late.admits(after),
+        after,
+        lambda: prune(after, late.leave(run(short, early.enter(before), late.enter(after)))),
+        lambda: run(scans, before, after),
+    )
 
 
-def one_way(
-    x: int,
-    y: int,
-    out: int,
-    ports: Table,
-    scans: Table,
-    blocks: Table,
-    plan: Plan,
-    carries: int,
-    stop: int,
-    scratch: int,
-    first: int,
-    last: int,
-) -> None:
-    """Scan, and leave each line's final state in `carries`. `y` and `out` are 0 if not used."""
-    n, stretch = plan.n, plan.stretch
-    own = _states(scratch + TILES, scans[0, _WORDS])
-    for index in range(first, last):
-        block = _find(blocks, plan, index)
-        to_x = _view(x, ports[_X, 0], blocks, plan, block, 1)
-        to_y = _view(y, ports[_Y, 0], blocks, plan, block, 1)
-        to_out = _view(out, ports[_OUT, 0], blocks, plan, block, 1)
-        group = _group(blocks, plan, block)
-        entering = own if carries else View(scans[0, _START], 0, 0, 0, 0)
+class _Lines(NamedTuple):
+    """A block of lines, with the lanes across them."""
+
+    b: KernelBuilder
+    plan: Plan
+    block: Block
+
+    def region(self, array: Array, way: int = 1) -> Region:
+        """`way` is the direction in which the stretches follow each other."""
+        apart, (_, stride, stretch, *_) = self.block.strides[0], self.plan
+        ahead = stretch * stride * (2 * way)
+        return array.region(self.block.offsets[0], apart, WIDTH * apart, stride, ahead)
+
+    @contextmanager
+    def _each_carry(self, carries: Array, reads: bool) -> Iterator[tuple[Register, Region]]:
+        (b, _, block), apart = self, self.block.strides[1]
+        with b.loop(block.vectors) as vector:
+            own = [carries.region(block.offsets[1], apart, WIDTH * apart, 0).at(vector)]
+            window = Window(1, 1, block.lanes, 1)
+            with consecutive(b, window, *((own, []) if reads else ([], own))) as (source, target):
+                yield vector, [*source, *target][0]
+
+    def begin(self, scan: OneWayScan, states: Region, carries: Array | None) -> None:
+        b = self.b
+        with b.loop(self.block.vectors) as vector:
+            store(b, states.at(vector), _start(scan))
         if carries:
-            _carry(ports[_CARRIES, 1], carries, blocks, plan, block, own)
-        for step in range(0, n, stretch):
-            if cancelled(stop):
-                return
-            for vector in range(0, block.vectors, group):
-                vectors, steps = min(group, block.vectors - vector), min(stretch, n - step)
-                window = Window(vectors, steps, block.lanes)
-                xs = ys = results = read(ports, _X, window, moved(to_x, vector, step), scratch)
-                if y:
-                    ys = read(ports, _Y, window, moved(to_y, vector, step), scratch)
-                if out:
-                    results = staged(ports, _OUT, window, moved(to_out, vector, step), scratch)
-                states = moved(entering, vector, 0), moved(own, vector, 0)
-                call(scans[0, _ROUTINE], window, (*states, results, xs, ys))
-                if out:
-                    write(ports, _OUT, window, moved(to_out, vector, step), results)
-            entering = own
-        if carries:
-            _carry(ports[_CARRIES, 2], carries, blocks, plan, block, own)
+            with (
+                b.when(b.register(self.plan.has_carries) > 0),
+                self._each_carry(carries, True) as (vector, carry),
+            ):
+                store(b, states.at(vector), load(b, carry))
+
+    def end(self, states: Region, carries: Array) -> None:
+        with self._each_carry(carries, False) as (vector, carry):
+            store(self.b, carry, load(self.b, states.at(vector)))
+
+    @contextmanager
+    def each_vector(
+        self, row: Register, inputs: Sequence[Region], outputs: Sequence[Region] = ()
+    ) -> Iterator[tuple[Register, Int, list[Region], list[Region]]]:
+        """Of the stretch that starts at `row`: its number, its steps, its inputs and outputs."""
+        b, plan, block = self
+        b.stop_if_cancelled()
+        steps = b.min(plan.stretch, row * -1 + plan.n)
+        with b.loop(block.vectors, plan.group) as first:
+            window = Window(b.min(plan.group, block.vectors - first), steps, block.lanes)
+            moved = ([each.at(first, row) for each in regions] for regions in (inputs, outputs))
+            with consecutive(b, window, *moved) as staged, b.loop(window.vectors) as vector:
+                sources, targets = ([each.at(vector) for each in regions] for regions in staged)
+                yield first + vector, steps, sources, targets
 
 
-def along(
-    x: int,
-    out: int,
-    ports: Table,
-    scans: Table,
-    n: int,
-    stop: int,
-    scratch: int,
-    first: int,
-    last: int,
-) -> None:
-    """Scan contiguous lines one at a time, with the lanes along them."""
-    own = View(scratch + TILES, 0, 0, 0, 0)
-    stretch = SHORTCUT_STEPS // WIDTH
-    for line in range(first, last):
-        state, done = View(scans[0, _START], 0, 0, 0, 0), line * n
-        while done < (line + 1) * n:
-            if cancelled(stop):
-                return
-            left = (line + 1) * n - done
-            lanes = min(left, WIDTH)
-            steps = min(left // lanes, stretch)
-            # After the first, whole stretches hand their state on within one window.
-            most = _MOST_STRETCHES if done > line * n else 1
-            window = Window(min(left // (steps * lanes), most), steps, lanes)
-            to_x, to_out = (
-                _run(x, ports[_X, 0], done, steps),
-                _run(out, ports[_OUT, 0], done, steps),
-            )
-            xs = read(ports, _X, window, to_x, scratch)
-            results = staged(ports, _OUT, window, to_out, scratch)
-            call(scans[0, _ROUTINE], window, (state, own, results, xs, xs))
-            write(ports, _OUT, window, to_out, results)
-            state, done = own, done + window.vectors * steps * lanes
+def write_across(recipe: Recipe, result: Result) -> KernelBuilder:
+    b, scan = KernelBuilder(), recipe()
+    inputs = [b.read_array(dtype) for dtype in scan.inputs]
+    outputs = [] if result == "state" else [b.read_array(scan.out)]
+    carries, plan = b.read_array(carry_dtype(scan)), b.read(Plan)
+    states = records(_record(scan), b.stack(MOST_VECTORS * SLOT * len(scan.start)))
+    with b.each_block(2) as block:
+        lines = _Lines(b, plan, block)
+        regions = (list(map(lines.region, arrays)) for arrays in (inputs, outputs))
+        lines.begin(scan, states, carries if outputs else None)
+        with (
+            b.loop(plan.n, plan.stretch) as row,
+            lines.each_vector(row, *regions) as (vector, steps, sources, targets),
+        ):
+            state = load(b, states.at(vector))
+            store(b, states.at(vector), _advance(b, scan, result, steps, state, sources, targets))
+        if not outputs:
+            lines.end(states, carries)
+    return b
 
 
-def two_way(
-    x: int,
-    y: int,
-    out: int,
-    ports: Table,
-    scans: Table,
-    blocks: Table,
-    plan: Plan,
-    carries_before: int,
-    carries_after: int,
-    stop: int,
-    scratch: int,
-    first: int,
-    last: int,
-) -> None:
+def write_along(recipe: Recipe, result: Result) -> KernelBuilder:
+    """For contiguous lines, which it takes one at a time with the lanes along them."""
+    b, scan = KernelBuilder(), recipe()
+    arrays = [b.read_array(dtype) for dtype in (*scan.inputs, scan.out)]
+    n, stretch = b.read(Plan).n, SHORTCUT_STEPS // WIDTH
+    state = records(_record(scan), b.stack(SLOT * len(scan.start)))
+    with b.each_block(1) as block:
+        store(b, state, _start(scan))
+        position, end = Variable(b, block.offsets[0]), block.offsets[0] + n
+        with b.repeat(lambda: position.get() < end):
+            b.stop_if_cancelled()
+            at = position.get()
+            steps = b.select(end - at < WIDTH, 1, b.min((end - at) // WIDTH, _STEPS_ALONG))
+            window = Window(1, steps, b.min(end - at, WIDTH), 1)
+            position.set(at + steps * window.lanes)
+            *inputs, out = (each.region(at, 1, 0, WIDTH)._replace(ahead=AHEAD) for each in arrays)
+            with consecutive(b, window, inputs, [out]) as staged, b.loop(steps, stretch) as row:
+                sources, targets = ([each.at(step=row) for each in regions] for regions in staged)
+                count, first = b.min(stretch, steps - row), load(b, state)
+                store(b, state, _advance(b, scan, result, count, first, sources, targets, True))
+    return b
+
+
+def write_two_way(recipe: Recipe) -> KernelBuilder:
     """Go forward, keeping only the state before each span of stretches; redo each on the way back.
 
-    The first row of `scans` is for the way forward, and the second for the way back.
+    The scratch has those checkpoints, and room for one before each stretch of the current span.
     """
-    most, span, n, stretch = plan.vectors, plan.span, plan.n, plan.stretch
-    words, final = scans[0, _WORDS], (n - 1) // stretch
-    own = _states(scratch + TILES, scans[1, _WORDS])
-    kept = View(own.address + most * own.vector, 8, words * SLOT, most * words * SLOT, 0)
-    for index in range(first, last):
-        block = _find(blocks, plan, index)
-        to_x = _view(x, ports[_X, 0], blocks, plan, block, 1)
-        to_y = _view(y, ports[_Y, 0], blocks, plan, block, -1)
-        to_out = _view(out, ports[_OUT, 0], blocks, plan, block, -1)
-        group = _group(blocks, plan, block)
-        initial, entering = View(scans[0, _START], 0, 0, 0, 0), View(scans[1, _START], 0, 0, 0, 0)
-        if carries_before:
-            initial, entering = _states(kept.address, words), own
-            _carry(ports[_CARRIES, 1], carries_before, blocks, plan, block, initial)
-            _carry(ports[_CARRIES, 1], carries_after, blocks, plan, block, own)
-        k, goal = (
-            0,
-            final,
-        )  # go forward from stretch k to the goal, which is the next to return over
-        while goal >= 0:
-            if cancelled(stop):
-                return
-            step, steps = k * stretch, min(stretch, n - k * stretch)
-            before = _checkpoint(kept, span, k) if k else initial
-            for vector in range(0, block.vectors, group):
-                window = Window(min(group, block.vectors - vector), steps, block.lanes)
-                xs = read(ports, _X, window, moved(to_x, vector, step), scratch)
-                state = moved(before, vector, 0)
-                if k < goal:
-                    following = moved(_checkpoint(kept, span, k + 1), vector, 0)
-                    call(scans[0, _ROUTINE], window, (state, following, xs, xs, xs))
-                else:
-                    ys = read(ports, _Y, window, moved(to_y, vector, step), scratch)
-                    results = staged(ports, _OUT, window, moved(to_out, vector, step), scratch)
-                    states = moved(entering, vector, 0), moved(own, vector, 0)
-                    call(scans[1, _ROUTINE], window, (*states, results, xs, ys, state))
-                    write(ports, _OUT, window, moved(to_out, vector, step), results)
-            if k < goal:
-                k += 1
-            else:
-                entering, goal = own, goal - 1
-                k = goal if k % span else k - span
+    b, scans = KernelBuilder(), recipe()
+    x, y, out = (b.read_array(dtype) for dtype in (*scans.after.inputs, scans.after.out))
+    carries = [b.read_array(carry_dtype(scan)) for scan in (scans.before, scans.after)]
+    plan = b.read(Plan)
+    states = records(_record(scans.after), b.stack(MOST_VECTORS * SLOT * len(scans.after.start)))
+    kept = records(_record(scans.before), b.scratch())
+
+    def checkpoint(k: Register, vector: Int) -> Region:
+        within = k % plan.span
+        slot = b.select(within > 0, within - 1, k // plan.span + plan.span - 1)
+        return kept.at(slot * block.vectors + vector)
+
+    def forward() -> None:
+        before, after = checkpoint(k, 0), checkpoint(k + 1, 0)
+        with lines.each_vector(k * plan.stretch, [lines.region(x)]) as (vector, steps, inputs, _):
+            state = load(b, before.at(vector))
+            store(b, after.at(vector), _advance(b, scans.before, "state", steps, state, inputs))
+        stretch.set(k + 1)
+
+    def backward() -> None:
+        before, regions = checkpoint(k, 0), [lines.region(x), lines.region(y, -1)]
+        each = lines.each_vector(k * plan.stretch, regions, [lines.region(out, -1)])
+        with each as (vector, steps, inputs, outputs):
+            ends = load(b, before.at(vector)), load(b, states.at(vector))
+            store(b, states.at(vector), _retreat(b, scans, steps, *ends, *inputs, *outputs))
+        goal.set(k - 1)
+        stretch.set(k - b.select(k % plan.span > 0, 1, plan.span))
+
+    with b.each_block(2) as block:
+        lines = _Lines(b, plan, block)
+        lines.begin(scans.before, kept.at((plan.span - 1) * block.vectors), carries[0])
+        lines.begin(scans.after, states, carries[1])
+        # Go forward from `stretch` to `goal`, which is the next to return over.
+        stretch, goal = Variable(b, 0), Variable(b, b.register(plan.n - 1) // plan.stretch)
+        with b.repeat(lambda: goal.get() > -1):
+            k = stretch.get()
+            b.either(k < goal.get(), forward, backward)
+    return b

@@ -1,32 +1,33 @@
 """Reductions and scans of contiguous lines so short that each is best taken as one element.
 
-The map family then applies a formula for the whole line, which needs no loop and no stored state.
+They become a Map, whose formula for the whole line needs no loop and no stored state.
 """
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gradwire._core import FLOAT64, DType
+from gradwire._core import FLOAT64
 
 from ...formulas.elements import Words
-from ...formulas.reductions import Reduction, Spreading
+from ...formulas.reductions import Spreading
 from ...formulas.scans import OneWayScan, TwoWayScan
 from ...formulas.symbolic import constant, rarely
-from ..array import Array
-from ..cache import compiled_once
-from . import limits
-from . import map as map_family
-from .threads import Threads
+from ...lowering.kernels import Kernel, Map, Recipe, Reduce, Scan
+from ...lowering.views import View, coalesce, row_major
+from . import shortcuts
 
-LONGEST_REDUCED, LONGEST_SCANNED = 8, 4
+_LONGEST_REDUCED, _LONGEST_SCANNED = 8, 4
 
 
-def _line_of(dtype: DType, n: int) -> DType:
-    return np.dtype((dtype, (n,)))
+def _lines(view: View, n: int, shape: tuple[int, ...], strides: Sequence[int]) -> View:
+    """With n elements as one. `strides` count single elements."""
+    dtype = np.dtype((view.dtype, (n,)))
+    return View(view.buffer, view.offset, dtype, shape, tuple([each // n for each in strides]))
 
 
 def _elements(line: Words, n: int) -> list[Words]:
@@ -34,21 +35,11 @@ def _elements(line: Words, n: int) -> list[Words]:
     return [line[k * words : (k + 1) * words] for k in range(n)]
 
 
-def _launch(
-    threads: Threads, routines: map_family.Routines, arrays: Sequence[Array], lines: int, n: int
-) -> None:
-    views = [each.view((lines,), (1,)) for each in arrays]
-    map_family.launch(threads, routines, views, lines * n)
-
-
-@compiled_once
-def _reducing(
-    recipe: Callable[..., Reduction], x: DType, out: DType, n: int
-) -> map_family.Routines:
-    formulas = recipe(x, out)
+def _reducing(recipe: Recipe, n: int) -> Callable[..., tuple[Words]]:
+    formulas = recipe()
     finish = formulas.finish
 
-    def apply(line: Words, out_grad: Words = ()) -> Words:
+    def apply(line: Words, out_grad: Words = ()) -> tuple[Words]:
         elements, peak = _elements(line, n), constant(-np.inf, formulas.working)
         if formulas.running_max:
             peak = functools.reduce(formulas.running_max, elements, peak)
@@ -58,25 +49,29 @@ def _reducing(
             word.astype(FLOAT64) for word in functools.reduce(formulas.add, terms, nothing)
         ]
         if not isinstance(finish, Spreading):
-            return finish(peak.astype(FLOAT64), total)
+            return (finish(peak.astype(FLOAT64), total),)
         factors = finish.weigh(peak.astype(FLOAT64), total, out_grad)
-        return tuple(word for term in terms for word in finish.share(term, factors))
+        return (tuple(word for term in terms for word in finish.share(term, factors)),)
 
-    if isinstance(finish, Spreading):
-        return map_family.routines(apply, _line_of(out, n), _line_of(x, n), out)
-    return map_family.routines(apply, out, _line_of(x, n))
+    return apply
 
 
-def reduce(
-    threads: Threads,
-    recipe: Callable[..., Reduction],
-    x: Array,
-    n: int,
-    out: Array,
-    out_grad: Array | None,
-) -> None:
-    arrays = [out, x, out_grad] if out_grad else [out, x]
-    _launch(threads, _reducing(recipe, x.dtype, out.dtype, n), arrays, x.size // n, n)
+def _reduce_as_map(kernel: Reduce) -> Map | None:
+    (x, *grads), (out,) = kernel.inputs, kernel.outputs
+    shape = tuple([size for k, size in enumerate(x.shape) if k not in kernel.axes])
+    reduced = [size if k in kernel.axes else 1 for k, size in enumerate(x.shape)]
+    n = math.prod(reduced)
+    if n > _LONGEST_REDUCED or n == x.size:
+        return None
+    strides = [stride for k, stride in enumerate(x.strides) if k not in kernel.axes]
+    is_apart = all(size == 1 or not stride % n for size, stride in zip(shape, strides, strict=True))
+    if not is_apart or (n > 1 and coalesce(reduced, x.strides) != [(n, (1,))]):
+        return None
+    (one_each,) = (each.strided(shape, row_major(shape)) for each in grads or [out])
+    recipe, lines = Recipe(_reducing, (kernel.recipe, n)), _lines(x, n, shape, strides)
+    if grads:
+        return Map(recipe, (lines, one_each), (_lines(out, n, shape, strides),))
+    return Map(recipe, (lines,), (one_each,))
 
 
 def _states(scan: OneWayScan, steps: Sequence[Sequence[Words]], short: bool) -> list[Words]:
@@ -104,43 +99,38 @@ def _scanned(
     return [meet(*states, *step) for *states, step in zip(before, after, steps, strict=True)]
 
 
-@compiled_once
-def _scanning(
-    recipe: Callable[..., Any], dtypes: tuple[DType, ...], n: int, way: int, exclusive: bool
-) -> map_family.Routines:
-    formulas = recipe(*dtypes)
-    whole: OneWayScan = formulas if isinstance(formulas, OneWayScan) else formulas.after
+def _scanning(recipe: Recipe, n: int, way: int, exclusive: bool) -> Callable[..., tuple[Words]]:
+    formulas = recipe()
+    shortcut = (formulas if isinstance(formulas, OneWayScan) else formulas.after).shortcut
 
-    def apply(*lines: Words) -> Words:
+    def apply(*lines: Words) -> tuple[Words]:
         steps = list(zip(*(_elements(line, n) for line in lines), strict=True))[::way]
 
         def results(short: bool) -> Words:
             return tuple(itertools.chain(*_scanned(formulas, steps, exclusive, short)[::way]))
 
-        shortcut = whole.shortcut
-        if not shortcut or limits.cannot_matter(shortcut, n):
-            return results(short=True)
-        widen = functools.partial(limits.widened, shortcut)
-        ranges = functools.reduce(widen, steps, limits.no_ranges(shortcut))
-        choose = functools.partial(rarely, ~limits.within(shortcut, ranges))
-        return tuple(map(choose, results(short=False), results(short=True)))
+        if not shortcut or shortcuts.cannot_matter(shortcut, n):
+            return (results(short=True),)
+        widen = functools.partial(shortcuts.widened, shortcut)
+        ranges = functools.reduce(widen, steps, shortcuts.no_ranges(shortcut))
+        choose = functools.partial(rarely, ~shortcuts.within(shortcut, ranges))
+        return (tuple(map(choose, results(short=False), results(short=True))),)
 
-    return map_family.routines(apply, *(_line_of(each, n) for each in (whole.out, *whole.inputs)))
-
-
-def suit_scan(lines: Array) -> bool:
-    (_, n, inner), (apart, way, _) = lines.shape, lines.strides
-    return inner == abs(way) == 1 and apart == n <= LONGEST_SCANNED
+    return apply
 
 
-def scan(
-    threads: Threads,
-    recipe: Callable[..., Any],
-    dtypes: tuple[DType, ...],
-    arrays: Sequence[Array],
-    exclusive: bool,
-) -> None:
-    """`arrays` are the result and the inputs."""
-    (lines, n, _), way = arrays[0].shape, arrays[0].strides[1]
-    forward = [each.slice(1, slice(None, None, way)) for each in arrays]
-    _launch(threads, _scanning(recipe, dtypes, n, way, exclusive), forward, lines, n)
+def _scan_as_map(kernel: Scan) -> Map | None:
+    (out,) = kernel.outputs
+    (outer, n, inner), (apart, way, _) = out.shape, out.strides
+    if not (outer > 1 and inner == abs(way) == 1 and apart == n <= _LONGEST_SCANNED):
+        return None
+    forward = (each.slice(1, slice(None, None, way)) for each in (*kernel.inputs, out))
+    *inputs, out = (_lines(each, n, (outer,), (n,)) for each in forward)
+    return Map(Recipe(_scanning, (kernel.recipe, n, way, kernel.exclusive)), tuple(inputs), (out,))
+
+
+def as_map(kernel: Kernel) -> Map | None:
+    """None unless the kernel is a reduction or a scan of short lines."""
+    if isinstance(kernel, Reduce):
+        return _reduce_as_map(kernel)
+    return _scan_as_map(kernel) if isinstance(kernel, Scan) else None

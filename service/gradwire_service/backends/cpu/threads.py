@@ -1,39 +1,53 @@
-"""The threads that share a kernel's work. Numba's own pool cannot serve two calls at once."""
+"""Launches, and the threads that share a large one's work. They can serve several at once."""
 
+import ctypes
+import functools
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ...lowering.views import View
+from .. import Addresses, Launch
 from ..cancellation import NEVER
+from .jit import Code
+from .table import STACK_SCRATCH, Job, pack
 
 # Waking a thread takes about as long as computing this many elements.
-_GRAIN = 1 << 16
+GRAIN = 1 << 16
+# So few elements take less time than getting the GIL back from another thread.
+_FEW = 1 << 10
 _SHARES_PER_THREAD = 8
 _CACHE_LINE = 64
-_KEPT_BYTES = 1 << 16
 
 
-class _Scratch:
-    def __init__(self, size: int) -> None:
-        self._memory = np.empty(size + _CACHE_LINE, np.uint8)
-        self.address = -(-self._memory.ctypes.data // _CACHE_LINE) * _CACHE_LINE
+def in_sequence(views: Sequence[View], scratch: Sequence[int], launches: list[Launch]) -> Launch:
+    """One launch from several, whose buffers are the views' and then scratch of these sizes."""
+    table = ctypes.c_int64 * (len(views) + len(scratch))
+
+    def launch(addresses: Addresses) -> None:
+        memory = [np.empty(size, np.uint8) for size in scratch]
+        own = table(*(addresses[v.buffer] for v in views), *(each.ctypes.data for each in memory))
+        for each in launches:
+            each(own)
+
+    return launch
 
 
-class _Own(threading.local):
-    """What each thread has for itself."""
+def renumbered(views: Sequence[View]) -> list[View]:
+    """The views, as the launches of `in_sequence` find them."""
+    return [view._replace(buffer=k) for k, view in enumerate(views)]
 
-    def __init__(self) -> None:
-        self.cancellation = NEVER  # of its latest session
-        self.scratch = _Scratch(_KEPT_BYTES)  # allocating would be much of a small kernel's time
+
+class _Session(threading.local):
+    cancellation = NEVER
 
 
 class Threads:
     def __init__(self, count: int) -> None:
-        self.count = count
+        self.count, self.session = count, _Session()
         self._pool = ThreadPoolExecutor(max(count - 1, 1), "gradwire-kernel")
-        self.own = _Own()
         # All start now: if one failed to later, its task would stay queued past its arrays' life.
         everyone = threading.Barrier(count)
         try:
@@ -45,32 +59,37 @@ class Threads:
 
     def worth(self, elements: int) -> int:
         """How many threads this much work can keep busy."""
-        return max(1, min(self.count, elements // _GRAIN))
+        return max(1, min(self.count, elements // GRAIN))
 
-    def _scratch(self, size: int) -> _Scratch:
-        return self.own.scratch if size <= _KEPT_BYTES else _Scratch(size)
+    def launch(
+        self, code: Code, table: bytes, blocks: int, elements: int, scratch: int = 0
+    ) -> Launch:
+        """`table` is all that follows the job. Each thread gets `scratch` bytes of its own."""
+        if elements > GRAIN or scratch > STACK_SCRATCH:
+            return functools.partial(self._share, code, table, blocks, elements, scratch)
+        call = code.call if elements > _FEW else code.call_holding_gil
+        return functools.partial(call, pack(*Job(0, blocks, NEVER.address, 0)) + table)
 
-    def share(
-        self, work: Callable[[int, int, int, int], None], items: int, elements: int, size: int
+    def _share(
+        self,
+        code: Code,
+        table: bytes,
+        blocks: int,
+        elements: int,
+        scratch: int,
+        addresses: Addresses,
     ) -> None:
-        """Call `work(stop, address, first, last)` on ranges that cover `items`, in several threads.
-
-        At the address are `size` bytes of scratch space, which are the thread's own. `work` returns
-        early once `cancelled(stop)`, and then this raises.
-        """
-        # Little work is always finished, so compiling its kernel cannot make a small call late.
-        cancellation = self.own.cancellation if elements > _GRAIN else NEVER
-        stop = cancellation.address
-        if items == 1 or (threads := min(self.worth(elements), items)) == 1:
-            scratch = self._scratch(size)
-            work(stop, scratch.address, 0, items)
-            return cancellation.check()
-        shares = min(items, threads * _SHARES_PER_THREAD, elements // _GRAIN)
+        cancellation, threads = self.session.cancellation, min(self.worth(elements), blocks)
+        shares = min(blocks, threads * _SHARES_PER_THREAD, elements // GRAIN) if threads > 1 else 1
 
         def drain(unclaimed: Iterable[int]) -> None:
-            scratch = self._scratch(size)
+            address = 0
+            if scratch > STACK_SCRATCH:
+                memory = np.empty(scratch + _CACHE_LINE, np.uint8)
+                address = memory.ctypes.data + -memory.ctypes.data % _CACHE_LINE
             for share in unclaimed:
-                work(stop, scratch.address, items * share // shares, items * (share + 1) // shares)
+                first, end = blocks * share // shares, blocks * (share + 1) // shares
+                code.call(pack(*Job(first, end, cancellation.address, address)) + table, addresses)
 
         unclaimed = iter(range(shares))
         helpers = [self._pool.submit(drain, unclaimed) for _ in range(threads - 1)]
@@ -82,4 +101,4 @@ class Threads:
             errors = [helper.exception() for helper in running]
         for error in filter(None, errors):
             raise error
-        return cancellation.check()
+        cancellation.check()

@@ -1,16 +1,20 @@
-"""How kernels give a sweep any strided window: in place if it can be, else through a tile."""
+"""Tiles: copies of a strided or partial window, in which lanes are consecutive.
 
-from .compiler import Table, call, subroutine
-from .lowering import WIDTH
-from .native import View, Window
+The loops of a formula thus have one form, whatever the strides. The copying is done by one function
+for each size of element, which all kernels share. Lanes not in use repeat the last one that is.
+"""
 
-# The most vectors times steps in a window. Its tiles and passes stay in the first level of cache.
-CAPACITY = 32
-IN_PLACE_CAPACITY = 4 * CAPACITY  # for a short formula, where there is no tile
-WIDEST = 64  # bytes in an element
-TILE = CAPACITY * WIDTH * WIDEST
-AHEAD = 3072  # bytes to prefetch along a contiguous run
-NOWHERE = View(0, 0, 0, 0, 0)
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import cast
+
+from gradwire._core import DType
+
+from . import jit
+from .builder import WIDTH, Builder, Int, Register
+from .expressions import shuffle
+from .memory import Region, Window, concatenate
 
 
 def rows_at_a_time(stride: int, most: int) -> int:
@@ -21,46 +25,105 @@ def rows_at_a_time(stride: int, most: int) -> int:
     return min(max(4096 // (abs(stride) or 1), 4), most)
 
 
-@subroutine
-def moved(view: View, vectors: int, steps: int) -> View:
-    address = view.address + vectors * view.vector + steps * view.step
-    return View(address, view.lane, view.vector, view.step, view.ahead)
+@contextmanager
+def consecutive(
+    b: Builder, window: Window, inputs: Sequence[Region], outputs: Sequence[Region] = ()
+) -> Iterator[tuple[list[Region], list[Region]]]:
+    """The same regions with consecutive lanes: in place if they are so already, else in tiles."""
+    is_partial = b.register(window.lanes) < WIDTH
+
+    def stage(region: Region) -> tuple[Register, Region]:
+        size = cast(DType, region.kind).itemsize
+        tile, step = b.stack(window.capacity * WIDTH * size), WIDTH * size
+        tiled = is_partial | b.register(region.lane).differs(size)
+        moves = b.register(region.step).differs(0)  # else one copy serves every step
+        return tiled, region._replace(
+            address=b.select(tiled, tile, region.address),
+            vector=b.select(tiled, window.steps * step, region.vector),
+            step=b.select(tiled & moves, step, region.step),
+            ahead=b.select(tiled, 0, region.ahead),
+        )
+
+    def copy(inward: int, region: Region, tiled: Register, tile: Region) -> None:
+        with b.when(tiled):
+            b.call_address(region.copier, inward, tile.address, *window[:3], *region[1:6])
+
+    reads, writes = list(map(stage, inputs)), list(map(stage, outputs))
+    for region, staged in zip(inputs, reads, strict=True):
+        copy(1, region, *staged)
+    yield [region for _, region in reads], [region for _, region in writes]
+    for region, staged in zip(outputs, writes, strict=True):
+        copy(0, region, *staged)
 
 
-@subroutine
-def _backwards(view: View, steps: int) -> View:
-    return View(moved(view, 0, steps - 1).address, view.lane, view.vector, -view.step, view.ahead)
+def _transpose(b: Builder, vectors: list[Register]) -> list[Register]:
+    """The square block in each half of these vectors."""
+    side = len(vectors)
+    width, half = 2 * side, side // 2
+    low = [start + k + other for start in (0, side) for k in range(half) for other in (0, width)]
+    for _ in range(side.bit_length() - 1):
+        vectors = [
+            shuffle(b, vectors[k], vectors[k + half], (lane + shift for lane in low))
+            for k in range(half)
+            for shift in (0, half)
+        ]
+    return vectors
 
 
-@subroutine
-def _move(mover: int, window: Window, view: View, tile: View) -> None:
-    if view.step < 0:
-        view, tile = _backwards(view, window.steps), _backwards(tile, window.steps)
-    steps = window.steps if view.step else 1  # one of each repeated element is enough
-    call(mover, Window(window.vectors, steps, window.lanes), (view, tile))
+def _copy(b: Builder, size: int, inward: bool, window: Window, array: Region, tile: Region) -> None:
+    word = {4: "float", 8: "double"}.get(size, f"i{8 * size}")
+    offsets = [b.min(lane, window.lanes - 1) * array.lane for lane in range(WIDTH)]
+    done: Int = 0
+    if size in (1, 2, 4, 8):  # where each lane's steps are consecutive, transpose blocks of them
+        side = min(4, 16 // size)  # shuffles within 16 bytes are the cheapest
+        # Halves are loaded and whole vectors stored, since stores cost more.
+        lanes, steps = (2 * side, side) if inward else (side, 2 * side)
+        done = b.select(b.register(array.step).equals(size), window.steps & -steps, 0)
+        with b.when(done > 0), b.loop(window.vectors) as vector:
+            # A few lines at a time, since all of them may compete for one set of the cache.
+            for lane in reversed(range(0, WIDTH, lanes)):
+                with b.loop(done // steps) as block:
+                    start = array.at(vector).address + block * (steps * size)
+                    lines = [start + offset for offset in offsets[lane : lane + lanes]]
+                    corner = tile.at(vector, block * steps).address + lane * size
+                    rows = [corner + k * tile.step for k in range(steps)]
+                    sources, targets = (lines, rows) if inward else (rows, lines)
+                    halves = [b.load(f"<{side} x {word}>", source) for source in sources]
+                    blocks = _transpose(b, [concatenate(b, halves[k::side]) for k in range(side)])
+                    for value, target in zip(blocks[::-1], targets[::-1], strict=True):
+                        b.store(value, target)
+                    for line in lines:
+                        b.prefetch(line + array.ahead)
+    with (
+        b.when(b.register(window.steps) > done),
+        b.loop(window.vectors) as vector,
+        b.loop(window.steps, start=done) as step,
+    ):
+        for lane in reversed(range(WIDTH)):  # so that a spare lane's result is overwritten
+            here = array.at(vector, step).address + offsets[lane]
+            there = tile.at(vector, step).address + lane * size
+            b.store(b.load(word, here if inward else there), there if inward else here)
 
 
-@subroutine
-def staged(ports: Table, array: int, window: Window, view: View, tiles: int) -> View:
-    """Where a sweep finds the window of the array that has this number in `ports` and `tiles`."""
-    size = ports[array, 0]
-    if view.lane == size and window.lanes == WIDTH:
-        return view
-    step = WIDTH * size
-    return View(tiles + array * TILE, size, window.steps * step, step if view.step else 0, 0)
+def _write_copier(size: int) -> Builder:
+    b = Builder(10)
+    inward, address, vectors, steps, lanes, *distances = b.arguments
+    array, pitch = Region((), *distances), WIDTH * size
+    tile = Region((), address, steps * pitch, pitch)
+    # A reversed window is copied from its end, so that its steps can be consecutive.
+    backward = b.register(array.step) < 0
+    first, way = b.select(backward, steps - 1, 0), b.select(backward, -1, 1)
+    window = Window(vectors, b.select(b.register(array.step).equals(0), 1, steps), lanes)
+    array, tile = (each.at(step=first)._replace(step=each.step * way) for each in (array, tile))
+    b.either(
+        inward.differs(0),
+        lambda: _copy(b, size, True, window, array, tile),
+        lambda: _copy(b, size, False, window, array, tile),
+    )
+    return b
 
 
-@subroutine
-def read(ports: Table, array: int, window: Window, view: View, tiles: int) -> View:
-    """As `staged`, with the elements there."""
-    tile = staged(ports, array, window, view, tiles)
-    if tile.address != view.address:
-        _move(ports[array, 1], window, view, tile)
-    return tile
-
-
-@subroutine
-def write(ports: Table, array: int, window: Window, view: View, tile: View) -> None:
-    """Put a sweep's results in their place, from where `staged` had them go."""
-    if tile.address != view.address:
-        _move(ports[array, 2], window, view, tile)
+@functools.cache
+def copier(size: int) -> jit.Code:
+    """Kept for good, since launches hold only its address. There are a few dozen sizes at most."""
+    return jit.load(_write_copier, size)

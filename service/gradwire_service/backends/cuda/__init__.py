@@ -2,8 +2,7 @@
 
 import math
 import queue
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,18 +13,15 @@ from numpy.typing import NDArray
 from gradwire._core import DType
 
 from ...buffers import BufferPool
-from ...formulas.elements import Formula
-from ...formulas.reductions import Reduction
-from ...formulas.scans import OneWayScan, TwoWayScan
-from .. import DeviceLost
-from ..array import Array, row_major
+from ...lowering.kernels import Call, Kernel, Map, Reduce, Scan
+from .. import Buffer, DeviceLost, Launch
 from ..cancellation import NEVER, Cancellation
-from . import map as map_family
-from . import reduce as reduce_family
-from . import scan as scan_family
-from .channel import Channel
+from .channel import Channel, current
 from .driver import Driver, NoDevice
-from .library import Library
+from .library import prepare_call
+from .map import prepare_map
+from .reduce import prepare_reduce
+from .scan import prepare_scan
 
 _CHANNELS = 4
 
@@ -45,72 +41,43 @@ class CudaBackend:
     def __init__(self, driver: Driver, buffers: BufferPool, staging_bytes: int = 8 << 20) -> None:
         self.device, self.memory_limit = driver.name, driver.memory_limit
         self._driver, self._buffers = driver, buffers
-        self.library = Library(self, driver)
-        self._current = threading.local()
         self._channels: queue.LifoQueue[Channel] = queue.LifoQueue()
         for _ in range(_CHANNELS):
             self._channels.put(Channel(driver, staging_bytes))
 
     @contextmanager
     def session(self, cancellation: Cancellation = NEVER) -> Iterator[None]:
-        self._current.channel = channel = self._channels.get()
+        current.channel = channel = self._channels.get()
         channel.cancellation = cancellation
         try:
             self._driver.use(channel.stream)
             yield
         finally:
             try:
-                channel.stream.synchronize()
+                channel.synchronize()
             except RuntimeError as error:
                 raise DeviceLost(f"{self.device} has failed: {error}") from error
             finally:
                 self._channels.put(channel)
 
-    def throttle(self, moved_bytes: int) -> None:
-        self._current.channel.throttle(moved_bytes)
+    def allocate(self, size: int) -> Buffer:
+        return self._driver.allocate(size)
 
-    def empty(self, dtype: DType, shape: tuple[int, ...]) -> Array:
-        memory, address = self._driver.allocate(math.prod(shape) * dtype.itemsize)
-        return Array(memory, address, dtype, shape, row_major(shape))
+    def upload(self, host: NDArray[Any]) -> Buffer:
+        return current.channel.upload(host.reshape(-1).view(np.uint8))
 
-    def upload(self, host: NDArray[Any]) -> Array:
-        array = self.empty(host.dtype, host.shape)
-        self._current.channel.send(host.reshape(-1).view(np.uint8), array.address)
-        return array
+    def download(self, buffer: Buffer, dtype: DType, shape: tuple[int, ...]) -> NDArray[Any]:
+        host = self._buffers.take(math.prod(shape) * dtype.itemsize)
+        current.channel.download(buffer.address, host)
+        return host.view(dtype).reshape(shape)
 
-    def download(self, array: Array) -> NDArray[Any]:
-        host = self._buffers.take(array.nbytes)
-        self._current.channel.receive(array.address, host)
-        return host.view(array.dtype).reshape(array.shape)
-
-    def map(self, formula: Formula | None, inputs: Sequence[Array], out: Array) -> None:
-        map_family.run(self._driver, formula, inputs, out)
-        self.throttle(out.nbytes)
-
-    def reduce(
-        self,
-        recipe: Callable[[DType, DType], Reduction],
-        x: Array,
-        axes: tuple[int, ...],
-        out: Array,
-        out_grad: Array | None = None,
-    ) -> None:
-        reduce_family.run(self._driver, recipe, x, axes, out, out_grad)
-        self.throttle(x.nbytes)
-
-    def scan(
-        self,
-        recipe: Callable[..., OneWayScan],
-        inputs: Sequence[Array],
-        out: Array,
-        *,
-        exclusive: bool,
-    ) -> None:
-        scan_family.run(self._driver, recipe, (inputs[0].dtype, out.dtype), inputs, out, exclusive)
-        self.throttle(out.nbytes)
-
-    def scan_both_ways(
-        self, recipe: Callable[..., TwoWayScan], inputs: Sequence[Array], out: Array
-    ) -> None:
-        scan_family.run(self._driver, recipe, (inputs[0].dtype, inputs[1].dtype), inputs, out)
-        self.throttle(out.nbytes)
+    def prepare(self, kernel: Kernel) -> Launch:
+        match kernel:
+            case Map():
+                return prepare_map(self._driver, kernel)
+            case Reduce():
+                return prepare_reduce(self._driver, kernel)
+            case Scan():
+                return prepare_scan(self._driver, kernel)
+            case Call():
+                return prepare_call(self._driver, kernel)

@@ -1,7 +1,7 @@
 """Every call into CuPy. This is the only part of the CUDA backend that needs a GPU to run."""
 
 import ctypes
-import functools
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,10 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from ..array import Array
+from ...lowering.views import View
+from .. import Addresses, Buffer
 from . import nvrtc
-from .driver import THREADS, Module, NoDevice, Stream
+from .driver import THREADS, Function, NoDevice, Stream
 
 _DEFAULT_SHARE = 0.8
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
@@ -26,11 +27,6 @@ def _allocate(size: int) -> Any:
         if error.status == _OUT_OF_MEMORY:
             raise MemoryError from None
         raise
-
-
-def _device_view(array: Array) -> Any:
-    memory = array.memory + (array.address - array.memory.ptr)
-    return cupy.ndarray(array.shape, array.dtype, memory, array.byte_strides)
 
 
 class CupyDriver:
@@ -49,6 +45,7 @@ class CupyDriver:
         except RuntimeError as error:
             raise NoDevice(f"the GPU or NVRTC cannot be used ({error})") from None
         self._index, self._cache = index, cache
+        self._dropped: list[object] = []
         self._architecture = 10 * properties["major"] + properties["minor"]
         self.name = f"cuda:{index} ({properties['name'].decode()})"
         if self._architecture < 70 or self._architecture not in architectures:
@@ -70,9 +67,9 @@ class CupyDriver:
         runtime.setDevice(self._index)
         stream.use()
 
-    def allocate(self, size: int) -> tuple[object, int]:
+    def allocate(self, size: int) -> Buffer:
         memory = _allocate(size)
-        return memory, memory.ptr
+        return Buffer(memory, memory.ptr)
 
     def allocate_pinned(self, size: int) -> NDArray[np.uint8]:
         # Kept for the life of the process, outside CuPy's pinned pool, which has no limit.
@@ -83,20 +80,34 @@ class CupyDriver:
         stream = cupy.cuda.get_current_stream()
         runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream.ptr)
 
-    def load(self, source: str) -> Module:
+    def zero(self, address: int, size: int) -> None:
+        runtime.memsetAsync(address, 0, size, cupy.cuda.get_current_stream().ptr)
+
+    def load(self, source: str, name: str) -> Function:
+        runtime.setDevice(self._index)
+        self._dropped.clear()
         module = cupy.cuda.Module()
         module.load(nvrtc.cached_cubin(source, self._architecture, self._cache))
-        kernel = functools.cache(module.get_function)
+        kernel = module.get_function(name)
 
-        def launch(name: str, blocks: int, arguments: NDArray[np.int64]) -> None:
+        def function(blocks: int, arguments: bytes) -> None:
             # CuPy passes a NumPy array of one element by value.
-            struct = arguments.view([("words", np.int64, arguments.shape)])
-            kernel(name)((blocks,), (THREADS,), (struct,))
+            kernel((blocks,), (THREADS,), (np.frombuffer(arguments, (np.void, len(arguments))),))
 
-        return launch
+        # CuPy unloads a module in the thread that drops it, which could be the event loop or have
+        # no CUDA context. So a dropped module is kept until the next load.
+        weakref.finalize(function, self._dropped.append, module)
+        return function
 
-    def matmul(self, x: Array, y: Array, out: Array) -> None:
-        views = [_device_view(each) for each in (x, y, out)]
+    def _array(self, addresses: Addresses, view: View) -> Any:
+        strides = tuple(stride * view.dtype.itemsize for stride in view.strides)
+        last = sum((size - 1) * stride for size, stride in zip(view.shape, strides, strict=True))
+        start = addresses[view.buffer] + view.offset
+        memory = cupy.cuda.UnownedMemory(start, last + view.dtype.itemsize, None, self._index)
+        return cupy.ndarray(view.shape, view.dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
+
+    def matmul(self, addresses: Addresses, x: View, y: View, out: View) -> None:
+        views = [self._array(addresses, each) for each in (x, y, out)]
         if out.size == 1:
             # CuPy gives a batch to cuBLAS, but a lone dot product to a kernel of its own, which
             # flushes subnormals.

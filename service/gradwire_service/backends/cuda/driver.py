@@ -6,12 +6,13 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..array import Array
+from ...lowering.views import View
+from .. import Addresses, Buffer
 
 THREADS = 256
 
-# launch(name, blocks, arguments): queue a kernel of THREADS threads that takes one struct.
-Module: TypeAlias = Callable[[str, int, NDArray[np.int64]], None]
+# function(blocks, arguments) queues a kernel of THREADS threads that takes one struct.
+Function: TypeAlias = Callable[[int, bytes], None]
 
 
 class NoDevice(Exception):
@@ -26,7 +27,7 @@ class Stream(Protocol):
     def record(self) -> Event: ...
 
     def synchronize(self) -> None:
-        """Raises RuntimeError from the moment that an error spoils the device for this process."""
+        """Raises RuntimeError once an error has made the device unusable for this process."""
 
 
 class Driver(Protocol):
@@ -40,15 +41,18 @@ class Driver(Protocol):
 
     def use(self, stream: Any) -> None: ...
 
-    def allocate(self, size: int) -> tuple[object, int]:
-        """The memory's owner, and its address. Raises MemoryError if the card is full."""
+    def allocate(self, size: int) -> Buffer:
+        """Raises MemoryError if the card is full."""
 
     def allocate_pinned(self, size: int) -> NDArray[np.uint8]: ...
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Between pinned memory and the device, in either direction."""
 
-    def load(self, source: str) -> Module: ...
+    def zero(self, address: int, size: int) -> None: ...
 
-    def matmul(self, x: Array, y: Array, out: Array) -> None:
+    def load(self, source: str, name: str) -> Function:
+        """Compile a kernel, from any thread. It may be unloaded once the result is dropped."""
+
+    def matmul(self, addresses: Addresses, x: View, y: View, out: View) -> None:
         """Batched as in NumPy, in float32 or float64."""

@@ -1,27 +1,32 @@
-"""The structs of kernels/prelude.cuh, and how lines are split among threads to fill the card."""
+"""A prepared launch, and the structs of kernels/prelude.cuh that make up its arguments.
 
+A kernel takes one struct of 64-bit members: the addresses of its views, those of its scratch
+arrays, the layout, and the stage if it has one. Only the addresses change from call to call.
+"""
+
+import itertools
+from array import array
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from ...lowering.views import Axis, View
+from .. import Addresses
+from .channel import current
+from .driver import Function
 
-from ..array import Axis, divide_up
-from .driver import THREADS
-
-WARP = 32
 LOAD_BYTES = 16  # the most that a thread moves with one instruction
-_MAX_RANK = 32
 
 
-def struct(*fields: int | Iterable[int]) -> NDArray[np.int64]:
-    """A kernel's argument, in which every member has 64 bits."""
-    words = ([each] if isinstance(each, int) else each for each in fields)
-    return np.array([word for field in words for word in field], np.int64)
+def divide_up(a: int, b: int) -> int:
+    return -(-a // b)
 
 
 def log2_up(number: int) -> int:
     return (number - 1).bit_length()
+
+
+def struct(*words: int) -> bytes:
+    return array("q", words).tobytes()
 
 
 def divisor_struct(value: int) -> tuple[int, int, int]:
@@ -30,48 +35,52 @@ def divisor_struct(value: int) -> tuple[int, int, int]:
     return value, divide_up(1 << (63 + shift), value) - (1 << 64), shift
 
 
-def axes_struct(axes: Sequence[Axis]) -> list[int]:
+def rank_class(rank: int) -> int:
+    """The MAX_RANK of the code that serves this rank."""
+    return max(1 << log2_up(rank), 4)
+
+
+def axes_struct(axes: Sequence[Axis], max_rank: int) -> list[int]:
     rows = [word for size, strides in axes for word in (*divisor_struct(size), *strides)]
-    return [len(axes), *rows] + [0] * (len(rows) // len(axes) * (_MAX_RANK - len(axes)))
+    return [len(axes), *rows] + [0] * (len(rows) // len(axes) * (max_rank - len(axes)))
 
 
-def power_of_two(at_least: int, most: int) -> int:
-    return min(1 << log2_up(at_least), most)
+def is_aligned(view: View, pack: int) -> bool:
+    """Whether a pack of that many elements can start at the view's first."""
+    return view.offset % min(pack * view.dtype.itemsize, LOAD_BYTES) == 0
 
 
-class Partition(NamedTuple):
-    """Lines of `n` elements, in `groups` of `width` that lie side by side in memory.
+class Grid(NamedTuple):
+    function: Function
+    blocks: int
+    stage: bytes = b""
 
-    A team of threads shares a line. Lines too few to fill the card are cut into pieces of `span`
-    elements, each with its own team. `width` and `team` are powers of two, so that neighbouring
-    threads take neighbouring lines, or else neighbouring parts of one.
-    """
 
-    groups: int
-    width: int
-    n: int
-    team: int
-    span: int
+class Launcher:
+    """Queues some grids in turn, on the same views, layout and scratch arrays."""
 
-    @classmethod
-    def plan(cls, groups: int, width: int, n: int, team: int, tile: int, blocks: int) -> Self:
-        """Cut lines into at most as many pieces as give `blocks` blocks, at whole tiles."""
-        whole = cls(groups, width, n, team, n)
-        pieces = max(blocks // whole.blocks, 1)
-        return whole._replace(span=tile * max(divide_up(n, tile * pieces), 2))
+    __slots__ = "_grids", "_layout", "_moved_bytes", "_places", "_scratch_starts", "scratch_bytes"
 
-    @property
-    def pieces(self) -> int:
-        return divide_up(self.n, self.span)
+    def __init__(
+        self, grids: Iterable[Grid], views: Sequence[View], scratch: Iterable[int], layout: bytes
+    ) -> None:
+        """`scratch` has the bytes of each scratch array."""
+        self._grids, self._layout = tuple(grids), layout
+        self._places = tuple((view.buffer, view.offset) for view in views)
+        self._moved_bytes = max(view.nbytes for view in views)
+        sizes = (divide_up(size, LOAD_BYTES) * LOAD_BYTES for size in scratch)
+        *self._scratch_starts, self.scratch_bytes = itertools.accumulate(sizes, initial=0)
 
-    @property
-    def blocks_per_piece(self) -> int:
-        return divide_up(self.groups * self.width * self.team, THREADS)
-
-    @property
-    def blocks(self) -> int:
-        return self.blocks_per_piece * self.pieces
-
-    def struct(self) -> tuple[int, ...]:
-        sizes = self.n, log2_up(self.width), log2_up(self.team), self.pieces, self.span
-        return *sizes, *divisor_struct(self.blocks_per_piece)
+    def __call__(self, addresses: Addresses, scratch: int = 0) -> None:
+        """The scratch memory is allocated here, unless its address is given."""
+        channel = current.channel
+        if self.scratch_bytes and not scratch:
+            _memory, scratch = channel.driver.allocate(self.scratch_bytes)
+        words = [addresses[buffer] + offset for buffer, offset in self._places]
+        for start in self._scratch_starts:
+            words.append(scratch + start)
+        arguments = array("q", words).tobytes() + self._layout
+        for function, blocks, stage in self._grids:
+            channel.running.add(function)
+            function(blocks, arguments + stage)
+        channel.throttle(self._moved_bytes)

@@ -1,53 +1,79 @@
-"""The elementwise family, which also copies, casts, fills and broadcasts."""
+"""Map kernels. See kernels/map.cu."""
 
-from collections.abc import Sequence
+import numpy as np
 
 from gradwire._core import DType
 
-from ...formulas.elements import Formula, elementwise
-from ..array import Array, Axis, coalesce, divide_up
+from ...lowering.kernels import Map, Recipe
+from ...lowering.views import coalesce
+from .. import Launch
 from ..cache import compiled_once
-from .driver import THREADS, Driver, Module
-from .launch import LOAD_BYTES, axes_struct, struct
-from .source import CType, assemble, function_of_packs
+from .channel import current
+from .driver import THREADS, Driver, Function
+from .launch import (
+    LOAD_BYTES,
+    Grid,
+    Launcher,
+    axes_struct,
+    divide_up,
+    is_aligned,
+    rank_class,
+    struct,
+)
+from .source import CType, assemble, map_functions
 
-_INPUTS = 3
-_LOADS = 2
 _MIN_BLOCKS = 4  # that a multiprocessor's registers must hold at once
 _WIDEST_PACK = 4  # more elements at once would not fit in a thread's registers
-_FEWEST_PACKED = 1 << 16  # fewer elements do not repay a second launch for the last, partial block
+_PACKS_BYTES = 64  # nor would packs that have more bytes than this, over all the views
+_ARGUMENT_BYTES = 4096  # CUDA's limit
+
+
+def _pack(dtypes: tuple[DType, ...]) -> int:
+    sizes = [dtype.itemsize for dtype in dtypes]
+    pack = min(LOAD_BYTES // min(sizes), _WIDEST_PACK)
+    while pack > 1 and pack * sum(sizes) > _PACKS_BYTES:
+        pack //= 2
+    return pack
 
 
 @compiled_once
-def _module(
-    driver: Driver, formula: Formula | None, inputs: tuple[DType, ...], out: DType
-) -> tuple[Module, int]:
-    """The kernels, and the elements in a pack."""
-    apply = elementwise(formula, inputs, out)
-    pack = min(LOAD_BYTES // min(dtype.itemsize for dtype in (*inputs, out)), _WIDEST_PACK)
-    a, b, c = map(CType.element, (inputs + inputs[-1:] * _INPUTS)[:_INPUTS])
-    names: dict[str, CType | int] = {"Out": CType.element(out), "A": a, "B": b, "C": c}
-    names |= {"INPUTS": len(inputs), "PACK": pack, "LOADS": _LOADS, "MIN_BLOCKS": _MIN_BLOCKS}
-    source = function_of_packs("apply", lambda *each: apply(*each[: len(inputs)]), pack, a, b, c)
-    return driver.load(assemble("map", names, [source])), pack
+def _compile(
+    driver: Driver,
+    recipe: Recipe,
+    dtypes: tuple[DType, ...],
+    inputs: int,
+    max_rank: int,
+    by_address: bool,
+) -> Function:
+    """`dtypes` are the inputs' and then the outputs'. A `max_rank` of 0 is for adjacent packs."""
+    pack = _pack(dtypes)
+    names = {"ARRAYS": len(dtypes), "PACK": pack, "MAX_RANK": max_rank, "MIN_BLOCKS": _MIN_BLOCKS}
+    functions = map_functions(recipe(), pack, [CType.element(each) for each in dtypes[:inputs]])
+    function = driver.load(*assemble("map", "map", names, functions, by_address=by_address))
+
+    def upload_and_call(blocks: int, arguments: bytes) -> None:
+        buffer = current.channel.upload(np.frombuffer(arguments, np.uint8))
+        function(blocks, struct(buffer.address))
+
+    return upload_and_call if by_address else function
 
 
-def _is_packed(arrays: Sequence[Array], axes: Sequence[Axis]) -> bool:
-    return len(axes) == 1 and all(
-        stride == 0 or (stride == 1 and each.address % LOAD_BYTES == 0)
-        for each, stride in zip(arrays, axes[0].strides, strict=True)
-    )
-
-
-def run(driver: Driver, formula: Formula | None, inputs: Sequence[Array], out: Array) -> None:
-    launch, pack = _module(driver, formula, tuple(each.dtype for each in inputs), out.dtype)
-    arrays = [out, *inputs] + [inputs[-1]] * (_INPUTS - len(inputs))
-    axes = coalesce(out.shape, *(each.strides for each in arrays))
-    addresses, layout, left = [each.address for each in arrays], axes_struct(axes), out.size
-    if left >= _FEWEST_PACKED and _is_packed(arrays, axes):
-        blocks, left = divmod(left, THREADS * pack * _LOADS)
-        launch("map_packed", blocks, struct(addresses, out.size, layout))
-        for k, stride in enumerate(axes[0].strides):
-            addresses[k] += (out.size - left) * stride * arrays[k].dtype.itemsize
-    if left:
-        launch("map_strided", divide_up(left, THREADS * pack), struct(addresses, left, layout))
+def prepare_map(driver: Driver, kernel: Map) -> Launch:
+    views, out = (*kernel.inputs, *kernel.outputs), kernel.outputs[0]
+    # Adjacent threads write adjacent memory, however the output is transposed.
+    order = sorted(range(len(out.shape)), key=lambda axis: -abs(out.strides[axis]))
+    axes = coalesce(out.transpose(order).shape, *(view.transpose(order).strides for view in views))
+    dtypes = tuple(view.dtype for view in views)
+    pack, strides = _pack(dtypes), axes[0].strides
+    if len(axes) == 1 and all(
+        stride == 0 or (stride == 1 and is_aligned(view, pack))
+        for view, stride in zip(views, strides, strict=True)
+    ):
+        max_rank, packs, layout = 0, 2, struct(out.size, *strides)
+    else:
+        max_rank = rank_class(len(axes))
+        packs, layout = 1, struct(out.size, *axes_struct(axes, max_rank))
+    by_address = 8 * len(views) + len(layout) > _ARGUMENT_BYTES
+    function = _compile(driver, kernel.recipe, dtypes, len(kernel.inputs), max_rank, by_address)
+    grid = Grid(function, divide_up(out.size, THREADS * pack * packs))
+    return Launcher([grid], views, (), layout)

@@ -13,6 +13,7 @@ from ..cache import cached
 # Formulas say where they want a fused multiply-add; elsewhere one would break their exact sums.
 _OPTIONS = (
     b"--std=c++17",
+    b"--minimal",  # leaves out textures and the device runtime, and so compiles sooner
     b"--ftz=false",
     b"--fmad=false",
     b"--prec-div=true",

@@ -1,17 +1,29 @@
-"""The reduction family."""
+"""Reduce kernels. See kernels/reduce.cu."""
 
 import math
 from collections.abc import Callable
 
-from gradwire._core import FLOAT64, DType
+from gradwire._core import BOOL, FLOAT64, DType
 
 from ...formulas.elements import Words
 from ...formulas.reductions import OnePass, Reduction, Spreading, merge_totals
-from ...formulas.symbolic import BOOL, at_least, constant
-from ..array import Array, Axis, divide_up, split_axes
+from ...formulas.symbolic import at_least, constant
+from ...lowering.kernels import Recipe, Reduce
+from ...lowering.views import Axis, View, coalesce, row_major
+from .. import Launch
 from ..cache import compiled_once
-from .driver import THREADS, Driver, Module
-from .launch import LOAD_BYTES, WARP, Partition, axes_struct, power_of_two, struct
+from .driver import THREADS, Driver, Function
+from .launch import (
+    LOAD_BYTES,
+    Grid,
+    Launcher,
+    axes_struct,
+    divide_up,
+    is_aligned,
+    rank_class,
+    struct,
+)
+from .partition import WARP, Partition, power_of_two
 from .source import CType, assemble, function
 
 _FIRST_PASS, _SECOND_PASS, _RESULTS = 1, 2, 4
@@ -21,8 +33,8 @@ _PACKED_LOADS, _STRIDED_LOADS = 4, 8
 # With more, the compiler spills.
 _MIN_BLOCKS = {4: 4, 8: 2}
 _BLOCKS_PER_MULTIPROCESSOR = 8  # how many to cut few lines into
-# The elements that make it worth having a thread: within one warp, and in another.
-_IN_WARP, _PAST_WARP = 16, 64
+# The elements for each thread: of a team within one warp, and of a team of several warps.
+_ONE_WARP, _MANY_WARPS = 16, 64
 
 
 def _functions(formulas: Reduction, x: CType, out: CType) -> list[str]:
@@ -39,13 +51,15 @@ def _functions(formulas: Reduction, x: CType, out: CType) -> list[str]:
         function("merge", merge_totals, _TOTAL, _TOTAL),
     ]
     for suffix, term in (("", formulas.term), ("_scaled", one_pass.term)):
-        functions += _on_terms(formulas, term, suffix, x)
+        functions += _term_functions(formulas, term, suffix, x)
     if isinstance(formulas.finish, Spreading):
         return [*functions, function("weigh", formulas.finish.weigh, CType(FLOAT64), _TOTAL, out)]
     return [*functions, function("finish", formulas.finish, CType(FLOAT64), _TOTAL)]
 
 
-def _on_terms(formulas: Reduction, term: Callable[..., Words], suffix: str, x: CType) -> list[str]:
+def _term_functions(
+    formulas: Reduction, term: Callable[..., Words], suffix: str, x: CType
+) -> list[str]:
     peak, add = CType(formulas.working), formulas.add
     functions = [function(f"add{suffix}", lambda t, *pair: add(t, term(*pair)), _TOTAL, x, peak)]
     if isinstance(formulas.finish, Spreading):
@@ -57,75 +71,100 @@ def _on_terms(formulas: Reduction, term: Callable[..., Words], suffix: str, x: C
 
 
 @compiled_once
-def _module(
+def _compile(
     driver: Driver,
-    recipe: Callable[..., Reduction],
+    recipe: Recipe,
     source: DType,
     result: DType,
     pack: int,
     one_axis: bool,
-) -> tuple[Module, Reduction]:
-    formulas = recipe(source, result)
+    max_rank: int,
+) -> tuple[Function, bool]:
+    """The kernel, and whether the reduction has a peak."""
+    formulas: Reduction = recipe()
+    has_peak = formulas.running_max is not None
     x, out = CType.element(source), CType.element(result)
     names: dict[str, CType | int] = {
         "X": x,
         "Out": out,
         "Working": CType(formulas.working),
         "Total": _TOTAL,
-        "HAS_PEAK": formulas.running_max is not None,
+        "HAS_PEAK": has_peak,
         "SPREADS": isinstance(formulas.finish, Spreading),
         "ONE_AXIS": one_axis,
+        "MAX_RANK": max_rank,
         "PACK": pack,
         "LOADS": _STRIDED_LOADS if one_axis and pack == 1 else _PACKED_LOADS,
         "MIN_BLOCKS": _MIN_BLOCKS[formulas.working.itemsize],
     }
-    return driver.load(assemble("reduce", names, _functions(formulas, x, out))), formulas
+    return driver.load(*assemble("reduce", "reduce", names, _functions(formulas, x, out))), has_peak
 
 
-def _pack(x: Array, out: Array, reduced: list[Axis]) -> int:
-    """How many elements of a line one load can take, or 1."""
+def _distance(stride: int) -> float:
+    """A broadcast axis counts as the farthest apart, so that it goes outermost."""
+    return abs(stride) or math.inf
+
+
+def _split_axes(x: View, axes: tuple[int, ...]) -> tuple[View, list[Axis], list[Axis]]:
+    """x with no reduced axis reversed, and its kept and reduced axes in the order of memory.
+
+    A kept axis has the output's stride as well as x's.
+    """
+    for axis in axes:
+        if x.strides[axis] < 0:
+            x = x.slice(axis, slice(None, None, -1))
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    reduced = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
+    order = sorted(range(len(x.shape)), key=lambda axis: -_distance(x.strides[axis]))
+
+    def in_order(*rows: tuple[int, ...]) -> list[Axis]:
+        return coalesce(*([row[axis] for axis in order] for row in rows))
+
+    return x, in_order(kept, x.strides, row_major(kept)), in_order(reduced, x.strides)
+
+
+def _pack(x: View, spread: View | None, kept: list[Axis], reduced: list[Axis]) -> int:
+    """How many elements one load can take, at every pack of every line, or 1."""
     pack = LOAD_BYTES // max(x.dtype.itemsize, 4)
-    aligned = all(each.address % LOAD_BYTES == 0 for each in (x, out))
-    (size, strides), *others = reduced
-    return pack if aligned and not others and strides == (1,) and size % pack == 0 else 1
+    *outer, inner = *kept, *reduced
+    whole = all(step % pack == 0 for step in (inner.size, *(axis.strides[0] for axis in outer)))
+    aligned = is_aligned(x, pack) and is_aligned(spread or x, pack)
+    return pack if inner.strides == (1,) and whole and aligned else 1
 
 
 def partition(lines: int, n: int, neighbours: int, multiprocessors: int) -> Partition:
     """`neighbours` is how many lines lie side by side in memory, at each position."""
     width = power_of_two(neighbours, WARP)
     team = max(
-        power_of_two(divide_up(n, _IN_WARP), WARP // width),
-        power_of_two(divide_up(n, _PAST_WARP), THREADS // width),
+        power_of_two(divide_up(n, _ONE_WARP), WARP // width),
+        power_of_two(divide_up(n, _MANY_WARPS), THREADS // width),
     )
     blocks = multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
-    return Partition.plan(divide_up(lines, width), width, n, team, team * _PAST_WARP // 2, blocks)
+    return Partition.plan(divide_up(lines, width), width, n, team, team * _MANY_WARPS // 2, blocks)
 
 
-def run(
-    driver: Driver,
-    recipe: Callable[..., Reduction],
-    x: Array,
-    axes: tuple[int, ...],
-    out: Array,
-    out_grad: Array | None,
-) -> None:
-    kept, reduced = split_axes(x, axes)
-    pack, one_axis = _pack(x, out, reduced), len(reduced) == 1
-    launch, formulas = _module(driver, recipe, x.dtype, out.dtype, pack, one_axis)
-    lines = math.prod(axis.size for axis in kept)
-    neighbours = kept[-1].size if kept[-1].strides == (1,) else 1
+def prepare_reduce(driver: Driver, kernel: Reduce) -> Launch:
+    (out,), spreads = kernel.outputs, len(kernel.inputs) > 1
+    x, kept, reduced = _split_axes(kernel.inputs[0], kernel.axes)
+    pack = _pack(x, out if spreads else None, kept, reduced)
+    max_rank = rank_class(max(len(kept), len(reduced)))
+    compiled, has_peak = _compile(
+        driver, kernel.recipe, x.dtype, out.dtype, pack, len(reduced) == 1, max_rank
+    )
+    lines, step = math.prod(axis.size for axis in kept), _distance(reduced[-1].strides[0])
+    neighbours = math.prod(axis.size for axis in kept if _distance(axis.strides[0]) < step)
     split = partition(lines, x.size // lines, neighbours, driver.multiprocessors)
-    slots = lines * split.pieces if split.pieces > 1 else 0
-    _scratch, peaks = driver.allocate(32 * slots)
-    addresses = x.address, out.address, (out_grad or out).address, peaks, peaks + 8 * slots
-    layout = lines, *split.struct(), *axes_struct(kept), *axes_struct(reduced)
-
-    def stage(stages: int, blocks: int = split.blocks) -> None:
-        launch("reduce", blocks, struct(addresses, stages, layout))
-
-    if not slots:
-        return stage(_FIRST_PASS | _SECOND_PASS | _RESULTS)
-    stage(_FIRST_PASS)
-    if formulas.running_max:
-        stage(_SECOND_PASS)
-    return stage(_RESULTS, split.blocks if out_grad else split.blocks_per_piece)
+    if split.pieces == 1:
+        slots, stages = 0, {_FIRST_PASS | _SECOND_PASS | _RESULTS: split.blocks}
+    else:
+        slots = lines * split.pieces
+        stages = dict.fromkeys([_FIRST_PASS] + [_SECOND_PASS] * has_peak, split.blocks)
+        stages[_RESULTS] = split.blocks if spreads else split.blocks_per_piece
+    return Launcher(
+        (Grid(compiled, blocks, struct(stage)) for stage, blocks in stages.items()),
+        (x, kernel.inputs[-1], out),
+        (8 * slots, 24 * slots),
+        struct(
+            lines, *split.struct(), *axes_struct(kept, max_rank), *axes_struct(reduced, max_rank)
+        ),
+    )

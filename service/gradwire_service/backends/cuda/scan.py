@@ -1,18 +1,20 @@
-"""The scan family."""
+"""Scan kernels. See kernels/scan.cu."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-from gradwire._core import FLOAT64, DType
+from gradwire._core import BOOL, FLOAT64
 
 from ...formulas.elements import Words
 from ...formulas.scans import OneWayScan, Shortcut, TwoWayScan
-from ...formulas.symbolic import BOOL, Value, constant
-from ..array import Array, divide_up
+from ...formulas.symbolic import Value, constant
+from ...lowering.kernels import Recipe, Scan
+from .. import Launch
 from ..cache import compiled_once
-from .driver import THREADS, Driver, Module
-from .launch import WARP, Partition, divisor_struct, log2_up, power_of_two, struct
-from .source import CType, assemble, function
+from .driver import THREADS, Driver, Function
+from .launch import Grid, Launcher, divide_up, divisor_struct, log2_up, struct
+from .partition import WARP, Partition, power_of_two
+from .source import CType, assemble, function, struct_definition
 
 # By the number of inputs: the longest run, and the blocks that a multiprocessor's registers must
 # hold at once. With more of either, the compiler spills.
@@ -22,8 +24,8 @@ _RUN_BYTES = 64  # so that a block's runs fit in shared memory
 _BUSY_BLOCKS, _BLOCKS_PER_MULTIPROCESSOR = 3, 8
 
 
-class _Kernels(NamedTuple):
-    launch: Module
+class _Compiled(NamedTuple):
+    function: Function
     run: int  # the consecutive elements that a thread takes of each tile
     forward_bytes: int  # of a state
     backward_bytes: int
@@ -31,10 +33,6 @@ class _Kernels(NamedTuple):
 
 def _state(scan: OneWayScan) -> CType:
     return CType(FLOAT64, len(scan.start))
-
-
-def _struct(name: str, *members: str) -> str:
-    return "\n".join([f"struct {name} {{", *members, "};"])
 
 
 def _is_ordinary(shortcut: Shortcut, *elements: Words) -> Value:
@@ -59,7 +57,7 @@ def _scan_struct(
             return step, function("meet", meet or two_way.meet, _state(two_way.before), state, x, y)
         return step, function("finish", scan.finish, state)
 
-    return _struct(
+    return struct_definition(
         name,
         f"typedef {state} State;",
         f"static constexpr bool BACKWARD = {two_way is not None:d};",
@@ -67,7 +65,7 @@ def _scan_struct(
         function("join", scan.join, state, state),
         function("is_ordinary", lambda *pair: _is_ordinary(shortcut, *pair), x, y),
         *steps(scan, None),
-        _struct(
+        struct_definition(
             "Shortcut",
             function("admits", shortcut.admits, state),
             function("enter", shortcut.enter, state),
@@ -78,13 +76,8 @@ def _scan_struct(
 
 
 @compiled_once
-def _kernels(
-    driver: Driver,
-    recipe: Callable[..., OneWayScan | TwoWayScan],
-    dtypes: tuple[DType, ...],
-    rows: bool,
-) -> _Kernels:
-    formulas = recipe(*dtypes)
+def _compile(driver: Driver, recipe: Recipe, rows: bool, entry: str) -> _Compiled:
+    formulas: OneWayScan | TwoWayScan = recipe()
     two_way = isinstance(formulas, TwoWayScan)
     forward, whole = (
         (formulas, formulas)
@@ -109,8 +102,8 @@ def _kernels(
         "LOG_RUN": log2_up(run),
         "MIN_BLOCKS": _MIN_BLOCKS[len(whole.inputs)],
     }
-    launch = driver.load(assemble("scan", names, structs))
-    return _Kernels(launch, run, 8 * len(forward.start), 8 * len(whole.start) * two_way)
+    loaded = driver.load(*assemble("scan", entry, names, structs))
+    return _Compiled(loaded, run, 8 * len(forward.start), 8 * len(whole.start) * two_way)
 
 
 def partition(outer: int, n: int, inner: int, run: int, multiprocessors: int) -> Partition:
@@ -124,27 +117,19 @@ def partition(outer: int, n: int, inner: int, run: int, multiprocessors: int) ->
     return Partition.plan(groups, width, n, team, run * team, blocks)
 
 
-def run(
-    driver: Driver,
-    recipe: Callable[..., OneWayScan | TwoWayScan],
-    dtypes: tuple[DType, ...],
-    inputs: Sequence[Array],
-    out: Array,
-    exclusive: bool = False,
-) -> None:
+def prepare_scan(driver: Driver, kernel: Scan) -> Launch:
+    (out,), recipe = kernel.outputs, kernel.recipe
     outer, n, inner = out.shape
-    launch, run, forward_bytes, backward_bytes = _kernels(driver, recipe, dtypes, inner == 1)
+    scan, run, forward_bytes, backward_bytes = _compile(driver, recipe, inner == 1, "scan")
     split, lines = partition(outer, n, inner, run, driver.multiprocessors), outer * inner
-    slots = lines * split.pieces if split.pieces > 1 else 0
+    functions, slots = [scan], 0
+    if split.pieces > 1:
+        functions.insert(0, _compile(driver, recipe, inner == 1, "reduce_pieces").function)
+        slots = lines * split.pieces
     checkpoints = lines * (divide_up(n, run * split.team) - 1) if backward_bytes else 0
-    sizes = slots * forward_bytes, slots * backward_bytes, checkpoints * forward_bytes
-    scratch = [driver.allocate(size) for size in sizes]
-    arguments = struct(
-        (inputs[0].address, inputs[-1].address, out.address),
-        (address for _, address in scratch),
-        (outer, *divisor_struct(inner), *out.strides[:2], exclusive),
-        split.struct(),
+    return Launcher(
+        (Grid(each, split.blocks) for each in functions),
+        (kernel.inputs[0], kernel.inputs[-1], out),
+        (slots * forward_bytes, slots * backward_bytes, checkpoints * forward_bytes),
+        struct(outer, *divisor_struct(inner), *out.strides[:2], kernel.exclusive, *split.struct()),
     )
-    if slots:
-        launch("summarise", split.blocks, arguments)
-    launch("scan", split.blocks, arguments)

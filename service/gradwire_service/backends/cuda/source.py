@@ -1,16 +1,17 @@
-"""Translation of formulas into CUDA C++, and assembly of a kernel family's whole source."""
+"""Translation of formulas into CUDA C++, and assembly of a kernel's whole source."""
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gradwire._core import DType
 
-from ...formulas.elements import word_layout
+from ...formulas.elements import Words, word_layout
 from ...formulas.symbolic import Value, leaves
 from .driver import THREADS
 
@@ -30,6 +31,9 @@ _PATTERNS = {op: f"{{}} {sign} {{}}" for op, sign in _INFIX.items()} | {
     "fma": "fma({}, {}, {})",
     "copysign": "copysign({}, {})",
 }
+
+# The C++ variable that holds each value computed so far, for one element of a pack.
+Lane: TypeAlias = dict[Value, str]
 
 
 class CType(NamedTuple):
@@ -65,7 +69,7 @@ def _expression(node: Value, args: list[str]) -> str:
         args = [f"(unsigned long long){arg}" for arg in args]
     if node.op == "view":
         return f"reinterpret<{kind}>({args[0]})"
-    if node.op == "convert" and node.args[0].dtype.kind == "f" and node.dtype.kind != "f":
+    if node.op == "convert" and node.args[0].dtype.kind == "f" and node.dtype.kind in "iu":
         info = np.iinfo(node.dtype)
         ends = (f"({kind}){_literal(end, node.dtype)}" for end in (info.min, info.max))
         return f"saturate({args[0]}, {', '.join(ends)})"
@@ -73,101 +77,129 @@ def _expression(node: Value, args: list[str]) -> str:
 
 
 class _Body:
-    """Statements that evaluate a formula on some lanes. A node has a variable for each lane."""
+    """Statements that evaluate a formula on some lanes. A value has a variable for each lane."""
 
-    def __init__(self) -> None:
+    def __init__(self, lanes: int) -> None:
         self.lines: list[str] = []
+        self.lanes: list[Lane] = [{} for _ in range(lanes)]
         self._numbers = itertools.count()
+
+    def parameter(self, kind: CType, names: Sequence[str]) -> Value | Words:
+        """A symbol for a C++ variable, given its name in each lane."""
+        members = [""] if kind.words is None else [f".w[{k}]" for k in range(kind.words)]
+        words = tuple(Value("input", kind.dtype) for _ in members)
+        for lane, name in zip(self.lanes, names, strict=True):
+            lane.update(zip(words, (name + member for member in members), strict=True))
+        return words[0] if kind.words is None else words
+
+    def evaluate(self, result: Value | Words) -> tuple[CType, list[str]]:
+        """Add the statements that `result` needs. Gives its type, and its text in each lane."""
+        for word in leaves(result):
+            stack = [self._emit(word, self.lanes)]
+            while stack:
+                if needed := next(stack[-1], None):
+                    stack.append(self._emit(*needed))
+                else:
+                    stack.pop()
+        if isinstance(result, Value):
+            return CType(result.dtype), [lane[result] for lane in self.lanes]
+        texts = [_braces(lane[word] for word in result) for lane in self.lanes]
+        return CType(result[0].dtype, len(result)), texts
 
     def _declare(self, node: Value, expression: str) -> str:
         name, kind = f"v{next(self._numbers)}", CType(node.dtype)
         self.lines.append(f"  {kind} {name} = ({kind})({expression});")
         return name
 
-    def emit(self, node: Value, lanes: Sequence[dict[Value, str]]) -> None:
-        """Each lane maps the nodes that it knows to their variables, and learns this one."""
+    def _emit(self, node: Value, lanes: list[Lane]) -> Iterator[tuple[Value, list[Lane]]]:
+        """Add the statements for `node`. In place of recursion, it yields what must come first."""
         if node in lanes[0]:
             return
         for arg in node.args[::2] if node.op == "rarely" else node.args:
-            self.emit(arg, lanes)
-        for known in lanes:
+            yield arg, lanes
+        for lane in lanes:
             if node.op != "rarely":
-                known[node] = self._declare(node, _expression(node, [known[a] for a in node.args]))
+                lane[node] = self._declare(node, _expression(node, [lane[a] for a in node.args]))
                 continue
             # One lane at a time, since a rare branch would otherwise take most of the registers.
-            (condition, rare, usual), inside = node.args, dict(known)
-            known[node] = name = self._declare(node, known[usual])
-            self.lines.append(f"  if ({known[condition]}) {{")
-            self.emit(rare, [inside])
-            self.lines.append(f"  {name} = {inside[rare]};\n  }}")
-
-
-def _evaluate(
-    formula: Callable[..., Any], parameters: Sequence[CType], lanes: Sequence[str]
-) -> tuple[list[str], CType, list[str]]:
-    """The statements, the result's type, and its value in each lane.
-
-    Parameter k's value in a lane is `pk` followed by that lane's text.
-    """
-    variables: list[dict[Value, str]] = [{} for _ in lanes]
-
-    def named(dtype: DType, number: int, word: str = "") -> Value:
-        value = Value("input", dtype)
-        for known, lane in zip(variables, lanes, strict=True):
-            known[value] = f"p{number}{lane}{word}"
-        return value
-
-    result = formula(
-        *(
-            named(dtype, k)
-            if words is None
-            else tuple(named(dtype, k, f".w[{word}]") for word in range(words))
-            for k, (dtype, words) in enumerate(parameters)
-        )
-    )
-    body = _Body()
-    for word in leaves(result):
-        body.emit(word, variables)
-    if isinstance(result, Value):
-        return body.lines, CType(result.dtype), [known[result] for known in variables]
-    returned = [_braces(known[word] for word in result) for known in variables]
-    return body.lines, CType(result[0].dtype, len(result)), returned
+            condition, rare, usual = node.args
+            lane[node] = self._declare(node, lane[usual])
+            outside = len(lane)
+            self.lines.append(f"  if ({lane[condition]}) {{")
+            yield rare, [lane]
+            self.lines.append(f"  {lane[node]} = {lane[rare]};\n  }}")
+            while len(lane) > outside:  # the branch's variables are now out of scope
+                lane.popitem()
 
 
 def _braces(members: Iterable[str]) -> str:
     return "{{" + ", ".join(members) + "}}"
 
 
-def _definition(
-    kind: object, name: str, parameters: Iterable[object], lines: list[str], returned: str
-) -> str:
-    signature = ", ".join(f"{each} p{k}" for k, each in enumerate(parameters))
-    head = f"static __device__ __forceinline__ {kind} {name}({signature}) {{"
-    return "\n".join([head, *lines, f"  return {returned};", "}"])
+def _definition(signature: str, *lines: str) -> str:
+    return "\n".join([f"static __device__ __forceinline__ {signature} {{", *lines, "}"])
+
+
+def struct_definition(name: str, *members: str) -> str:
+    return "\n".join([f"struct {name} {{", *members, "};"])
 
 
 def function(name: str, formula: Callable[..., Any], *parameters: CType) -> str:
     """`formula` as a device function. It may stand at the top level or in a struct."""
-    lines, kind, (returned,) = _evaluate(formula, parameters, [""])
-    return _definition(kind, name, parameters, lines, returned)
+    body = _Body(1)
+    result = formula(*(body.parameter(kind, [f"p{k}"]) for k, kind in enumerate(parameters)))
+    kind, (returned,) = body.evaluate(result)
+    declared = ", ".join(f"{each} p{k}" for k, each in enumerate(parameters))
+    return _definition(f"{kind} {name}({declared})", *body.lines, f"  return {returned};")
 
 
-def function_of_packs(name: str, formula: Callable[..., Any], pack: int, *parameters: CType) -> str:
-    """`formula` on each element of some packs.
+def map_functions(formula: Callable[..., Any], pack: int, inputs: Sequence[CType]) -> list[str]:
+    """What kernels/map.cu needs of a formula.
 
-    The elements go through it in step, so they share the instructions that load its constants.
+    A pack's elements go through it in step, so they share the instructions that load its constants.
     """
-    lines, kind, lanes = _evaluate(formula, parameters, [f".element[{k}]" for k in range(pack)])
-    result, *packs = (f"Pack<{each}, {pack}>" for each in (kind, *parameters))
-    return _definition(result, name, packs, lines, _braces(lanes))
+    body, members, loads, elements = _Body(pack), [], [], []
+    for k, kind in enumerate(inputs):
+        members.append(f"  Pack<{kind}, PACK> p{k};")
+        loads.append(f"place.template load<{kind}>({k})")
+        elements.append(body.parameter(kind, [f"in.p{k}.element[{e}]" for e in range(pack)]))
+    for k, result in enumerate(formula(*elements), len(inputs)):
+        kind, texts = body.evaluate(result)
+        body.lines.append(f"  place.store({k}, Pack<{kind}, PACK>{_braces(texts)});")
+    return [
+        struct_definition("Inputs", *members),
+        "template <class Place>",
+        _definition("Inputs load_inputs(const Place& place)", f"  return {{{', '.join(loads)}}};"),
+        "template <class Place>",
+        _definition("void store_results(const Inputs& in, const Place& place)", *body.lines),
+    ]
 
 
-def assemble(family: str, names: dict[str, CType | int], functions: Iterable[str]) -> str:
-    """The source of kernels/`family`.cu, after the types, constants and functions that it uses."""
-    kernels = files(__package__) / "kernels"
+@functools.cache
+def _read(file: str) -> str:
+    return (files(__package__) / "kernels" / file).read_text()
+
+
+def assemble(
+    file: str,
+    entry: str,
+    names: Mapping[str, CType | int],
+    functions: Iterable[str] = (),
+    *,
+    by_address: bool = False,
+) -> tuple[str, str]:
+    """The source and the name of a kernel that calls the function `entry` of kernels/`file`.cu.
+
+    `names` and `functions` are the types, constants and formulas that the file uses.
+    """
     definitions = (
         f"typedef {value} {name};" if isinstance(value, CType) else f"#define {name} {value:d}"
         for name, value in names.items()
     )
-    prelude, body = ((kernels / name).read_text() for name in ("prelude.cuh", f"{family}.cu"))
-    return "\n".join([f"#define THREADS {THREADS}", prelude, *definitions, *functions, body])
+    parameter = "const Arguments* args" if by_address else "const __grid_constant__ Arguments args"
+    kernel = (
+        'extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)\n'
+        f"{entry}_kernel({parameter}) {{ {entry}({'*' * by_address}args); }}\n"
+    )
+    parts = _read("prelude.cuh"), *definitions, *functions, _read(f"{file}.cu"), kernel
+    return "\n".join([f"#define THREADS {THREADS}", *parts]), f"{entry}_kernel"

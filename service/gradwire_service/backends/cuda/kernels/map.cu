@@ -1,103 +1,105 @@
-// out = apply(a, b, c), elementwise, on packs of PACK elements. Inputs past INPUTS are not read.
-// A thread loads LOADS packs of each input before it uses any, to keep the memory busy.
-
-struct MapArguments {
-  Out* out;
-  const A* a;
-  const B* b;
-  const C* c;
-  i64 size;
-  Axes<4> axes;
-};
+// Applies a formula to packs of PACK elements. The generated `load_inputs` reads a pack of each
+// input from a place, and `store_results` computes a pack of each output and writes it there.
 
 constexpr int STEP = THREADS * PACK;
 
-// A pack of adjacent elements. There is one axis, on which each array is a scalar or is contiguous
-// from a 16-byte boundary, and all of the block's packs are whole.
+#if MAX_RANK == 0
+
+struct Arguments {
+  void* array[ARRAYS];
+  i64 size, stride[ARRAYS];
+};
+
+// A pack of adjacent elements. Each array is contiguous and aligned, or has one element.
 struct Adjacent {
+  const Arguments& args;
   i64 index;
 
-  __device__ __forceinline__ Adjacent(const MapArguments&, i64 first)
-      : index(first + threadIdx.x * PACK) {}
+  __device__ __forceinline__ bool is_whole() const { return index + PACK <= args.size; }
 
   template <class Element>
-  __device__ __forceinline__ Pack<Element, PACK> load(
-      const MapArguments& args, const Element* array, int which) const {
-    if (args.axes.axis[0].stride[which]) {
-      return *reinterpret_cast<const Pack<Element, PACK>*>(array + index);
-    }
+  __device__ __forceinline__ Pack<Element, PACK> load(int which) const {
+    const Element* array = static_cast<const Element*>(args.array[which]);
+    const bool moves = args.stride[which];
+    if (moves && is_whole()) return *reinterpret_cast<const Pack<Element, PACK>*>(array + index);
     Pack<Element, PACK> pack;
-    for (Element& element : pack.element) element = *array;
+#pragma unroll
+    for (int e = 0; e < PACK; e++) {
+      pack.element[e] = array[moves && index + e < args.size ? index + e : 0];
+    }
     return pack;
   }
 
-  __device__ __forceinline__ void store(Out* out, const Pack<Out, PACK>& pack) const {
-    *reinterpret_cast<Pack<Out, PACK>*>(out + index) = pack;
+  template <class Element>
+  __device__ __forceinline__ void store(int which, const Pack<Element, PACK>& pack) const {
+    Element* first = static_cast<Element*>(args.array[which]) + index;
+    if (is_whole()) {
+      *reinterpret_cast<Pack<Element, PACK>*>(first) = pack;
+      return;
+    }
+#pragma unroll
+    for (int e = 0; e < PACK - 1; e++) {
+      if (index + e < args.size) first[e] = pack.element[e];
+    }
   }
 };
 
+// A thread takes two packs, and loads both before it uses either, to keep the memory busy.
+__device__ __forceinline__ void map(const Arguments& args) {
+  const i64 first = i64(blockIdx.x) * 2 * STEP + threadIdx.x * PACK;
+  Inputs inputs = load_inputs(Adjacent{args, first});
+  const Inputs next = load_inputs(Adjacent{args, first + STEP});
+#pragma unroll 1
+  for (i64 index = first; index <= first + STEP && index < args.size; index += STEP) {
+    store_results(inputs, Adjacent{args, index});
+    inputs = next;
+  }
+}
+
+#else
+
+struct Arguments {
+  void* array[ARRAYS];
+  i64 size;
+  Axes<ARRAYS, MAX_RANK> axes;
+};
+
 // A pack of every THREADS-th element, with any strides.
-struct Scattered {
-  Words<i64, 4> at[PACK];
+struct Strided {
+  const Arguments& args;
+  Words<i64, ARRAYS> at[PACK];
   bool inside[PACK];
 
-  __device__ __forceinline__ Scattered(const MapArguments& args, i64 first) {
+  __device__ __forceinline__ Strided(const Arguments& args) : args(args) {
 #pragma unroll
     for (int e = 0; e < PACK; e++) {
-      const i64 index = first + e * THREADS + threadIdx.x;
+      const i64 index = i64(blockIdx.x) * STEP + e * THREADS + threadIdx.x;
       at[e] = args.axes.locate(index), inside[e] = index < args.size;
     }
   }
 
   template <class Element>
-  __device__ __forceinline__ Pack<Element, PACK> load(
-      const MapArguments&, const Element* array, int which) const {
+  __device__ __forceinline__ Pack<Element, PACK> load(int which) const {
     Pack<Element, PACK> pack = {};
 #pragma unroll
     for (int e = 0; e < PACK; e++) {
-      if (inside[e]) pack.element[e] = array[at[e].w[which]];
+      if (inside[e]) pack.element[e] = static_cast<Element*>(args.array[which])[at[e].w[which]];
     }
     return pack;
   }
 
-  __device__ __forceinline__ void store(Out* out, const Pack<Out, PACK>& pack) const {
+  template <class Element>
+  __device__ __forceinline__ void store(int which, const Pack<Element, PACK>& pack) const {
 #pragma unroll
     for (int e = 0; e < PACK; e++) {
-      if (inside[e]) out[at[e].w[0]] = pack.element[e];
+      if (inside[e]) static_cast<Element*>(args.array[which])[at[e].w[which]] = pack.element[e];
     }
   }
 };
 
-template <class Place>
-struct Operands {
-  Place place;
-  Pack<A, PACK> a;
-  Pack<B, PACK> b = {};
-  Pack<C, PACK> c = {};
-
-  __device__ __forceinline__ Operands(const MapArguments& args, i64 first) : place(args, first) {
-    a = place.load(args, args.a, 1);
-    if (INPUTS > 1) b = place.load(args, args.b, 2);
-    if (INPUTS > 2) c = place.load(args, args.c, 3);
-  }
-
-  __device__ __forceinline__ void finish(Out* out) const { place.store(out, apply(a, b, c)); }
-};
-
-// Each recursion loads one more pack before any is finished.
-template <int MORE>
-__device__ __forceinline__ void map_adjacent(const MapArguments& args, i64 first) {
-  const Operands<Adjacent> operands(args, first + MORE * STEP);
-  if constexpr (MORE > 0) map_adjacent<MORE - 1>(args, first);
-  operands.finish(args.out);
+__device__ __forceinline__ void map(const Arguments& args) {
+  const Strided place(args);
+  store_results(load_inputs(place), place);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-map_packed(const __grid_constant__ MapArguments args) {
-  map_adjacent<LOADS - 1>(args, i64(blockIdx.x) * STEP * LOADS);
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS)
-map_strided(const __grid_constant__ MapArguments args) {
-  Operands<Scattered>(args, i64(blockIdx.x) * STEP).finish(args.out);
-}
+#endif

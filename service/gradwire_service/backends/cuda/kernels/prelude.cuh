@@ -1,4 +1,4 @@
-// What every kernel shares. The generated types and formulas follow this, and then one family.
+// What every kernel shares. The generated types and formulas follow this, and then one .cu file.
 //
 // The tests run this text on the host. For that, launches are one-dimensional, blocks never wait
 // for each other, and threads cooperate only through static shared memory, barriers, whole-warp
@@ -8,7 +8,6 @@ typedef long long i64;
 typedef unsigned long long u64;
 
 constexpr int WARP = 32, LOG_WARP = 5, WARPS = THREADS / WARP;
-constexpr int MAX_RANK = 32;
 
 // An element, or a state.
 template <class Word, int N>
@@ -37,14 +36,14 @@ __device__ __forceinline__ To saturate(double x, To lowest, To highest) {
 }
 
 template <class Number>
-__device__ __forceinline__ Number smaller(Number a, Number b) {
+__device__ __forceinline__ Number minimum(Number a, Number b) {
   return a < b ? a : b;
 }
 
-// array + offset. Given a pointer's own sum, the compiler starts again from the kernel's argument
-// for each address, in several times the instructions.
+// array + offset, as integers. With pointer arithmetic the compiler recomputes each address from
+// the kernel's argument, in several times the instructions.
 template <class Element>
-__device__ __forceinline__ Element* past(Element* array, i64 offset) {
+__device__ __forceinline__ Element* advance(Element* array, i64 offset) {
   return reinterpret_cast<Element*>(u64(array) + offset * sizeof(Element));
 }
 
@@ -66,30 +65,30 @@ struct Divisor {
   }
 };
 
-// Axes that ARRAYS arrays walk together. Strides are in elements.
-template <int ARRAYS>
+// Up to CAPACITY axes that COUNT arrays walk together. Strides are in elements.
+template <int COUNT, int CAPACITY>
 struct Axes {
   i64 rank;
   struct {
     Divisor size;
-    i64 stride[ARRAYS];
-  } axis[MAX_RANK];
+    i64 stride[COUNT];
+  } axis[CAPACITY];
 
   // Where the row-major `index` falls in each array.
-  __device__ __forceinline__ Words<i64, ARRAYS> locate(i64 index) const {
-    Words<i64, ARRAYS> at = {};
+  __device__ __forceinline__ Words<i64, COUNT> locate(i64 index) const {
+    Words<i64, COUNT> at = {};
 #pragma unroll 1
     for (int k = int(rank) - 1; k > 0; k--) {
       const i64 outer = axis[k].size.quotient(index), position = index - outer * axis[k].size.value;
-      for (int array = 0; array < ARRAYS; array++) at.w[array] += position * axis[k].stride[array];
+      for (int array = 0; array < COUNT; array++) at.w[array] += position * axis[k].stride[array];
       index = outer;
     }
-    for (int array = 0; array < ARRAYS; array++) at.w[array] += index * axis[0].stride[array];
+    for (int array = 0; array < COUNT; array++) at.w[array] += index * axis[0].stride[array];
     return at;
   }
 };
 
-// How lines of `n` elements are split among threads. See Partition in launch.py.
+// How lines of `n` elements are split among threads. See partition.py.
 struct Partition {
   i64 n, log_width, log_team, pieces, span;
   Divisor blocks_per_piece;
@@ -109,10 +108,10 @@ struct Worker {
     width = 1 << log_width, team = 1 << log_team;
     lane = thread % WARP, warp = thread / WARP;
     neighbour = thread & (width - 1), member = (thread >> log_width) & (team - 1);
-    team_in_warp = smaller(team, WARP >> log_width);
+    team_in_warp = minimum(team, WARP >> log_width);
     piece = partition.blocks_per_piece.quotient(blockIdx.x);
     const i64 block = blockIdx.x - piece * partition.blocks_per_piece.value;
     group = (block * THREADS + thread) >> log_group;
-    begin = piece * partition.span, end = smaller(begin + partition.span, partition.n);
+    begin = piece * partition.span, end = minimum(begin + partition.span, partition.n);
   }
 };

@@ -2,20 +2,22 @@
 // take a launch for each, and every block merges what the earlier launches left for its line.
 //
 // FIRST_PASS finds the peak, and adds up terms that are scaled to the peak so far.
-// SECOND_PASS adds them up again, but only on lines whose peak rules that total out.
+// SECOND_PASS adds them up again, but only on lines whose peak is not scalable.
 // RESULTS writes one result for the line, or reads the line again to spread it over the elements.
 
 constexpr int FIRST_PASS = 1, SECOND_PASS = 2, RESULTS = 4;
 
-struct ReduceArguments {
+struct Arguments {
   const X* x;
+  const Out* out_grad;  // read only if the reduction spreads
   Out* out;
-  const Out* out_grad;
   double* peaks;  // [piece][line]
   Total* totals;  // [piece][line]
-  i64 stages, lines;
+  i64 lines;
   Partition partition;
-  Axes<1> kept, reduced;
+  Axes<2, MAX_RANK> kept;  // of x, and of the array that has an element for each line
+  Axes<1, MAX_RANK> reduced;
+  i64 stages;
 };
 
 // Every member gets the same merge of the team's values.
@@ -54,7 +56,7 @@ struct Batch {
 
 // The elements of a line that one thread reads: every team-th pack of its piece.
 struct Elements {
-  const ReduceArguments& args;
+  const Arguments& args;
   i64 base, first, end;
   int step;
 
@@ -103,16 +105,15 @@ __device__ __forceinline__ void spread(const Batch& batch, Out* out, Share share
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-reduce(const __grid_constant__ ReduceArguments args) {
+__device__ __forceinline__ void reduce(const Arguments& args) {
   const Worker me(args.partition, PACK > 1 ? 0 : int(args.partition.log_width));
   const i64 line = (me.group << me.log_width) + me.neighbour, slot = me.piece * args.lines + line;
   // A thread past the last line reads nothing, but still takes part in shuffles and barriers.
   const bool idle = line >= args.lines, leads = !me.member && !idle;
   const int stages = int(args.stages), pieces = idle ? 0 : int(args.partition.pieces);
+  const auto at = args.kept.locate(line);
   const Elements elements = {
-      args, args.kept.locate(line).w[0], me.begin + me.member * PACK, idle ? 0 : me.end,
-      me.team * PACK};
+      args, at.w[0], me.begin + me.member * PACK, idle ? 0 : me.end, me.team * PACK};
 
   Working own_peak = lowest();
   Total total = {};
@@ -156,7 +157,7 @@ reduce(const __grid_constant__ ReduceArguments args) {
   }
 #if SPREADS
   if (idle) return;
-  const auto factors = weigh(peak, total, args.out_grad[line]);
+  const auto factors = weigh(peak, total, args.out_grad[line]);  // x is contiguous
   if (scaled) {
     elements.for_each_batch([&](const Batch& batch) {
       spread(batch, args.out, [&](X x) { return share_scaled(x, peak, factors); });
@@ -167,6 +168,6 @@ reduce(const __grid_constant__ ReduceArguments args) {
     });
   }
 #else
-  if (leads) args.out[line] = finish(peak, total);
+  if (leads) args.out[at.w[1]] = finish(peak, total);
 #endif
 }

@@ -1,11 +1,11 @@
 // Scans. A team goes along its piece a tile at a time. Each member folds a run of RUN consecutive
-// elements, the team scans those states, and each member then redoes its run from the state that
+// elements, the team scans those states, and each member then rescans its run from the state that
 // enters it. For lines in pieces, a first launch leaves each piece's own state for the others.
 //
 // A tile is padded with zeros past the end of its line. Going forward they come after everything
 // that matters, and going backward they leave the starting state's effect as it is.
 
-struct ScanArguments {
+struct Arguments {
   const X* x;
   const Y* y;
   Out* out;
@@ -25,16 +25,16 @@ struct Run {
 
 // One thread's line, and its reads and writes of the tile that starts at a position.
 //
-// If a warp's lanes are 32 neighbouring lines, each reads its own run. Otherwise the warp reads
-// consecutive memory together, and deals it out into runs through shared memory.
+// If a warp's lanes are 32 neighbouring lines, each reads its own run. Otherwise the elements are
+// striped: the warp reads consecutive memory together, and makes runs of it in shared memory.
 struct Line {
-  const ScanArguments& args;
+  const Arguments& args;
   const Worker& me;
   i64 number, count, base;
   int groups;  // from the warp's first to the array's last, or more than a warp can have
   bool idle;   // past the last line; such a thread still takes part in shuffles and barriers
 
-  __device__ __forceinline__ Line(const ScanArguments& args, const Worker& me)
+  __device__ __forceinline__ Line(const Arguments& args, const Worker& me)
       : args(args), me(me) {
     const i64 inner = ROWS ? 1 : args.inner.value;
     count = args.outer * inner;
@@ -48,7 +48,7 @@ struct Line {
       const i64 first_group = me.group - (me.lane >> (me.log_width + me.log_team));
       number = me.group * inner + me.neighbour;
       base = first_group * args.outer_stride + me.neighbour;
-      groups = me.neighbour < inner ? int(smaller<i64>(args.outer - first_group, WARP)) : 0;
+      groups = me.neighbour < inner ? int(minimum<i64>(args.outer - first_group, WARP)) : 0;
       idle = me.group >= args.outer || me.neighbour >= inner;
     }
   }
@@ -59,22 +59,22 @@ struct Line {
 
   // The members that have at least one element of the tile.
   __device__ __forceinline__ int members(i64 position) const {
-    return (int(smaller<i64>(me.end - position, tile())) + RUN - 1) / RUN;
+    return (int(minimum<i64>(me.end - position, tile())) + RUN - 1) / RUN;
   }
 
-  // Calls visit(k, element) for each of this lane's RUN turns at memory that is within the array.
+  // Calls visit(k, element) for those of this lane's RUN striped elements that are in the array.
   template <class Element, class Visit>
-  __device__ __forceinline__ void for_each_turn(Element* array, i64 position, Visit visit) const {
+  __device__ __forceinline__ void for_each_striped(Element* array, i64 position, Visit visit) const {
     const int lanes = WARP >> me.log_width, own = me.lane >> me.log_width;
     position += (me.member & -me.team_in_warp) * RUN;
     array += base + position * args.stride;
-    const int length = int(smaller<i64>(me.end - position, RUN * WARP));
+    const int length = int(minimum<i64>(me.end - position, RUN * WARP));
     if (me.team_in_warp == lanes) {
       const int left = groups > 0 ? length - own : 0;
       const auto walk = [&](i64 stride) {
         Element* element = array + own * stride;
 #pragma unroll
-        for (int k = 0; k < RUN; k++, element = past(element, lanes * stride)) {
+        for (int k = 0; k < RUN; k++, element = advance(element, lanes * stride)) {
           if (k * lanes < left) visit(k, *element);
         }
       };
@@ -85,8 +85,8 @@ struct Line {
 #pragma unroll
       for (int k = 0; k < RUN; k++) {
         const int group = (k * lanes + own) >> log_tile, index = (k * lanes + own) & (tile() - 1);
-        Element* element = past(array, group * int(args.outer_stride) + index * int(args.stride));
-        if (group < groups && index < length) visit(k, *element);
+        const int offset = group * int(args.outer_stride) + index * int(args.stride);
+        if (group < groups && index < length) visit(k, *advance(array, offset));
       }
     }
   }
@@ -102,40 +102,40 @@ struct Line {
     return reinterpret_cast<char*>(memory[warp]);
   }
 
-  __device__ __forceinline__ int slot_of_turn(int k) const {
+  __device__ __forceinline__ int striped_slot(int k) const {
     return k * (WARP + WARP / RUN) + me.lane + me.lane / RUN;
   }
 
-  __device__ __forceinline__ int slot_in_run(int k) const {
+  __device__ __forceinline__ int run_slot(int k) const {
     if (ROWS) return me.lane * (RUN + 1) + k;
     const int index = (((me.lane >> me.log_width) * RUN + k) << me.log_width) + me.neighbour;
     return index + (index >> LOG_RUN);
   }
 
   template <class Element>
-  __device__ __forceinline__ void load(const Element* array, i64 at, Element (&turns)[RUN]) const {
+  __device__ __forceinline__ void load(const Element* array, i64 at, Element (&into)[RUN]) const {
 #pragma unroll
-    for (Element& element : turns) element = {};
-    for_each_turn(array, at, [&](int k, const Element& element) { turns[k] = element; });
+    for (Element& element : into) element = {};
+    for_each_striped(array, at, [&](int k, const Element& element) { into[k] = element; });
   }
 
   template <class Element>
-  __device__ __forceinline__ void turns_to_run(Element (&elements)[RUN]) const {
+  __device__ __forceinline__ void striped_to_run(Element (&elements)[RUN]) const {
     if (direct()) return;
     __syncwarp();
 #pragma unroll
-    for (int k = 0; k < RUN; k++) staging<Element>()[slot_of_turn(k)] = elements[k];
+    for (int k = 0; k < RUN; k++) staging<Element>()[striped_slot(k)] = elements[k];
     __syncwarp();
 #pragma unroll
-    for (int k = 0; k < RUN; k++) elements[k] = staging<Element>()[slot_in_run(k)];
+    for (int k = 0; k < RUN; k++) elements[k] = staging<Element>()[run_slot(k)];
   }
 
   __device__ __forceinline__ Run read(i64 position, int inputs = INPUTS) const {
     Run run = {};
     load(args.x, position, run.x);
     if (inputs > 1) load(args.y, position, run.y);
-    turns_to_run(run.x);
-    if (inputs > 1) turns_to_run(run.y);
+    striped_to_run(run.x);
+    if (inputs > 1) striped_to_run(run.y);
     return run;
   }
 
@@ -143,12 +143,12 @@ struct Line {
     if (!direct()) {
       __syncwarp();
 #pragma unroll
-      for (int k = 0; k < RUN; k++) staging<Out>()[slot_in_run(k)] = out[k];
+      for (int k = 0; k < RUN; k++) staging<Out>()[run_slot(k)] = out[k];
       __syncwarp();
 #pragma unroll
-      for (int k = 0; k < RUN; k++) out[k] = staging<Out>()[slot_of_turn(k)];
+      for (int k = 0; k < RUN; k++) out[k] = staging<Out>()[striped_slot(k)];
     }
-    for_each_turn(args.out, position, [&](int k, Out& element) { element = out[k]; });
+    for_each_striped(args.out, position, [&](int k, Out& element) { element = out[k]; });
   }
 };
 
@@ -161,7 +161,7 @@ __device__ __forceinline__ State scan_team(const Worker& me, int members, State 
   __shared__ State of_warps[WARPS][WIDTH], of_teams[WARPS][WIDTH];
   const int place = me.member & (me.team_in_warp - 1), last = Scan::BACKWARD ? 0 : members - 1;
   const int earlier_in_warp =
-      Scan::BACKWARD ? smaller(me.team_in_warp - place, members - me.member) - 1 : place;
+      Scan::BACKWARD ? minimum(me.team_in_warp - place, members - me.member) - 1 : place;
   State entering = carry;
   if (me.team_in_warp > 1) {
 #pragma unroll 1
@@ -239,7 +239,7 @@ __device__ __forceinline__ State enter_piece(const Line& line, const State* stat
   State own = Scan::start(), carry = own;
   if (!count) return carry;
   const int each = ((count - 1) >> me.log_team) + 1, begin = me.member * each;
-  const int mine = line.idle ? 0 : smaller(each, count - begin);
+  const int mine = line.idle ? 0 : minimum(each, count - begin);
 #pragma unroll 1
   for (int turn = 0; turn < mine; turn++) {
     const int piece = first + begin + (Scan::BACKWARD ? mine - 1 - turn : turn);
@@ -250,8 +250,8 @@ __device__ __forceinline__ State enter_piece(const Line& line, const State* stat
   return carry;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-summarise(const __grid_constant__ ScanArguments args) {
+// Leaves each piece's own states in `forward` and `backward`.
+__device__ __forceinline__ void reduce_pieces(const Arguments& args) {
   const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
   const Line line(args, me);
   auto forward = Forward::start();
@@ -277,7 +277,7 @@ summarise(const __grid_constant__ ScanArguments args) {
 #if !TWO_WAY
 
 template <class Steps, class State>
-__device__ __forceinline__ void redo(State state, const Run& run, bool exclusive, Out (&out)[RUN]) {
+__device__ __forceinline__ void rescan(State state, const Run& run, bool exclusive, Out (&out)[RUN]) {
   Out previous = Steps::finish(state);
 #pragma unroll
   for (int k = 0; k < RUN; k++) {
@@ -288,8 +288,7 @@ __device__ __forceinline__ void redo(State state, const Run& run, bool exclusive
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-scan(const __grid_constant__ ScanArguments args) {
+__device__ __forceinline__ void scan(const Arguments& args) {
   const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
   const Line line(args, me);
   auto carry = enter_piece<Forward>(line, args.forward);
@@ -300,9 +299,9 @@ scan(const __grid_constant__ ScanArguments args) {
     const auto state = enter_run<Forward>(me, me.team, run, ordinary, carry);
     Out out[RUN];
     if (ordinary && Forward::Shortcut::admits(state)) {
-      redo<Forward::Shortcut>(Forward::Shortcut::enter(state), run, args.exclusive, out);
+      rescan<Forward::Shortcut>(Forward::Shortcut::enter(state), run, args.exclusive, out);
     } else {
-      redo<Forward>(state, run, args.exclusive, out);
+      rescan<Forward>(state, run, args.exclusive, out);
     }
     line.write(position, out);
   }
@@ -311,7 +310,7 @@ scan(const __grid_constant__ ScanArguments args) {
 #else
 
 template <class Before, class After>
-__device__ __forceinline__ void redo(
+__device__ __forceinline__ void rescan(
     Forward::State entering, Backward::State after, const Run& run, Out (&out)[RUN]) {
   Forward::State before[RUN] = {entering};
 #pragma unroll
@@ -323,9 +322,8 @@ __device__ __forceinline__ void redo(
   }
 }
 
-// Goes forward, keeping only the state before each tile, and redoes each tile on the way back.
-extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)
-scan(const __grid_constant__ ScanArguments args) {
+// Goes forward, keeping only the state before each tile, and rescans each tile on the way back.
+__device__ __forceinline__ void scan(const Arguments& args) {
   using QuickForward = Forward::Shortcut;
   using QuickBackward = Backward::Shortcut;
   const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
@@ -351,10 +349,10 @@ scan(const __grid_constant__ ScanArguments args) {
     const auto after = enter_run<Backward>(me, line.members(position), run, ordinary, backward);
     Out out[RUN];
     if (ordinary && QuickForward::admits(before) && QuickBackward::admits(after)) {
-      redo<QuickForward, QuickBackward>(
+      rescan<QuickForward, QuickBackward>(
           QuickForward::enter(before), QuickBackward::enter(after), run, out);
     } else {
-      redo<Forward, Backward>(before, after, run, out);
+      rescan<Forward, Backward>(before, after, run, out);
     }
     line.write(position, out);
   }

@@ -1,0 +1,97 @@
+"""The source of an op's methods, written from its record.
+
+`methods.py` compiles it on import, and `make stubs` copies the signatures and docstrings to stubs.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Input, Op
+
+# The JAX and PyTorch bridges have only these, and gradwire.ops has only these ops' gradients.
+MAIN_OPS = ("digamma", "erfinv", "logsumexp", "diag", "cumprod")
+FUNCTIONS = (*(op.name for op in FORWARD_OPS), *(f"{name}_grad" for name in MAIN_OPS))
+
+
+class Definition(NamedTuple):
+    name: str
+    header: str  # the line that starts with `def`
+    docstring: str
+    body: str
+
+
+def _tensor_parameter(tensor: Input) -> str:
+    spec = " | TensorSpec" if tensor.shape_only or tensor.unless else ""
+    return f"{tensor.name}: ArrayLike{spec}" + ("" if tensor.required else " | None = None")
+
+
+def _attribute_parameter(attribute: Attribute) -> str:
+    nullable = " | None" if attribute.default is None else ""
+    default = "" if attribute.default is REQUIRED else f" = {attribute.default!r}"
+    return f"{attribute.name}: {attribute.kind.annotation}{nullable}{default}"
+
+
+def _has_aliases(op: Op) -> bool:
+    return any(each.aliases for each in op.attributes)
+
+
+def _header(name: str, op: Op) -> str:
+    """Tensors come first, the required ones leading. A gradient takes only keywords."""
+    tensors = sorted(op.inputs, key=lambda each: (not each.required, bool(each.unless)))
+    positional = [
+        *map(_tensor_parameter, tensors),
+        *(_attribute_parameter(each) for each in op.attributes if not each.keyword_only),
+    ]
+    keywords = [_attribute_parameter(each) for each in op.attributes if each.keyword_only]
+    if op.derived_from:
+        positional, keywords = [], positional + keywords
+    parameters = ["self", *positional, *(["*", *keywords] if keywords else [])]
+    if _has_aliases(op):
+        parameters.append("**aliases: Any")
+    return f"def {name}({', '.join(parameters)}) -> {'R' if len(op.outputs) == 1 else 'Any'}:"
+
+
+def _docstring(op: Op) -> str:
+    if op.derived_from:
+        notes = [f"Only the shape of {i.name} is sent." for i in op.inputs if i.shape_only]
+        notes += [f"{i.name} is read if there is no {i.unless}." for i in op.inputs if i.unless]
+        return " ".join([op.summary, f"{op.formula}.", *notes])
+    lines = [f"{op.summary} {op.formula}", ""]
+    for each in op.attributes:
+        aliases = f" Also spelled {' or '.join(each.aliases)}." if each.aliases else ""
+        lines.append(f"{each.name}: {each.description}{aliases}")
+    example = ", ".join(f"{name}={value!r}" for name, value in op.example.items())
+    return "\n".join([*lines, f"Example: {op.name}({example})"])
+
+
+def _dict_of(fields: tuple[Input | Attribute, ...]) -> str:
+    return "{" + ", ".join(f"{each.name!r}: {each.name}" for each in fields) + "}"
+
+
+def _body(op: Op, in_place: bool) -> str:
+    attributes = f"_to_send({op.name!r}, {_dict_of(op.attributes)})" if op.attributes else "{}"
+    if _has_aliases(op):
+        attributes += " | aliases"
+    unread = repr(tuple(each.name for each in op.inputs if each.shape_only))
+    for each in op.inputs:
+        if each.unless:
+            unread += f" + (() if {each.unless} is None else ({each.name!r},))"
+    fields = f"{op.name!r}, {_dict_of(op.inputs)}, {attributes}, {op.outputs}, {unread}, {in_place}"
+    return f"return self._apply(OpCall({fields}))"
+
+
+def _define(name: str, op: Op, docstring: str, in_place: bool = False) -> Definition:
+    return Definition(name, _header(name, op), docstring, _body(op, in_place))
+
+
+def definitions() -> Iterator[Definition]:
+    """The methods of every op: the op, its gradient and, if it has one, its in-place form."""
+    for op, gradient in GRADIENTS.items():
+        yield _define(op.name, op, _docstring(op))
+        yield _define(gradient.name, gradient, _docstring(gradient))
+        if op.in_place:
+            docstring = (
+                f"`{op.name}` in place. The result must have the shape and dtype of x, which is "
+                "overwritten only once the whole reply is in."
+            )
+            yield _define(f"{op.name}_", op, docstring, in_place=True)

@@ -1,0 +1,109 @@
+"""The kinds of attribute: how each is read from a request, and described in OpenAPI."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .dtypes import DTYPES
+from .errors import InvalidArgumentError, brief
+from .fields import LISTS, NON_FINITE, NULL_ADVICE, read_dtype, whole
+from .lists import MAX_RANK
+
+REQUIRED = object()  # the default of an attribute that has none
+
+
+@dataclass(frozen=True)
+class Kind:
+    accepts: str
+    schema: dict[str, Any]
+    # Takes the value and its field. Gives None if the value is not of this kind.
+    read: Callable[[Any, str], Any]
+    annotation: str  # its type in the SDK's methods
+    nullable: bool = True
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    kind: Kind
+    default: Any
+    description: str
+    aliases: tuple[str, ...] = ()
+    keyword_only: bool = False  # in the SDK's methods
+
+    def read(self, value: Any) -> Any:
+        if value is None and self.kind.nullable:
+            return self.default
+        if value is None:
+            raise InvalidArgumentError(f"{self.name} is null. {NULL_ADVICE}", self.name)
+        result = self.kind.read(value, self.name)
+        if result is None:
+            detail = f"{self.name} is {brief(value)}; expected {self.kind.accepts}"
+            raise InvalidArgumentError(detail, self.name)
+        return result
+
+
+def _integer(value: Any, field: str) -> int | None:
+    number = whole(value)
+    return number if number is not None and -(2**63) <= number < 2**63 else None
+
+
+def _integers(value: Any, field: str) -> tuple[int | None, ...] | None:
+    items = value if type(value) in LISTS else [value]
+    numbers = tuple(_integer(item, field) for item in items[: MAX_RANK + 1])
+    return None if None in numbers or len(numbers) > MAX_RANK else numbers
+
+
+def _bounds(value: Any, field: str) -> tuple[int | None, ...] | None:
+    items = value if type(value) in LISTS else [value]
+    if len(items) > MAX_RANK or any(item is not None and whole(item) is None for item in items):
+        return None
+    return tuple(map(whole, items))
+
+
+def _boolean(value: Any, field: str) -> bool | None:
+    return bool(value) if type(value) is bool or whole(value) in (0, 1) else None
+
+
+def _real(value: Any) -> float | None:
+    if type(value) is str:
+        return NON_FINITE.get(value)
+    return value if type(value) in (int, float) else None
+
+
+def _scalar(value: Any, field: str) -> complex | None:
+    if type(value) not in LISTS or len(value) != 2:
+        return _real(value)
+    real, imaginary = map(_real, value)
+    return None if real is None or imaginary is None else complex(real, imaginary)
+
+
+NUMBER_SCHEMA = {"anyOf": [{"type": "number"}, {"enum": list(NON_FINITE)}]}
+_INTEGER_SCHEMA = {"type": "integer", "format": "int64"}
+_PAIR_SCHEMA = {"type": "array", "items": NUMBER_SCHEMA, "minItems": 2, "maxItems": 2}
+_LIST_SCHEMA = {"type": "array", "items": _INTEGER_SCHEMA, "maxItems": MAX_RANK}
+
+BOOLEAN = Kind(
+    "true or false", {"anyOf": [{"type": "boolean"}, {"enum": [0, 1]}]}, _boolean, "bool"
+)
+INTEGER = Kind("a 64-bit integer", _INTEGER_SCHEMA, _integer, "int")
+INTEGERS = Kind(
+    f"an integer or a list of up to {MAX_RANK}",
+    {"anyOf": [_INTEGER_SCHEMA, _LIST_SCHEMA]},
+    _integers,
+    "int | Sequence[int]",
+)
+BOUNDS = Kind(
+    "a list of integers and nulls",
+    {"anyOf": [_INTEGER_SCHEMA, {"type": "array", "items": {"type": ["integer", "null"]}}]},
+    _bounds,
+    "Sequence[int | None]",
+)
+DTYPE = Kind("a dtype", {"enum": list(DTYPES)}, read_dtype, "DTypeLike")
+SCALAR = Kind(
+    'a number, "NaN", "Infinity", "-Infinity" or [real, imaginary]',
+    {"anyOf": [NUMBER_SCHEMA, _PAIR_SCHEMA]},
+    _scalar,
+    "complex",
+    nullable=False,
+)

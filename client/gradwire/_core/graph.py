@@ -1,0 +1,299 @@
+"""Graphs of ops. Applying an op infers its result's shape, and computes nothing.
+
+A graph holds no tensor data. Nodes are immutable and interned, so equal expressions are one node.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import struct
+import weakref
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from .dtypes import FLOAT64, DType, name_of
+from .errors import InvalidShapeError, brief
+from .lists import MAX_RANK
+from .record import REGISTRY, Op
+from .tensors import TensorSpec
+
+Operand: TypeAlias = "Node | float"
+T = TypeVar("T", bound=Hashable)
+
+_interned: dict[bytes, weakref.ref[Node]] = {}  # by digest
+
+
+@dataclass(frozen=True)
+class WeakScalar(TensorSpec):
+    """A number with no stated dtype. It is float64, but never widens a float tensor."""
+
+
+WEAK_SCALAR = WeakScalar(FLOAT64, ())
+
+
+def digest_of(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=16).digest()
+
+
+def fingerprint(value: Any) -> str:
+    """A text that only equal specs or attributes share. Unlike ==, it tells 0 from -0.0."""
+    if isinstance(value, TensorSpec):
+        return f"{type(value).__name__} {name_of(value.dtype)}{value.shape}{value.lod}"
+    if isinstance(value, dict):
+        return f"{{{','.join([f'{name}:{fingerprint(item)}' for name, item in value.items()])}}}"
+    return name_of(value) if isinstance(value, np.dtype) else repr(value)
+
+
+def _operator(op: str, *, swap: bool = False) -> Callable[[Node, Operand], Node]:
+    return lambda a, b: apply(op, b, a) if swap else apply(op, a, b)
+
+
+class Node:
+    """An op with its inputs and attributes. Only `build` and `with_inputs` make one."""
+
+    __slots__ = ("__weakref__", "_head", "attributes", "body", "digest", "inputs", "op", "specs")
+
+    op: Op
+    inputs: Mapping[str, Node]
+    attributes: Mapping[str, Any]
+    specs: tuple[TensorSpec, ...]  # one for each result
+    body: Graph | None  # what a composite op stands for
+    digest: bytes  # a hash of the whole expression
+    _head: bytes  # the op and its attributes, as they go into the digest
+
+    @property
+    def spec(self) -> TensorSpec:
+        return self.specs[0]
+
+    @property
+    def dtype(self) -> DType:
+        return self.specs[0].dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.specs[0].shape
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        """A node for each result. A node with only one stands for that result itself."""
+        if len(self.specs) == 1:
+            return (self,)
+        return tuple(apply("_result", self, index=k, spec=s) for k, s in enumerate(self.specs))
+
+    @property
+    def read(self) -> Mapping[str, Node]:
+        """The inputs whose data is read."""
+        if self.op.reads_everything:
+            return self.inputs
+        names = (each.name for each in self.op.inputs if each.reads_data(self.inputs))
+        return {name: self.inputs[name] for name in names if name in self.inputs}
+
+    def inlined(self) -> tuple[Node, ...]:
+        """The results, with a composite op's body in its place."""
+        return self.body(self.inputs) if self.op.expand and self.body else self.results
+
+    def __getitem__(self, name: str) -> Node:
+        return self.inputs[name]
+
+    def with_inputs(self, inputs: Mapping[str, Node]) -> Node:
+        """The same op on other inputs, which must have the same specs."""
+        if inputs == self.inputs:
+            return self
+        return _intern(self.op, inputs, self.attributes, self._head, like=self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)
+    __truediv__, __pow__ = _operator("divide"), _operator("pow")
+
+    def __neg__(self) -> Node:
+        return apply("negative", self)
+
+    def reshape(self, shape: tuple[int, ...]) -> Node:
+        return self if shape == self.shape else self.described(TensorSpec(self.dtype, shape))
+
+    def astype(self, dtype: DType) -> Node:
+        """A complex value gives its real part."""
+        return self if dtype == self.dtype else self.broadcast(self.shape, dtype)
+
+    def broadcast(self, shape: tuple[int, ...], dtype: DType) -> Node:
+        return apply("_convert", self, shape=shape, dtype=dtype)
+
+    def described(self, spec: TensorSpec) -> Node:
+        """The same elements, with another shape or LoD."""
+        return self if spec == self.spec else apply("_view", self, spec=spec)
+
+
+def has_unknown_sizes(nodes: Iterable[Node]) -> bool:
+    return any(-1 in node.shape for node in nodes)
+
+
+def _check_result(shape: tuple[int, ...], inputs: Mapping[str, Node]) -> None:
+    """Kernels trust their shapes, so every result's is checked here, whichever rule inferred it."""
+    if len(shape) > MAX_RANK:
+        raise InvalidShapeError(f"the result would have rank {len(shape)}; the most is {MAX_RANK}")
+    # Only the shape route, which runs nothing, has parameters of unknown size.
+    if shape and min(shape) < 0 and (min(shape) < -1 or not has_unknown_sizes(inputs.values())):
+        raise InvalidShapeError(f"the result cannot have shape {brief(shape)}")
+
+
+def _intern(
+    op: Op,
+    inputs: Mapping[str, Node],
+    attributes: Mapping[str, Any],
+    head: bytes,
+    like: Node | None = None,
+) -> Node:
+    operands = [name.encode() + inputs[name].digest for name in sorted(inputs)]
+    digest = digest_of(b"\0".join([head, *operands]))
+    known = _interned.get(digest)
+    if known and (node := known()):
+        return node
+    node = Node()
+    node.op, node.inputs, node.attributes, node.body = op, inputs, attributes, None
+    node.digest, node._head = digest, head
+    if like:
+        node.specs, node.body = like.specs, like.body
+    elif op.infer:
+        node.specs = (op.infer(**{name: each.spec for name, each in inputs.items()}, **attributes),)
+        if inputs:
+            _check_result(node.shape, inputs)
+    else:
+        node.body = body_of(op, {name: each.spec for name, each in inputs.items()}, attributes)
+        node.specs = tuple(result.spec for result in node.body.results)
+    # The callback is built in, since a Ctrl-C is lost if it lands in Python code that a GC runs.
+    _interned[digest] = weakref.ref(node, partial(_interned.pop, digest))
+    return node
+
+
+def build(op: Op, inputs: Mapping[str, Node], attributes: dict[str, Any]) -> Node:
+    """The node for one application of `op`. That of a composite op holds its body."""
+    return _intern(op, inputs, attributes, (op.name + fingerprint(attributes)).encode())
+
+
+def apply(name: str, /, *operands: Operand, **fields: Any) -> Node:
+    """An op's first result, in primitive ops. Among `fields`, the nodes are inputs."""
+    op = REGISTRY[name]
+    inputs = {
+        each.name: operand if isinstance(operand, Node) else constant(operand)
+        for each, operand in zip(op.inputs, operands, strict=False)
+    }
+    attributes = dict(op.defaults)
+    for field, value in fields.items():
+        (inputs if isinstance(value, Node) else attributes)[field] = value
+    return build(op, inputs, attributes).inlined()[0]
+
+
+def _infer_view(x: TensorSpec, spec: TensorSpec) -> TensorSpec:
+    same_size = math.prod(x.shape) == math.prod(spec.shape) or -1 in x.shape
+    if not same_size or x.dtype != spec.dtype:
+        raise InvalidShapeError(f"the result cannot be {spec.dtype} of shape {brief(spec.shape)}")
+    return spec
+
+
+PARAMETER = Op(name="_parameter", inputs=(), infer=lambda spec, name: spec)
+CONSTANT = Op(name="_constant", inputs=(), infer=lambda spec, data: spec)
+RESULT = Op(name="_result", infer=lambda x, index, spec: spec)
+Op(name="_view", infer=_infer_view, rules={"x": lambda g, out: g.reshape(out["x"].shape)})
+Op(name="_alias", infer=lambda x, name: x, rules={"x": lambda g, _: g})
+
+
+def parameter(name: str, spec: TensorSpec) -> Node:
+    return build(PARAMETER, {}, {"name": name, "spec": spec})
+
+
+def constant(number: float) -> Node:
+    return build(CONSTANT, {}, {"spec": WEAK_SCALAR, "data": struct.pack("d", number)})
+
+
+def full(like: Node, number: float) -> Node:
+    """A tensor of one number. Where a size is unknown nothing will be computed, so `like` does."""
+    return like if -1 in like.shape else constant(number).broadcast(like.shape, like.dtype)
+
+
+def alias(x: Node, name: str) -> Node:
+    """x as a node of its own, which has a gradient apart from that of any equal expression."""
+    return apply("_alias", x, name=name)
+
+
+def postorder(
+    roots: Iterable[T], children: Callable[[T], Iterable[T]], known: Container[T] = ()
+) -> list[T]:
+    """The roots and all that they lead to, each after its children, but for what is `known`."""
+    seen: set[T] = set()
+    order: list[T] = []
+    path: list[tuple[Any, Iterator[T]]] = [(None, iter(roots))]
+    while path:
+        for child in path[-1][1]:
+            if child not in seen and child not in known:
+                seen.add(child)
+                path.append((child, iter(children(child))))
+                break
+        else:
+            order.append(path.pop()[0])
+    return order[:-1]
+
+
+def ancestry(nodes: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """These nodes and all that they are made from, inputs first."""
+    return postorder(nodes, lambda node: node.inputs.values(), known)
+
+
+def needed(nodes: Iterable[Node]) -> set[Node]:
+    """These nodes and all whose data they need."""
+    return set(postorder(nodes, lambda node: node.read.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """A function from parameters to results."""
+
+    parameters: Mapping[str, Node]
+    results: tuple[Node, ...]
+    nodes: tuple[Node, ...]  # all that the results are made from, in the order to compute them
+
+    @classmethod
+    def of(
+        cls, parameters: Mapping[str, Node], results: Iterable[Node], order: Iterable[Node] = ()
+    ) -> Graph:
+        """The nodes follow `order` as far as it goes, since it decides how long values are held."""
+        results = tuple(results)
+        used = set(ancestry(results))
+        nodes = ancestry([*filter(used.__contains__, order), *results])
+        return cls(parameters, results, tuple(nodes))
+
+    @cached_property
+    def digest(self) -> bytes:
+        parts = self.parameters.values(), self.nodes, self.results
+        return digest_of(b"".join(digest_of(b"".join(n.digest for n in part)) for part in parts))
+
+    def __repr__(self) -> str:
+        return f"Graph({self.digest.hex()})"
+
+    def __call__(self, arguments: Mapping[str, Node]) -> tuple[Node, ...]:
+        """The results, with these nodes in place of the parameters."""
+        new = {node: arguments[name] for name, node in self.parameters.items()}
+        for node in self.nodes:
+            if node not in new:
+                new[node] = node.with_inputs({k: new[each] for k, each in node.inputs.items()})
+        return tuple(new[node] for node in self.results)
+
+
+def body_of(op: Op, specs: dict[str, TensorSpec], attributes: Mapping[str, Any]) -> Graph:
+    """A composite op as a graph of primitive ones."""
+    return _expand(op, tuple(specs.items()), tuple(attributes.items()), fingerprint(attributes))
+
+
+@lru_cache(256)
+def _expand(
+    op: Op, specs: tuple[Any, ...], attributes: tuple[Any, ...], _fingerprint: str
+) -> Graph:
+    assert op.expand is not None
+    parameters = {name: parameter(name, spec) for name, spec in specs}
+    results = op.expand(**parameters, **dict(attributes))
+    return Graph.of(parameters, [results] if isinstance(results, Node) else results)

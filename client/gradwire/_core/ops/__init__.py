@@ -1,0 +1,30 @@
+"""The registry of ops. An op's gradient and its jvp are ops too, named after it."""
+
+from ..errors import UnknownOpError, brief
+from ..fields import nearest
+
+# Importing a module registers its ops, and this is their order in the catalogue.
+from . import digamma, erfinv, logsumexp, diag, cumprod  # noqa: F401  # isort: skip
+from . import arithmetic, functions, sums, softmax, cumsum, matmul, take, layout, slice  # noqa: F401  # isort: skip
+from ..record import REGISTRY, Op
+from .derived import gradient_op, jvp_op
+
+FORWARD_OPS = tuple(op for op in REGISTRY.values() if op.summary and not op.derived_from)
+GRADIENTS = {op: REGISTRY.get(f"{op.name}_grad") or gradient_op(op) for op in FORWARD_OPS}
+JVPS = {op: jvp_op(op) for op in FORWARD_OPS}
+OPS = {op.name: op for op in REGISTRY.values() if op.summary}
+_SPELLINGS = {name: op for op in OPS.values() for name in (op.name, *op.aliases)}
+
+
+def find_op(name: str) -> Op:
+    if name not in _SPELLINGS:
+        known = [op.name for op in FORWARD_OPS]
+        raise UnknownOpError(f"unknown op {brief(name)}. {nearest(name, known)}")
+    return _SPELLINGS[name]
+
+
+def find_derived(table: dict[Op, Op], name: str) -> Op:
+    op = find_op(name)
+    if op not in table:
+        raise UnknownOpError(f"to differentiate {op.name}, make it a step of /v1/run")
+    return table[op]

@@ -1,0 +1,88 @@
+"""Elementary and special functions of one tensor."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..attributes import INTEGER, REQUIRED, Attribute
+from ..errors import InvalidArgumentError
+from ..graph import Node, apply
+from ..record import Op
+from .arithmetic import DIVIDEND_GRAD
+from .chain_rule import derivative, rule_of, times, wide
+from .elementwise import unary
+from .shapes import REALS, floating
+
+_EXAMPLE = {"x": [0.5, 1.0, 2.0]}
+_HIGHEST_ORDER = 8
+
+
+def _function(name: str, summary: str, formula: str, grad: Op, **attributes: Any) -> None:
+    unary(
+        name,
+        rule_of(grad, "x", **attributes),
+        summary=summary,
+        formula=f"out = {formula}",
+        example=_EXAMPLE,
+    )
+
+
+# Each derivative's last argument is g times the second derivative.
+
+_EXP_GRAD = derivative("_exp_grad", lambda x, g: apply("_exp_grad", x, g))
+_function("exp", "The exponential.", "e^x", _EXP_GRAD)
+_function("expm1", "exp(x) - 1, accurate near 0.", "e^x - 1", _EXP_GRAD)
+
+_LOG1P_GRAD = derivative("_log1p_grad", lambda x, g: apply("_divisor_grad", 1, wide(x) + 1, g))
+_function("log", "The natural logarithm.", "ln x", DIVIDEND_GRAD)
+_function("log1p", "log(1 + x), accurate near 0.", "ln(1 + x)", _LOG1P_GRAD)
+
+_SQRT_GRAD = derivative(
+    "_sqrt_grad",
+    lambda x, g: apply("_dividend_grad", x, apply("_sqrt_grad", x, g) * -0.5),
+)
+_function("sqrt", "The square root.", "√x", _SQRT_GRAD)
+
+# 1 - 2 sigmoid(x) would cancel near 0, and -tanh(x / 2) is the same.
+unary("_tanh", lambda g, out: apply("_sigmoid_grad", out["x"] * 2, g) * 4)
+_SIGMOID_GRAD = derivative(
+    "_sigmoid_grad",
+    lambda x, g: apply("_sigmoid_grad", x, times(apply("_tanh", wide(x) * -0.5), g)),
+)
+_function("sigmoid", "The logistic function.", "1 / (1 + e^-x)", _SIGMOID_GRAD)
+
+_SOFTPLUS_GRAD = derivative("_softplus_grad", lambda x, g: apply("_sigmoid_grad", x, g))
+_function("softplus", "A smooth max(x, 0).", "ln(1 + e^x)", _SOFTPLUS_GRAD)
+
+_ERF_GRAD = derivative("_erf_grad", lambda x, g: times(x, apply("_erf_grad", x, g)) * -2)
+_function("erf", "The error function.", "(2 / √π) ∫ exp(-t²) dt from 0 to x", _ERF_GRAD)
+
+# out_grad times the polygamma function of order n.
+_POLYGAMMA_GRAD = derivative(
+    "_polygamma_grad", lambda x, g, n: apply("_polygamma_grad", x, g, n=n + 1)
+)
+_function(
+    "lgamma", "The logarithm of the gamma function's magnitude.", "ln |Γ(x)|", _POLYGAMMA_GRAD, n=0
+)
+
+Op(
+    name="_polygamma",
+    infer=lambda x, n: replace(x, dtype=floating("polygamma", x)),
+    rules={"x": lambda g, out: rule_of(_POLYGAMMA_GRAD, "x", n=out.attributes["n"] + 1)(g, out)},
+)
+
+
+def _polygamma(x: Node, n: int) -> Node:
+    if not 0 <= n <= _HIGHEST_ORDER:
+        raise InvalidArgumentError(f"n is {n}; expected 0 to {_HIGHEST_ORDER}", "n")
+    return apply("_polygamma", x, n=n)
+
+
+Op(
+    name="polygamma",
+    summary="The nth derivative of the digamma function.",
+    formula="out = ψ⁽ⁿ⁾(x)",
+    dtypes=REALS,
+    example={**_EXAMPLE, "n": 2},
+    attributes=(Attribute("n", INTEGER, REQUIRED, f"The order, 0 to {_HIGHEST_ORDER}."),),
+    expand=_polygamma,
+)

@@ -1,0 +1,75 @@
+"""The constructor of gradient ops that are primitives themselves."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..autodiff import DIFFERENTIABLE, check_differentiable, check_like
+from ..dtypes import FLOAT64, DType
+from ..errors import InvalidArgumentError
+from ..graph import apply
+from ..record import Input, Op, X
+from ..tensors import TensorSpec
+
+CHECKED_OUT = Input(
+    "out", "The forward result; only checked.", ("Out",), required=False, shape_only=True
+)
+OUT_GRAD = Input("out_grad", "The gradient of the forward result.", ("Out@GRAD",))
+
+
+def gradient(
+    forward: Op,
+    *,
+    formula: str,
+    out_grad: Any,
+    reads: tuple[Input, ...] = (X,),
+) -> Op:
+    """The op that is `forward`'s backward rule. `out_grad` completes the forward op's example."""
+
+    def origin(x: TensorSpec | None, out: TensorSpec | None) -> tuple[TensorSpec, str]:
+        if x is None and out is None:
+            raise InvalidArgumentError(f"{forward.name}_grad needs out or x", "out")
+        return (x, "x") if x else (out, "out")  # type: ignore[return-value]
+
+    def result_of(x: TensorSpec, field: str, attributes: Mapping[str, Any]) -> TensorSpec:
+        assert forward.infer is not None
+        result: TensorSpec = forward.infer(x=x, **attributes)
+        check_differentiable(x, field)
+        check_differentiable(result, "dtype")
+        return result
+
+    def list_dtype(
+        x: TensorSpec | None = None, out: TensorSpec | None = None, **attributes: Any
+    ) -> DType:
+        return result_of(*origin(x, out), attributes).dtype if x or out else FLOAT64
+
+    def infer(
+        out_grad: TensorSpec,
+        x: TensorSpec | None = None,
+        out: TensorSpec | None = None,
+        **attributes: Any,
+    ) -> TensorSpec:
+        like, field = origin(x, out)
+        result = result_of(like, field, attributes)
+        if out:
+            check_like(result, "the forward result", out, "out")
+        check_like(result, "the forward result", out_grad, "out_grad")
+        lods = (each.lod for each in (like, out, out_grad) if each and each.lod)
+        fitting = (lod for lod in lods if like.shape[:1] in ((lod[-1][-1],), (-1,)))
+        return replace(like, lod=next(fitting, ()))
+
+    name = f"{forward.name}_grad"
+    forward.rules["x"] = lambda g, out: apply(name, out["x"], out_grad=g, **out.attributes)
+    return Op(
+        name=name,
+        aliases=tuple(f"{alias}_grad" for alias in forward.aliases),
+        summary=f"The gradient of {forward.name}.",
+        formula=formula,
+        dtypes=tuple(dtype for dtype in forward.dtypes if dtype in DIFFERENTIABLE),
+        inputs=tuple(replace(each, list_dtype=list_dtype) for each in (*reads, OUT_GRAD)),
+        attributes=forward.attributes,
+        outputs=("x_grad",),
+        infer=infer,
+        example={**forward.example, "out_grad": out_grad},
+        derived_from=forward,
+    )

@@ -1,0 +1,72 @@
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..attributes import BOUNDS, INTEGERS, REQUIRED, Attribute
+from ..errors import InvalidArgumentError, InvalidShapeError, brief
+from ..graph import apply
+from ..record import Op
+from ..tensors import TensorSpec
+from .elementwise import NUMBERS
+from .shapes import check_operand, resolve_axis
+
+_ATTRIBUTES = (
+    Attribute("axes", INTEGERS, REQUIRED, "The axes to slice."),
+    Attribute("starts", BOUNDS, REQUIRED, "Where each begins, as in Python; null is open."),
+    Attribute("ends", BOUNDS, REQUIRED, "Where each ends, as in Python; null is open."),
+    Attribute("strides", INTEGERS, None, "The step on each; 1 by default."),
+)
+
+
+def slices(
+    rank: int,
+    axes: Sequence[int],
+    starts: Sequence[int | None],
+    ends: Sequence[int | None],
+    strides: Sequence[int] | None,
+) -> Iterator[tuple[int, slice]]:
+    steps = (1,) * len(axes) if strides is None else strides
+    for field, values in (("starts", starts), ("ends", ends), ("strides", steps)):
+        if len(values) != len(axes):
+            raise InvalidArgumentError(
+                f"{field} has {len(values)} items for {len(axes)} axes", field
+            )
+    if 0 in steps:
+        raise InvalidArgumentError(f"strides is {brief(strides)}; none may be 0", "strides")
+    if axes and not rank:
+        raise InvalidShapeError("x is 0-d, and has no axis to slice", "x")
+    resolved = [resolve_axis(axis, rank, "axes") for axis in axes]
+    if len(set(resolved)) < len(resolved):
+        raise InvalidArgumentError(f"axes is {brief(axes)}, which names an axis twice", "axes")
+    return zip(resolved, map(slice, starts, ends, steps), strict=True)
+
+
+def _infer(x: TensorSpec, **attributes: Any) -> TensorSpec:
+    shape = list(x.shape)
+    for axis, part in slices(len(shape), **attributes):
+        shape[axis] = -1 if shape[axis] < 0 else len(range(shape[axis])[part])
+    return TensorSpec(x.dtype, tuple(shape))
+
+
+Op(
+    name="slice",
+    summary="Evenly spaced elements along some axes.",
+    formula="out = x[start:end:stride] on each axis",
+    dtypes=NUMBERS,
+    example={"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "axes": [1], "starts": [1], "ends": [3]},
+    attributes=_ATTRIBUTES,
+    infer=_infer,
+    rules={"x": lambda g, out: apply("_unslice", g, shape=out["x"].shape, where=out.attributes)},
+)
+
+
+def _infer_unslice(x: TensorSpec, shape: tuple[int, ...], where: dict[str, Any]) -> TensorSpec:
+    whole = TensorSpec(x.dtype, shape)
+    check_operand("slice's gradient", x.shape, _infer(whole, **where).shape)
+    return whole
+
+
+Op(
+    name="_unslice",
+    infer=_infer_unslice,
+    rules={"x": lambda g, out: apply("slice", g, **out.attributes["where"])},
+)

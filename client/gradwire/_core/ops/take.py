@@ -1,0 +1,59 @@
+from ..attributes import INTEGER, Attribute
+from ..dtypes import FLOAT64, INT64, INTEGERS
+from ..graph import Node, apply
+from ..record import Input, Op, X
+from ..tensors import TensorSpec
+from .shapes import REALS, check_dtype, check_operand, resolve_axis
+
+_INPUTS = (
+    X,
+    Input(
+        "indices",
+        "Positions on the axis; negative ones count from the end.",
+        list_dtype=lambda **_: INT64,
+    ),
+)
+
+
+def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorSpec:
+    check_dtype("take", x.dtype, REALS)
+    check_dtype("take", indices.dtype, INTEGERS, "indices")
+    if axis is None:
+        return TensorSpec(x.dtype, indices.shape)
+    axis = resolve_axis(axis, len(x.shape), "axis")
+    return TensorSpec(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+
+def _rule(g: Node, out: Node) -> Node:
+    return apply(
+        "_add_at", g.astype(FLOAT64), out["indices"], shape=out["x"].shape, **out.attributes
+    )
+
+
+Op(
+    name="take",
+    summary="The elements at some positions along an axis.",
+    formula="out[…, k, …] = x[…, indices[k], …]",
+    dtypes=REALS,
+    example={"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "indices": [2, 0, 2], "axis": 1},
+    inputs=_INPUTS,
+    attributes=(Attribute("axis", INTEGER, None, "The axis; by default x is flattened."),),
+    infer=_infer,
+    rules={"x": _rule},
+)
+
+
+def _infer_add_at(
+    x: TensorSpec, indices: TensorSpec, shape: tuple[int, ...], axis: int | None
+) -> TensorSpec:
+    whole = TensorSpec(x.dtype, shape)
+    check_operand("take's gradient", x.shape, _infer(whole, indices, axis).shape)
+    return whole
+
+
+Op(
+    name="_add_at",
+    inputs=_INPUTS,
+    infer=_infer_add_at,
+    rules={"x": lambda g, out: apply("take", g, out["indices"], axis=out.attributes["axis"])},
+)

@@ -1,0 +1,102 @@
+"""The record of an op, which the client and the server both read.
+
+Its routes, validation, catalogue entry, OpenAPI and SDK methods all derive from it.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .attributes import Attribute
+from .dtypes import DType
+
+# Every op, by name. Making a record enters it here.
+REGISTRY: dict[str, "Op"] = {}
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    description: str
+    aliases: tuple[str, ...] = ()
+    required: bool = True
+    shape_only: bool = False
+    unless: str | None = None  # its data is not read when this other input is given
+    # The dtype of a plain list, from the earlier inputs' specs and the attributes; else float64.
+    list_dtype: Callable[..., DType] | None = None
+
+    def reads_data(self, given: Collection[str]) -> bool:
+        return not self.shape_only and self.unless not in given
+
+
+X = Input("x", "The input.", ("X",))
+Y = Input("y", "The second input.", ("Y",))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Op:
+    """A primitive op has a shape rule, and the server lowers it. A composite op has `expand`.
+
+    An op without a summary is private: other ops use it, but callers cannot.
+    """
+
+    name: str
+    summary: str = ""
+    formula: str = ""
+    dtypes: tuple[DType, ...] = ()
+    example: Mapping[str, Any] = field(default_factory=dict)
+    aliases: tuple[str, ...] = ()
+    inputs: tuple[Input, ...] = (X,)
+    attributes: tuple[Attribute, ...] = ()
+    outputs: tuple[str, ...] = ("out",)
+    in_place: bool = False  # whether the SDK has an in-place form
+    derived_from: "Op | None" = None  # for a gradient or a jvp
+
+    # The shape rule. It takes the inputs' specs and the attributes by name, and gives the result's
+    # spec. It raises if they do not fit together.
+    infer: Callable[..., Any] | None = None
+    # Takes the inputs' nodes and the attributes by name, and gives a node, or one for each output.
+    expand: Callable[..., Any] | None = None
+    # The backward rule of each input that has a gradient: (out_grad, the op's own node) -> that
+    # gradient, before it is summed over broadcast axes and cast.
+    rules: dict[str, Callable[..., Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        REGISTRY[self.name] = self
+
+    @cached_property
+    def spellings(self) -> dict[str, str]:
+        """Each name that a field may go by, and the field."""
+        fields: list[Input | Attribute] = [*self.inputs, *self.attributes]
+        return {name: each.name for each in fields for name in (each.name, *each.aliases)}
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {each.name: each.default for each in self.attributes}
+
+    @cached_property
+    def reads_everything(self) -> bool:
+        return not any(each.shape_only or each.unless for each in self.inputs)
+
+
+def backward(op: Op, name: str = "x") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Enter a function of (out_grad, the op's node) as the backward rule of the input `name`.
+
+    A rule is written in other ops, and is linear in out_grad. Higher derivatives and forward mode
+    follow from that.
+    """
+
+    def enter(rule: Callable[..., Any]) -> Callable[..., Any]:
+        op.rules[name] = rule
+        return rule
+
+    return enter
+
+
+def custom_gradient(name: str, *inputs: str) -> Op:
+    """A private op that gives x itself, but is differentiated by `inputs`, from which x was made.
+
+    Use it where the rules of the ops that made x would lose accuracy.
+    """
+    return Op(name=name, inputs=(X, *(Input(each, "") for each in inputs)), infer=lambda x, **_: x)

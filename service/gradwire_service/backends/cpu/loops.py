@@ -1,0 +1,164 @@
+"""The innermost loops, which take a formula through the steps of a window.
+
+A processor overlaps only the hundred or so instructions that come next, so in one long chain of
+dependent instructions it mostly waits. In a short loop it overlaps many vectors' chains. So a long
+formula is cut into several passes over the window, at its `early` values.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from gradwire._core import BOOL
+
+from ...formulas.elements import Words
+from ...formulas.symbolic import Value, ancestry, leaves
+from .builder import Builder, Int, Variable
+from .expressions import assume_false, bind, emit, first_lanes, if_all, symbols
+from .memory import SLOT, Region, Window, load, records, store, words_of
+
+# (state, an element of each input) -> (state, an element of each output)
+Step: TypeAlias = Callable[..., Sequence[Words]]
+_Accesses: TypeAlias = Iterable[tuple[Region, Words]]
+
+_MOST_HANDED_ON = 64  # values between passes, which take room on the stack
+_NOTHING = Region((), 0)
+
+
+def _loop(
+    b: Builder,
+    steps: Int,
+    states: tuple[Words, Words, Words],
+    loads: _Accesses,
+    stores: _Accesses,
+    prefetched: Iterable[Region] = (),
+) -> Words:
+    """`states` are the first, the symbols for one before a step, and the one after that step."""
+    first, before, after = states
+    initial = emit(b, first)
+    # A word that no step changes needs no variable, and what depends on it leaves the loop.
+    changing = {k: Variable(b, initial[k]) for k, old in enumerate(before) if old is not after[k]}
+
+    def current(words: Words) -> Words:
+        values = [changing[k].get() if k in changing else each for k, each in enumerate(initial)]
+        return bind(b, words, values)
+
+    with b.loop(steps) as step:
+        current(before)
+        for region, words in loads:
+            load(b, region.at(step=step), words)
+        for region, words in stores:
+            store(b, region.at(step=step), words)
+        following = emit(b, after)
+        for k, variable in changing.items():
+            variable.set(following[k])
+        for region in prefetched:
+            b.prefetch(region.at(step=step).address + region.ahead)
+    return current(symbols(word.dtype for word in before))
+
+
+def fold(
+    b: Builder,
+    steps: Int,
+    step: Step,
+    state: Words,
+    inputs: Sequence[Region],
+    outputs: Sequence[Region] = (),
+    *,
+    prefetch: bool = False,
+) -> Words:
+    """The state of one vector after all its steps, which it takes in a single pass."""
+    before, elements = symbols(w.dtype for w in state), [words_of(each.kind) for each in inputs]
+    after, *results = step(before, *elements)
+    loads, stores = zip(inputs, elements, strict=True), zip(outputs, results, strict=True)
+    prefetched = (*outputs, *inputs) if prefetch else ()
+    return _loop(b, steps, (state, before, after), loads, stores, prefetched)
+
+
+def _cut_into_passes(results: Words, nodes: list[Value], unchanging: set[Value]) -> list[Words]:
+    """What each pass but the last hands on to later ones. Each value comes as late as it can."""
+    usual = set(ancestry(results, lambda node: node.args[:: 2 if node.op == "rarely" else 1]))
+    before_last = dict.fromkeys(nodes, 0)  # by how many passes each value precedes the last
+    for node in reversed(nodes):
+        sooner = node.op == "early" and node in usual
+        for arg in node.args:
+            before_last[arg] = max(before_last[arg], before_last[node] + sooner)
+    worth_keeping = {
+        node
+        for node in usual - unchanging
+        if node.dtype != BOOL and node.op not in ("input", "view", "early")
+    }
+
+    def is_ready(node: Value) -> bool:
+        return node in worth_keeping and before_last[node] > number
+
+    handed: list[dict[Value, None]] = [{} for _ in range(max(before_last.values()) + 1)]
+    for number, wanted in enumerate(handed):
+        sources = ancestry(wanted if number else results, lambda n: () if is_ready(n) else n.args)
+        for node in filter(is_ready, sources):
+            handed[before_last[node]][node] = None
+        if sum(map(len, handed)) > _MOST_HANDED_ON:
+            return []
+    return [tuple(each) for each in reversed(handed) if each]
+
+
+class Passes:
+    """A step that is taken on every lane of a window. Nothing `early` may depend on the state.
+
+    `states` has a record for each vector, which the lanes in use update. So has `fixed`, which is
+    the step's last argument. An output may be an input too.
+    """
+
+    def __init__(
+        self,
+        step: Step,
+        inputs: Sequence[Region],
+        states: Region = _NOTHING,
+        fixed: Region = _NOTHING,
+    ) -> None:
+        self._states, self._fixed = states, fixed
+        self._elements = [words_of(each.kind) for each in inputs]
+        self._before, self._constants = words_of(states.kind), words_of(fixed.kind)
+        self._after, *self._results = step(self._before, *self._elements, self._constants)
+        wanted = *self._after, *leaves(self._results)
+        nodes, unchanging = ancestry(wanted), set(self._constants)
+        for node in nodes:
+            if node.op != "input" and unchanging.issuperset(node.args):
+                unchanging.add(node)
+        self.handed_on = _cut_into_passes(wanted, nodes, unchanging)
+        conditions = dict.fromkeys(node.args[0] for node in nodes if node.op == "rarely")
+        self._fixed_conditions = tuple(each for each in conditions if each in unchanging)
+
+    def emit(
+        self, b: Builder, window: Window, inputs: Sequence[Region], outputs: Sequence[Region]
+    ) -> None:
+        loads = list(zip(inputs, self._elements, strict=True))
+
+        def of_vector(accesses: _Accesses) -> _Accesses:
+            return [(region.at(vector), words) for region, words in accesses]
+
+        for words in self.handed_on:
+            memory = b.stack(window.capacity * SLOT * len(words))
+            room = records(tuple(word.dtype for word in words), memory, window.steps)
+            with b.loop(window.vectors) as vector:
+                load(b, self._fixed.at(vector), self._constants)
+                _loop(b, window.steps, ((), (), ()), of_vector(loads), of_vector([(room, words)]))
+            loads.append((room, words))
+
+        def last_pass(unmet: Words = ()) -> Words:
+            assume_false(b, unmet)
+            stores = of_vector(zip(outputs, self._results, strict=True))
+            arrays = [each.at(vector) for each in (*outputs, *inputs)]
+            states = state, self._before, self._after
+            return _loop(b, window.steps, states, of_vector(loads), stores, arrays)
+
+        with b.loop(window.vectors) as vector:
+            load(b, self._fixed.at(vector), self._constants)
+            state = load(b, self._states.at(vector))
+            if rare := self._fixed_conditions:  # tested once, and not at every step
+                usual = ~functools.reduce(operator.or_, rare)
+                final = if_all(b, usual, state, lambda: last_pass(rare), last_pass)
+            else:
+                final = last_pass()
+            store(b, self._states.at(vector), final, first_lanes(b, window.lanes))

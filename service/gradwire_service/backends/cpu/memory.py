@@ -1,0 +1,119 @@
+"""Where a kernel's elements lie, and the loads and stores of one vector of them.
+
+A kernel works on a window at a time: some vectors of lanes, each of which takes some steps.
+"""
+
+import math
+from typing import NamedTuple, Self, TypeAlias
+
+from gradwire._core import DType
+
+from ...formulas.elements import Words, word_layout
+from .builder import WIDTH, Builder, Int, Register
+from .expressions import bind, emit, shuffle, symbols, type_suffix, vector_type
+
+# Words of these dtypes that a kernel keeps for itself. All the lanes of each have one slot.
+Record: TypeAlias = tuple[DType, ...]
+SLOT = 8 * WIDTH
+
+# The most vectors times steps in a window whose copies should stay in the first level of cache.
+CAPACITY = 32
+
+
+class Window(NamedTuple):
+    vectors: Int
+    steps: Int
+    lanes: Int  # that are in use, in each vector
+    capacity: int = CAPACITY  # the most vectors times steps, if it needs any memory of its own
+
+
+class Region(NamedTuple):
+    """A window's elements in memory: an address, and distances in bytes."""
+
+    kind: DType | Record  # consecutive elements may count as one, in a NumPy subarray dtype
+    address: Int
+    vector: Int = 0
+    step: Int = 0
+    lane: Int = 0
+    ahead: Int = 0  # to memory that will be needed soon, and is prefetched meanwhile
+    copier: Int = 0  # the address of the function that tiles.py has for this size of element
+
+    def at(self, vector: Int = 0, step: Int = 0) -> Self:
+        return self._replace(address=self.address + vector * self.vector + step * self.step)
+
+    def reversed(self, steps: Int) -> Self:
+        return self.at(step=steps - 1)._replace(step=self.step * -1)
+
+
+def records(record: Record, address: Int, steps: Int = 1) -> Region:
+    """A record for each step of each vector."""
+    size = SLOT * len(record)
+    return Region(record, address, steps * size, size)
+
+
+def words_of(kind: DType | Record) -> Words:
+    """New symbols for the words of one element or record."""
+    if isinstance(kind, tuple):
+        return symbols(kind)
+    word, count = word_layout(kind.base)
+    return symbols([word] * count * math.prod(kind.shape))
+
+
+def concatenate(b: Builder, vectors: list[Register]) -> Register:
+    """One vector of all their lanes, and then some spare ones up to a power of two."""
+    while len(vectors) > 1:
+        lanes = range(2 * int(vectors[0].type.split()[0][1:]))
+        pairs = zip(vectors[::2], (vectors + vectors[:1])[1::2], strict=False)
+        vectors = [shuffle(b, x, y, lanes) for x, y in pairs]
+    return vectors[0]
+
+
+def _masked(
+    b: Builder, dtype: DType, count: int, address: Int, mask: Register, stored: Register | None
+) -> Register:
+    """Load or store `count` consecutive words for each lane that is in the mask."""
+    type, suffix = vector_type(dtype, count * b.lanes), type_suffix(dtype, count * b.lanes)
+    mask = shuffle(b, mask, mask, (k // count for k in range(count * b.lanes)))
+    place = b.pointer(address), b.literal("i32", "1"), mask
+    if stored is not None:
+        return b.call("void", f"llvm.masked.store.{suffix}.p0", stored, *place, pure=False)
+    zeros = b.literal(type, "zeroinitializer")
+    return b.call(type, f"llvm.masked.load.{suffix}.p0", *place, zeros, pure=False)
+
+
+def _runs(b: Builder, region: Region, words: Words) -> list[tuple[Int, Words]]:
+    """Addresses, each with the words that are interleaved there."""
+    if isinstance(region.kind, tuple):
+        return [(region.address + 8 * b.lanes * k, (word,)) for k, word in enumerate(words)]
+    return [(region.address, words)]
+
+
+def load(
+    b: Builder, region: Region, words: Words | None = None, mask: Register | None = None
+) -> Words:
+    """The region's first vector, whose lanes must be consecutive. It is bound to any `words`.
+
+    Lanes outside the mask touch no memory, and are 0.
+    """
+    words = words_of(region.kind) if words is None else words
+    for address, run in _runs(b, region, words):
+        dtype, count, size = run[0].dtype, len(run), len(run) * b.lanes
+        if mask is None:
+            whole = b.load(vector_type(dtype, size), address)
+        else:
+            whole = _masked(b, dtype, count, address, mask, None)
+        bind(b, run, [shuffle(b, whole, whole, range(k, size, count)) for k in range(count)])
+    return words
+
+
+def store(b: Builder, region: Region, words: Words, mask: Register | None = None) -> None:
+    """Compute `words`, and store the lanes that are in the mask as the region's first vector."""
+    emit(b, words)
+    for address, run in _runs(b, region, words):
+        whole = concatenate(b, emit(b, run))
+        order = (word * b.lanes + lane for lane in range(b.lanes) for word in range(len(run)))
+        whole = shuffle(b, whole, whole, order)
+        if mask is None:
+            b.store(whole, address)
+        else:
+            _masked(b, run[0].dtype, len(run), address, mask, whole)

@@ -1,0 +1,47 @@
+"""Whether elements are within the limits of a scan's shortcut.
+
+`ranges` has two words for each input: the least magnitude so far other than 0, and the greatest.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...formulas.elements import Words
+from ...formulas.scans import Shortcut
+from ...formulas.semirings import PLAIN_REACH
+from ...formulas.symbolic import Value, at_least, at_most, constant
+from .memory import words_of
+
+
+def _numbers(shortcut: Shortcut, elements: Sequence[Words]) -> list[Value]:
+    return [read(each) for (read, _), each in zip(shortcut.limits, elements, strict=True)]
+
+
+def no_ranges(shortcut: Shortcut) -> Words:
+    numbers = _numbers(shortcut, [words_of(dtype) for dtype in shortcut.scan.inputs])
+    return tuple(constant(1, number.dtype) for number in numbers for _ in range(2))
+
+
+def widened(shortcut: Shortcut, ranges: Words, elements: Sequence[Words]) -> Words:
+    words: list[Value] = []
+    for k, size in enumerate(map(abs, _numbers(shortcut, elements))):
+        # Just below the bits of 0 are those of a NaN, which the comparison passes over.
+        below = (size.view(f"u{size.dtype.itemsize}") - 1).view(size.dtype)
+        words += at_most(ranges[2 * k], below), at_least(ranges[2 * k + 1], size)
+    return tuple(words)
+
+
+def within(shortcut: Shortcut, ranges: Words) -> Value:
+    each = (
+        (ranges[2 * k] > 2.0**-reach) & (ranges[2 * k + 1] < 2.0**reach)
+        for k, (_, reach) in enumerate(shortcut.limits)
+    )
+    return functools.reduce(Value.__and__, each)
+
+
+def cannot_matter(shortcut: Shortcut, n: int) -> bool:
+    """Whether a whole line of n is within reach, whatever its elements."""
+    infos = (np.finfo(word.dtype) for word in no_ranges(shortcut))
+    return all((n + 1) * (info.nmant - info.minexp) <= PLAIN_REACH for info in infos)

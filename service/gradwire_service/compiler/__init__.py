@@ -1,0 +1,1 @@
+"""From a graph to a plan: lower each node, and then decide where each value lives."""

@@ -1,0 +1,58 @@
+"""The cache of plans, and of the programs that lead to them. All callers share it."""
+
+import threading
+from collections.abc import Callable, Collection
+from operator import itemgetter
+from typing import Any
+
+from cachetools import LRUCache
+
+from gradwire._core import Graph, digest_of
+
+from ..lowering import lower
+from .memory import plan_memory
+from .plan import Plan
+
+MOST_BYTES = 64 << 20
+
+
+class Cache:
+    """The entries that were used last, up to a size in bytes. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.reset(MOST_BYTES)
+
+    def reset(self, most_bytes: int) -> None:
+        self._entries: LRUCache[bytes, tuple[Any, int]] = LRUCache(most_bytes, itemgetter(1))
+
+    @property
+    def size_bytes(self) -> int:
+        return int(self._entries.currsize)
+
+    def get(self, key: bytes) -> Any:
+        with self._lock:
+            try:
+                return self._entries[key][0]
+            except KeyError:
+                return None
+
+    def put(self, key: bytes, value: object, size_bytes: int) -> None:
+        with self._lock:
+            if size_bytes <= self._entries.maxsize:
+                self._entries[key] = value, size_bytes
+
+
+CACHE = Cache()
+
+
+def plan_of(
+    graph: Graph, kept: int, donated: Collection[int], progress: Callable[[], None]
+) -> Plan:
+    """See `lower` for `kept`, and `plan_memory` for `donated`. `progress` may raise, to stop."""
+    key = digest_of(graph.digest + repr((kept, sorted(donated))).encode())
+    plan: Plan | None = CACHE.get(key)
+    if plan is None:
+        plan = plan_memory(lower(graph, kept, progress), donated, progress)
+        CACHE.put(key, plan, plan.size_bytes)
+    return plan

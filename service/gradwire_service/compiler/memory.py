@@ -1,0 +1,134 @@
+"""Memory planning: when each buffer is allocated and freed, and which values share one.
+
+A large buffer lives from its first use to its last, and may then become the result of the kernel
+that last reads it. Small ones are parts of one arena, so a call allocates once for them all.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from ..lowering import Lowered
+from ..lowering.builder import CONSTANTS
+from ..lowering.kernels import Kernel, Map, Reduce, Scan
+from ..lowering.views import View
+from .plan import Plan, Step
+
+SMALL_BUFFER_BYTES = 1 << 15
+_ARENA = 1
+_ALIGNMENT = 64
+
+
+def _may_overwrite(kernel: Kernel, out: View, buffer: int) -> bool:
+    """Whether the kernel reads each element of `buffer` only to write that same place of `out`."""
+    in_step = isinstance(kernel, Map) or (isinstance(kernel, Scan) and len(kernel.inputs) == 1)
+    same = out._replace(buffer=buffer)
+    return in_step and all(each == same for each in kernel.inputs if each.buffer == buffer)
+
+
+def _traffic(kernel: Kernel, sizes: list[int]) -> int:
+    """A broadcast input counts for its own size, unless it is what the kernel's time goes with."""
+    views = (*kernel.inputs, *kernel.outputs)
+    if isinstance(kernel, Reduce):
+        return sum(view.nbytes for view in views)
+    return sum(min(view.nbytes, sizes[view.buffer]) for view in views)
+
+
+class _Places:
+    """Where each of the lowered buffers is: a buffer of the plan, and an offset into it."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self._sizes = lowered.sizes
+        self.found = {CONSTANTS: (CONSTANTS, 0)}
+        self.count, self.arena_bytes, self.live_bytes = 2, 0, 0
+        self._owned: dict[int, int] = {}  # the bytes of each live buffer that is not an argument
+        self._vacant: dict[int, list[int]] = defaultdict(list)  # offsets in the arena, by size
+        self.arguments = {self.add(buffer): at for buffer, at in lowered.arguments.items()}
+
+    def add(self, buffer: int) -> int:
+        self.found[buffer] = self.count, 0
+        self.count += 1
+        return self.count - 1
+
+    def allocate(self, buffer: int) -> tuple[int, int]:
+        number = self.add(buffer)
+        self._owned[number] = self._sizes[buffer]
+        self.live_bytes += self._sizes[buffer]
+        return number, self._sizes[buffer]
+
+    def _rounded(self, buffer: int) -> int:
+        return max(1 << (self._sizes[buffer] - 1).bit_length(), _ALIGNMENT)
+
+    def put_in_arena(self, buffer: int) -> None:
+        size = self._rounded(buffer)
+        if not self._vacant[size]:
+            self._vacant[size].append(self.arena_bytes)
+            self.arena_bytes += size
+        self.found[buffer] = _ARENA, self._vacant[size].pop()
+
+    def release(self, buffer: int) -> list[int]:
+        """The buffers of the plan that this frees."""
+        number, offset = self.found[buffer]
+        if number == _ARENA:
+            self._vacant[self._rounded(buffer)].append(offset)
+            return []
+        self.live_bytes -= self._owned.pop(number, 0)
+        return [number]
+
+    def moved(self, view: View) -> View:
+        number, offset = self.found[view.buffer]
+        return View(number, view.offset + offset, *view[2:])
+
+
+def plan_memory(lowered: Lowered, donated: Collection[int], progress: Callable[[], None]) -> Plan:
+    """The arguments at the positions in `donated` may be written over."""
+    sizes, places = lowered.sizes, _Places(lowered)
+    lasting = {CONSTANTS, *(view.buffer for view in lowered.results)}
+    read_only = {buffer for buffer, at in lowered.arguments.items() if at not in donated}
+    last_use = {
+        view.buffer: index
+        for index, (kernel, *_) in enumerate(lowered.instructions)
+        for view in (*kernel.inputs, *kernel.outputs)
+    }
+    steps, peak, traffic = [], 0, 0
+    for index, (kernel, scratch, origin) in enumerate(lowered.instructions):
+        progress()
+        views = {view.buffer: view for view in (*kernel.inputs, *kernel.outputs)}
+        dead = [buffer for buffer in views if last_use[buffer] == index and buffer not in lasting]
+        allocates = []
+        for buffer, view in views.items():
+            if buffer in places.found:
+                continue
+            size = sizes[buffer]
+            if size <= SMALL_BUFFER_BYTES and buffer not in lasting:
+                places.put_in_arena(buffer)
+                continue
+            fitting = (b for b in dead if sizes[b] == size > SMALL_BUFFER_BYTES and b != buffer)
+            spare = (b for b in fitting if b not in read_only and _may_overwrite(kernel, view, b))
+            if (reused := next((b for b in spare if views[b] in kernel.inputs), None)) is None:
+                allocates.append(places.allocate(buffer))
+            else:
+                places.found[buffer] = places.found[reused]
+                dead.remove(reused)
+        moved = _traffic(kernel, sizes)
+        peak, traffic = max(peak, places.live_bytes + int(moved * scratch)), traffic + moved
+        frees = tuple(number for buffer in dead for number in places.release(buffer))
+        inputs, outputs = (
+            tuple(map(places.moved, each)) for each in (kernel.inputs, kernel.outputs)
+        )
+        placed = kernel._replace(inputs=inputs, outputs=outputs)  # type: ignore[arg-type]
+        steps.append(Step(placed, origin, tuple(allocates), frees))
+    if places.arena_bytes:
+        steps[0] = steps[0]._replace(allocates=(*steps[0].allocates, (_ARENA, places.arena_bytes)))
+    for view in lowered.results:  # no kernel writes an empty one
+        places.found.setdefault(view.buffer, (CONSTANTS, 0))
+    return Plan(
+        steps,
+        places.count,
+        np.frombuffer(lowered.constants, np.uint8),
+        places.arguments,
+        list(map(places.moved, lowered.results)),
+        peak + places.arena_bytes + len(lowered.constants),
+        traffic,
+    )

@@ -1,0 +1,70 @@
+"""Ops that reduce axes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradwire._core import COMPLEX, FLOAT64, TensorSpec, reduced_axes
+
+from ..formulas import reductions, summation
+from .builder import Builder, lowers
+from .kernels import Recipe, Reduce
+from .views import View
+
+
+def _reduce(
+    builder: Builder, make: Callable[..., Any], inputs: list[View], out: View, axes: tuple[int, ...]
+) -> View:
+    builder.add(Reduce(Recipe(make, (inputs[0].dtype, out.dtype)), tuple(inputs), (out,), axes))
+    return out
+
+
+def _as_pairs(z: View) -> View:
+    """Complex numbers as a last axis of their two parts."""
+    strides = *(2 * stride for stride in z.strides), 1
+    return View(z.buffer, z.offset, np.finfo(z.dtype).dtype, (*z.shape, 2), strides)
+
+
+@lowers("logsumexp")
+def _logsumexp(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> View:
+    if not x.size:
+        return builder.number(-math.inf, result)
+    axes = reduced_axes(len(x.shape), **attributes)
+    return _reduce(builder, reductions.logsumexp, [x], builder.new(result), axes)
+
+
+@lowers("logsumexp_grad")
+def _logsumexp_grad(
+    builder: Builder, result: TensorSpec, x: View, out_grad: View, **attributes: Any
+) -> View:
+    inputs = [builder.contiguous(x), builder.contiguous(out_grad)]
+    axes = reduced_axes(len(x.shape), **attributes)
+    return _reduce(builder, reductions.logsumexp_grad, inputs, builder.new(result), axes)
+
+
+@lowers("sum")
+def _sum(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> View:
+    if not x.size:
+        return builder.number(0, result)
+    axes, out = reduced_axes(len(x.shape), **attributes), builder.new(result)
+    if x.dtype not in COMPLEX:
+        return _reduce(builder, reductions.total, [x], out, axes)
+    _reduce(builder, reductions.total, [_as_pairs(x)], _as_pairs(out), axes)
+    return out
+
+
+@lowers("mean")
+def _mean(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> View:
+    if not x.size:
+        return builder.number(math.nan, result)
+    axes, out = reduced_axes(len(x.shape), **attributes), builder.new(result)
+    count = x.size // out.size
+    if x.dtype != FLOAT64 or count <= reductions.LONGEST_COUNTED:
+        return _reduce(builder, reductions.mean, [x], out, axes)
+    # The total has no word left to count in, so the division is a kernel of its own.
+    sums = builder.new(TensorSpec(np.dtype(np.complex128), out.shape))
+    pairs = _as_pairs(_reduce(builder, reductions.total_in_parts, [x], sums, axes))
+    parts = (pairs.strided(out.shape, pairs.strides[:-1], skip) for skip in (0, 1))
+    return builder.map(summation.mean_of_parts, [*parts, builder.number(count, out)], out)

@@ -1,0 +1,70 @@
+"""Ops that accumulate along an axis."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from gradwire._core import TensorSpec
+
+from ..formulas import scans
+from .builder import Builder, lowers
+from .kernels import Recipe, Scan
+from .views import View, around
+
+
+def _lines(builder: Builder, views: list[View], dim: int | None, reverse: bool) -> list[View]:
+    """Each as (outer, n, inner), in the direction of the scan. The first has x's shape."""
+    shape, way = around(views[0].shape, dim), slice(None, None, -1 if reverse else 1)
+    return [builder.contiguous(each, shape).slice(1, way) for each in views]
+
+
+def _cumulative(
+    make: Callable[..., Any],
+    builder: Builder,
+    result: TensorSpec,
+    x: View,
+    dim: int | None,
+    exclusive: bool,
+    reverse: bool,
+    **_: Any,
+) -> View:
+    out = builder.new(result)
+    x, lines = _lines(builder, [x, out], dim, reverse)
+    builder.add(Scan(Recipe(make, (x.dtype, out.dtype)), (x,), (lines,), exclusive))
+    return out
+
+
+lowers("cumprod")(partial(_cumulative, scans.cumprod))
+lowers("cumsum")(partial(_cumulative, scans.cumsum))
+
+
+@lowers("cumprod_grad")
+def _cumprod_grad(
+    builder: Builder,
+    result: TensorSpec,
+    x: View,
+    out_grad: View,
+    dim: int | None,
+    exclusive: bool,
+    reverse: bool,
+    **_: Any,
+) -> View:
+    out = builder.new(result)
+    x, out_grad, lines = _lines(builder, [x, out_grad, out], dim, reverse)
+    if exclusive:  # out[1:] is the plain product of x[:-1], and nothing depends on x[-1]
+        last = lines.slice(1, slice(-1, None))
+        builder.map(None, [builder.number(0, last)], last)
+        x, lines = x.slice(1, slice(-1)), lines.slice(1, slice(-1))
+        out_grad = out_grad.slice(1, slice(1, None))
+    if lines.size:
+        recipe = Recipe(scans.cumprod_grad, (x.dtype, out_grad.dtype))
+        builder.add(Scan(recipe, (x, out_grad), (lines,)), scratch=1 / 3)
+    return out
+
+
+@lowers("_recur")
+def _recur(builder: Builder, result: TensorSpec, x: View, y: View, dim: int, reverse: bool) -> View:
+    out = builder.new(result)
+    x, y, lines = _lines(builder, [x, y, out], dim, reverse)
+    builder.add(Scan(Recipe(scans.recurrence, (x.dtype, out.dtype)), (x, y), (lines,), True))
+    return out

@@ -1,0 +1,56 @@
+"""The methods that are written from the ops' records, and their stubs."""
+
+import ast
+import inspect
+import pickle
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gradwire
+from gradwire import ops
+
+STUBS = runpy.run_path(str(Path(__file__).parents[2] / "scripts/write_stubs.py"))["stubs"]()
+X = np.arange(1.0, 7.0).reshape(2, 3)
+
+
+@pytest.mark.parametrize("path", STUBS, ids=lambda path: path.name)
+def test_the_stubs_are_current(path):
+    assert path.read_text(encoding="utf-8") == STUBS[path], "run `make stubs`"
+
+
+def test_the_stubs_declare_what_exists():
+    methods, functions = (ast.parse(text) for text in STUBS.values())
+    declared = [node for node in ast.walk(methods) if isinstance(node, ast.FunctionDef)]
+    inherited = dir(gradwire._client.methods.Methods)
+    assert {node.name for node in declared} == {"_apply", *(n for n in inherited if n[0] != "_")}
+    for node in declared[1:]:
+        assert ast.get_docstring(node) == inspect.getdoc(getattr(gradwire.Client, node.name))
+    assigned = {node.targets[0].id for node in functions.body if isinstance(node, ast.Assign)}
+    assert assigned == {name for name in dir(ops) if name[0] != "_"}
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda remote: remote.digamma(), r"digamma\(\) missing .* 'x'"),
+        (lambda remote: remote.digamma_grad(X, X), r"digamma_grad\(\) takes 1 positional"),
+        (lambda remote: remote.cumprod(X, 0, None, True), r"cumprod\(\) takes from 2 to 4"),
+        (lambda _: ops.softmax(X, dim=0), r"softmax\(\) got an unexpected keyword argument 'dim'"),
+    ],
+)
+def test_wrong_arguments_are_a_type_error_that_names_the_method(call, message):
+    with gradwire.Client() as remote, pytest.raises(TypeError, match=message):
+        call(remote)
+
+
+def test_an_alias_sets_an_attribute_that_was_left_at_its_default(remote):
+    assert remote.sum(X, dim=1, keepdims=True).tolist() == [[6], [15]]
+    with pytest.raises(gradwire.InvalidArgumentError, match="keepdim"):
+        remote.sum(X, keepdim=True, keepdims=False)
+
+
+def test_a_function_can_be_sent_to_another_process(remote):
+    assert remote.function(pickle.loads(pickle.dumps(ops.negative)))(2) == -2

@@ -1,0 +1,56 @@
+"""Plans hold no data, are found again, and take bounded memory. Views cost no copy."""
+
+import numpy as np
+import pytest
+
+from gradwire._core import OPS, PARAMETER
+from gradwire._core.record import REGISTRY
+from gradwire_service.compiler.cache import CACHE, MOST_BYTES
+from gradwire_service.formulas import FORMULAS
+from gradwire_service.lowering.builder import RULES
+from gradwire_service.runtime.calls import prepare
+from gradwire_service.runtime.steps import read_program
+from support.programs_over_http import step
+
+
+def zeros(*shape):
+    return {"dtype": "float32", "shape": shape, "data": np.zeros(shape, "f4").tobytes()}
+
+
+def plan(x, *steps):
+    return read_program({"inputs": {"x": x}, "steps": steps, "fetch": [steps[-1]["out"]]}).plan
+
+
+def test_every_primitive_can_be_lowered():
+    primitives = {name for name, op in REGISTRY.items() if op.infer}
+    assert primitives - set(RULES) - set(FORMULAS) == {PARAMETER.name, "_result"}
+
+
+def test_other_values_and_other_names_find_the_same_plan():
+    first = plan([1, 2], step("exp", "a", x="x"))
+    assert plan([3, 4], step("exp", "b", x="x")) is first
+    assert prepare(OPS["exp"], {"x": [5, 6]}).plan is first
+    assert plan([1, 2, 3], step("exp", "a", x="x")) is not first
+
+
+def test_the_cache_stays_within_its_limit():
+    CACHE.reset(1 << 17)
+    try:
+        plans = [prepare(OPS["exp"], {"x": zeros(n)}).plan for n in range(1, 200)]
+        assert 1 << 16 < CACHE.size_bytes <= 1 << 17
+        assert prepare(OPS["exp"], {"x": zeros(199)}).plan is plans[-1]
+        assert prepare(OPS["exp"], {"x": zeros(1)}).plan is not plans[0]
+    finally:
+        CACHE.reset(MOST_BYTES)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        step("transpose", "v", x="x"),
+        step("slice", "v", {"axes": [0], "starts": [-1], "ends": [0], "strides": [-2]}, x="x"),
+    ],
+)
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_a_view_of_64_mib_is_summed_without_a_copy(view, axis):
+    assert plan(zeros(4096, 4096), view, step("sum", "s", {"axis": axis}, x="v")).peak_bytes < 1e5
