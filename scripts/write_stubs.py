@@ -19,7 +19,7 @@ from typing import Any, Generic, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._array.tracing import OpCall
+from .._client.tracing import OpCall
 from .._core import TensorSpec
 
 R = TypeVar("R")

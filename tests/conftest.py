@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 
 # Slow files that import PyTorch, JAX or Playwright, so the quick suite must not even collect them.
-NEED_DEV_EXTRA = {"test_bridges.py", "test_docs_page.py"}
+NEED_DEV_EXTRA = {"test_against_jax.py", "test_bridges.py", "test_docs_page.py"}
 
 
 def pytest_addoption(parser):

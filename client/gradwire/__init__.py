@@ -4,6 +4,11 @@ from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 
 from . import ops
+from ._array.array import Array, compute
+from ._array.derivatives import checkpoint, grad, jvp, value_and_grad, vjp
+from ._array.devices import default_device
+from ._array.jit import explain, jit
+from ._array.loops import scan, while_loop
 from ._client.async_client import AsyncClient
 from ._client.local_server import local
 from ._client.remote_tensor import RemoteTensor
@@ -32,6 +37,7 @@ from ._core.errors import (
     UnauthorizedError,
     UnavailableError,
     UnknownOpError,
+    UnknownProgramError,
     UnknownTensorError,
 )
 from ._core.tensors import LoDTensor, TensorSpec
@@ -40,6 +46,7 @@ __version__ = _version("gradwire")
 
 __all__ = [
     "AccessError",
+    "Array",
     "AsyncClient",
     "CallError",
     "Client",
@@ -67,9 +74,21 @@ __all__ = [
     "UnauthorizedError",
     "UnavailableError",
     "UnknownOpError",
+    "UnknownProgramError",
     "UnknownTensorError",
+    "checkpoint",
+    "compute",
+    "default_device",
+    "explain",
+    "grad",
+    "jit",
+    "jvp",
     "local",
     "ops",
+    "scan",
+    "value_and_grad",
+    "vjp",
+    "while_loop",
 ]
 
 # Tracebacks and reprs show the public names.
@@ -80,6 +99,6 @@ for _name in __all__:
 
 def __getattr__(name: str) -> object:
     """Import gradwire.jax and gradwire.torch on first use, since they load their frameworks."""
-    if name in ("jax", "torch"):
+    if name in ("array_api", "jax", "torch"):
         return _import_module(f".{name}", __name__)
     raise AttributeError(f"module 'gradwire' has no attribute {name!r}")

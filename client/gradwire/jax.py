@@ -12,10 +12,10 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ._array.tracing import OpCall
 from ._client.derivatives import Derivative
 from ._client.methods import MainMethods
 from ._client.sync_client import Client
+from ._client.tracing import OpCall
 from ._core.tensors import TensorSpec
 
 __all__ = ["bind"]

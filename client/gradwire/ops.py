@@ -3,9 +3,9 @@
 Each has the arguments of the client's method of that name. Editors and mypy read ops.pyi instead.
 """
 
-from ._array.tracing import evaluate as _evaluate
 from ._client.methods import Methods as _Methods
 from ._client.signatures import FUNCTIONS as _FUNCTIONS
+from ._client.tracing import evaluate as _evaluate
 
 
 class _Tracer(_Methods):

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ._array.tracing import OpCall
 from ._client.derivatives import Derivative
 from ._client.methods import MainMethods
 from ._client.sync_client import Client
+from ._client.tracing import OpCall
 from ._core.dtypes import BFLOAT16
 
 __all__ = ["bind"]

@@ -21,7 +21,7 @@ from gradwire_service.api import bodies
 from gradwire_service.api.formats import Format
 from gradwire_service.runtime.arguments import Arguments
 from gradwire_service.runtime.calls import infer, prepare
-from gradwire_service.runtime.steps import read_program
+from gradwire_service.runtime.documents import read_program
 from gradwire_service.settings import Settings
 from support.callers import metric, records, request, serve_altered
 from support.servers import ROOT, environment

@@ -9,7 +9,7 @@ from gradwire_service.compiler.cache import CACHE, MOST_BYTES
 from gradwire_service.formulas import FORMULAS
 from gradwire_service.lowering.builder import RULES
 from gradwire_service.runtime.calls import prepare
-from gradwire_service.runtime.steps import read_program
+from gradwire_service.runtime.documents import read_program
 from support.programs_over_http import step
 
 
@@ -22,14 +22,14 @@ def plan(x, *steps):
 
 
 def test_every_primitive_can_be_lowered():
-    primitives = {name for name, op in REGISTRY.items() if op.infer}
+    primitives = {name for name, op in REGISTRY.items() if op.infer and not op.pullback}
     assert primitives - set(RULES) - set(FORMULAS) == {PARAMETER.name, "_result"}
 
 
 def test_other_values_and_other_names_find_the_same_plan():
     first = plan([1, 2], step("exp", "a", x="x"))
     assert plan([3, 4], step("exp", "b", x="x")) is first
-    assert prepare(OPS["exp"], {"x": [5, 6]}).plan is first
+    assert prepare(OPS["exp"], {"x": [5, 6]}).plan is prepare(OPS["exp"], {"x": [7, 8]}).plan
     assert plan([1, 2, 3], step("exp", "a", x="x")) is not first
 
 

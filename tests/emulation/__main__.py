@@ -7,6 +7,7 @@ import sys
 from emulation import EmulatedDriver, Stream
 from gradwire_service.backends import cuda
 from gradwire_service.server import main
+from support import fusion
 
 
 class Miscompiling(EmulatedDriver):
@@ -57,4 +58,5 @@ driver = faults.get(os.getenv("FAULT"), EmulatedDriver)
 cuda.open_driver = lambda index, memory_limit, cache: driver(memory_limit)
 # Small staging buffers, so that tensors of the tests' sizes go through them in several turns.
 cuda.CudaBackend = functools.partial(cuda.CudaBackend, staging_bytes=100_000)
+fusion.apply_from_environment()
 sys.exit(main(sys.argv[1:]))

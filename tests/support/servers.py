@@ -107,6 +107,15 @@ def serve_on(backend, *flags, **variables):
         yield server
 
 
+def serve_fusing(backend, when):
+    """`when` is "always" or "never"."""
+    variables = {"FUSE": when} | ({} if backend == "cpu" else {"BLOCK_ROWS": "50"})
+    if backend == "emulated":
+        return serve_on(backend, **variables)
+    program = (str(ROOT / "tests" / "support" / "fusion.py"),)
+    return serve_on(backend, program=program, **variables)
+
+
 def run_gradwire(*arguments, **variables):
     command = [sys.executable, "-m", "gradwire", *map(str, arguments)]
     options = {"capture_output": True, "text": True, "timeout": 120}

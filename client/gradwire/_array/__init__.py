@@ -1,1 +1,1 @@
-"""Tensors that record the ops applied to them: tracing and indexing."""
+"""Lazy arrays and their transforms, which record the steps of programs for /v1/run."""

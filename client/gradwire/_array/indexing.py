@@ -1,66 +1,195 @@
-"""Translation of a NumPy index into slice, unsqueeze and take. The rank need not be known."""
+"""NumPy's indexing, for reading and for assignment."""
 
+import math
 import operator
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.errors import InvalidArgumentError, brief
+from .._core import BOOL, INT64, INTEGERS, brief
+from .._core.errors import InvalidShapeError
+from .evaluation import read
+from .operands import (
+    binary,
+    broadcast,
+    cast,
+    choose,
+    count_up,
+    from_host,
+    on_device,
+    reshape,
+    to_value,
+)
+from .values import Value, record
 
-Step = tuple[str, dict[str, Any], dict[str, Any]]
+
+class Index(NamedTuple):
+    """Slices, then a new shape, and then the arrays of integers, if there are any."""
+
+    parts: list[range]  # one for each axis
+    shape: tuple[int, ...]
+    arrays: dict[int, Value]  # by their axis in that shape
+    together: bool  # whether the arrays and integers were side by side
+
+    def slice_attributes(self) -> dict[str, Any]:
+        parts = [part or range(0) for part in self.parts]
+        return {
+            "axes": list(range(len(parts))),
+            "starts": [part.start for part in parts],
+            "ends": [part.stop if part.stop >= 0 else None for part in parts],
+            "strides": [part.step for part in parts],
+        }
+
+    def keeps_contiguous(self, shape: tuple[int, ...]) -> bool:
+        first = next((k for k, part in enumerate(self.parts) if len(part) > 1), len(shape))
+        whole = all(self.parts[k] == range(shape[k]) for k in range(first + 1, len(shape)))
+        return whole and all(part.step == 1 for part in self.parts[first : first + 1])
 
 
-def _normalise(item: Any, symbolic: type) -> Any:
-    if item is None or item is Ellipsis or isinstance(item, symbolic):
+def _item(item: Any) -> Any:
+    if item is None or item is Ellipsis or isinstance(item, slice):
         return item
-    if isinstance(item, slice):
-        ends = (item.start, item.stop, item.step)
-        return slice(*(None if end is None else operator.index(end) for end in ends))
-    array = np.asarray(item)
-    if array.dtype.kind not in "iu" and (array.size or array.dtype == bool):
-        accepted = "integers, slices, None, ... and one array of integers (for a mask, its nonzero)"
-        raise InvalidArgumentError(f"cannot index with {brief(item)}; use {accepted}")
-    return array.item() if array.ndim == 0 else array if array.size else array.astype(np.int64)
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return operator.index(item)
+    value = to_value(np.zeros(0, int) if isinstance(item, list) and not item else item)
+    if value.spec.dtype not in (BOOL, *INTEGERS):
+        accepted = "integers, slices, None, ..., and arrays of integers or bools"
+        raise IndexError(f"cannot index with {value.spec.dtype}; use {accepted}")
+    return value
 
 
-def _check(items: list[Any], shape: tuple[int, ...] | None) -> None:
-    picks = [
-        k
-        for k, item in enumerate(items)
-        if not (item is None or item is Ellipsis or isinstance(item, slice))
-    ]
-    arrays = sum(type(items[k]) is not int for k in picks)
-    # In these cases NumPy pairs the arrays up, or moves the array's axes to the front.
-    if arrays > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
-        raise InvalidArgumentError(
-            "use one array in an index, next to any integers; or index twice"
-        )
-    if sum(item is Ellipsis for item in items) > 1:
-        raise InvalidArgumentError("an index may have only one ...")
-    used = sum(item is not None and item is not Ellipsis for item in items)
-    if shape is not None and used > len(shape):
-        raise InvalidArgumentError(f"{used} indices are too many for shape {shape}")
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Value) and item.spec.dtype == BOOL
 
 
-def index_steps(index: Any, shape: tuple[int, ...] | None, symbolic: type) -> Iterator[Step]:
-    """The ops to apply in turn, each as (name, tensors other than x, attributes)."""
-    items = [_normalise(item, symbolic) for item in (index if type(index) is tuple else (index,))]
-    _check(items, shape)
-    split = next((k for k, item in enumerate(items) if item is Ellipsis), len(items))
-    placed = []  # each item with its axis, which after an ellipsis counts from the end
-    for side, axis, step in ((items[:split], 0, 1), (items[:split:-1], -1, -1)):
-        for item in side:
-            placed.append((axis, item))
-            axis += step * (item is not None)
-    parts = [(axis, s) for axis, s in placed if isinstance(s, slice) and s != slice(None)]
-    if parts:
-        rows = ((axis, s.start, s.stop, 1 if s.step is None else s.step) for axis, s in parts)
-        columns = zip(*rows, strict=True)
-        yield "slice", {}, dict(zip(("axes", "starts", "ends", "strides"), columns, strict=True))
-    # Work from the ellipsis outwards, so that no step moves the axis of a later one.
-    for axis, item in reversed(placed):
+def _axes_used(item: Any) -> int:
+    return len(item.spec.shape) if _is_mask(item) else item is not None and item is not Ellipsis
+
+
+def _check_bounds(indices: Any, size: int, axis: int) -> None:
+    for end in (np.min(indices), np.max(indices)) if np.size(indices) else ():
+        if not -size <= int(end) < size:
+            raise IndexError(f"index {end} is out of bounds for axis {axis} with size {size}")
+
+
+def parse(index: Any, shape: tuple[int, ...]) -> Index:
+    """A mask is read here, since the result's shape depends on it."""
+    items = [_item(each) for each in (index if isinstance(index, tuple) else (index,))]
+    picks = [k for k, each in enumerate(items) if isinstance(each, int | Value)]
+    dots, spare = (
+        [k for k, each in enumerate(items) if each is ...],
+        len(shape) - sum(map(_axes_used, items)),
+    )
+    if len(dots) > 1:
+        raise IndexError("an index may have only one ...")
+    if spare < 0:
+        raise IndexError(f"{len(shape) - spare} indices are too many for shape {shape}")
+    at = dots[0] if dots else len(items)
+    items[at : at + 1] = [slice(None)] * spare
+    parts: list[range] = []
+    sizes: list[int] = []
+    arrays: dict[int, Value] = {}
+    for item in items:
+        axis = len(parts)
         if item is None:
-            yield "unsqueeze", {}, {"axis": axis}
-        elif not isinstance(item, slice):
-            yield "take", {"indices": item}, {"axis": axis}
+            sizes.append(1)
+        elif isinstance(item, slice):
+            parts.append(range(shape[axis])[item])
+            sizes.append(len(parts[-1]))
+        elif isinstance(item, int):
+            _check_bounds(item, shape[axis], axis)
+            parts.append(range(item % shape[axis], item % shape[axis] + 1))
+        else:
+            covered = shape[axis : axis + _axes_used(item)]
+            if _is_mask(item):
+                if item.spec.shape != covered:
+                    raise IndexError(f"a mask of shape {item.spec.shape} does not fit {covered}")
+                item = from_host(np.flatnonzero(read(item)))
+            elif item.data is not None:
+                _check_bounds(item.data, shape[axis], axis)
+            arrays[len(sizes)] = item
+            parts += map(range, covered)
+            sizes.append(math.prod(covered))
+    return Index(parts, tuple(sizes), arrays, not picks or picks[-1] - picks[0] < len(picks))
+
+
+def _take(x: Value, index: Index) -> Value:
+    axes, shape = list(index.arrays), index.shape
+    before = list(range(axes[0])) if index.together else []
+    after = [k for k in range(len(shape)) if k not in before + axes]
+    if (order := before + axes + after) != sorted(order):
+        x = record("transpose", x, perm=order)
+    flat = index.arrays[axes[0]]
+    if len(axes) > 1:  # each is looked up in its own axis first, which checks it
+        flat, *others = (record("take", count_up(shape[k]), indices=index.arrays[k]) for k in axes)
+        for axis, each in zip(axes[1:], others, strict=True):
+            flat = binary("add", binary("multiply", flat, shape[axis]), each)
+    merged = (
+        *(shape[k] for k in before),
+        math.prod(shape[k] for k in axes),
+        *(shape[k] for k in after),
+    )
+    return record("take", reshape(x, merged), indices=flat, axis=len(before))
+
+
+def get(x: Value, index: Index) -> Value:
+    if index.parts != list(map(range, x.spec.shape)):
+        x = record("slice", x, **index.slice_attributes())
+    x = reshape(x, index.shape)
+    return _take(x, index) if index.arrays else x
+
+
+def _fitted(new: Value, x: Value, shape: tuple[int, ...]) -> Value:
+    own = new.spec.shape
+    while len(own) > len(shape) and own[0] == 1:
+        own = own[1:]
+    try:
+        return broadcast(reshape(cast(new, x.spec.dtype), own), shape)
+    except InvalidShapeError:
+        detail = (
+            f"a value of shape {brief(own)} cannot be assigned to a part of shape {brief(shape)}"
+        )
+        raise InvalidShapeError(detail) from None
+
+
+def _scatter(x: Value, index: Index, new: Value) -> Value:
+    """Each element looks up which new one, if any, is to replace it. The last one wins."""
+    shape, size = x.spec.shape, math.prod(x.spec.shape)
+    places = get(reshape(count_up(size), shape), index)
+    count = math.prod(places.spec.shape)
+    new, places = reshape(_fitted(new, x, places.spec.shape), (count,)), reshape(places, (count,))
+    if not count:
+        return x
+    if places.trace:
+        hits = binary("equal", reshape(count_up(size), (size, 1)), places)
+        sources = record("max", choose(hits, count_up(count), -1), axis=1)
+    else:
+        found = np.full(size, -1, INT64)
+        found[read(on_device(places, x.device))] = np.arange(count)
+        sources = from_host(found, copy=False)
+    sources = reshape(sources, shape)
+    return choose(binary("less", sources, 0), x, record("take", new, indices=sources))
+
+
+def put(x: Value, index: Index, new: Value) -> Value:
+    if index.arrays:
+        return _scatter(x, index, new)
+    new = reshape(_fitted(new, x, index.shape), tuple(map(len, index.parts)))
+    if index.parts == list(map(range, x.spec.shape)):
+        return new
+    return record("assign_slice", x, y=new, **index.slice_attributes())
+
+
+def assign(x: Value, index: Any, new: Value) -> Value:
+    """A mask that is given one value for all its places is not read, so it may be traced."""
+    shape, mask = x.spec.shape, None if isinstance(index, tuple) else _item(index)
+    if (
+        mask is not None
+        and _is_mask(mask)
+        and mask.spec.shape == shape[: (used := _axes_used(mask))]
+    ):
+        rest = shape[used:]
+        if len(new.spec.shape) <= len(rest):
+            spread = reshape(mask, (*shape[:used], *[1] * len(rest)))
+            return choose(spread, _fitted(new, x, rest), x)
+    return put(x, parse(index, shape), new)

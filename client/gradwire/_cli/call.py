@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._array.tracing import OpCall
+from .._client.tracing import OpCall
 from .._core.errors import MalformedBodyError
 from .._wire import json_format
 from . import catalogue, connection, files

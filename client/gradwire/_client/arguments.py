@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from .._array.tracing import OpCall
 from .._core.attributes import DTYPE
 from .._core.dtypes import DTYPES, INT64, DType, name_of
 from .._core.errors import InvalidArgumentError, InvalidDTypeError, brief
 from .._core.ops import OPS
 from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array, is_bare
 from .remote_tensor import RemoteTensor
+from .tracing import OpCall
 
 _LONGEST_LIST = 100_000
 _SIMPLE = (bool, str, float, type(None))

@@ -6,8 +6,6 @@ from typing import Any, NoReturn, Self, TypeVar
 import httpx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._array.snapshots import snapshot
-from .._array.tracing import OpCall, evaluate, should_trace
 from .._core.errors import InvalidArgumentError
 from .._core.tensors import TensorSpec
 from .._http.async_transport import AsyncDirectTransport
@@ -18,6 +16,8 @@ from .._http.senders import AsyncSender
 from . import calls, mapping, programs
 from .base_client import BaseClient
 from .remote_tensor import RemoteTensor
+from .snapshots import snapshot
+from .tracing import OpCall, evaluate, should_trace
 
 T = TypeVar("T")
 

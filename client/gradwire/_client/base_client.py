@@ -12,13 +12,13 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from .._array.tracing import OpCall
 from .._core import JVPS
 from .._core.errors import InvalidArgumentError, brief
 from .._http.call import Call
 from .._http.senders import AsyncSender, Sender
 from . import programs
 from .methods import Methods
+from .tracing import OpCall
 
 S = TypeVar("S", Sender, AsyncSender)
 Transport = TypeVar("Transport")

@@ -9,7 +9,6 @@ from urllib.parse import quote, urlencode
 import numpy as np
 from numpy.typing import NDArray
 
-from .._array.tracing import OpCall
 from .._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
 from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array
 from .._http.call import Call
@@ -17,6 +16,7 @@ from .._wire import msgpack_format
 from .._wire.tensors import FIELDS, read_tensor
 from . import arguments
 from .remote_tensor import RemoteTensor
+from .tracing import OpCall
 
 _PAGE_SIZE = 10_000  # the most that the server gives
 

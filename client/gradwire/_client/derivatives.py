@@ -11,13 +11,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._array.tracing import OpCall
 from .._core.errors import InvalidArgumentError
 from .._http.call import Call
 from .._wire import msgpack_format
 from . import arguments
 from .calls import result
 from .sync_client import Client
+from .tracing import OpCall
 
 # For each mode: the suffix of the derived op's name, its second input and its output.
 _FIRST_ORDER = {"vjp": ("grad", "out_grad", "x_grad"), "jvp": ("jvp", "x_tangent", "out_tangent")}

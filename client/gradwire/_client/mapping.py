@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from .._array.snapshots import snapshot_tree
 from .._core.errors import InvalidArgumentError, UnknownOpError, brief
 from .methods import Methods
+from .snapshots import snapshot_tree
 
 Inputs: TypeAlias = Iterable[ArrayLike | Mapping[str, Any]]
 

@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._array.snapshots import identical, snapshot
-from .._array.tracing import TRACING, OpCall, SymbolicTensor, TracedTensor
 from .._core.errors import InvalidArgumentError, brief
 from .._core.tensors import is_bare
 from .._http.call import Call
@@ -15,6 +13,8 @@ from .._wire import msgpack_format
 from . import arguments
 from .calls import result, session_headers
 from .remote_tensor import RemoteTensor
+from .snapshots import identical, snapshot
+from .tracing import TRACING, OpCall, SymbolicTensor, TracedTensor
 
 _SAMPLE_SIZE = 4096
 

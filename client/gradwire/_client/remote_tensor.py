@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from .._array.tracing import TRACING, SymbolicTensor
 from .._core.errors import InvalidArgumentError, TracingError
 from .._core.tensors import TensorSpec
+from .tracing import TRACING, SymbolicTensor
 
 
 class RemoteTensor(SymbolicTensor):

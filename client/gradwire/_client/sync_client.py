@@ -8,7 +8,6 @@ import httpx
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._array.tracing import OpCall, evaluate, should_trace
 from .._core.errors import InvalidArgumentError
 from .._core.tensors import TensorSpec
 from .._http.call import Call
@@ -19,6 +18,7 @@ from .._http.transport import DirectTransport
 from . import calls, mapping, programs
 from .base_client import BaseClient
 from .remote_tensor import RemoteTensor
+from .tracing import OpCall, evaluate, should_trace
 
 T = TypeVar("T")
 

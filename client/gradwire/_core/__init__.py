@@ -3,8 +3,8 @@
 The server imports only the names that are listed here.
 """
 
-from . import autodiff
-from .attributes import BOOLEAN, NUMBER_SCHEMA, REQUIRED, Attribute
+from . import autodiff, control
+from .attributes import BOOLEAN, INTEGER, NUMBER_SCHEMA, REQUIRED, Attribute
 from .dtypes import (
     BFLOAT16,
     BOOL,
@@ -38,13 +38,17 @@ from .errors import (
     TooLargeError,
     UnauthorizedError,
     UnavailableError,
+    UnknownProgramError,
     UnknownTensorError,
     brief,
 )
 from .fields import LISTS, MAX_FIELDS, NON_FINITE, nearest, unknown_field, whole
 from .graph import (
     CONSTANT,
+    LABEL,
+    ON_NODE,
     PARAMETER,
+    RESULT,
     WEAK_SCALAR,
     Graph,
     Node,
@@ -61,7 +65,7 @@ from .graph import (
     postorder,
 )
 from .lists import MAX_RANK
-from .ops import FORWARD_OPS, GRADIENTS, JVPS, OPS, find_derived, find_op
+from .ops import FORWARD_OPS, GRADIENTS, JVPS, OPS, STEP_OPS, find_derived, find_op
 from .ops.diag import diagonal_length, padding_element
 from .ops.layout import permutation
 from .ops.reducing import reduced_axes
@@ -84,16 +88,21 @@ __all__ = [
     "GRADIENTS",
     "INT32",
     "INT64",
+    "INTEGER",
     "INTEGERS",
     "JVPS",
+    "LABEL",
     "LISTS",
     "MAX_FIELDS",
     "MAX_RANK",
     "NON_FINITE",
     "NUMBER_SCHEMA",
+    "ON_NODE",
     "OPS",
     "PARAMETER",
     "REQUIRED",
+    "RESULT",
+    "STEP_OPS",
     "WEAK_SCALAR",
     "Attribute",
     "CallError",
@@ -121,6 +130,7 @@ __all__ = [
     "TooLargeError",
     "UnauthorizedError",
     "UnavailableError",
+    "UnknownProgramError",
     "UnknownTensorError",
     "alias",
     "ancestry",
@@ -130,6 +140,7 @@ __all__ = [
     "build",
     "bytes_of",
     "constant",
+    "control",
     "diagonal_length",
     "digest_of",
     "find_derived",

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from .dtypes import COMPLEX, FLOATS
 from .errors import InvalidDTypeError, InvalidShapeError, brief
-from .graph import Node, ancestry, apply, full, parameter
+from .graph import RESULT, Node, ancestry, apply, full, placeholder, substitute
 from .tensors import TensorSpec
 
 DIFFERENTIABLE = FLOATS + COMPLEX
@@ -37,6 +37,16 @@ def _fit(gradient: Node, like: Node) -> Node:
     return summed.reshape(like.shape).astype(like.dtype)
 
 
+def moved_by(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The sources, and those of `nodes` through which a gradient can reach one."""
+    active = set(sources)
+    for node in nodes:
+        can_move = node.op.pullback or (node.dtype in DIFFERENTIABLE and node.op.rules)
+        if (can_move or node.op is RESULT) and not active.isdisjoint(node.read.values()):
+            active.add(node)
+    return {node for node in active if node.op.pullback or node.dtype in DIFFERENTIABLE}
+
+
 def gradients(
     nodes: Sequence[Node],
     seeds: Iterable[tuple[Node, Node]],
@@ -55,12 +65,24 @@ def gradients(
 
     for seed in seeds:
         add(*seed)
-    active = set(wanted)  # the nodes through which a gradient can reach a wanted one
-    for node in nodes:
-        if node.dtype in DIFFERENTIABLE and not active.isdisjoint(node.read.values()):
-            active.add(node)
+    active = moved_by(nodes, wanted)
+    by_result: dict[Node, dict[int, Node]] = {}  # for the nodes that have several
     for node in reversed(nodes):
-        if node in found:
+        if node not in found and node not in by_result:
+            continue
+        if node.op is RESULT:
+            by_result.setdefault(node["x"], {})[node.attributes["index"]] = found[node]
+        elif node.op.pullback:
+            names = [
+                name
+                for name, each in node.inputs.items()
+                if each in active and each.dtype in DIFFERENTIABLE
+            ]
+            out_grads = by_result.get(node) or {0: found[node]}
+            pulled = node.op.pullback(node, out_grads, names) if names else []
+            for name, gradient in zip(names, pulled, strict=True):
+                add(node[name], gradient)
+        else:
             for name, each in node.read.items():
                 if each in active and name in node.op.rules:
                     add(each, _fit(node.op.rules[name](found[node], node), each))
@@ -77,9 +99,7 @@ def tangents(
 
     Gradients are linear in their seeds, so differentiating them by those seeds transposes them.
     """
-    placeholders = [
-        parameter(f"@seed{k}", TensorSpec(node.dtype, node.shape)) for k, node in enumerate(wanted)
-    ]
+    placeholders = [placeholder(TensorSpec(node.dtype, node.shape)) for node in wanted]
     backward: list[Node] = []
 
     def note(newest: Iterable[Node]) -> None:
@@ -90,4 +110,6 @@ def tangents(
     pulled = gradients(nodes, zip(wanted, placeholders, strict=True), moving, note)
     order = ancestry([*backward, *pulled])
     pushed = gradients(order, zip(pulled, directions, strict=True), placeholders, made)
+    # No value depends on the placeholders, but a shape or the order of computing may.
+    pushed = substitute(pushed, {each: full(each, 0) for each in placeholders})
     return [each.described(node.spec) for each, node in zip(pushed, wanted, strict=True)]

@@ -21,7 +21,7 @@ COMPLEX: tuple[DType, ...] = (np.dtype(np.complex64), np.dtype(np.complex128))
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{k}{size}") for k in "iu" for size in (1, 2, 4, 8))
 
 # Those that a caller may send.
-DTYPES = {dtype.name: dtype for dtype in FLOATS + COMPLEX + INTEGERS}
+DTYPES = {dtype.name: dtype for dtype in (*FLOATS, *COMPLEX, *INTEGERS, BOOL)}
 
 
 @functools.lru_cache(64)

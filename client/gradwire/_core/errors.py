@@ -51,6 +51,12 @@ class UnknownTensorError(NotFoundError):
     code = "unknown_tensor"
 
 
+class UnknownProgramError(NotFoundError):
+    """The server does not have the stored program, or no longer. Send the program again."""
+
+    code = "unknown_program"
+
+
 class MethodNotAllowedError(CallError):
     """The route does not take this HTTP method."""
 

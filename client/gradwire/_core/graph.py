@@ -6,10 +6,12 @@ A graph holds no tensor data. Nodes are immutable and interned, so equal express
 from __future__ import annotations
 
 import hashlib
+import itertools
 import math
 import struct
 import weakref
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from typing import Any, TypeAlias, TypeVar
@@ -26,6 +28,9 @@ Operand: TypeAlias = "Node | float"
 T = TypeVar("T", bound=Hashable)
 
 _interned: dict[bytes, weakref.ref[Node]] = {}  # by digest
+_levels = itertools.count(1)
+# If set, it is called for each node that is built, and may raise to stop a graph from growing.
+ON_NODE: ContextVar[Callable[[], None] | None] = ContextVar("gradwire.on_node", default=None)
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,17 @@ def _operator(op: str, *, swap: bool = False) -> Callable[[Node, Operand], Node]
 class Node:
     """An op with its inputs and attributes. Only `build` and `with_inputs` make one."""
 
-    __slots__ = ("__weakref__", "_head", "attributes", "body", "digest", "inputs", "op", "specs")
+    __slots__ = (
+        "__weakref__",
+        "_head",
+        "attributes",
+        "body",
+        "digest",
+        "inputs",
+        "level",
+        "op",
+        "specs",
+    )
 
     op: Op
     inputs: Mapping[str, Node]
@@ -64,6 +79,7 @@ class Node:
     specs: tuple[TensorSpec, ...]  # one for each result
     body: Graph | None  # what a composite op stands for
     digest: bytes  # a hash of the whole expression
+    level: int  # that of the newest placeholder that it is made from, or 0
     _head: bytes  # the op and its attributes, as they go into the digest
 
     @property
@@ -149,6 +165,8 @@ def _intern(
     head: bytes,
     like: Node | None = None,
 ) -> Node:
+    if on_node := ON_NODE.get():
+        on_node()
     operands = [name.encode() + inputs[name].digest for name in sorted(inputs)]
     digest = digest_of(b"\0".join([head, *operands]))
     known = _interned.get(digest)
@@ -157,12 +175,14 @@ def _intern(
     node = Node()
     node.op, node.inputs, node.attributes, node.body = op, inputs, attributes, None
     node.digest, node._head = digest, head
+    node.level = max([each.level for each in inputs.values()], default=attributes.get("level", 0))
     if like:
         node.specs, node.body = like.specs, like.body
     elif op.infer:
-        node.specs = (op.infer(**{name: each.spec for name, each in inputs.items()}, **attributes),)
-        if inputs:
-            _check_result(node.shape, inputs)
+        found = op.infer(**{name: each.spec for name, each in inputs.items()}, **attributes)
+        node.specs = found if type(found) is tuple else (found,)
+        for spec in node.specs if inputs else ():
+            _check_result(spec.shape, inputs)
     else:
         node.body = body_of(op, {name: each.spec for name, each in inputs.items()}, attributes)
         node.specs = tuple(result.spec for result in node.body.results)
@@ -196,15 +216,27 @@ def _infer_view(x: TensorSpec, spec: TensorSpec) -> TensorSpec:
     return spec
 
 
-PARAMETER = Op(name="_parameter", inputs=(), infer=lambda spec, name: spec)
-CONSTANT = Op(name="_constant", inputs=(), infer=lambda spec, data: spec)
+PARAMETER = Op(name="_parameter", inputs=(), infer=lambda spec, **_: spec)
+CONSTANT = Op(name="_constant", inputs=(), free=True, infer=lambda spec, data: spec)
 RESULT = Op(name="_result", infer=lambda x, index, spec: spec)
 Op(name="_view", infer=_infer_view, rules={"x": lambda g, out: g.reshape(out["x"].shape)})
 Op(name="_alias", infer=lambda x, name: x, rules={"x": lambda g, _: g})
+# x, with what an error about its values is to call the step that reads it.
+LABEL = Op(name="_label", free=True, infer=lambda x, text: x)
 
 
 def parameter(name: str, spec: TensorSpec) -> Node:
     return build(PARAMETER, {}, {"name": name, "spec": spec})
+
+
+def next_level() -> int:
+    """A number above the level of every node so far."""
+    return next(_levels)
+
+
+def placeholder(spec: TensorSpec) -> Node:
+    """A parameter that is unlike any other, to stand for a value that comes later."""
+    return build(PARAMETER, {}, {"level": next_level(), "spec": spec})
 
 
 def constant(number: float) -> Node:
@@ -249,6 +281,14 @@ def needed(nodes: Iterable[Node]) -> set[Node]:
     return set(postorder(nodes, lambda node: node.read.values()))
 
 
+def substitute(nodes: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """`nodes`, with some of what they are made from replaced, all at once."""
+    new = {old: node.described(old.spec) for old, node in replacements.items()}
+    for node in ancestry(nodes, replacements):
+        new[node] = node.with_inputs({name: new[each] for name, each in node.inputs.items()})
+    return [new[node] for node in nodes]
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """A function from parameters to results."""
@@ -277,11 +317,8 @@ class Graph:
 
     def __call__(self, arguments: Mapping[str, Node]) -> tuple[Node, ...]:
         """The results, with these nodes in place of the parameters."""
-        new = {node: arguments[name] for name, node in self.parameters.items()}
-        for node in self.nodes:
-            if node not in new:
-                new[node] = node.with_inputs({k: new[each] for k, each in node.inputs.items()})
-        return tuple(new[node] for node in self.results)
+        replacements = {node: arguments[name] for name, node in self.parameters.items()}
+        return tuple(substitute(self.results, replacements))
 
 
 def body_of(op: Op, specs: dict[str, TensorSpec], attributes: Mapping[str, Any]) -> Graph:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .dtypes import BFLOAT16, FLOAT64, INTEGERS, DType
+from .dtypes import BFLOAT16, BOOL, FLOAT64, INTEGERS, DType
 from .errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
 from .fields import LISTS, NON_FINITE, NULL_ADVICE
 
@@ -43,7 +43,9 @@ def _numbers(leaves: Sequence[Any], kinds: set[type], field: str, depth: int) ->
     if type(None) in kinds:
         raise InvalidArgumentError(f"{field} contains null. {NULL_ADVICE}", field)
     if bool in kinds:
-        raise InvalidDTypeError(f"{field} contains booleans; send numbers", field)
+        raise InvalidDTypeError(
+            f"{field} contains booleans; send numbers, or give the dtype bool", field
+        )
     if strange := kinds - {int, float, str}:
         bad = leaves[indexOf(map(type, leaves), strange.pop())]
     elif words := [leaf for leaf in set(leaves) if type(leaf) is str and leaf not in NON_FINITE]:
@@ -75,6 +77,12 @@ def _rounded_once(numbers: Sequence[Any], dtype: DType) -> NDArray[Any]:
 def to_array(leaves: Sequence[Any], dtype: DType, field: str, depth: int = 0) -> NDArray[Any]:
     """A flat array. Floats are rounded to the dtype, but an integer dtype must hold each value."""
     kinds = set(map(type, leaves))
+    if dtype == BOOL:
+        for leaf in leaves:
+            if leaf not in (0, 1):
+                detail = f"{field} contains {brief(leaf)}; expected true or false"
+                raise InvalidArgumentError(detail, field)
+        return np.array(leaves, dtype)
     if not kinds <= {int, float}:
         leaves = _numbers(leaves, kinds, field, depth)
     if dtype not in INTEGERS:

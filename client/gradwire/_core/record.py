@@ -21,6 +21,7 @@ class Input:
     description: str
     aliases: tuple[str, ...] = ()
     required: bool = True
+    checked: bool = False  # whether its values may be refused while the op runs
     shape_only: bool = False
     unless: str | None = None  # its data is not read when this other input is given
     # The dtype of a plain list, from the earlier inputs' specs and the attributes; else float64.
@@ -51,16 +52,22 @@ class Op:
     attributes: tuple[Attribute, ...] = ()
     outputs: tuple[str, ...] = ("out",)
     in_place: bool = False  # whether the SDK has an in-place form
+    step_only: bool = False  # if so it is a step of programs, and has no routes or SDK methods
+    contracts: bool = False  # whether each element of the result takes many terms to compute
+    free: bool = False  # whether it takes no computing, so that a loop need not hoist it
     derived_from: "Op | None" = None  # for a gradient or a jvp
 
     # The shape rule. It takes the inputs' specs and the attributes by name, and gives the result's
-    # spec. It raises if they do not fit together.
+    # spec, or a tuple of them. It raises if they do not fit together.
     infer: Callable[..., Any] | None = None
     # Takes the inputs' nodes and the attributes by name, and gives a node, or one for each output.
     expand: Callable[..., Any] | None = None
     # The backward rule of each input that has a gradient: (out_grad, the op's own node) -> that
     # gradient, before it is summed over broadcast axes and cast.
     rules: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    # In place of `rules`, for an op with a body: (the node, its results' gradients by their index,
+    # the names of some inputs) -> a gradient for each of those.
+    pullback: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         REGISTRY[self.name] = self
@@ -99,4 +106,5 @@ def custom_gradient(name: str, *inputs: str) -> Op:
 
     Use it where the rules of the ops that made x would lose accuracy.
     """
-    return Op(name=name, inputs=(X, *(Input(each, "") for each in inputs)), infer=lambda x, **_: x)
+    tensors = X, *(Input(each, "") for each in inputs)
+    return Op(name=name, inputs=tensors, free=True, infer=lambda x, **_: x)

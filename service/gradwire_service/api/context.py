@@ -181,6 +181,7 @@ class RequestContext:
     ) -> Outcome:
         needs, arrived = self.service.engine.needs(program), time.perf_counter()
         host = needs.replies + needs.scratch + encoded_bytes
+        await self.service.engine.compile(program.plan, self._gone)
         await self.ticket.admit_work(host, needs.device, needs.large, self._gone)
         self._queued += time.perf_counter() - arrived
         results, queued, computed = await self.service.run(program, self._gone)

@@ -97,7 +97,9 @@ def _kept_tensor_paths() -> Schema:
     by_id = [{"name": "id", "in": "path", "required": True, "schema": STRING}, _SESSION]
     put = _body(ref("InputTensor"), {"dtype": "float32", "data": [[1, 2], [3, 4]]})
     listing = record({"tensors": list_of(kept), "next": nullable(STRING)})
-    outputs = record({"outputs": map_of(ref("Result"))})
+    outputs = record(
+        {"outputs": map_of(ref("Result")), "program": STRING, "explanation": STRING}, []
+    )
     key = _IDEMPOTENCY_KEY | {"description": "That of the call that made them.", "required": True}
     run = {"requestBody": _body(ref("Program"), _PROGRAM), "parameters": writing}
     return {

@@ -21,8 +21,9 @@ from gradwire._core import (
 
 from ..runtime import calls
 from ..runtime.arguments import Arguments
+from ..runtime.documents import read_run
 from ..runtime.programs import BoundProgram
-from ..runtime.steps import read_program
+from ..runtime.stored import OwnPrograms
 from . import bodies, formats, status
 from .context import RequestContext
 from .formats import Format
@@ -101,10 +102,14 @@ async def run(request: Request) -> Response:
     context = RequestContext.of(request)
     context.op = "run"
     _flag(request)
-    program = await bodies.read(
-        request, lambda body, meter: read_program(body, Arguments(context.find, meter))
+    stored = OwnPrograms(context.service.programs, context.owner)
+    program, reply = await bodies.read(
+        request, lambda body, meter: read_run(body, Arguments(context.find, meter), stored)
     )
-    return await _answer(request, program, lambda outputs: {"outputs": outputs})
+    if program is None:
+        await context.reserve(8 * len(reply["explanation"]))
+        return Reply(reply, formats.of_reply(context.headers))
+    return await _answer(request, program, lambda outputs: {"outputs": outputs, **reply})
 
 
 async def _delete_by_key(context: RequestContext) -> Response:

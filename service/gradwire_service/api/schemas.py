@@ -39,6 +39,7 @@ _BINARY = {
     "type": "string",
     "description": "Little-endian and row-major: a bin in msgpack, base64 in JSON.",
 }
+_OPERAND = {"anyOf": [STRING, {"type": "number"}]}
 SCHEMAS = {
     "Values": {"anyOf": [*NUMBER_SCHEMA["anyOf"], list_of(ref("Values"))]},
     "InputTensor": {
@@ -66,12 +67,20 @@ SCHEMAS = {
     "Step": record(
         {
             "op": STRING,
-            "inputs": map_of({"anyOf": [STRING, {"type": "number"}]}),
+            "inputs": map_of({"anyOf": [_OPERAND, list_of(_OPERAND)]}),
             "attrs": {"type": "object"},
             "out": {"anyOf": [STRING, list_of(STRING)]},
+            "body": ref("Body"),
+            "cond": ref("Body"),
         },
         ["op", "inputs", "out"],
         additionalProperties=False,
+    ),
+    "Body": record(
+        {"inputs": list_of(STRING), "steps": list_of(ref("Step")), "outputs": list_of(_OPERAND)},
+        [],
+        additionalProperties=False,
+        description="A function of `inputs`, which also sees the names around it.",
     ),
     "Program": record(
         {
@@ -82,6 +91,9 @@ SCHEMAS = {
             "tangents": map_of(STRING),
             "fetch": list_of(STRING),
             "keep": list_of(STRING),
+            "store": {"type": "boolean", "description": "Also store the program, and give its id."},
+            "program": {**STRING, "description": "A stored program's id, in place of its steps."},
+            "explain": {"type": "boolean", "description": "Describe the kernels, and run none."},
         },
         [],
         additionalProperties=False,

@@ -9,7 +9,7 @@ from gradwire._core import FLOAT32, FLOAT64, UnavailableError
 
 from ..backends import DeviceLost
 from ..buffers import BufferPool
-from ..compiler.cache import CACHE, MOST_BYTES
+from ..compiler.cache import CACHE, MOST_BYTES, Cache
 from ..runtime import devices
 from ..runtime.admission import Admission
 from ..runtime.engine import Engine, Outcome
@@ -32,6 +32,7 @@ class Service:
         self.settings = settings
         self.buffers = BufferPool(settings.memory_budget_bytes)
         CACHE.reset(min(MOST_BYTES, settings.memory_budget_bytes // 16))
+        self.programs = Cache(CACHE.most_bytes // 2)  # that callers have stored
         backend = devices.open_backend(settings, self.buffers)
         self.engine = Engine(backend, settings.queue_seconds, settings.run_seconds)
         self.admission = admission = Admission(

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from cachetools import LRUCache
 
@@ -29,34 +29,38 @@ class NotCompiled(Exception):
     """The event loop needed a kernel that is not in memory. Run the call on a worker instead."""
 
 
-def _on_event_loop() -> bool:
+def refuse_event_loop() -> None:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        return False
-    return True
+        return
+    raise NotCompiled
+
+
+class Memo(Generic[T]):
+    """What has been built, with one thread building at a time and never the event loop's."""
+
+    def __init__(self) -> None:
+        self._built: LRUCache[Hashable, T] = LRUCache(MOST_LOADED)
+        self._using, self._building = threading.Lock(), threading.Lock()
+
+    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+        with self._using, suppress(KeyError):
+            return self._built[key]
+        refuse_event_loop()
+        with self._building:
+            with self._using, suppress(KeyError):
+                return self._built[key]
+            result = build()
+            with self._using:
+                self._built[key] = result
+            return result
 
 
 def compiled_once(build: Callable[..., T]) -> Callable[..., T]:
-    """Memoise `build`, with one thread building at a time and never the event loop's."""
-    built: LRUCache[tuple[Hashable, ...], T] = LRUCache(MOST_LOADED)
-    using, building = threading.Lock(), threading.Lock()
-
-    @functools.wraps(build)
-    def get(*key: Hashable) -> T:
-        with using, suppress(KeyError):
-            return built[key]
-        if _on_event_loop():
-            raise NotCompiled
-        with building:
-            with using, suppress(KeyError):
-                return built[key]
-            result = build(*key)
-            with using:
-                built[key] = result
-            return result
-
-    return get
+    """`build`, with a Memo by its arguments."""
+    memo: Memo[T] = Memo()
+    return functools.wraps(build)(lambda *key: memo.get(key, lambda: build(*key)))
 
 
 def cached(folder: Path, key: str, compile: Callable[[], bytes], suffix: str = ".bin") -> bytes:

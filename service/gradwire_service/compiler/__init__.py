@@ -1,1 +1,1 @@
-"""From a graph to a plan: lower each node, and then decide where each value lives."""
+"""From a graph to a plan: lower each node, fuse the kernels, and decide where each value lives."""

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
@@ -10,6 +11,7 @@ from cachetools import LRUCache
 from gradwire._core import Graph, digest_of
 
 from ..lowering import lower
+from .fusion import Budget, fuse, is_worth_fusing
 from .memory import plan_memory
 from .plan import Plan
 
@@ -19,11 +21,12 @@ MOST_BYTES = 64 << 20
 class Cache:
     """The entries that were used last, up to a size in bytes. Any thread may use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int = MOST_BYTES) -> None:
         self._lock = threading.Lock()
-        self.reset(MOST_BYTES)
+        self.reset(most_bytes)
 
     def reset(self, most_bytes: int) -> None:
+        self.most_bytes = most_bytes
         self._entries: LRUCache[bytes, tuple[Any, int]] = LRUCache(most_bytes, itemgetter(1))
 
     @property
@@ -39,7 +42,7 @@ class Cache:
 
     def put(self, key: bytes, value: object, size_bytes: int) -> None:
         with self._lock:
-            if size_bytes <= self._entries.maxsize:
+            if size_bytes <= self.most_bytes:
                 self._entries[key] = value, size_bytes
 
 
@@ -47,12 +50,24 @@ CACHE = Cache()
 
 
 def plan_of(
-    graph: Graph, kept: int, donated: Collection[int], progress: Callable[[], None]
+    graph: Graph,
+    kept: int,
+    donated: Collection[int],
+    budget: Budget | None,
+    progress: Callable[[], None],
+    before_fusing: Callable[[], None],
 ) -> Plan:
-    """See `lower` for `kept`, and `plan_memory` for `donated`. `progress` may raise, to stop."""
-    key = digest_of(graph.digest + repr((kept, sorted(donated))).encode())
+    """See `lower` for `kept`, and `plan_memory` for `donated`. With no `budget`, nothing is fused.
+
+    Either function may raise, to stop.
+    """
+    key = digest_of(graph.digest + repr((kept, sorted(donated), budget)).encode())
     plan: Plan | None = CACHE.get(key)
     if plan is None:
-        plan = plan_memory(lower(graph, kept, progress), donated, progress)
+        lowered = lower(graph, kept, progress)
+        if budget and is_worth_fusing(lowered, budget):
+            before_fusing()
+            lowered = fuse(lowered, replace(budget), progress)
+        plan = plan_memory(lowered, donated, progress)
         CACHE.put(key, plan, plan.size_bytes)
     return plan

@@ -10,13 +10,14 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from ..lowering import Lowered
-from ..lowering.builder import CONSTANTS
-from ..lowering.kernels import Kernel, Map, Reduce, Scan
+from ..lowering.builder import ARENA, CONSTANTS
+from ..lowering.kernels import Fused, Kernel, Loop, Map, Reduce, Scan
 from ..lowering.views import View
 from .plan import Plan, Step
 
 SMALL_BUFFER_BYTES = 1 << 15
-_ARENA = 1
+_UNKNOWN_STEPS = 1 << 32  # so that a while_loop counts as a large call
+_LAUNCH_BYTES = 256  # that take as long to move as a kernel takes to start
 _ALIGNMENT = 64
 
 
@@ -30,6 +31,9 @@ def _may_overwrite(kernel: Kernel, out: View, buffer: int) -> bool:
 def _traffic(kernel: Kernel, sizes: list[int]) -> int:
     """A broadcast input counts for its own size, unless it is what the kernel's time goes with."""
     views = (*kernel.inputs, *kernel.outputs)
+    if isinstance(kernel, Loop):
+        each = kernel.body.traffic_bytes + _LAUNCH_BYTES * (len(kernel.body.steps) + 1)
+        return int(each * (kernel.length or _UNKNOWN_STEPS))
     if isinstance(kernel, Reduce):
         return sum(view.nbytes for view in views)
     return sum(min(view.nbytes, sizes[view.buffer]) for view in views)
@@ -58,19 +62,21 @@ class _Places:
         return number, self._sizes[buffer]
 
     def _rounded(self, buffer: int) -> int:
-        return max(1 << (self._sizes[buffer] - 1).bit_length(), _ALIGNMENT)
+        if (size := self._sizes[buffer]) > SMALL_BUFFER_BYTES:
+            return size + -size % _ALIGNMENT
+        return max(1 << (size - 1).bit_length(), _ALIGNMENT)
 
     def put_in_arena(self, buffer: int) -> None:
         size = self._rounded(buffer)
         if not self._vacant[size]:
             self._vacant[size].append(self.arena_bytes)
             self.arena_bytes += size
-        self.found[buffer] = _ARENA, self._vacant[size].pop()
+        self.found[buffer] = ARENA, self._vacant[size].pop()
 
     def release(self, buffer: int) -> list[int]:
         """The buffers of the plan that this frees."""
         number, offset = self.found[buffer]
-        if number == _ARENA:
+        if number == ARENA:
             self._vacant[self._rounded(buffer)].append(offset)
             return []
         self.live_bytes -= self._owned.pop(number, 0)
@@ -81,10 +87,37 @@ class _Places:
         return View(number, view.offset + offset, *view[2:])
 
 
-def plan_memory(lowered: Lowered, donated: Collection[int], progress: Callable[[], None]) -> Plan:
-    """The arguments at the positions in `donated` may be written over."""
+def _with_planned_bodies(lowered: Lowered, progress: Callable[[], None]) -> Lowered:
+    instructions = []
+    for instruction in lowered.instructions:
+        if isinstance(loop := instruction.kernel, Loop):
+            body = plan_memory(loop.body, (), progress, in_loop=True)
+            arena = View.of(len(lowered.sizes), np.dtype(np.uint8), (max(body.arena_bytes, 1),))
+            lowered.sizes.append(arena.nbytes)
+            loop = loop._replace(body=body, outputs=(*loop.outputs, arena))
+            instruction = instruction._replace(kernel=loop)
+        instructions.append(instruction)
+    return lowered._replace(instructions=instructions)
+
+
+def _scratch(kernel: Kernel) -> int:
+    if isinstance(kernel, Loop):
+        return int(kernel.body.peak_bytes - kernel.body.arena_bytes)
+    return kernel.block_room + kernel.totals_room if isinstance(kernel, Fused) else 0
+
+
+def plan_memory(
+    lowered: Lowered, donated: Collection[int], progress: Callable[[], None], in_loop: bool = False
+) -> Plan:
+    """The arguments at the positions in `donated` may be written over.
+
+    A loop's body allocates nothing: the loop gives it an arena for all its values, and its results.
+    """
+    lowered = _with_planned_bodies(lowered, progress)
     sizes, places = lowered.sizes, _Places(lowered)
     lasting = {CONSTANTS, *(view.buffer for view in lowered.results)}
+    for view in lowered.results if in_loop else ():
+        places.add(view.buffer)
     read_only = {buffer for buffer, at in lowered.arguments.items() if at not in donated}
     last_use = {
         view.buffer: index
@@ -92,16 +125,17 @@ def plan_memory(lowered: Lowered, donated: Collection[int], progress: Callable[[
         for view in (*kernel.inputs, *kernel.outputs)
     }
     steps, peak, traffic = [], 0, 0
-    for index, (kernel, scratch, origin) in enumerate(lowered.instructions):
+    for index, (kernel, scratch, op) in enumerate(lowered.instructions):
         progress()
         views = {view.buffer: view for view in (*kernel.inputs, *kernel.outputs)}
         dead = [buffer for buffer in views if last_use[buffer] == index and buffer not in lasting]
+        assert all(view.buffer in places.found for view in kernel.inputs if view.size), op
         allocates = []
         for buffer, view in views.items():
             if buffer in places.found:
                 continue
             size = sizes[buffer]
-            if size <= SMALL_BUFFER_BYTES and buffer not in lasting:
+            if in_loop or (size <= SMALL_BUFFER_BYTES and buffer not in lasting):
                 places.put_in_arena(buffer)
                 continue
             fitting = (b for b in dead if sizes[b] == size > SMALL_BUFFER_BYTES and b != buffer)
@@ -112,15 +146,16 @@ def plan_memory(lowered: Lowered, donated: Collection[int], progress: Callable[[
                 places.found[buffer] = places.found[reused]
                 dead.remove(reused)
         moved = _traffic(kernel, sizes)
-        peak, traffic = max(peak, places.live_bytes + int(moved * scratch)), traffic + moved
+        peak = max(peak, places.live_bytes + int(moved * scratch) + _scratch(kernel))
+        traffic += max(moved, 4 * kernel.work if isinstance(kernel, Fused) else 0)
         frees = tuple(number for buffer in dead for number in places.release(buffer))
         inputs, outputs = (
             tuple(map(places.moved, each)) for each in (kernel.inputs, kernel.outputs)
         )
         placed = kernel._replace(inputs=inputs, outputs=outputs)  # type: ignore[arg-type]
-        steps.append(Step(placed, origin, tuple(allocates), frees))
+        steps.append(Step(placed, op, moved, tuple(allocates), frees))
     if places.arena_bytes:
-        steps[0] = steps[0]._replace(allocates=(*steps[0].allocates, (_ARENA, places.arena_bytes)))
+        steps[0] = steps[0]._replace(allocates=(*steps[0].allocates, (ARENA, places.arena_bytes)))
     for view in lowered.results:  # no kernel writes an empty one
         places.found.setdefault(view.buffer, (CONSTANTS, 0))
     return Plan(
@@ -130,5 +165,6 @@ def plan_memory(lowered: Lowered, donated: Collection[int], progress: Callable[[
         places.arguments,
         list(map(places.moved, lowered.results)),
         peak + places.arena_bytes + len(lowered.constants),
+        places.arena_bytes,
         traffic,
     )

@@ -16,7 +16,7 @@ from .symbolic import Value, at_least, at_most, constant, copysign, fma, rarely,
 from .transcendental import log
 
 
-@formula_of("_multiply_grad")
+@formula_of("_multiply_grad", exact=True)
 def multiply_grad(_: Precision, factor: Any, out_grad: Any) -> Any:
     if not isinstance(factor, Complex):
         return times(factor, out_grad)
@@ -24,7 +24,7 @@ def multiply_grad(_: Precision, factor: Any, out_grad: Any) -> Any:
     return Complex(*(zero_if(a | b, part) for part in (out_grad * factor.conjugate()).words))
 
 
-@formula_of("_dividend_grad")
+@formula_of("_dividend_grad", exact=True)
 def dividend_grad(_: Precision, divisor: Value, out_grad: Value) -> Value:
     return over(out_grad, divisor)
 
@@ -35,9 +35,10 @@ def divisor_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
     return chain(Scaled.of(-x) / (divisor * divisor), out_grad)
 
 
-@formula_of("_maximum_grad")
+@formula_of("_maximum_grad", exact=True)
 def maximum_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
-    share = where(x > y, 1.0, where(x < y, 0.0, where(x.equals(y), 0.5, math.nan)))
+    tie = where(x.equals(y), constant(0.5, x.dtype), math.nan)
+    share = where(x > y, 1.0, where(x < y, 0.0, tie))
     return times(share, out_grad)
 
 

@@ -25,9 +25,21 @@ Formula: TypeAlias = Callable[..., "Value | Complex"]
 FORMULAS: dict[str, Callable[..., Any]] = {}
 
 
-def formula_of(op: str) -> Callable[[F], F]:
+# The formulas that are one correctly rounded operation, whose float32 form gives the same bits.
+_EXACT_IN_SINGLE: set[Callable[..., Any]] = set()
+# Those that only compare or choose, and so take each input in its own dtype.
+_UNWIDENED: set[Callable[..., Any]] = set()
+
+
+def formula_of(op: str, *, exact: bool = False, widens: bool = True) -> Callable[[F], F]:
+    """`exact` says that computing in float32 gives the same bits as rounding from float64."""
+
     def enter(formula: F) -> F:
         FORMULAS[op] = formula
+        if exact:
+            _EXACT_IN_SINGLE.add(formula)
+        if not widens:
+            _UNWIDENED.add(formula)
         return formula
 
     return enter
@@ -39,6 +51,8 @@ def word_layout(dtype: DType) -> tuple[DType, int]:
         return np.dtype(f"f{dtype.itemsize // 2}"), 2
     if dtype == BOOL:
         return np.dtype(np.uint8), 1
+    if dtype.shape:  # a kernel's own record of float64 words
+        return dtype.base, dtype.shape[0]
     return np.dtype(np.uint16) if dtype in (FLOAT16, BFLOAT16) else dtype, 1
 
 
@@ -84,6 +98,8 @@ def decode(dtype: DType, words: Words) -> Words:
         return (_widen_half(words[0]),)
     if dtype == BFLOAT16:
         return ((words[0].astype(np.uint32) << 16).view(np.float32),)
+    if dtype == BOOL:  # a caller's bytes may be other than 0 and 1
+        return encode(BOOL, words)
     return words
 
 
@@ -126,7 +142,9 @@ class Complex:
         return self.real, self.imag
 
 
-def _widest(number: Words, out: DType) -> Value | Complex:
+def _widest(number: Words, out: DType | None) -> Value | Complex:
+    if out is None:
+        return Complex(*number) if len(number) > 1 else number[0]
     if out.kind == "c":
         return Complex(*encode(np.dtype(np.complex128), number))
     return number[0].astype(f"{out.kind}8" if out.kind in "iu" else np.float64)
@@ -136,11 +154,13 @@ def elementwise(
     formula: Formula | None, inputs: tuple[DType, ...], out: DType
 ) -> Callable[..., tuple[Words]]:
     """`formula` as the function of a Map with one output. None is a plain cast."""
+    single = formula in _EXACT_IN_SINGLE and {*inputs, out} == {FLOAT32}
+    wide = None if single or formula in _UNWIDENED else out
 
     def apply(*elements: Words) -> tuple[Words]:
         if formula is None:
             return (convert(inputs[0], out, elements[0]),)
-        numbers = (_widest(decode(*pair), out) for pair in zip(inputs, elements, strict=True))
+        numbers = (_widest(decode(*pair), wide) for pair in zip(inputs, elements, strict=True))
         result = formula(Precision.of(out), *numbers)
         return (encode(out, result.words if isinstance(result, Complex) else (result,)),)
 

@@ -242,3 +242,26 @@ def mean(dtype: DType, out: DType) -> Reduction:
     if dtype == FLOAT64:
         return _summing_doubles(finish, tally)
     return _summing(dtype, lambda _, sums: encode(out, (compensated(*sums[1:]) / sums[0],)))
+
+
+def maximum(dtype: DType, out: DType) -> Reduction:
+    """The peak itself. The total counts the NaNs, which the peak passes over."""
+    terms = _Exponentials.of(dtype)
+
+    def add(total: Total, element: Words) -> Total:
+        x = terms.read(element)
+        return where(x.equals(x), total[0], 1), *total[1:]
+
+    def finish(peak: Value, total: Total) -> Words:
+        return encode(out, (where(total[0] > 0, math.nan, peak),))
+
+    return Reduction(terms.working, terms.running_max, lambda element, _: element, add, finish)
+
+
+def plain_total(dtype: DType, out: DType) -> Reduction:
+    """A sum in the elements' own precision, as BLAS adds the terms of a product."""
+
+    def add(total: Total, number: Words) -> Total:
+        return total[0] + number[0].astype(total[0].dtype), *total[1:]
+
+    return Reduction(dtype, None, lambda x, _: x, add, lambda _, total: encode(out, total[:1]))

@@ -7,6 +7,7 @@ still differ in the bits of a NaN, and in the order in which a reduction or a sc
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -17,6 +18,15 @@ from numpy.typing import DTypeLike
 from gradwire._core import BOOL, DType, postorder
 
 Operand: TypeAlias = "Value | float"
+
+_CONDITIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": operator.eq,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": lambda x, _: not x,
+}
 
 
 def _operator(op: str, *, swap: bool = False) -> Callable[[Value, Operand], Value]:
@@ -59,7 +69,11 @@ class Value:
 
     def astype(self, dtype: DTypeLike) -> Value:
         """Convert the number. Floats truncate and saturate into integers, and NaN becomes 0."""
-        return self if self.dtype == dtype else Value("convert", np.dtype(dtype), (self,))
+        if self.dtype == dtype:
+            return self
+        if self.op == "constant" and self.dtype.kind == "f" and dtype == np.float64:
+            return constant(self.literal)
+        return Value("convert", np.dtype(dtype), (self,))
 
     def view(self, dtype: DTypeLike) -> Value:
         """Reinterpret the bits."""
@@ -78,19 +92,45 @@ def _unify(*operands: Operand) -> tuple[Value, ...]:
     return tuple(each if isinstance(each, Value) else constant(each, dtype) for each in operands)
 
 
+def _folded(op: str, args: tuple[Value, ...]) -> Value | None:
+    """A simpler value with the same bits, where constants settle a condition or a product."""
+    first, last = args[0], args[-1]
+    if op in _CONDITIONS and first.op == last.op == "constant":
+        return constant(
+            _CONDITIONS[op](first.literal, last.literal),
+            first.dtype if op in ("and", "or") else BOOL,
+        )
+    if op == "eq" and first.op == "where" and last.op == "constant":  # a stored bool is tested
+        condition, yes, no = first.args
+        if yes.op == no.op == "constant" and (yes.literal == last.literal) != (
+            no.literal == last.literal
+        ):
+            return condition if yes.literal == last.literal else ~condition
+    if op == "mul" and last.op == "constant" and last.literal == 1:
+        return first
+    return None
+
+
 def _apply(op: str, *operands: Operand) -> Value:
     args = _unify(*operands)
-    return Value(op, BOOL if op in ("lt", "le", "eq") else args[0].dtype, args)
+    folded = _folded(op, args) if args[-1].op == "constant" else None
+    dtype = BOOL if op in ("lt", "le", "eq") else args[0].dtype
+    return Value(op, dtype, args) if folded is None else folded
+
+
+def _choice(op: str, condition: Value, yes: Value, no: Value) -> Value:
+    if condition.op == "constant":
+        return yes if condition.literal else no
+    return Value(op, yes.dtype, (condition, yes, no))
 
 
 def where(condition: Value, yes: Operand, no: Operand) -> Value:
-    choices = _unify(yes, no)
-    return Value("where", choices[0].dtype, (condition, *choices))
+    return _choice("where", condition, *_unify(yes, no))
 
 
 def rarely(condition: Value, rare: Value, usual: Value) -> Value:
     """Like `where`, but `rare` is computed only when some lane needs it."""
-    return Value("rarely", usual.dtype, (condition, *_unify(rare, usual)))
+    return _choice("rarely", condition, *_unify(rare, usual))
 
 
 def early(x: Value) -> Value:

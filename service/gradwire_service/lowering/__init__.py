@@ -1,56 +1,88 @@
 """Each primitive op as a view, or as kernels: the one form from which the backends make code."""
 
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping
 
-from gradwire._core import PARAMETER, Graph, Node, needed
+from gradwire._core import LABEL, PARAMETER, RESULT, Graph, InvalidArgumentError, Node, control
 
 from . import calls, layout, reductions, scans  # noqa: F401
-from .builder import CONSTANTS, RULES, Builder, Instruction
+from .builder import CONSTANTS, RULES, Builder, Lowered
+from .liveness import Liveness
+from .loops import lower_loop
 from .maps import lower_elementwise
 from .views import View
 
-
-class Lowered(NamedTuple):
-    instructions: list[Instruction]
-    sizes: list[int]  # of each buffer, in bytes
-    constants: bytes
-    arguments: dict[int, int]  # for the buffer of each parameter that is read, its position
-    results: list[View]  # each is the whole of a buffer
+__all__ = ["Lowered", "lower"]
 
 
 def _lower_node(builder: Builder, node: Node, views: dict[Node, View]) -> View:
-    if node.op is PARAMETER or 0 in node.shape:
+    if 0 in node.shape:
         return builder.new(node.spec)
     read = node.read
     inputs = {k: views[each] if k in read else each.spec for k, each in node.inputs.items()}
-    builder.origin = node.digest
+    labels = {"label": each.attributes["text"] for each in read.values() if each.op is LABEL}
     rule = RULES.get(node.op.name) or functools.partial(lower_elementwise, node.op)
-    view = rule(builder, node.spec, **inputs, **node.attributes)
+    view = rule(builder, node.spec, **inputs, **node.attributes, **labels)
     assert (view.dtype, view.shape) == (node.dtype, node.shape), node.op.name
     return view
 
 
+def _lower_graph(
+    liveness: Liveness,
+    builder: Builder,
+    graph: Graph,
+    results: Collection[int],
+    arguments: Mapping[str, View],
+) -> dict[int, View]:
+    """The views of these results. Nothing else is computed."""
+    used = liveness.of_graph(graph, results)
+    views = {graph.parameters[name]: view for name, view in arguments.items()}
+    several: dict[Node, dict[int, View]] = {}
+    for node in graph.nodes:
+        if node not in used or node.op is PARAMETER:
+            continue
+        liveness.progress()
+        builder.op = node.op.name.lstrip("_")
+        if node.op is RESULT:
+            views[node] = several[node["x"]][node.attributes["index"]]
+        elif node.op is control.WHILE_TRANSPOSED:
+            raise InvalidArgumentError(control.NO_REVERSE_MODE)
+        elif node.op.pullback:
+            wanted, names = liveness.of_body(node, used[node])
+            inputs, body = {name: views[node[name]] for name in names}, node.attributes["body"]
+
+            def lower_body(inner: Builder, given: Mapping[str, View]) -> dict[int, View]:
+                return _lower_graph(liveness, inner, body, wanted, given)  # noqa: B023
+
+            if node.op is control.CHECKPOINT:
+                several[node] = lower_body(builder, inputs)
+            else:
+                several[node] = lower_loop(builder, node, wanted, inputs, lower_body)
+            if len(node.specs) == 1:
+                views[node] = several[node][0]
+        else:
+            views[node] = _lower_node(builder, node, views)
+    return {k: views[graph.results[k]] for k in results}
+
+
 def lower(graph: Graph, kept: int, progress: Callable[[], None]) -> Lowered:
     """The last `kept` results outlive the call, so they may not be in an argument's memory."""
-    builder, wanted = Builder(), needed(graph.results)
-    views: dict[Node, View] = {}
-    for node in filter(wanted.__contains__, graph.nodes):
-        progress()
-        views[node] = _lower_node(builder, node, views)
-    parameters = enumerate(graph.parameters.values())
-    arguments = {views[node].buffer: position for position, node in parameters if node in views}
+    builder, liveness, every = Builder(), Liveness(progress), range(len(graph.results))
+    used = liveness.of_graph(graph, every)
+    given = {
+        name: builder.new(node.spec) for name, node in graph.parameters.items() if node in used
+    }
+    arguments = {
+        given[name].buffer: at for at, name in enumerate(graph.parameters) if name in given
+    }
+    views = _lower_graph(liveness, builder, graph, every, given)
+    builder.op = "copy"
 
     @functools.cache
     def whole(view: View, is_kept: bool) -> View:
         borrowed = view.buffer == CONSTANTS or (is_kept and view.buffer in arguments)
-        if view.is_contiguous and view.nbytes == builder.sizes[view.buffer] and not borrowed:
+        if builder.is_whole(view) and not borrowed:
             return view
         return builder.copy(view) if view.size else builder.new(view)
 
-    first_kept = len(graph.results) - kept
-    results = [whole(views[node], k >= first_kept) for k, node in enumerate(graph.results)]
-    return Lowered(
-        builder.instructions, builder.sizes, bytes(builder.constants), arguments, results
-    )
+    return builder.finish(arguments, [whole(views[k], k >= len(every) - kept) for k in every])

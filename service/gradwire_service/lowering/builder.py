@@ -1,17 +1,19 @@
 """What a lowering rule writes its kernels into."""
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._core import DType, TensorSpec
+from gradwire._core import FLOAT32, FLOAT64, DType, TensorSpec
 
 from ..formulas.elements import Formula, elementwise
 from .kernels import Kernel, Map, Recipe
 from .views import View
 
 CONSTANTS = 0  # the buffer that holds them all
+ARENA = 1  # in a plan, the buffer that many values share
 _CONSTANT_ALIGNMENT = 16
 
 # By the op's name. A rule takes a builder and the result's spec, and then the inputs and the
@@ -31,18 +33,34 @@ def lowers(*names: str) -> Callable[[Callable[..., View]], Callable[..., View]]:
 class Instruction(NamedTuple):
     kernel: Kernel
     scratch: float  # the most working memory, as a fraction of the bytes read and written
-    origin: bytes  # the digest of the node that it computes
+    op: str  # that it is a part of
+
+
+class Lowered(NamedTuple):
+    instructions: list[Instruction]
+    sizes: list[int]  # of each buffer, in bytes
+    constants: bytes
+    arguments: dict[int, int]  # for the buffer of each parameter that is read, its position
+    results: list[View]  # each is the whole of a buffer
 
 
 class Builder:
     """Each value gets a new buffer here. The compiler later finds which may share memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, outer: "Builder | None" = None) -> None:
+        """The builder of a loop's body has its own buffers, but `outer`'s constants."""
         self.instructions: list[Instruction] = []
         self.sizes = [0]  # of each buffer, in bytes
-        self.constants = bytearray()
-        self.origin = b""
-        self._offsets: dict[bytes, int] = {}
+        self.op = ""
+        self._constants: bytearray = outer._constants if outer else bytearray()
+        self._offsets: dict[bytes, int] = outer._offsets if outer else {}
+
+    def finish(self, arguments: dict[int, int], results: list[View]) -> Lowered:
+        self.sizes[CONSTANTS] = len(self._constants)
+        return Lowered(self.instructions, self.sizes, bytes(self._constants), arguments, results)
+
+    def is_whole(self, view: View) -> bool:
+        return view.is_contiguous and view.nbytes == self.sizes[view.buffer]
 
     def new(self, spec: TensorSpec | View) -> View:
         view = View.of(len(self.sizes), spec.dtype, spec.shape)
@@ -50,15 +68,25 @@ class Builder:
         return view
 
     def add(self, kernel: Kernel, scratch: float = 0) -> None:
-        self.instructions.append(Instruction(kernel, scratch, self.origin))
+        self.instructions.append(Instruction(kernel, scratch, self.op))
 
     def constant(self, data: bytes, dtype: DType) -> View:
         """One element. It is read from memory, so kernels do not depend on its value."""
         if data not in self._offsets:
-            self._offsets[data] = len(self.constants)
-            self.constants += data.ljust(_CONSTANT_ALIGNMENT, b"\0")
-            self.sizes[CONSTANTS] = len(self.constants)
+            self._offsets[data] = len(self._constants)
+            self._constants += data.ljust(_CONSTANT_ALIGNMENT, b"\0")
         return View(CONSTANTS, self._offsets[data], dtype, (), ())
+
+    def cast_constant(self, x: View, dtype: DType, *, exactly: bool = False) -> View | None:
+        """A float64 constant as another, if NumPy is sure to convert it as a kernel would."""
+        if x.buffer != CONSTANTS or x.dtype != FLOAT64:
+            return None
+        (number,) = struct.unpack_from("d", self._constants, x.offset)
+        with np.errstate(all="ignore"):
+            converted = np.array(number).astype(dtype)
+        if converted.item() != number and (exactly or dtype != FLOAT32):
+            return None
+        return self.constant(converted.tobytes(), dtype).broadcast(x.shape)
 
     def number(self, value: Any, spec: TensorSpec | View) -> View:
         """`value` at every position of this shape."""

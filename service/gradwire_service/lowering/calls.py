@@ -26,20 +26,28 @@ def _matmul(builder: Builder, result: TensorSpec, x: View, y: View) -> View:
 
 
 @lowers("take")
-def _take(builder: Builder, result: TensorSpec, x: View, indices: View, axis: int | None) -> View:
+def _take(
+    builder: Builder, result: TensorSpec, x: View, indices: View, axis: int | None, label: str = ""
+) -> View:
     outer, _, inner = shape = around(x.shape, axis)
     inputs, out = (builder.contiguous(x, shape), builder.contiguous(indices)), builder.new(result)
-    builder.add(Call("take", inputs, (out.packed((outer, indices.size, inner)),)), scratch=1)
+    builder.add(Call("take", inputs, (out.packed((outer, indices.size, inner)),), label), scratch=1)
     return out
 
 
 @lowers("_add_at")
 def _add_at(
-    builder: Builder, result: TensorSpec, x: View, indices: View, axis: int | None, **_: Any
+    builder: Builder,
+    result: TensorSpec,
+    x: View,
+    indices: View,
+    axis: int | None,
+    label: str = "",
+    **_: Any,
 ) -> View:
     out, shape = builder.filled(0, result), around(result.shape, axis)
     if x.size:
         terms = builder.contiguous(x, (shape[0], indices.size, shape[2]))
-        call = Call("add_at", (terms, builder.contiguous(indices)), (out.packed(shape),))
+        call = Call("add_at", (terms, builder.contiguous(indices)), (out.packed(shape),), label)
         builder.add(call, scratch=1.5)  # a GPU holds 12 bytes beside each sum
     return out

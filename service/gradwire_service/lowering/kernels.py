@@ -67,6 +67,89 @@ class Call(NamedTuple):
     name: Literal["matmul", "take", "add_at"]
     inputs: tuple[View, ...]
     outputs: tuple[View]
+    label: str = ""  # what an error about an index calls the program's step
 
 
-Kernel: TypeAlias = Map | Reduce | Scan | Call
+class Stage(NamedTuple):
+    """A part of a Fused kernel. All its views have one shape, and the first axis is the rows.
+
+    The recipe takes an element of each input, and gives one of each output. Or it gives one of each
+    input of `then`, a Reduce or a Scan that writes the output, and of whose own views only the
+    dtypes count. A view with an element for each line of a Reduce is broadcast along the lines. A
+    Scan runs along axis 2.
+    """
+
+    recipe: Recipe
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    then: Reduce | Scan | None
+
+    @property
+    def crosses_rows(self) -> bool:
+        """If so it is a sum, which no later stage reads."""
+        return isinstance(self.then, Reduce) and 0 in self.then.axes
+
+
+class Fused(NamedTuple):
+    """Stages that a block of rows may go through one after another, before the next block starts.
+
+    In a stage, a view's buffer is its place among `inputs` and `outputs`, and its offset counts from
+    that view's. A negative buffer is local: it is needed for one block only, and starts at ~buffer
+    bytes of the `row_bytes` that each row has.
+    """
+
+    stages: tuple[Stage, ...]
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    row_bytes: int
+
+    @property
+    def rows(self) -> int:
+        return self.stages[0].inputs[0].shape[0]
+
+    @property
+    def work(self) -> int:
+        """The elements that its stages work on."""
+        return sum(stage.inputs[0].size for stage in self.stages)
+
+    @property
+    def operand_bytes(self) -> int:
+        """The most that the operands of one Reduce or Scan take in a row, if they are stored."""
+        stored = (stage.then.inputs for stage in self.stages if stage.then)
+        return max(
+            (sum(view.nbytes // self.rows + 16 for view in each) for each in stored), default=0
+        )
+
+    @property
+    def block_room(self) -> int:
+        """The bytes that a backend may take for the rows that it is working on."""
+        row = self.row_bytes + self.operand_bytes
+        return max(min(self.rows * row, 16 << 20), min(self.rows, 2) * row)
+
+    @property
+    def totals_room(self) -> int:
+        """Likewise, for the totals of the sums across rows."""
+        totals = 64 * sum(s.outputs[0].distinct.size for s in self.stages if s.crosses_rows)
+        return max(totals, min(512 * totals, 8 << 20))
+
+
+class Loop(NamedTuple):
+    """Runs `body` for `length` steps or, with none, while its last carry is true.
+
+    The body's arguments are `inputs`, and its results are the first `outputs`. Both begin with the
+    carries, whose results are the next step's arguments. Every other step writes those to the
+    outputs that come next. With no length, the outputs after those get the final carries. After each
+    step, each argument and then each result moves on by its bytes in `moves`.
+
+    The body is `Lowered` at first. Once it is a `Plan`, a last output is the memory for its values.
+    """
+
+    body: Any
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    carries: int
+    moves: tuple[int, ...]
+    length: int | None
+
+
+Kernel: TypeAlias = Map | Reduce | Scan | Call | Fused | Loop

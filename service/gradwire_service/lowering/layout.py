@@ -13,7 +13,7 @@ def _constant(builder: Builder, result: TensorSpec, data: bytes, **_: Any) -> Vi
     return builder.constant(data, result.dtype)
 
 
-@lowers("_alias", "stop_gradient", "_softmax", "_softmax_grad", "_mean_grad")
+@lowers("_alias", "_barrier", "_label", "stop_gradient", "_softmax", "_softmax_grad", "_mean_grad")
 def _identity(builder: Builder, result: TensorSpec, x: View, **_: Any) -> View:
     return x
 
@@ -25,11 +25,11 @@ def _reshape(builder: Builder, result: TensorSpec, x: View, **_: Any) -> View:
 
 @lowers("_convert")
 def _convert(builder: Builder, result: TensorSpec, x: View, **_: Any) -> View:
-    if x.dtype != result.dtype:  # an axis that repeats one element is cast only once
-        x = x.strided(
-            tuple(n if s else 1 for n, s in zip(x.shape, x.strides, strict=True)), x.strides
+    if x.dtype != result.dtype:
+        x = x.distinct
+        x = builder.cast_constant(x, result.dtype) or builder.map(
+            None, [x], builder.new(TensorSpec(result.dtype, x.shape))
         )
-        x = builder.map(None, [x], builder.new(TensorSpec(result.dtype, x.shape)))
     return x.broadcast(result.shape)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradwire._core import Op, TensorSpec
+from gradwire._core import FLOAT32, Op, TensorSpec
 
 from ..formulas import FORMULAS, erfinv
 from .builder import Builder, lowers
@@ -12,9 +12,14 @@ from .views import View
 def lower_elementwise(op: Op, builder: Builder, result: TensorSpec, **fields: Any) -> View:
     formula, inputs = FORMULAS[op.name], [fields.pop(each.name) for each in op.inputs]
     fields.pop("dtype", None)
-    return builder.map(
-        formula(*fields.values()) if fields else formula, inputs, builder.new(result)
-    )
+    if result.dtype == FLOAT32:  # so that exact arithmetic can stay in float32
+        inputs = [builder.cast_constant(x, FLOAT32, exactly=True) or x for x in inputs]
+    # Along an axis on which every input repeats, the result is computed once.
+    inputs = [x.broadcast(result.shape).distinct for x in inputs]
+    shape = tuple(map(max, zip(*(x.shape for x in inputs), strict=True)))
+    out = builder.new(TensorSpec(result.dtype, shape))
+    formula = formula(*fields.values()) if fields else formula
+    return builder.map(formula, inputs, out).broadcast(result.shape)
 
 
 @lowers("erfinv_grad")

@@ -44,6 +44,12 @@ def _logsumexp_grad(
     return _reduce(builder, reductions.logsumexp_grad, inputs, builder.new(result), axes)
 
 
+@lowers("_max")
+def _max(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> View:
+    axes = reduced_axes(len(x.shape), **attributes)
+    return _reduce(builder, reductions.maximum, [x], builder.new(result), axes)
+
+
 @lowers("sum")
 def _sum(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> View:
     if not x.size:

@@ -67,6 +67,14 @@ class View(NamedTuple):
             return True
         return coalesce(self.shape, self.strides) == [(self.size, (1,))]
 
+    @property
+    def distinct(self) -> Self:
+        """Each element once: an axis that repeats one has size 1."""
+        sizes = zip(self.shape, self.strides, strict=True)
+        return self.strided(
+            tuple([n if stride else min(n, 1) for n, stride in sizes]), self.strides
+        )
+
     def strided(self, shape: tuple[int, ...], strides: tuple[int, ...], skip: int = 0) -> Self:
         """Other elements of the same buffer, from `skip` elements on."""
         offset = self.offset + skip * self.dtype.itemsize

@@ -4,12 +4,14 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from ..backends import Backend
 from ..backends.cache import NotCompiled
 from ..backends.cancellation import NEVER, Cancellation
+from ..compiler.plan import Plan
 from .admission import LARGE_CALLS, SMALL_BYTES
 from .execution import Results, execute
 from .meter import TooManyNodes
@@ -24,6 +26,7 @@ _INLINE_STEPS, _INLINE_TENSORS, _INLINE_TRAFFIC = 200, 1000, 1 << 15
 INLINE_BYTES = 1 << 14
 # The largest graphs that are built on the event loop, and on a thread that short work shares.
 _INLINE_NODES, _SHARED_NODES = 1000, 5000
+_COMPILERS = 4  # which take turns kernel by kernel, so a short program need not wait for a long one
 
 
 class Outcome(NamedTuple):
@@ -51,6 +54,8 @@ class Engine:
         self._small_bodies = Workers(1, "gradwire-small-body", *seconds)
         self._large_bodies = Workers(1, "gradwire-large-body", *seconds)
         self._large_graphs = Workers(1, "gradwire-large-graph", *seconds)
+        # A call compiles before it is admitted, so that it takes no turn from compiled ones.
+        self._compilers = Workers(_COMPILERS, "gradwire-compiler", *seconds)
 
     def needs(self, program: BoundProgram) -> Needs:
         replies = program.fetched_bytes
@@ -84,6 +89,17 @@ class Engine:
     async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
         return await self._workers.run(lambda _: function(*args))
 
+    async def compile(self, plan: Plan, gone: Gone) -> None:
+        def prepare(cancellation: Cancellation) -> None:
+            plan.launches(self.backend, cancellation.check)
+
+        if plan.is_prepared(self.backend):
+            return
+        if len(plan.steps) <= _INLINE_STEPS and not plan.has_loops:
+            with suppress(NotCompiled):
+                return prepare(NEVER)
+        await self._compilers.run(prepare, gone)
+
     async def run(self, program: BoundProgram, gone: Gone | None = None) -> Outcome:
         arrived = time.perf_counter()
 
@@ -105,5 +121,6 @@ class Engine:
         return await self._workers.run(timed, gone)
 
     def close(self) -> None:
-        for threads in (self._workers, self._small_bodies, self._large_bodies, self._large_graphs):
+        parsers = self._small_bodies, self._large_bodies, self._large_graphs
+        for threads in (self._workers, self._compilers, *parsers):
             threads.close()

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gradwire._core import CallError, OverloadedError, Tensor
+from gradwire._core import OverloadedError, Tensor
 
 from ..backends import Backend, Buffer, Launch
 from ..backends.cancellation import NEVER, Cancellation
@@ -31,16 +31,12 @@ def _run(
         addresses[number] = buffer.address
     buffer = None  # type: ignore[assignment]  # or it would outlive its last use
 
-    for launch, (_, origin, allocates, frees) in zip(launches, plan.steps, strict=True):
+    for launch, (*_, allocates, frees) in zip(launches, plan.steps, strict=True):
         cancellation.check()
         for number, size in allocates:
             buffers[number] = backend.allocate(size)
             addresses[number] = buffers[number].address
-        try:
-            launch(addresses)
-        except CallError as error:
-            label = program.labels.get(origin)
-            raise (type(error)(f"{label}: {error}", label) if label else error) from None
+        launch(addresses)
         for number in frees:
             del buffers[number]
 

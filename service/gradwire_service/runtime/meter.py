@@ -39,6 +39,11 @@ class Meter:
         self.nodes += count
         self.add_bytes(_NODE_BYTES * count)
 
+    def expect_slow_work(self) -> None:
+        """Give up now, unless this thread is there for slow work."""
+        if self._most_nodes < sys.maxsize:
+            raise TooManyNodes
+
     def expect(self, nodes: int) -> None:
         """Give up now, if about as many more nodes would be too many."""
         if self.nodes + nodes > self._most_nodes:

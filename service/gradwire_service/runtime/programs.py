@@ -7,6 +7,7 @@ from gradwire._core import Graph, InvalidArgumentError, Node, TensorSpec, bytes_
 from gradwire._wire import check_size
 
 from ..compiler.cache import plan_of
+from ..compiler.fusion import Budget
 from ..compiler.plan import Plan
 from .arguments import Arguments
 from .store import Kept
@@ -18,11 +19,10 @@ class Program(NamedTuple):
     plan: Plan
     fetch: dict[str, TensorSpec]
     keep: dict[str, TensorSpec]
-    labels: Mapping[bytes, str]  # by a node's digest, what errors call it
 
     @property
     def size_bytes(self) -> int:
-        names = [*self.fetch, *self.keep, *self.labels.values()]
+        names = [*self.fetch, *self.keep]
         return self.plan.size_bytes + sum(_NAME_BYTES + 4 * len(name) for name in names)
 
 
@@ -31,23 +31,24 @@ def compile_program(
     fetch: Mapping[str, Node],
     keep: Mapping[str, Node],
     order: Iterable[Node] = (),
-    labels: Mapping[bytes, str] = {},
+    budget: Budget | None = None,
 ) -> Program:
     """Only what `fetch` and `keep` need is planned."""
     parameters = {str(each.position): each.parameter for each in arguments}
     graph = Graph.of(parameters, [*fetch.values(), *keep.values()], order)
     for node in graph.nodes:
         if 0 in node.shape:  # any other oversized result is refused for its bytes
-            check_size(node.shape, labels.get(node.digest, "the result"))
+            check_size(node.shape, "the result")
     donated = [] if keep else arguments.donated()  # a kept result must not pin the request's body
-    plan = plan_of(graph, len(keep), donated, arguments.meter.cancellation.check)
+    checks = arguments.meter.cancellation.check, arguments.meter.expect_slow_work
+    plan = plan_of(graph, len(keep), donated, budget, *checks)
     fetched, kept = ({name: node.spec for name, node in each.items()} for each in (fetch, keep))
-    return Program(plan, fetched, kept, labels)
+    return Program(plan, fetched, kept)
 
 
 class BoundProgram:
     def __init__(self, program: Program, arguments: Arguments) -> None:
-        self.plan, self.labels = program.plan, program.labels
+        self.plan = program.plan
         self.fetch = {name: arguments.with_lod(spec) for name, spec in program.fetch.items()}
         self.keep = {name: arguments.with_lod(spec) for name, spec in program.keep.items()}
         self.fetched_bytes = sum(map(bytes_of, self.fetch.values()))

@@ -6,13 +6,17 @@ from ..fields import nearest
 # Importing a module registers its ops, and this is their order in the catalogue.
 from . import digamma, erfinv, logsumexp, diag, cumprod  # noqa: F401  # isort: skip
 from . import arithmetic, functions, sums, softmax, cumsum, matmul, take, layout, slice  # noqa: F401  # isort: skip
+from . import logic, extremes  # noqa: F401  # isort: skip
 from ..record import REGISTRY, Op
 from .derived import gradient_op, jvp_op
 
-FORWARD_OPS = tuple(op for op in REGISTRY.values() if op.summary and not op.derived_from)
+STEP_OPS = {op.name: op for op in REGISTRY.values() if op.step_only}
+FORWARD_OPS = tuple(
+    op for op in REGISTRY.values() if op.summary and not (op.derived_from or op.step_only)
+)
 GRADIENTS = {op: REGISTRY.get(f"{op.name}_grad") or gradient_op(op) for op in FORWARD_OPS}
 JVPS = {op: jvp_op(op) for op in FORWARD_OPS}
-OPS = {op.name: op for op in REGISTRY.values() if op.summary}
+OPS = {op.name: op for op in REGISTRY.values() if op.summary and not op.step_only}
 _SPELLINGS = {name: op for op in OPS.values() for name in (op.name, *op.aliases)}
 
 

@@ -9,13 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from ..attributes import DTYPE, Attribute
-from ..dtypes import COMPLEX, FLOAT64, INTEGERS, DType
+from ..dtypes import BOOL, COMPLEX, FLOAT64, INTEGERS, DType
 from ..graph import Node, WeakScalar, apply
 from ..record import Input, Op, X, Y
 from ..tensors import TensorSpec
 from .shapes import REALS, broadcast_shapes, check_dtype, promote
 
 NUMBERS = REALS + COMPLEX
+ANY_DTYPE = (*NUMBERS, BOOL)
 
 
 def private_map(name: str, *inputs: str) -> Op:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from ..attributes import DTYPE, INTEGER, INTEGERS, REQUIRED, Attribute
-from ..dtypes import DType
+from ..dtypes import BOOL, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply
 from ..record import Op
 from ..tensors import TensorSpec
-from .elementwise import NUMBERS
+from .elementwise import ANY_DTYPE
 from .scanning import check_cast
 from .shapes import broadcast_shapes, check_operand, product, resolve_axis
 
@@ -55,7 +55,7 @@ Op(
     name="reshape",
     summary="The same elements in another shape.",
     formula="out.ravel() = x.ravel()",
-    dtypes=NUMBERS,
+    dtypes=ANY_DTYPE,
     example={"x": _MATRIX, "shape": [3, -1]},
     attributes=(
         Attribute("shape", INTEGERS, REQUIRED, "The sizes; -1 is the rest, and 0 keeps x's own."),
@@ -74,7 +74,7 @@ Op(
     name="unsqueeze",
     summary="The same elements with a new axis of size 1.",
     formula="out.ravel() = x.ravel()",
-    dtypes=NUMBERS,
+    dtypes=ANY_DTYPE,
     example={"x": _MATRIX, "axis": 1},
     attributes=(Attribute("axis", INTEGER, REQUIRED, "The new axis's place in the result."),),
     infer=_infer_unsqueeze,
@@ -102,7 +102,7 @@ Op(
     name="transpose",
     summary="The axes in another order.",
     formula="out.shape[k] = x.shape[perm[k]]",
-    dtypes=NUMBERS,
+    dtypes=ANY_DTYPE,
     example={"x": _MATRIX, "perm": [1, 0]},
     attributes=(Attribute("perm", INTEGERS, None, "The order; reversed by default."),),
     infer=lambda x, perm: TensorSpec(
@@ -112,8 +112,24 @@ Op(
 )
 
 
+def _broadcast_to(x: Node, shape: tuple[int, ...]) -> Node:
+    if min(shape, default=0) < 0 or broadcast_shapes(x.shape, shape) != shape:
+        detail = f"x of shape {brief(x.shape)} does not broadcast to {brief(shape)}"
+        raise InvalidShapeError(detail, "shape")
+    return x.broadcast(shape, x.dtype)
+
+
+Op(
+    name="broadcast_to",
+    step_only=True,
+    attributes=(Attribute("shape", INTEGERS, REQUIRED, "The result's shape."),),
+    expand=_broadcast_to,
+)
+
+
 def _cast(x: Node, dtype: DType) -> Node:
-    check_cast(x.dtype, dtype)
+    if dtype != BOOL:
+        check_cast(x.dtype, dtype)
     return x.astype(dtype).described(TensorSpec(dtype, x.shape, x.spec.lod))
 
 
@@ -121,7 +137,7 @@ Op(
     name="cast",
     summary="The values in another dtype. Floats truncate and saturate into integers.",
     formula="out = x",
-    dtypes=NUMBERS,
+    dtypes=ANY_DTYPE,
     example={"x": [0.1, 2.5], "dtype": "float32"},
     attributes=(Attribute("dtype", DTYPE, REQUIRED, "The result's dtype."),),
     expand=_cast,
@@ -130,7 +146,7 @@ Op(
     name="stop_gradient",
     summary="x itself, with a gradient of zero.",
     formula="out = x",
-    dtypes=NUMBERS,
+    dtypes=ANY_DTYPE,
     example={"x": [1.0, 2.0]},
     infer=lambda x: x,
 )

@@ -12,6 +12,7 @@ LOGSUMEXP = Op(
     formula="out = log Σ exp(x)",
     dtypes=REALS,
     attributes=ATTRIBUTES,
+    contracts=True,
     infer=lambda x, **attributes: reduced(x, floating("logsumexp", x), **attributes),
     example={"x": [[1.0, 2.0], [3.0, 4.0]], "axis": 1},
 )

@@ -21,6 +21,7 @@ def _transposed(x: Node) -> Node:
 Op(
     name="_matmul",
     inputs=(X, Y),
+    contracts=True,
     infer=_infer,
     rules={
         "x": lambda g, out: apply("_matmul", g, _transposed(out["y"])),

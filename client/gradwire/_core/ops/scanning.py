@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..attributes import BOOLEAN, DTYPE, INTEGER, Attribute
-from ..dtypes import COMPLEX, FLOATS, INT32, INT64, DType
+from ..dtypes import BOOL, COMPLEX, FLOATS, INT32, INT64, DType
 from ..errors import InvalidDTypeError
 from ..record import Op
 from ..tensors import TensorSpec
@@ -28,7 +28,7 @@ def check_cast(source: DType, dtype: DType) -> None:
 
 def cumulative(name: str, **record: Any) -> Op:
     def infer(x: TensorSpec, dim: int | None, dtype: DType | None, **_: Any) -> TensorSpec:
-        if dtype is None:
+        if dtype is None or x.dtype == BOOL:
             check_dtype(name, dtype := x.dtype, _DTYPES)
         check_dtype(name, dtype, _DTYPES, "dtype")
         check_cast(x.dtype, dtype)

@@ -2,11 +2,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..attributes import BOUNDS, INTEGERS, REQUIRED, Attribute
+from ..dtypes import BOOL
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import apply
-from ..record import Op
+from ..graph import Node, apply, constant
+from ..record import Op, X, Y
 from ..tensors import TensorSpec
-from .elementwise import NUMBERS
+from .elementwise import ANY_DTYPE
 from .shapes import check_operand, resolve_axis
 
 _ATTRIBUTES = (
@@ -51,7 +52,7 @@ Op(
     name="slice",
     summary="Evenly spaced elements along some axes.",
     formula="out = x[start:end:stride] on each axis",
-    dtypes=NUMBERS,
+    dtypes=ANY_DTYPE,
     example={"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "axes": [1], "starts": [1], "ends": [3]},
     attributes=_ATTRIBUTES,
     infer=_infer,
@@ -70,3 +71,18 @@ Op(
     infer=_infer_unslice,
     rules={"x": lambda g, out: apply("slice", g, **out.attributes["where"])},
 )
+
+
+def _assign(x: Node, y: Node, **where: Any) -> Node:
+    part = _infer(x.spec, **where).shape
+    filled, chosen = (
+        apply("_unslice", each, shape=x.shape, where=where)
+        for each in (
+            apply("broadcast_to", apply("cast", y, dtype=x.dtype), shape=part),
+            constant(1).broadcast(part, BOOL),
+        )
+    )
+    return apply("where", chosen, filled, x)
+
+
+Op(name="assign_slice", step_only=True, inputs=(X, Y), attributes=_ATTRIBUTES, expand=_assign)

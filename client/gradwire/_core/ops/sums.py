@@ -8,13 +8,14 @@ from ..record import Op, backward, custom_gradient
 from ..tensors import TensorSpec
 from .elementwise import NUMBERS
 from .reducing import ATTRIBUTES, against_x, reduced, reduced_axes
-from .shapes import REALS, floating, product
+from .shapes import REALS, check_dtype, floating, product
 
 _EXAMPLE = {"x": [[1.0, 2.0], [3.0, 4.0]], "axis": 1}
 
 
 def _infer_sum(x: TensorSpec, into: DType | None = None, **attributes: Any) -> TensorSpec:
     """Backward rules give `into`, to round a sum of floats to another float dtype."""
+    check_dtype("sum", x.dtype, NUMBERS)
     own = INT64 if x.dtype in INTEGERS else x.dtype
     return reduced(x, own if into is None else into, **attributes)
 
@@ -30,6 +31,7 @@ Op(
     dtypes=NUMBERS,
     example=_EXAMPLE,
     attributes=ATTRIBUTES,
+    contracts=True,
     infer=_infer_sum,
     rules={"x": _spread},
 )
@@ -54,6 +56,7 @@ Op(
     dtypes=REALS,
     example=_EXAMPLE,
     attributes=ATTRIBUTES,
+    contracts=True,
     infer=lambda x, **attributes: reduced(x, floating("mean", x), **attributes),
     rules={"x": _mean_rule},
 )

@@ -1,22 +1,24 @@
 from ..attributes import INTEGER, Attribute
-from ..dtypes import FLOAT64, INT64, INTEGERS
+from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS
 from ..graph import Node, apply
 from ..record import Input, Op, X
 from ..tensors import TensorSpec
 from .shapes import REALS, check_dtype, check_operand, resolve_axis
 
+_DTYPES = (*REALS, BOOL)
 _INPUTS = (
     X,
     Input(
         "indices",
         "Positions on the axis; negative ones count from the end.",
+        checked=True,
         list_dtype=lambda **_: INT64,
     ),
 )
 
 
 def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorSpec:
-    check_dtype("take", x.dtype, REALS)
+    check_dtype("take", x.dtype, _DTYPES)
     check_dtype("take", indices.dtype, INTEGERS, "indices")
     if axis is None:
         return TensorSpec(x.dtype, indices.shape)
@@ -34,7 +36,7 @@ Op(
     name="take",
     summary="The elements at some positions along an axis.",
     formula="out[…, k, …] = x[…, indices[k], …]",
-    dtypes=REALS,
+    dtypes=_DTYPES,
     example={"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "indices": [2, 0, 2], "axis": 1},
     inputs=_INPUTS,
     attributes=(Attribute("axis", INTEGER, None, "The axis; by default x is flattened."),),

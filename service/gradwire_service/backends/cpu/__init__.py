@@ -20,10 +20,11 @@ from numpy.typing import NDArray
 from gradwire._core import DType
 
 from ...buffers import BufferPool
-from ...lowering.kernels import Call, Kernel, Map, Reduce, Scan
+from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
 from .. import Buffer, Launch
 from ..cancellation import NEVER, Cancellation
-from . import jit, library, map, reduce, scan, short_lines
+from ..loops import schedule
+from . import driver, fused, jit, library, map, reduce, scan, short_lines
 from .threads import Threads
 
 
@@ -48,6 +49,10 @@ class CpuBackend:
                 return scan.prepare(self._threads, kernel)
             case Call():
                 return library.prepare(self._threads, kernel)
+            case Fused():
+                return fused.prepare(self._threads, kernel)
+            case Loop():
+                return driver.prepare(self._threads, schedule(kernel, self.prepare))
 
     def allocate(self, size: int) -> Buffer:
         return self.upload(self._buffers.take(size))

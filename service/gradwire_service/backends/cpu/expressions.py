@@ -44,6 +44,14 @@ def shuffled(x: Value, y: Value, order: Iterable[int]) -> Value:
     return Value("shuffle", x.dtype, (x, y), tuple(order))
 
 
+def merge_lanes(merge: Callable[..., Words], state: Words, lanes: int) -> Words:
+    """Leaves in each lane the merge of them all."""
+    for bit in range(lanes.bit_length() - 1):
+        partners = [lane ^ (1 << bit) for lane in range(lanes)]
+        state = merge(state, tuple(shuffled(word, word, partners) for word in state))
+    return state
+
+
 def broadcast(b: Builder, scalar: Register) -> Register:
     one = b.cast("bitcast", scalar, f"<1 x {scalar.type}>")
     return shuffle(b, one, one, [0] * b.lanes)

@@ -6,6 +6,7 @@ import hashlib
 import inspect
 import itertools
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Hashable
 from pathlib import Path
@@ -17,7 +18,7 @@ from llvmlite import binding as llvm
 from gradwire._core import is_float
 
 from ... import formulas
-from ..cache import cached, compiled_once
+from ..cache import Memo, cached, compiled_once
 from .builder import Builder
 
 folder = Path()  # of the disk cache, set by the backend
@@ -50,6 +51,12 @@ def converts_halves() -> bool:
     return bool(llvm.get_host_cpu_features().get("f16c"))
 
 
+@functools.cache
+def widest_lanes() -> int:
+    """How many float32 lanes the widest register has, or two of the narrower ones."""
+    return 16 if llvm.get_host_cpu_features().get("avx512f") else 8
+
+
 class _Host:
     def __init__(self) -> None:
         llvm.initialize_native_target()
@@ -63,17 +70,18 @@ class _Host:
         self.identity = repr((target.triple, cpu, features, versions))
 
     def compile(self, text: str) -> bytes:
-        """Functions are written as they should run, so LLVM need only promote their variables."""
+        """Functions are written as they should run, so LLVM need only tidy their variables."""
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             options = llvm.create_pipeline_tuning_options(2)
             passes = llvm.create_new_function_pass_manager()
             with options, llvm.create_pass_builder(self.machine, options) as builder, passes:
                 passes.add_sroa_pass()
+                passes.add_aggressive_dce_pass()
                 passes.run(module.get_function(_NAME), builder)
             return bytes(self.machine.emit_object(module))
 
 
-_host = functools.cache(_Host)
+_host, _starting = functools.cache(_Host), threading.Lock()
 
 
 def _spell(value: Any) -> str:
@@ -94,11 +102,26 @@ def _spell(value: Any) -> str:
 @compiled_once
 def load(write: Callable[..., Builder], *arguments: Hashable) -> Code:
     """The function that `write(*arguments)` gives."""
-    host, text = _host(), functools.cache(lambda: write(*arguments).text(_NAME))
+    text = functools.cache(lambda: write(*arguments).text(_NAME))
     try:
         key = _spell((write, *arguments))
     except LookupError:  # a closure, or a function from elsewhere
         key = text()
+    return _link(key, text)
+
+
+_by_text: Memo[Code] = Memo()
+
+
+def load_written(builder: Builder) -> Code:
+    """For a function that takes little time to write, and that many arguments lead to."""
+    text = builder.text(_NAME)
+    return _by_text.get(hashlib.sha256(text.encode()).digest(), lambda: _link(text, lambda: text))
+
+
+def _link(key: str, text: Callable[[], str]) -> Code:
+    with _starting:
+        host = _host()
     image = cached(folder, host.identity + key, lambda: host.compile(text()), ".o")
     _dropped.clear()
     linking = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()

@@ -89,7 +89,7 @@ def _pieces(
         check()
         for end in (int(flat[span].min()), int(flat[span].max())):
             if not -size <= end < size:
-                raise outside_axis(end, size)
+                raise IndexError(end, size)
     if inner > _PIECE_ELEMENTS:  # a piece is some of one row
         whole, part = whole[:, :, None, None], part[:, :, None, None]
         spans, first = _ranges(inner, 16 * _PIECE_ELEMENTS), np.zeros(1, np.int64)
@@ -128,7 +128,10 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
             np.ndarray(shape, dtype, _Memory.from_address(addresses[buffer] + offset), 0, strides)
             for (buffer, offset, dtype, shape, _), strides in layouts
         ]
-        with np.errstate(all="ignore"):
-            routine(threads, *arrays)
+        try:
+            with np.errstate(all="ignore"):
+                routine(threads, *arrays)
+        except IndexError as error:
+            raise outside_axis(error.args[0], error.args[1], kernel.label) from None
 
     return launch

@@ -21,7 +21,7 @@ from ...lowering.views import Axis, View, coalesce, row_major
 from .. import Launch
 from . import jit
 from .builder import WIDTH, Int, Variable
-from .expressions import shuffled
+from .expressions import merge_lanes
 from .loops import Passes, Step, fold
 from .memory import CAPACITY, SLOT, Record, Region, Window, load, store
 from .table import Array, Blocks, KernelBuilder, divide_up, innermost, pack, pack_arrays, pack_axes
@@ -57,14 +57,6 @@ class _Plan(NamedTuple):
     span: Int  # the length of a piece
     pieces: Int
     vectors: Int  # in a full block
-
-
-def _merge_lanes(merge: Callable[..., Words], state: Words) -> Words:
-    """Leaves in each lane the merge of them all."""
-    for bit in range(WIDTH.bit_length() - 1):
-        partners = [lane ^ (1 << bit) for lane in range(WIDTH)]
-        state = merge(state, tuple(shuffled(word, word, partners) for word in state))
-    return state
 
 
 def _widened(words: Words) -> Words:
@@ -119,7 +111,7 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
             mine, theirs = own.at(vector), pieces.at(vector)
             with b.when((stages & stage) > 0):
                 with b.when(along):
-                    store(b, mine, _merge_lanes(function, load(b, mine)))
+                    store(b, mine, merge_lanes(function, load(b, mine), WIDTH))
                 with b.when(stages.differs(_ALL)):
                     store(b, theirs.at(step=piece), load(b, mine))
             with b.when((stages & (2 * stage - 1)).equals(0)):

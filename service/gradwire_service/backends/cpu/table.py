@@ -94,7 +94,7 @@ class KernelBuilder(Builder):
     def __init__(self, lanes: int = WIDTH) -> None:
         super().__init__(2, lanes)
         self._table, self._position = self.arguments[0], 0
-        self._job = self.read(Job)
+        self.job = self.read(Job)
 
     def _entry(self, address: Int) -> Register:
         """Of the table or the addresses, neither of which changes while the kernel runs."""
@@ -108,9 +108,12 @@ class KernelBuilder(Builder):
         """A named tuple of integers, from `pack`."""
         return record(*self.read_numbers(len(record._fields)))  # type: ignore[attr-defined, arg-type]
 
+    def address_of(self, buffer: Register) -> Register:
+        return self._entry(self.arguments[1] + 8 * buffer)
+
     def read_array(self, dtype: DType) -> Array:
         buffer, offset, copier = self.read_numbers(3)
-        return Array(dtype, self._entry(self.arguments[1] + 8 * buffer) + offset, copier)
+        return Array(dtype, self.address_of(buffer) + offset, copier)
 
     def read_axes(self, strides: int) -> Callable[[Int], list[Register]]:
         """A function from a row-major index to its offset, by each of the axes' strides."""
@@ -135,7 +138,7 @@ class KernelBuilder(Builder):
         """Reads `Blocks`, and loops over those of this job."""
         whole, rest, most, lanes, *apart = self.read_numbers(4 + strides)
         locate = self.read_axes(strides + 1)
-        with self.loop(self._job.end, start=self._job.first) as number:
+        with self.loop(self.job.end, start=self.job.first) as number:
             self.stop_if_cancelled()
             *offsets, first = locate(number)
             is_whole, skipped = first < whole, self.min(first, whole) * lanes
@@ -149,11 +152,11 @@ class KernelBuilder(Builder):
 
     def stop_if_cancelled(self) -> None:
         flag = self.do(
-            "i8", "load atomic i8, {} monotonic, align 1", self.pointer(self._job.cancelled)
+            "i8", "load atomic i8, {} monotonic, align 1", self.pointer(self.job.cancelled)
         )
         self.return_if(flag.differs(0))
 
     def scratch(self) -> Register:
         """The address of as many bytes as the launch asked for, which are this thread's own."""
-        given = self.register(self._job.scratch)
+        given = self.register(self.job.scratch)
         return self.select(given.equals(0), self.stack(STACK_SCRATCH), given)

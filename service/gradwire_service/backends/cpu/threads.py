@@ -2,9 +2,11 @@
 
 import ctypes
 import functools
+import sys
 import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Self
 
 import numpy as np
 
@@ -40,6 +42,19 @@ def renumbered(views: Sequence[View]) -> list[View]:
     return [view._replace(buffer=k) for k, view in enumerate(views)]
 
 
+class Direct(functools.partial[None]):
+    """A launch that native code can make too, as code(table, addresses, a cancellation's flag)."""
+
+    code: Code
+    table: bytes
+
+    @classmethod
+    def of(cls, launch: Launch, code: Code, table: bytes) -> Self:
+        direct = cls(launch)
+        direct.code, direct.table = code, table
+        return direct
+
+
 class _Session(threading.local):
     cancellation = NEVER
 
@@ -62,13 +77,21 @@ class Threads:
         return max(1, min(self.count, elements // GRAIN))
 
     def launch(
-        self, code: Code, table: bytes, blocks: int, elements: int, scratch: int = 0
+        self,
+        code: Code,
+        table: bytes,
+        blocks: int,
+        elements: int,
+        scratch: int = 0,
+        most_threads: int = sys.maxsize,
     ) -> Launch:
         """`table` is all that follows the job. Each thread gets `scratch` bytes of its own."""
         if elements > GRAIN or scratch > STACK_SCRATCH:
-            return functools.partial(self._share, code, table, blocks, elements, scratch)
+            threads = min(self.worth(elements), blocks, most_threads)
+            return functools.partial(self._share, code, table, blocks, elements, scratch, threads)
         call = code.call if elements > _FEW else code.call_holding_gil
-        return functools.partial(call, pack(*Job(0, blocks, NEVER.address, 0)) + table)
+        table = pack(*Job(0, blocks, NEVER.address, 0)) + table
+        return Direct.of(functools.partial(call, table), code, table)
 
     def _share(
         self,
@@ -77,9 +100,10 @@ class Threads:
         blocks: int,
         elements: int,
         scratch: int,
+        threads: int,
         addresses: Addresses,
     ) -> None:
-        cancellation, threads = self.session.cancellation, min(self.worth(elements), blocks)
+        cancellation = self.session.cancellation
         shares = min(blocks, threads * _SHARES_PER_THREAD, elements // GRAIN) if threads > 1 else 1
 
         def drain(unclaimed: Iterable[int]) -> None:

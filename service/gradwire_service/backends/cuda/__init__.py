@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 from gradwire._core import DType
 
 from ...buffers import BufferPool
-from ...lowering.kernels import Call, Kernel, Map, Reduce, Scan
+from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
 from .. import Buffer, DeviceLost, Launch
 from ..cancellation import NEVER, Cancellation
+from ..loops import launch_from_python, schedule, unaligned_slots
 from .channel import Channel, current
 from .driver import Driver, NoDevice
+from .fused import prepare_fused
+from .launch import LOAD_BYTES
 from .library import prepare_call
 from .map import prepare_map
 from .reduce import prepare_reduce
@@ -72,12 +75,31 @@ class CudaBackend:
         return host.view(dtype).reshape(shape)
 
     def prepare(self, kernel: Kernel) -> Launch:
+        return self._prepare(kernel, set())
+
+    def _prepare(self, kernel: Kernel, unaligned: set[int]) -> Launch:
+        """The buffers in `unaligned` are slices, which may start at any element."""
+        aligned = not any(view.buffer in unaligned for view in (*kernel.inputs, *kernel.outputs))
         match kernel:
             case Map():
-                return prepare_map(self._driver, kernel)
+                return prepare_map(self._driver, kernel, aligned)
             case Reduce():
-                return prepare_reduce(self._driver, kernel)
+                return prepare_reduce(self._driver, kernel, aligned)
             case Scan():
                 return prepare_scan(self._driver, kernel)
             case Call():
                 return prepare_call(self._driver, kernel)
+            case Fused():
+                return prepare_fused(kernel, self._prepare, unaligned)
+            case Loop():
+                odd = unaligned_slots(kernel, unaligned, LOAD_BYTES)
+                loop = schedule(kernel, lambda each: self._prepare(each, odd))
+                return launch_from_python(
+                    loop, _is_true, lambda: current.channel.cancellation.check()
+                )
+
+
+def _is_true(address: int) -> bool:
+    flag = np.empty(1, np.uint8)
+    current.channel.download(address, flag)
+    return bool(flag[0])

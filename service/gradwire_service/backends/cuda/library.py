@@ -86,7 +86,7 @@ def _prepare_indexing(driver: Driver, kernel: Call) -> Launch:
         current.channel.download(scratch.address, bad_indices)
         found, below, above = bad_indices.view(np.uint64).tolist()
         if found:
-            raise outside_axis(-below or above, size)
+            raise outside_axis(-below or above, size, kernel.label)
 
     return launch
 

@@ -30,7 +30,7 @@ _ARGUMENT_BYTES = 4096  # CUDA's limit
 
 def _pack(dtypes: tuple[DType, ...]) -> int:
     sizes = [dtype.itemsize for dtype in dtypes]
-    pack = min(LOAD_BYTES // min(sizes), _WIDEST_PACK)
+    pack = min(LOAD_BYTES // min(sizes) or 1, _WIDEST_PACK)
     while pack > 1 and pack * sum(sizes) > _PACKS_BYTES:
         pack //= 2
     return pack
@@ -58,7 +58,8 @@ def _compile(
     return upload_and_call if by_address else function
 
 
-def prepare_map(driver: Driver, kernel: Map) -> Launch:
+def prepare_map(driver: Driver, kernel: Map, aligned: bool) -> Launch:
+    """`aligned` says that every buffer starts at a multiple of LOAD_BYTES."""
     views, out = (*kernel.inputs, *kernel.outputs), kernel.outputs[0]
     # Adjacent threads write adjacent memory, however the output is transposed.
     order = sorted(range(len(out.shape)), key=lambda axis: -abs(out.strides[axis]))
@@ -66,7 +67,7 @@ def prepare_map(driver: Driver, kernel: Map) -> Launch:
     dtypes = tuple(view.dtype for view in views)
     pack, strides = _pack(dtypes), axes[0].strides
     if len(axes) == 1 and all(
-        stride == 0 or (stride == 1 and is_aligned(view, pack))
+        stride == 0 or (stride == 1 and aligned and is_aligned(view, pack))
         for view, stride in zip(views, strides, strict=True)
     ):
         max_rank, packs, layout = 0, 2, struct(out.size, *strides)

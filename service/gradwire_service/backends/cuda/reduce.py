@@ -143,10 +143,11 @@ def partition(lines: int, n: int, neighbours: int, multiprocessors: int) -> Part
     return Partition.plan(divide_up(lines, width), width, n, team, team * _MANY_WARPS // 2, blocks)
 
 
-def prepare_reduce(driver: Driver, kernel: Reduce) -> Launch:
+def prepare_reduce(driver: Driver, kernel: Reduce, aligned: bool) -> Launch:
+    """`aligned` says that every buffer starts at a multiple of LOAD_BYTES."""
     (out,), spreads = kernel.outputs, len(kernel.inputs) > 1
     x, kept, reduced = _split_axes(kernel.inputs[0], kernel.axes)
-    pack = _pack(x, out if spreads else None, kept, reduced)
+    pack = _pack(x, out if spreads else None, kept, reduced) if aligned else 1
     max_rank = rank_class(max(len(kept), len(reduced)))
     compiled, has_peak = _compile(
         driver, kernel.recipe, x.dtype, out.dtype, pack, len(reduced) == 1, max_rank

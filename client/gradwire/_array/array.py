@@ -1,0 +1,411 @@
+"""The lazy array."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+import operator
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._client.remote_tensor import RemoteTensor
+from .._client.tracing import OpCall
+from .._core import (
+    OPS,
+    DType,
+    InvalidArgumentError,
+    InvalidDTypeError,
+    InvalidShapeError,
+    TensorSpec,
+)
+from . import backlog, indexing, numpy_dispatch, trees
+from .devices import address_of, device_at
+from .evaluation import device_of, evaluate, finish, finish_async, read, reading
+from .operands import cast, from_host, kind_rank, number, on_device, to_value
+from .values import Value, record_all
+
+_STANDARD = "2024.12"
+_pickled_handles: dict[str, RemoteTensor] = {}  # whose tensors another process may still need
+
+
+@functools.cache
+def _namespace() -> Any:
+    return importlib.import_module("gradwire.array_api")
+
+
+class _Storage:
+    """What an array and its views have in common."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+class _View(NamedTuple):
+    parent: _View | None
+    get: Callable[[Value], Value]  # from the parent's value
+    put: Callable[[Value, Value], Value]  # (the parent's value, a new one for the view)
+    contiguous: bool
+
+
+def _unary(name: str) -> Callable[[Array], Array]:
+    return lambda self: getattr(_namespace(), name)(self)
+
+
+def _is_operand(x: object) -> bool:
+    return isinstance(x, int | float | complex | list | tuple | range) or hasattr(x, "__array__")
+
+
+def _binary(name: str, *, swap: bool = False) -> Callable[[Array, Any], Array]:
+    def method(self: Array, other: Any) -> Any:
+        if not _is_operand(other):
+            return NotImplemented
+        return getattr(_namespace(), name)(*((other, self) if swap else (self, other)))
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[Array, Any], Array]:
+    def method(self: Array, other: Any) -> Array:
+        result = getattr(_namespace(), name)(self, other)
+        if result.shape != self.shape:
+            raise InvalidShapeError(f"a result of shape {result.shape} cannot replace {self.shape}")
+        if self._value.weak:  # as a Python number would
+            return result  # type: ignore[no-any-return]
+        if kind_rank(result.dtype) > kind_rank(self.dtype):
+            raise InvalidDTypeError(f"a result of {result.dtype} cannot replace {self.dtype}")
+        self._set(cast(result._value, self.dtype))
+        return self
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Array, Any], Array], ...]:
+    return _binary(name), _binary(name, swap=True), _in_place(name)
+
+
+def _reduction(name: str) -> Callable[..., Array]:
+    def method(self: Array, axis: int | tuple[int, ...] | None = None, **options: Any) -> Any:
+        return getattr(_namespace(), name)(self, axis=axis, **options)
+
+    method.__doc__ = f"As `gradwire.array_api.{name}`."
+    return method
+
+
+class Array:
+    """An array on a server. Ops on it are only recorded, and run together when values are read.
+
+    Make one with `gradwire.array_api.asarray`. Read it with `np.asarray`, `float`, `bool`, `print`
+    or `tolist`, or with `await` if its device is an AsyncClient.
+
+    Example:
+        x = xp.asarray([1.0, 2.0], device=remote)
+        float((x * x).sum())  # 5.0
+    """
+
+    __slots__ = "__weakref__", "_hold", "_seen", "_storage", "_view"
+
+    def __init__(self, value: Value) -> None:
+        if type(value) is not Value:
+            raise TypeError("make an Array with gradwire.array_api.asarray")
+        self._storage, self._seen, self._hold = _Storage(value), value, value.hold()
+        self._view: _View | None = None
+        backlog.note(value)
+
+    # Views. Assigning to an array points its storage at a new value, which its views then follow.
+
+    def _chain(self) -> list[_View]:
+        chain, view = [], self._view
+        while view:
+            chain.append(view)
+            view = view.parent
+        return chain[::-1]
+
+    @property
+    def _value(self) -> Value:
+        if self._seen is not (value := self._storage.value):
+            self._seen = value
+            for view in self._chain():
+                value = view.get(value)
+            self._hold = value.hold()
+        return self._hold.value
+
+    def _set(self, new: Value) -> None:
+        chain, parents, own = self._chain(), [self._storage.value], new
+        for view in chain[:-1]:
+            parents.append(view.get(parents[-1]))
+        for view, parent in reversed(list(zip(chain, parents, strict=False))):
+            new = view.put(parent, new)
+        if new.device is None and (device := self._storage.value.device):
+            new = on_device(new, device)
+        self._storage.value = self._seen = new
+        self._hold = (own if chain else new).hold()
+        backlog.note(new)
+
+    def _viewed(
+        self, get: Callable[[Value], Value], put: Callable[[Value, Value], Value], contiguous: bool
+    ) -> Array:
+        result = Array(get(self._value))
+        result._storage, result._seen = self._storage, self._seen
+        result._view = _View(self._view, get, put, contiguous and self._is_contiguous)
+        return result
+
+    @property
+    def _is_contiguous(self) -> bool:
+        return self._view is None or self._view.contiguous
+
+    def __getitem__(self, key: Any) -> Array:
+        index = indexing.parse(key, self.shape)
+        if index.arrays or not index.shape:
+            return Array(indexing.get(self._value, index))
+        return self._viewed(
+            lambda x: indexing.get(x, index),
+            lambda x, new: indexing.put(x, index, new),
+            index.keeps_contiguous(self.shape),
+        )
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        value = number(new, self.dtype) if type(new) in (int, float) else to_value(new)
+        self._set(indexing.assign(self._value, key, value))
+
+    # What is known without computing
+
+    @property
+    def dtype(self) -> DType:
+        return self._hold.value.spec.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._hold.value.spec.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def device(self) -> Any:
+        """The client that computes it."""
+        return device_of([self._value])
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[k] for k in range(len(self)))
+
+    # Ops
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("logical_and")
+    __or__, __ror__, __ior__ = _operators("logical_or")
+    __xor__, __rxor__, __ixor__ = _operators("logical_xor")
+    __lt__, __le__ = _binary("less"), _binary("less_equal")
+    __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
+    __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
+    __neg__, __pos__ = _unary("negative"), _unary("positive")
+    __abs__, __invert__ = _unary("abs"), _unary("logical_not")
+    __hash__ = None  # type: ignore[assignment]
+    sum, mean, max, min = map(_reduction, ("sum", "mean", "max", "min"))
+    all, any, squeeze = map(_reduction, ("all", "any", "squeeze"))
+
+    @property
+    def T(self) -> Array:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Array:
+        return _unary("matrix_transpose")(self)
+
+    def transpose(self, *axes: Any) -> Array:
+        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
+        return _namespace().permute_dims(self, order or range(self.ndim)[::-1])  # type: ignore[no-any-return]
+
+    def reshape(self, *shape: Any) -> Array:
+        return _namespace().reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[no-any-return]
+
+    def ravel(self) -> Array:
+        return self.reshape(-1)
+
+    def flatten(self) -> Array:
+        return self.reshape(-1).copy()
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
+        return _namespace().astype(self, dtype, copy=copy)  # type: ignore[no-any-return]
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
+        x = self.ravel() if axis is None else self
+        return _namespace().cumulative_sum(x, axis=axis, dtype=dtype)  # type: ignore[no-any-return]
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
+        x = self.ravel() if axis is None else self
+        return _namespace().cumulative_prod(x, axis=axis, dtype=dtype)  # type: ignore[no-any-return]
+
+    def copy(self) -> Array:
+        """An array that later assignments to this one do not change. No data is copied."""
+        return Array(self._value)
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Array:
+        """The array on another client. Between two servers, its values pass through this process."""
+        return _namespace().asarray(self, device=device)  # type: ignore[no-any-return]
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        if api_version is not None and not "2021.12" <= api_version <= _STANDARD:
+            raise InvalidArgumentError(f"api_version is {api_version!r}; the newest is {_STANDARD}")
+        return _namespace()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return numpy_dispatch.apply_ufunc(_namespace(), ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return numpy_dispatch.apply_function(_namespace(), function, args, kwargs)
+
+    @staticmethod
+    def _record(op_call: OpCall) -> Any:
+        """For gradwire.ops and the client's methods, when one of their tensors is an Array."""
+        op = OPS[op_call.op]
+        given = {name: x for name, x in op_call.tensors.items() if x is not None}
+        inputs = {
+            k: float(x) if type(x) in (int, float) and k != "indices" else to_value(x)
+            for k, x in given.items()
+        }
+        attributes = {op.spellings.get(name, name): x for name, x in op_call.attributes.items()}
+        results = tuple(map(Array, record_all(op.name, inputs, attributes)))
+        if op_call.in_place:
+            given["x"][...] = results[0]
+            return given["x"]
+        return results if len(results) > 1 else results[0]
+
+    # Reading
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("an Array's values cannot be read without a copy")
+        return np.asarray(read(self._value), dtype)
+
+    def __await__(self) -> Generator[Any, None, NDArray[Any]]:
+        client = self.device
+        return finish_async(client, reading(client, self._value)).__await__()
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise InvalidShapeError(f"an array of shape {self.shape} is not one number")
+        return read(self._value).item()
+
+    def tolist(self) -> Any:
+        return read(self._value).tolist()
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise InvalidShapeError(f"the truth of shape {self.shape} is ambiguous; use any or all")
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(f"an array of {self.dtype} and shape {self.shape} is not an index")
+        return operator.index(self.item())
+
+    def __contains__(self, x: Any) -> bool:
+        return bool(_namespace().any(self == x))
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return read(self._value).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+    def _is_readable(self) -> bool:
+        value = self._value
+        return value.data is not None or not (value.trace or self.device._is_async)
+
+    def __repr__(self) -> str:
+        if not self._is_readable():
+            return f"Array(shape={self.shape}, dtype={self.dtype})"
+        text = np.array2string(read(self._value), separator=", ", prefix="Array(")
+        return f"Array({text}, dtype={self.dtype})"
+
+    def __str__(self) -> str:
+        return str(read(self._value)) if self._is_readable() else repr(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    # Copies
+
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self.copy()
+
+    def _snapshot(self) -> Any:
+        """As an argument of a function that a client has wrapped."""
+        value, client = self._value, self.device
+        finish(client, evaluate(client, [value]))
+        return value.data if value.handle is None else value.handle
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        held, value = self._snapshot(), self._value
+        if isinstance(held, RemoteTensor):
+            _pickled_handles[held.id] = held
+            return _unpickle, (held.id, value.spec, address_of(held.client))
+        return _unpickle, (held, value.spec, value.device and address_of(value.device))
+
+
+def _unpickle(held: Any, spec: TensorSpec, address: tuple[str, str] | None) -> Array:
+    device = address and device_at(*address)
+    value = to_value(RemoteTensor(device, held, spec)) if isinstance(held, str) else from_host(held)
+    value.device = device
+    return Array(value)
+
+
+def compute(*arrays: Any) -> Any:
+    """Compute these arrays in one round trip, and give them back: one alone, or else a tuple.
+
+    Arguments may be nested tuples, lists and dicts. With an AsyncClient, await this.
+
+    Example:
+        loss, gradient = gradwire.compute(loss, gradient)
+    """
+    values = [each._value for each in trees.flatten(arrays)[0] if isinstance(each, Array)]
+    result = arrays[0] if len(arrays) == 1 else arrays
+    if not values:
+        return result
+    client = device_of(values)
+
+    async def later() -> Any:
+        await finish_async(client, evaluate(client, values))
+        return result
+
+    if client._is_async:
+        return later()
+    finish(client, evaluate(client, values))
+    return result

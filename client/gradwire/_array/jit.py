@@ -1,0 +1,204 @@
+"""jit, which traces a function once and has the server store its program, and explain."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from .._client.remote_tensor import RemoteTensor
+from .._core import (
+    CallError,
+    TensorSpec,
+    TooLargeError,
+    UnknownProgramError,
+    UnknownTensorError,
+    brief,
+)
+from .._core.errors import TracingError
+from . import trees
+from .array import Array
+from .derivatives import Outputs, is_array_like
+from .evaluation import Work, check_concrete, device_of, evaluate, finish, finish_async, settle
+from .operands import from_host, to_dtype, to_value
+from .programs import Program, forget_handles, is_small, run_call
+from .tracing import is_tracing, trace
+from .values import Value, add_step, clock
+
+_MOST_SIGNATURES = 256  # that one function remembers
+
+
+def _argument(leaf: Any) -> Value:
+    """A NumPy array is not copied, since it is sent before the call returns."""
+    if isinstance(leaf, Array | RemoteTensor):
+        return to_value(leaf)
+    if not is_array_like(leaf):
+        raise TracingError(
+            f"the argument {brief(leaf)} is not an array; name it in static_argnames"
+        )
+    return from_host(leaf, copy=False)
+
+
+class _Traced:
+    """A function's program for one signature."""
+
+    def __init__(self, f: Callable[[Iterable[Array]], Any], like: Sequence[Value]) -> None:
+        start, self.outputs = next(clock), Outputs()
+        inputs = [Value(each.spec, weak=each.weak) for each in like]
+        self.body = trace(lambda: self.outputs.take(f(map(Array, inputs))), inputs)
+        # An array from outside the function is an input, so that it is computed only once.
+        program = self.program = Program(self.body.outputs, lambda _, step: step.order > start)
+        self.places = {program.inputs[v]: k for k, v in enumerate(inputs) if v in program.inputs}
+        self.constants = {name: v for v, name in program.inputs.items() if name not in self.places}
+        self.results = [(program.name(each), each.spec) for each in self.body.outputs]
+        small = {program.name(each): is_small(each) for each in self.body.outputs}
+        fetch, keep = ([name for name in small if small[name] == kind] for kind in (True, False))
+        self.text = {"steps": program.steps, "fetch": fetch, "keep": keep}
+        self.id: str | None = None
+        self._stores = True
+
+    def device(self, arguments: Sequence[Value]) -> Any:
+        return device_of([*arguments, *self.body.outputs])
+
+    def inputs(self, arguments: Sequence[Value]) -> dict[str, Value]:
+        return {name: arguments[k] for name, k in self.places.items()} | self.constants
+
+    def run(self, client: Any, inputs: Mapping[str, Value]) -> Work[Any]:
+        if any(each.step for each in inputs.values()):
+            yield from evaluate(client, list(inputs.values()))
+        for each in self.constants.values():
+            if each.handle is None and not is_small(each):
+                reply = yield run_call(client, {"keep": ["x"]}, {"x": each}, True)
+                each.handle = reply["outputs"]["x"]
+        fields = {"program": self.id} if self.id else {**self.text, "store": self._stores}
+        try:
+            reply = yield run_call(client, fields, inputs, bool(self.text["keep"]))
+        except CallError as error:
+            if isinstance(error, UnknownProgramError):
+                self.id = None
+            elif isinstance(error, TooLargeError) and error.field == "store":
+                self._stores = False
+            elif not (isinstance(error, UnknownTensorError) and forget_handles(inputs.values())):
+                self.program.locate(error)
+                raise
+        else:
+            self.id = reply.get("program", self.id)
+            results = [Value(spec, device=client) for _, spec in self.results]
+            for value, (name, _) in zip(results, self.results, strict=True):
+                settle(value, client, reply["outputs"][name])
+            return self.outputs.rebuild(results)
+        return (yield from self.run(client, inputs))
+
+    def record(self, arguments: Sequence[Value]) -> Any:
+        """The call as a step, which runs when its results are read."""
+        inputs = {
+            "args": [
+                from_host(v.data) if v.data is not None and not v.is_held else v for v in arguments
+            ]
+        }
+        specs = [spec for _, spec in self.results]
+        return self.outputs.rebuild(add_step("checkpoint", inputs, {}, {"body": self.body}, specs))
+
+
+class _Signature:
+    """Parts a call's arguments into the static ones and the arrays."""
+
+    def __init__(self, f: Callable[..., Any], static: Iterable[str]) -> None:
+        self._f, self.names = f, frozenset(static)
+        parameters = inspect.signature(f).parameters.values() if self.names else ()
+        positional = (each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD)
+        self._keys = self.names | {k for k, name in enumerate(positional) if name in self.names}
+        unknown = self.names - {each.name for each in parameters}
+        if unknown and not any(each.kind is each.VAR_KEYWORD for each in parameters):
+            raise TracingError(f"static_argnames has {min(unknown)!r}, which is no parameter")
+
+    def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Hashable]:
+        """The leaves, and all else about the arguments."""
+        if not self._keys:
+            leaves, structure = trees.flatten((args, kwargs or None))
+            return leaves, (structure, ())
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        static = tuple((key, type(x), x) for key, x in given.items() if key in self._keys)
+        for key, _, x in static:
+            try:
+                hash(x)
+            except TypeError:
+                raise TracingError(f"the static argument {key} must be hashable") from None
+        given |= {key: None for key, *_ in static}
+        leaves, structure = trees.flatten(
+            ([given[k] for k in range(len(args))], {k: given[k] for k in kwargs})
+        )
+        return leaves, (structure, static)
+
+    def call(self, rest: Any, leaves: Iterable[Any]) -> Any:
+        args, kwargs = trees.unflatten(rest[0], leaves)
+        static = {key: x for key, _, x in rest[1]}
+        kwargs = {key: static.get(key, x) for key, x in (kwargs or {}).items()}
+        return self._f(*(static.get(k, x) for k, x in enumerate(args)), **kwargs)
+
+
+def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Callable[..., Any]:
+    """`f` as a program that the server stores. A call sends only its id and the arguments.
+
+    `f` is traced once for each set of shapes, dtypes and static arguments. One round trip computes
+    all the results. Small ones come back with it, and the rest stay on the server.
+
+    Example:
+        @gradwire.jit
+        def step(w, data):
+            return w - 0.1 * gradwire.grad(loss)(w, data)
+    """
+    signature = _Signature(
+        f, [static_argnames] if isinstance(static_argnames, str) else static_argnames
+    )
+    known: dict[Hashable, _Traced] = {}
+
+    @functools.wraps(f)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, rest = signature.split(args, kwargs)
+        if is_tracing():  # it becomes part of the outer program
+            return signature.call(rest, (Array(to_value(each)) for each in leaves))
+        arguments = [_argument(each) for each in leaves]
+        key = rest, *[(each.spec.dtype, each.spec.shape, each.weak) for each in arguments]
+        if (traced := known.get(key)) is None:
+            if len(known) >= _MOST_SIGNATURES:
+                known.pop(next(iter(known)), None)
+            traced = known[key] = _Traced(functools.partial(signature.call, rest), arguments)
+        check_concrete(arguments)
+        client = traced.device(arguments)
+        if client._is_async:
+            return traced.record(arguments)
+        return finish(client, traced.run(client, traced.inputs(arguments)))
+
+    wrapped._static_argnames = signature.names  # type: ignore[attr-defined]
+    return wrapped
+
+
+def explain(f: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that describes what `jit(f)` would run: its kernels, and the peak of memory.
+
+    Nothing is computed or sent but the shapes, so a TensorSpec may stand for an argument.
+
+    Example:
+        print(gradwire.explain(gradwire.grad(loss))(w, data))
+    """
+    signature = _Signature(f, getattr(f, "_static_argnames", ()))
+
+    def described(leaf: Any) -> Value:
+        if isinstance(leaf, TensorSpec):
+            return Value(TensorSpec(to_dtype(leaf.dtype), tuple(leaf.shape)))
+        return _argument(leaf)
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        leaves, rest = signature.split(args, kwargs)
+        arguments = [described(each) for each in leaves]
+        traced = _Traced(functools.partial(signature.call, rest), arguments)
+        client = traced.device(arguments)
+        shapes = {name: Value(each.spec) for name, each in traced.inputs(arguments).items()}
+
+        def work() -> Work[Any]:
+            reply = yield run_call(client, {**traced.text, "explain": True}, shapes, False)
+            return reply["explanation"]
+
+        return (finish_async if client._is_async else finish)(client, work())
+
+    return wrapped

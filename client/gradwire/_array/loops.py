@@ -1,0 +1,114 @@
+"""Loops that run on the server. Each is one step, which holds its body."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core import InvalidArgumentError, TensorSpec, control
+from . import trees
+from .array import Array
+from .derivatives import Outputs
+from .operands import cast, kind_rank, to_value
+from .tracing import placeholder, trace
+from .values import Body, Value, add_step
+
+
+class _Carry:
+    def __init__(self, init: Any) -> None:
+        leaves, self.structure = trees.flatten(init)
+        self.values = [to_value(each) for each in leaves]
+
+    def tree(self, values: Sequence[Value]) -> Any:
+        return trees.unflatten(self.structure, map(Array, values))
+
+    def following(self, tree: Any) -> list[Value]:
+        """The carry that a body gives. A Python number in it takes the dtype that came in."""
+        leaves, structure = trees.flatten(tree)
+        if structure != self.structure:
+            shapes = f"{trees.describe(structure)}, but takes {trees.describe(self.structure)}"
+            raise InvalidArgumentError(f"the body gives a carry of {shapes}")
+        return [
+            cast(new, old.spec.dtype) if _gives_way(new, old) and not old.weak else new
+            for old, new in zip(self.values, map(to_value, leaves), strict=True)
+        ]
+
+    def trace(
+        self, f: Callable[[Any], list[Value]], others: Callable[[], list[Value]] = list
+    ) -> Body:
+        """Likewise a Python number in the first carry takes the dtype that the body makes of it."""
+        while True:
+            inputs = [*map(placeholder, self.values), *others()]
+            body = trace(lambda: f(inputs), inputs)  # noqa: B023
+            pairs = list(zip(self.values, body.outputs, strict=False))
+            changes = [
+                old.weak and (not new.weak or new.spec.dtype != old.spec.dtype)
+                for old, new in pairs
+            ]
+            if not any(changes):
+                control.check_carries(
+                    *([v.spec for v in each] for each in (self.values, body.outputs))
+                )
+                return body
+            self.values = [
+                cast(old, (new if _gives_way(old, new) else old).spec.dtype) if changed else old
+                for (old, new), changed in zip(pairs, changes, strict=True)
+            ]
+
+
+def _gives_way(value: Value, other: Value) -> bool:
+    return value.weak and kind_rank(value.spec.dtype) <= kind_rank(other.spec.dtype)
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` for each x along the first axis of `xs`, or `length` times.
+
+    Gives the last carry, and the ys stacked. A carry keeps its structure, shapes and dtypes.
+
+    Example:
+        total, running = gradwire.scan(lambda total, x: (total + x, total), 0.0, xp.arange(4.0))
+    """
+    carry, ys, (leaves, structure) = _Carry(init), Outputs(), trees.flatten(xs)
+    sliced, count = [to_value(each) for each in leaves], len(carry.values)
+    length = control.scan_length([v.spec for v in sliced], length and operator.index(length))
+
+    def step(inputs: list[Value]) -> list[Value]:
+        result = f(carry.tree(inputs), trees.unflatten(structure, map(Array, inputs[count:])))
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise InvalidArgumentError("scan's function must return (carry, y); y may be None")
+        return carry.following(result[0]) + ys.take(result[1])
+
+    def slices() -> list[Value]:
+        return [placeholder(x, TensorSpec(x.spec.dtype, x.spec.shape[1:])) for x in sliced]
+
+    body = carry.trace(step, slices)
+    specs = [each.spec for each in carry.values]
+    specs += [TensorSpec(y.spec.dtype, (length, *y.spec.shape)) for y in body.outputs[count:]]
+    inputs, attributes = (
+        {"init": carry.values, "xs": sliced},
+        {"length": length, "reverse": bool(reverse)},
+    )
+    results = add_step("scan", inputs, attributes, {"body": body}, specs)
+    return carry.tree(results), ys.rebuild(results[count:])
+
+
+def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
+    """Run `carry = body(carry)` for as long as `cond(carry)`, a 0-d bool, is true.
+
+    The server stops it after its `run_seconds`. `jvp` goes through it, but `grad` needs `scan`.
+
+    Example:
+        root = gradwire.while_loop(lambda x: abs(x * x - 2) > 1e-12, lambda x: x / 2 + 1 / x, 1.0)
+    """
+    carry = _Carry(init)
+    step = carry.trace(lambda inputs: carry.following(body(carry.tree(inputs))))
+    inputs = [placeholder(each) for each in carry.values]
+    test = trace(lambda: Outputs().take(cond(carry.tree(inputs))), inputs)
+    control.check_condition([each.spec for each in test.outputs])
+    bodies, specs = {"cond": test, "body": step}, [each.spec for each in carry.values]
+    return carry.tree(add_step("while_loop", {"init": carry.values}, {}, bodies, specs))

@@ -1,0 +1,148 @@
+"""What callers pass for arrays, as values, and the dtype in which two of them meet."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._client.arguments import dtype_name
+from .._client.remote_tensor import RemoteTensor
+from .._core import BOOL, COMPLEX, DTYPES, FLOAT64, FLOATS, INT64, INTEGERS, DType, TensorSpec
+from .._core.dtypes import name_of
+from .._core.errors import InvalidDTypeError, InvalidShapeError, TracingError, brief
+from .._core.fields import read_dtype
+from .._core.tensors import as_array
+from .values import Operand, Value, record
+
+_OF_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX[1]}
+
+
+def to_dtype(dtype: Any) -> DType:
+    return read_dtype(dtype_name(dtype), "dtype")
+
+
+def kind_rank(dtype: DType) -> int:
+    return 2 if dtype in FLOATS else 1 if dtype in INTEGERS else 0 if dtype == BOOL else 3
+
+
+def _refuse_nested_arrays(x: Any) -> None:
+    """NumPy would download each of them."""
+    kinds = set(map(type, x))
+    if any(hasattr(kind, "_snapshot") for kind in kinds):
+        raise TracingError("a list of gradwire arrays is not an array; read each with np.asarray")
+    for each in x if kinds & {list, tuple} else ():
+        if isinstance(each, list | tuple):
+            _refuse_nested_arrays(each)
+
+
+def from_host(x: Any, dtype: DType | None = None, *, copy: bool = True) -> Value:
+    if isinstance(x, list | tuple):
+        _refuse_nested_arrays(x)
+    elif type(x) is not np.ndarray and type(x) not in _OF_NUMBERS and not isinstance(x, range):
+        x = as_array(x, "x")
+    try:
+        array = np.asarray(x, dtype)
+    except ValueError as error:
+        raise InvalidShapeError(f"{brief(x)} is not a rectangular array: {error}", "x") from None
+    if (native := DTYPES.get(name_of(array.dtype))) is None:
+        detail = f"{brief(x)} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
+        raise InvalidDTypeError(detail, "x")
+    data = np.array(array, native, order="C", copy=copy or None)
+    return Value(
+        TensorSpec(native, data.shape), data, weak=dtype is None and type(x) in _OF_NUMBERS
+    )
+
+
+def number(x: complex, dtype: DType) -> Value:
+    """Where float64 holds it, it is written in the program, and is no input."""
+    with np.errstate(over="ignore"):
+        rounded = np.array(x, dtype).item()
+    if isinstance(rounded, complex) or (rounded == rounded and float(rounded) != rounded):
+        return from_host(rounded, dtype)
+    return record("cast", float(rounded), dtype=dtype)
+
+
+def to_value(x: Any) -> Value:
+    """`x` as it is now. Later changes to it do not show."""
+    if hasattr(type(x), "_value"):
+        return x._value  # type: ignore[no-any-return]
+    if isinstance(x, RemoteTensor):
+        return Value(TensorSpec(x.dtype, x.shape), handle=x._snapshot(), device=x.client)
+    if type(x) not in _OF_NUMBERS:
+        return x if isinstance(x, Value) else from_host(x)
+    value = number(x, _OF_NUMBERS[type(x)])
+    value.weak = True
+    return value
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    return x if x.spec.dtype == dtype and not x.weak else record("cast", x, dtype=dtype)
+
+
+def on_device(x: Value, device: Any) -> Value:
+    """x with a client of its own server, or with any if it has none."""
+    if device is None or x.device is device:
+        return x
+    if not (x.step or x.trace):
+        return replace(x, device=device, _hold=None)
+    x = record("cast", x, dtype=x.spec.dtype)
+    x.device = device
+    return x
+
+
+def _meet(x: Any, other: Value) -> Operand:
+    """`x` beside `other`. A Python number or a bool takes the other's dtype, if it fits its kind."""
+    dtype = other.spec.dtype
+    if (
+        type(x) in _OF_NUMBERS
+        and not other.weak
+        and kind_rank(_OF_NUMBERS[type(x)]) <= kind_rank(dtype)
+    ):
+        if dtype not in FLOATS:
+            return number(x, dtype)
+        with np.errstate(over="ignore"):
+            return float(np.array(x, dtype))
+    value = to_value(x)
+    own = value.spec.dtype
+    if value.weak and not other.weak and own in COMPLEX and dtype in FLOATS:
+        return cast(value, COMPLEX[dtype == FLOAT64])
+    gives_way = own == BOOL or (value.weak and not other.weak)
+    if gives_way and own != dtype and kind_rank(own) <= kind_rank(dtype):
+        converted = record("cast", value, dtype=dtype)
+        converted.weak = value.weak and other.weak
+        return converted
+    return value
+
+
+def pair(x: Any, y: Any) -> tuple[Operand, Operand]:
+    """The operands of an elementwise op."""
+    if type(x) in _OF_NUMBERS:
+        y = to_value(y)
+        x = _meet(x, y)
+        return x, _meet(y, x) if isinstance(x, Value) else y
+    x = to_value(x)
+    y = _meet(y, x)
+    return _meet(x, y) if isinstance(y, Value) else x, y
+
+
+def binary(op: str, x: Any, y: Any) -> Value:
+    x, y = pair(x, y)
+    return record(op, x, y=y)
+
+
+def choose(condition: Any, x: Any, y: Any) -> Value:
+    x, y = pair(x, y)
+    return record("where", x, y=y, condition=cast(to_value(condition), BOOL))
+
+
+def reshape(x: Value, shape: tuple[int, ...]) -> Value:
+    return x if shape == x.spec.shape else record("reshape", x, shape=shape)
+
+
+def broadcast(x: Value, shape: tuple[int, ...]) -> Value:
+    return x if shape == x.spec.shape else record("broadcast_to", x, shape=shape)
+
+
+def count_up(n: int) -> Value:
+    """0 to n - 1."""
+    return record("cumsum", broadcast(number(1, INT64), (n,)), exclusive=True)

@@ -1,0 +1,109 @@
+"""Steps as the text of a program, and the call that runs it."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from .._client import calls
+from .._client.remote_tensor import RemoteTensor
+from .._core import CallError, Tensor, UnknownTensorError, bytes_of
+from .._http.call import Call
+from .._wire import msgpack_format
+from .values import Body, Step, Value, lineage
+
+SMALL_BYTES = 1 << 12  # a result up to this size comes back with the reply, and is not kept
+
+
+class Program:
+    """Names count from 0, so one function gives the same text each time, and its plan is reused."""
+
+    def __init__(
+        self, results: Iterable[Value], inside: Callable[[Value, Step], bool] = lambda *_: True
+    ) -> None:
+        """A value whose step is not `inside` is an input."""
+        steps, self.origins = lineage(results, inside)
+        leaves = (value for value, step in self.origins.items() if step is None)
+        self.inputs = {value: f"a{k}" for k, value in enumerate(leaves)}
+        self._names: dict[Value | Step, str] = {**self.inputs}  # type: ignore[dict-item]
+        self._count = 0
+        self._lines: dict[str, tuple[str, int]] = {}  # by the path of a step
+        self.steps = self._write(steps, "steps")
+
+    def _new_name(self, named: Value | Step) -> str:
+        self._count += 1
+        self._names[named] = name = f"v{self._count}"
+        return name
+
+    def name(self, value: Any) -> Any:
+        if type(value) is not Value:
+            return value if isinstance(value, float) else [self.name(each) for each in value]
+        if value in self._names:
+            return self._names[value]
+        step: Any = self.origins.get(value) or value.step
+        return self._names[step] + (f".{value.index}" if len(step.results) > 1 else "")
+
+    def _write_body(self, body: Body, path: str) -> dict[str, Any]:
+        inputs, steps = (
+            [*map(self._new_name, body.inputs)],
+            self._write(body.steps, f"{path}.steps"),
+        )
+        return {"inputs": inputs, "steps": steps, "outputs": self.name(body.outputs)}
+
+    def _write(self, steps: Sequence[Step], path: str) -> list[dict[str, Any]]:
+        written = []
+        for k, step in enumerate(steps):
+            text = {"op": step.op, "inputs": {key: self.name(v) for key, v in step.inputs.items()}}
+            text |= {"attrs": step.attributes} if step.attributes else {}
+            text |= {
+                key: self._write_body(b, f"{path}[{k}].{key}") for key, b in step.bodies.items()
+            }
+            name, self._lines[f"{path}[{k}]"] = self._new_name(step), step.line
+            count = len(step.results)
+            text["out"] = name if count == 1 else [f"{name}.{n}" for n in range(count)]
+            written.append(text)
+        return written
+
+    def locate(self, error: CallError) -> None:
+        """Say in the error which of the user's lines its step is from."""
+        if line := self._lines.get(error.field or ""):
+            detail = re.sub(r"^steps[^:,]*[:,] ", "", str(error))
+            error.args = (f"{line[0]}, line {line[1]}: {detail}",)
+        elif isinstance(error, UnknownTensorError):
+            error.args = (
+                f"an array's kept tensor is gone: {error}. Make it again with xp.asarray. NumPy "
+                "arrays are sent with each call, so they outlast a restart of the server",
+            )
+
+
+def is_small(value: Value) -> bool:
+    return bytes_of(value.spec) <= SMALL_BYTES
+
+
+def run_call(
+    client: Any, fields: Mapping[str, Any], inputs: Mapping[str, Value], keeps: bool
+) -> Call[Any]:
+    """Its result is the reply, with an array or a handle for each of the outputs."""
+    encoded: dict[str, Any] = {}
+    handles: list[RemoteTensor] = []
+    for name, value in inputs.items():
+        if (handle := value.handle) is None:
+            encoded[name] = Tensor(value.spec, value.data)
+        else:
+            encoded[name] = {"id": handle.id}
+            handles.append(handle)
+
+    def finish(reply: Any) -> Any:
+        outputs = reply.get("outputs", {})
+        return reply | {"outputs": {k: calls.result(client, v) for k, v in outputs.items()}}
+
+    body = msgpack_format.encode({"inputs": encoded, **fields})
+    headers = calls.session_headers(client, handles, makes=keeps)
+    return Call("POST", "/v1/run", finish, body, headers, handles)
+
+
+def forget_handles(values: Iterable[Value]) -> bool:
+    """For after the server has lost a tensor. True if any of these can be sent again."""
+    copies = [each for each in values if each.handle is not None and each.data is not None]
+    for each in copies:
+        each.handle = None
+    return bool(copies)

@@ -1,0 +1,203 @@
+"""What an Array stands for: a value that has been computed, or the step that will compute it.
+
+A step is an op of /v1/run. Its result's shape and dtype are inferred as soon as it is recorded.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+from .._client import arguments
+from .._client.remote_tensor import RemoteTensor
+from .._core import OPS, STEP_OPS, TensorSpec, build, constant, parameter, postorder
+from .._core.errors import TracingError
+from .._wire import check_size
+from .devices import DEFAULT, common_device
+
+# A float is a number that the server takes in the dtype of the tensor beside it.
+Operand: TypeAlias = "Value | float"
+
+_PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]
+clock = itertools.count(1)
+
+
+@dataclass(eq=False)
+class Trace:
+    """One run of a function on placeholders."""
+
+    start: int = field(default_factory=clock.__next__)
+    is_open: bool = True
+
+
+class Hold:
+    """What an Array has of its value. While there is one, the value is worth keeping."""
+
+    __slots__ = "__weakref__", "value"
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Value:
+    """It has a `step`, or `data` or a `handle` or both. With none of them it is a placeholder."""
+
+    spec: TensorSpec
+    data: NDArray[Any] | None = None  # which nothing changes
+    handle: RemoteTensor | None = None
+    device: Any = None
+    weak: bool = False  # it is from Python numbers alone, and takes the dtype of what it meets
+    step: Step | None = None
+    index: int = 0  # among the step's results
+    trace: Trace | None = None  # the innermost one whose placeholders it is made from
+    default_device: Any = field(default_factory=DEFAULT.get)
+    since: float = float("inf")  # see backlog.py
+    _hold: weakref.ref[Hold] | None = None
+
+    def hold(self) -> Hold:
+        if (found := self._hold and self._hold()) is None:
+            self._hold = weakref.ref(found := Hold(self))
+        return found
+
+    @property
+    def is_held(self) -> bool:
+        return bool(self._hold and self._hold())
+
+
+class Body(NamedTuple):
+    """A traced function."""
+
+    inputs: list[Value]
+    outputs: list[Value]
+    steps: list[Step]  # in order
+    captured: list[Value]  # that it reads from outside
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    op: str
+    inputs: Mapping[str, Operand | Sequence[Value]]
+    attributes: Mapping[str, Any]
+    bodies: Mapping[str, Body]
+    operands: list[Value]  # its inputs, and what its bodies capture
+    line: tuple[str, int]  # of the user's code
+    results: list[weakref.ref[Value]] = field(default_factory=list)
+    order: int = field(default_factory=clock.__next__)
+
+    def held_results(self) -> list[Value]:
+        """Those that are still to be computed."""
+        results = (each() for each in self.results)
+        return [each for each in results if each and each.is_held and each.step]
+
+
+def _users_line() -> tuple[str, int]:
+    frame: FrameType = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def innermost_trace(values: Iterable[Value]) -> Trace | None:
+    found = None
+    for value in values:
+        if (trace := value.trace) is None:
+            continue
+        if not trace.is_open:
+            raise TracingError(
+                "this array was made inside a function that jit, grad or a loop traced, and has no "
+                "value outside it. Return it from that function"
+            )
+        if found is None or trace.start > found.start:
+            found = trace
+    return found
+
+
+def _values_in(inputs: Iterable[Operand | Sequence[Value]]) -> Iterator[Value]:
+    for each in inputs:
+        if isinstance(each, Value):
+            yield each
+        elif not isinstance(each, float):
+            yield from each  # type: ignore[misc]
+
+
+def add_step(
+    op: str,
+    inputs: Mapping[str, Operand | Sequence[Value]],
+    attributes: Mapping[str, Any],
+    bodies: Mapping[str, Body],
+    specs: Sequence[TensorSpec],
+) -> list[Value]:
+    operands = [*_values_in(inputs.values()), *(v for b in bodies.values() for v in b.captured)]
+    trace, device = innermost_trace(operands), common_device(each.device for each in operands)
+    default = next((each.default_device for each in operands if each.default_device), None)
+    step, default = (
+        Step(op, inputs, attributes, bodies, operands, _users_line()),
+        DEFAULT.get() or default,
+    )
+    results = [
+        Value(spec, None, None, device, False, step, k, trace, default)
+        for k, spec in enumerate(specs)
+    ]
+    step.results += map(weakref.ref, results)
+    return results
+
+
+@functools.lru_cache(4096)
+def _infer(
+    name: str, inputs: tuple[tuple[str, TensorSpec | None], ...], attributes: tuple[Any, ...]
+) -> tuple[TensorSpec, ...]:
+    op, given = STEP_OPS.get(name) or OPS[name], {key: value for key, _, value in attributes}
+    read = {a.name: a.read(given[a.name]) if a.name in given else a.default for a in op.attributes}
+    nodes = {key: parameter(key, spec) if spec else constant(0) for key, spec in inputs}
+    specs = build(op, nodes, read).specs
+    for spec in specs:
+        check_size(spec.shape, "the result")
+    return tuple(TensorSpec(spec.dtype, spec.shape) for spec in specs)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if type(value) is list else value
+
+
+def record_all(
+    op: str, inputs: Mapping[str, Operand], attributes: Mapping[str, Any]
+) -> list[Value]:
+    plain = {key: _frozen(value) for key, value in arguments.attributes(attributes).items()}
+    specs = tuple((key, v.spec if isinstance(v, Value) else None) for key, v in inputs.items())
+    found = _infer(op, specs, tuple((key, type(value), value) for key, value in plain.items()))
+    return add_step(op, inputs, plain, {}, found)
+
+
+def record(op: str, x: Operand, /, **fields: Any) -> Value:
+    """An op with one result. Among `fields`, the values and `y` are inputs."""
+    inputs = {k: fields.pop(k) for k in list(fields) if k == "y" or isinstance(fields[k], Value)}
+    (result,) = record_all(op, {"x": x, **inputs}, fields)
+    tensors = [each for key, each in (("x", x), *inputs.items()) if key != "condition"]
+    result.weak = "dtype" not in fields and all(isinstance(v, float) or v.weak for v in tensors)
+    return result
+
+
+def lineage(values: Iterable[Value], inside: Any) -> tuple[list[Step], dict[Value, Step | None]]:
+    """The steps that these values need, in order, and every value on the way with its step.
+
+    A value has None if it has no step, or if `inside(value, step)` is false.
+    """
+    found: dict[Value, Step | None] = {}
+
+    def sources(value: Value) -> list[Value]:
+        step = value.step  # read once, since another thread may compute the value
+        found[value] = step = step if step and inside(value, step) else None
+        return step.operands if step else []
+
+    postorder(values, sources)
+    return sorted(set(filter(None, found.values())), key=lambda step: step.order), found

@@ -1,0 +1,43 @@
+"""The largest element over some axes."""
+
+from typing import Any
+
+from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS
+from ..errors import InvalidShapeError
+from ..graph import Node, apply, constant
+from ..record import Op
+from .reducing import ATTRIBUTES, against_x, reduced, reduced_axes
+from .shapes import REALS, check_dtype
+
+
+def _rule(g: Node, out: Node) -> Node:
+    """Ties share the gradient."""
+    ties = apply("equal", out["x"], against_x(out, out))
+    count = apply("sum", ties.astype(FLOAT64), **out.attributes)
+    return apply("where", ties, against_x((g / count).astype(g.dtype), out), 0)
+
+
+# It compares in float64.
+Op(
+    name="_max",
+    contracts=True,
+    infer=lambda x, **attributes: reduced(x, x.dtype, **attributes),
+    rules={"x": _rule},
+)
+
+
+def _max(x: Node, **attributes: Any) -> Node:
+    check_dtype("max", x.dtype, (*REALS, BOOL))
+    if any(x.shape[axis] == 0 for axis in reduced_axes(len(x.shape), **attributes)):
+        raise InvalidShapeError("an axis of size 0 has no largest element", "x")
+    rounded = apply("_max", x, **attributes)
+    if x.dtype not in INTEGERS or x.dtype.itemsize < 8:
+        return rounded
+    # Those that float64 cannot tell from the peak are within 2^11 of it, and are compared again.
+    peak = against_x(rounded, rounded)
+    near = apply("equal", x.astype(FLOAT64), peak.astype(FLOAT64))
+    gaps = apply("where", near, (x - peak).astype(INT64), constant(-(2**12)).astype(INT64))
+    return rounded + apply("_max", gaps, **attributes).astype(x.dtype)
+
+
+Op(name="max", step_only=True, attributes=ATTRIBUTES, expand=_max)

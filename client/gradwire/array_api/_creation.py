@@ -1,0 +1,205 @@
+"""Functions that make arrays. All but `asarray` send no data: the server makes the elements."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from .._array.array import Array
+from .._array.devices import checked
+from .._array.evaluation import read
+from .._array.operands import (
+    broadcast,
+    cast,
+    count_up,
+    from_host,
+    number,
+    on_device,
+    to_dtype,
+    to_value,
+)
+from .._array.tracing import is_tracing
+from .._array.values import Value
+from .._client.remote_tensor import RemoteTensor
+from .._core import FLOAT64, INT64, InvalidArgumentError, InvalidShapeError
+from ._elementwise import where
+from ._manipulation import broadcast_to, reshape, to_shape
+
+
+def _on(device: Any, value: Value) -> Array:
+    return Array(on_device(value, checked(device)))
+
+
+def asarray(
+    obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None
+) -> Array:
+    """An Array of a NumPy array, a number, nested lists, a RemoteTensor or another Array.
+
+    With a `device`, data is sent to that client's server now, and stays there. With none, the array
+    joins whatever it is combined with.
+
+    Example:
+        data = xp.asarray(np.ones((1000, 3)), device=remote)
+    """
+    dtype, checked_device = None if dtype is None else to_dtype(dtype), checked(device)
+    sends = checked_device is not None and not device._is_async and not is_tracing()
+    if isinstance(obj, Array | RemoteTensor):
+        value = to_value(obj)
+        converted = cast(value, value.spec.dtype if dtype is None else dtype)
+        if device is not None and value.device is not None and value.device.url != device.url:
+            return asarray(read(converted), device=device, copy=copy)
+        if copy is False and converted.spec.dtype != value.spec.dtype:
+            raise InvalidArgumentError("copy is False, but the dtype must change", "copy")
+        same = isinstance(obj, Array) and converted is value and device in (None, value.device)
+        return obj if same and not copy else _on(device, converted)  # type: ignore[return-value]
+    if copy is False:
+        raise InvalidArgumentError("copy is False, but the data must be copied to a server", "copy")
+    value = from_host(obj, dtype, copy=not sends)
+    value.weak = False
+    return Array(to_value(device.put(value.data))) if sends else _on(device, value)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    """An Array of another library's array in this process's memory."""
+    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), device=device, copy=copy)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
+    """The values in another dtype. Floats truncate and saturate into integers."""
+    return asarray(asarray(x), dtype=to_dtype(dtype), device=device, copy=copy or None)
+
+
+def full(
+    shape: int | Sequence[int], fill_value: Any, *, dtype: Any = None, device: Any = None
+) -> Array:
+    """An array of one number, whose kind gives the default dtype."""
+    if dtype is not None and isinstance(fill_value, int | float | complex):
+        value = number(fill_value, to_dtype(dtype))
+    else:
+        value = to_value(fill_value)
+        value = cast(value, value.spec.dtype if dtype is None else to_dtype(dtype))
+    return _on(device, broadcast(value, to_shape(shape)))
+
+
+def zeros(shape: int | Sequence[int], *, dtype: Any = None, device: Any = None) -> Array:
+    """An array of zeros, in float64 by default."""
+    return full(shape, 0.0, dtype=dtype, device=device)
+
+
+def ones(shape: int | Sequence[int], *, dtype: Any = None, device: Any = None) -> Array:
+    """An array of ones, in float64 by default."""
+    return full(shape, 1.0, dtype=dtype, device=device)
+
+
+def empty(shape: int | Sequence[int], *, dtype: Any = None, device: Any = None) -> Array:
+    """An array to assign to. It starts as zeros."""
+    return zeros(shape, dtype=dtype, device=device)
+
+
+def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Array:
+    """`full`, with x's shape, and by default its dtype and device."""
+    like = to_value(x) if isinstance(x, Array | RemoteTensor) else from_host(x, copy=False)
+    dtype = like.spec.dtype if dtype is None else dtype
+    return full(like.spec.shape, fill_value, dtype=dtype, device=device or like.device)
+
+
+def zeros_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
+    """`full_like`, of zeros."""
+    return full_like(x, 0, dtype=dtype, device=device)
+
+
+def ones_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
+    """`full_like`, of ones."""
+    return full_like(x, 1, dtype=dtype, device=device)
+
+
+def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
+    """`empty`, with x's shape, and by default its dtype and device."""
+    return zeros_like(x, dtype=dtype, device=device)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+) -> Array:
+    """Evenly spaced numbers up to, but without, `stop`. Integers give int64."""
+    ends = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = (np.asarray(each).item() for each in ends)
+    if not step:
+        raise InvalidArgumentError("step is 0", "step")
+    whole = all(isinstance(each, int) for each in (start, stop, step))
+    count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
+    result = Array(cast(count_up(max(int(count), 0)), INT64 if whole else FLOAT64))
+    result = result if (start, step) == (0, 1) else result * step + start
+    return asarray(result, dtype=dtype, device=device)
+
+
+def linspace(
+    start: complex,
+    stop: complex,
+    /,
+    num: int,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    endpoint: bool = True,
+) -> Array:
+    """`num` evenly spaced numbers from `start` to `stop`."""
+    if (num := operator.index(num)) < 0:
+        raise InvalidArgumentError(f"num is {num}; expected 0 or more", "num")
+    places, gaps = arange(float(num)), num - bool(endpoint)
+    result = places * ((stop - start) / max(gaps, 1)) + start
+    result = where(places == gaps, stop, result) if endpoint and gaps else result
+    return asarray(result, dtype=dtype, device=device)
+
+
+def _above_diagonal(rows: int, columns: int) -> Array:
+    """For each place in a matrix, the number of the diagonal that it is on."""
+    if min(rows, columns) < 0:
+        raise InvalidShapeError(f"a matrix cannot have shape {rows, columns}")
+    return arange(columns) - arange(rows)[:, None]
+
+
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
+) -> Array:
+    """A matrix with ones on its diagonal k."""
+    on_diagonal = _above_diagonal(n_rows, n_rows if n_cols is None else n_cols) == k
+    return asarray(on_diagonal, dtype=FLOAT64 if dtype is None else dtype, device=device)
+
+
+def _diagonals(x: Array) -> Array:
+    if x.ndim < 2:
+        raise InvalidShapeError(f"x has shape {x.shape}; expected at least two axes", "x")
+    return _above_diagonal(*x.shape[-2:])
+
+
+def tril(x: Any, /, *, k: int = 0) -> Array:
+    """x with zeros above its diagonal k."""
+    return where(_diagonals(x := asarray(x)) <= k, x, False)
+
+
+def triu(x: Any, /, *, k: int = 0) -> Array:
+    """x with zeros below its diagonal k."""
+    return where(_diagonals(x := asarray(x)) >= k, x, False)
+
+
+def meshgrid(*arrays: Any, indexing: Literal["xy", "ij"] = "xy") -> list[Array]:
+    """Each vector, repeated along the axes of the others. "xy" swaps the first two axes."""
+    if indexing not in ("xy", "ij"):
+        raise InvalidArgumentError(f"indexing is {indexing!r}; expected 'xy' or 'ij'", "indexing")
+    vectors, axes = [asarray(each) for each in arrays], list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = [vectors[k].size for k in axes]
+    return [
+        broadcast_to(reshape(each, [n if k == axis else 1 for k, n in enumerate(shape)]), shape)
+        for each, axis in zip(vectors, axes, strict=True)
+    ]

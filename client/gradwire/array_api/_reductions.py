@@ -1,0 +1,91 @@
+"""Functions that reduce or accumulate along axes."""
+
+from typing import Any, TypeAlias
+
+from .._array import indexing
+from .._array.array import Array
+from .._array.operands import broadcast, cast, number, reshape, to_dtype, to_value
+from .._array.values import Value, record
+from .._core import BOOL, FLOAT64, INT64, INTEGERS, DType, InvalidArgumentError
+from .._core.ops.shapes import resolve_axis
+from ._elementwise import reversed_order
+
+Axes: TypeAlias = int | tuple[int, ...] | None
+
+
+def reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
+    if isinstance(axis, tuple | list) and not axis:  # no axis, where the server would take all
+        return record(op, reshape(x, (1, *x.spec.shape)), axis=0)
+    return record(op, x, axis=axis, keepdim=keepdims)
+
+
+def _summed_as(x: Value, dtype: Any) -> DType:
+    if dtype is not None:
+        return to_dtype(dtype)
+    own = x.spec.dtype
+    return to_dtype("uint64") if own.kind == "u" else INT64 if own in (BOOL, *INTEGERS) else own
+
+
+def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    """The sum over `axis`, or over all axes. Integers and bools are summed in 64 bits."""
+    value = to_value(x)
+    dtype = _summed_as(value, dtype)
+    terms = cast(value, dtype)
+    terms = cast(terms, INT64) if dtype in (BOOL, *INTEGERS) else terms
+    return Array(cast(reduce("sum", terms, axis, keepdims), dtype))
+
+
+def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The mean over `axis`, or over all axes."""
+    value = to_value(x)
+    return Array(
+        reduce("mean", cast(value, FLOAT64) if value.spec.dtype == BOOL else value, axis, keepdims)
+    )
+
+
+def max(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The largest element, or NaN if there is one. Ties share the gradient."""
+    return Array(reduce("max", to_value(x), axis, keepdims))
+
+
+def min(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """The smallest element, or NaN if there is one. Ties share the gradient."""
+    return Array(reversed_order(reduce("max", reversed_order(to_value(x)), axis, keepdims)))
+
+
+def any(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """Whether any element is not zero."""
+    return sum(cast(to_value(x), BOOL), axis=axis, keepdims=keepdims) > 0
+
+
+def all(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """Whether no element is zero."""
+    return ~any(reversed_order(cast(to_value(x), BOOL)), axis=axis, keepdims=keepdims)
+
+
+def _cumulative(op: str, start: int, x: Any, axis: int | None, dtype: Any, initial: bool) -> Array:
+    value = to_value(x)
+    shape, dtype = value.spec.shape or (1,), _summed_as(value, dtype)
+    if axis is None and len(shape) > 1:
+        raise InvalidArgumentError(f"x has rank {len(shape)}, so give an axis", "axis")
+    axis, terms = resolve_axis(axis or 0, len(shape), "axis"), reshape(cast(value, dtype), shape)
+    result = cast(record(op, cast(terms, INT64) if dtype in INTEGERS else terms, dim=axis), dtype)
+    if initial:
+        longer = tuple(n + (k == axis) for k, n in enumerate(shape))
+        rest = (slice(None),) * axis + (slice(1, None),)
+        result = indexing.assign(broadcast(number(start, dtype), longer), rest, result)
+    return Array(result)
+
+
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    """The running sum along `axis`. With `include_initial`, it starts with a 0."""
+    return _cumulative("cumsum", 0, x, axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    """The running product along `axis`. With `include_initial`, it starts with a 1."""
+    return _cumulative("cumprod", 1, x, axis, dtype, include_initial)

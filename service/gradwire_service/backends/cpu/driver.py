@@ -1,0 +1,98 @@
+"""Loop kernels. A body of small kernels is driven by native code, since Python would cost more
+for each step than the work does. That code is the same for every loop, and reads a table.
+"""
+
+import ctypes
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from .. import Addresses, Launch
+from ..loops import Schedule, launch_from_python
+from . import jit
+from .builder import Builder, Int, Register, Variable
+from .table import pack
+from .threads import Direct, Threads
+
+_MOST_SLOTS = 4096  # that fit on the stack
+
+
+def _write_driver() -> Builder:
+    """A function of (table, addresses, the address of the flag that cancels it)."""
+    b = Builder(3)
+    (table, outer, cancelled), own = b.arguments, b.stack(8 * _MOST_SLOTS)
+
+    def get(start: Int, index: Int) -> Register:
+        return b.load("i64", b.register(start) + b.register(index) * 8)
+
+    def put(slot: Int, address: Register) -> None:
+        b.store(address, own + b.register(slot) * 8)
+
+    @contextmanager
+    def each(section: int, fields: int) -> Iterator[list[Register]]:
+        start, end = table + get(table, section), table + get(table, section + 1)
+        with b.when(start < end), b.loop(end, 8 * fields, start) as record:
+            yield [get(record, k) for k in range(fields)]
+
+    def call_each(section: int) -> None:
+        with each(section, 2) as (code, its_table):
+            flag = b.do("i8", "load atomic i8, {} monotonic, align 1", b.pointer(cancelled))
+            b.return_if(flag.differs(0))
+            b.call_address(code, its_table, own, cancelled)
+
+    def goes_on() -> Register:
+        result = Variable(b, done.get() < length)
+        with b.when(length.equals(0)):
+            result.set(b.load("i8", get(own, condition)).differs(0))
+        return result.get()
+
+    length, condition, done = get(table, 0), get(table, 1), Variable(b, 0)
+    with each(2, 4) as (slot, buffer, offset, _):
+        put(slot, get(outer, buffer) + offset)
+    with b.when(goes_on()), b.repeat(goes_on):
+        call_each(4)
+        with each(3, 3) as (argument, result, spare):
+            newest = get(own, result)
+            put(argument, newest)
+            put(result, get(own, spare))
+            put(spare, newest)
+        with each(2, 4) as (slot, _, _, move):
+            put(slot, get(own, slot) + move)
+        done.set(done.get() + 1)
+    call_each(5)
+    return b
+
+
+def _calls(launches: Sequence[Launch]) -> list[tuple[int, int]]:
+    return [
+        (each.code.address, ctypes.cast(ctypes.c_char_p(each.table), ctypes.c_void_p).value or 0)
+        for each in launches
+        if isinstance(each, Direct)
+    ]
+
+
+def _table(loop: Schedule) -> bytes:
+    """The length, the condition's slot, where each section starts and the last ends, and them."""
+    sections = loop.bindings, loop.carries, _calls(loop.steps), _calls(loop.copies)
+    packed = [b"".join(pack(*record) for record in section) for section in sections]
+    starts = [8 * 7 + sum(map(len, packed[:k])) for k in range(5)]
+    condition = loop.carries[-1].argument if loop.carries else 0
+    return pack(loop.length or 0, condition, *starts) + b"".join(packed)
+
+
+def _run(threads: Threads, code: jit.Code, table: bytes, _: Schedule, addresses: Addresses) -> None:
+    """The schedule is an argument so that the code and the tables that `table` points to live."""
+    cancellation = threads.session.cancellation
+    code.call(table, addresses, ctypes.c_int64(cancellation.address))
+    cancellation.check()
+
+
+def prepare(threads: Threads, loop: Schedule) -> Launch:
+    if loop.slots > _MOST_SLOTS or not all(isinstance(s, Direct) for s in loop.steps + loop.copies):
+        return launch_from_python(
+            loop,
+            lambda address: bool(ctypes.c_uint8.from_address(address).value),
+            lambda: threads.session.cancellation.check(),
+        )
+    code, table = jit.load(_write_driver), _table(loop)
+    return Direct.of(functools.partial(_run, threads, code, table, loop), code, table)

@@ -1,0 +1,210 @@
+"""What each kind of stage does on one block."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from gradwire._core import FLOAT64
+
+from ....formulas.composition import symbols_of
+from ....formulas.elements import Words, word_layout
+from ....formulas.reductions import Reduction, Spreading, merge_totals
+from ....formulas.scans import OneWayScan, TwoWayScan
+from ....formulas.symbolic import ancestry, at_least, constant
+from ....lowering.kernels import Reduce, Scan
+from ..builder import Register
+from ..expressions import merge_lanes
+from . import access
+from .blocking import Nest
+from .nest import Cursor, FusedBuilder, State, Tape, Walk, count_lines
+
+_MOST_TAPE_BYTES = 1 << 19  # past which a line's operands are computed again in each pass
+
+
+def _widened(words: Words) -> Any:
+    return tuple(word.astype(FLOAT64) for word in words)
+
+
+def _zeros(formulas: Reduction) -> Words:
+    return constant(0, formulas.working), constant(0), constant(0)
+
+
+def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
+    walk, formulas = Walk(b, nest), kernel.recipe()
+    finish, (word, count) = formulas.finish, word_layout(kernel.inputs[0].dtype)
+    fits = walk.steps * b.lanes * 8 * count <= 2 * _MOST_TAPE_BYTES
+    is_computed = bool(nest.stage.recipe.arguments[0])
+    operands = (
+        Tape(b, [word] * count, walk.steps)
+        if fits and formulas.running_max and is_computed
+        else None
+    )
+    # Terms take the operands' place, so each is no wider.
+    spreads = isinstance(finish, Spreading)
+    terms = (
+        Tape(b, [formulas.working], walk.steps)
+        if fits and spreads and word == formulas.working
+        else None
+    )
+
+    def merged(merge: Callable[..., Words], state: Words) -> Words:
+        return merge_lanes(merge, state, b.lanes) if nest.along else state
+
+    def find_peak(line: Cursor) -> Any:
+        peak = State(b, (constant(-math.inf, formulas.working),))
+
+        def step(at: Cursor) -> None:
+            x = walk.values(at)[0]
+            peak.update(lambda old: (formulas.running_max(old[0], x),))
+            if operands:
+                operands.write(at.count, x)
+
+        walk.each_step(line, step)
+        return merged(lambda x, y: (at_least(*x, *y),), peak.get())[0]
+
+    def reduce_line(line: Cursor) -> None:
+        peak = find_peak(line) if formulas.running_max else constant(0, formulas.working)
+        peak, total = State(b, (peak,)).get()[0], State(b, _zeros(formulas))
+
+        def term(at: Cursor) -> Words:
+            x = operands.read(at.count) if operands else walk.values(at)[0]
+            return tuple(formulas.term(x, peak))
+
+        def add(at: Cursor) -> None:
+            found = term(at)
+            total.update(lambda old: formulas.add(old, found), at.fresh)
+            if terms:
+                terms.write(at.count, found)
+
+        walk.each_step(line, add, loads=not operands)
+        sums = merged(merge_totals, _widened(total.get()))  # type: ignore[arg-type]
+        if not spreads:
+            return walk.store(line, finish(peak.astype(FLOAT64), sums))
+        factors = State(b, finish.weigh(peak.astype(FLOAT64), sums, walk.values(line)[1])).get()
+
+        def share(at: Cursor) -> None:
+            walk.store(at, finish.share(terms.read(at.count) if terms else term(at), factors))
+
+        return walk.each_step(line, share, loads=not (terms or operands))
+
+    walk.each_line(reduce_line)
+
+
+def _kept_words(formulas: Any) -> list[int]:
+    """Which words of a sum's total change, and matter to its result."""
+    before = tuple(symbols_of(word.dtype)[0] for word in _zeros(formulas))
+    used = ancestry(formulas.finish(constant(0), _widened(before)))
+    return [k for k in range(3) if before[k] in used]
+
+
+def totals_bytes(nest: Nest) -> int:
+    """What each piece needs for this stage's sums across rows."""
+    if not (nest.stage.then and nest.stage.crosses_rows):
+        return 0
+    size = count_lines(nest) * nest.lanes * 8 * len(_kept_words(nest.stage.then.recipe()))
+    return size + -size % 64
+
+
+class _Totals:
+    """A sum's totals in memory. The next stage's follow them."""
+
+    def __init__(self, b: FusedBuilder, nest: Nest, formulas: Reduction) -> None:
+        self._b, self._start, self._zeros = b, b.totals, _zeros(formulas)
+        self._kept = _kept_words(formulas)
+        b.totals = b.totals + b.number(totals_bytes(nest), 1 << 15)
+
+    def _addresses(self, line: Cursor, offset: Register | int) -> dict[int, Register]:
+        slot = 8 * self._b.lanes
+        start = self._start + offset + line.count * (slot * len(self._kept))
+        return {k: start + place * slot for place, k in enumerate(self._kept)}
+
+    def load(self, line: Cursor, offset: Register | int = 0) -> Words:
+        total = list(self._zeros)
+        for k, address in self._addresses(line, offset).items():
+            (total[k],) = access.load(self._b, total[k].dtype, address, 1)
+        return tuple(total)
+
+    def store(self, line: Cursor, before: Words, after: Words) -> None:
+        for k, address in self._addresses(line, 0).items():
+            access.store(self._b, after[k : k + 1], address, 1)
+
+
+def _sum_across_rows(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
+    walk, formulas = Walk(b, nest), kernel.recipe()
+    totals = _Totals(b, nest, formulas)
+
+    def add_line(line: Cursor) -> None:
+        before = totals.load(line)
+        total = State(b, before)
+
+        def add(at: Cursor) -> None:
+            term = formulas.term(walk.values(at)[0], constant(0))
+            total.update(lambda old: formulas.add(old, term), walk.counted(at))
+
+        walk.each_step(line, add)
+        totals.store(line, before, total.get())
+
+    walk.each_line(add_line)
+
+
+def finish_totals(b: FusedBuilder, nest: Nest, pieces: Register, piece_bytes: Register) -> None:
+    """Merge what each piece has left of a sum across rows, and store the results."""
+    assert nest.stage.then
+    walk, formulas = Walk(b, nest), nest.stage.then.recipe()
+    totals = _Totals(b, nest, formulas)
+
+    def finish_line(line: Cursor) -> None:
+        total = State(b, _widened(_zeros(formulas)))
+        with b.loop(pieces) as piece:
+            part = _widened(totals.load(line, piece * piece_bytes))
+            total.update(lambda old: merge_totals(old, part))  # type: ignore[arg-type]
+        sums = merge_lanes(merge_totals, total.get(), b.lanes) if nest.along else total.get()
+        walk.store(line, formulas.finish(constant(0), sums))
+
+    walk.each_line(finish_line, loads=False)
+
+
+def _start(b: FusedBuilder, scan: OneWayScan) -> State:
+    return State(b, tuple(map(constant, scan.start)))
+
+
+def _scan_one_way(
+    b: FusedBuilder, walk: Walk, line: Cursor, scan: OneWayScan, exclusive: bool
+) -> None:
+    state = _start(b, scan)
+
+    def step(at: Cursor) -> None:
+        before = state.get()
+        state.update(lambda old: scan.step(old, *walk.values(at)))
+        walk.store(at, scan.finish(before if exclusive else state.get()))
+
+    walk.each_step(line, step)
+
+
+def _scan_both_ways(b: FusedBuilder, walk: Walk, line: Cursor, scans: TwoWayScan) -> None:
+    before, after = _start(b, scans.before), _start(b, scans.after)
+    tape = Tape(b, [FLOAT64] * len(scans.before.start), walk.steps)
+
+    def forward(at: Cursor) -> None:
+        tape.write(at.count, before.get())
+        before.update(lambda old: scans.before.step(old, walk.values(at)[0]))
+
+    def backward(at: Cursor) -> None:
+        values, state = walk.values(at), after.get()
+        walk.store(at, scans.meet(tape.read(at.count), state, *values))
+        after.update(lambda _: scans.after.step(state, *values))
+
+    walk.each_step(line, forward)
+    walk.each_step(line, backward, backward=True)
+
+
+def write_stage(b: FusedBuilder, nest: Nest) -> None:
+    kernel, walk = nest.stage.then, Walk(b, nest)
+    if isinstance(kernel, Reduce):
+        (_sum_across_rows if nest.stage.crosses_rows else _reduce)(b, nest, kernel)
+    elif isinstance(kernel, Scan) and isinstance(scans := kernel.recipe(), TwoWayScan):
+        walk.each_line(lambda line: _scan_both_ways(b, walk, line, scans))
+    elif isinstance(kernel, Scan):
+        walk.each_line(lambda line: _scan_one_way(b, walk, line, scans, kernel.exclusive))
+    else:
+        walk.each_line(lambda at: walk.store(at, *walk.values(at)))

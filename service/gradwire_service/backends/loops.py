@@ -1,0 +1,109 @@
+"""Loop kernels, for both backends: the table of addresses that a body is given on each step."""
+
+import ctypes
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..formulas.composition import composed
+from ..lowering.builder import ARENA, CONSTANTS
+from ..lowering.kernels import Kernel, Loop, Map, Recipe
+from ..lowering.views import View
+from . import Addresses, Launch
+
+
+class Binding(NamedTuple):
+    """Where one of the body's buffers is on the first step, in terms of the outer plan's."""
+
+    slot: int
+    buffer: int
+    offset: int
+    move: int = 0  # bytes, after each step
+
+
+class Carry(NamedTuple):
+    """Slots. After a step, the result is the next argument, and trades places with the spare."""
+
+    argument: int
+    result: int
+    spare: int
+
+
+class Schedule(NamedTuple):
+    slots: int
+    bindings: list[Binding]
+    carries: list[Carry]
+    length: int | None
+    steps: list[Launch]  # of the body
+    copies: list[Launch]  # of the final carries, if the length is not known
+
+
+def _slots(loop: Loop) -> tuple[list[int], list[int], range]:
+    """Those of the body's arguments, of its results, and of the loop's further outputs."""
+    body = loop.body
+    further = range(body.buffers, body.buffers + len(loop.outputs) - 1 - len(body.results))
+    arguments = sorted(body.arguments, key=body.arguments.__getitem__)
+    return arguments, [view.buffer for view in body.results], further
+
+
+def _bindings(loop: Loop) -> list[Binding]:
+    arguments, results, further = _slots(loop)
+    slots, moves = [*arguments, *results, *further, ARENA], [*loop.moves, *[0] * (len(further) + 1)]
+    triples = zip(slots, (*loop.inputs, *loop.outputs), moves, strict=True)
+    found = [Binding(slot, view.buffer, view.offset, move) for slot, view, move in triples]
+    return [Binding(CONSTANTS, CONSTANTS, 0), *found]
+
+
+def unaligned_slots(loop: Loop, unaligned: set[int], alignment: int) -> set[int]:
+    """The slots whose addresses may not be aligned, given the outer buffers whose may not be."""
+    found = {
+        slot
+        for slot, buffer, offset, move in _bindings(loop)
+        if buffer in unaligned or (offset | move) % alignment
+    }
+    rotating = list(zip(*_slots(loop), strict=False))[: loop.carries]
+    return found.union(*(slots for slots in rotating if not found.isdisjoint(slots)))
+
+
+def schedule(loop: Loop, prepare: Callable[[Kernel], Launch]) -> Schedule:
+    (arguments, results, further), count = _slots(loop), loop.carries
+    copies = [
+        Map(
+            Recipe(composed, ((), (0,))),
+            (View.of(source, view.dtype, view.shape),),
+            (View.of(target, view.dtype, view.shape),),
+        )
+        for source, target, view in zip(arguments, further[count:], loop.outputs, strict=False)
+    ]
+    return Schedule(
+        further.stop,
+        _bindings(loop),
+        list(map(Carry, arguments[:count], results, further)),
+        loop.length,
+        [prepare(step.kernel) for step in loop.body.steps],
+        list(map(prepare, copies)),
+    )
+
+
+def launch_from_python(
+    loop: Schedule, is_true: Callable[[int], bool], check: Callable[[], None]
+) -> Launch:
+    """`is_true` reads the bool at an address. `check` raises once the call is cancelled."""
+    table, moving = ctypes.c_int64 * loop.slots, [each for each in loop.bindings if each.move]
+
+    def launch(addresses: Addresses) -> None:
+        own, done = table(), 0
+        for slot, buffer, offset, _ in loop.bindings:
+            own[slot] = addresses[buffer] + offset
+        while done < loop.length if loop.length else is_true(own[loop.carries[-1].argument]):
+            for step in loop.steps:
+                check()
+                step(own)
+            for argument, result, spare in loop.carries:
+                own[argument], own[result], own[spare] = own[result], own[spare], own[result]
+            for slot, _, _, move in moving:
+                own[slot] += move
+            done += 1
+        for copy in loop.copies:
+            copy(own)
+
+    return launch

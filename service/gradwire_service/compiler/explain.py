@@ -1,0 +1,36 @@
+"""A plan in words."""
+
+from collections.abc import Iterator
+
+from ..lowering.kernels import Fused, Loop
+from .plan import Plan
+
+_MOST_LINES = 1000
+
+
+def _bytes(size: int) -> str:
+    unit = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**unit:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[unit]}"
+
+
+def _lines(plan: Plan, indent: str) -> Iterator[str]:
+    for number, step in enumerate(plan.steps, 1):
+        kernel, start = step.kernel, f"{indent}{number}."
+        if isinstance(kernel, Loop):
+            steps = (
+                "while its condition holds" if kernel.length is None else f"{kernel.length} times"
+            )
+            yield f"{start} loop, {steps}:"
+            yield from _lines(kernel.body, indent + "   ")
+            continue
+        kind = type(kernel).__name__.lower()
+        if isinstance(kernel, Fused) and kernel.rows > 1:
+            kind += f" over {kernel.rows} rows"
+        yield f"{start} {kind}, moves {_bytes(step.moved_bytes)}: {step.op}"
+
+
+def explain(plan: Plan) -> str:
+    lines = list(_lines(plan, ""))
+    more = [f"and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
+    peak = f"The peak of memory is {_bytes(plan.peak_bytes)}, besides the arguments."
+    return "\n".join([*lines[:_MOST_LINES], *more, peak])

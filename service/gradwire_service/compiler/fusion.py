@@ -1,0 +1,317 @@
+"""Fusion: which kernels run together.
+
+Most of a model works on rows that do not interact until a final sum. A *group* is a set of kernels
+that share such an axis of rows, so a block of rows can go through them all while it is in the cache.
+Small kernels need no blocks, and are grouped as one row.
+
+A value that is cheap, or far larger than what it is made from, is *recomputed* by each group that
+needs it and never stored. That is why N by M pairwise terms take O(N + M) memory.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..lowering.builder import Builder, Instruction, Lowered
+from ..lowering.kernels import Call, Loop, Map, Reduce, Scan
+from ..lowering.views import View
+from . import rows
+from .products import expand_product
+from .stages import Member, fused_kernel
+
+_MOST_INSTRUCTIONS = 20_000  # past which the search itself would take too long
+_LOOK_AHEAD = 400  # instructions
+_CHEAP = 6  # instructions for each element
+_MOST_RECOMPUTED = 400  # likewise
+_EXPANSION = 4
+_UNKNOWN_STEPS = 1000  # that a while_loop is taken to have
+_LAUNCH_WORK = 256  # elements that take as long as starting a kernel
+
+
+@dataclass
+class Budget:
+    """What fusion may spend on one plan, since compiling takes time in proportion to the code."""
+
+    least_work: int = 1 << 16  # elements. A program with less in every kernel is not fused.
+    small_work: int = 1 << 17  # a kernel with no more than this is not cut into rows
+    kernel_code: int = 4_000  # instructions
+    plan_code: int = 24_000
+
+
+class _Key(NamedTuple):
+    index: int  # of the instruction
+    axis: int | None  # that the rows are split off
+
+
+@dataclass
+class _Group:
+    rows: int
+    kernels: dict[_Key, rows.Fusible] = field(default_factory=dict)
+    sources: dict[_Key, list[_Key | None]] = field(default_factory=dict)  # of each one's inputs
+    needs: set[int] = field(default_factory=set)  # instructions that must run before it
+    # Sets of instructions, as bits:
+    owned: int = 0  # the members that no other group may compute
+    earlier: int = 0  # `needs`, and all that they depend on
+    code: int = 0
+
+
+class _Scheduler:
+    def __init__(self, lowered: Lowered, budget: Budget, progress: Callable[[], None]) -> None:
+        self._lowered, self._budget, self._progress = lowered, budget, progress
+        self._results = {view.buffer for view in lowered.results}
+        self._writers: dict[int, list[int]] = defaultdict(list)
+        self._readers: dict[int, list[int]] = defaultdict(list)
+        self._parents: list[set[int]] = []
+        self._ancestors: list[int] = []  # as bits, with the instruction's own
+        for index, (kernel, *_) in enumerate(lowered.instructions):
+            views = *kernel.inputs, *kernel.outputs
+            self._parents.append({k for view in views for k in self._writers[view.buffer]})
+            self._ancestors.append(1 << index)
+            for parent in self._parents[index]:
+                self._ancestors[index] |= self._ancestors[parent]
+            for buffer in {view.buffer for view in kernel.inputs}:
+                self._readers[buffer].append(index)
+            for buffer in {view.buffer for view in kernel.outputs}:
+                self._writers[buffer].append(index)
+        self._fusible = {
+            index: rows.in_one_shape(kernel)
+            for index, (kernel, *_) in enumerate(lowered.instructions)
+            if isinstance(kernel, Map | Reduce | Scan)
+            and self._writers[(out := kernel.outputs[0]).buffer] == [index]
+            and out.nbytes == lowered.sizes[out.buffer]
+        }
+        self._recomputed = self._find_recomputed()
+        self._done: set[int] = set()
+        self._waiting = 0  # as bits: the members of groups whose needs are being scheduled
+
+    def _consumers(self, index: int) -> list[int]:
+        return self._readers[self._fusible[index].outputs[0].buffer]
+
+    def _find_recomputed(self) -> set[int]:
+        sizes = self._lowered.sizes
+        # For each: the bytes of the stored buffers that it is made from, and its cost from those.
+        found: dict[int, tuple[dict[int, int], int]] = {}
+        for index, kernel in self._fusible.items():
+            buffer = kernel.outputs[0].buffer
+            if buffer in self._results or not all(
+                k in self._fusible for k in self._consumers(index)
+            ):
+                continue
+            sources, cost = {}, rows.size(kernel).usual
+            for view in kernel.inputs:
+                writer = next(iter(self._writers[view.buffer]), -1)
+                stored, earlier = found.get(writer, ({view.buffer: view.distinct.nbytes}, 0))
+                sources.update(stored)
+                cost += earlier
+            read = sum(sources.values())
+            cheap = isinstance(kernel, Map) and cost <= _CHEAP and 4 * read <= 5 * sizes[buffer]
+            expands = cost <= _MOST_RECOMPUTED and _EXPANSION * read <= sizes[buffer]
+            large = sizes[buffer] > self._budget.small_work * kernel.outputs[0].dtype.itemsize
+            if large and (cheap or expands):
+                found[index] = sources, cost
+        return set(found)
+
+    def _source(self, group: _Group, view: View, pulls: bool) -> tuple[_Key, rows.Fusible] | None:
+        """The kernel that could give each row of `view` within the group."""
+        index = next(iter(self._writers[view.buffer]), -1)
+        if index not in self._fusible or index in self._done:
+            return None
+        whole, axis = self._fusible[index], None
+        if group.rows > 1:
+            axis = rows.axis_with_pitch(whole.outputs[0], group.rows, view.strides[0])
+            if axis is None or not view.strides[0]:
+                return None
+        kernel = group.kernels.get(key := _Key(index, axis))
+        if not kernel and (index in self._recomputed or (pulls and not group.owned >> index & 1)):
+            kernel = rows.by_rows(whole, axis, group.rows)
+        return (key, kernel) if kernel and rows.within_rows(view, kernel.outputs[0]) else None
+
+    def _add(self, group: _Group, key: _Key, pulls: bool) -> list[_Key]:
+        """Add a kernel and the recomputed ones that it reads. With `pulls`, any other sources too.
+
+        Gives the new members, or none if the group would then depend on its own results.
+        """
+        first = rows.by_rows(self._fusible[key.index], key.axis, group.rows)
+        if first is None or key in group.kernels or group.owned >> key.index & 1:
+            return []
+        new, pending = _Group(group.rows, {key: first}, owned=group.owned), [key]
+        while pending:
+            kernel = new.kernels[each := pending.pop()]
+            if each.index not in self._recomputed:
+                if new.owned >> each.index & 1:
+                    return []
+                new.owned |= 1 << each.index
+            new.code += rows.size(kernel).total + 4 * len(kernel.inputs)
+            new.sources[each] = []
+            for view in kernel.inputs:
+                source = self._source(group, view, pulls)
+                new.sources[each].append(source and source[0])
+                if not source:
+                    new.needs.update(set(self._writers[view.buffer]) - self._done)
+                elif source[0] not in group.kernels and source[0] not in new.kernels:
+                    new.kernels[source[0]] = source[1]
+                    pending.append(source[0])
+        earlier = group.earlier
+        for index in new.needs:
+            earlier |= self._ancestors[index]
+        most_code = min(self._budget.kernel_code, self._budget.plan_code)
+        if earlier & new.owned or self._ancestors[key.index] & self._waiting:
+            return []
+        if group.code + new.code > most_code or (group.rows == 1 and group.kernels and new.needs):
+            return []
+        group.kernels |= new.kernels
+        group.sources |= new.sources
+        group.needs |= new.needs
+        group.owned, group.earlier, group.code = new.owned, earlier, group.code + new.code
+        return list(new.kernels)
+
+    def _neighbours(self, group: _Group, key: _Key) -> Iterator[_Key]:
+        """The kernels that read the rows of what this member writes, or of a large input."""
+        kernel = group.kernels[key]
+        large = (view for view in kernel.inputs if view.distinct.size > self._budget.small_work)
+        for view in (*kernel.outputs, *large):
+            for index in self._readers[view.buffer] if view.strides[0] else ():
+                for read in self._fusible[index].inputs if index in self._fusible else ():
+                    axis = rows.axis_with_pitch(read, group.rows, view.strides[0])
+                    if read.buffer == view.buffer and axis is not None:
+                        yield _Key(index, axis)
+
+    def _grow(self, seed: _Key, count: int) -> _Group:
+        group, pending, seen = _Group(count), [seed], {seed}
+        if count == 1:
+            later = range(seed.index + 1, seed.index + _LOOK_AHEAD)
+            pending += (_Key(k, None) for k in later if k in self._fusible and self._is_small(k))
+        while pending:
+            self._progress()
+            key = heapq.heappop(pending)
+            if key.index in self._done or key.index > seed.index + _LOOK_AHEAD:
+                continue
+            added = count > 1 and self._add(group, key, True)
+            for member in added or self._add(group, key, False):
+                for each in set(self._neighbours(group, member) if count > 1 else ()) - seen:
+                    seen.add(each)
+                    heapq.heappush(pending, each)
+            if not group.kernels:
+                break
+        return group
+
+    def _is_small(self, index: int) -> bool:
+        return rows.work(self._fusible[index]) <= self._budget.small_work
+
+    def _members(self, group: _Group, seed: int) -> dict[_Key, bool]:
+        """In order, those that are of use, and whether each one's result must be stored."""
+        inside = {key.index for key in group.kernels}
+        stored: set[int] = set()
+        for index in sorted(inside, reverse=True):
+            elsewhere = (
+                k not in self._done and (k not in inside or (k in stored and k in self._recomputed))
+                for k in self._consumers(index)
+            )
+            if any(elsewhere) or self._fusible[index].outputs[0].buffer in self._results:
+                stored.add(index)
+        stored = stored - self._recomputed | {seed} & self._recomputed
+        used, members = set(), {}
+        for key in sorted(group.kernels, key=lambda key: key.index, reverse=True):
+            stores = key.index in stored or rows.crosses_rows(group.kernels[key])
+            if stores or key in used:
+                stored.discard(key.index)
+                members[key] = stores
+                used.update(group.sources[key])
+        return dict(reversed(members.items()))
+
+    def _best_group(self, seed: int) -> tuple[_Group, dict[_Key, bool]] | None:
+        """Of the axes that the rows could be, the one that takes most work into the group."""
+        if seed not in self._fusible:
+            return None
+        view = self._fusible[seed].inputs[0]
+        choices = [(None, 1)] if self._is_small(seed) else list(enumerate(view.shape))
+        best, best_score = None, (0, 0, 0)
+        for axis, count in choices:
+            if axis is not None and count == 1:
+                continue
+            group = self._grow(_Key(seed, axis), count)
+            members = self._members(group, seed)
+            kernels = [group.kernels[key] for key in members]
+            crossing = sum(k.outputs[0].distinct.size for k in kernels if rows.crosses_rows(k))
+            score = sum(map(rows.work, kernels)), -crossing, min(count, 64)
+            if (len(members) > 1 or (members and count == 1)) and score > best_score:
+                best, best_score = (group, members), score
+        return best
+
+    def _instruction(self, group: _Group, members: dict[_Key, bool]) -> Instruction:
+        place = {key: k for k, key in enumerate(members)}
+        parts = [
+            Member(
+                group.kernels[key],
+                [source and place[source] for source in group.sources[key]],
+                stores,
+            )
+            for key, stores in members.items()
+        ]
+        ops = dict.fromkeys(self._lowered.instructions[key.index].op for key in members)
+        return Instruction(fused_kernel(parts, self._lowered.constants), 0, ", ".join(ops))
+
+    def _schedule(self, seed: int) -> Iterator[int | Instruction]:
+        """The instructions that must come first, by their index, and then one that includes this."""
+        if (found := self._best_group(seed)) is None:
+            yield from sorted(self._parents[seed])
+            if seed not in self._done:  # a parent's group may have taken it in
+                self._done.add(seed)
+                yield self._lowered.instructions[seed]
+            return
+        group, members = found
+        self._budget.plan_code -= group.code
+        self._waiting |= group.owned
+        for key in members:
+            for view, source in zip(group.kernels[key].inputs, group.sources[key], strict=True):
+                yield from () if source else self._writers[view.buffer]
+        self._waiting &= ~group.owned
+        self._done.update(key.index for key in group.kernels if key.index not in self._recomputed)
+        self._done.add(seed)
+        yield self._instruction(group, members)
+
+    def instructions(self) -> Iterator[Instruction]:
+        every = range(len(self._lowered.instructions))
+        stack: list[Iterator[int | Instruction]] = [(k for k in every if k not in self._recomputed)]
+        while stack:
+            item = next(stack[-1], None)
+            if item is None:
+                stack.pop()
+            elif not isinstance(item, int):
+                yield item
+            elif item not in self._done:
+                stack.append(self._schedule(item))
+
+
+def _heaviest(lowered: Lowered) -> int:
+    """The most elements that one of its kernels works on, counting every step of a loop."""
+    most = 0
+    for kernel, *_ in lowered.instructions:
+        if isinstance(kernel, Loop):
+            steps = kernel.length or _UNKNOWN_STEPS
+            most = max(most, steps * (_heaviest(kernel.body) + _LAUNCH_WORK))
+        elif isinstance(kernel, Map | Reduce | Scan | Call):
+            most = max(most, *(view.size for view in kernel.inputs))
+    return most
+
+
+def fuse(lowered: Lowered, budget: Budget, progress: Callable[[], None]) -> Lowered:
+    if len(lowered.instructions) > _MOST_INSTRUCTIONS:
+        return lowered
+    builder = Builder()
+    builder.sizes = lowered.sizes
+    for instruction in lowered.instructions:
+        if isinstance(loop := instruction.kernel, Loop):  # loops have first call on the budget
+            loop = loop._replace(body=fuse(loop.body, budget, progress))
+            instruction = instruction._replace(kernel=loop)
+        expand_product(builder, instruction)
+    lowered = lowered._replace(instructions=builder.instructions)
+    return lowered._replace(instructions=list(_Scheduler(lowered, budget, progress).instructions()))
+
+
+def is_worth_fusing(lowered: Lowered, budget: Budget) -> bool:
+    """A lone kernel, or a program that takes less time to run than to compile, stays as it is."""
+    alone = len(lowered.instructions) == 1 and not isinstance(lowered.instructions[0].kernel, Loop)
+    return not alone and _heaviest(lowered) >= budget.least_work

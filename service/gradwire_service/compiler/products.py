@@ -1,0 +1,31 @@
+"""Matrix products that are better fused than left to BLAS: narrow ones, and tiny ones."""
+
+from gradwire._core import FLOAT64, TensorSpec
+
+from ..formulas import FORMULAS, reductions
+from ..lowering.builder import Builder, Instruction
+from ..lowering.kernels import Call, Recipe, Reduce
+
+_NARROW, _TINY = 4, 1 << 17
+_LONGEST_PLAIN_SUM = 1 << 10  # longer float32 sums are kept in float64
+
+
+def expand_product(builder: Builder, instruction: Instruction) -> None:
+    """Add the instruction, or for such a product, a Map of its terms and a Reduce of those."""
+    kernel = instruction.kernel
+    if isinstance(kernel, Call) and kernel.name == "matmul":
+        (x, y), (out,) = kernel.inputs, kernel.outputs
+        (*batch, rows, columns), inner = out.shape, x.shape[-1]
+        if min(rows, inner, columns) <= _NARROW or out.size * inner <= _TINY:
+            builder.op = instruction.op
+            left = x.strided((*x.shape, 1), (*x.strides, 0))
+            right = y.strided(
+                (*y.shape[:-2], 1, inner, columns), (*y.strides[:-2], 0, *y.strides[-2:])
+            )
+            terms = builder.new(TensorSpec(out.dtype, (*batch, rows, inner, columns)))
+            builder.map(FORMULAS["multiply"], [left, right], terms)
+            plain = out.dtype == FLOAT64 or inner <= _LONGEST_PLAIN_SUM
+            total = Recipe(reductions.plain_total if plain else reductions.total, (out.dtype,) * 2)
+            builder.add(Reduce(total, (terms,), (out,), (len(batch) + 1,)))
+            return
+    builder.instructions.append(instruction)

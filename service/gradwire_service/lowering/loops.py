@@ -1,0 +1,69 @@
+"""scan and while_loop, as a Loop kernel whose body is lowered like any other graph."""
+
+from collections.abc import Callable, Mapping
+
+from gradwire._core import Node
+
+from .builder import CONSTANTS, Builder
+from .kernels import Loop
+from .views import View
+
+
+def _first_slice(view: View, reverse: bool) -> tuple[View, int]:
+    """The slice for the first step, and the bytes from it to the next."""
+    view = view.slice(0, slice(None, None, -1 if reverse else 1))
+    return view.strided(view.shape[1:], view.strides[1:]), view.strides[0] * view.dtype.itemsize
+
+
+def lower_loop(
+    outer: Builder,
+    node: Node,
+    wanted: list[int],
+    given: Mapping[str, View],
+    lower_body: Callable[[Builder, Mapping[str, View]], dict[int, View]],
+) -> dict[int, View]:
+    """The views of the `wanted` results, from those of the inputs that they need."""
+    carries, length = node.attributes["carries"], node.attributes.get("length")
+    reverse = node.attributes.get("reverse", False)
+    if length == 0:
+        return {k: given[f"c{k}"] if k < carries else outer.new(node.specs[k]) for k in wanted}
+    found = {k: outer.new(node.specs[k]) for k in wanted}
+    if not (computed := [k for k in wanted if found[k].size]):
+        return found
+
+    inner, inputs, moves = Builder(outer), [], []
+    parameters: dict[str, View] = {}
+    arguments: dict[int, int] = {}
+    for name, view in given.items():  # the carries come first
+        view, move = _first_slice(view, reverse) if name[0] == "x" else (view, 0)
+        parameters[name] = inner.new(view)
+        if view.size:
+            view = outer.contiguous(view) if name[0] == "c" else view
+            parameters[name] = parameters[name].strided(view.shape, view.strides)
+            if not view.is_contiguous:  # so that no view of it is taken for the whole buffer
+                inner.sizes[parameters[name].buffer] += 1
+            arguments[parameters[name].buffer] = len(inputs)
+            inputs.append(view)
+            moves.append(move)
+
+    views, taken, results = lower_body(inner, parameters), {CONSTANTS, *arguments}, []
+    inner.op = "copy"
+    for view in map(views.__getitem__, computed):
+        results.append(
+            view if inner.is_whole(view) and view.buffer not in taken else inner.copy(view)
+        )
+        taken.add(results[-1].buffer)
+
+    last = [found[k] for k in computed if k < carries]
+    stacked = [_first_slice(found[k], reverse) for k in computed if k >= carries]
+    # A scan's last step is to write the results themselves.
+    one, other = (
+        last if length and length % 2 == odd else [outer.new(view) for view in last]
+        for odd in (1, 0)
+    )
+    outputs = *one, *(view for view, _ in stacked), *other, *(last if length is None else ())
+    moves += [0] * len(last) + [move for _, move in stacked]
+    outer.op = node.op.name.lstrip("_")
+    body = inner.finish(arguments, results)
+    outer.add(Loop(body, tuple(inputs), outputs, len(last), tuple(moves), length))
+    return found

@@ -1,0 +1,69 @@
+"""Seeded random programs, with loops, give the same fused as unfused."""
+
+import os
+
+import numpy as np
+import pytest
+
+import gradwire
+from support import random_models
+from support.random_models import GRADWIRE
+from support.servers import serve_fusing
+
+pytestmark = [pytest.mark.every_backend, pytest.mark.slow]
+SEEDS = int(os.getenv("SEEDS", "0"))
+
+
+@pytest.fixture(scope="module")
+def unfused():
+    with serve_fusing("cpu", "never") as server, gradwire.Client(server.url) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def fused(backend):
+    with serve_fusing(backend, "always") as server, gradwire.Client(server.url) as client:
+        yield client
+
+
+def seeds(backend, count):
+    """The emulated GPU takes a second to compile each kernel."""
+    return range(SEEDS or (count // 12 if backend == "emulated" else count))
+
+
+def run(client, f, inputs):
+    with gradwire.default_device(client):
+        return [np.asarray(each) for each in gradwire.jit(f)(inputs)]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_without_sums_every_bit_is_the_same(backend, fused, unfused, dtype):
+    for seed in seeds(backend, 36):
+        inputs = random_models.arguments(seed, dtype)
+
+        def f(inputs, seed=seed):
+            return random_models.values(GRADWIRE, seed, inputs, exact=True)
+
+        for got, expected in zip(run(fused, f, inputs), run(unfused, f, inputs), strict=True):
+            if backend == "cuda":  # whose pow may differ from the host's in the last bit
+                np.testing.assert_allclose(
+                    got, expected, 0, 64 * np.finfo(dtype).eps * abs(expected).max()
+                )
+            else:
+                np.testing.assert_array_equal(got, expected, f"seed {seed}", strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
+def test_values_and_two_derivatives_agree(backend, fused, unfused, dtype, tolerance):
+    for seed in seeds(backend, 24):
+        seed += 1000 * (dtype == "float32")
+        inputs = random_models.arguments(seed, dtype)
+
+        def f(inputs, seed=seed):
+            return random_models.derivatives(GRADWIRE, seed, inputs)
+
+        first, expected = run(fused, f, inputs), run(unfused, f, inputs)
+        for got, again, want in zip(first, run(fused, f, inputs), expected, strict=True):
+            np.testing.assert_array_equal(got, again, f"seed {seed}")
+            scale = max(abs(want).max(), abs(expected[0]) / want.size)
+            np.testing.assert_allclose(got, want, 0, tolerance * scale, err_msg=f"seed {seed}")

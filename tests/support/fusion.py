@@ -1,0 +1,29 @@
+"""Servers that fuse more, or less, than they would."""
+
+import functools
+import os
+import sys
+
+from gradwire_service.compiler.fusion import Budget
+from gradwire_service.lowering.kernels import Fused
+from gradwire_service.runtime import documents
+
+BUDGETS = {
+    "never": lambda: None,
+    # Even small programs, and those by rows.
+    "always": functools.partial(Budget, least_work=0, small_work=200),
+}
+
+
+def apply_from_environment():
+    if name := os.getenv("FUSE"):
+        documents.Budget = BUDGETS[name]
+    if room := os.getenv("BLOCK_ROWS"):  # so that a GPU too takes several blocks
+        Fused.block_room = property(lambda k: int(room) * (k.row_bytes + k.operand_bytes))
+
+
+if __name__ == "__main__":
+    from gradwire_service.server import main
+
+    apply_from_environment()
+    sys.exit(main(sys.argv[1:]))
