@@ -17,6 +17,9 @@ from support.op_table import ROWS
 from support.programs_over_http import fetched, post_program, step
 from support.samples import COMPLEX, CUBE, DTYPES, FLOATS, INTEGERS
 
+# They only move elements. tests/array has their results on bools.
+TAKE_BOOL = {"take", "reshape", "unsqueeze", "transpose", "slice", "cast", "stop_gradient"}
+
 pytestmark = pytest.mark.every_backend
 
 
@@ -62,7 +65,7 @@ def forward_and_grad(remote, name, x, **attributes):
 
 def test_every_op_has_its_row(remote):
     served = {op["name"]: set(op["dtypes"]) for op in remote.ops()}
-    assert served == {row.name: set(row.dtypes) for row in ROWS}
+    assert served == {row.name: {*row.dtypes, *["bool"] * (row.name in TAKE_BOOL)} for row in ROWS}
 
 
 @main_ops_and_dtypes(lambda row, dtype: dtype in row.dtypes and dtype not in INTEGERS)
@@ -172,6 +175,7 @@ def test_other_dtypes_are_refused(remote, row, dtype):
 @rows(lambda row: row.smooth)
 def test_wrong_calls_are_refused(remote, row):
     unsupported = [dtype for dtype in ("bool", "complex64") if dtype not in row.dtypes]
+    unsupported = unsupported[row.name in TAKE_BOOL :]
     wrong_dtypes = [
         (with_dtype(row, row.smooth[0], dtype), gradwire.InvalidDTypeError, "x")
         for dtype in unsupported

@@ -10,7 +10,7 @@ from pathlib import Path
 from gradwire._core import OPS
 from gradwire_service import server
 from gradwire_service.api.metrics import Metrics
-from gradwire_service.backends.cpu import CpuBackend
+from gradwire_service.backends.cpu import CpuBackend, jit
 from gradwire_service.buffers import BufferPool
 from gradwire_service.runtime import steps
 
@@ -79,6 +79,20 @@ def hold_steps():
         return bind(op, *arguments)
 
     steps.bind = held
+
+
+def hold_compiler():
+    """While the file that HOLD names is there, LLVM writes to it and waits."""
+    compile, hold = jit._Host.compile, Path(os.environ["HOLD"])
+
+    def held(*arguments):
+        if hold.exists():
+            hold.write_text("compiling")
+        while hold.exists():
+            time.sleep(0.01)
+        return compile(*arguments)
+
+    jit._Host.compile = held
 
 
 def slow_rules():

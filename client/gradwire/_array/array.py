@@ -265,7 +265,7 @@ class Array:
         return Array(self._value)
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Array:
-        """The array on another client. Between two servers, its values pass through this process."""
+        """The array on another client. Between servers, its values pass through this process."""
         return _namespace().asarray(self, device=device)  # type: ignore[no-any-return]
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:

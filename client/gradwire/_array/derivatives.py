@@ -1,4 +1,4 @@
-"""grad and its relatives. Each records one step that holds the function, for the server to derive."""
+"""grad and its relatives. Each records a step that holds the function, which the server derives."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ def is_array_like(leaf: Any) -> bool:
 
 
 class Outputs:
-    """A function's results. Leaves that are not arrays, such as strings, pass through as they are."""
+    """A function's results. Leaves that are not arrays, such as strings, pass through."""
 
     def take(self, tree: Any) -> list[Value]:
         leaves, self.structure = trees.flatten(tree)
@@ -118,7 +118,7 @@ def value_and_grad(
             result = f(*(given.get(k, each) for k, each in enumerate(args)), **kwargs)
             value, aux = _split_aux(result, has_aux)
             if not is_array_like(value):
-                detail = f"the function returned {brief(value)}; it must return a 0-d array, or use has_aux"
+                detail = f"the function returned {brief(value)}; return a 0-d array, or use has_aux"
                 raise InvalidArgumentError(detail)
             return value, aux
 

@@ -60,7 +60,7 @@ async def finish_async(client: Any, work: Work[T]) -> T:
 def check_concrete(values: Sequence[Value]) -> None:
     if innermost_trace(values):
         raise TracingError(
-            "a traced array has no values yet: jit, grad and the loops run a function once, only to "
+            "a traced array has no values yet: jit, grad and the loops run a function only to "
             "record its ops. Use xp.where in place of an if or a mask, and gradwire.while_loop or "
             "scan in place of a loop that depends on values"
         )

@@ -62,7 +62,7 @@ class _Traced:
     def inputs(self, arguments: Sequence[Value]) -> dict[str, Value]:
         return {name: arguments[k] for name, k in self.places.items()} | self.constants
 
-    def run(self, client: Any, inputs: Mapping[str, Value]) -> Work[Any]:
+    def run(self, client: Any, inputs: Mapping[str, Value], resends: bool = True) -> Work[Any]:
         if any(each.step for each in inputs.values()):
             yield from evaluate(client, list(inputs.values()))
         for each in self.constants.values():
@@ -73,11 +73,17 @@ class _Traced:
         try:
             reply = yield run_call(client, fields, inputs, bool(self.text["keep"]))
         except CallError as error:
-            if isinstance(error, UnknownProgramError):
+            if isinstance(error, UnknownProgramError) and "program" in fields:
                 self.id = None
             elif isinstance(error, TooLargeError) and error.field == "store":
                 self._stores = False
-            elif not (isinstance(error, UnknownTensorError) and forget_handles(inputs.values())):
+            elif (
+                isinstance(error, UnknownTensorError)
+                and resends
+                and forget_handles(inputs.values())
+            ):
+                resends = False
+            else:
                 self.program.locate(error)
                 raise
         else:
@@ -86,7 +92,7 @@ class _Traced:
             for value, (name, _) in zip(results, self.results, strict=True):
                 settle(value, client, reply["outputs"][name])
             return self.outputs.rebuild(results)
-        return (yield from self.run(client, inputs))
+        return (yield from self.run(client, inputs, resends))
 
     def record(self, arguments: Sequence[Value]) -> Any:
         """The call as a step, which runs when its results are read."""
@@ -111,7 +117,7 @@ class _Signature:
         if unknown and not any(each.kind is each.VAR_KEYWORD for each in parameters):
             raise TracingError(f"static_argnames has {min(unknown)!r}, which is no parameter")
 
-    def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Hashable]:
+    def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Any]:
         """The leaves, and all else about the arguments."""
         if not self._keys:
             leaves, structure = trees.flatten((args, kwargs or None))

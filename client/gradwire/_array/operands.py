@@ -91,7 +91,7 @@ def on_device(x: Value, device: Any) -> Value:
 
 
 def _meet(x: Any, other: Value) -> Operand:
-    """`x` beside `other`. A Python number or a bool takes the other's dtype, if it fits its kind."""
+    """`x` beside `other`. A Python number or a bool takes the other's dtype, if its kind fits."""
     dtype = other.spec.dtype
     if (
         type(x) in _OF_NUMBERS

@@ -18,7 +18,7 @@ def placeholder(like: Value, spec: TensorSpec | None = None) -> Value:
 
 
 def trace(f: Callable[[], Iterable[Value]], inputs: Sequence[Value]) -> Body:
-    """`inputs` are the new placeholders that `f` uses. What none of them changes is left outside."""
+    """`inputs` are new placeholders for `f`. What none of them changes is left outside."""
     own, outer = Trace(), _TRACING.get()
     for each in inputs:
         each.trace = own

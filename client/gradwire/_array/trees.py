@@ -1,4 +1,4 @@
-"""Nested tuples, lists and dicts, as their leaves and a structure. None is a tree with no leaves."""
+"""Nested tuples, lists and dicts, as their leaves and a structure. None has no leaves."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, TypeAlias

@@ -65,7 +65,7 @@ class Value:
     _hold: weakref.ref[Hold] | None = None
 
     def hold(self) -> Hold:
-        if (found := self._hold and self._hold()) is None:
+        if (found := self._hold() if self._hold else None) is None:
             self._hold = weakref.ref(found := Hold(self))
         return found
 
@@ -127,7 +127,7 @@ def _values_in(inputs: Iterable[Operand | Sequence[Value]]) -> Iterator[Value]:
         if isinstance(each, Value):
             yield each
         elif not isinstance(each, float):
-            yield from each  # type: ignore[misc]
+            yield from each
 
 
 def add_step(
@@ -174,7 +174,8 @@ def record_all(
 ) -> list[Value]:
     plain = {key: _frozen(value) for key, value in arguments.attributes(attributes).items()}
     specs = tuple((key, v.spec if isinstance(v, Value) else None) for key, v in inputs.items())
-    found = _infer(op, specs, tuple((key, type(value), value) for key, value in plain.items()))
+    typed: tuple[Any, ...] = tuple((key, type(value), value) for key, value in plain.items())
+    found = _infer(op, specs, typed)
     return add_step(op, inputs, plain, {}, found)
 
 

@@ -70,7 +70,7 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
     """A view with the axes in another order."""
     x = _array(x)
     order = list(permutation(x.ndim, to_shape(axes)))
-    return x._viewed(
+    return _array(x)._viewed(
         lambda value: record("transpose", value, perm=order),
         lambda _, new: record("transpose", new, perm=np.argsort(order)),
         order == sorted(order),
@@ -98,7 +98,7 @@ def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Array:
     chosen = to_value(np.zeros(0, int) if isinstance(indices, list) and not indices else indices)
     if chosen.spec.dtype not in INTEGERS:
         raise IndexError(f"indices is {chosen.spec.dtype}; expected integers")
-    return x[(slice(None),) * resolve_axis(axis or 0, x.ndim, "axis") + (chosen,)]
+    return _array(x)[(slice(None),) * resolve_axis(axis or 0, x.ndim, "axis") + (chosen,)]
 
 
 def diag(x: Any, /, k: int = 0) -> Array:

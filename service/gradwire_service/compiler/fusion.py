@@ -1,8 +1,8 @@
 """Fusion: which kernels run together.
 
 Most of a model works on rows that do not interact until a final sum. A *group* is a set of kernels
-that share such an axis of rows, so a block of rows can go through them all while it is in the cache.
-Small kernels need no blocks, and are grouped as one row.
+that share such an axis of rows, so a block of rows can go through them all while it is in the
+cache. Small kernels need no blocks, and are grouped as one row.
 
 A value that is cheap, or far larger than what it is made from, is *recomputed* by each group that
 needs it and never stored. That is why N by M pairwise terms take O(N + M) memory.
@@ -19,6 +19,7 @@ from ..lowering.kernels import Call, Loop, Map, Reduce, Scan
 from ..lowering.views import View
 from . import rows
 from .products import expand_product
+from .rows import Fusible
 from .stages import Member, fused_kernel
 
 _MOST_INSTRUCTIONS = 20_000  # past which the search itself would take too long
@@ -41,14 +42,14 @@ class Budget:
 
 
 class _Key(NamedTuple):
-    index: int  # of the instruction
+    at: int  # the index of the instruction
     axis: int | None  # that the rows are split off
 
 
 @dataclass
 class _Group:
     rows: int
-    kernels: dict[_Key, rows.Fusible] = field(default_factory=dict)
+    kernels: dict[_Key, Fusible] = field(default_factory=dict)
     sources: dict[_Key, list[_Key | None]] = field(default_factory=dict)  # of each one's inputs
     needs: set[int] = field(default_factory=set)  # instructions that must run before it
     # Sets of instructions, as bits:
@@ -113,7 +114,7 @@ class _Scheduler:
                 found[index] = sources, cost
         return set(found)
 
-    def _source(self, group: _Group, view: View, pulls: bool) -> tuple[_Key, rows.Fusible] | None:
+    def _source(self, group: _Group, view: View, pulls: bool) -> tuple[_Key, Fusible] | None:
         """The kernel that could give each row of `view` within the group."""
         index = next(iter(self._writers[view.buffer]), -1)
         if index not in self._fusible or index in self._done:
@@ -133,16 +134,16 @@ class _Scheduler:
 
         Gives the new members, or none if the group would then depend on its own results.
         """
-        first = rows.by_rows(self._fusible[key.index], key.axis, group.rows)
-        if first is None or key in group.kernels or group.owned >> key.index & 1:
+        first = rows.by_rows(self._fusible[key.at], key.axis, group.rows)
+        if first is None or key in group.kernels or group.owned >> key.at & 1:
             return []
         new, pending = _Group(group.rows, {key: first}, owned=group.owned), [key]
         while pending:
             kernel = new.kernels[each := pending.pop()]
-            if each.index not in self._recomputed:
-                if new.owned >> each.index & 1:
+            if each.at not in self._recomputed:
+                if new.owned >> each.at & 1:
                     return []
-                new.owned |= 1 << each.index
+                new.owned |= 1 << each.at
             new.code += rows.size(kernel).total + 4 * len(kernel.inputs)
             new.sources[each] = []
             for view in kernel.inputs:
@@ -157,7 +158,7 @@ class _Scheduler:
         for index in new.needs:
             earlier |= self._ancestors[index]
         most_code = min(self._budget.kernel_code, self._budget.plan_code)
-        if earlier & new.owned or self._ancestors[key.index] & self._waiting:
+        if earlier & new.owned or self._ancestors[key.at] & self._waiting:
             return []
         if group.code + new.code > most_code or (group.rows == 1 and group.kernels and new.needs):
             return []
@@ -181,12 +182,12 @@ class _Scheduler:
     def _grow(self, seed: _Key, count: int) -> _Group:
         group, pending, seen = _Group(count), [seed], {seed}
         if count == 1:
-            later = range(seed.index + 1, seed.index + _LOOK_AHEAD)
+            later = range(seed.at + 1, seed.at + _LOOK_AHEAD)
             pending += (_Key(k, None) for k in later if k in self._fusible and self._is_small(k))
         while pending:
             self._progress()
             key = heapq.heappop(pending)
-            if key.index in self._done or key.index > seed.index + _LOOK_AHEAD:
+            if key.at in self._done or key.at > seed.at + _LOOK_AHEAD:
                 continue
             added = count > 1 and self._add(group, key, True)
             for member in added or self._add(group, key, False):
@@ -202,7 +203,7 @@ class _Scheduler:
 
     def _members(self, group: _Group, seed: int) -> dict[_Key, bool]:
         """In order, those that are of use, and whether each one's result must be stored."""
-        inside = {key.index for key in group.kernels}
+        inside = {key.at for key in group.kernels}
         stored: set[int] = set()
         for index in sorted(inside, reverse=True):
             elsewhere = (
@@ -213,10 +214,10 @@ class _Scheduler:
                 stored.add(index)
         stored = stored - self._recomputed | {seed} & self._recomputed
         used, members = set(), {}
-        for key in sorted(group.kernels, key=lambda key: key.index, reverse=True):
-            stores = key.index in stored or rows.crosses_rows(group.kernels[key])
+        for key in sorted(group.kernels, key=lambda key: key.at, reverse=True):
+            stores = key.at in stored or rows.crosses_rows(group.kernels[key])
             if stores or key in used:
-                stored.discard(key.index)
+                stored.discard(key.at)
                 members[key] = stores
                 used.update(group.sources[key])
         return dict(reversed(members.items()))
@@ -250,11 +251,11 @@ class _Scheduler:
             )
             for key, stores in members.items()
         ]
-        ops = dict.fromkeys(self._lowered.instructions[key.index].op for key in members)
+        ops = dict.fromkeys(self._lowered.instructions[key.at].op for key in members)
         return Instruction(fused_kernel(parts, self._lowered.constants), 0, ", ".join(ops))
 
     def _schedule(self, seed: int) -> Iterator[int | Instruction]:
-        """The instructions that must come first, by their index, and then one that includes this."""
+        """The indices of the instructions that must come first, and then one that includes this."""
         if (found := self._best_group(seed)) is None:
             yield from sorted(self._parents[seed])
             if seed not in self._done:  # a parent's group may have taken it in
@@ -268,7 +269,7 @@ class _Scheduler:
             for view, source in zip(group.kernels[key].inputs, group.sources[key], strict=True):
                 yield from () if source else self._writers[view.buffer]
         self._waiting &= ~group.owned
-        self._done.update(key.index for key in group.kernels if key.index not in self._recomputed)
+        self._done.update(key.at for key in group.kernels if key.at not in self._recomputed)
         self._done.add(seed)
         yield self._instruction(group, members)
 

@@ -93,9 +93,9 @@ class Stage(NamedTuple):
 class Fused(NamedTuple):
     """Stages that a block of rows may go through one after another, before the next block starts.
 
-    In a stage, a view's buffer is its place among `inputs` and `outputs`, and its offset counts from
-    that view's. A negative buffer is local: it is needed for one block only, and starts at ~buffer
-    bytes of the `row_bytes` that each row has.
+    In a stage, a view's buffer is its place among `inputs` and `outputs`, and its offset counts
+    from that view's. A negative buffer is local: it is needed for one block only, and starts at
+    ~buffer bytes of the `row_bytes` that each row has.
     """
 
     stages: tuple[Stage, ...]
@@ -141,7 +141,7 @@ class Loop(NamedTuple):
     outputs that come next. With no length, the outputs after those get the final carries. After each
     step, each argument and then each result moves on by its bytes in `moves`.
 
-    The body is `Lowered` at first. Once it is a `Plan`, a last output is the memory for its values.
+    The body is `Lowered` at first. Once it is a `Plan`, a last output holds its values.
     """
 
     body: Any

@@ -31,7 +31,8 @@ def lower_loop(
     if not (computed := [k for k in wanted if found[k].size]):
         return found
 
-    inner, inputs, moves = Builder(outer), [], []
+    inner, moves = Builder(outer), []
+    inputs: list[View] = []
     parameters: dict[str, View] = {}
     arguments: dict[int, int] = {}
     for name, view in given.items():  # the carries come first

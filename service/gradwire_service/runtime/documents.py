@@ -118,7 +118,7 @@ def _text(document: Mapping[str, Any]) -> bytes:
 
 
 def _document(text: bytes) -> dict[str, Any]:
-    document: dict[str, Any] = marshal.loads(text)  # noqa: S302 (it is from `_text`)
+    document: dict[str, Any] = marshal.loads(text)
     if "encoded steps" in document:
         document["steps"] = EncodedList(memoryview(document.pop("encoded steps")))
     return document

@@ -94,10 +94,11 @@ class Engine:
             plan.launches(self.backend, cancellation.check)
 
         if plan.is_prepared(self.backend):
-            return
+            return None
         if len(plan.steps) <= _INLINE_STEPS and not plan.has_loops:
             with suppress(NotCompiled):
-                return prepare(NEVER)
+                prepare(NEVER)
+                return
         await self._compilers.run(prepare, gone)
 
     async def run(self, program: BoundProgram, gone: Gone | None = None) -> Outcome:

@@ -102,8 +102,8 @@ class Steps:
             names = body.get("inputs")
             names = [names] if type(names) is str else field_of(body, "inputs", list)
             if len(names) != len(arguments):
-                detail = f"{field}.inputs has {len(names)} names, but it is given {len(arguments)} values"
-                raise InvalidArgumentError(detail)
+                detail = f"{len(names)} names, but it is given {len(arguments)} values"
+                raise InvalidArgumentError(f"{field}.inputs has {detail}")
             with scope.body():
                 for name, node in zip(names, arguments, strict=True):
                     scope.assign(name, node, f"{field}.inputs")

@@ -21,7 +21,7 @@ class OwnPrograms(NamedTuple):
     def add(self, digest: bytes, text: bytes) -> str:
         """Gives the program's id."""
         if (size := len(text) + _ENTRY_BYTES) > self.cache.most_bytes:
-            detail = f"the program takes {size} bytes; the most that is stored is {self.cache.most_bytes}"
+            detail = f"the program takes {size} bytes; the store holds {self.cache.most_bytes}"
             raise TooLargeError(detail, "store")
         self.cache.put(self._key(digest.hex()), (digest, text), size)
         return digest.hex()

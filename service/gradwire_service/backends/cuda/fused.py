@@ -90,7 +90,8 @@ class _Blocks:
     def _stage(self, stage: Stage) -> list[Kernel]:
         if stage.then is None:
             return [Map(stage.recipe, stage.inputs, stage.outputs)]
-        then, (out,), kernels, operands, start = stage.then, stage.outputs, [], [], self._operands
+        then, (out,), operands, start = stage.then, stage.outputs, [], self._operands
+        kernels: list[Kernel] = []
         if isinstance(then, Reduce) and len(then.inputs) == 1 and not stage.recipe.arguments[0]:
             operands = list(stage.inputs)  # which a reduction can read as it is
         for k in range(len(operands), len(then.inputs)):

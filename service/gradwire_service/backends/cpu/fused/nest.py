@@ -20,7 +20,7 @@ _SHORT = 64  # the longest axis, or stride, whose size goes into the code
 
 
 class FusedBuilder(KernelBuilder):
-    # Addresses: of the block's local buffers, of a stage's own memory, and of the next sum's totals.
+    # Addresses: of the block's local buffers, of a stage's tape, and of the next sum's totals.
     locals: Register
     tapes: Register
     totals: Register
@@ -59,7 +59,7 @@ class FusedBuilder(KernelBuilder):
     def vectors(
         self, size: int, lanes: int, most: int = _SHORT
     ) -> Iterator[tuple[Register, Register]]:
-        """Loops over where each vector starts, and where it would if the last were not moved back."""
+        """Gives where each vector starts, and where it would if the last were not moved back."""
         stop = self.number(size, most)
         with self.loop(stop, lanes) as index:
             yield (self.min(index, stop - lanes) if size % lanes else index), index
@@ -76,7 +76,7 @@ class Cursor(NamedTuple):
 
     addresses: list[Register]  # of each view, and then the row within the block
     elements: dict[int, Words]  # of the inputs that the further loops do not move
-    count: Register  # of the vectors that came before, in the loops that `each` has opened
+    before: Register  # how many lines, or steps of this line, have come before
     fresh: Register | None = None  # a mask of the lanes that no earlier vector has had
 
 
@@ -198,7 +198,7 @@ class Walk:
             fresh = at.fresh
             if self._nest.along and axis.size % lanes:
                 fresh = b.lanes_from(nominal - index)
-            count = at.count * b.number(self._trips(depth)) + nominal // lanes
+            count = at.before * b.number(self._trips(depth)) + nominal // lanes
             inside = Cursor(self._moved(at, axis, index), at.elements, count, fresh)
             return self._each(inside, range(depth + 1, depths.stop), step, loads, backward)
 
@@ -216,10 +216,10 @@ class Walk:
         backward: bool = False,
     ) -> None:
         depths = range(len(self._nest.outer), len(self._axes))
-        self._each(line._replace(count=self._b.register(0)), depths, step, loads, backward)
+        self._each(line._replace(before=self._b.register(0)), depths, step, loads, backward)
 
     def values(self, at: Cursor) -> tuple[tuple[Value, ...], ...]:
-        """What the stage's recipe gives. Those that need an input that is not loaded are of no use."""
+        """What the stage's recipe gives. One may be used only if its inputs have been loaded."""
         given = (
             at.elements.get(k) or symbols_of(view.dtype) for k, view in enumerate(self._inputs)
         )

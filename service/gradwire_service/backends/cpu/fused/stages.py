@@ -57,7 +57,7 @@ def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
             x = walk.values(at)[0]
             peak.update(lambda old: (formulas.running_max(old[0], x),))
             if operands:
-                operands.write(at.count, x)
+                operands.write(at.before, x)
 
         walk.each_step(line, step)
         return merged(lambda x, y: (at_least(*x, *y),), peak.get())[0]
@@ -67,23 +67,23 @@ def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
         peak, total = State(b, (peak,)).get()[0], State(b, _zeros(formulas))
 
         def term(at: Cursor) -> Words:
-            x = operands.read(at.count) if operands else walk.values(at)[0]
+            x = operands.read(at.before) if operands else walk.values(at)[0]
             return tuple(formulas.term(x, peak))
 
         def add(at: Cursor) -> None:
             found = term(at)
             total.update(lambda old: formulas.add(old, found), at.fresh)
             if terms:
-                terms.write(at.count, found)
+                terms.write(at.before, found)
 
         walk.each_step(line, add, loads=not operands)
-        sums = merged(merge_totals, _widened(total.get()))  # type: ignore[arg-type]
+        sums = merged(merge_totals, _widened(total.get()))
         if not spreads:
             return walk.store(line, finish(peak.astype(FLOAT64), sums))
         factors = State(b, finish.weigh(peak.astype(FLOAT64), sums, walk.values(line)[1])).get()
 
         def share(at: Cursor) -> None:
-            walk.store(at, finish.share(terms.read(at.count) if terms else term(at), factors))
+            walk.store(at, finish.share(terms.read(at.before) if terms else term(at), factors))
 
         return walk.each_step(line, share, loads=not (terms or operands))
 
@@ -115,7 +115,7 @@ class _Totals:
 
     def _addresses(self, line: Cursor, offset: Register | int) -> dict[int, Register]:
         slot = 8 * self._b.lanes
-        start = self._start + offset + line.count * (slot * len(self._kept))
+        start = self._start + offset + line.before * (slot * len(self._kept))
         return {k: start + place * slot for place, k in enumerate(self._kept)}
 
     def load(self, line: Cursor, offset: Register | int = 0) -> Words:
@@ -186,12 +186,12 @@ def _scan_both_ways(b: FusedBuilder, walk: Walk, line: Cursor, scans: TwoWayScan
     tape = Tape(b, [FLOAT64] * len(scans.before.start), walk.steps)
 
     def forward(at: Cursor) -> None:
-        tape.write(at.count, before.get())
+        tape.write(at.before, before.get())
         before.update(lambda old: scans.before.step(old, walk.values(at)[0]))
 
     def backward(at: Cursor) -> None:
         values, state = walk.values(at), after.get()
-        walk.store(at, scans.meet(tape.read(at.count), state, *values))
+        walk.store(at, scans.meet(tape.read(at.before), state, *values))
         after.update(lambda _: scans.after.step(state, *values))
 
     walk.each_step(line, forward)

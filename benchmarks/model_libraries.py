@@ -1,0 +1,116 @@
+"""Each library's way to a model's value and gradient, or for the MLP to one step of training.
+
+A contender takes a problem in one dtype, and gives a call that returns NumPy arrays.
+"""
+
+from types import SimpleNamespace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+
+import gradwire
+import gradwire.array_api as xp
+from model_zoo import adam, mlp
+
+jax.config.update("jax_enable_x64", True)
+
+
+def _library(arrays, special, **others):
+    names = {name: getattr(arrays, name) for name in ("sum", "mean", "exp", "log", "sqrt")}
+    names |= {"logsumexp": special.logsumexp, "sigmoid": special.expit, "lgamma": special.gammaln}
+    return SimpleNamespace(**names | others)
+
+
+def _python_scan(step, carry, xs):
+    ys = []
+    for x in xs:
+        carry, y = step(carry, x)
+        ys.append(y)
+    return carry, None if ys[0] is None else torch.stack(ys)
+
+
+GRADWIRE = _library(
+    xp,
+    xp.special,
+    softplus=xp.special.softplus,
+    relu=lambda x: xp.maximum(x, 0),
+    cumprod=xp.cumulative_prod,
+    scan=gradwire.scan,
+)
+JAX = _library(
+    jnp,
+    jax.scipy.special,
+    softplus=jax.nn.softplus,
+    relu=jax.nn.relu,
+    cumprod=jnp.cumprod,
+    scan=jax.lax.scan,
+)
+TORCH = _library(
+    torch,
+    torch.special,
+    logsumexp=lambda x, axis: torch.logsumexp(x, axis),
+    softplus=torch.nn.functional.softplus,
+    relu=torch.relu,
+    cumprod=lambda x, axis: torch.cumprod(x, axis),
+    scan=_python_scan,
+)
+
+
+def _functional(transforms, L, place, wait, model, parameters, data):
+    both, data = transforms.value_and_grad(lambda *args: model(L, *args)), [place(x) for x in data]
+    if model is not mlp:
+        compiled = transforms.jit(both)
+        return lambda: [np.asarray(each) for each in compiled(parameters, *data)]
+
+    @transforms.jit
+    def train(state, *data):
+        value, gradients = both(state[0], *data)
+        return value, adam(L, *state, gradients)
+
+    state = [[place(w * keep) for w in parameters] for keep in (1, 0, 0)]
+
+    def step():
+        value, state[:] = wait(train(tuple(state), *data))
+        return [np.asarray(value)]
+
+    return step
+
+
+def with_gradwire(remote, *problem):
+    return _functional(
+        gradwire, GRADWIRE, lambda x: xp.asarray(x, device=remote), lambda x: x, *problem
+    )
+
+
+def with_jax(*problem):
+    return _functional(jax, JAX, jnp.asarray, jax.block_until_ready, *problem)
+
+
+def with_torch(model, parameters, data, compiled=False):
+    def loss(*args):
+        return model(TORCH, *args)
+
+    torch.compiler.reset()
+    loss = torch.compile(loss, dynamic=False) if compiled else loss
+    data = [torch.from_numpy(x) for x in data]
+    if model is not mlp:
+        leaf = torch.tensor(parameters, requires_grad=True)
+
+        def call():
+            value = loss(leaf, *data)
+            return value.detach().numpy(), torch.autograd.grad(value, leaf)[0].numpy()
+
+        return call
+    leaves = [torch.tensor(w, requires_grad=True) for w in parameters]
+    optimiser = torch.optim.Adam(leaves, fused=True)
+
+    def step():
+        optimiser.zero_grad()
+        value = loss(leaves, *data)
+        value.backward()
+        optimiser.step()
+        return [value.detach().numpy()]
+
+    return step

@@ -1,0 +1,166 @@
+"""When an Array is computed, where, and what is sent."""
+
+import asyncio
+import copy
+import multiprocessing
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import gradwire
+import gradwire.array_api as xp
+from support.servers import serve, wait_for
+
+LARGE = np.arange(100_000.0)
+
+
+def test_ops_are_only_recorded_and_one_round_trip_computes_them(remote, runs):
+    x = xp.asarray(LARGE, device=remote)
+    y, z = xp.sum(x * 2), x[:3] + 1
+    assert (y.shape, z.dtype, len(z), z.device, runs) == ((), xp.float64, 3, remote, [])
+    assert gradwire.compute(y, {"z": z})[0] is y
+    assert (float(y), z.tolist(), f"{y:.0f}") == (LARGE.sum() * 2, [1, 2, 3], "9999900000")
+    assert repr(z) == "Array([1., 2., 3.], dtype=float64)"
+    assert len(runs) == 1
+    assert runs[0] < 1000
+
+
+def test_what_was_computed_or_sent_is_not_again(runs):
+    x = xp.asarray(LARGE)
+    for _ in range(50):
+        x = xp.sqrt(x + 1)
+    data = xp.asarray(LARGE)
+    float(xp.sum(x * data))
+    first = np.asarray(x * data)
+    float(xp.mean(x))
+    assert runs[0] > 2 * LARGE.nbytes
+    assert max(runs[1:]) < 400
+    np.testing.assert_allclose(first, LARGE * (1 + 5**0.5) / 2)
+
+
+def test_values_are_captured_when_they_are_used():
+    host = np.ones(3)
+    x = xp.asarray(host)
+    y = x + host
+    host[:] = 5
+    x += 1
+    np.asarray(y)[:] = 0
+    assert (y.tolist(), x.tolist()) == ([2] * 3, [2] * 3)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "error"),
+    [
+        (lambda x: x + xp.ones(4), gradwire.InvalidShapeError),
+        (lambda x: x.reshape(2, -1), gradwire.InvalidShapeError),
+        (lambda x: xp.sum(x, axis=1), gradwire.InvalidArgumentError),
+        (lambda x: xp.exp(x > 0), gradwire.InvalidDTypeError),
+        (lambda x: x.astype("U3"), gradwire.InvalidDTypeError),
+        (lambda x: x.astype(int).__iadd__(0.5), gradwire.InvalidDTypeError),
+        (lambda x: x.astype(xp.int8) + 300, OverflowError),
+        (lambda x: xp.asarray([[1], [2, 3]]), gradwire.InvalidShapeError),
+        (lambda x: xp.asarray(x, device="cpu"), gradwire.InvalidArgumentError),
+        (bool, gradwire.InvalidShapeError),
+    ],
+)
+def test_a_mistake_raises_at_once(runs, wrong, error):
+    with pytest.raises(error):
+        wrong(xp.ones(3))
+    assert not runs
+
+
+@pytest.mark.parametrize(
+    "call",
+    [np.sort, np.sin, np.linalg.norm, lambda x: np.ones(3).__iadd__(x), lambda x: xp.sum([x])],
+)
+def test_nothing_downloads_silently(runs, call):
+    with pytest.raises(TypeError, match=r"np\.asarray"):
+        call(xp.ones(3))
+    assert not runs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_a_loop_that_never_reads_does_not_grow(remote, runs, size):
+    x, host, steps = xp.zeros(size), np.ones(size), 12_000 if size == 3 else 1000
+    tracemalloc.start()
+    for _ in range(steps):
+        x = (x + x) / 2 + host
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert float(x[0]) == steps
+    assert peak < 100 << 20
+    assert 3 < len(runs) < 60
+
+
+def test_kept_results_are_freed(remote):
+    before = {each.id for each in remote.tensors()}
+    x = gradwire.compute(xp.asarray(LARGE, device=remote) * 2)
+    wait_for(lambda: len({each.id for each in remote.tensors()} - before) == 1)
+    del x
+    wait_for(lambda: {each.id for each in remote.tensors()} <= before)
+
+
+def test_the_released_interface_takes_and_gives_arrays(remote, runs):
+    kept = remote.put(LARGE)
+    x = xp.asarray(kept)
+    results = [gradwire.ops.exp(x * 0), kept * 0 + xp.ones(1), remote.cumprod(x * 0 + 1, axis=0)]
+    assert [float(each.mean()) for each in results] == [1, 1, 1]
+    assert remote.function(gradwire.ops.sum)(x) == LARGE.sum()
+    assert max(runs) < 1000
+
+
+def total(x):
+    return float(x.sum())
+
+
+@pytest.mark.slow
+def test_copies_and_pickles_are_references_without_the_key(monkeypatch):
+    with serve(GRADWIRE_API_KEYS="a-secret-key") as server:
+        monkeypatch.setenv("GRADWIRE_API_KEY", "a-secret-key")
+        with (
+            gradwire.Client(server.url) as client,
+            multiprocessing.get_context("spawn").Pool(1) as pool,
+        ):
+            x = xp.asarray(LARGE, device=client) + 1
+            text = pickle.dumps(x)
+            assert len(text) < 1000
+            assert b"secret" not in text
+            duplicate = copy.deepcopy(x)
+            duplicate[0] = 0
+            assert pool.map(total, [x, duplicate, x[:2]]) == [
+                LARGE.sum() + 1e5,
+                LARGE.sum() + 1e5 - 1,
+                3,
+            ]
+            assert pickle.loads(text).device is client
+
+
+def test_two_servers_meet_only_through_to_device(remote, monkeypatch):
+    with serve() as server, gradwire.Client(server.url) as other:
+        x, y = xp.ones(2, device=remote), xp.asarray([1.0, 2.0], device=other)
+        with pytest.raises(gradwire.InvalidArgumentError, match="to_device"):
+            x + y
+        assert (x.to_device(other) + y).tolist() == [2, 3]
+        monkeypatch.setenv("GRADWIRE_URL", server.url)
+        with gradwire.default_device(None):
+            z = xp.ones(2) * 3
+            assert (z.device.url, z.tolist()) == (server.url, [3, 3])
+            z.device.close()
+
+
+def test_an_async_client_reads_with_await(server):
+    async def main():
+        async with gradwire.AsyncClient(server.url) as client:
+            x = xp.asarray(LARGE, device=client)
+            with pytest.raises(gradwire.InvalidArgumentError, match="await"):
+                float(x.sum())
+            step = gradwire.jit(gradwire.value_and_grad(lambda x, by: xp.sum(x * by)))
+            value, gradient = await gradwire.compute(*step(x, 2.0))
+            assert "exp" in await gradwire.explain(xp.exp)(x)
+            return float(value), await gradient, await step(x, np.float64(3))[0]
+
+    value, gradient, other = asyncio.run(main())
+    assert (value, set(gradient), other) == (2 * LARGE.sum(), {2}, 3 * LARGE.sum())

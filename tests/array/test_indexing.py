@@ -1,0 +1,91 @@
+"""Indexing, assignment and views behave as NumPy's."""
+
+import numpy as np
+import pytest
+
+import gradwire
+import gradwire.array_api as xp
+
+X = np.arange(60.0).reshape(3, 4, 5)
+s = np.s_
+INDICES = [
+    *(1, -1, (), ..., None, s[1, 2, 3], s[::-1], s[5:], s[..., 4:0:-2], s[None, 1, ..., None]),
+    *(s[:, -9:9], s[:, 2:2], s[:, -9::-1], np.int64(2), [2, 0], [], s[:, [[0, 1], [3, 2]]]),
+    *(s[[0, 2], :, [1, -1]], s[:, [0, 1], [4, 3]], s[1, :, [0, 2]], s[[[0], [2]], [1, 3]]),
+    *(X > 30, X[:, :, 0] > 10, s[:, X[0] > 7], s[..., [True, False, True, False, False]], True),
+]
+
+
+@pytest.mark.parametrize("index", INDICES, ids=range(len(INDICES)))
+def test_reading_and_assigning(remote, index):
+    x = xp.asarray(X, device=remote)
+    np.testing.assert_array_equal(x[index], X[index], strict=True)
+    for new in (-1, -X[index], np.ones(X[index].shape[-1:], int)):
+        expected, changed = X.copy(), x.copy()
+        expected[index] = changed[index] = new
+        np.testing.assert_array_equal(changed, expected, strict=True)
+    np.testing.assert_array_equal(x, X)
+
+
+@pytest.mark.parametrize("index", [3, s[0, 0, 0, 0], s[..., ...], 1.5, [0, 3], [True], s[:, -5]])
+def test_a_wrong_index_raises_at_once(index):
+    with pytest.raises(IndexError):
+        xp.asarray(X)[index]
+
+
+def test_an_index_that_only_the_server_can_check_names_its_line():
+    wrong = xp.asarray(X)[xp.arange(2) * 7]
+    line = test_an_index_that_only_the_server_can_check_names_its_line.__code__.co_firstlineno + 1
+    with pytest.raises(gradwire.InvalidArgumentError, match=rf"indexing.py, line {line}: .* 7"):
+        np.asarray(wrong + 1)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "v = x[1]; v += 1",
+        "v = x[1]; x[1, 2] = -1",
+        "v = x[:, ::2][1:]; v[0] *= 2",
+        "v = x[0]; w = x[:, 1]; w[...] = 0",
+        "v = x[2, :, :4].copy(); v[0] = 7",
+        "v = x[1, :, :].reshape(-1); v[::6] += 0.5",
+        "v = x[:, 1:3].reshape(-1); v[0] = 9",
+        "v = x.T; v[0, 1] = 9",
+        "v = x[[0, 1]]; v += 1",
+        "v = x[0, 0, 0]; x += 1",
+        "v = x + 1; x -= x[::-1]",
+        "v = x; x /= 2",
+        "v = x[0]; x[x > 3] += 1",
+    ],
+)
+def test_views(statements):
+    expected, got = {"x": X.copy()}, {"x": xp.asarray(X)}
+    for names in (expected, got):
+        exec(statements, {}, names)
+    for name in expected:
+        np.testing.assert_array_equal(got[name], expected[name])
+
+
+def test_traced_indices_and_masks_can_be_assigned_to():
+    def fill(x, k):
+        x[k] = k * 2
+        x[x < 1] = -1
+        return x, x[k]
+
+    x, ys = gradwire.scan(fill, xp.zeros(4), xp.asarray([3, 1]))
+    assert (x.tolist(), ys.tolist()) == ([-1, 2, -1, 6], [6, 2])
+
+
+def test_an_assignment_has_a_gradient():
+    def f(x):
+        y = x * 1
+        y[1:] = x[:1] * 3
+        return xp.sum(y)
+
+    assert gradwire.grad(f)(np.ones(3)).tolist() == [7, 0, 0]
+
+
+@pytest.mark.parametrize("transform", [gradwire.jit, gradwire.grad])
+def test_a_traced_mask_suggests_where(transform):
+    with pytest.raises(gradwire.TracingError, match="where"):
+        transform(lambda x: x[x > 0].sum())(X)

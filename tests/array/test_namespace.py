@@ -1,0 +1,71 @@
+"""Each function of gradwire.array_api gives what NumPy's or SciPy's does."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import gradwire
+import gradwire.array_api as xp
+
+pytestmark = pytest.mark.every_backend
+
+X = np.array([[0.5, -1.5, 2.0], [0.25, 3.0, -0.75]])
+Y = np.array([2.0, -1.5, 0.5], np.float32)
+N = np.array([[3, -128, 7], [127, 0, -1]], np.int8)
+U = np.array([0, 200, 255], np.uint8)
+BIG = np.array([2**62 + 1, 2**62 + 3, 2**62 + 2])
+B = np.array([[True, False, True], [False, False, True]])
+ODD = np.array([np.nan, -0.0, np.inf, -np.inf])
+
+# `L` is the namespace, and `S` its special functions.
+EXPRESSIONS = [
+    *(f"L.{name}(X, Y)" for name in ["add", "subtract", "multiply", "divide", "maximum", "minimum"]),
+    *(f"L.{name}(X, Y)" for name in ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"]),
+    *(f"L.logical_{name}(B, B[0])" for name in ("and", "or", "xor")),
+    *(f"L.{name}(X + 2)" for name in ["exp", "expm1", "log", "log1p", "sqrt", "square", "negative", "positive"]),
+    *(f"S.{name}(X / 4)" for name in ["digamma", "erf", "erfinv", "expit", "gammaln", "softplus", "softmax"]),
+    *(f"L.{name}({x}, axis=0)" for name in ["sum", "mean", "max", "min", "any", "all"] for x in "XNB"),
+    *(f"L.{name}_like(Y)" for name in ("zeros", "ones")),
+    "L.logical_not(B)", "~B & (X > 0) | B[0]", "L.abs(N[1])", "L.abs(ODD)", "1 / abs(ODD[1:])",
+    "L.pow(X + 2, Y)", "N[:, 2] ** 2", "N[0, ::2] ** 1", "2 ** X", "Y * 0.1", "Y + 1", "N + 1",
+    "N * 0.5", "U + 1",
+    "B * X", "B + 1", "Y * 1j", "BIG + 1", "BIG - (2**62 + 1)", "BIG == 2**62 + 1", "Y == 0.5",
+    "ODD != ODD", "ODD <= 0", "L.minimum(U, 100)", "L.minimum(N, N[0])", "L.maximum(ODD, 0)",
+    "L.where(B, X, 0.0)", "L.where(B, 1.0, Y)", "L.where(B, 1, 0)", "L.where(B, B, False)",
+    "L.max(BIG)", "L.min(BIG)", "L.min(U)", "L.max(ODD)", "L.sum(U)", "L.sum(X, axis=())",
+    "L.sum(X, axis=(0, 1), keepdims=True)", "L.sum(N, dtype=L.float32)", "L.all(X[:0])",
+    "L.cumulative_sum(X, axis=1, include_initial=True)", "L.cumulative_sum(N, axis=1)",
+    "L.cumulative_prod(Y)", "L.cumulative_prod(X, axis=0, include_initial=True)",
+    "S.polygamma(2, X + 2)", "S.logsumexp(X, 1, keepdims=True)", "S.softmax(X, axis=0)",
+    "S.softmax(X[:, :, None] * X[:, None], axis=(0, 2))",
+    "X @ Y", "N[:, 2] @ N[:, 2]", "L.matmul(X.T, X)", "X.mT", "L.matrix_transpose(B)",
+    "L.reshape(X, (-1, 2))", "L.reshape(X[:0], (3, 0))", "L.expand_dims(X, axis=-1)",
+    "L.squeeze(X[:1], axis=0)", "L.permute_dims(X[None], (2, 0, 1))", "L.broadcast_to(Y, (2, 3))",
+    "L.take(X, [2, -3], axis=1)", "L.diag(Y, k=1)", "L.astype(X, L.int32)", "X.astype(bool)",
+    "L.arange(5)", "L.arange(7, -3, -4)", "L.arange(0, 1, 0.25, dtype=L.float32)", "L.arange(3, 1)",
+    "L.linspace(-1, 2, 7)", "L.linspace(0, 1, 4, endpoint=False)", "L.linspace(3, 5, 1)",
+    "L.eye(2, 3, k=1)", "L.tril(X)", "L.triu(N, k=1)", "L.zeros((2, 0))", "L.ones(3, dtype=L.bool)",
+    "L.full((2,), 7)", "L.full(2, 2**62 + 1)", "L.full_like(X, 2.5)", "L.meshgrid(Y, U, Y)[1]",
+    "L.meshgrid(Y, U[:2], indexing='ij')[0]", "L.asarray([[1, 2]])", "L.from_dlpack(X)",
+    "X.cumsum()", "X.cumprod(1)", "X.flatten()", "X.transpose(1, 0).reshape(6)", "X.max(1)",
+    # NumPy's own functions
+    "np.exp(X)", "np.float32(2) * Y", "np.ones(3) - X", "np.add.reduce(X)", "np.sum(X, 1)",
+    "np.where(X > 0, X, 0)", "np.transpose(X)", "np.mean(X)", "np.zeros_like(N)",
+    "scipy.special.psi(X)",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("expression", EXPRESSIONS)
+def test_as_numpy(expression):
+    data = {"X": X, "Y": Y, "N": N, "U": U, "B": B, "BIG": BIG, "ODD": ODD}
+    modules = {"np": np, "scipy": scipy}
+    with np.errstate(all="ignore"):
+        expected = np.asarray(eval(expression, {"L": np, "S": scipy.special, **modules, **data}))
+    arrays = {name: xp.asarray(each) for name, each in data.items()}
+    result = eval(expression, {"L": xp, "S": xp.special, **modules, **arrays})
+    assert isinstance(result, gradwire.Array)
+    assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind in "fc":
+        np.testing.assert_allclose(result, expected, 8 * np.finfo(expected.dtype).eps, strict=True)
+    else:
+        np.testing.assert_array_equal(result, expected, strict=True)
