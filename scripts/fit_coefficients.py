@@ -52,6 +52,17 @@ def trigamma(x):
     return factor - 1, 1 / factor
 
 
+def lgamma(t):
+    factor = mp.loggamma(t + 1) / (t * (t - 1))
+    return factor, 1 / factor
+
+
+def stirling(z):
+    x = 1 / mp.sqrt(z)
+    whole = mp.loggamma(x)
+    return (whole - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2) * x, 1 / (x * whole)
+
+
 def cotangent(z):
     r = mp.sqrt(z)
     return (1 / r - mp.pi * mp.cot(mp.pi * r)) / r, r
@@ -113,6 +124,10 @@ TARGETS = [
         precisions=EVERY,
     ),
     Target("TRIGAMMA", "psi'(x) x^2 / (x + 1) - 1", trigamma, 0, mp.inf),
+    Target("LGAMMA", "lgamma(x) / ((x - 1) (x - 2)) in x - 1", lgamma, 0, 7),
+    Target(
+        "STIRLING", "x times Stirling's remainder, in 1 / x^2", stirling, 0, 1 / 64, rational=False
+    ),
     Target(
         "COTANGENT",
         "(1 / r - pi cot(pi r)) / r in r^2",

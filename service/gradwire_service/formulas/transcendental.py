@@ -2,12 +2,15 @@
 
 import math
 
+from . import coefficients as fits
 from . import symbolic
 from .coefficients import LN2
 from .elementary import exp_parts, ldexp, log1p_finite, log_normal, power_of_two, scaled_exp
 from .elements import formula_of
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, constant, copysign, fma, library, where
+from .symbolic import Value, at_least, at_most, constant, copysign, fma, library, rarely, where
+
+_STIRLING_CONSTANT = (math.log(2 * math.pi) - 1) / 2
 
 
 @formula_of("exp")
@@ -72,5 +75,15 @@ def erf(_: Precision, x: Value) -> Value:
 
 
 @formula_of("lgamma")
-def lgamma(_: Precision, x: Value) -> Value:
-    return library("lgamma", x)
+def lgamma(precision: Precision, x: Value) -> Value:
+    """Below 8, its roots at 1 and 2 times a fitted factor. From there on, Stirling's series."""
+    logarithm, below_one = log_normal(precision, x), x < 1
+    t = where(below_one, x, x - 1)  # lgamma(x) = lgamma(x + 1) - log(x)
+    p, q = fits.LGAMMA[precision].parts(t)
+    large = x >= 8
+    ratio = where(large, 1.0, p) / where(large, x, q)
+    # Adding 0 makes the value at 1 positive zero.
+    small = fma(t * (t - 1), ratio, where(below_one, -logarithm, 0.0))
+    remainder = fma(ratio, fits.STIRLING[precision](ratio * ratio), _STIRLING_CONSTANT)
+    usual = where(large, fma(x - 0.5, logarithm - 1, remainder), small)
+    return rarely(~((x >= 2.0**-1022) & (x < math.inf)), library("lgamma", x), usual)
