@@ -9,7 +9,7 @@ from scipy import optimize, stats
 from sklearn.datasets import load_wine
 
 import gradwire
-from gradwire import ops
+import gradwire.array_api as xp
 
 COLUMNS = [0, 1, 6, 12]
 SIZE = len(COLUMNS)
@@ -17,14 +17,16 @@ SIZE = len(COLUMNS)
 
 def factor(theta):
     """A triangular factor of the scores' precision matrix, and the logarithms of its diagonal."""
-    free = ops.reshape(theta, (SIZE, SIZE))
-    log_diagonal = ops.diag(free)
-    return free * np.tri(SIZE, k=-1) + ops.diag(ops.exp(log_diagonal)), log_diagonal
+    free = xp.reshape(theta, (SIZE, SIZE))
+    log_diagonal = xp.diag(free)
+    return free * np.tri(SIZE, k=-1) + xp.diag(xp.exp(log_diagonal)), log_diagonal
 
 
+@gradwire.jit
+@gradwire.value_and_grad
 def loss(theta, scores):
     triangle, log_diagonal = factor(theta)
-    return ops.mean(ops.sum((scores @ triangle) ** 2, axis=1)) / 2 - ops.sum(log_diagonal)
+    return xp.mean(xp.sum((scores @ triangle) ** 2, axis=1)) / 2 - xp.sum(log_diagonal)
 
 
 wine = load_wine()
@@ -32,12 +34,15 @@ values = wine.data[:, COLUMNS]
 uniform = stats.rankdata(values, axis=0) / (len(values) + 1)
 
 with gradwire.local() as remote:
-    kept = 2**0.5 * ops.erfinv(2 * remote.put(uniform) - 1)
+    kept = 2**0.5 * xp.special.erfinv(2 * xp.asarray(uniform, device=remote) - 1)
     fit = optimize.minimize(
-        remote.value_and_grad(loss), np.zeros(SIZE**2), (kept,), jac=True, tol=1e-8
+        lambda theta: tuple(map(np.asarray, loss(theta, kept))),
+        np.zeros(SIZE**2),
+        jac=True,
+        tol=1e-8,
     )
-    triangle, _ = remote.function(factor)(fit.x)
-    scores = kept.numpy()
+    triangle = np.asarray(factor(xp.asarray(fit.x, device=remote))[0])
+    scores = np.asarray(kept)
 covariance = np.linalg.inv(triangle @ triangle.T)
 correlation = covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
 

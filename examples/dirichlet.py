@@ -9,22 +9,27 @@ from scipy import optimize, stats
 from sklearn.datasets import load_digits
 
 import gradwire
+import gradwire.array_api as xp
+from gradwire.array_api.special import digamma, polygamma
+
+
+@gradwire.jit
+def newton_step(alpha, shares):
+    """Towards the maximum likelihood. The Hessian is a diagonal plus a constant."""
+    mean_log = xp.mean(xp.log(shares), axis=0)
+    gradient = digamma(alpha.sum()) - digamma(alpha) + mean_log
+    diagonal, constant = -polygamma(1, alpha), polygamma(1, alpha.sum())
+    common = (gradient / diagonal).sum() / (1 / constant + (1 / diagonal).sum())
+    step = (gradient - common) / diagonal
+    return alpha - step, abs(step).max()
 
 
 def fit(remote, shares):
-    """Maximum likelihood by Newton's method. The Hessian is a diagonal plus a constant."""
-    mean_log = np.log(shares).mean(axis=0)
-    alpha = np.ones(shares.shape[1])
+    alpha, kept = np.ones(shares.shape[1]), xp.asarray(shares, device=remote)
     for step_count in range(1, 100):
-        points = np.append(alpha, alpha.sum())
-        psi = remote.digamma(points)
-        slope = remote.digamma_grad(x=points, out_grad=np.ones_like(points))
-        gradient, diagonal = psi[-1] - psi[:-1] + mean_log, -slope[:-1]
-        common = (gradient / diagonal).sum() / (1 / slope[-1] + (1 / diagonal).sum())
-        step = (gradient - common) / diagonal
-        alpha = alpha - step
-        if np.abs(step).max() < 1e-10:
-            return alpha, step_count
+        alpha, change = newton_step(alpha, kept)
+        if float(change) < 1e-10:
+            return np.asarray(alpha), step_count
     raise RuntimeError("Newton's method did not converge")
 
 
@@ -39,7 +44,7 @@ def fit_with_scipy(shares):
 def main():
     ink = load_digits().images.sum(axis=2) + 1
     shares = ink / ink.sum(axis=1, keepdims=True)
-    print(f"Fitting a Dirichlet to {len(shares)} digits (a first run compiles two kernels)...")
+    print(f"Fitting a Dirichlet to {len(shares)} digits (a first run compiles its kernels)...")
     with gradwire.local() as remote:
         alpha, steps = fit(remote, shares)
         print(f"Converged in {steps} Newton steps against {remote.url}\n")

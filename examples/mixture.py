@@ -10,25 +10,33 @@ from sklearn.datasets import load_iris
 from sklearn.mixture import GaussianMixture
 
 import gradwire
-from gradwire import ops
+import gradwire.array_api as xp
 
 COMPONENTS = 2
 
 
+@gradwire.jit
+@gradwire.value_and_grad
 def loss(theta, points):
     """Each row of theta is a component's logit, two means and two log deviations."""
-    theta = ops.reshape(theta, (COMPONENTS, 5))
+    theta = xp.reshape(theta, (COMPONENTS, 5))
     logits, means, log_scales = theta[:, 0], theta[:, 1:3], theta[:, 3:]
-    z = (points[:, None] - means) * ops.exp(-log_scales)
-    log_density = -ops.sum(z**2 / 2 + log_scales, axis=2) - np.log(2 * np.pi)
-    return -ops.mean(ops.logsumexp(log_density + logits, axis=1)) + ops.logsumexp(logits)
+    z = (points[:, None] - means) * xp.exp(-log_scales)
+    log_density = -xp.sum(z**2 / 2 + log_scales, axis=2) - np.log(2 * np.pi)
+    joint = log_density + logits - xp.special.logsumexp(logits)
+    return -xp.mean(xp.special.logsumexp(joint, axis=1))
 
 
 points = load_iris().data[:, 2:]
 with gradwire.local() as remote:
     start = [0, 2, 0.5, 0, 0, 0, 5, 1.5, 0, 0]
+    kept = xp.asarray(points, device=remote)
     fit = optimize.minimize(
-        remote.value_and_grad(loss), start, (remote.put(points),), "L-BFGS-B", jac=True, tol=1e-13
+        lambda theta: tuple(map(np.asarray, loss(theta, kept))),
+        start,
+        method="L-BFGS-B",
+        jac=True,
+        tol=1e-13,
     )
 means, scales = fit.x.reshape(COMPONENTS, 5)[:, 1:3], np.exp(fit.x.reshape(COMPONENTS, 5)[:, 3:])
 

@@ -9,21 +9,23 @@ import statsmodels.api as sm
 from scipy import optimize
 
 import gradwire
-from gradwire import ops
+import gradwire.array_api as xp
 
 ENDS = np.array([30, 90, 365, 1000, 2000])  # of the periods, in days
 
 
 def hazards(theta, age):
-    return ops.sigmoid(theta[:-1] + theta[-1] * age[:, None])
+    return xp.special.expit(theta[:-1] + theta[-1] * age[:, None])
 
 
+@gradwire.jit
+@gradwire.value_and_grad
 def loss(theta, age, last, died):
     """`last` marks each patient's last period, which those who were censored survived."""
     hazard = hazards(theta, age)
-    reached = ops.cumprod(1 - hazard, 1, exclusive=True)
+    reached = xp.cumulative_prod(1 - hazard[:, :-1], axis=1, include_initial=True)
     outcome = died * hazard + (1 - died) * (1 - hazard)
-    return -ops.mean(ops.log(ops.sum(last * reached * outcome, axis=1)))
+    return -xp.mean(xp.log(xp.sum(last * reached * outcome, axis=1)))
 
 
 patients = sm.datasets.heart.load_pandas().data
@@ -33,10 +35,13 @@ last = np.eye(len(ENDS))[period]
 ages = np.array([30, 45, 60])
 
 with gradwire.local() as remote:
-    data = tuple(map(remote.put, (age, last, died)))
+    data = tuple(xp.asarray(each, device=remote) for each in (age, last, died))
     start = np.zeros(len(ENDS) + 1)
-    fit = optimize.minimize(remote.value_and_grad(loss), start, data, jac=True, tol=1e-8)
-    curves = remote.function(lambda *a: ops.cumprod(1 - hazards(*a), 1))(fit.x, (ages - 50) / 10)
+    fit = optimize.minimize(
+        lambda theta: tuple(map(np.asarray, loss(theta, *data))), start, jac=True, tol=1e-8
+    )
+    fitted = hazards(xp.asarray(fit.x, device=remote), (ages - 50) / 10)
+    curves = np.asarray(xp.cumulative_prod(1 - fitted, axis=1))
 
 figure, axes = plt.subplots(layout="constrained")
 for years, curve in zip(ages, curves, strict=True):
