@@ -1,4 +1,4 @@
-"""Each library's way to a model's value and gradient, or for the MLP to one step of training.
+"""Each library's way to a model's value and gradient, or for the MLP to some steps of training.
 
 A contender takes a problem in one dtype, and gives a call that returns NumPy arrays.
 """
@@ -12,7 +12,7 @@ import torch
 
 import gradwire
 import gradwire.array_api as xp
-from model_zoo import adam, mlp
+from model_zoo import TRAINING_STEPS, adam
 
 jax.config.update("jax_enable_x64", True)
 
@@ -60,19 +60,25 @@ TORCH = _library(
 
 def _functional(transforms, L, place, wait, model, parameters, data):
     both, data = transforms.value_and_grad(lambda *args: model(L, *args)), [place(x) for x in data]
-    if model is not mlp:
+    if model not in TRAINING_STEPS:
         compiled = transforms.jit(both)
         return lambda: [np.asarray(each) for each in compiled(parameters, *data)]
 
     @transforms.jit
     def train(state, *data):
-        value, gradients = both(state[0], *data)
-        return value, adam(L, *state, gradients)
+        def update(state, _):
+            value, gradients = both(state[0], *data)
+            return adam(L, *state, gradients), value
+
+        if TRAINING_STEPS[model] == 1:
+            return update(state, None)
+        return L.scan(update, state, length=TRAINING_STEPS[model])
 
     state = [[place(w * keep) for w in parameters] for keep in (1, 0, 0)]
+    state.append(place(np.zeros((), parameters[0].dtype)))
 
     def step():
-        value, state[:] = wait(train(tuple(state), *data))
+        state[:], value = wait(train(tuple(state), *data))
         return [np.asarray(value)]
 
     return step
@@ -95,7 +101,7 @@ def with_torch(model, parameters, data, compiled=False):
     torch.compiler.reset()
     loss = torch.compile(loss, dynamic=False) if compiled else loss
     data = [torch.from_numpy(x) for x in data]
-    if model is not mlp:
+    if model not in TRAINING_STEPS:
         leaf = torch.tensor(parameters, requires_grad=True)
 
         def call():
@@ -107,10 +113,13 @@ def with_torch(model, parameters, data, compiled=False):
     optimiser = torch.optim.Adam(leaves, fused=True)
 
     def step():
-        optimiser.zero_grad()
-        value = loss(leaves, *data)
-        value.backward()
-        optimiser.step()
-        return [value.detach().numpy()]
+        values = []
+        for _ in range(TRAINING_STEPS[model]):
+            optimiser.zero_grad()
+            value = loss(leaves, *data)
+            value.backward()
+            optimiser.step()
+            values.append(value.item())
+        return [np.array(values)]
 
     return step

@@ -75,13 +75,22 @@ def mlp(L, layers, x, targets):
     return L.mean(L.logsumexp(scores, axis=1) - L.sum(scores * targets, axis=1))
 
 
-def adam(L, weights, means, squares, gradients):
+def mlp_loop(L, *arguments):
+    """The same, but one call takes LOOP_STEPS steps of Adam."""
+    return mlp(L, *arguments)
+
+
+def adam(L, weights, means, squares, count, gradients):
+    count = count + 1
+    rate, scale = 1e-3 / (1 - 0.9**count), 1 / (1 - 0.999**count)
     means = [0.9 * m + 0.1 * g for m, g in zip(means, gradients, strict=True)]
     squares = [0.999 * v + 0.001 * g * g for v, g in zip(squares, gradients, strict=True)]
-    steps = (1e-3 * m / (L.sqrt(v) + 1e-8) for m, v in zip(means, squares, strict=True))
-    return [w - step for w, step in zip(weights, steps, strict=True)], means, squares
+    steps = (rate * m / (L.sqrt(v * scale) + 1e-8) for m, v in zip(means, squares, strict=True))
+    return [w - step for w, step in zip(weights, steps, strict=True)], means, squares, count
 
 
+LOOP_STEPS = 10
+TRAINING_STEPS = {mlp: 1, mlp_loop: LOOP_STEPS}
 HEADLINE = "mixture", "sinkhorn", "survival", "hmm"
 
 
@@ -100,4 +109,5 @@ def problems(rng):
         (garch, np.array([-2.0, -2.0, 1.0]), normal((5000, 64))),
         (mlp, layers, normal((512, 784)), np.eye(10)[rng.integers(0, 10, 512)]),
     ]
+    found.append((mlp_loop, *found[-1][1:]))
     return {each[0].__name__: each for each in found}

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _SMALLEST_POOLED = 1 << 18
+_WORKING_SET = 16 << 20
 
 
 class BufferPool:
@@ -37,8 +38,9 @@ class BufferPool:
         with self._lock:
             block = next((b for b in reversed(self._idle) if size <= len(b) <= size * 1.125), None)
             if block is None:
-                # Sizes have changed. Idle blocks make way, so that they do not add to the peak.
-                self._trim(self.idle_bytes() - size)
+                # Idle blocks make way, so that they add little to the peak. Some stay, or a program
+                # whose buffers have many sizes would push out its own on every run.
+                self._trim(max(self.idle_bytes() - size, _WORKING_SET))
             else:
                 self._idle.remove(block)
         if block is None:

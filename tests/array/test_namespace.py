@@ -17,14 +17,18 @@ BIG = np.array([2**62 + 1, 2**62 + 3, 2**62 + 2])
 B = np.array([[True, False, True], [False, False, True]])
 ODD = np.array([np.nan, -0.0, np.inf, -np.inf])
 
+ARITHMETIC = "add", "subtract", "multiply", "divide", "maximum", "minimum"
+COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"
+UNARY = "exp", "expm1", "log", "log1p", "sqrt", "square", "negative", "positive"
+SPECIAL = "digamma", "erf", "erfinv", "expit", "gammaln", "softplus", "softmax"
+REDUCTIONS = "sum", "mean", "max", "min", "any", "all"
 # `L` is the namespace, and `S` its special functions.
 EXPRESSIONS = [
-    *(f"L.{name}(X, Y)" for name in ["add", "subtract", "multiply", "divide", "maximum", "minimum"]),
-    *(f"L.{name}(X, Y)" for name in ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"]),
+    *(f"L.{name}(X, Y)" for name in ARITHMETIC + COMPARISONS),
     *(f"L.logical_{name}(B, B[0])" for name in ("and", "or", "xor")),
-    *(f"L.{name}(X + 2)" for name in ["exp", "expm1", "log", "log1p", "sqrt", "square", "negative", "positive"]),
-    *(f"S.{name}(X / 4)" for name in ["digamma", "erf", "erfinv", "expit", "gammaln", "softplus", "softmax"]),
-    *(f"L.{name}({x}, axis=0)" for name in ["sum", "mean", "max", "min", "any", "all"] for x in "XNB"),
+    *(f"L.{name}(X + 2)" for name in UNARY),
+    *(f"S.{name}(X / 4)" for name in SPECIAL),
+    *(f"L.{name}({x}, axis=0)" for name in REDUCTIONS for x in "XNB"),
     *(f"L.{name}_like(Y)" for name in ("zeros", "ones")),
     "L.logical_not(B)", "~B & (X > 0) | B[0]", "L.abs(N[1])", "L.abs(ODD)", "1 / abs(ODD[1:])",
     "L.pow(X + 2, Y)", "N[:, 2] ** 2", "N[0, ::2] ** 1", "2 ** X", "Y * 0.1", "Y + 1", "N + 1",

@@ -98,7 +98,7 @@ def run_call(
 
     body = msgpack_format.encode({"inputs": encoded, **fields})
     headers = calls.session_headers(client, handles, makes=keeps)
-    return Call("POST", "/v1/run", finish, body, headers, handles)
+    return Call("POST", "/v1/run", finish, body, headers, handles, urgent=True)
 
 
 def forget_handles(values: Iterable[Value]) -> bool:

@@ -17,3 +17,5 @@ class Call(Generic[T]):
     body: Collection[Buffer] = ()
     headers: Mapping[str, str] = field(default_factory=dict)
     holds: object = None  # handles that must outlive the call
+    # It goes ahead of pending deletions, which the background thread then sends in batches.
+    urgent: bool = False

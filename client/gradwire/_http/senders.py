@@ -138,7 +138,10 @@ class Sender(BaseSender[HttpClient]):
 
     def send(self, call: Call[T]) -> T:
         self.has_sent = True
-        if self.deletions.pending:
+        if call.urgent:
+            with suppress(StoreFullError):
+                return self._exchange(call, self._retries)
+        if call.urgent or self.deletions.pending:
             self._free()  # this call may need the memory that they hold
         return self._exchange(call, self._retries)
 

@@ -68,9 +68,9 @@ def squeeze(x: Any, /, axis: int | tuple[int, ...] | None) -> Array:
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
     """A view with the axes in another order."""
-    x = _array(x)
-    order = list(permutation(x.ndim, to_shape(axes)))
-    return _array(x)._viewed(
+    array = _array(x)
+    order = list(permutation(array.ndim, to_shape(axes)))
+    return array._viewed(
         lambda value: record("transpose", value, perm=order),
         lambda _, new: record("transpose", new, perm=np.argsort(order)),
         order == sorted(order),
@@ -92,13 +92,13 @@ def broadcast_to(x: Any, /, shape: int | Sequence[int]) -> Array:
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`. Negative indices count from the end."""
-    x = _array(x)
-    if axis is None and x.ndim > 1:
-        raise InvalidArgumentError(f"x has rank {x.ndim}, so give an axis", "axis")
+    array = _array(x)
+    if axis is None and array.ndim > 1:
+        raise InvalidArgumentError(f"x has rank {array.ndim}, so give an axis", "axis")
     chosen = to_value(np.zeros(0, int) if isinstance(indices, list) and not indices else indices)
     if chosen.spec.dtype not in INTEGERS:
         raise IndexError(f"indices is {chosen.spec.dtype}; expected integers")
-    return _array(x)[(slice(None),) * resolve_axis(axis or 0, x.ndim, "axis") + (chosen,)]
+    return array[(slice(None),) * resolve_axis(axis or 0, array.ndim, "axis") + (chosen,)]
 
 
 def diag(x: Any, /, k: int = 0) -> Array:

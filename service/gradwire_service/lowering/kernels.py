@@ -138,8 +138,8 @@ class Loop(NamedTuple):
 
     The body's arguments are `inputs`, and its results are the first `outputs`. Both begin with the
     carries, whose results are the next step's arguments. Every other step writes those to the
-    outputs that come next. With no length, the outputs after those get the final carries. After each
-    step, each argument and then each result moves on by its bytes in `moves`.
+    outputs that come next. With no length, the outputs after those get the final carries. After
+    each step, each argument and then each result moves on by its bytes in `moves`.
 
     The body is `Lowered` at first. Once it is a `Plan`, a last output holds its values.
     """

@@ -94,7 +94,7 @@ class Engine:
             plan.launches(self.backend, cancellation.check)
 
         if plan.is_prepared(self.backend):
-            return None
+            return
         if len(plan.steps) <= _INLINE_STEPS and not plan.has_loops:
             with suppress(NotCompiled):
                 prepare(NEVER)

@@ -1,7 +1,7 @@
 """Small calls that compile the five ops' kernels at start-up, and that check a GPU."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from gradwire._wire import describe
 
 from .arguments import Arguments
 from .calls import infer, prepare
+from .documents import read_program
 from .programs import BoundProgram
 
 
@@ -72,7 +73,30 @@ def sample_programs(dtypes: Iterable[DType]) -> list[tuple[str, BoundProgram]]:
     ]
 
 
-def gpu_programs(dtypes: Iterable[DType]) -> list[tuple[str, BoundProgram]]:
+def _model(dtype: DType) -> BoundProgram:
+    """A gradient through a loop, whose body is fused by rows and sums across them."""
+    steps = [
+        {"op": "multiply", "inputs": {"x": "x", "y": "w"}, "out": "scores"},
+        {"op": "logsumexp", "inputs": {"x": "scores"}, "attrs": {"axis": 1}, "out": "rows"},
+        {"op": "mean", "inputs": {"x": "rows"}, "out": "mean"},
+        {"op": "add", "inputs": {"x": "w", "y": "mean"}, "out": "next"},
+    ]
+    body = {"inputs": ["w"], "steps": steps, "outputs": ["next"]}
+    loop = {"op": "scan", "inputs": {"init": ["start"]}, "attrs": {"length": 3}, "body": body}
+    shapes = {"x": (20_001, 8), "start": (8,)}
+    return read_program(
+        {
+            "inputs": {
+                k: _random_tensor(TensorSpec(dtype, v), (0.5, 1)) for k, v in shapes.items()
+            },
+            "steps": [{**loop, "out": ["end"]}],
+            "out_grads": {"end": "start"},
+            "fetch": ["start@GRAD"],
+        }
+    )
+
+
+def gpu_programs(dtypes: Sequence[DType]) -> list[tuple[str, BoundProgram]]:
     """Calls for the kinds of GPU kernel that the samples do not reach."""
     indices = np.random.default_rng(0).integers(-20, 20, 300).tolist()
     calls: list[tuple[str, dict[str, tuple[int, ...]], dict[str, object]]] = [
@@ -93,4 +117,4 @@ def gpu_programs(dtypes: Iterable[DType]) -> list[tuple[str, BoundProgram]]:
             for field, shape in shapes.items()
         }
         programs.append((f"{name} in {dtype}", prepare(OPS[name], {**tensors, **attributes})))
-    return programs
+    return programs + [(f"a fused loop in {dtype}", _model(dtype)) for dtype in dtypes]

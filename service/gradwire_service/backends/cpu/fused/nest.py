@@ -17,6 +17,7 @@ from . import access
 from .blocking import LOCAL, Nest
 
 _SHORT = 64  # the longest axis, or stride, whose size goes into the code
+_PAGE, _STEPS_AHEAD = 4096, 16
 
 
 class FusedBuilder(KernelBuilder):
@@ -157,16 +158,20 @@ class Walk:
             if k in elements or any(axis.strides[k] for axis in later):
                 continue
             elements[k] = access.load(b, view.dtype, at.addresses[k], self._strides[k])
-            self._fetch_next_block(at, k)
+            self._fetch_ahead(at, k)
         return at._replace(elements=elements)
 
-    def _fetch_next_block(self, at: Cursor, k: int) -> None:
+    def _fetch_ahead(self, at: Cursor, k: int) -> None:
         b, view = self._b, self._views[k]
         moves = view.buffer != LOCAL and view.strides[0] and self._strides[k] == 1
         if moves and k not in self._fetched:
             self._fetched.add(k)
-            ahead = b.number(view.strides[0]) * (b.block_rows * view.dtype.itemsize)
-            access.prefetch(b, at.addresses[k] + ahead, b.lanes * view.dtype.itemsize)
+            size, step = view.dtype.itemsize, self._axes[-1].strides[k]
+            if abs(step) * size >= _PAGE:  # down a column, which the processor does not foresee
+                ahead = b.number(step) * (_STEPS_AHEAD * size)
+            else:
+                ahead = b.number(view.strides[0]) * (b.block_rows * size)
+            access.prefetch(b, at.addresses[k] + ahead, b.lanes * size)
 
     def _moved(self, at: Cursor, axis: Axis, index: Register) -> list[Register]:
         b, sizes = self._b, [*(view.dtype.itemsize for view in self._views), 1]
@@ -228,7 +233,8 @@ class Walk:
     def store(self, at: Cursor, *results: Words) -> None:
         for k, words in enumerate(results, len(self._inputs)):
             access.store(self._b, words, at.addresses[k], self._strides[k])
-            self._fetch_next_block(at, k) if at.elements else None
+            if at.elements:
+                self._fetch_ahead(at, k)
 
     def counted(self, at: Cursor) -> Register | None:
         """A mask of the lanes that a sum has not had yet."""

@@ -124,9 +124,9 @@ class _Totals:
             (total[k],) = access.load(self._b, total[k].dtype, address, 1)
         return tuple(total)
 
-    def store(self, line: Cursor, before: Words, after: Words) -> None:
+    def store(self, line: Cursor, total: Words) -> None:
         for k, address in self._addresses(line, 0).items():
-            access.store(self._b, after[k : k + 1], address, 1)
+            access.store(self._b, total[k : k + 1], address, 1)
 
 
 def _sum_across_rows(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
@@ -134,15 +134,14 @@ def _sum_across_rows(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
     totals = _Totals(b, nest, formulas)
 
     def add_line(line: Cursor) -> None:
-        before = totals.load(line)
-        total = State(b, before)
+        total = State(b, totals.load(line))
 
         def add(at: Cursor) -> None:
             term = formulas.term(walk.values(at)[0], constant(0))
             total.update(lambda old: formulas.add(old, term), walk.counted(at))
 
         walk.each_step(line, add)
-        totals.store(line, before, total.get())
+        totals.store(line, total.get())
 
     walk.each_line(add_line)
 
