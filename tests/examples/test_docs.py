@@ -18,6 +18,7 @@ def blocks(page, language):
     "page",
     [
         "README.md",
+        "docs/arrays.md",
         "docs/sdk.md",
         "docs/programs.md",
         pytest.param("docs/frameworks.md", marks=pytest.mark.slow),
