@@ -19,8 +19,8 @@ from typing import Any, Generic, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._client.tracing import OpCall
 from .._core import TensorSpec
+from .tracing import OpCall
 
 R = TypeVar("R")
 

@@ -119,7 +119,7 @@ def test_every_example_in_openapi_works_and_fits_its_schemas(http):
     posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
     for op in http.get("/v1/ops").json()["ops"]:
         assert http.get(f"/v1/ops/{op['name']}").json() == op
-        for route in ("forward", "grad", "jvp", "shape"):
+        for route in ("forward", "shape", *(("grad", "jvp") if op["grad"] else ())):
             path = f"/v1/ops/{op['name']}/{route}"
             request = posts[path]["requestBody"]["content"]
             example = request["application/json"]["example"]

@@ -24,7 +24,12 @@ from support.servers import ROOT, serve, wait_for
 
 LENGTH = "Inference-Header-Content-Length"
 KEY = {"Authorization": "Bearer secret"}
-MODELS = [*FORWARD_OPS, *GRADIENTS.values()]
+# The protocol has no complex datatype.
+MODELS = [
+    op
+    for op in (*FORWARD_OPS, *GRADIENTS.values())
+    if not (op.derived_from or op).name.startswith(("complex", "real", "imag", "conj"))
+]
 
 
 def connect(server):

@@ -56,7 +56,7 @@ def test_values_are_captured_when_they_are_used():
         (lambda x: x + xp.ones(4), gradwire.InvalidShapeError),
         (lambda x: x.reshape(2, -1), gradwire.InvalidShapeError),
         (lambda x: xp.sum(x, axis=1), gradwire.InvalidArgumentError),
-        (lambda x: xp.exp(x > 0), gradwire.InvalidDTypeError),
+        (lambda x: x << 1, gradwire.InvalidDTypeError),
         (lambda x: x.astype("U3"), gradwire.InvalidDTypeError),
         (lambda x: x.astype(int).__iadd__(0.5), gradwire.InvalidDTypeError),
         (lambda x: x.astype(xp.int8) + 300, OverflowError),
@@ -73,7 +73,7 @@ def test_a_mistake_raises_at_once(runs, wrong, error):
 
 @pytest.mark.parametrize(
     "call",
-    [np.sort, np.sin, np.linalg.norm, lambda x: np.ones(3).__iadd__(x), lambda x: xp.sum([x])],
+    [np.median, np.cbrt, np.linalg.eig, lambda x: np.ones(3).__iadd__(x), lambda x: xp.sum([x])],
 )
 def test_nothing_downloads_silently(runs, call):
     with pytest.raises(TypeError, match=r"np\.asarray"):

@@ -76,7 +76,7 @@ def test_every_kernel_compiles(sources, architecture):
     needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
     from gradwire_service.backends.cuda import nvrtc
 
-    entries = "map", "reduce", "reduce_pieces", "scan", "take", "add_at"
+    entries = "map", "reduce", "reduce_pieces", "scan", "take", "add_at", "max_at"
     assert set(sources.values()) == {f"{entry}_kernel" for entry in entries}
     with ThreadPoolExecutor(2) as pool:
         for cubin in pool.map(nvrtc.compile_cubin, sources, itertools.repeat(architecture)):
@@ -109,7 +109,7 @@ def test_a_device_number_past_the_last_is_refused(monkeypatch, tmp_path):
     from gradwire_service.backends import cuda
 
     cupy = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 2))
-    for name in ("cupy", "cupy.cuda"):
+    for name in ("cupy", "cupy.cuda", "cupyx"):
         monkeypatch.setitem(sys.modules, name, cupy)
     with pytest.raises(cuda.NoDevice, match="no such device: CUDA sees 2"):
         cuda.open_driver(2, None, tmp_path)

@@ -141,7 +141,7 @@ def test_only_what_a_gradient_reads_is_uploaded(server):
 
 
 def test_the_methods_match_the_registry(remote):
-    for forward in remote.ops():
+    for forward in (op for op in remote.ops() if op["group"] in ("main", "companions")):
         assert hasattr(remote, f"{forward['name']}_") == forward["in_place"]
         for op in (forward, forward["grad"]):
             method = getattr(remote, op["name"])

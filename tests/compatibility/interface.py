@@ -91,7 +91,7 @@ def names(url):
         "limits": list(limits),
         "metrics": re.findall(r"^# TYPE (gradwire_\w+(?<!_created) \w+)", metrics, re.M),
         "catalogue": list(ops[0]),
-        **{entry["name"]: op_fields(entry) for op in ops for entry in (op, op["grad"])},
+        **{entry["name"]: op_fields(entry) for op in ops for entry in (op, op["grad"]) if entry},
     }
 
 

@@ -110,7 +110,7 @@ def calls_to_parse(op, suffix, steps):
 
 @pytest.mark.parametrize("suffix", ["_grad", "_jvp"])
 def test_reading_a_program_is_linear_in_its_steps(remote, suffix):
-    for op in remote.ops():
+    for op in (each for each in remote.ops() if each["group"] in ("main", "companions")):
         # The first program also fills the caches that the others use.
         _, few, more, most = (calls_to_parse(op, suffix, steps) for steps in (3, 4, 8, 12))
         assert most - more <= 1.01 * (more - few), op["name"]

@@ -4,6 +4,7 @@ It is strict where a GPU would be unforgiving. Work on a stream is put off until
 for it, fresh memory holds rubbish and ends at an unreadable page, and a misaligned access traps.
 """
 
+import contextlib
 import ctypes
 import functools
 import hashlib
@@ -154,3 +155,9 @@ class EmulatedDriver:
         left, right, product = (host_array(addresses, view) for view in views)
         quietly = np.errstate(all="ignore")(np.matmul)
         self.current.stream.pending.append(lambda: quietly(left, right, product))
+
+    @contextlib.contextmanager
+    def arrays(self, addresses, views):
+        self.current.stream.synchronize()
+        with np.errstate(all="ignore"):
+            yield np, [host_array(addresses, view) for view in views]

@@ -64,7 +64,9 @@ def forward_and_grad(remote, name, x, **attributes):
 
 
 def test_every_op_has_its_row(remote):
-    served = {op["name"]: set(op["dtypes"]) for op in remote.ops()}
+    """Those of the other groups are in the table of array/test_standard.py."""
+    ops = [op for op in remote.ops() if op["group"] in ("main", "companions")]
+    served = {op["name"]: set(op["dtypes"]) for op in ops}
     assert served == {row.name: {*row.dtypes, *["bool"] * (row.name in TAKE_BOOL)} for row in ROWS}
 
 

@@ -28,7 +28,7 @@ from .evaluation import device_of, evaluate, finish, finish_async, read, reading
 from .operands import cast, from_host, kind_rank, number, on_device, to_value
 from .values import Value, record_all
 
-_STANDARD = "2024.12"
+STANDARD = "2024.12"
 _pickled_handles: dict[str, RemoteTensor] = {}  # whose tensors another process may still need
 
 
@@ -170,7 +170,11 @@ class Array:
         )
 
     def __setitem__(self, key: Any, new: Any) -> None:
-        value = number(new, self.dtype) if type(new) in (int, float) else to_value(new)
+        value = (
+            number(new, self.dtype)
+            if type(new) in (int, float)
+            else _namespace().asarray(new)._value
+        )
         self._set(indexing.assign(self._value, key, value))
 
     # What is known without computing
@@ -214,19 +218,46 @@ class Array:
     __sub__, __rsub__, __isub__ = _operators("subtract")
     __mul__, __rmul__, __imul__ = _operators("multiply")
     __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
     __pow__, __rpow__, __ipow__ = _operators("pow")
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
-    __and__, __rand__, __iand__ = _operators("logical_and")
-    __or__, __ror__, __ior__ = _operators("logical_or")
-    __xor__, __rxor__, __ixor__ = _operators("logical_xor")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
     __neg__, __pos__ = _unary("negative"), _unary("positive")
-    __abs__, __invert__ = _unary("abs"), _unary("logical_not")
+    __abs__, __invert__ = _unary("abs"), _unary("bitwise_invert")
     __hash__ = None  # type: ignore[assignment]
     sum, mean, max, min = map(_reduction, ("sum", "mean", "max", "min"))
     all, any, squeeze = map(_reduction, ("all", "any", "squeeze"))
+    prod, argmax, argmin = map(_reduction, ("prod", "argmax", "argmin"))
+    conj, nonzero = _unary("conj"), _unary("nonzero")
+    real, imag = property(_unary("real")), property(_unary("imag"))
+
+    def var(self, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+        return _namespace().var(self, axis=axis, correction=ddof, keepdims=keepdims)  # type: ignore[no-any-return]
+
+    def std(self, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+        return _unary("sqrt")(self.var(axis, ddof=ddof, keepdims=keepdims))
+
+    def argsort(self, axis: int = -1) -> Array:
+        return _namespace().argsort(self, axis=axis)  # type: ignore[no-any-return]
+
+    def clip(self, min: Any = None, max: Any = None) -> Array:
+        return _namespace().clip(self, min, max)  # type: ignore[no-any-return]
+
+    def round(self) -> Array:
+        return _unary("round")(self)
+
+    def dot(self, other: Any) -> Array:
+        if not self.ndim or not (rank := len(to_value(other).spec.shape)):
+            return self * other
+        return _namespace().tensordot(self, other, axes=(-1, max(rank - 2, 0)))  # type: ignore[no-any-return]
 
     @property
     def T(self) -> Array:
@@ -269,8 +300,8 @@ class Array:
         return _namespace().asarray(self, device=device)  # type: ignore[no-any-return]
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        if api_version is not None and not "2021.12" <= api_version <= _STANDARD:
-            raise InvalidArgumentError(f"api_version is {api_version!r}; the newest is {_STANDARD}")
+        if api_version is not None and not "2021.12" <= api_version <= STANDARD:
+            raise InvalidArgumentError(f"api_version is {api_version!r}; the newest is {STANDARD}")
         return _namespace()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -336,8 +367,17 @@ class Array:
     def __contains__(self, x: Any) -> bool:
         return bool(_namespace().any(self == x))
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return read(self._value).__dlpack__(**options)
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        given = {"max_version": max_version, "dl_device": dl_device, "copy": copy}
+        chosen = {name: each for name, each in given.items() if each is not None}
+        return read(self._value).__dlpack__(stream=stream, **chosen)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return np.empty(0).__dlpack_device__()

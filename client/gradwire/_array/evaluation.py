@@ -77,7 +77,9 @@ def _also_wanted(program: Program) -> list[Value]:
         for value, step in program.origins.items()
         if value.is_held
         and (
-            value.handle is None and not is_small(value) if step is None else step.op not in _VIEWS
+            value.handle is None and not is_small(value)
+            if step is None
+            else step.op not in _VIEWS or is_small(value)
         )
         and (is_small(value) or bytes_of(value.spec) <= most)
     ]
@@ -116,8 +118,7 @@ def evaluate(client: Any, values: Sequence[Value], read: Value | None = None) ->
     except CallError as error:
         if isinstance(error, UnknownTensorError) and forget_handles(program.inputs):
             return (yield from evaluate(client, values, read))
-        program.locate(error)
-        raise
+        raise program.located(error) from None
     for name, each in (fetch | keep).items():
         if name in keep or is_small(each):
             settle(each, client, outputs[name])

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import BOOL, INT64, INTEGERS, brief
-from .._core.errors import InvalidShapeError
+from .._core import BOOL, COMPLEX, FLOAT64, INT64, INTEGERS, brief
+from .._core.errors import IndexingError, InvalidShapeError
 from .evaluation import read
 from .operands import (
     binary,
@@ -16,9 +16,10 @@ from .operands import (
     choose,
     count_up,
     from_host,
-    on_device,
+    rearranged,
     reshape,
     to_value,
+    transpose,
 )
 from .values import Value, record
 
@@ -54,8 +55,33 @@ def _item(item: Any) -> Any:
     value = to_value(np.zeros(0, int) if isinstance(item, list) and not item else item)
     if value.spec.dtype not in (BOOL, *INTEGERS):
         accepted = "integers, slices, None, ..., and arrays of integers or bools"
-        raise IndexError(f"cannot index with {value.spec.dtype}; use {accepted}")
+        raise IndexingError(f"cannot index with {value.spec.dtype}; use {accepted}")
     return value
+
+
+def to_indices(indices: Any) -> Value:
+    value = to_value(np.zeros(0, int) if isinstance(indices, list) and not indices else indices)
+    if value.spec.dtype not in INTEGERS:
+        raise IndexingError(f"the indices are {value.spec.dtype}; expected integers")
+    return value
+
+
+def true_positions(mask: Value) -> Value:
+    """In the flattened mask. Only their number is read from the server."""
+    if mask.data is not None:
+        found = from_host(np.flatnonzero(mask.data))
+        found.device, found.default_device = mask.device, mask.default_device
+        return found
+    ones = cast(mask, INT64)
+    ranks = count_up(read(record("sum", ones)).item())
+    return record("searchsorted", record("cumsum", ones), y=ranks, side="right")
+
+
+def take(x: Value, indices: Value, axis: int) -> Value:
+    if x.spec.dtype not in COMPLEX:
+        return record("take", x, indices=indices, axis=axis)
+    real, imaginary = (take(record(part, x), indices, axis) for part in ("real", "imag"))
+    return record("complex", real, y=imaginary)
 
 
 def _is_mask(item: Any) -> bool:
@@ -69,11 +95,11 @@ def _axes_used(item: Any) -> int:
 def _check_bounds(indices: Any, size: int, axis: int) -> None:
     for end in (np.min(indices), np.max(indices)) if np.size(indices) else ():
         if not -size <= int(end) < size:
-            raise IndexError(f"index {end} is out of bounds for axis {axis} with size {size}")
+            raise IndexingError(f"index {end} is out of bounds for axis {axis} with size {size}")
 
 
 def parse(index: Any, shape: tuple[int, ...]) -> Index:
-    """A mask is read here, since the result's shape depends on it."""
+    """A mask is counted here, since the result's shape depends on it."""
     items = [_item(each) for each in (index if isinstance(index, tuple) else (index,))]
     picks = [k for k, each in enumerate(items) if isinstance(each, int | Value)]
     dots, spare = (
@@ -81,9 +107,9 @@ def parse(index: Any, shape: tuple[int, ...]) -> Index:
         len(shape) - sum(map(_axes_used, items)),
     )
     if len(dots) > 1:
-        raise IndexError("an index may have only one ...")
+        raise IndexingError("an index may have only one ...")
     if spare < 0:
-        raise IndexError(f"{len(shape) - spare} indices are too many for shape {shape}")
+        raise IndexingError(f"{len(shape) - spare} indices are too many for shape {shape}")
     at = dots[0] if dots else len(items)
     items[at : at + 1] = [slice(None)] * spare
     parts: list[range] = []
@@ -103,8 +129,8 @@ def parse(index: Any, shape: tuple[int, ...]) -> Index:
             covered = shape[axis : axis + _axes_used(item)]
             if _is_mask(item):
                 if item.spec.shape != covered:
-                    raise IndexError(f"a mask of shape {item.spec.shape} does not fit {covered}")
-                item = from_host(np.flatnonzero(read(item)))
+                    raise IndexingError(f"a mask of shape {item.spec.shape} does not fit {covered}")
+                item = true_positions(item)
             elif item.data is not None:
                 _check_bounds(item.data, shape[axis], axis)
             arrays[len(sizes)] = item
@@ -117,8 +143,7 @@ def _take(x: Value, index: Index) -> Value:
     axes, shape = list(index.arrays), index.shape
     before = list(range(axes[0])) if index.together else []
     after = [k for k in range(len(shape)) if k not in before + axes]
-    if (order := before + axes + after) != sorted(order):
-        x = record("transpose", x, perm=order)
+    x = transpose(x, before + axes + after)
     flat = index.arrays[axes[0]]
     if len(axes) > 1:  # each is looked up in its own axis first, which checks it
         flat, *others = (record("take", count_up(shape[k]), indices=index.arrays[k]) for k in axes)
@@ -129,12 +154,14 @@ def _take(x: Value, index: Index) -> Value:
         math.prod(shape[k] for k in axes),
         *(shape[k] for k in after),
     )
-    return record("take", reshape(x, merged), indices=flat, axis=len(before))
+    return take(reshape(x, merged), flat, len(before))
 
 
 def get(x: Value, index: Index) -> Value:
     if index.parts != list(map(range, x.spec.shape)):
-        x = record("slice", x, **index.slice_attributes())
+        x = rearranged(
+            "slice", x, lambda data: data[np.ix_(*index.parts)], **index.slice_attributes()
+        )
     x = reshape(x, index.shape)
     return _take(x, index) if index.arrays else x
 
@@ -160,15 +187,10 @@ def _scatter(x: Value, index: Index, new: Value) -> Value:
     new, places = reshape(_fitted(new, x, places.spec.shape), (count,)), reshape(places, (count,))
     if not count:
         return x
-    if places.trace:
-        hits = binary("equal", reshape(count_up(size), (size, 1)), places)
-        sources = record("max", choose(hits, count_up(count), -1), axis=1)
-    else:
-        found = np.full(size, -1, INT64)
-        found[read(on_device(places, x.device))] = np.arange(count)
-        sources = from_host(found, copy=False)
-    sources = reshape(sources, shape)
-    return choose(binary("less", sources, 0), x, record("take", new, indices=sources))
+    order = cast(count_up(count), FLOAT64)
+    last = reshape(record("segment_max", order, indices=places, num_segments=size), shape)
+    sources = cast(binary("maximum", last, 0), INT64)
+    return choose(binary("less", last, 0), x, take(new, sources, 0))
 
 
 def put(x: Value, index: Index, new: Value) -> Value:

@@ -84,8 +84,7 @@ class _Traced:
             ):
                 resends = False
             else:
-                self.program.locate(error)
-                raise
+                raise self.program.located(error) from None
         else:
             self.id = reply.get("program", self.id)
             results = [Value(spec, device=client) for _, spec in self.results]

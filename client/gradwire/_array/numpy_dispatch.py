@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,21 @@ from .._core.errors import TracingError
 _RENAMED = {
     "power": "pow",
     "absolute": "abs",
-    "bitwise_and": "logical_and",
-    "bitwise_or": "logical_or",
-    "bitwise_xor": "logical_xor",
-    "invert": "logical_not",
+    "fabs": "abs",
+    "rint": "round",
+    "conjugate": "conj",
+    "invert": "bitwise_invert",
+    "left_shift": "bitwise_left_shift",
+    "right_shift": "bitwise_right_shift",
+    "concatenate": "concat",
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
     "psi": "digamma",
     "amax": "max",
     "amin": "min",
 }
 _REDUCTIONS = {
     "add": "sum",
+    "multiply": "prod",
     "maximum": "max",
     "minimum": "min",
     "logical_and": "all",
@@ -45,9 +51,30 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
         name: lambda xp, a, axis=None, *, _name=name, **options: getattr(xp, _name)(
             a, axis=axis, **options
         )
-        for name in ("sum", "mean", "max", "min", "all", "any", "squeeze")
+        for name in (
+            *("sum", "prod", "mean", "max", "min", "all", "any"),
+            *("squeeze", "flip", "argmax", "argmin", "count_nonzero"),
+        )
     },
+    "var": lambda xp, a, axis=None, *, ddof=0, keepdims=False: a.var(
+        axis, ddof=ddof, keepdims=keepdims
+    ),
+    "std": lambda xp, a, axis=None, *, ddof=0, keepdims=False: a.std(
+        axis, ddof=ddof, keepdims=keepdims
+    ),
+    "dot": lambda xp, a, b: xp.asarray(a).dot(b),
+    "outer": lambda xp, a, b: xp.linalg.outer(xp.reshape(a, -1), xp.reshape(b, -1)),
+    "concat": lambda xp, arrays, axis=0: xp.concat(arrays, axis=axis),
+    "stack": lambda xp, arrays, axis=0: xp.stack(arrays, axis=axis),
 }
+
+
+def _norm(xp: Any, x: Any, ord: Any = None, axis: int | None = None, keepdims: bool = False) -> Any:
+    if axis is None and ord is not None and x.ndim == 2:
+        return xp.linalg.matrix_norm(x, ord=ord, keepdims=keepdims)
+    if isinstance(axis, tuple) and ord is not None:
+        raise _refusal("numpy.linalg.norm over two axes")
+    return xp.linalg.vector_norm(x, axis=axis, ord=2 if ord is None else ord, keepdims=keepdims)
 
 
 def _refusal(what: str) -> TracingError:
@@ -79,10 +106,12 @@ def apply_ufunc(
     return out
 
 
-def apply_function(xp: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def apply_function(xp: Any, function: Any, given: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     name = _RENAMED.get(function.__name__, function.__name__)
-    own, args = (_FUNCTIONS[name], (xp, *args)) if name in _FUNCTIONS else (_find(xp, name), args)
-    if own is None or function.__module__ != "numpy" or "out" in kwargs:
+    own, args = (_FUNCTIONS[name], (xp, *given)) if name in _FUNCTIONS else (_find(xp, name), given)
+    if function.__module__ == "numpy.linalg":
+        own, args = partial(_norm, xp) if name == "norm" else getattr(xp.linalg, name, None), given
+    if own is None or function.__module__ not in ("numpy", "numpy.linalg") or "out" in kwargs:
         raise _refusal(f"{function.__module__}.{function.__name__}")
     try:
         inspect.signature(own).bind(*args, **kwargs)

@@ -1,17 +1,27 @@
 """What callers pass for arrays, as values, and the dtype in which two of them meet."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._client.arguments import dtype_name
 from .._client.remote_tensor import RemoteTensor
 from .._core import BOOL, COMPLEX, DTYPES, FLOAT64, FLOATS, INT64, INTEGERS, DType, TensorSpec
 from .._core.dtypes import name_of
-from .._core.errors import InvalidDTypeError, InvalidShapeError, TracingError, brief
+from .._core.errors import (
+    InvalidDTypeError,
+    InvalidShapeError,
+    OutOfRangeError,
+    TracingError,
+    brief,
+)
 from .._core.fields import read_dtype
+from .._core.ops.shapes import promote
 from .._core.tensors import as_array
+from .programs import is_small
 from .values import Operand, Value, record
 
 _OF_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX[1]}
@@ -25,25 +35,34 @@ def kind_rank(dtype: DType) -> int:
     return 2 if dtype in FLOATS else 1 if dtype in INTEGERS else 0 if dtype == BOOL else 3
 
 
-def _refuse_nested_arrays(x: Any) -> None:
-    """NumPy would download each of them."""
+def has_arrays(x: Any) -> bool:
+    """Whether nested lists hold any of ours, which NumPy would download one by one."""
     kinds = set(map(type, x))
     if any(hasattr(kind, "_snapshot") for kind in kinds):
-        raise TracingError("a list of gradwire arrays is not an array; read each with np.asarray")
-    for each in x if kinds & {list, tuple} else ():
-        if isinstance(each, list | tuple):
-            _refuse_nested_arrays(each)
+        return True
+    nested = x if kinds & {list, tuple} else ()
+    return any(isinstance(each, list | tuple) and has_arrays(each) for each in nested)
+
+
+def _converted(x: Any, dtype: DType | None) -> NDArray[Any]:
+    try:
+        with np.errstate(over="ignore"):
+            return np.asarray(x, dtype)
+    except OverflowError as error:
+        raise OutOfRangeError(f"{brief(x)} does not fit {dtype}: {error}", "x") from None
+    except TypeError as error:
+        raise InvalidDTypeError(f"{brief(x)} cannot be {dtype}: {error}", "x") from None
+    except ValueError as error:
+        raise InvalidShapeError(f"{brief(x)} is not a rectangular array: {error}", "x") from None
 
 
 def from_host(x: Any, dtype: DType | None = None, *, copy: bool = True) -> Value:
     if isinstance(x, list | tuple):
-        _refuse_nested_arrays(x)
+        if has_arrays(x):
+            raise TracingError("a list of gradwire arrays is not an array; join them with xp.stack")
     elif type(x) is not np.ndarray and type(x) not in _OF_NUMBERS and not isinstance(x, range):
         x = as_array(x, "x")
-    try:
-        array = np.asarray(x, dtype)
-    except ValueError as error:
-        raise InvalidShapeError(f"{brief(x)} is not a rectangular array: {error}", "x") from None
+    array = _converted(x, dtype)
     if (native := DTYPES.get(name_of(array.dtype))) is None:
         detail = f"{brief(x)} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
         raise InvalidDTypeError(detail, "x")
@@ -55,8 +74,7 @@ def from_host(x: Any, dtype: DType | None = None, *, copy: bool = True) -> Value
 
 def number(x: complex, dtype: DType) -> Value:
     """Where float64 holds it, it is written in the program, and is no input."""
-    with np.errstate(over="ignore"):
-        rounded = np.array(x, dtype).item()
+    rounded = _converted(x, dtype).item()
     if isinstance(rounded, complex) or (rounded == rounded and float(rounded) != rounded):
         return from_host(rounded, dtype)
     return record("cast", float(rounded), dtype=dtype)
@@ -100,8 +118,7 @@ def _meet(x: Any, other: Value) -> Operand:
     ):
         if dtype not in FLOATS:
             return number(x, dtype)
-        with np.errstate(over="ignore"):
-            return float(np.array(x, dtype))
+        return float(_converted(x, dtype))
     value = to_value(x)
     own = value.spec.dtype
     if value.weak and not other.weak and own in COMPLEX and dtype in FLOATS:
@@ -125,6 +142,11 @@ def pair(x: Any, y: Any) -> tuple[Operand, Operand]:
     return _meet(x, y) if isinstance(y, Value) else x, y
 
 
+def dtype_of_pair(x: Operand, y: Operand) -> DType:
+    specs = [each.spec for each in (x, y) if isinstance(each, Value)]
+    return promote(specs[0], specs[-1])
+
+
 def binary(op: str, x: Any, y: Any) -> Value:
     x, y = pair(x, y)
     return record(op, x, y=y)
@@ -135,8 +157,25 @@ def choose(condition: Any, x: Any, y: Any) -> Value:
     return record("where", x, y=y, condition=cast(to_value(condition), BOOL))
 
 
+def rearranged(op: str, x: Value, move: Callable[[Any], Any], **attributes: Any) -> Value:
+    """`move` does the op in NumPy. A small array that is here needs no call just to be indexed."""
+    if x.data is None or x.weak or not is_small(x):
+        return record(op, x, **attributes)
+    data = np.array(move(x.data), order="C")
+    spec = TensorSpec(x.spec.dtype, data.shape)
+    return Value(spec, data, device=x.device, default_device=x.default_device)
+
+
 def reshape(x: Value, shape: tuple[int, ...]) -> Value:
-    return x if shape == x.spec.shape else record("reshape", x, shape=shape)
+    if shape == x.spec.shape:
+        return x
+    return rearranged("reshape", x, lambda data: data.reshape(shape), shape=shape)
+
+
+def transpose(x: Value, order: list[int]) -> Value:
+    if order == sorted(order):
+        return x
+    return rearranged("transpose", x, lambda data: data.transpose(order), perm=order)
 
 
 def broadcast(x: Value, shape: tuple[int, ...]) -> Value:

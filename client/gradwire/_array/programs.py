@@ -6,7 +6,8 @@ from typing import Any
 
 from .._client import calls
 from .._client.remote_tensor import RemoteTensor
-from .._core import CallError, Tensor, UnknownTensorError, bytes_of
+from .._core import OPS, CallError, InvalidArgumentError, Tensor, UnknownTensorError, bytes_of
+from .._core.errors import IndexingError, LinAlgError
 from .._http.call import Call
 from .._wire import msgpack_format
 from .values import Body, Step, Value, lineage
@@ -26,7 +27,7 @@ class Program:
         self.inputs = {value: f"a{k}" for k, value in enumerate(leaves)}
         self._names: dict[Value | Step, str] = {**self.inputs}  # type: ignore[dict-item]
         self._count = 0
-        self._lines: dict[str, tuple[str, int]] = {}  # by the path of a step
+        self._lines: dict[str, tuple[str, str, int]] = {}  # a step's op and line, by its path
         self.steps = self._write(steps, "steps")
 
     def _new_name(self, named: Value | Step) -> str:
@@ -57,22 +58,29 @@ class Program:
             text |= {
                 key: self._write_body(b, f"{path}[{k}].{key}") for key, b in step.bodies.items()
             }
-            name, self._lines[f"{path}[{k}]"] = self._new_name(step), step.line
+            name, self._lines[f"{path}[{k}]"] = self._new_name(step), (step.op, *step.line)
             count = len(step.results)
             text["out"] = name if count == 1 else [f"{name}.{n}" for n in range(count)]
             written.append(text)
         return written
 
-    def locate(self, error: CallError) -> None:
-        """Say in the error which of the user's lines its step is from."""
-        if line := self._lines.get(error.field or ""):
+    def located(self, error: CallError) -> CallError:
+        """The error with the user's line, and of the type that NumPy has for its fault."""
+        if found := self._lines.get(error.field or ""):
+            op, file, line = found
             detail = re.sub(r"^steps[^:,]*[:,] ", "", str(error))
-            error.args = (f"{line[0]}, line {line[1]}: {detail}",)
+            error.args = (f"{file}, line {line}: {detail}",)
+            checked = [each.name for each in OPS[op].inputs if each.checked] if op in OPS else []
+            if checked and type(error) is InvalidArgumentError:
+                fault = (IndexingError if "indices" in checked else LinAlgError)(str(error))
+                vars(fault).update(vars(error))
+                return fault
         elif isinstance(error, UnknownTensorError):
             error.args = (
                 f"an array's kept tensor is gone: {error}. Make it again with xp.asarray. NumPy "
                 "arrays are sent with each call, so they outlast a restart of the server",
             )
+        return error
 
 
 def is_small(value: Value) -> bool:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from .._client import arguments
 from .._client.remote_tensor import RemoteTensor
-from .._core import OPS, STEP_OPS, TensorSpec, build, constant, parameter, postorder
+from .._core import OPS, TensorSpec, build, constant, parameter, postorder
 from .._core.errors import TracingError
 from .._wire import check_size
 from .devices import DEFAULT, common_device
@@ -156,7 +156,7 @@ def add_step(
 def _infer(
     name: str, inputs: tuple[tuple[str, TensorSpec | None], ...], attributes: tuple[Any, ...]
 ) -> tuple[TensorSpec, ...]:
-    op, given = STEP_OPS.get(name) or OPS[name], {key: value for key, _, value in attributes}
+    op, given = OPS[name], {key: value for key, _, value in attributes}
     read = {a.name: a.read(given[a.name]) if a.name in given else a.default for a in op.attributes}
     nodes = {key: parameter(key, spec) if spec else constant(0) for key, spec in inputs}
     specs = build(op, nodes, read).specs

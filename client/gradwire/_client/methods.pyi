@@ -25,12 +25,13 @@ class MainMethods(ABC, Generic[R]):
 
         Example: erfinv(x=[-0.5, 0.0, 0.9])
         """
-    def logsumexp(self, x: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, *, reduce_all: bool = False, **aliases: Any) -> R:
+    def logsumexp(self, x: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, *, reduce_all: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The logarithm of the sum of exponentials, without overflow. out = log Σ exp(x)
 
         axis: The axis or axes to reduce; all by default. Also spelled dim.
         keepdim: Keep reduced axes, with size 1. Also spelled keep_dim or keepdims.
         reduce_all: Reduce every axis, whatever axis says.
+        by_sequence: Work along axis 0, within each sequence of the last LoD level.
         Example: logsumexp(x=[[1.0, 2.0], [3.0, 4.0]], axis=1)
         """
     def diag(self, x: ArrayLike, offset: int = 0, padding_value: complex = 0) -> R:
@@ -40,13 +41,14 @@ class MainMethods(ABC, Generic[R]):
         padding_value: What fills the matrix off the diagonal.
         Example: diag(x=[1.0, 2.0], offset=1)
         """
-    def cumprod(self, x: ArrayLike, dim: int | None = None, dtype: DTypeLike | None = None, *, exclusive: bool = False, reverse: bool = False, **aliases: Any) -> R:
+    def cumprod(self, x: ArrayLike, dim: int | None = None, dtype: DTypeLike | None = None, *, exclusive: bool = False, reverse: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The running product along an axis. out[i] = x[0] x[1] … x[i]
 
         dim: The axis to run along; by default x is flattened. Also spelled axis.
         dtype: Cast x to this dtype first.
         exclusive: Leave each element out of its own result.
         reverse: Run from the end.
+        by_sequence: Work along axis 0, within each sequence of the last LoD level.
         Example: cumprod(x=[2.0, 3.0, 4.0], dim=0)
         """
 
@@ -59,13 +61,13 @@ class Methods(MainMethods[R], metaclass=ABCMeta):
         """The gradient of erfinv. x_grad = out_grad (√π / 2) exp(out²). x is read if there is no out."""
     def erfinv_(self, x: ArrayLike) -> R:
         """`erfinv` in place. The result must have the shape and dtype of x, which is overwritten only once the whole reply is in."""
-    def logsumexp_grad(self, *, x: ArrayLike, out_grad: ArrayLike, out: ArrayLike | TensorSpec | None = None, axis: int | Sequence[int] | None = None, keepdim: bool = False, reduce_all: bool = False, **aliases: Any) -> R:
+    def logsumexp_grad(self, *, x: ArrayLike, out_grad: ArrayLike, out: ArrayLike | TensorSpec | None = None, axis: int | Sequence[int] | None = None, keepdim: bool = False, reduce_all: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The gradient of logsumexp. x_grad = out_grad exp(x) / Σ exp(x). Only the shape of out is sent."""
     def diag_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, offset: int = 0, padding_value: complex = 0) -> R:
         """The gradient of diag. x_grad = diag(out_grad, offset), in the shape of x. Only the shape of x is sent."""
-    def cumprod_grad(self, *, x: ArrayLike, out_grad: ArrayLike, out: ArrayLike | TensorSpec | None = None, dim: int | None = None, dtype: DTypeLike | None = None, exclusive: bool = False, reverse: bool = False, **aliases: Any) -> R:
+    def cumprod_grad(self, *, x: ArrayLike, out_grad: ArrayLike, out: ArrayLike | TensorSpec | None = None, dim: int | None = None, dtype: DTypeLike | None = None, exclusive: bool = False, reverse: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The gradient of cumprod. x_grad[i] = Σ over j ≥ i of out_grad[j] conj(∂out[j] / ∂x[i]). Only the shape of out is sent."""
-    def cumprod_(self, x: ArrayLike, dim: int | None = None, dtype: DTypeLike | None = None, *, exclusive: bool = False, reverse: bool = False, **aliases: Any) -> R:
+    def cumprod_(self, x: ArrayLike, dim: int | None = None, dtype: DTypeLike | None = None, *, exclusive: bool = False, reverse: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """`cumprod` in place. The result must have the shape and dtype of x, which is overwritten only once the whole reply is in."""
     def add(self, x: ArrayLike, y: ArrayLike) -> R:
         """The sum. out = x + y
@@ -187,44 +189,48 @@ class Methods(MainMethods[R], metaclass=ABCMeta):
         """
     def polygamma_grad(self, *, x: ArrayLike, out_grad: ArrayLike, n: int) -> R:
         """The gradient of polygamma. x_grad = out_grad ∂out/∂x."""
-    def sum(self, x: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, *, reduce_all: bool = False, **aliases: Any) -> R:
+    def sum(self, x: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, *, reduce_all: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The sum over axes. out = Σ x
 
         axis: The axis or axes to reduce; all by default. Also spelled dim.
         keepdim: Keep reduced axes, with size 1. Also spelled keep_dim or keepdims.
         reduce_all: Reduce every axis, whatever axis says.
+        by_sequence: Work along axis 0, within each sequence of the last LoD level.
         Example: sum(x=[[1.0, 2.0], [3.0, 4.0]], axis=1)
         """
-    def sum_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, reduce_all: bool = False, **aliases: Any) -> R:
+    def sum_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, reduce_all: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The gradient of sum. x_grad = out_grad ∂out/∂x. Only the shape of x is sent."""
-    def mean(self, x: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, *, reduce_all: bool = False, **aliases: Any) -> R:
+    def mean(self, x: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, *, reduce_all: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The mean over axes. out = Σ x / n
 
         axis: The axis or axes to reduce; all by default. Also spelled dim.
         keepdim: Keep reduced axes, with size 1. Also spelled keep_dim or keepdims.
         reduce_all: Reduce every axis, whatever axis says.
+        by_sequence: Work along axis 0, within each sequence of the last LoD level.
         Example: mean(x=[[1.0, 2.0], [3.0, 4.0]], axis=1)
         """
-    def mean_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, reduce_all: bool = False, **aliases: Any) -> R:
+    def mean_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, axis: int | Sequence[int] | None = None, keepdim: bool = False, reduce_all: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The gradient of mean. x_grad = out_grad ∂out/∂x. Only the shape of x is sent."""
-    def softmax(self, x: ArrayLike, axis: int = -1) -> R:
+    def softmax(self, x: ArrayLike, axis: int = -1, *, by_sequence: bool = False) -> R:
         """Exponentials, normalised to sum to 1 along an axis. out = exp(x) / Σ exp(x)
 
         axis: The axis to normalise.
+        by_sequence: Work along axis 0, within each sequence of the last LoD level.
         Example: softmax(x=[[1.0, 2.0], [3.0, 3.0]])
         """
-    def softmax_grad(self, *, x: ArrayLike, out_grad: ArrayLike, axis: int = -1) -> R:
+    def softmax_grad(self, *, x: ArrayLike, out_grad: ArrayLike, axis: int = -1, by_sequence: bool = False) -> R:
         """The gradient of softmax. x_grad = out_grad ∂out/∂x."""
-    def cumsum(self, x: ArrayLike, dim: int | None = None, dtype: DTypeLike | None = None, *, exclusive: bool = False, reverse: bool = False, **aliases: Any) -> R:
+    def cumsum(self, x: ArrayLike, dim: int | None = None, dtype: DTypeLike | None = None, *, exclusive: bool = False, reverse: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The running sum along an axis. out[i] = x[0] + … + x[i]
 
         dim: The axis to run along; by default x is flattened. Also spelled axis.
         dtype: Cast x to this dtype first.
         exclusive: Leave each element out of its own result.
         reverse: Run from the end.
+        by_sequence: Work along axis 0, within each sequence of the last LoD level.
         Example: cumsum(x=[2.0, 3.0, 4.0], dim=0)
         """
-    def cumsum_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, dim: int | None = None, dtype: DTypeLike | None = None, exclusive: bool = False, reverse: bool = False, **aliases: Any) -> R:
+    def cumsum_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, dim: int | None = None, dtype: DTypeLike | None = None, exclusive: bool = False, reverse: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The gradient of cumsum. x_grad = out_grad ∂out/∂x. Only the shape of x is sent."""
     def matmul(self, x: ArrayLike, y: ArrayLike) -> R:
         """The matrix product, batched as in NumPy. out[…, i, j] = Σ x[…, i, k] y[…, k, j]

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from .._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Input, Op
 
 # The JAX and PyTorch bridges have only these, and gradwire.ops has only these ops' gradients.
-MAIN_OPS = ("digamma", "erfinv", "logsumexp", "diag", "cumprod")
-FUNCTIONS = (*(op.name for op in FORWARD_OPS), *(f"{name}_grad" for name in MAIN_OPS))
+MAIN_OPS = tuple(op.name for op in FORWARD_OPS if op.group == "main")
+_OPS = [op for op in FORWARD_OPS if op.has_methods]
+FUNCTIONS = (*(op.name for op in _OPS), *(f"{name}_grad" for name in MAIN_OPS))
 
 
 class Definition(NamedTuple):
@@ -86,7 +87,8 @@ def _define(name: str, op: Op, docstring: str, in_place: bool = False) -> Defini
 
 def definitions() -> Iterator[Definition]:
     """The methods of every op: the op, its gradient and, if it has one, its in-place form."""
-    for op, gradient in GRADIENTS.items():
+    for op in _OPS:
+        gradient = GRADIENTS[op]
         yield _define(op.name, op, _docstring(op))
         yield _define(gradient.name, gradient, _docstring(gradient))
         if op.in_place:

@@ -65,13 +65,13 @@ from .graph import (
     postorder,
 )
 from .lists import MAX_RANK
-from .ops import FORWARD_OPS, GRADIENTS, JVPS, OPS, STEP_OPS, find_derived, find_op
+from .ops import FORWARD_OPS, GRADIENTS, JVPS, OPS, find_derived, find_op
 from .ops.diag import diagonal_length, padding_element
 from .ops.layout import permutation
 from .ops.reducing import reduced_axes
 from .ops.slice import slices
-from .record import Input, Op
-from .tensors import LoD, Tensor, TensorSpec, bytes_of, size_of
+from .record import GROUPS, Input, Op
+from .tensors import Level, LoD, Tensor, TensorSpec, bytes_of, size_of
 
 __all__ = [
     "BFLOAT16",
@@ -86,6 +86,7 @@ __all__ = [
     "FLOATS",
     "FORWARD_OPS",
     "GRADIENTS",
+    "GROUPS",
     "INT32",
     "INT64",
     "INTEGER",
@@ -102,7 +103,6 @@ __all__ = [
     "PARAMETER",
     "REQUIRED",
     "RESULT",
-    "STEP_OPS",
     "WEAK_SCALAR",
     "Attribute",
     "CallError",
@@ -114,6 +114,7 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidDTypeError",
     "InvalidShapeError",
+    "Level",
     "LoD",
     "MalformedBodyError",
     "MethodNotAllowedError",

@@ -107,3 +107,19 @@ SCALAR = Kind(
     "complex",
     nullable=False,
 )
+
+
+def one_of(*names: str) -> Kind:
+    def read(value: Any, field: str) -> str | None:
+        return value if type(value) is str and value in names else None
+
+    return Kind(f"one of {', '.join(names)}", {"enum": list(names)}, read, "str")
+
+
+BY_SEQUENCE = Attribute(
+    "by_sequence",
+    BOOLEAN,
+    False,
+    "Work along axis 0, within each sequence of the last LoD level.",
+    keyword_only=True,
+)

@@ -3,6 +3,8 @@
 import reprlib
 from typing import Any
 
+import numpy as np
+
 
 class GradwireError(Exception):
     """The base of every gradwire error.
@@ -75,7 +77,7 @@ class InvalidShapeError(CallError):
     code, status = "invalid_shape", 422
 
 
-class InvalidDTypeError(CallError):
+class InvalidDTypeError(CallError, TypeError):
     """The op does not take this dtype."""
 
     code, status = "invalid_dtype", 422
@@ -85,6 +87,28 @@ class InvalidArgumentError(CallError):
     """A field is missing or unknown, or has a value that is not accepted."""
 
     code, status = "invalid_argument", 422
+
+
+# These four are also the types that NumPy raises for the same faults.
+
+
+class AxisError(InvalidArgumentError, np.exceptions.AxisError):
+    """The array has no such axis."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class IndexingError(InvalidArgumentError, IndexError):
+    """An index is out of bounds, or is of a kind that cannot index."""
+
+
+class LinAlgError(InvalidArgumentError, np.linalg.LinAlgError):
+    """A matrix is singular or not positive definite, or has the wrong shape for a factorisation."""
+
+
+class OutOfRangeError(InvalidArgumentError, OverflowError):
+    """A Python integer does not fit the dtype."""
 
 
 class TracingError(CallError, TypeError):

@@ -21,6 +21,7 @@ NULL_ADVICE = (
 )
 MAX_FIELDS = 100_000
 LISTS = (list, tuple)
+_MOST_NAMED = 40  # in one message
 
 
 def whole(value: Any) -> int | None:
@@ -33,7 +34,8 @@ def whole(value: Any) -> int | None:
 def nearest(name: str, known: Collection[str]) -> str:
     """A sentence that offers the known name most like `name`."""
     (closest,) = difflib.get_close_matches(name[:60].lower(), known, 1, 0)
-    return f"Did you mean {closest!r}? Known: {', '.join(known)}"
+    more = f", and {len(known) - _MOST_NAMED} more" * (len(known) > _MOST_NAMED)
+    return f"Did you mean {closest!r}? Known: {', '.join([*known][:_MOST_NAMED])}{more}"
 
 
 def unknown_field(name: str, known: Collection[str], owner: str | None = None) -> Exception:

@@ -125,7 +125,8 @@ class Node:
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)
-    __truediv__, __pow__ = _operator("divide"), _operator("pow")
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swap=True)
+    __pow__ = _operator("pow")
 
     def __neg__(self) -> Node:
         return apply("negative", self)
@@ -193,6 +194,8 @@ def _intern(
 
 def build(op: Op, inputs: Mapping[str, Node], attributes: dict[str, Any]) -> Node:
     """The node for one application of `op`. That of a composite op holds its body."""
+    for name, variant in op.variants.items():
+        op = variant if attributes.get(name) else op
     return _intern(op, inputs, attributes, (op.name + fingerprint(attributes)).encode())
 
 

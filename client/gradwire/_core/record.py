@@ -10,6 +10,21 @@ from typing import Any
 
 from .attributes import Attribute
 from .dtypes import DType
+from .errors import InvalidArgumentError
+
+# The catalogue's order. The first two groups have methods in the SDK; `array_api` has the rest.
+GROUPS = (
+    "main",
+    "companions",
+    "elementwise",
+    "special functions",
+    "logic",
+    "complex numbers",
+    "shapes",
+    "sorting and searching",
+    "segments",
+    "linear algebra",
+)
 
 # Every op, by name. Making a record enters it here.
 REGISTRY: dict[str, "Op"] = {}
@@ -43,6 +58,7 @@ class Op:
     """
 
     name: str
+    group: str = "companions"
     summary: str = ""
     formula: str = ""
     dtypes: tuple[DType, ...] = ()
@@ -52,7 +68,6 @@ class Op:
     attributes: tuple[Attribute, ...] = ()
     outputs: tuple[str, ...] = ("out",)
     in_place: bool = False  # whether the SDK has an in-place form
-    step_only: bool = False  # if so it is a step of programs, and has no routes or SDK methods
     contracts: bool = False  # whether each element of the result takes many terms to compute
     free: bool = False  # whether it takes no computing, so that a loop need not hoist it
     derived_from: "Op | None" = None  # for a gradient or a jvp
@@ -68,9 +83,15 @@ class Op:
     # In place of `rules`, for an op with a body: (the node, its results' gradients by their index,
     # the names of some inputs) -> a gradient for each of those.
     pullback: Callable[..., Any] | None = None
+    # By the name of a boolean attribute, the op that takes this one's place if that is true.
+    variants: dict[str, "Op"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         REGISTRY[self.name] = self
+
+    @property
+    def has_methods(self) -> bool:
+        return (self.derived_from or self).group in GROUPS[:2]
 
     @cached_property
     def spellings(self) -> dict[str, str]:
@@ -108,3 +129,11 @@ def custom_gradient(name: str, *inputs: str) -> Op:
     """
     tensors = X, *(Input(each, "") for each in inputs)
     return Op(name=name, inputs=tensors, free=True, infer=lambda x, **_: x)
+
+
+def no_gradient(out_grad: Any, out: Any) -> Any:
+    """The backward rule of an op whose gradient is not zero, but is not implemented."""
+    raise InvalidArgumentError(
+        f"{out.op.name.lstrip('_')} has no gradient. Put stop_gradient on its input to treat it as "
+        "a constant"
+    )

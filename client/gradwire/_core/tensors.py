@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +12,15 @@ from .dtypes import DType
 from .errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, TracingError
 
 LoD: TypeAlias = tuple[tuple[int, ...], ...]
+
+
+class Level(NamedTuple):
+    """What stands for a level of a LoD in the server's graphs, which hold no offsets."""
+
+    argument: int  # the position of the call's tensor that has them
+    depth: int
+    sequences: int
+    end: int  # the last offset
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,8 @@ def as_array(value: Any, field: str) -> NDArray[Any]:
         raise InvalidArgumentError(f"{field} has masked values; fill them with .filled()", field)
     try:
         array = np.asarray(value)
+        if array.dtype.kind == "O" and hasattr(value, "dtypes"):  # a table of mixed columns
+            array = np.array(array.tolist())
         if is_bare(value) and array.dtype.kind == "O" and all(map(is_bare, array.flat)):
             array = array.astype(np.float64)  # integers past 64 bits
     except TracingError:

@@ -98,7 +98,10 @@ class Exchange(Generic[T]):
         error.status, error.request_id = response.status_code, response.headers.get("x-request-id")
         if error.request_id:
             error.add_note(f"The server's log has this as request {error.request_id}.")
-        raise error
+        try:
+            raise error
+        finally:
+            del error  # or a cycle through this frame would keep the call's tensors alive
 
     def _error_from_reply(
         self, response: httpx.Response, media_type: str, body: memoryview

@@ -15,16 +15,19 @@ from .._array.operands import (
     cast,
     count_up,
     from_host,
+    has_arrays,
     number,
     on_device,
     to_dtype,
     to_value,
 )
+from .._array.programs import is_small
 from .._array.tracing import is_tracing
 from .._array.values import Value
 from .._client.remote_tensor import RemoteTensor
 from .._core import FLOAT64, INT64, InvalidArgumentError, InvalidShapeError
 from ._elementwise import where
+from ._joining import stack
 from ._manipulation import broadcast_to, reshape, to_shape
 
 
@@ -37,8 +40,8 @@ def asarray(
 ) -> Array:
     """An Array of a NumPy array, a number, nested lists, a RemoteTensor or another Array.
 
-    With a `device`, data is sent to that client's server now, and stays there. With none, the array
-    joins whatever it is combined with.
+    With a `device`, data of over 4 KiB is sent to that client's server now, and stays there. With
+    none, the array joins whatever it is combined with.
 
     Example:
         data = xp.asarray(np.ones((1000, 3)), device=remote)
@@ -54,10 +57,15 @@ def asarray(
             raise InvalidArgumentError("copy is False, but the dtype must change", "copy")
         same = isinstance(obj, Array) and converted is value and device in (None, value.device)
         return obj if same and not copy else _on(device, converted)  # type: ignore[return-value]
+    if isinstance(obj, list | tuple) and has_arrays(obj):
+        parts = [asarray(each, dtype=dtype, device=device) for each in obj]
+        return stack(parts)
     if copy is False:
         raise InvalidArgumentError("copy is False, but the data must be copied to a server", "copy")
     value = from_host(obj, dtype, copy=not sends)
     value.weak = False
+    if sends and is_small(value):  # it travels with each call that needs it
+        value.data, sends = np.array(value.data), False
     return Array(to_value(device.put(value.data))) if sends else _on(device, value)
 
 

@@ -1,15 +1,19 @@
 """Functions of each element. Two operands broadcast, and a Python number never widens an array."""
 
+import builtins
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._array.array import Array
-from .._array.operands import binary, cast, choose, pair, to_value
+from .._array.operands import cast, choose, dtype_of_pair, pair, to_value
 from .._array.values import Value, record
-from .._core import BOOL, INTEGERS
-from .._core.ops.shapes import REALS, check_dtype, promote
+from .._core import BOOL, COMPLEX, FLOAT64, INTEGERS, InvalidArgumentError
+from .._core.ops.complex import FUNCTIONS
+
+_Unary = Callable[[Any], Array]
+_Binary = Callable[[Any, Any], Array]
 
 
 def _named(function: Any, name: str, doc: str) -> Any:
@@ -18,47 +22,126 @@ def _named(function: Any, name: str, doc: str) -> Any:
     return function
 
 
-def unary(op: str, doc: str, name: str = "") -> Callable[[Any], Array]:
+def numeric(x: Any) -> Value:
+    """Bools count as 0.0 and 1.0."""
+    value = to_value(x)
+    return cast(value, FLOAT64) if value.spec.dtype == BOOL else value
+
+
+def unary(op: str, doc: str, name: str = "") -> _Unary:
     def function(x: Any, /) -> Array:
-        return Array(record(op, to_value(x)))
+        value = numeric(x)
+        if value.spec.dtype in COMPLEX and op in FUNCTIONS:
+            return Array(record("complex_function", value, function=op))
+        return Array(record(op, value))
 
     return _named(function, name or op, doc)  # type: ignore[no-any-return]
 
 
-def _binary(op: str, doc: str) -> Callable[[Any, Any], Array]:
+def binary(op: str, doc: str, **by_kind: str) -> _Binary:
+    """`by_kind` names the op for operands of another kind: b, i, u or c."""
+
     def function(x1: Any, x2: Any, /) -> Array:
-        return Array(binary(op, x1, x2))
+        x, y = pair(x1, x2)
+        return Array(record(by_kind.get(dtype_of_pair(x, y).kind, op), x, y=y))
 
     return _named(function, op, doc)  # type: ignore[no-any-return]
 
 
-add = _binary("add", "x1 + x2.")
-subtract = _binary("subtract", "x1 - x2.")
-multiply = _binary("multiply", "x1 * x2.")
-divide = _binary("divide", "x1 / x2. Integers give float64.")
-maximum = _binary("maximum", "The larger of the two, or NaN if either is.")
-less = _binary("less", "x1 < x2.")
-less_equal = _binary("less_equal", "x1 <= x2.")
-greater = _binary("greater", "x1 > x2.")
-greater_equal = _binary("greater_equal", "x1 >= x2.")
-equal = _binary("equal", "x1 == x2.")
-not_equal = _binary("not_equal", "x1 != x2.")
-logical_and = _binary("logical_and", "x1 & x2, for bools.")
-logical_or = _binary("logical_or", "x1 | x2, for bools.")
-logical_xor = _binary("logical_xor", "x1 ^ x2, for bools.")
-logical_not = unary("logical_not", "~x, for bools.")
-negative = unary("negative", "-x.")
+def _logical(op: str, doc: str) -> _Binary:
+    def function(x1: Any, x2: Any, /) -> Array:
+        return Array(record(op, cast(to_value(x1), BOOL), y=cast(to_value(x2), BOOL)))
+
+    return _named(function, op, doc)  # type: ignore[no-any-return]
+
+
+add = binary("add", "x1 + x2.", b="logical_or")
+subtract = binary("subtract", "x1 - x2.")
+multiply = binary("multiply", "x1 * x2.", b="logical_and")
+floor_divide = binary("floor_divide", "x1 // x2. An integer over 0 gives 0.")
+remainder = binary("remainder", "x1 % x2, which has the sign of x2.")
+maximum = binary("maximum", "The larger of the two, or NaN if either is.", b="logical_or")
+minimum = binary("minimum", "The smaller of the two, or NaN if either is.", b="logical_and")
+atan2 = binary("atan2", "The angle of the point that is x2 across and x1 up.")
+hypot = binary("hypot", "sqrt(x1² + x2²), without overflow.")
+logaddexp = binary("logaddexp", "log(exp(x1) + exp(x2)), without overflow.")
+copysign = binary("copysign", "The magnitude of x1 with the sign of x2.")
+nextafter = binary("nextafter", "The float beside x1, on the side of x2.")
+less = binary("less", "x1 < x2.")
+less_equal = binary("less_equal", "x1 <= x2.")
+greater = binary("greater", "x1 > x2.")
+greater_equal = binary("greater_equal", "x1 >= x2.")
+equal = binary("equal", "x1 == x2.")
+not_equal = binary("not_equal", "x1 != x2.")
+bitwise_and = binary("bitwise_and", "x1 & x2.", b="logical_and")
+bitwise_or = binary("bitwise_or", "x1 | x2.", b="logical_or")
+bitwise_xor = binary("bitwise_xor", "x1 ^ x2.", b="logical_xor")
+bitwise_left_shift = binary("bitwise_left_shift", "x1 << x2.")
+bitwise_right_shift = binary("bitwise_right_shift", "x1 >> x2.")
+logical_and = _logical("logical_and", "Whether both are true.")
+logical_or = _logical("logical_or", "Whether either is true.")
+logical_xor = _logical("logical_xor", "Whether just one is true.")
 exp = unary("exp", "The exponential.")
 expm1 = unary("expm1", "exp(x) - 1, accurate near 0.")
 log = unary("log", "The natural logarithm.")
 log1p = unary("log1p", "log(1 + x), accurate near 0.")
+log2 = unary("log2", "The logarithm to base 2.")
+log10 = unary("log10", "The logarithm to base 10.")
 sqrt = unary("sqrt", "The square root.")
-stop_gradient = unary("stop_gradient", "x itself, with a gradient of zero.")
+sin = unary("sin", "The sine.")
+cos = unary("cos", "The cosine.")
+tan = unary("tan", "The tangent.")
+asin = unary("asin", "The inverse sine.")
+acos = unary("acos", "The inverse cosine.")
+atan = unary("atan", "The inverse tangent.")
+sinh = unary("sinh", "The hyperbolic sine.")
+cosh = unary("cosh", "The hyperbolic cosine.")
+tanh = unary("tanh", "The hyperbolic tangent.")
+asinh = unary("asinh", "The inverse hyperbolic sine.")
+acosh = unary("acosh", "The inverse hyperbolic cosine.")
+atanh = unary("atanh", "The inverse hyperbolic tangent.")
+floor = unary("floor", "The largest whole number that is no larger.")
+ceil = unary("ceil", "The smallest whole number that is no smaller.")
+trunc = unary("trunc", "The whole part.")
+real = unary("real", "The real part.")
+imag = unary("imag", "The imaginary part.")
+conj = unary("conj", "The complex conjugate.")
+_power = binary("pow", "", i="integer_pow", u="integer_pow", c="complex_pow")
+
+
+def by_parts(function: Callable[[Array], Array], x: Any) -> Array:
+    """A real function, of the real and the imaginary part apart."""
+    if (array := Array(to_value(x))).dtype not in COMPLEX:
+        return function(array)
+    return Array(record("complex", function(real(array))._value, y=function(imag(array))._value))
+
+
+def divide(x1: Any, x2: Any, /) -> Array:
+    """x1 / x2. Integers give float64."""
+    x, y = pair(x1, x2)
+    if (dtype := dtype_of_pair(x, y)) == BOOL:
+        return divide(numeric(x), numeric(y))
+    return Array(record("complex_divide" if dtype in COMPLEX else "divide", x, y=y))
+
+
+def reciprocal(x: Any, /) -> Array:
+    """1 / x."""
+    return divide(1.0, x)
+
+
+def negative(x: Any, /) -> Array:
+    """-x."""
+    return Array(record("negative", to_value(x)))
 
 
 def positive(x: Any, /) -> Array:
     """+x."""
     return Array(to_value(x))
+
+
+def stop_gradient(x: Any, /) -> Array:
+    """x itself, with a gradient of zero."""
+    return Array(record("stop_gradient", to_value(x)))
 
 
 def square(x: Any, /) -> Array:
@@ -68,43 +151,90 @@ def square(x: Any, /) -> Array:
 
 
 def pow(x1: Any, x2: Any, /) -> Array:
-    """x1 ** x2. Powers of integers are exact up to 2^53."""
+    """x1 ** x2. Powers of integers wrap."""
     if type(x2) is int and x2 == 2:
         return square(x1)
-    x, y = pair(x1, x2)
-    power = record("pow", x, y=y)
-    if (
-        isinstance(x, Value)
-        and isinstance(y, Value)
-        and (dtype := promote(x.spec, y.spec)) in INTEGERS
-    ):
-        return Array(cast(power, dtype))
-    return Array(power)
+    if type(x2) is int and x2 < 0 and to_value(x1).spec.dtype in INTEGERS:
+        raise InvalidArgumentError("an integer has no negative power; convert it to a float", "x2")
+    return _power(x1, x2)
 
 
 def abs(x: Any, /) -> Array:
-    """The magnitude of a real number."""
+    """The magnitude."""
     value = to_value(x)
-    check_dtype("abs", value.spec.dtype, REALS)
-    # Adding 0 turns -0.0 into 0.0.
-    return add(choose(binary("less", value, 0), record("negative", value), value), 0)
+    if value.spec.dtype in COMPLEX:
+        return hypot(real(value), imag(value))
+    return Array(value if value.spec.dtype == BOOL else record("abs", value))
+
+
+def sign(x: Any, /) -> Array:
+    """x over its magnitude, or 0 where it is 0."""
+    if (value := to_value(x)).spec.dtype not in COMPLEX:
+        return Array(record("sign", value))
+    size = abs(value)
+    return by_parts(lambda part: where(size == 0, 0, part / size), value)
+
+
+def round(x: Any, /) -> Array:
+    """The nearest whole number. A tie goes to the even one."""
+    return by_parts(lambda part: Array(record("round", part._value)), x)
+
+
+def signbit(x: Any, /) -> Array:
+    """Whether the sign is minus, as it is for -0.0."""
+    return copysign(1, numeric(x)) < 0
+
+
+def isnan(x: Any, /) -> Array:
+    """Whether it is NaN, or has a part that is."""
+    value = to_value(x)
+    return not_equal(value, value)
+
+
+def isinf(x: Any, /) -> Array:
+    """Whether it is infinite, or has a part that is."""
+    if (value := numeric(x)).spec.dtype in COMPLEX:
+        return isinf(real(value)) | isinf(imag(value))
+    return equal(abs(value), np.inf)
+
+
+def isfinite(x: Any, /) -> Array:
+    """Whether it is neither infinite nor NaN."""
+    if (value := numeric(x)).spec.dtype in COMPLEX:
+        return isfinite(real(value)) & isfinite(imag(value))
+    return less(abs(value), np.inf)
+
+
+def logical_not(x: Any, /) -> Array:
+    """Whether it is false."""
+    return Array(record("logical_not", cast(to_value(x), BOOL)))
+
+
+def bitwise_invert(x: Any, /) -> Array:
+    """~x."""
+    value = to_value(x)
+    if (dtype := value.spec.dtype) == BOOL:
+        return logical_not(value)
+    return bitwise_xor(value, int(np.iinfo(dtype).max) if dtype.kind == "u" else -1)
 
 
 def reversed_order(x: Value) -> Value:
     """A map that reverses the order of x's dtype, and is its own inverse."""
-    if (dtype := x.spec.dtype) not in (BOOL, *INTEGERS):
-        return record("negative", x)
-    if dtype == BOOL:
-        return record("logical_not", x)
-    return binary("subtract", -1 if dtype.kind == "i" else int(np.iinfo(dtype).max), x)
+    return (bitwise_invert if x.spec.dtype in (BOOL, *INTEGERS) else negative)(x)._value
 
 
-def minimum(x1: Any, x2: Any, /) -> Array:
-    """The smaller of the two, or NaN if either is."""
-    x, y = pair(x1, x2)
-    dtype = record("maximum", x, y=y).spec.dtype
-    x, y = (reversed_order(cast(to_value(each), dtype)) for each in (x, y))
-    return Array(reversed_order(record("maximum", x, y=y)))
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
+    """x, but no less than `min` and no more than `max`."""
+    result = Array(to_value(x))
+    for bound, limit in ((min, maximum), (max, minimum)):
+        if type(bound) is int and result.dtype in INTEGERS:
+            info = np.iinfo(result.dtype)
+            bound = builtins.min(builtins.max(bound, info.min), info.max)
+        if bound is not None:
+            limited = limit(result, bound)
+            same_kind = (limited.dtype in INTEGERS) == (result.dtype in INTEGERS)
+            result = Array(cast(limited._value, result.dtype)) if same_kind else limited
+    return result
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Array:

@@ -1,5 +1,6 @@
-"""Functions that rearrange elements, and matrix products."""
+"""Functions that rearrange the elements of one array."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -7,20 +8,42 @@ from typing import Any
 
 import numpy as np
 
-from .._array import operands
+from .._array import indexing, operands
 from .._array.array import Array
-from .._array.operands import cast, pair, to_value
+from .._array.operands import count_up, to_value
 from .._array.values import record
-from .._core import INTEGERS, InvalidArgumentError, InvalidShapeError, permutation
-from .._core.ops.shapes import promote, resolve_axis
+from .._core import InvalidArgumentError, InvalidShapeError, permutation
+from .._core.errors import AxisError
+from .._core.ops.shapes import broadcast_shapes
 
 
 def to_shape(shape: Any) -> tuple[int, ...]:
-    return tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    several = isinstance(shape, Sequence) or getattr(shape, "ndim", 0)
+    return tuple(map(operator.index, shape if several else [shape]))
 
 
-def _array(x: Any) -> Array:
+def to_axis(axis: int, rank: int) -> int:
+    """Counted from the front."""
+    if not -rank <= operator.index(axis) < rank:
+        raise AxisError(f"axis {axis} is out of bounds for rank {rank}", "axis")
+    return operator.index(axis) % rank
+
+
+def to_axes(axes: Any, rank: int, *, repeats: bool = False) -> tuple[int, ...]:
+    """None is all of them."""
+    found = tuple(range(rank) if axes is None else (to_axis(k, rank) for k in to_shape(axes)))
+    if len(set(found)) < len(found) and not repeats:
+        raise InvalidArgumentError(f"{axes} names an axis twice", "axis")
+    return found
+
+
+def as_array(x: Any) -> Array:
     return x if isinstance(x, Array) else Array(to_value(x))
+
+
+def along(x: Array, axis: int, index: Any) -> Array:
+    """x, indexed on one axis."""
+    return x[(slice(None),) * axis + (index,)]
 
 
 def _reshaped(x: Array, shape: tuple[int, ...], contiguous: bool = True) -> Array:
@@ -36,7 +59,7 @@ def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) 
 
     As in NumPy, it is a view if x is contiguous, so assigning to it changes x.
     """
-    x, sizes = _array(x), to_shape(shape)
+    x, sizes = as_array(x), to_shape(shape)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
         sizes = tuple(x.size // known if n == -1 else n for n in sizes)
     if min(sizes, default=0) < 0 or math.prod(sizes) != x.size:
@@ -49,18 +72,16 @@ def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) 
 
 def expand_dims(x: Any, /, axis: int = 0) -> Array:
     """A view with a new axis of size 1."""
-    x = _array(x)
-    if not -x.ndim - 1 <= axis <= x.ndim:
-        raise IndexError(f"axis {axis} is out of bounds for a result of rank {x.ndim + 1}")
-    at = axis % (x.ndim + 1)
+    x = as_array(x)
+    at = to_axis(axis, x.ndim + 1)
     return _reshaped(x, (*x.shape[:at], 1, *x.shape[at:]))
 
 
 def squeeze(x: Any, /, axis: int | tuple[int, ...] | None) -> Array:
     """A view without these axes of size 1. None is all such axes."""
-    x = _array(x)
+    x = as_array(x)
     ones = [k for k, size in enumerate(x.shape) if size == 1]
-    axes = ones if axis is None else [resolve_axis(k, x.ndim, "axis") for k in to_shape(axis)]
+    axes = ones if axis is None else to_axes(axis, x.ndim)
     if not set(axes) <= set(ones):
         raise InvalidShapeError(f"axis is {axis}, which is not of size 1 in {x.shape}", "axis")
     return _reshaped(x, tuple(size for k, size in enumerate(x.shape) if k not in axes))
@@ -68,18 +89,18 @@ def squeeze(x: Any, /, axis: int | tuple[int, ...] | None) -> Array:
 
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
     """A view with the axes in another order."""
-    array = _array(x)
+    array = as_array(x)
     order = list(permutation(array.ndim, to_shape(axes)))
     return array._viewed(
-        lambda value: record("transpose", value, perm=order),
-        lambda _, new: record("transpose", new, perm=np.argsort(order)),
+        lambda value: operands.transpose(value, order),
+        lambda _, new: operands.transpose(new, np.argsort(order).tolist()),
         order == sorted(order),
     )
 
 
 def matrix_transpose(x: Any, /) -> Array:
     """A view with the last two axes swapped."""
-    x = _array(x)
+    x = as_array(x)
     if x.ndim < 2:
         raise InvalidShapeError(f"x has shape {x.shape}; expected at least two axes", "x")
     return permute_dims(x, (*range(x.ndim - 2), -1, -2))
@@ -92,22 +113,53 @@ def broadcast_to(x: Any, /, shape: int | Sequence[int]) -> Array:
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Array:
     """The elements at `indices` along `axis`. Negative indices count from the end."""
-    array = _array(x)
+    array = as_array(x)
     if axis is None and array.ndim > 1:
         raise InvalidArgumentError(f"x has rank {array.ndim}, so give an axis", "axis")
-    chosen = to_value(np.zeros(0, int) if isinstance(indices, list) and not indices else indices)
-    if chosen.spec.dtype not in INTEGERS:
-        raise IndexError(f"indices is {chosen.spec.dtype}; expected integers")
-    return array[(slice(None),) * resolve_axis(axis or 0, array.ndim, "axis") + (chosen,)]
+    axis = to_axis(axis or 0, array.ndim)
+    return along(array, axis, indexing.to_indices(indices))
+
+
+def take_along_axis(x: Any, indices: Any, /, *, axis: int = -1) -> Array:
+    """For each line along `axis`, the elements at that line's `indices`. Other axes broadcast."""
+    array, chosen = as_array(x), Array(indexing.to_indices(indices))
+    if chosen.ndim != array.ndim:
+        raise InvalidShapeError(f"x has rank {array.ndim}, and indices {chosen.ndim}", "indices")
+    axis = to_axis(axis, array.ndim)
+    lines = [
+        operands.reshape(count_up(size), (size, *[1] * (array.ndim - k - 1)))
+        for k, size in enumerate(array.shape)
+    ]
+    return array[(*lines[:axis], chosen, *lines[axis + 1 :])]
+
+
+def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int], /) -> Array:
+    """A view with some axes in new places, and the others in their order."""
+    array = as_array(x)
+    moved, places = to_axes(source, array.ndim), to_axes(destination, array.ndim)
+    if len(moved) != len(places):
+        raise InvalidArgumentError(f"{len(moved)} axes cannot go to {len(places)} places")
+    chosen = dict(zip(places, moved, strict=True))
+    others = (k for k in range(array.ndim) if k not in moved)
+    return permute_dims(
+        array, [chosen[k] if k in chosen else next(others) for k in range(array.ndim)]
+    )
+
+
+def flip(x: Any, /, *, axis: int | Sequence[int] | None = None) -> Array:
+    """A view with `axis`, or all axes, reversed."""
+    array = as_array(x)
+    axes = to_axes(axis, array.ndim)
+    return array[tuple(slice(None, None, -1 if k in axes else 1) for k in range(array.ndim))]
+
+
+def broadcast_arrays(*arrays: Any) -> list[Array]:
+    """Each in the shape that they broadcast to."""
+    values = [to_value(each) for each in arrays]
+    shape = functools.reduce(broadcast_shapes, (each.spec.shape for each in values), ())
+    return [broadcast_to(each, shape) for each in values]
 
 
 def diag(x: Any, /, k: int = 0) -> Array:
     """A matrix with the vector x on its diagonal k, or that diagonal of the matrix x."""
     return Array(record("diag", to_value(x), offset=k))
-
-
-def matmul(x1: Any, x2: Any, /) -> Array:
-    """x1 @ x2. Products of integers are exact up to 2^53."""
-    x, y = map(to_value, pair(to_value(x1), to_value(x2)))
-    product, dtype = record("matmul", x, y=y), promote(x.spec, y.spec)
-    return Array(cast(product, dtype) if dtype in INTEGERS else product)

@@ -1,14 +1,17 @@
 """Functions that reduce or accumulate along axes."""
 
+import builtins
+import math
 from typing import Any, TypeAlias
 
 from .._array import indexing
 from .._array.array import Array
 from .._array.operands import broadcast, cast, number, reshape, to_dtype, to_value
 from .._array.values import Value, record
-from .._core import BOOL, FLOAT64, INT64, INTEGERS, DType, InvalidArgumentError
+from .._core import BOOL, COMPLEX, FLOAT32, FLOAT64, INT64, INTEGERS, DType, InvalidArgumentError
 from .._core.ops.shapes import resolve_axis
-from ._elementwise import reversed_order
+from ._elementwise import by_parts, numeric, reversed_order, sqrt
+from ._manipulation import along, as_array, moveaxis, to_axes
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 
@@ -31,16 +34,51 @@ def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fal
     value = to_value(x)
     dtype = _summed_as(value, dtype)
     terms = cast(value, dtype)
-    terms = cast(terms, INT64) if dtype in (BOOL, *INTEGERS) else terms
-    return Array(cast(reduce("sum", terms, axis, keepdims), dtype))
+    if dtype not in (BOOL, *INTEGERS):
+        return Array(reduce("sum", terms, axis, keepdims))
+    whole = Array(cast(terms, INT64))
+    # The op saturates, so 64-bit integers are summed in halves, which wrap when they are joined.
+    parts = [whole & 0xFFFFFFFF, whole >> 32] if value.spec.dtype.itemsize == 8 else [whole]
+    low, *high = (Array(reduce("sum", each._value, axis, keepdims)) for each in parts)
+    return Array(cast((low + (high[0] << 32) if high else low)._value, dtype))
+
+
+def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    """The product over `axis`, or over all axes. Partial products never overflow."""
+    array = as_array(x)
+    axes = to_axes(axis, array.ndim)
+    kept = [1 if k in axes else n for k, n in enumerate(array.shape) if keepdims or k not in axes]
+    count = math.prod(array.shape[k] for k in axes)
+    lines = moveaxis(array, axes, range(-len(axes), 0)).reshape(*kept, count)
+    products = cumulative_prod(lines, axis=-1, dtype=dtype, include_initial=not count)
+    return along(products, len(kept), -1).copy()
 
 
 def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The mean over `axis`, or over all axes."""
-    value = to_value(x)
-    return Array(
-        reduce("mean", cast(value, FLOAT64) if value.spec.dtype == BOOL else value, axis, keepdims)
-    )
+    return by_parts(lambda part: Array(reduce("mean", part._value, axis, keepdims)), numeric(x))
+
+
+def var(x: Any, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Array:
+    """The squared distances from the mean, summed, over their number less `correction`."""
+    array = Array(numeric(x))
+    dtype = FLOAT64 if array.dtype in INTEGERS else abs(array).dtype
+    array = array.astype(FLOAT32) if dtype.itemsize == 2 else array
+    gaps = array - mean(array, axis=axis, keepdims=True)
+    squares = gaps.real**2 + gaps.imag**2 if gaps.dtype in COMPLEX else gaps**2
+    count = math.prod(array.shape[k] for k in to_axes(axis, array.ndim))
+    total = sum(squares, axis=axis, keepdims=keepdims)
+    return (total / builtins.max(count - float(correction), 0.0)).astype(dtype, copy=False)
+
+
+def std(x: Any, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Array:
+    """The square root of `var`."""
+    return sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
+
+
+def count_nonzero(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
+    """How many elements are not zero."""
+    return sum(cast(to_value(x), BOOL), axis=axis, keepdims=keepdims)
 
 
 def max(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
@@ -55,7 +93,7 @@ def min(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
 
 def any(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Whether any element is not zero."""
-    return sum(cast(to_value(x), BOOL), axis=axis, keepdims=keepdims) > 0
+    return count_nonzero(x, axis=axis, keepdims=keepdims) > 0
 
 
 def all(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:

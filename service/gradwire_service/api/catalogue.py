@@ -31,6 +31,7 @@ def entry(op: Op) -> dict[str, Any]:
     return {
         "name": op.name,
         "aliases": op.aliases,
+        "group": (op.derived_from or op).group,
         "summary": op.summary,
         "formula": op.formula,
         "inputs": [_input(each) for each in op.inputs],

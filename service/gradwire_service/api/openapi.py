@@ -71,11 +71,15 @@ def _request(op: Op) -> Schema:
     return record(properties, required, additionalProperties=False)
 
 
+def _tag(op: Op) -> str:
+    return op.name if op.group == "main" else op.group
+
+
 def _post(op: Op, route: str, summary: str, reply: str) -> Schema:
     owner = op.derived_from or op
     operation = _operation(
         f"{owner.name}_{route}",
-        owner.name,
+        _tag(owner),
         summary,
         record(dict.fromkeys(op.outputs, ref(reply))),
         description=f"{op.formula}\n\ndtypes: {', '.join(dtype.name for dtype in op.dtypes)}",
@@ -130,7 +134,8 @@ def document() -> Schema:
     paths: Schema = {}
     schemas: Schema = dict(SCHEMAS)
     for op in FORWARD_OPS:
-        for route, each in (("forward", op), ("grad", GRADIENTS[op]), ("jvp", JVPS[op])):
+        derived = {"grad": GRADIENTS[op], "jvp": JVPS[op]} if op in GRADIENTS else {}
+        for route, each in {"forward": op, **derived}.items():
             paths |= _post(each, route, each.summary, "Result")
             schemas[f"{each.name}_request"] = _request(each)
         paths |= _post(op, "shape", "The result's shape and dtype; -1 is unknown.", "TensorSpec")
@@ -149,6 +154,8 @@ def document() -> Schema:
         parameters = [op_name] if "{op}" in path else []
         paths[path] = {"get": _operation(name, "server", summary, reply, parameters=parameters)}
 
+    main, others = ([_tag(op) for op in ops] for ops in (FORWARD_OPS[:5], FORWARD_OPS[5:]))
+    tags = *main, "programs", "tensors", *others, "server"
     return {
         "openapi": "3.1.0",
         "info": {
@@ -156,6 +163,7 @@ def document() -> Schema:
             "version": __version__,
             "description": "Tensor ops and their gradients, in JSON or msgpack.",
         },
+        "tags": [{"name": name} for name in dict.fromkeys(tags)],
         "paths": paths,
         "components": {
             "schemas": schemas,

@@ -112,6 +112,7 @@ SCHEMAS = {
         {
             "name": STRING,
             "aliases": list_of(STRING),
+            "group": STRING,
             "summary": STRING,
             "formula": STRING,
             "inputs": list_of({"type": "object"}),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .elements import formula_of
+from .elements import Complex, formula_of
 from .polynomials import Precision
 from .symbolic import Value, at_least, library, rarely, where
 
@@ -47,3 +47,8 @@ def power(_: Precision, x: Value, y: Value) -> Value:
 @formula_of("maximum", exact=True)
 def maximum(_: Precision, x: Value, y: Value) -> Value:
     return where(y.equals(y), at_least(x, y), y)
+
+
+@formula_of("_complex", widens=False)
+def from_parts(_: Precision, x: Value, y: Value) -> Complex:
+    return Complex(x, y)

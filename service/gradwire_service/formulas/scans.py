@@ -11,14 +11,14 @@ from functools import partial
 
 import numpy as np
 
-from gradwire._core import DType, is_float
+from gradwire._core import BOOL, DType, is_float
 
 from .elementary import compensated, two_sum
 from .elements import Words, convert, decode, encode, word_layout
 from .reductions import merge_totals
 from .semirings import Semiring, plain_ring, ring_of
 from .summation import join_units, split_units
-from .symbolic import Value, constant
+from .symbolic import Value, constant, where
 
 # 32 factors within 2^±20 and a term within 2^±150 stay within a plain ring's reach.
 SHORTCUT_STEPS, _FACTOR_REACH, _GRADIENT_REACH, _TERM_REACH = 32, 20, 100, 150
@@ -205,3 +205,25 @@ def recurrence(dtype: DType, _: DType) -> OneWayScan:
         return encode(dtype, ring.lower(state[words:]))
 
     return OneWayScan((dtype, dtype), dtype, ring.one + ring.zero, step, join, finish)
+
+
+def segmented(make: Callable[[DType, DType], OneWayScan], dtype: DType) -> OneWayScan:
+    """A scan that starts again wherever its first input, a bool, is true.
+
+    A state's first word says whether its piece of the line has such a start.
+    """
+    scan = make(dtype, dtype)
+
+    def choose(condition: Value, yes: Words, no: Words) -> Words:
+        return tuple(where(condition, *pair) for pair in zip(yes, no, strict=True))
+
+    def step(state: Words, starts: Words, *elements: Words) -> Words:
+        going = starts[0].equals(0)
+        before = choose(going, state[1:], tuple(map(constant, scan.start)))
+        return where(going, state[0], 1.0), *scan.step(before, *elements)
+
+    def join(a: Words, b: Words) -> Words:
+        return choose(b[0].equals(0), (a[0], *scan.join(a[1:], b[1:])), b)
+
+    inputs, start = (BOOL, *scan.inputs), (0.0, *scan.start)
+    return OneWayScan(inputs, dtype, start, step, join, lambda state: scan.finish(state[1:]))

@@ -48,6 +48,7 @@ class Value:
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
+    # Of integers, only unsigned ones may be divided.
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", swap=True)
     __lt__, __gt__ = _operator("lt"), _operator("lt", swap=True)
     __le__, __ge__ = _operator("le"), _operator("le", swap=True)

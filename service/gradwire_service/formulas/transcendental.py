@@ -58,7 +58,7 @@ def sigmoid(precision: Precision, x: Value) -> Value:
     return where(x < 0, small, 1.0) / (small + 1)
 
 
-@formula_of("_tanh")
+@formula_of("tanh")
 def tanh(precision: Precision, x: Value) -> Value:
     e = expm1(precision, abs(x) * -2)
     return copysign(e / (e + 2), x)

@@ -1,5 +1,7 @@
 """Ops that call a routine of the backend's library."""
 
+import math
+from functools import partial
 from typing import Any
 
 from gradwire._core import TensorSpec
@@ -35,8 +37,9 @@ def _take(
     return out
 
 
-@lowers("_add_at")
-def _add_at(
+def _combine_at(
+    name: str,
+    start: float,
     builder: Builder,
     result: TensorSpec,
     x: View,
@@ -45,9 +48,13 @@ def _add_at(
     label: str = "",
     **_: Any,
 ) -> View:
-    out, shape = builder.filled(0, result), around(result.shape, axis)
+    out, shape = builder.filled(start, result), around(result.shape, axis)
     if x.size:
         terms = builder.contiguous(x, (shape[0], indices.size, shape[2]))
-        call = Call("add_at", (terms, builder.contiguous(indices)), (out.packed(shape),), label)
+        call = Call(name, (terms, builder.contiguous(indices)), (out.packed(shape),), label)
         builder.add(call, scratch=1.5)  # a GPU holds 12 bytes beside each sum
     return out
+
+
+lowers("_add_at")(partial(_combine_at, "add_at", 0))
+lowers("_max_at")(partial(_combine_at, "max_at", -math.inf))

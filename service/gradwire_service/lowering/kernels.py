@@ -1,7 +1,7 @@
 """The kinds of kernel. No view in one is empty, and the elements of an output are all distinct."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .views import View
 
@@ -62,12 +62,15 @@ class Call(NamedTuple):
     - take(x, indices) sets out[:, k, :] = x[:, indices[k], :]. The inputs are contiguous, and x may
       have no elements, which puts every index out of range.
     - add_at(x, indices) adds x[:, k, :] to out[:, indices[k], :], in float64. out starts as zeros.
+    - max_at(x, indices) likewise keeps the largest, or NaN. out starts as -inf.
+    - The others are in backends/routines.py.
     """
 
-    name: Literal["matmul", "take", "add_at"]
+    name: str
     inputs: tuple[View, ...]
     outputs: tuple[View]
-    label: str = ""  # what an error about an index calls the program's step
+    label: str = ""  # what an error about the values calls the program's step
+    options: tuple[tuple[str, Any], ...] = ()
 
 
 class Stage(NamedTuple):

@@ -14,6 +14,7 @@ def _constant(builder: Builder, result: TensorSpec, data: bytes, **_: Any) -> Vi
 
 
 @lowers("_alias", "_barrier", "_label", "stop_gradient", "_softmax", "_softmax_grad", "_mean_grad")
+@lowers("_segment_logsumexp")
 def _identity(builder: Builder, result: TensorSpec, x: View, **_: Any) -> View:
     return x
 
@@ -51,6 +52,22 @@ def _unslice(builder: Builder, result: TensorSpec, x: View, where: Any, **_: Any
     if x.size:
         builder.map(None, [x], _slice(builder, result, out, **where))
     return out
+
+
+@lowers("_concat")
+def _concat(builder: Builder, result: TensorSpec, x: View, y: View, axis: int) -> View:
+    if not x.size or not y.size:
+        return x if x.size else y
+    out, middle = builder.new(result), x.shape[axis]
+    builder.map(None, [x], out.slice(axis, slice(middle)))
+    builder.map(None, [y], out.slice(axis, slice(middle, None)))
+    return out
+
+
+@lowers("_imag")
+def _imag(builder: Builder, result: TensorSpec, x: View) -> View:
+    strides = tuple(2 * stride for stride in x.strides)
+    return View(x.buffer, x.offset + result.dtype.itemsize, result.dtype, x.shape, strides)
 
 
 def _diagonal(matrix: View, offset: int) -> View:

@@ -68,3 +68,17 @@ def _recur(builder: Builder, result: TensorSpec, x: View, y: View, dim: int, rev
     x, y, lines = _lines(builder, [x, y, out], dim, reverse)
     builder.add(Scan(Recipe(scans.recurrence, (x.dtype, out.dtype)), (x, y), (lines,), True))
     return out
+
+
+@lowers("_segmented_scan")
+def _segmented_scan(
+    builder: Builder, result: TensorSpec, boundaries: View, kind: str, reverse: bool, **given: View
+) -> View:
+    out, starts = builder.new(result), boundaries.slice(0, slice(1, None) if reverse else slice(-1))
+    starts = starts.strided(out.shape, (*starts.strides, *[0] * (len(out.shape) - 1)))
+    operands = [given[name] for name in ("x", "y") if name in given]
+    *inputs, lines = _lines(builder, [starts, *operands, out], 0, reverse)
+    builder.add(
+        Scan(Recipe(scans.segmented, (getattr(scans, kind), out.dtype)), (*inputs,), (lines,))
+    )
+    return out

@@ -12,6 +12,7 @@ from gradwire._core import (
     WEAK_SCALAR,
     DType,
     InvalidArgumentError,
+    Level,
     LoD,
     Node,
     TensorSpec,
@@ -30,8 +31,7 @@ Finder: TypeAlias = Callable[[str, str], Kept]  # (id, field)
 
 class Argument(NamedTuple):
     position: int
-    # A LoD's offsets are data. So each level here is (position, its last offset), and a result
-    # with such a LoD takes the offsets of the argument at that position.
+    # A LoD's offsets are data. So each level here is a Level, which says where they are.
     spec: TensorSpec
     lod: LoD
     value: NDArray[Any] | Kept | None
@@ -64,7 +64,8 @@ class Arguments(list[Argument]):
     def add(self, spec: TensorSpec, value: NDArray[Any] | Kept | None, field: str) -> Argument:
         position, lod = len(self), spec.lod
         if lod:
-            spec = TensorSpec(spec.dtype, spec.shape, tuple((position, each[-1]) for each in lod))
+            levels = (Level(position, k, len(each) - 1, each[-1]) for k, each in enumerate(lod))
+            spec = TensorSpec(spec.dtype, spec.shape, tuple(levels))
         self.append(Argument(position, spec, lod, value, field))
         return self[-1]
 
@@ -97,4 +98,9 @@ class Arguments(list[Argument]):
 
     def with_lod(self, spec: TensorSpec) -> TensorSpec:
         """A result's spec, with the real offsets of its LoD."""
-        return TensorSpec(spec.dtype, spec.shape, self[spec.lod[0][0]].lod) if spec.lod else spec
+        if not spec.lod:
+            return spec
+        return TensorSpec(spec.dtype, spec.shape, self[spec.lod[0][0]].lod[: len(spec.lod)])
+
+    def offsets(self, level: Level) -> NDArray[np.int64]:
+        return np.array(self[level.argument].lod[level.depth], np.int64)

@@ -1,9 +1,10 @@
 """A program is a plan whose results have names. With its arguments, it is ready to run."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from gradwire._core import Graph, InvalidArgumentError, Node, TensorSpec, bytes_of
+from gradwire._core import Graph, InvalidArgumentError, Level, Node, TensorSpec, bytes_of
 from gradwire._wire import check_size
 
 from ..compiler.cache import plan_of
@@ -19,6 +20,7 @@ class Program(NamedTuple):
     plan: Plan
     fetch: dict[str, TensorSpec]
     keep: dict[str, TensorSpec]
+    levels: list[Level]  # of LoDs, whose offsets are the arguments that follow the call's own
 
     @property
     def size_bytes(self) -> int:
@@ -36,6 +38,10 @@ def compile_program(
     """Only what `fetch` and `keep` need is planned."""
     parameters = {str(each.position): each.parameter for each in arguments}
     graph = Graph.of(parameters, [*fetch.values(), *keep.values()], order)
+    offsets = {
+        node.attributes["offsets"]: node for node in graph.nodes if "offsets" in node.attributes
+    }
+    graph = replace(graph, parameters=parameters | {str(k): node for k, node in offsets.items()})
     for node in graph.nodes:
         if 0 in node.shape:  # any other oversized result is refused for its bytes
             check_size(node.shape, "the result")
@@ -43,7 +49,7 @@ def compile_program(
     checks = arguments.meter.cancellation.check, arguments.meter.expect_slow_work
     plan = plan_of(graph, len(keep), donated, budget, *checks)
     fetched, kept = ({name: node.spec for name, node in each.items()} for each in (fetch, keep))
-    return Program(plan, fetched, kept)
+    return Program(plan, fetched, kept, list(offsets))
 
 
 class BoundProgram:
@@ -56,7 +62,10 @@ class BoundProgram:
         self.kept_inputs: list[Kept] = []
         self.input_bytes = 0  # of the arguments that came in the request
         for buffer, position in self.plan.arguments.items():
-            *_, value, field = arguments[position]
+            if position < len(arguments):
+                *_, value, field = arguments[position]
+            else:
+                value, field = arguments.offsets(program.levels[position - len(arguments)]), "lod"
             if value is None:
                 raise InvalidArgumentError(f"{field} has no data, and it is needed", field)
             self.values[buffer] = value

@@ -7,7 +7,6 @@ from gradwire._core import (
     FLOAT64,
     LISTS,
     ON_NODE,
-    STEP_OPS,
     CallError,
     InvalidArgumentError,
     Node,
@@ -62,7 +61,7 @@ class Steps:
             what = (
                 f"its {len(nodes)} results"
                 if op in control.FORMS
-                else ", ".join((STEP_OPS.get(op) or find_op(op)).outputs)
+                else ", ".join(find_op(op).outputs)
             )
             raise InvalidArgumentError(f"out must be a list of names for {what}")
         for k, (name, node) in enumerate(zip(names, nodes, strict=True)):
@@ -76,7 +75,7 @@ class Steps:
     def _apply(self, step: Mapping[str, Any], label: str) -> Sequence[Node]:
         check_known(step, _STEP_FIELDS)
         name, given = field_of(step, "op", str), field_of(step, "inputs", dict)
-        op, fields = STEP_OPS.get(name) or find_op(name), {**field_of(step, "attrs", dict), **given}
+        op, fields = find_op(name), {**field_of(step, "attrs", dict), **given}
         if len(fields) < len(given) + len(step.get("attrs") or ()):
             raise InvalidArgumentError("a field is among both inputs and attrs")
         inputs, attributes = bind(op, fields, self._scope.read)

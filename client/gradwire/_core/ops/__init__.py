@@ -6,17 +6,19 @@ from ..fields import nearest
 # Importing a module registers its ops, and this is their order in the catalogue.
 from . import digamma, erfinv, logsumexp, diag, cumprod  # noqa: F401  # isort: skip
 from . import arithmetic, functions, sums, softmax, cumsum, matmul, take, layout, slice  # noqa: F401  # isort: skip
-from . import logic, extremes  # noqa: F401  # isort: skip
-from ..record import REGISTRY, Op
-from .derived import gradient_op, jvp_op
+from . import trigonometry, rounding, integers, special, logic, complex, joining  # noqa: F401  # isort: skip
+from . import extremes, sorting, segments, sequences, linalg  # noqa: F401  # isort: skip
+from ..record import GROUPS, REGISTRY, Op
+from .derived import gradient_op, is_differentiable, jvp_op
 
-STEP_OPS = {op.name: op for op in REGISTRY.values() if op.step_only}
-FORWARD_OPS = tuple(
-    op for op in REGISTRY.values() if op.summary and not (op.derived_from or op.step_only)
-)
-GRADIENTS = {op: REGISTRY.get(f"{op.name}_grad") or gradient_op(op) for op in FORWARD_OPS}
-JVPS = {op: jvp_op(op) for op in FORWARD_OPS}
-OPS = {op.name: op for op in REGISTRY.values() if op.summary and not op.step_only}
+_PUBLIC = [op for op in REGISTRY.values() if op.summary and not op.derived_from]
+FORWARD_OPS = tuple(sorted(_PUBLIC, key=lambda op: GROUPS.index(op.group)))
+GRADIENTS = {
+    op: REGISTRY.get(f"{op.name}_grad") or gradient_op(op)
+    for op in filter(is_differentiable, FORWARD_OPS)
+}
+JVPS = {op: jvp_op(op) for op in GRADIENTS}
+OPS = {op.name: op for op in REGISTRY.values() if op.summary}
 _SPELLINGS = {name: op for op in OPS.values() for name in (op.name, *op.aliases)}
 
 
@@ -30,5 +32,7 @@ def find_op(name: str) -> Op:
 def find_derived(table: dict[Op, Op], name: str) -> Op:
     op = find_op(name)
     if op not in table:
+        if len(op.outputs) == 1 and not op.derived_from:
+            raise UnknownOpError(f"{op.name} has no gradient")
         raise UnknownOpError(f"to differentiate {op.name}, make it a step of /v1/run")
     return table[op]

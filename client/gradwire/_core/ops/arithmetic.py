@@ -73,12 +73,12 @@ binary(
     formula="out = x^y",
 )
 
-_MAXIMUM_GRAD = private_map("_maximum_grad", "x", "y", "out_grad")
-_MAXIMUM_GRAD.rules["out_grad"] = linear_rule  # its second derivatives are 0
+MAXIMUM_GRAD = private_map("_maximum_grad", "x", "y", "out_grad")
+MAXIMUM_GRAD.rules["out_grad"] = linear_rule  # its second derivatives are 0
 binary(
     "maximum",
-    rule_of(_MAXIMUM_GRAD, "x", "y"),
-    rule_of(_MAXIMUM_GRAD, "y", "x", by="y"),
+    rule_of(MAXIMUM_GRAD, "x", "y"),
+    rule_of(MAXIMUM_GRAD, "y", "x", by="y"),
     keeps_integers=True,
     summary="The larger of the two, or NaN if either is.",
     formula="out = max(x, y)",

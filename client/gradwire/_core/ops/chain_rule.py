@@ -87,3 +87,13 @@ def _by_factor(h: Node, grad: Node) -> Node:
 @backward(MULTIPLY_GRAD, "out_grad")
 def _by_out_grad(h: Node, grad: Node) -> Node:
     return times(conjugate(grad["x"]), h, gradient_dtype(h, grad["out_grad"]))
+
+
+def slope(function: Callable[..., Node], *operands: str, by: str = "x") -> Rule:
+    """The rule for the input `by`, from a derivative that takes these inputs in float64."""
+
+    def rule(g: Node, out: Node) -> Node:
+        found = function(*(wide(out[each]) for each in operands))
+        return times(found, g, gradient_dtype(g, out[by]))
+
+    return rule

@@ -13,6 +13,7 @@ from .shapes import check_operand
 
 CUMPROD = cumulative(
     "cumprod",
+    group="main",
     summary="The running product along an axis.",
     formula="out[i] = x[0] x[1] … x[i]",
     in_place=True,

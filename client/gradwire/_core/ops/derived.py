@@ -1,6 +1,6 @@
 """The gradient and jvp ops that follow from an op's backward rules."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -38,8 +38,22 @@ def _example(op: Op) -> dict[str, Any]:
     return fields
 
 
-def _marking_unread(op: Op, fields: Mapping[str, Any], results: list[Node]) -> list[Input]:
-    read = needed(results)
+def is_differentiable(op: Op) -> bool:
+    """Whether it has one result, a float, and an input that can move."""
+    if op.has_methods:
+        return True
+    if len(op.outputs) > 1 or not _varying(op):
+        return False
+    return apply(op.name, **_example(op)).dtype in DIFFERENTIABLE
+
+
+def _marking_unread(
+    op: Op, fields: Mapping[str, Any], results: Callable[[], list[Node]]
+) -> list[Input]:
+    """Finding out takes time on import, so it is done only where the SDK can then send less."""
+    if not op.has_methods:
+        return list(op.inputs)
+    read = needed(results())
     return [replace(each, shape_only=fields[each.name] not in read) for each in op.inputs]
 
 
@@ -68,7 +82,7 @@ def gradient_op(op: Op) -> Op:
         dtypes=tuple(dtype for dtype in op.dtypes if dtype in DIFFERENTIABLE),
         example={**op.example, "out_grad": np.ones(out.shape).tolist()},
         inputs=(
-            *_marking_unread(op, fields, expand(parameter("out_grad", out.spec), **fields)),
+            *_marking_unread(op, fields, lambda: expand(parameter("out_grad", out.spec), **fields)),
             replace(OUT_GRAD, list_dtype=result_dtype),
         ),
         attributes=op.attributes,
@@ -112,7 +126,7 @@ def jvp_op(op: Op) -> Op:
         formula="out_tangent = " + " + ".join(f"∂out/∂{name} {name}_tangent" for name in names),
         dtypes=tuple(dtype for dtype in op.dtypes if dtype in DIFFERENTIABLE),
         example={**op.example, **ones},
-        inputs=(*_marking_unread(op, fields, expand(**fields)), *map(tangent_input, names)),
+        inputs=(*_marking_unread(op, fields, lambda: expand(**fields)), *map(tangent_input, names)),
         attributes=op.attributes,
         outputs=("out_tangent",),
         expand=expand,

@@ -50,6 +50,7 @@ def _infer(x: TensorSpec, offset: int, padding_value: complex) -> TensorSpec:
 DIAG = Op(
     name="diag",
     aliases=("diag_v2",),
+    group="main",
     summary="A matrix with a vector on a diagonal, or a diagonal of a matrix.",
     formula="vector: out[i, i + offset] = x[i]; matrix: out[i] = x[i, i + offset]",
     dtypes=_DTYPES,

@@ -6,6 +6,7 @@ from .gradients import gradient
 
 DIGAMMA = unary(
     "digamma",
+    group="main",
     summary="The logarithmic derivative of the gamma function.",
     formula="out = Γ'(x) / Γ(x)",
     example={"x": [0.5, 1.0, 2.0]},

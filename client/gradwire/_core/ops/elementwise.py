@@ -17,6 +17,7 @@ from .shapes import REALS, broadcast_shapes, check_dtype, promote
 
 NUMBERS = REALS + COMPLEX
 ANY_DTYPE = (*NUMBERS, BOOL)
+PAIR = {"x": [[1.0, 2.0], [3.0, 4.0]], "y": [2.0, 0.5]}  # an example
 
 
 def private_map(name: str, *inputs: str) -> Op:
@@ -72,7 +73,7 @@ def binary(
     return Op(
         name=name,
         dtypes=dtypes,
-        example={"x": [[1.0, 2.0], [3.0, 4.0]], "y": [2.0, 0.5]},
+        example=PAIR,
         inputs=(X, Y),
         infer=infer,
         rules=dict(zip("xy", rules, strict=False)),

@@ -8,6 +8,7 @@ from .gradients import gradient
 
 ERFINV = unary(
     "erfinv",
+    group="main",
     summary="The inverse error function.",
     formula="erf(out) = x",
     example={"x": [-0.5, 0.0, 0.9]},

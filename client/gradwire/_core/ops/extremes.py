@@ -40,4 +40,13 @@ def _max(x: Node, **attributes: Any) -> Node:
     return rounded + apply("_max", gaps, **attributes).astype(x.dtype)
 
 
-Op(name="max", step_only=True, attributes=ATTRIBUTES, expand=_max)
+Op(
+    name="max",
+    group="sorting and searching",
+    summary="The largest element over axes, or NaN if there is one.",
+    formula="out = max x",
+    dtypes=(*REALS, BOOL),
+    example={"x": [[1.0, 2.0], [4.0, 3.0]], "axis": 1},
+    attributes=ATTRIBUTES,
+    expand=_max,
+)

@@ -43,10 +43,9 @@ _SQRT_GRAD = derivative(
 _function("sqrt", "The square root.", "√x", _SQRT_GRAD)
 
 # 1 - 2 sigmoid(x) would cancel near 0, and -tanh(x / 2) is the same.
-unary("_tanh", lambda g, out: apply("_sigmoid_grad", out["x"] * 2, g) * 4)
 _SIGMOID_GRAD = derivative(
     "_sigmoid_grad",
-    lambda x, g: apply("_sigmoid_grad", x, times(apply("_tanh", wide(x) * -0.5), g)),
+    lambda x, g: apply("_sigmoid_grad", x, times(apply("tanh", wide(x) * -0.5), g)),
 )
 _function("sigmoid", "The logistic function.", "1 / (1 + e^-x)", _SIGMOID_GRAD)
 

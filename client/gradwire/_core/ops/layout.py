@@ -121,7 +121,11 @@ def _broadcast_to(x: Node, shape: tuple[int, ...]) -> Node:
 
 Op(
     name="broadcast_to",
-    step_only=True,
+    group="shapes",
+    summary="x, repeated along new axes and those of size 1.",
+    formula="out[…, i] = x[i]",
+    dtypes=ANY_DTYPE,
+    example={"x": [1.0, 2.0], "shape": [2, 2]},
     attributes=(Attribute("shape", INTEGERS, REQUIRED, "The result's shape."),),
     expand=_broadcast_to,
 )

@@ -1,11 +1,12 @@
 """Comparisons, logic and `where`. Their inputs broadcast, and are promoted as in arithmetic."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..dtypes import BOOL, DType
 from ..graph import Node, apply, constant
 from ..record import Input, Op, X, Y
-from .elementwise import ANY_DTYPE, private_map
+from .elementwise import ANY_DTYPE, PAIR, private_map
 from .shapes import REALS, check_dtype, promote
 
 for _name in ("_less", "_less_equal", "_equal"):
@@ -15,7 +16,7 @@ _WHERE.rules["x"] = lambda g, out: apply("where", out["condition"], g, 0)
 _WHERE.rules["y"] = lambda g, out: apply("where", out["condition"], 0, g)
 
 
-def _promoted(x: Node, y: Node) -> tuple[Node, Node]:
+def promoted(x: Node, y: Node) -> tuple[Node, Node]:
     """Both in one dtype. A bool gives way to any other."""
     if BOOL in (x.dtype, y.dtype):
         dtype = y.dtype if x.dtype == BOOL else x.dtype
@@ -26,20 +27,45 @@ def _promoted(x: Node, y: Node) -> tuple[Node, Node]:
 
 def _where(condition: Node, x: Node, y: Node) -> Node:
     check_dtype("where", condition.dtype, (BOOL,), "condition")
-    x, y = _promoted(x, y)
+    x, y = promoted(x, y)
     return apply("_where", condition, x, y, dtype=x.dtype)
 
 
-Op(name="where", step_only=True, inputs=(Input("condition", "Which to take."), X, Y), expand=_where)
+def _bools(*inputs: Input) -> tuple[Input, ...]:
+    return tuple(replace(each, list_dtype=lambda **_: BOOL) for each in inputs)
 
 
-def _predicate(name: str, dtypes: tuple[DType, ...], test: Callable[[Node, Node], Node]) -> None:
+Op(
+    name="where",
+    group="logic",
+    summary="x where the condition holds, and y elsewhere.",
+    formula="out = condition ? x : y",
+    dtypes=ANY_DTYPE,
+    example={"condition": [True, False], **PAIR},
+    inputs=(*_bools(Input("condition", "Which to take.")), X, Y),
+    expand=_where,
+)
+
+
+def _predicate(
+    name: str, text: str, dtypes: tuple[DType, ...], test: Callable[[Node, Node], Node]
+) -> None:
     def expand(x: Node, y: Node) -> Node:
         check_dtype(name, x.dtype, dtypes)
         check_dtype(name, y.dtype, dtypes, "y")
-        return test(*_promoted(x, y))
+        return test(*promoted(x, y))
 
-    Op(name=name, step_only=True, inputs=(X, Y), expand=expand)
+    logical = dtypes == (BOOL,)
+    Op(
+        name=name,
+        group="logic",
+        summary=f"Whether {text}.",
+        formula=f"out = ({text})",
+        dtypes=dtypes,
+        example={"x": [True, False], "y": [True, True]} if logical else PAIR,
+        inputs=_bools(X, Y) if logical else (X, Y),
+        expand=expand,
+    )
 
 
 def _test(name: str, x: Node, y: Node) -> Node:
@@ -52,13 +78,22 @@ def _not(x: Node) -> Node:
 
 
 _ORDERED = (*REALS, BOOL)
-_predicate("less", _ORDERED, lambda x, y: _test("_less", x, y))
-_predicate("less_equal", _ORDERED, lambda x, y: _test("_less_equal", x, y))
-_predicate("greater", _ORDERED, lambda x, y: _test("_less", y, x))
-_predicate("greater_equal", _ORDERED, lambda x, y: _test("_less_equal", y, x))
-_predicate("equal", ANY_DTYPE, lambda x, y: _test("_equal", x, y))
-_predicate("not_equal", ANY_DTYPE, lambda x, y: _not(_test("_equal", x, y)))
-_predicate("logical_and", (BOOL,), lambda x, y: _where(x, y, x))
-_predicate("logical_or", (BOOL,), lambda x, y: _where(x, x, y))
-_predicate("logical_xor", (BOOL,), lambda x, y: _not(_test("_equal", x, y)))
-Op(name="logical_not", step_only=True, expand=_not)
+_predicate("less", "x < y", _ORDERED, lambda x, y: _test("_less", x, y))
+_predicate("less_equal", "x ≤ y", _ORDERED, lambda x, y: _test("_less_equal", x, y))
+_predicate("greater", "x > y", _ORDERED, lambda x, y: _test("_less", y, x))
+_predicate("greater_equal", "x ≥ y", _ORDERED, lambda x, y: _test("_less_equal", y, x))
+_predicate("equal", "x = y", ANY_DTYPE, lambda x, y: _test("_equal", x, y))
+_predicate("not_equal", "x ≠ y", ANY_DTYPE, lambda x, y: _not(_test("_equal", x, y)))
+_predicate("logical_and", "x and y", (BOOL,), lambda x, y: _where(x, y, x))
+_predicate("logical_or", "x or y", (BOOL,), lambda x, y: _where(x, x, y))
+_predicate("logical_xor", "x or y, but not both", (BOOL,), lambda x, y: _not(_test("_equal", x, y)))
+Op(
+    name="logical_not",
+    group="logic",
+    summary="Whether x is false.",
+    formula="out = not x",
+    dtypes=(BOOL,),
+    example={"x": [True, False]},
+    inputs=_bools(X),
+    expand=_not,
+)

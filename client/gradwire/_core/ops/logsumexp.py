@@ -1,3 +1,4 @@
+from ..attributes import BY_SEQUENCE
 from ..graph import Node, apply
 from ..record import Op, X, backward
 from .chain_rule import times
@@ -8,10 +9,11 @@ from .softmax_jacobian import jacobian_product, working_shares
 
 LOGSUMEXP = Op(
     name="logsumexp",
+    group="main",
     summary="The logarithm of the sum of exponentials, without overflow.",
     formula="out = log Σ exp(x)",
     dtypes=REALS,
-    attributes=ATTRIBUTES,
+    attributes=(*ATTRIBUTES, BY_SEQUENCE),
     contracts=True,
     infer=lambda x, **attributes: reduced(x, floating("logsumexp", x), **attributes),
     example={"x": [[1.0, 2.0], [3.0, 4.0]], "axis": 1},

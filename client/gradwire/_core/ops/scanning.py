@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..attributes import BOOLEAN, DTYPE, INTEGER, Attribute
+from ..attributes import BOOLEAN, BY_SEQUENCE, DTYPE, INTEGER, Attribute
 from ..dtypes import BOOL, COMPLEX, FLOATS, INT32, INT64, DType
 from ..errors import InvalidDTypeError
 from ..record import Op
@@ -17,6 +17,7 @@ _ATTRIBUTES = (
         "exclusive", BOOLEAN, False, "Leave each element out of its own result.", keyword_only=True
     ),
     Attribute("reverse", BOOLEAN, False, "Run from the end.", keyword_only=True),
+    BY_SEQUENCE,
 )
 
 

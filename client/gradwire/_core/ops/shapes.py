@@ -6,7 +6,7 @@ from itertools import zip_longest
 import numpy as np
 
 from ..dtypes import BFLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, DType
-from ..errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
+from ..errors import AxisError, InvalidDTypeError, InvalidShapeError, brief
 from ..graph import WeakScalar
 from ..tensors import TensorSpec
 
@@ -30,7 +30,7 @@ def resolve_axis(axis: int, rank: int, field: str) -> int:
     count = max(rank, 1)
     if not -count <= axis < count:
         detail = f"{field} is {axis}, but x has rank {rank}; expected {-count} to {count - 1}"
-        raise InvalidArgumentError(detail, field)
+        raise AxisError(detail, field)
     return axis % count
 
 

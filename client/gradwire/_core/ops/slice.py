@@ -85,4 +85,14 @@ def _assign(x: Node, y: Node, **where: Any) -> Node:
     return apply("where", chosen, filled, x)
 
 
-Op(name="assign_slice", step_only=True, inputs=(X, Y), attributes=_ATTRIBUTES, expand=_assign)
+Op(
+    name="assign_slice",
+    group="shapes",
+    summary="x, with y in place of a slice of it.",
+    formula="out[start:end:stride] = y, and elsewhere x",
+    dtypes=ANY_DTYPE,
+    example={"x": [1.0, 2.0, 3.0], "y": [9.0], "axes": [0], "starts": [1], "ends": [3]},
+    inputs=(X, Y),
+    attributes=_ATTRIBUTES,
+    expand=_assign,
+)

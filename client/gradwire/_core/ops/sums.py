@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..attributes import BY_SEQUENCE
 from ..dtypes import INT64, INTEGERS, DType
 from ..graph import Node, apply
 from ..record import Op, backward, custom_gradient
@@ -30,7 +31,7 @@ Op(
     formula="out = Σ x",
     dtypes=NUMBERS,
     example=_EXAMPLE,
-    attributes=ATTRIBUTES,
+    attributes=(*ATTRIBUTES, BY_SEQUENCE),
     contracts=True,
     infer=_infer_sum,
     rules={"x": _spread},
@@ -55,7 +56,7 @@ Op(
     formula="out = Σ x / n",
     dtypes=REALS,
     example=_EXAMPLE,
-    attributes=ATTRIBUTES,
+    attributes=(*ATTRIBUTES, BY_SEQUENCE),
     contracts=True,
     infer=lambda x, **attributes: reduced(x, floating("mean", x), **attributes),
     rules={"x": _mean_rule},

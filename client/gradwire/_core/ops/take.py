@@ -6,15 +6,13 @@ from ..tensors import TensorSpec
 from .shapes import REALS, check_dtype, check_operand, resolve_axis
 
 _DTYPES = (*REALS, BOOL)
-_INPUTS = (
-    X,
-    Input(
-        "indices",
-        "Positions on the axis; negative ones count from the end.",
-        checked=True,
-        list_dtype=lambda **_: INT64,
-    ),
+INDICES = Input(
+    "indices",
+    "Positions on the axis; negative ones count from the end.",
+    checked=True,
+    list_dtype=lambda **_: INT64,
 )
+_INPUTS = X, INDICES
 
 
 def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorSpec:

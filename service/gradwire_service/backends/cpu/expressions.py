@@ -16,7 +16,7 @@ _FLOAT = {
     **{op: f"f{op}" for op in ("add", "sub", "mul", "div")},
     **{op: f"fcmp o{op}" for op in ("lt", "le", "eq")},
 }
-_UNSIGNED = {"shr": "lshr", "lt": "icmp ult", "le": "icmp ule", "eq": "icmp eq"}
+_UNSIGNED = {"div": "udiv", "shr": "lshr", "lt": "icmp ult", "le": "icmp ule", "eq": "icmp eq"}
 _BINARY = {"f": _FLOAT, "i": {**_UNSIGNED, "lt": "icmp slt", "le": "icmp sle"}}
 _INTRINSICS = {"abs": "fabs", "fma": "fma", "sqrt": "sqrt", "rint": "rint", "copysign": "copysign"}
 

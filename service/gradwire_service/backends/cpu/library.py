@@ -5,7 +5,8 @@ import itertools
 import math
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from ...lowering.kernels import Call
 from .. import Addresses, Launch
 from ..library import outside_axis
+from ..routines import run_routine
 from .threads import Threads
 
 _Array: TypeAlias = NDArray[Any]
@@ -29,6 +31,7 @@ _ELEMENT_COST, _MATRIX_COST = 64, 4096  # of moving one, and of starting on one
 _FEW_RESULTS, _FEW_RESULTS_COST = 500, 1 << 28
 # Indexing goes by pieces of this many elements, which also bounds the indices' copy in int64.
 _PIECE_ELEMENTS = 1 << 16
+_LEAST_RUN = 16
 
 
 def _limit_blas_threads(count: int) -> None:
@@ -110,16 +113,35 @@ def _take(threads: Threads, x: _Array, indices: _Array, out: _Array) -> None:
         source.take(chosen, 1, target, "wrap")  # the default mode writes through a copy
 
 
-def _add_at(threads: Threads, x: _Array, indices: _Array, out: _Array) -> None:
+def _combine_at(
+    combine: np.ufunc, threads: Threads, x: _Array, indices: _Array, out: _Array
+) -> None:
     for target, chosen, source in _pieces(threads, out, x, indices):
+        # Runs of one index, as in sorted segments, are combined first, on vectors.
+        changes = chosen[1:] != chosen[:-1]
+        if np.count_nonzero(changes) < chosen.size // _LEAST_RUN:
+            starts = np.append(0, np.flatnonzero(changes) + 1)
+            chosen, source = chosen[starts], combine.reduceat(source, starts, axis=1)
         if source.size == chosen.size:  # NumPy is many times faster on one axis
-            np.add.at(target.ravel(), chosen, source.ravel())
+            combine.at(target.ravel(), chosen, source.ravel())
         else:
-            np.add.at(target, (slice(None), chosen), source)  # type: ignore[arg-type]
+            combine.at(target, (slice(None), chosen), source)  # type: ignore[arg-type]
+
+
+_OWN: dict[str, Callable[..., None]] = {
+    "matmul": _matmul,
+    "take": _take,
+    "add_at": partial(_combine_at, np.add),
+    "max_at": partial(_combine_at, np.maximum),
+}
 
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
-    routine = {"matmul": _matmul, "take": _take, "add_at": _add_at}[kernel.name]
+    def from_numpy(threads: Threads, *arrays: _Array) -> None:
+        _limit_blas_threads(threads.count)
+        run_routine(np, kernel, arrays, threads.session.cancellation.check)
+
+    routine = _OWN.get(kernel.name, from_numpy)
     views = (*kernel.inputs, *kernel.outputs)
     layouts = [(view, [n * view.dtype.itemsize for n in view.strides]) for view in views]
 

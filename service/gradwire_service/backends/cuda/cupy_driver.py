@@ -2,10 +2,13 @@
 
 import ctypes
 import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
@@ -113,3 +116,10 @@ class CupyDriver:
             # flushes subnormals.
             views = [each[None] for each in views]
         cupy.matmul(views[0], views[1], out=views[2])
+
+    @contextmanager
+    def arrays(
+        self, addresses: Addresses, views: Sequence[View]
+    ) -> Iterator[tuple[Any, list[Any]]]:
+        with cupyx.errstate(linalg="raise"):
+            yield cupy, [self._array(addresses, view) for view in views]

@@ -1,6 +1,7 @@
 """What the CUDA backend needs from a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -56,3 +57,8 @@ class Driver(Protocol):
 
     def matmul(self, addresses: Addresses, x: View, y: View, out: View) -> None:
         """Batched as in NumPy, in float32 or float64."""
+
+    def arrays(
+        self, addresses: Addresses, views: Sequence[View]
+    ) -> AbstractContextManager[tuple[Any, list[Any]]]:
+        """The device's array library, and the views in it. A failed factorisation then raises."""

@@ -1,4 +1,4 @@
-"""Call kernels: matrix products from cuBLAS, and indexing from kernels/index.cu."""
+"""Call kernels: products from cuBLAS, indexing from kernels/index.cu, and the rest from CuPy."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,7 @@ from ...lowering.views import View
 from .. import Addresses, Launch
 from ..cache import compiled_once
 from ..library import outside_axis
+from ..routines import run_routine
 from .channel import BATCH_BYTES, current
 from .driver import THREADS, Driver, Function
 from .launch import Grid, Launcher, divide_up, divisor_struct, log2_up, struct
@@ -20,6 +21,7 @@ from .source import CType, assemble
 # about a quarter of a second on the cards that are slowest in float64.
 _PIECE_COST = 1 << 36
 _FIND_EXPONENTS, _ADD_TERMS, _ROUND_SUMS = range(3)
+_FIND_KEYS, _READ_KEYS = range(2)
 _BAD_INDICES_BYTES = 24
 
 
@@ -66,6 +68,8 @@ def _prepare_indexing(driver: Driver, kernel: Call) -> Launch:
     function = _compile(driver, kernel.name, x.dtype.itemsize, indices.dtype)
     if kernel.name == "take":
         table, taken, sums, stages = x, out, 0, {0: out.size}
+    elif kernel.name == "max_at":
+        table, taken, sums, stages = out, x, out.size, {_FIND_KEYS: x.size, _READ_KEYS: out.size}
     else:
         table, taken, sums = out, x, out.size
         stages = {_FIND_EXPONENTS: x.size, _ADD_TERMS: x.size, _ROUND_SUMS: out.size}
@@ -92,4 +96,13 @@ def _prepare_indexing(driver: Driver, kernel: Call) -> Launch:
 
 
 def prepare_call(driver: Driver, kernel: Call) -> Launch:
-    return (_prepare_matmul if kernel.name == "matmul" else _prepare_indexing)(driver, kernel)
+    if kernel.name == "matmul":
+        return _prepare_matmul(driver, kernel)
+    if kernel.name in ("take", "add_at", "max_at"):
+        return _prepare_indexing(driver, kernel)
+
+    def launch(addresses: Addresses) -> None:
+        with driver.arrays(addresses, (*kernel.inputs, *kernel.outputs)) as (library, arrays):
+            run_routine(library, kernel, arrays, lambda: current.channel.throttle(BATCH_BYTES))
+
+    return launch

@@ -1,4 +1,4 @@
-// take and add_at. `table` is (outer, size, inner), and `taken` is (outer, indices, inner).
+// take, add_at and max_at. `table` is (outer, size, inner), and `taken` is (outer, indices, inner).
 // Elements travel as their bits, and a thread has one element of `taken`.
 
 // Whether any index is outside the axis, and the magnitudes of the lowest and highest that are.
@@ -88,4 +88,22 @@ __device__ __forceinline__ void round_sums(const Arguments& args) {
 
 __device__ __forceinline__ void add_at(const Arguments& args) {
   args.stage == 0 ? find_exponents(args) : args.stage == 1 ? add_terms(args) : round_sums(args);
+}
+
+// max_at keeps the largest of float64 terms, as integer keys that have the floats' order. No float
+// has the key 0, with which each starts, and NaN has the highest.
+
+constexpr u64 SIGN = u64(1) << 63;
+
+__device__ __forceinline__ void max_at(const Arguments& args) {
+  u64* keys = reinterpret_cast<u64*>(args.low);
+  if (args.stage == 0) {
+    const i64 at = locate(args);
+    if (at < 0) return;
+    const double term = floats(args.taken)[thread_number()];
+    const u64 bits = reinterpret<u64>(term);
+    atomicMax(keys + at, term != term ? ~u64(0) : bits & SIGN ? ~bits : bits | SIGN);
+  } else if (const i64 at = thread_number(); at < args.table_elements && keys[at]) {
+    args.table[at] = keys[at] & SIGN ? keys[at] ^ SIGN : ~keys[at];
+  }
 }

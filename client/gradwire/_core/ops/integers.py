@@ -1,0 +1,36 @@
+"""Ops that take only integers. Results wrap."""
+
+from dataclasses import replace
+
+from ..dtypes import INT64, INTEGERS
+from ..record import Op, X, Y
+from ..tensors import TensorSpec
+from .shapes import broadcast_shapes, check_dtype, promote
+
+_INPUTS = tuple(replace(each, list_dtype=lambda **_: INT64) for each in (X, Y))
+
+
+def _define(name: str, summary: str, formula: str) -> None:
+    def infer(x: TensorSpec, y: TensorSpec) -> TensorSpec:
+        for field, dtype in (("x", x.dtype), ("y", y.dtype), ("y", promote(x, y))):
+            check_dtype(name, dtype, INTEGERS, field)
+        return TensorSpec(promote(x, y), broadcast_shapes(x.shape, y.shape))
+
+    Op(
+        name=name,
+        group="elementwise",
+        summary=summary,
+        formula=f"out = {formula}",
+        dtypes=INTEGERS,
+        example={"x": [12, -7], "y": [2, 1]},
+        inputs=_INPUTS,
+        infer=infer,
+    )
+
+
+_define("bitwise_and", "The bits that both have.", "x & y")
+_define("bitwise_or", "The bits that either has.", "x | y")
+_define("bitwise_xor", "The bits that just one has.", "x ^ y")
+_define("bitwise_left_shift", "The bits moved up. A y out of range moves them all out.", "x << y")
+_define("bitwise_right_shift", "The bits moved down, with the sign kept.", "x >> y")
+_define("integer_pow", "The exact power. For a negative y it is truncated.", "x^y")

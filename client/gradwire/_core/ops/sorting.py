@@ -1,0 +1,101 @@
+"""Sorting and searching. NaN counts as larger than any number."""
+
+from ..attributes import BOOLEAN, INTEGER, Attribute, one_of
+from ..dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64
+from ..errors import InvalidShapeError, brief
+from ..graph import Node, apply, constant
+from ..record import Input, Op, X, Y
+from ..tensors import TensorSpec
+from .logic import promoted
+from .shapes import REALS, check_dtype, resolve_axis
+
+_ORDERED = (*REALS, BOOL)
+_AXIS = Attribute("axis", INTEGER, -1, "The axis to work along.")
+
+
+def positions(shape: tuple[int, ...], axis: int) -> Node:
+    """Each element's index on one axis, in a shape that broadcasts to `shape`."""
+    ones = constant(1).broadcast((shape[axis],), INT64)
+    counted = apply("cumsum", ones, exclusive=True)
+    return counted.reshape((shape[axis], *[1] * (len(shape) - axis - 1)))
+
+
+def _comparable(x: Node) -> Node:
+    """In a dtype that NumPy and CuPy sort."""
+    return x.astype(FLOAT32) if x.dtype in FLOATS and x.dtype.itemsize == 2 else x
+
+
+def _flipped(x: Node, axis: int) -> Node:
+    return apply("slice", x, axes=(axis,), starts=(None,), ends=(None,), strides=(-1,))
+
+
+Op(name="_argsort", infer=lambda x, axis: TensorSpec(INT64, x.shape))
+
+
+def _argsort(x: Node, axis: int, descending: bool) -> Node:
+    check_dtype("argsort", x.dtype, _ORDERED)
+    axis = resolve_axis(axis, len(x.shape), "axis")
+    if not x.shape:
+        return constant(0).astype(INT64)
+    if not descending:
+        return apply("_argsort", _comparable(x), axis=axis)
+    # Turned round twice, so that equal elements keep their order.
+    backward = _flipped(apply("_argsort", _comparable(_flipped(x, axis)), axis=axis), axis)
+    return constant(x.shape[axis] - 1).astype(INT64) - backward
+
+
+Op(
+    name="argsort",
+    group="sorting and searching",
+    summary="The positions that would sort each line. Equal elements keep their order.",
+    formula="x[out[0]] ≤ x[out[1]] ≤ …",
+    dtypes=_ORDERED,
+    example={"x": [3.0, 1.0, 2.0]},
+    attributes=(_AXIS, Attribute("descending", BOOLEAN, False, "Put the largest first.")),
+    expand=_argsort,
+)
+
+
+def _argmax(x: Node, axis: int) -> Node:
+    axis = resolve_axis(axis, len(x.shape), "axis")
+    peak = apply("max", x, axis=(axis,), keepdim=True)
+    if not x.shape or -1 in x.shape:
+        return apply("max", peak.astype(INT64) * constant(0).astype(INT64), axis=(axis,))
+    found = apply("logical_or", apply("equal", x, peak), apply("not_equal", x, x))
+    places = apply("where", found, -positions(x.shape, axis).astype(FLOAT64), -x.shape[axis])
+    return (-apply("max", places, axis=(axis,))).astype(INT64)
+
+
+Op(
+    name="argmax",
+    group="sorting and searching",
+    summary="The position of each line's first largest element.",
+    formula="x[out] = max x",
+    dtypes=_ORDERED,
+    example={"x": [3.0, 5.0, 2.0]},
+    attributes=(_AXIS,),
+    expand=_argmax,
+)
+
+Op(name="_searchsorted", inputs=(X, Y), infer=lambda x, y, side: TensorSpec(INT64, y.shape))
+
+
+def _searchsorted(x: Node, y: Node, side: str) -> Node:
+    check_dtype("searchsorted", x.dtype, _ORDERED)
+    check_dtype("searchsorted", y.dtype, _ORDERED, "y")
+    if len(x.shape) != 1:
+        raise InvalidShapeError(f"x has shape {brief(x.shape)}; expected one axis", "x")
+    return apply("_searchsorted", *map(_comparable, promoted(x, y)), side=side)
+
+
+Op(
+    name="searchsorted",
+    group="sorting and searching",
+    summary="Where each of y would go in the sorted vector x.",
+    formula="x[out - 1] < y ≤ x[out]",
+    dtypes=_ORDERED,
+    example={"x": [1.0, 2.0, 4.0], "y": [2.0, 3.0]},
+    inputs=(X, Input("y", "The values to place.")),
+    attributes=(Attribute("side", one_of("left", "right"), "left", "Of equal elements."),),
+    expand=_searchsorted,
+)

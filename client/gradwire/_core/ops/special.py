@@ -1,0 +1,79 @@
+"""Special functions of statistics: the normal distribution's, and some logarithms."""
+
+from functools import partial
+
+from ..graph import Node, apply
+from .chain_rule import slope
+from .elementwise import binary, unary
+
+_unary = partial(unary, group="special functions", example={"x": [0.25, 0.5]})
+_binary = partial(binary, group="special functions")
+
+unary("_normal_density", slope(lambda x: -x * apply("_normal_density", x), "x"))
+
+
+def _hazard(x: Node) -> Node:
+    """The density over ndtr."""
+    return apply("_normal_hazard", x)
+
+
+unary("_normal_hazard", slope(lambda x: -_hazard(x) * (x + _hazard(x)), "x"))
+
+_unary(
+    "erfc",
+    lambda g, out: apply("_erf_grad", out["x"], -g, dtype=g.dtype),
+    summary="1 - erf(x), accurate in the tail.",
+    formula="out = 1 - erf(x)",
+)
+_unary(
+    "ndtr",
+    slope(partial(apply, "_normal_density"), "x"),
+    summary="The standard normal distribution function.",
+    formula="out = Φ(x)",
+)
+_unary(
+    "log_ndtr",
+    slope(_hazard, "x"),
+    summary="The logarithm of ndtr, accurate in both tails.",
+    formula="out = ln Φ(x)",
+)
+_unary(
+    "ndtri",
+    slope(lambda x: 1 / apply("_normal_density", apply("ndtri", x)), "x"),
+    summary="The standard normal quantile.",
+    formula="Φ(out) = x",
+)
+_unary(
+    "logit",
+    slope(lambda x: 1 / (x * (1 - x)), "x"),
+    summary="The inverse of sigmoid.",
+    formula="out = ln(x / (1 - x))",
+)
+_binary(
+    "xlogy",
+    slope(partial(apply, "log"), "y"),
+    slope(lambda x, y: apply("_dividend_grad", y, x), "x", "y", by="y"),
+    summary="x ln y, which is 0 where x is.",
+    formula="out = x ln y",
+)
+
+
+def _beta_slope(x: Node, y: Node) -> Node:
+    """ψ(x) - ψ(x + y). For a large x those cancel, so their series are subtracted term by term."""
+    large = apply("maximum", x, 30)
+    logarithm = apply("log1p", y / large)
+    difference = -logarithm
+    for power, factor in ((1, 1 / 2), (2, 1 / 12), (4, -1 / 120), (6, 1 / 252), (8, -1 / 240)):
+        difference += apply("expm1", logarithm * -power) * factor * (1 / large) ** power
+    direct = apply("digamma", x) - apply("digamma", x + y)
+    uses_series = apply("logical_and", apply("greater", x, 30), apply("greater", y, 0))
+    return apply("where", uses_series, difference, direct)
+
+
+_binary(
+    "betaln",
+    slope(_beta_slope, "x", "y"),
+    slope(_beta_slope, "y", "x", by="y"),
+    summary="The logarithm of the beta function's magnitude.",
+    formula="out = ln |Γ(x) Γ(y) / Γ(x + y)|",
+)

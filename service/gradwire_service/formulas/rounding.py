@@ -1,0 +1,142 @@
+"""Rounding, signs, whole division and the bits of integers."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+
+from gradwire._core import DType
+
+from . import symbolic
+from .elements import Formula, formula_of
+from .polynomials import Precision
+from .symbolic import Value, at_least, at_most, constant, fma, library, rarely, rint, where
+
+
+def _floor(x: Value) -> Value:
+    nearest = rint(x)
+    return where(nearest > x, nearest - 1, nearest)
+
+
+def _rounding(name: str, function: Callable[[Value], Value]) -> None:
+    formula_of(name, exact=True)(lambda _, x: function(x) if x.dtype.kind == "f" else x)
+
+
+_rounding("round", rint)
+_rounding("floor", _floor)
+_rounding("ceil", lambda x: -_floor(-x))
+_rounding("trunc", lambda x: symbolic.copysign(_floor(abs(x)), x))
+
+
+@formula_of("sign", exact=True)
+def sign(_: Precision, x: Value) -> Value:
+    one = constant(1, x.dtype)
+    return where(x > 0, one, where(x < 0, -one, x))
+
+
+def _magnitude(x: Value) -> Value:
+    """Of an integer, as uint64."""
+    return where(x < 0, -x, x).view(np.uint64)
+
+
+@formula_of("abs", exact=True)
+def absolute(_: Precision, x: Value) -> Value:
+    return abs(x) if x.dtype.kind == "f" else _magnitude(x).view(x.dtype)
+
+
+@formula_of("copysign", exact=True)
+def copysign(_: Precision, x: Value, y: Value) -> Value:
+    return symbolic.copysign(x, y)
+
+
+@formula_of("minimum", exact=True)
+def minimum(_: Precision, x: Value, y: Value) -> Value:
+    return where(y.equals(y), at_most(x, y), y)
+
+
+@formula_of("_nextafter")
+@functools.cache
+def nextafter(dtype: DType) -> Formula:
+    """A step of 5/8 to 5/4 of the spacing rounds to the neighbour."""
+    info = ml_dtypes.finfo(dtype)
+    eps, tiny, normal = map(float, (info.eps, info.smallest_subnormal, info.smallest_normal))
+
+    def formula(_: Precision, x: Value, y: Value) -> Value:
+        way = where(y > x, 1.0, -1.0)
+        moved = where(abs(x) <= normal, fma(way, tiny, x), fma(way * (0.625 * eps), abs(x), x))
+        moved = where(abs(x).equals(math.inf), way * -float(info.max), moved)
+        moved = where(x.equals(0), moved, symbolic.copysign(moved, x))
+        return where(x.equals(y), y, where((x < y) | (x > y), moved, math.nan))
+
+    return formula
+
+
+def _divided(x: Value, y: Value) -> tuple[Value, Value]:
+    """The quotient and the remainder, as Python defines them."""
+    if x.dtype.kind == "f":
+        rest = library("fmod", x, y)
+        quotient = rint((x - rest) / y)
+    else:
+        whole = (_magnitude(x) / at_least(_magnitude(y), 1)).view(x.dtype)
+        quotient = where(((x < 0) & (y > 0)) | ((x > 0) & (y < 0)), -whole, whole)
+        rest = x - quotient * y
+    opposed = ((rest < 0) & (y > 0)) | ((rest > 0) & (y < 0))
+    return where(opposed, quotient - 1, quotient), where(opposed, rest + y, rest)
+
+
+@formula_of("floor_divide")
+def floor_divide(_: Precision, x: Value, y: Value) -> Value:
+    quotient = _divided(x, y)[0]
+    if x.dtype.kind != "f":
+        return where(y.equals(0), 0, quotient)
+    ordinary = (abs(quotient) < math.inf) & (abs(y) < math.inf)
+    return where(ordinary, symbolic.copysign(quotient, x / y), x / y)
+
+
+@formula_of("remainder")
+def remainder(_: Precision, x: Value, y: Value) -> Value:
+    rest = _divided(x, y)[1]
+    return symbolic.copysign(rest, y) if x.dtype.kind == "f" else where(y.equals(0), 0, rest)
+
+
+@formula_of("bitwise_and")
+def bitwise_and(_: Precision, x: Value, y: Value) -> Value:
+    return x & y
+
+
+@formula_of("bitwise_or")
+def bitwise_or(_: Precision, x: Value, y: Value) -> Value:
+    return x | y
+
+
+@formula_of("bitwise_xor")
+def bitwise_xor(_: Precision, x: Value, y: Value) -> Value:
+    return (x | y) - (x & y)
+
+
+@formula_of("bitwise_left_shift")
+def left_shift(_: Precision, x: Value, y: Value) -> Value:
+    count = y.view(np.uint64)
+    return where(count < 64, x.view(np.uint64) << (count & 63), 0).view(x.dtype)
+
+
+@formula_of("bitwise_right_shift")
+def right_shift(_: Precision, x: Value, y: Value) -> Value:
+    def flipped(number: Value) -> Value:
+        return where(x < 0, -number - 1, number)
+
+    count = y.view(np.uint64)
+    return flipped(where(count < 64, flipped(x).view(np.uint64) >> (count & 63), 0).view(x.dtype))
+
+
+@formula_of("integer_pow")
+def integer_pow(_: Precision, x: Value, y: Value) -> Value:
+    """By repeated squaring."""
+    count, powers, square = _magnitude(y), [constant(1, x.dtype)], x
+    for bit in range(64):
+        powers.append(where((count & (1 << bit)).equals(0), powers[-1], powers[-1] * square))
+        square = square * square
+    power = rarely(count > 63, powers[64], powers[6])
+    return where((y < 0) & ~_magnitude(x).equals(1), 0, power)

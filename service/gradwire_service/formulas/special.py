@@ -1,0 +1,110 @@
+"""Special functions of statistics. They are computed to float64's precision for every dtype."""
+
+import math
+
+from . import coefficients as fits
+from .elementary import exp_parts, ldexp, two_sum
+from .elements import formula_of
+from .erfinv import erfinv
+from .polynomials import Precision, polynomial
+from .symbolic import Value, at_least, at_most, copysign, fma, library, rarely, sqrt, where
+from .transcendental import lgamma, log, log1p
+
+_DOUBLE = Precision.DOUBLE
+_SQRT_HALF, _SQRT_HALF_LOW = 0.7071067811865476, -4.833646656726457e-17
+_HALF_LOG_TAU, _PEAK_DENSITY = 0.9189385332046728, 0.3989422804014327
+_FAR = -30.0  # below here, the asymptotic series of ndtr is exact
+_SERIES = tuple(float((-1) ** n * math.prod(range(1, 2 * n, 2))) for n in range(9))
+
+
+@formula_of("_normal_density")
+def density(_: Precision, x: Value) -> Value:
+    """exp magnifies the square's rounding error, so that is kept."""
+    size = at_most(abs(x), 60)
+    half = size * -0.5
+    e, k = exp_parts(_DOUBLE, half * size, fma(half, size, -(half * size)))
+    return ldexp(fma(e, _PEAK_DENSITY, _PEAK_DENSITY), k)
+
+
+@formula_of("ndtr")
+def ndtr(_: Precision, x: Value) -> Value:
+    """erfc(t) / 2, less what the rounding of t = -x / sqrt(2) adds in the tail."""
+    x = at_most(at_least(x, -60), 60)
+    t = x * -_SQRT_HALF
+    error = fma(x, -_SQRT_HALF_LOW, fma(x, -_SQRT_HALF, -t))
+    half = library("erfc", t) * 0.5
+    relative_slope = where(t > 0, t + sqrt(fma(t, t, 1.6)), 0.0)
+    return fma(-half, error * relative_slope, half)
+
+
+def _series(x: Value) -> Value:
+    """ndtr(x) over density(x) / -x."""
+    return polynomial(1 / (x * x), _SERIES)
+
+
+def _far_log(x: Value) -> Value:
+    return fma(x * -0.5, x, -(log(_DOUBLE, -x / _series(x)) + _HALF_LOG_TAU))
+
+
+@formula_of("log_ndtr")
+def log_ndtr(_: Precision, x: Value) -> Value:
+    tail = ndtr(_DOUBLE, -abs(x))
+    return rarely(x < _FAR, _far_log(x), where(x > 0, log1p(_DOUBLE, -tail), log(_DOUBLE, tail)))
+
+
+@formula_of("_normal_hazard")
+def hazard(_: Precision, x: Value) -> Value:
+    return rarely(x < _FAR, -x / _series(x), density(_DOUBLE, x) / ndtr(_DOUBLE, x))
+
+
+def _far_quantile(q: Value) -> Value:
+    """Newton's method on log_ndtr, for q under 1e-8."""
+    logarithm = log(_DOUBLE, q)
+    x = -sqrt(logarithm * -2 - log(_DOUBLE, logarithm * (-4 * math.pi)))
+    for _ in range(3):
+        found = where(x < _FAR, _far_log(x), log(_DOUBLE, ndtr(_DOUBLE, x)))
+        x = x - (found - logarithm) * (_series(x) / -x)
+    return where(q.equals(0), -math.inf, x)
+
+
+@formula_of("ndtri")
+def ndtri(_: Precision, p: Value) -> Value:
+    """sqrt(2) erfinv(2 q - 1) for the smaller tail q, with that argument's rounding put right."""
+    q = at_most(p, 1 - p)
+    y, error = two_sum(q * 2, -1)
+    root = erfinv(_DOUBLE, y) * 2
+    x = root * _SQRT_HALF
+    near = fma(root, _SQRT_HALF, fma(root, _SQRT_HALF_LOW, error * 0.5 / density(_DOUBLE, x)))
+    return copysign(rarely(~(q > 1e-8), _far_quantile(q), near), p - 0.5)
+
+
+@formula_of("logit")
+def logit(_: Precision, p: Value) -> Value:
+    """Near 1/2 the odds are near 1, and their logarithm would cancel."""
+    central = log1p(_DOUBLE, fma(p, 2, -1) / (1 - p))
+    return where(p < 0.25, log(_DOUBLE, p / (1 - p)), central)
+
+
+@formula_of("xlogy")
+def xlogy(precision: Precision, x: Value, y: Value) -> Value:
+    return where(x.equals(0) & y.equals(y), 0.0, x * log(precision, y))
+
+
+def _stirling_remainder(x: Value) -> Value:
+    inverse = 1 / x
+    return inverse * fits.STIRLING[_DOUBLE](inverse * inverse)
+
+
+@formula_of("betaln")
+def betaln(_: Precision, x: Value, y: Value) -> Value:
+    """For a large argument, the parts of Stirling's series that would cancel are left out."""
+    a, b = where(x < y, x, y), where(x < y, y, x)
+    total, small = a + b, lgamma(_DOUBLE, a)
+    remainders, growth = _stirling_remainder(b) - _stirling_remainder(total), log1p(_DOUBLE, a / b)
+    one_large = small + (remainders + fma(0.5 - b, growth, a) - a * log(_DOUBLE, total))
+    both_large = (_HALF_LOG_TAU + _stirling_remainder(a) + remainders) - (
+        log(_DOUBLE, b) * 0.5 + fma(a - 0.5, log1p(_DOUBLE, b / a), b * growth)
+    )
+    large = where(b < math.inf, where(a < 8, one_large, both_large), where(a > 0, -b, math.nan))
+    plain = small + (lgamma(_DOUBLE, b) - lgamma(_DOUBLE, total))
+    return where((b >= 8) & (total >= 8) & (a > -8), large, plain)
