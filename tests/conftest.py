@@ -18,8 +18,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-# Slow files that import PyTorch, JAX or Playwright, so the quick suite must not even collect them.
-NEED_DEV_EXTRA = {"test_against_jax.py", "test_bridges.py", "test_docs_page.py"}
+# Slow files that import what only the dev extra has, so the quick suite must not even collect them.
+NEED_DEV_EXTRA = {
+    "test_against_jax.py",
+    "test_bridges.py",
+    "test_docs_page.py",
+    "test_libraries.py",
+}
 
 
 def pytest_addoption(parser):

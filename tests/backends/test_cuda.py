@@ -1,5 +1,6 @@
 """The GPU path without a GPU: compilation, start-up and failures. Results are in the op tests."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -17,6 +18,7 @@ from numpy.testing import assert_array_equal
 import gradwire
 from emulation import EmulatedDriver
 from gradwire._core import DTYPES, OPS
+from gradwire._core.record import GROUPS
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cuda import CudaBackend, library, reduce, scan
 from gradwire_service.buffers import BufferPool
@@ -39,6 +41,11 @@ class Collecting(EmulatedDriver):
 
     def matmul(self, *arrays):
         pass
+
+    @contextlib.contextmanager
+    def arrays(self, addresses, views):
+        """No kernel has run, so there is nothing for a library to work on."""
+        yield np, [np.empty(0) for _ in views]
 
 
 def in_dtype(example, dtype):
@@ -63,7 +70,11 @@ def sources():
     for _, program in sample_programs(DTYPES.values()) + gpu_programs([DTYPES["float32"]]):
         execute(backend, program)
     for op, dtype in itertools.product(OPS.values(), ("bfloat16", "float32", "float64", "int64")):
-        if (op.derived_from or op).name not in SAMPLES and DTYPES[dtype] in op.dtypes:
+        if (
+            op.has_methods
+            and (op.derived_from or op).name not in SAMPLES
+            and DTYPES[dtype] in op.dtypes
+        ):
             execute(backend, prepare(op, in_dtype(op.example, dtype)))
     for program in second_derivatives():
         execute(backend, program)
@@ -76,11 +87,31 @@ def test_every_kernel_compiles(sources, architecture):
     needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
     from gradwire_service.backends.cuda import nvrtc
 
-    entries = "map", "reduce", "reduce_pieces", "scan", "take", "add_at", "max_at"
+    entries = "map", "reduce", "reduce_pieces", "scan", "take", "add_at"
     assert set(sources.values()) == {f"{entry}_kernel" for entry in entries}
     with ThreadPoolExecutor(2) as pool:
         for cubin in pool.map(nvrtc.compile_cubin, sources, itertools.repeat(architecture)):
             assert cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("group", GROUPS[2:])
+def test_the_kernels_of_the_other_groups_compile(group):
+    needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
+    from gradwire_service.backends.cuda import nvrtc
+
+    driver = Collecting()
+    backend = CudaBackend(driver, BufferPool(0))
+    for op in OPS.values():
+        if (op.derived_from or op).group == group:
+            execute(backend, prepare(op, op.example))
+    if group == "segments":
+        x = {"dtype": "float32", "data": [1, 2, 3], "lod": [[0, 1, 3]]}
+        fields = {"x": x, "out_grad": x, "by_sequence": True}
+        execute(backend, prepare(OPS["cumprod_grad"], fields))
+    assert driver.sources
+    for source in driver.sources:
+        assert nvrtc.compile_cubin(source, 90).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(

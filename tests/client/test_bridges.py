@@ -1,9 +1,9 @@
-"""The five ops inside PyTorch and JAX, to second order."""
+"""The five ops, and whole functions, inside PyTorch and JAX."""
 
+import functools
 import subprocess
 import sys
 
-import httpx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,7 @@ from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 
 import gradwire
+import gradwire.array_api as xp
 
 jax.config.update("jax_enable_x64", True)
 
@@ -105,28 +106,130 @@ def test_a_hessian_vector_product_on_a_long_line_with_a_zero(remote):
     assert_allclose(product, [x.size - 1, 0, *range(x.size - 2, 0, -1)])
 
 
-def test_a_server_error_in_a_backward_pass_reaches_the_user(server):
-    class Sabotage(httpx.HTTPTransport):
-        def handle_request(self, request):
-            request.url = request.url.copy_with(
-                path=request.url.path.replace("digamma/grad", "nope/grad")
-            )
-            return super().handle_request(request)
+def test_a_server_error_in_a_backward_pass_reaches_the_user(remote):
+    def f(x):
+        return xp.linalg.det(x)  # whose gradient needs an inverse
 
-    with gradwire.Client(server.url, transport=Sabotage()) as remote:
-        out = gradwire.torch.bind(remote).digamma(torch.tensor(1.0, requires_grad=True))
-        with pytest.raises(gradwire.UnknownOpError, match="unknown op 'nope'"):
-            out.backward()
-        gradient = jax.grad(gradwire.jax.bind(remote).digamma)
-        with pytest.raises(gradwire.UnknownOpError, match="unknown op 'nope'"):
-            gradient(1.0)
-        with pytest.raises(jax.errors.JaxRuntimeError, match="unknown op 'nope'"):
-            jax.jit(gradient)(1.0).block_until_ready()
+    out = gradwire.torch.bind(remote).function(f)(torch.zeros(2, 2, requires_grad=True))
+    with pytest.raises(gradwire.InvalidArgumentError, match="singular"):
+        out.backward()
+    gradient = jax.grad(gradwire.jax.bind(remote).function(f))
+    with pytest.raises(gradwire.InvalidArgumentError, match="singular"):
+        gradient(jnp.zeros((2, 2)))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="singular"):
+        jax.jit(gradient)(jnp.zeros((2, 2))).block_until_ready()
 
 
-def test_third_derivatives_are_refused(remote):
-    with pytest.raises(gradwire.InvalidArgumentError, match="second order only"):
-        jax.grad(jax.grad(jax.grad(gradwire.jax.bind(remote).digamma)))(1.0)
+def test_third_derivatives(remote):
+    third = jax.grad(jax.grad(jax.grad(gradwire.jax.bind(remote).digamma)))
+    assert third(1.0) == pytest.approx(np.pi**4 / 15)
+
+
+@pytest.fixture
+def sent(remote):
+    """The size of each request from here on."""
+    sizes = []
+
+    def note(request):
+        if request.method == "POST" and "delete" not in request.url.path:
+            sizes.append(int(request.headers["content-length"]))
+
+    remote._http.event_hooks = {"request": [note]}
+    yield sizes
+    remote._http.event_hooks = {}
+
+
+def layer(m, weights, x, rows, *, scale=1):
+    """It has nested arguments and results, integers among both, and an argument that is static."""
+    hidden = m.tanh(x[rows] @ weights["w"] + weights["b"]) * scale
+    return {"hidden": hidden, "loss": m.sum(hidden**2)}, m.argmax(hidden)
+
+
+def layer_arguments(convert, rows=3):
+    rng = np.random.default_rng(0)
+    w, b, x = (convert(rng.normal(size=shape)) for shape in [(4, 2), 2, (rows, 4)])
+    return {"w": w, "b": b}, x, convert(np.arange(rows)[::-1].copy())
+
+
+def test_a_function_in_torch(remote):
+    op = gradwire.torch.bind(remote).function(functools.partial(layer, xp))
+    weights, x, rows = layer_arguments(torch.tensor)
+    torch.testing.assert_close(
+        op(weights, x, rows, scale=2), layer(torch, weights, x, rows, scale=2)
+    )
+
+    def f(w, x):
+        return tuple(op({**weights, "w": w}, x, rows)[0].values())
+
+    moving = weights["w"].requires_grad_(), x.requires_grad_()
+    assert torch.autograd.gradcheck(f, moving, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(f, moving, check_fwd_over_rev=True)
+
+
+def test_a_function_in_jax(remote):
+    op = gradwire.jax.bind(remote).function(functools.partial(layer, xp))
+    weights, x, rows = layer_arguments(jnp.array)
+    jax.tree.map(assert_allclose, jax.jit(op)(weights, x, rows), layer(jnp, weights, x, rows))
+    check_grads(lambda *a: op(*a, rows, scale=2)[0], (weights, x), 2, ("fwd", "rev"))
+    (twice,) = jax.linear_transpose(gradwire.jax.bind(remote).function(lambda x: 2 * x), x)(x)
+    assert_allclose(twice, 2 * x)
+
+
+def test_one_round_trip_each_way_however_large_the_results(remote, sent):
+    weights, x, rows = layer_arguments(torch.tensor, 2000)
+    weights["w"].requires_grad_()
+    op = gradwire.torch.bind(remote).function(functools.partial(layer, xp))
+    op(weights, x, rows)[0]["hidden"].sum().backward()
+    assert len(sent) == 2
+    weights, x, rows = layer_arguments(jnp.array, 2000)
+    op = gradwire.jax.bind(remote).function(functools.partial(layer, xp))
+    jax.grad(lambda x: op(weights, x, rows)[0]["hidden"].sum())(x)
+    assert len(sent) == 4
+
+
+def test_data_on_the_server_is_not_sent_again(remote, sent):
+    data = xp.asarray(np.ones((10_000, 2)), device=remote)
+    op = gradwire.torch.bind(remote).function(lambda w, more: xp.sum((data + more) @ w))
+    w = torch.ones(2, dtype=torch.float64, requires_grad=True)
+    op(w, data).backward()
+    assert w.grad.tolist() == [20_000] * 2
+    assert max(sent[1:]) < 2000
+
+
+def test_vmap_is_one_call(remote, sent):
+    x = np.random.default_rng(0).normal(size=(5, 40, 3))
+    expected = torch.logsumexp(torch.tensor(x), 2).T
+    ours = gradwire.torch.bind(remote).logsumexp
+    assert_allclose(torch.vmap(torch.vmap(ours), 1)(torch.tensor(x)), expected)
+    assert_allclose(jax.vmap(jax.vmap(gradwire.jax.bind(remote).logsumexp), 1)(x), expected)
+    assert len(sent) == 2
+    scaled = gradwire.torch.bind(remote).function(lambda a, b: a * b)
+    found = torch.vmap(scaled, (None, 0))(torch.tensor(2.0), torch.arange(3.0))
+    assert found.tolist() == [0, 2, 4]
+
+
+def test_pytorchs_own_spellings(remote):
+    ops, x = gradwire.torch.bind(remote), torch.tensor([2.0, 3.0])
+    wide = {"dim": 0, "dtype": torch.float64}
+    torch.testing.assert_close(ops.cumprod(x, **wide), torch.cumprod(x, **wide))
+    torch.testing.assert_close(ops.diag(x, diagonal=1), torch.diag(x, diagonal=1))
+
+
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_torch_compile_makes_one_graph(remote, compiler):
+    ops = gradwire.torch.bind(remote)
+    norm = ops.function(lambda x: xp.linalg.vector_norm(x))
+
+    def f(m, norm, x):
+        return norm(m.cumprod(x * 2, 0, dtype=torch.float64)) + model(m, x)
+
+    compiled = torch.compile(lambda x: f(ops, norm, x), fullgraph=True, backend=compiler)
+    for values in ([0.5, 1.2, 3], [2, 0.7, 1.9], [1.5, 0.9]):
+        x = torch.tensor(values, requires_grad=True)
+        found, right = (
+            (out, *torch.autograd.grad(out, x)) for out in (compiled(x), f(torch, torch.norm, x))
+        )
+        torch.testing.assert_close(found, right, rtol=1e-5, atol=1e-5)
 
 
 def test_importing_gradwire_imports_no_framework():

@@ -1,7 +1,7 @@
 """grad and its relatives. Each records a step that holds the function, which the server derives."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._core import FLOATS, InvalidArgumentError, InvalidShapeError, brief, control
@@ -26,7 +26,10 @@ class Outputs:
         return [to_value(each) for each in leaves if is_array_like(each)]
 
     def rebuild(self, values: Sequence[Value]) -> Any:
-        arrays = map(Array, values)
+        return self.fill(map(Array, values))
+
+    def fill(self, tensors: Iterable[Any]) -> Any:
+        arrays = iter(tensors)
         return trees.unflatten(
             self.structure, [next(arrays) if x is None else x for x in self._others]
         )

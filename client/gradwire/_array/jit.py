@@ -24,7 +24,7 @@ from .programs import Program, forget_handles, is_small, run_call
 from .tracing import is_tracing, trace
 from .values import Value, add_step, clock
 
-_MOST_SIGNATURES = 256  # that one function remembers
+MOST_SIGNATURES = 256  # that one function remembers
 
 
 def _argument(leaf: Any) -> Value:
@@ -38,10 +38,12 @@ def _argument(leaf: Any) -> Value:
     return from_host(leaf, copy=False)
 
 
-class _Traced:
-    """A function's program for one signature."""
+class Traced:
+    """A function's program for one signature. Unless it `keeps`, large results come back too."""
 
-    def __init__(self, f: Callable[[Iterable[Array]], Any], like: Sequence[Value]) -> None:
+    def __init__(
+        self, f: Callable[[Iterable[Array]], Any], like: Sequence[Value], keeps: bool = True
+    ) -> None:
         start, self.outputs = next(clock), Outputs()
         inputs = [Value(each.spec, weak=each.weak) for each in like]
         self.body = trace(lambda: self.outputs.take(f(map(Array, inputs))), inputs)
@@ -50,7 +52,7 @@ class _Traced:
         self.places = {program.inputs[v]: k for k, v in enumerate(inputs) if v in program.inputs}
         self.constants = {name: v for v, name in program.inputs.items() if name not in self.places}
         self.results = [(program.name(each), each.spec) for each in self.body.outputs]
-        small = {program.name(each): is_small(each) for each in self.body.outputs}
+        small = {program.name(each): is_small(each) or not keeps for each in self.body.outputs}
         fetch, keep = ([name for name in small if small[name] == kind] for kind in (True, False))
         self.text = {"steps": program.steps, "fetch": fetch, "keep": keep}
         self.id: str | None = None
@@ -155,7 +157,7 @@ def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Cal
     signature = _Signature(
         f, [static_argnames] if isinstance(static_argnames, str) else static_argnames
     )
-    known: dict[Hashable, _Traced] = {}
+    known: dict[Hashable, Traced] = {}
 
     @functools.wraps(f)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -165,9 +167,9 @@ def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Cal
         arguments = [_argument(each) for each in leaves]
         key = rest, *[(each.spec.dtype, each.spec.shape, each.weak) for each in arguments]
         if (traced := known.get(key)) is None:
-            if len(known) >= _MOST_SIGNATURES:
+            if len(known) >= MOST_SIGNATURES:
                 known.pop(next(iter(known)), None)
-            traced = known[key] = _Traced(functools.partial(signature.call, rest), arguments)
+            traced = known[key] = Traced(functools.partial(signature.call, rest), arguments)
         check_concrete(arguments)
         client = traced.device(arguments)
         if client._is_async:
@@ -196,7 +198,7 @@ def explain(f: Callable[..., Any]) -> Callable[..., Any]:
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         leaves, rest = signature.split(args, kwargs)
         arguments = [described(each) for each in leaves]
-        traced = _Traced(functools.partial(signature.call, rest), arguments)
+        traced = Traced(functools.partial(signature.call, rest), arguments)
         client = traced.device(arguments)
         shapes = {name: Value(each.spec) for name, each in traced.inputs(arguments).items()}
 

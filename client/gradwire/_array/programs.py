@@ -66,20 +66,21 @@ class Program:
 
     def located(self, error: CallError) -> CallError:
         """The error with the user's line, and of the type that NumPy has for its fault."""
+        checked = [error.field]  # of a step that the server derived
         if found := self._lines.get(error.field or ""):
             op, file, line = found
             detail = re.sub(r"^steps[^:,]*[:,] ", "", str(error))
             error.args = (f"{file}, line {line}: {detail}",)
             checked = [each.name for each in OPS[op].inputs if each.checked] if op in OPS else []
-            if checked and type(error) is InvalidArgumentError:
-                fault = (IndexingError if "indices" in checked else LinAlgError)(str(error))
-                vars(fault).update(vars(error))
-                return fault
         elif isinstance(error, UnknownTensorError):
             error.args = (
                 f"an array's kept tensor is gone: {error}. Make it again with xp.asarray. NumPy "
                 "arrays are sent with each call, so they outlast a restart of the server",
             )
+        if type(error) is InvalidArgumentError and checked in (["indices"], ["x"]):
+            fault = (LinAlgError if checked == ["x"] else IndexingError)(str(error))
+            vars(fault).update(vars(error))
+            return fault
         return error
 
 

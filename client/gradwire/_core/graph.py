@@ -225,7 +225,7 @@ RESULT = Op(name="_result", infer=lambda x, index, spec: spec)
 Op(name="_view", infer=_infer_view, rules={"x": lambda g, out: g.reshape(out["x"].shape)})
 Op(name="_alias", infer=lambda x, name: x, rules={"x": lambda g, _: g})
 # x, with what an error about its values is to call the step that reads it.
-LABEL = Op(name="_label", free=True, infer=lambda x, text: x)
+LABEL = Op(name="_label", free=True, infer=lambda x, text: x, rules={"x": lambda g, _: g})
 
 
 def parameter(name: str, spec: TensorSpec) -> Node:

@@ -41,7 +41,7 @@ _BINARY = {
 }
 _OPERAND = {"anyOf": [STRING, {"type": "number"}]}
 SCHEMAS = {
-    "Values": {"anyOf": [*NUMBER_SCHEMA["anyOf"], list_of(ref("Values"))]},
+    "Values": {"anyOf": [*NUMBER_SCHEMA["anyOf"], {"type": "boolean"}, list_of(ref("Values"))]},
     "InputTensor": {
         "description": "A tensor, or just its values, which are then float64.",
         "anyOf": [
@@ -102,7 +102,7 @@ SCHEMAS = {
         {
             "dtype": _DTYPE,
             "shape": _SHAPE,
-            "data": {"anyOf": [list_of(NUMBER_SCHEMA), _BINARY]},
+            "data": {"anyOf": [list_of(NUMBER_SCHEMA), list_of({"type": "boolean"}), _BINARY]},
             "lod": _LOD,
         },
         ["dtype", "shape", "data"],

@@ -121,6 +121,12 @@ def sigmoid_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     return chain(Scaled(odds.mantissa / fma(t, t + 2, 1), odds.exponent), out_grad, precision)
 
 
+@formula_of("_tanh_grad")
+def tanh_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
+    odds, t = _odds(precision, x * 2)
+    return chain(Scaled(odds.mantissa / fma(t, t + 2, 1), odds.exponent + 2), out_grad, precision)
+
+
 @formula_of("_softplus_grad")
 def softplus_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     odds, t = _odds(precision, x)

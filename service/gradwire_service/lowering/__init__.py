@@ -20,7 +20,8 @@ def _lower_node(builder: Builder, node: Node, views: dict[Node, View]) -> View:
         return builder.new(node.spec)
     read = node.read
     inputs = {k: views[each] if k in read else each.spec for k, each in node.inputs.items()}
-    texts = [each.attributes["text"] for each in read.values() if each.op is LABEL]
+    checked = (node[each.name] for each in node.op.inputs if each.checked)
+    texts = [each.attributes["text"] for each in checked if each.op is LABEL]
     labels = {"label": texts[0]} if texts else {}
     rule = RULES.get(node.op.name) or functools.partial(lower_elementwise, node.op)
     view = rule(builder, node.spec, **inputs, **node.attributes, **labels)

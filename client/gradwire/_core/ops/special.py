@@ -58,15 +58,22 @@ _binary(
 )
 
 
+# ψ(x) is ln x less these factors over powers of x, to float64's precision from x = _SHIFT on.
+_SHIFT = 12
+_SERIES = {1: 1 / 2, 2: 1 / 12, 4: -1 / 120, 6: 1 / 252, 8: -1 / 240, 10: 1 / 132, 12: -691 / 32760}
+
+
 def _beta_slope(x: Node, y: Node) -> Node:
-    """ψ(x) - ψ(x + y). For a large x those cancel, so their series are subtracted term by term."""
-    large = apply("maximum", x, 30)
+    """ψ(x) - ψ(x + y). Those cancel where y is the smaller, so they are subtracted term by term."""
+    large = x + _SHIFT
     logarithm = apply("log1p", y / large)
     difference = -logarithm
-    for power, factor in ((1, 1 / 2), (2, 1 / 12), (4, -1 / 120), (6, 1 / 252), (8, -1 / 240)):
+    for power, factor in _SERIES.items():
         difference += apply("expm1", logarithm * -power) * factor * (1 / large) ** power
+    for k in reversed(range(_SHIFT)):
+        difference -= y / (x + y + k) / (x + k)
     direct = apply("digamma", x) - apply("digamma", x + y)
-    uses_series = apply("logical_and", apply("greater", x, 30), apply("greater", y, 0))
+    uses_series = apply("logical_and", apply("greater", x, y), apply("greater", y, 0))
     return apply("where", uses_series, difference, direct)
 
 

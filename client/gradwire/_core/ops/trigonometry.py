@@ -7,7 +7,7 @@ import math
 from functools import partial
 
 from ..graph import Node, apply
-from .chain_rule import slope
+from .chain_rule import derivative, rule_of, slope, times, wide
 from .elementwise import binary, unary
 
 _unary = partial(unary, group="elementwise", example={"x": [0.25, 0.5]})
@@ -44,9 +44,12 @@ _unary(
     formula="out = acosh(x)",
     example={"x": [1.5, 2.0]},
 )
+_TANH_GRAD = derivative(
+    "_tanh_grad", lambda x, g: apply("_tanh_grad", x, times(apply("tanh", wide(x)) * -2, g))
+)
 _unary(
     "tanh",
-    lambda g, out: apply("_sigmoid_grad", out["x"] * 2, g, dtype=g.dtype) * 4,
+    rule_of(_TANH_GRAD, "x"),
     summary="The hyperbolic tangent.",
     formula="out = tanh(x)",
 )

@@ -1,0 +1,169 @@
+"""A function of arrays as one op of another framework, with its derivatives and its batched form.
+
+Each of those is a `RemoteFunction` too, so they compose to any order.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .._client import arguments
+from .._client.sync_client import Client
+from .._client.tracing import OpCall
+from .._core import TensorSpec, brief
+from .._core.autodiff import DIFFERENTIABLE
+from .._core.errors import TracingError
+from . import trees
+from .array import Array
+from .derivatives import Outputs, jvp, vjp
+from .devices import common_device, default_device
+from .evaluation import finish
+from .jit import MOST_SIGNATURES, Traced
+from .loops import scan
+from .operands import from_host
+from .values import Value
+
+Places = tuple[int, ...]  # among a function's inputs or outputs
+
+
+def _differentiable(specs: Sequence[TensorSpec]) -> Places:
+    return tuple(k for k, spec in enumerate(specs) if spec.dtype in DIFFERENTIABLE)
+
+
+class RemoteFunction:
+    """For one set of input specs, it takes NumPy arrays and gives a list of them, in one call."""
+
+    def __init__(
+        self, remote: Client, f: Callable[..., Sequence[Any]], inputs: Sequence[TensorSpec]
+    ) -> None:
+        self._remote, self._f, self.inputs = remote, f, inputs
+        with default_device(remote):
+            like = [Value(spec) for spec in inputs]
+            self._traced = Traced(lambda arrays: list(f(*arrays)), like, keeps=False)
+        common_device([remote, *(each.device for each in self._traced.body.outputs)])
+        self.outputs = [spec for _, spec in self._traced.results]
+        self.moving_inputs, self.moving_outputs = map(_differentiable, (inputs, self.outputs))
+        self.linearises: tuple[RemoteFunction, Places] | None = None  # if it is that one's jvp
+        self._derived: dict[Any, RemoteFunction] = {}
+
+    def __call__(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        inputs = self._traced.inputs([from_host(each, copy=False) for each in arrays])
+        found = [
+            x._value.data for x in finish(self._remote, self._traced.run(self._remote, inputs))
+        ]
+        return [x.copy() if any(x is y for y in found[:k]) else x for k, x in enumerate(found)]
+
+    def _derive(self, key: Any, f: Callable[..., Any], inputs: list[TensorSpec]) -> RemoteFunction:
+        if key not in self._derived:
+            self._derived[key] = RemoteFunction(self._remote, f, inputs)
+        return self._derived[key]
+
+    def _of(self, places: Places, args: Sequence[Array]) -> Callable[..., list[Array]]:
+        """The outputs that can move, as a function of the inputs at `places` alone."""
+
+        def f(*chosen: Array) -> list[Array]:
+            given = dict(zip(places, chosen, strict=True))
+            results = self._f(*(given.get(k, args[k]) for k in range(len(self.inputs))))
+            return [results[k] for k in self.moving_outputs]
+
+        return f
+
+    def jvp(self, places: Places) -> RemoteFunction:
+        """Takes the inputs and tangents for those at `places`. Gives the moving outputs' tangents."""
+
+        def f(*args: Array) -> Any:
+            return jvp(self._of(places, args), [args[k] for k in places], args[-len(places) :])[1]
+
+        found = self._derive(("jvp", places), f, [*self.inputs, *(self.inputs[k] for k in places)])
+        found.linearises = self, places
+        return found
+
+    def vjp(self, places: Places) -> RemoteFunction:
+        """Takes the inputs and the moving outputs' gradients. Gives the gradients at `places`."""
+
+        def f(*args: Array) -> Any:
+            pull_back = vjp(self._of(places, args), *(args[k] for k in places))[1]
+            return pull_back(list(args[len(self.inputs) :]))
+
+        gradients = [self.outputs[k] for k in self.moving_outputs]
+        return self._derive(("vjp", places), f, [*self.inputs, *gradients])
+
+    def batched(self, places: Places, size: int) -> RemoteFunction:
+        """The inputs at `places`, and all outputs, get a first axis, along which the server loops."""
+
+        def f(*args: Array) -> Any:
+            def one(_: None, rows: dict[int, Array]) -> Any:
+                return None, list(self._f(*(rows.get(k, x) for k, x in enumerate(args))))
+
+            return scan(one, None, {k: args[k] for k in places})[1]
+
+        inputs = [
+            TensorSpec(spec.dtype, (size,) * (k in places) + spec.shape)
+            for k, spec in enumerate(self.inputs)
+        ]
+        return self._derive(("batched", places, size), f, inputs)
+
+
+class _Static:
+    """A leaf that is no tensor. An Array stands for the value that it has now."""
+
+    def __init__(self, leaf: Any) -> None:
+        self.leaf = leaf.copy() if isinstance(leaf, Array) else leaf
+        self._key = leaf._value if isinstance(leaf, Array) else (type(leaf), leaf)
+
+    def __hash__(self) -> int:
+        try:
+            return hash(self._key)
+        except TypeError:
+            raise TracingError(f"{brief(self.leaf)} is neither a tensor nor hashable") from None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Static) and self._key == other._key
+
+
+class Bridged:
+    """A function whose arguments and results are trees, with a framework's tensors among them.
+
+    `spec_of` gives a leaf's spec if it is a tensor, and None if the function should get it as it is.
+    """
+
+    def __init__(
+        self, remote: Client, f: Callable[..., Any], spec_of: Callable[[Any], TensorSpec | None]
+    ) -> None:
+        self._remote, self._f, self._spec_of = remote, f, spec_of
+        self._traced = functools.lru_cache(MOST_SIGNATURES)(self._trace)
+
+    def _trace(self, structure: Any, leaves: tuple[Any, ...]) -> tuple[RemoteFunction, Outputs]:
+        outputs = Outputs()
+
+        def flat(*arrays: Array) -> list[Array]:
+            given = iter(arrays)
+            args, kwargs = trees.unflatten(
+                structure,
+                (x.leaf if isinstance(x, _Static) else next(given).copy() for x in leaves),
+            )
+            return [Array(each) for each in outputs.take(self._f(*args, **kwargs))]
+
+        specs = [each for each in leaves if isinstance(each, TensorSpec)]
+        return RemoteFunction(self._remote, flat, specs), outputs
+
+    def call(self, run: Callable[..., Sequence[Any]], args: Any, kwargs: Any) -> Any:
+        """`run` takes a RemoteFunction and the framework's tensors, and gives such tensors."""
+        leaves, structure = trees.flatten((args, kwargs))
+        specs = [self._spec_of(each) for each in leaves]
+        pairs = list(zip(leaves, specs, strict=True))
+        function, outputs = self._traced(structure, tuple(spec or _Static(x) for x, spec in pairs))
+        return outputs.fill(run(function, *(x for x, spec in pairs if spec)))
+
+
+def apply_op(x: Array, op: str, attributes: dict[str, Any]) -> Any:
+    return Array._record(OpCall(op, {"x": x}, attributes))
+
+
+def op_arguments(op_call: OpCall, x: Any) -> tuple[Any, ...]:
+    """For `apply_op`, with no attribute left that could be taken for a tensor."""
+    return x, op_call.op, arguments.attributes(op_call.attributes)

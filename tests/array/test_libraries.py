@@ -1,0 +1,96 @@
+"""SciPy, scikit-learn and einops, unmodified, on remote arrays.
+
+SciPy reads its switch on import, so the cases run in a process of their own. Run this file with a
+server's URL to print the round trips that each takes.
+"""
+
+import json
+import subprocess
+import sys
+
+import einops.array_api as einops
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose
+from scipy import special, stats
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
+from sklearn.mixture import GaussianMixture
+
+import gradwire
+import gradwire.array_api as xp
+
+
+def mixture(x, y):
+    model = GaussianMixture(3, init_params="random_from_data", random_state=0, max_iter=10, tol=1e9)
+    return model.fit(x).means_, model.covariances_, model.predict(x)
+
+
+CASES = {
+    "scipy.special.logsumexp": lambda x, y: [special.logsumexp(x, axis=1)],
+    "scipy.stats.zscore": lambda x, y: [stats.zscore(x)],
+    "scipy.stats.skew": lambda x, y: [stats.skew(x)],
+    "scipy.stats.entropy": lambda x, y: [stats.entropy(abs(x))],
+    "scipy.stats.ttest_ind": lambda x, y: stats.ttest_ind(x[:, 0], x[:, 1])[:2],
+    "PCA": lambda x, y: [PCA(2, svd_solver="full").fit_transform(x)],
+    "Ridge": lambda x, y: [Ridge(solver="svd").fit(x, x[:, 0] + y).predict(x)],
+    "LinearDiscriminantAnalysis": lambda x, y: [
+        LinearDiscriminantAnalysis().fit(x, y).predict_proba(x)
+    ],
+    "GaussianMixture": mixture,
+    "einops": lambda x, y: [
+        einops.rearrange(x, "(a b) c -> b (c a)", a=3),
+        einops.reduce(x, "(a b) c -> a c", "max", a=3),
+        einops.repeat(y, "n -> n k", k=2),
+        einops.pack([x, x[:, 0]], "n *")[0],
+    ],
+}
+
+
+def round_trips(url):
+    """Of each case, until it has given its results and they have been computed."""
+    rng, sent, counts = np.random.default_rng(0), [], {}
+    y = np.arange(600) % 3
+    x = rng.normal(size=(600, 4)) + y[:, None] * np.arange(4)
+    with (
+        gradwire.Client(url) as remote,
+        gradwire.default_device(remote),
+        sklearn.config_context(array_api_dispatch=True),
+    ):
+        arrays = xp.asarray(x, device=remote), xp.asarray(y, device=remote)
+        remote._http.event_hooks = {"request": [lambda request: sent.append(request.url.path)]}
+        for name, case in CASES.items():
+            sent.clear()
+            results = gradwire.compute(list(case(*arrays)))
+            counts[name] = sent.count("/v1/run")
+            for got, right in zip(results, case(x, y), strict=True):
+                assert isinstance(got, gradwire.Array), name
+                assert got.device is remote, name
+                assert_allclose(got, right, 1e-8, 1e-10, err_msg=name)
+    return counts
+
+
+@pytest.mark.every_backend
+def test_they_match_numpy_and_their_results_stay_remote(server):
+    from support.servers import environment
+
+    command = [sys.executable, __file__, server.url]
+    counts = json.loads(subprocess.check_output(command, env=environment(SCIPY_ARRAY_API="1")))
+    assert counts.keys() == CASES.keys()
+    assert counts["einops"] == counts["scipy.special.logsumexp"] == 1
+
+
+@pytest.mark.parametrize("nullable", [False, True])
+def test_a_dataframe_with_integer_and_float_columns(remote, nullable):
+    frame = pd.DataFrame({"count": [1, 2], "share": [0.5, 1.5]})
+    frame = frame.convert_dtypes() if nullable else frame
+    right = special.digamma([[1, 0.5], [2, 1.5]])
+    assert_allclose(remote.digamma(frame), right)
+    assert_allclose(xp.special.digamma(frame), right)
+
+
+if __name__ == "__main__":
+    print(json.dumps(round_trips(sys.argv[1]), indent=2))

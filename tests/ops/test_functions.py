@@ -1,0 +1,147 @@
+"""The accuracy of the functions in docs/array-api.md against mpmath, in the tails too."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+import gradwire
+import gradwire.array_api as xp
+from support import exact
+from support.samples import magnitudes
+
+pytestmark = pytest.mark.every_backend
+
+
+def ndtr(x):
+    return mp.erfc(-x / mp.sqrt(2)) / 2
+
+
+def log_ndtr(x):
+    return mp.log1p(-ndtr(-x)) if x > 0 else mp.log(ndtr(x))
+
+
+def ndtri(p):
+    if p in (0, 1):
+        return (2 * p - 1) * mp.inf
+    x, q = mp.mpf(special.ndtri(float(min(p, 1 - p)))), min(p, 1 - p)
+    for _ in range(2):
+        x -= (ndtr(x) - q) / mp.npdf(x)
+    return -x if p > 0.5 else x
+
+
+def logaddexp(x, y):
+    return max(x, y) + mp.log1p(mp.exp(-abs(x - y)))
+
+
+def betaln(x, y):
+    return mp.loggamma(x) + mp.loggamma(y) - mp.loggamma(x + y)
+
+
+REAL, POSITIVE, UNIT, SHARE = (-6e4, 6e4), (1e-300, 6e4), (-0.999, 0.999), (0, 1)
+# The exact function, its domain, the ULPs allowed in float64, and its derivative by x.
+FUNCTIONS = {
+    xp.sin: (mp.sin, REAL, 2, mp.cos),
+    xp.cos: (mp.cos, REAL, 2, lambda x: -mp.sin(x)),
+    xp.tan: (mp.tan, REAL, 2, lambda x: mp.sec(x) ** 2),
+    xp.asin: (mp.asin, UNIT, 2, lambda x: 1 / mp.sqrt(1 - x * x)),
+    xp.acos: (mp.acos, UNIT, 2, lambda x: -1 / mp.sqrt(1 - x * x)),
+    xp.atan: (mp.atan, REAL, 2, lambda x: 1 / (1 + x * x)),
+    xp.sinh: (mp.sinh, REAL, 4, mp.cosh),
+    xp.cosh: (mp.cosh, REAL, 4, mp.sinh),
+    xp.tanh: (mp.tanh, REAL, 4, lambda x: mp.sech(x) ** 2),
+    xp.asinh: (mp.asinh, REAL, 4, lambda x: 1 / mp.sqrt(1 + x * x)),
+    xp.acosh: (mp.acosh, (1.001, 6e4), 4, lambda x: 1 / mp.sqrt(x * x - 1)),
+    xp.atanh: (mp.atanh, UNIT, 4, lambda x: 1 / (1 - x * x)),
+    xp.log2: (lambda x: mp.log(x, 2), POSITIVE, 4, lambda x: 1 / (x * mp.log(2))),
+    xp.log10: (mp.log10, POSITIVE, 4, lambda x: 1 / (x * mp.log(10))),
+    xp.special.erfc: (mp.erfc, REAL, 5, lambda x: -2 / mp.sqrt(mp.pi) * mp.exp(-x * x)),
+    xp.special.ndtr: (ndtr, REAL, 6, mp.npdf),
+    xp.special.log_ndtr: (log_ndtr, REAL, 6, lambda x: mp.npdf(x) / ndtr(x)),
+    xp.special.ndtri: (ndtri, SHARE, 8, None),
+    xp.special.logit: (lambda p: mp.log(p / (1 - p)), SHARE, 4, lambda p: 1 / (p * (1 - p))),
+}
+GRADIENT_ULPS = 8
+every_function = pytest.mark.parametrize("f", FUNCTIONS, ids=lambda f: f.__name__)
+
+
+def points(rng, dtype, low, high):
+    sizes = magnitudes(rng, dtype, 150)
+    spans = [rng.uniform(max(low, -top), min(high, top), 100) for top in (1.5, 6, 40, 720)]
+    x = np.concatenate([sizes, -sizes, 1 - sizes, *spans]).astype(dtype)
+    return x[(x > max(low, -6e4)) & (x < high) & (x != 0)]
+
+
+@every_function
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_values_and_gradients(remote, rng, f, dtype):
+    value, domain, ulps, slope = FUNCTIONS[f]
+    x = points(rng, dtype, *domain)
+    out, pull_back = gradwire.vjp(f, xp.asarray(x, device=remote))
+    out, (gradient,) = gradwire.compute(out, pull_back(np.ones_like(x)))
+    exact.assert_accurate(np.asarray(out), exact.pointwise(value, ulps)(x=x))
+    if slope:
+        exact.assert_accurate(np.asarray(gradient), exact.pointwise(slope, GRADIENT_ULPS)(x=x))
+    else:  # the slope of ndtri magnifies the error of its result by that result's square
+        right = exact.pointwise(
+            lambda p: 1 / mp.npdf(ndtri(p)), 8, lambda s, p: s * (1 + ndtri(p) ** 2)
+        )
+        exact.assert_accurate(np.asarray(gradient), right(x=x))
+
+
+@every_function
+def test_ends_of_the_domain_and_zero_gradients(remote, f):
+    x = np.array([-inf, -1e300, -2, -1, -0.0, 0, 1, 2, 1e300, inf, nan])
+    name = f.__name__
+    with np.errstate(all="ignore"):
+        right = getattr(np if hasattr(np, name) else special, name)(x)
+    out, pull_back = gradwire.vjp(f, xp.asarray(x, device=remote))
+    assert_allclose(out, right, 1e-15)
+    assert_array_equal(pull_back(np.zeros_like(x))[0], 0)
+
+
+BINARY = {
+    xp.atan2: (mp.atan2, REAL, 2, None),
+    xp.hypot: (mp.hypot, REAL, 2, None),
+    xp.logaddexp: (logaddexp, REAL, 4, lambda out, x, y: max(abs(out), abs(max(x, y)))),
+    xp.special.xlogy: (lambda x, y: x * mp.log(y), POSITIVE, 4, None),
+    xp.special.betaln: (betaln, POSITIVE, 64, lambda out, x, y: max(abs(out), 1)),
+}
+
+
+@pytest.mark.parametrize("f", BINARY, ids=lambda f: f.__name__)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_functions_of_two(remote, rng, f, dtype):
+    value, domain, ulps, scale = BINARY[f]
+    x = points(rng, dtype, *domain)
+    y = rng.permutation(x)
+    found = np.asarray(f(xp.asarray(x, device=remote), y))
+    exact.assert_accurate(found, exact.pointwise(value, ulps, scale)(x=x, y=y))
+
+
+@pytest.mark.parametrize("name", ["betaln", "xlogy"])
+def test_gradients_of_two(remote, name):
+    x, y = np.array([0.3, 2, 1e9, 50, 1e-8]), np.array([4, 1e12, 0.5, 60, 7])
+    f, value = getattr(xp.special, name), BINARY[getattr(xp.special, name)][0]
+    found = gradwire.grad(lambda *a: f(*a).sum(), (0, 1))(xp.asarray(x, device=remote), y)
+    for gradient, order in zip(found, [(1, 0), (0, 1)], strict=True):
+        right = [
+            float(mp.diff(value, (mp.mpf(a), mp.mpf(b)), order)) for a, b in zip(x, y, strict=True)
+        ]
+        assert_allclose(gradient, right, 1e-13)
+
+
+def test_log_softmax_and_weighted_logsumexp(remote):
+    x = np.array([[40, 0, -inf], [1e4, 1e4 - 1, 3], [-800, -801, -802]])
+    on_server, b = xp.asarray(x, device=remote), np.array([1, -3, 0.0])
+    found = xp.special.log_softmax(on_server, 1)
+    assert float(found[0, 0]) == pytest.approx(-np.exp(-40), rel=1e-15, abs=0)
+    assert_allclose(found, special.log_softmax(x, 1), 1e-15, 1e-17)
+    for got, right in zip(
+        xp.special.logsumexp(on_server, 1, b, return_sign=True),
+        special.logsumexp(x, 1, b, return_sign=True),
+        strict=True,
+    ):
+        assert_allclose(got, right, 1e-14)
