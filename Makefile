@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 GPU ?=
 IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
 SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
-SERVED += bench-models bench-model_scale
+SERVED += bench-models bench-model_scale bench-segments
 
 .PHONY: demo test test-slow test-all lint serve bench gpu-report stubs coefficients
 .PHONY: $(IN_PROCESS) $(SERVED) bench-plots

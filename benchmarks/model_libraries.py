@@ -18,7 +18,8 @@ jax.config.update("jax_enable_x64", True)
 
 
 def _library(arrays, special, **others):
-    names = {name: getattr(arrays, name) for name in ("sum", "mean", "exp", "log", "sqrt")}
+    shared = "sum", "mean", "exp", "log", "sqrt", "where", "linalg"
+    names = {name: getattr(arrays, name) for name in shared}
     names |= {"logsumexp": special.logsumexp, "sigmoid": special.expit, "lgamma": special.gammaln}
     return SimpleNamespace(**names | others)
 
@@ -31,6 +32,17 @@ def _python_scan(step, carry, xs):
     return carry, None if ys[0] is None else torch.stack(ys)
 
 
+def _jax_segment_logsumexp(x, ids, count):
+    peaks = jax.lax.stop_gradient(jax.ops.segment_max(x, ids, count))
+    return peaks + jnp.log(jax.ops.segment_sum(jnp.exp(x - peaks[ids]), ids, count))
+
+
+def _torch_segment_logsumexp(x, ids, count):
+    peaks = x.new_full((count,), -np.inf).scatter_reduce_(0, ids, x.detach(), "amax")
+    terms = torch.exp(x - peaks.index_select(0, ids))
+    return peaks + x.new_zeros(count).scatter_add_(0, ids, terms).log()
+
+
 GRADWIRE = _library(
     xp,
     xp.special,
@@ -38,6 +50,8 @@ GRADWIRE = _library(
     relu=lambda x: xp.maximum(x, 0),
     cumprod=xp.cumulative_prod,
     scan=gradwire.scan,
+    softmax=xp.special.softmax,
+    segment_logsumexp=xp.segment_logsumexp,
 )
 JAX = _library(
     jnp,
@@ -46,6 +60,8 @@ JAX = _library(
     relu=jax.nn.relu,
     cumprod=jnp.cumprod,
     scan=jax.lax.scan,
+    softmax=jax.nn.softmax,
+    segment_logsumexp=_jax_segment_logsumexp,
 )
 TORCH = _library(
     torch,
@@ -55,6 +71,8 @@ TORCH = _library(
     relu=torch.relu,
     cumprod=lambda x, axis: torch.cumprod(x, axis),
     scan=_python_scan,
+    softmax=lambda x, axis: torch.softmax(x, axis),
+    segment_logsumexp=_torch_segment_logsumexp,
 )
 
 

@@ -67,6 +67,28 @@ def garch(L, theta, returns):
     return L.mean(L.scan(advance, returns[0] * 0 + 1, returns)[1])
 
 
+def full_mixture(L, parameters, x):
+    """A Gaussian mixture with full covariances. A component has a mean, then a square factor."""
+    means, factors = parameters[:, :1], parameters[:, 1:]
+    roots = L.linalg.cholesky(factors @ factors.mT)
+    white = (x - means) @ L.linalg.inv(roots).mT
+    volumes = L.sum(L.log(L.linalg.diagonal(roots)), axis=1)
+    return -L.mean(L.logsumexp(-0.5 * L.sum(white * white, axis=2) - volumes[:, None], axis=0))
+
+
+def attention(L, weights, x, mask):
+    """A layer of self-attention under a mask."""
+    queries, keys, values = (x @ weights[k] for k in range(3))
+    scores = L.where(mask, queries @ keys.mT / x.shape[-1] ** 0.5, -np.inf)
+    return L.mean((L.softmax(scores, axis=-1) @ values) ** 2)
+
+
+def ragged_softmax(L, weights, x, ids, chosen):
+    """A choice among each customer's own offers. `chosen` has the row that each one took."""
+    scores = x @ weights
+    return L.mean(L.segment_logsumexp(scores, ids, len(chosen)) - scores[chosen])
+
+
 def mlp(L, layers, x, targets):
     """A classifier with two hidden layers. Its benchmark is a whole step of Adam."""
     for k in (0, 2):
@@ -98,15 +120,20 @@ def problems(rng):
     """By name: the model, its parameters, and its data."""
     normal, sizes = rng.standard_normal, [(784, 256), (256, 128), (128, 10)]
     layers = [each for n, m in sizes for each in (normal((n, m)) / n**0.5, np.zeros(m))]
+    offers = rng.integers(1, 100, 20_000)
+    ids, chosen = np.repeat(np.arange(len(offers)), offers), np.cumsum(offers) - 1
     found = [
         (mixture, normal((8, 4)), normal((10**6, 4))),
         (sinkhorn, np.zeros(2000), rng.uniform(0, 20, (2000, 2000))),
         (survival, normal(64), normal((65536, 64))),
         (hmm, normal((16, 16)), normal((1000, 8, 16))),
-        (logistic, normal(32), normal((500_000, 32)), rng.integers(0, 2, 500_000)),
+        (logistic, normal(32), normal((500_000, 32)), rng.integers(0, 2, 500_000) * 1.0),
         (density, normal((3000, 3)), normal((3000, 3))),
-        (dirichlet, normal(20), rng.poisson(3, (100_000, 20))),
+        (dirichlet, normal(20), rng.poisson(3, (100_000, 20)) * 1.0),
         (garch, np.array([-2.0, -2.0, 1.0]), normal((5000, 64))),
+        (full_mixture, normal((8, 9, 8)) / 8 + np.eye(9, 8, -1), normal((100_000, 8))),
+        (attention, normal((3, 64, 64)) / 8, normal((32, 256, 64)), np.tri(256, dtype=bool)),
+        (ragged_softmax, normal(8), normal((len(ids), 8)), ids, chosen),
         (mlp, layers, normal((512, 784)), np.eye(10)[rng.integers(0, 10, 512)]),
     ]
     found.append((mlp_loop, *found[-1][1:]))

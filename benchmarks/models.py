@@ -51,7 +51,7 @@ def measure(case, model, parameters, *data):
         parameters = [each.astype(case.dtype) for each in parameters]
     else:
         parameters = parameters.astype(case.dtype)
-    problem = model, parameters, [each.astype(case.dtype) for each in data]
+    problem = model, parameters, [x.astype(case.dtype) if x.dtype == float else x for x in data]
     with (
         tempfile.TemporaryDirectory() as cache,
         gradwire.local(device="cpu", cache_dir=cache) as remote,

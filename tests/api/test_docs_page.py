@@ -58,6 +58,11 @@ def try_out(page, path):
 def test_the_root_leads_to_a_page_with_every_op(page, server):
     assert (page.url, page.title()) == (f"{server.url}/docs", "gradwire")
     expect(page.locator(".info .title")).to_contain_text("OAS 3.1")
+    paths = page.locator("[data-path$='/forward']")
+    five = "digamma", "erfinv", "logsumexp", "diag", "cumprod"
+    expect(paths).to_have_text([f"/v1/ops/{name}/forward" for name in five])
+    for group in {op.group for op in FORWARD_OPS} - {"main"}:
+        page.locator(f'.opblock-tag[data-tag="{group}"]').click()
     for op in FORWARD_OPS:
         expect(page.locator(f'[data-path="/v1/ops/{op.name}/forward"]')).to_be_visible()
 
@@ -65,4 +70,5 @@ def test_the_root_leads_to_a_page_with_every_op(page, server):
 def test_try_it_out(page):
     assert try_out(page, "/v1/ops/cumprod/forward")["out"]["data"] == [2, 6, 24]
     assert try_out(page, "/v1/ops/cumprod/grad")["x_grad"]["data"] == [16, 10, 6]
+    page.locator('.opblock-tag[data-tag="server"]').click()
     assert try_out(page, "/v1/ops/{op}")["name"] == "diag"

@@ -62,7 +62,8 @@ TABLE = [
     *each("cumulative_sum cumulative_prod", "Y", "X, axis=1, include_initial=True", "U"),
     "diff(X), diff(Y, n=2, prepend=P), diff(N, axis=0)",
     # Shapes
-    "concat([X, Y[None, :]]), concat([N, U], axis=None), stack([Y, P], axis=1)", "unstack(X, axis=1)",
+    "concat([X, Y[None, :]]), concat([N, U], axis=None), stack([Y, P], axis=1)",
+    "unstack(X, axis=1)",
     "reshape(X, (3, -1)), expand_dims(X, axis=1), squeeze(X[:1, :], axis=0), flip(M, axis=1)",
     "permute_dims(M, (2, 0, 1)), moveaxis(M, 0, -1), matrix_transpose(M), X.T",
     "[broadcast_to(Y, (2, 3)), *broadcast_arrays(X, P), *meshgrid(Y, P[:2])]",
@@ -77,15 +78,17 @@ TABLE = [
     "asarray(X), astype(Y, float64), astype(X, int16), astype(N, bool), from_dlpack(F)",
     # Linear algebra. A factor's signs are arbitrary.
     *each("matmul linalg.matmul", "X, M", "N, N.T", "BIG, BIG", "Z, Z.T"),
-    *each("vecdot linalg.vecdot", "X, Y", "Z, Z"), *each("tensordot linalg.tensordot", "X, M[0, ...], axes=1"),
+    *each("vecdot linalg.vecdot", "X, Y", "Z, Z"),
+    *each("tensordot linalg.tensordot", "X, M[0, ...], axes=1"),
     "linalg.outer(Y, P), linalg.cross(X, Y[None, :]), linalg.matrix_transpose(X)",
     *each("linalg.diagonal linalg.trace", "M", "X, offset=1"),
     *each("linalg.inv linalg.det linalg.svdvals", "M", "Z[:, :2]"), "linalg.slogdet(M)",
-    "linalg.solve(M, Y), linalg.solve(M, X.T)", "linalg.matrix_power(M, 5), linalg.matrix_power(M, -2)",
+    "linalg.solve(M, Y), linalg.solve(M, X.T)",
+    "linalg.matrix_power(M, 5), linalg.matrix_power(M, -2)",
     f"linalg.cholesky({POSITIVE}), linalg.cholesky({POSITIVE}, upper=True)",
     f"linalg.eigvalsh({POSITIVE}), linalg.eigh({POSITIVE}).eigenvectors ** 2",
-    ", ".join(f"linalg.vector_norm(X, axis=1, ord={p})" for p in "2 1 0 3 -1 inf -inf".split()),
-    ", ".join(f"linalg.matrix_norm(M, ord={p})" for p in "'fro' 'nuc' 1 2 -2 inf".split()),
+    ", ".join(f"linalg.vector_norm(X, axis=1, ord={p})" for p in (2, 1, 0, 3, -1, "inf", "-inf")),
+    ", ".join(f"linalg.matrix_norm(M, ord={p})" for p in ("'fro'", "'nuc'", 1, 2, -2, "inf")),
     "linalg.matrix_rank(M), linalg.matrix_rank(linalg.outer(F, F))",
 ]  # fmt: skip
 # They have no gradient, or a shape that depends on values, which cannot be traced.

@@ -148,3 +148,44 @@ def test_scatter_add(remote):
         [[5, 6, 7]],
         [[7, 5, 7]],
     ]
+
+
+@pytest.mark.parametrize("order", ["sorted", "shuffled"])
+@pytest.mark.parametrize(
+    ("shape", "size", "index"),
+    [
+        ((1, 300_003, 1), 100, "int8"),  # a small table, so the terms go in pieces
+        ((1, 70_001, 1), 60_000, "uint16"),
+        ((3, 50_000, 3), 7, "int64"),
+        ((9_000, 13, 1), 5, "uint64"),
+        ((2, 5, 17_003), 3, "int32"),
+    ],
+)
+def test_indexing_in_every_layout(remote, rng, shape, size, index, order):
+    ids = rng.integers(0 if index[0] == "u" else -size, size, shape[1]).astype(index)
+    ids = np.sort(ids) if order == "sorted" else ids
+    terms, places = rng.integers(-9, 9, shape).astype("float32"), (slice(None), ids.astype(int))
+    sums, table = np.zeros((2, shape[0], size, shape[2]), "float32")
+    np.add.at(sums, places, terms)
+    table = xp.asarray(table, device=remote)
+    found = xp.scatter_add(table, ids, terms, axis=1)
+    assert_array_equal(np.asarray(found), sums)
+    assert_array_equal(np.asarray(xp.take(found, ids, axis=1)), sums[places])
+    ids[len(ids) // 2] = size
+    for wrong in xp.scatter_add(table, ids, terms, axis=1), xp.take(found, ids, axis=1):
+        with pytest.raises(IndexError, match=f"contains {size},"):
+            np.asarray(wrong)
+
+
+def test_a_rare_term_among_many_scattered_ones_counts(remote, rng):
+    x, ids = rng.normal(size=300_000), rng.integers(0, 50, 300_000)
+    x[[1234, 250_000]] = nan, 9
+    peaks = np.full(50, -inf)
+    with np.errstate(invalid="ignore"):
+        np.maximum.at(peaks, ids, x)
+    kept, sums = xp.asarray(x, device=remote), np.log(np.bincount(ids, np.exp(x)))
+    assert_array_equal(np.asarray(xp.segment_max(kept, ids, 50)), peaks)
+    assert_allclose(np.asarray(xp.segment_logsumexp(kept, ids, 50)), sums, 1e-13)
+    ids[200_001] = 50
+    with pytest.raises(IndexError, match="contains 50,"):
+        xp.segment_max(kept, ids, 50).tolist()

@@ -256,7 +256,7 @@ class Array:
 
     def dot(self, other: Any) -> Array:
         if not self.ndim or not (rank := len(to_value(other).spec.shape)):
-            return self * other
+            return self * other  # type: ignore[no-any-return]
         return _namespace().tensordot(self, other, axes=(-1, max(rank - 2, 0)))  # type: ignore[no-any-return]
 
     @property

@@ -73,7 +73,7 @@ class RemoteFunction:
         return f
 
     def jvp(self, places: Places) -> RemoteFunction:
-        """Takes the inputs and tangents for those at `places`. Gives the moving outputs' tangents."""
+        """Takes the inputs, and tangents for those at `places`. Gives the outputs' tangents."""
 
         def f(*args: Array) -> Any:
             return jvp(self._of(places, args), [args[k] for k in places], args[-len(places) :])[1]
@@ -93,7 +93,7 @@ class RemoteFunction:
         return self._derive(("vjp", places), f, [*self.inputs, *gradients])
 
     def batched(self, places: Places, size: int) -> RemoteFunction:
-        """The inputs at `places`, and all outputs, get a first axis, along which the server loops."""
+        """The inputs at `places`, and all outputs, get a first axis for the server to loop on."""
 
         def f(*args: Array) -> Any:
             def one(_: None, rows: dict[int, Array]) -> Any:
@@ -128,7 +128,7 @@ class _Static:
 class Bridged:
     """A function whose arguments and results are trees, with a framework's tensors among them.
 
-    `spec_of` gives a leaf's spec if it is a tensor, and None if the function should get it as it is.
+    `spec_of` gives a tensor's spec, and None for a leaf that the function should get as it is.
     """
 
     def __init__(

@@ -64,7 +64,7 @@ def _dtype_of(x: Any) -> DType:
 def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating dtype, or of an array's."""
     check_dtype("finfo", dtype := _dtype_of(type), (*FLOATS, *COMPLEX), "type")
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
     return FloatInfo(info.bits, *limits, np.dtype(info.dtype))  # type: ignore[call-arg, arg-type]
 

@@ -18,7 +18,7 @@ from .._core.ops.shapes import broadcast_shapes
 
 
 def to_shape(shape: Any) -> tuple[int, ...]:
-    several = isinstance(shape, Sequence) or getattr(shape, "ndim", 0)
+    several = isinstance(shape, Sequence) or getattr(shape, "ndim", 0) > 0
     return tuple(map(operator.index, shape if several else [shape]))
 
 
@@ -156,7 +156,8 @@ def flip(x: Any, /, *, axis: int | Sequence[int] | None = None) -> Array:
 def broadcast_arrays(*arrays: Any) -> list[Array]:
     """Each in the shape that they broadcast to."""
     values = [to_value(each) for each in arrays]
-    shape = functools.reduce(broadcast_shapes, (each.spec.shape for each in values), ())
+    shapes = [(), *(each.spec.shape for each in values)]
+    shape = functools.reduce(broadcast_shapes, shapes)
     return [broadcast_to(each, shape) for each in values]
 
 

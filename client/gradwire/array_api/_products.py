@@ -147,7 +147,7 @@ def einsum(subscripts: str, /, *operands: Any) -> Array:
     stand_ins = (np.broadcast_to(0.0, x.shape) for _, x in terms)
     path = np.einsum_path(f"{','.join(letters)}->{out}", *stand_ins, optimize="greedy")[0]
     for positions in path[1:]:
-        term, *others = (terms.pop(k) for k in sorted(positions, reverse=True))  # type: ignore[call-overload]
+        term, *others = (terms.pop(k) for k in sorted(positions, reverse=True))
         while others:
             other = others.pop()
             term = _contracted(other, term, out + "".join(t[0] for t in terms + others), sizes)

@@ -204,7 +204,7 @@ def vector_norm(
     sizes = abs(_as_array(x) * 1.0 if _as_array(x).dtype.kind in "biu" else _as_array(x))
     if ord in (_math.inf, -_math.inf):
         extreme = _largest if ord > 0 else lambda x, a, k: _reductions.min(x, axis=a, keepdims=k)
-        return extreme(sizes, axis, keepdims)  # type: ignore[no-untyped-call]
+        return extreme(sizes, axis, keepdims)
     if ord == 0:
         return (sizes != 0).sum(axis, keepdims=keepdims).astype(sizes.dtype)
     total = (sizes if ord == 1 else sizes**ord).sum(axis, keepdims=keepdims)

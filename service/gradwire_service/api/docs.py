@@ -1,13 +1,14 @@
 """Swagger UI at /docs, from an installed package's files, so that it needs no internet."""
 
+import json
 from importlib.resources import files
 
 from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.requests import Request
-from starlette.responses import FileResponse, RedirectResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from gradwire._core import NotFoundError, brief
+from gradwire._core import FORWARD_OPS, NotFoundError, brief
 
 _STATIC = files("fastapi_offline") / "static"
 _ASSETS = {"swagger-ui-bundle.js": "text/javascript", "swagger-ui.css": "text/css"}
@@ -16,11 +17,15 @@ _OPTIONS = {
     "filter": True,
     "displayRequestDuration": True,
     "defaultModelsExpandDepth": 0,
+    "docExpansion": "none",  # hundreds of open operations make the page slow
+    "deepLinking": False,  # opening a tag would change the address, and scroll to it
 }
+_OPEN_TAGS = json.dumps([*(op.name for op in FORWARD_OPS if op.group == "main"), "programs"])
+_OPEN = f"for (const tag of {_OPEN_TAGS}) ui.layoutActions.show(['operations-tag', tag], true)"
 
 
 async def page(request: Request) -> Response:
-    return get_swagger_ui_html(
+    swagger = get_swagger_ui_html(
         title="gradwire",
         openapi_url="openapi.json",
         swagger_js_url="docs/swagger-ui-bundle.js",
@@ -28,6 +33,8 @@ async def page(request: Request) -> Response:
         swagger_favicon_url="data:,",
         swagger_ui_parameters=_OPTIONS,
     )
+    end = f"<script>{_OPEN}</script></body>"
+    return HTMLResponse(bytes(swagger.body).replace(b"</body>", end.encode()))
 
 
 async def asset(request: Request) -> Response:

@@ -237,7 +237,8 @@ class _Scheduler:
             kernels = [group.kernels[key] for key in members]
             crossing = sum(k.outputs[0].distinct.size for k in kernels if rows.crosses_rows(k))
             score = sum(map(rows.work, kernels)), -crossing, min(count, 64)
-            if (len(members) > 1 or (members and count == 1)) and score > best_score:
+            gains = len(members) > 1 or count == 1 or rows.has_short_runs(self._fusible[seed])
+            if members and gains and score > best_score:
                 best, best_score = (group, members), score
         return best
 

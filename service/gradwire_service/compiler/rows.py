@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from ..formulas.composition import Size, size_of_map
 from ..lowering.kernels import Map, Reduce, Scan
-from ..lowering.views import View
+from ..lowering.views import View, coalesce
 
 Fusible: TypeAlias = Map | Reduce | Scan
 
@@ -12,6 +12,7 @@ _FEWEST_ROWS = 8
 _LONGEST_ROW = 1 << 21  # elements; a kernel looks whether it is cancelled only between rows
 _MOST_TOTALS = 1 << 18  # of a sum across the rows, which each thread keeps apart
 _LONGEST_SCAN = 1 << 12
+_SHORT_RUN = 32
 
 
 def in_one_shape(kernel: Fusible) -> Fusible:
@@ -37,6 +38,13 @@ def size(kernel: Fusible) -> Size:
     if isinstance(kernel, Reduce) and not kernel.recipe().running_max:
         return Size(4, 40)
     return Size(30, 150)
+
+
+def has_short_runs(kernel: Fusible) -> bool:
+    """Whether it is a Map whose innermost axis is so short that it needs code for its own shape."""
+    views = *kernel.outputs, *kernel.inputs
+    axes = coalesce(views[0].shape, *(view.strides for view in views))
+    return isinstance(kernel, Map) and axes[-1].size < _SHORT_RUN
 
 
 def by_rows(kernel: Fusible, axis: int | None, rows: int) -> Fusible | None:

@@ -60,7 +60,7 @@ def minimum(_: Precision, x: Value, y: Value) -> Value:
 @functools.cache
 def nextafter(dtype: DType) -> Formula:
     """A step of 5/8 to 5/4 of the spacing rounds to the neighbour."""
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     eps, tiny, normal = map(float, (info.eps, info.smallest_subnormal, info.smallest_normal))
 
     def formula(_: Precision, x: Value, y: Value) -> Value:

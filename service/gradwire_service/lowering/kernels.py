@@ -62,6 +62,7 @@ class Call(NamedTuple):
     - take(x, indices) sets out[:, k, :] = x[:, indices[k], :]. The inputs are contiguous, and x may
       have no elements, which puts every index out of range.
     - add_at(x, indices) adds x[:, k, :] to out[:, indices[k], :], in float64. out starts as zeros.
+      x is float32, float64 or bool.
     - max_at(x, indices) likewise keeps the largest, or NaN. out starts as -inf.
     - The others are in backends/routines.py.
     """

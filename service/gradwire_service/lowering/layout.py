@@ -14,7 +14,7 @@ def _constant(builder: Builder, result: TensorSpec, data: bytes, **_: Any) -> Vi
 
 
 @lowers("_alias", "_barrier", "_label", "stop_gradient", "_softmax", "_softmax_grad", "_mean_grad")
-@lowers("_segment_logsumexp")
+@lowers("_segment_logsumexp", "_segment_total")
 def _identity(builder: Builder, result: TensorSpec, x: View, **_: Any) -> View:
     return x
 

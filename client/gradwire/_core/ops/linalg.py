@@ -24,7 +24,7 @@ from .sorting import positions
 
 Shape = tuple[int, ...]
 
-# Of rows × columns × the fewer of the two. One factorisation cannot be stopped once it has begun.
+# Of rows * columns * the fewer of the two. One factorisation cannot be stopped once it has begun.
 MOST_WORK = 4096**3
 _MATRIX = replace(X, checked=True, description="The matrices.")
 _SQUARE = {"x": [[4.0, 1.0], [1.0, 3.0]]}
@@ -102,7 +102,9 @@ def _packed(name: str, parts: Callable[..., list[Shape]], rule: Callable[..., No
     return lambda x, **attributes: unpack(apply(name, x, **attributes), x, **attributes)
 
 
-def _define(name: str, summary: str, formula: str, square: bool = True, **record: Any) -> Any:
+def _define(
+    name: str, summary: str, formula: str, square: bool = True, **record: Any
+) -> Callable[[Callable[..., Any]], None]:
     """A public op. Its function takes x in a dtype that LAPACK has."""
 
     def enter(function: Callable[..., Any]) -> None:

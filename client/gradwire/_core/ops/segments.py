@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..attributes import INTEGER, REQUIRED, Attribute
-from ..dtypes import COMPLEX, FLOAT64, INT64, INTEGERS
+from ..dtypes import BOOL, COMPLEX, FLOAT64, INT64, INTEGERS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply, constant
 from ..record import Input, Op, X, backward, custom_gradient
@@ -16,7 +16,7 @@ from .chain_rule import times, wide
 from .complex import imag, joined, real
 from .elementwise import NUMBERS
 from .shapes import REALS, check_dtype, floating, resolve_axis
-from .take import INDICES
+from .take import INDICES, as_terms
 
 _PART_BITS = 22  # so that 2^31 parts of integers add up exactly in float64
 
@@ -30,7 +30,7 @@ def add_at(x: Node, indices: Node, shape: tuple[int, ...], axis: int = 0) -> Nod
     if x.dtype in COMPLEX:
         return joined(*(add_at(part, indices, shape, axis) for part in (real(x), imag(x))))
     if x.dtype not in INTEGERS:
-        return apply("_add_at", wide(x), indices, shape=shape, axis=axis)
+        return apply("_add_at", as_terms(x), indices, shape=shape, axis=axis)
     total, whole, starts = _integer(0), x.astype(INT64), range(0, 8 * x.dtype.itemsize, _PART_BITS)
     for start in starts:
         part = apply("bitwise_right_shift", whole, _integer(start))
@@ -68,6 +68,12 @@ Op(
 )
 
 
+class _Exponentials(NamedTuple):
+    peak: Node  # of each segment
+    terms: Node  # exp(x - peak)
+    rest: Node  # the sum of a segment's terms, less 1
+
+
 class Segments:
     """The rows of a tensor, each with the id of its segment."""
 
@@ -88,15 +94,16 @@ class Segments:
 
     def peak(self, x: Node) -> Node:
         """In float64, and -inf for an empty segment."""
-        return apply("_max_at", wide(x), self._ids, shape=self._shape(x), axis=0)
+        return apply("_max_at", as_terms(x), self._ids, shape=self._shape(x), axis=0)
 
     def sum(self, x: Node) -> Node:
         check_dtype("a sum", x.dtype, NUMBERS)
         return self.total(x).astype(INT64 if x.dtype in INTEGERS else x.dtype)
 
     def mean(self, x: Node) -> Node:
-        ones = constant(1).broadcast((x.shape[0], *[1] * (len(x.shape) - 1)), FLOAT64)
-        return (self.total(wide(x)) / self.total(ones)).astype(floating("a mean", x.spec))
+        ones = constant(1).broadcast((x.shape[0], *[1] * (len(x.shape) - 1)), BOOL)
+        total = self.total(wide(x) if x.dtype in INTEGERS else x)
+        return (total / self.total(ones)).astype(floating("a mean", x.spec))
 
     def max(self, x: Node) -> Node:
         check_dtype("a maximum", x.dtype, REALS)
@@ -110,44 +117,46 @@ class Segments:
         found = apply("bitwise_left_shift", top.astype(x.dtype), bits) + rest.astype(x.dtype)
         return apply("where", apply("less", rest, 0), top.astype(x.dtype), found)
 
-    def _peaks(self, x: Node) -> tuple[Node, Node]:
+    def _exponentials(self, x: Node) -> _Exponentials:
         peak = apply("stop_gradient", self.peak(x))
-        return peak, self.spread(peak.astype(x.dtype))
+        peaks = self.spread(peak.astype(x.dtype))
+        ties, infinite = apply("equal", x, peaks), apply("equal", apply("abs", x), math.inf)
+        at_infinity = apply("where", apply("greater", x, 0), 0, -math.inf)
+        both = apply("logical_and", infinite, ties)
+        terms = apply("exp", apply("where", both, at_infinity, wide(x) - peaks))
+        # Ties with the peak are counted apart, so that log1p gets all that is left.
+        rest = self.total(apply("where", ties, 0, terms)) + apply(
+            "maximum", self.total(ties) - 1, 0
+        )
+        return _Exponentials(peak, terms, apply("stop_gradient", rest))
 
     def logsumexp(self, x: Node) -> Node:
-        """Ties with the peak are counted, so that log1p gets all that is left."""
         x = x.astype(floating("logsumexp", x.spec))
-        peak, peaks = self._peaks(x)
-        ties = apply("equal", x, peaks)
-        terms = apply("where", ties, 0, apply("exp", wide(x) - peaks))
-        rest = self.total(terms) + apply("maximum", self.total(ties) - 1, 0)
-        out = apply("stop_gradient", (peak + apply("log1p", rest)).astype(x.dtype))
+        peak, _, rest = self._exponentials(x)
+        out = (peak + apply("log1p", rest)).astype(x.dtype)
         return apply("_segment_logsumexp", out, x, self._ids)
 
+    def shares(self, x: Node) -> Node:
+        """In float64. A segment of all -inf gives zeros, and elements of +inf share alike."""
+        _, terms, rest = self._exponentials(x)
+        return terms / self.spread(apply("_segment_total", rest + 1, terms, self._ids))
+
     def softmax(self, x: Node) -> Node:
-        """A segment of all -inf gives zeros, and elements of +inf share alike."""
         x = x.astype(floating("softmax", x.spec))
-        _, peaks = self._peaks(x)
-        infinite = apply("equal", apply("abs", x), math.inf)
-        at_infinity = apply("where", apply("greater", x, 0), 0, -math.inf)
-        both = apply("logical_and", infinite, apply("equal", x, peaks))
-        terms = apply("exp", apply("where", both, at_infinity, wide(x) - peaks))
-        total = self.total(terms)
-        total = apply("where", apply("equal", total, 0), 1, total)
-        return (terms / self.spread(total)).astype(x.dtype)
+        return self.shares(x).astype(x.dtype)
 
 
 def _max_rule(g: Node, out: Node) -> Node:
     """Ties share the gradient."""
     segments = Segments(out["indices"], out.shape[0])
-    ties = apply("equal", out["x"], segments.spread(out))
+    ties = apply("equal", out["x"], segments.spread(out.astype(out["x"].dtype)))
     return apply("where", ties, segments.spread(g / apply("maximum", segments.total(ties), 1)), 0)
 
 
 Op(
     name="_max_at",
     inputs=(X, INDICES),
-    infer=lambda x, indices, shape, axis: TensorSpec(x.dtype, shape),
+    infer=lambda x, indices, shape, axis: TensorSpec(FLOAT64, shape),
     rules={"x": _max_rule},
 )
 
@@ -155,7 +164,12 @@ Op(
 @backward(custom_gradient("_segment_logsumexp", "logits", "ids"), "logits")
 def _logsumexp_rule(g: Node, out: Node) -> Node:
     segments = Segments(out["ids"], out.shape[0])
-    return times(segments.softmax(wide(out["logits"])), segments.spread(g), g.dtype)
+    return times(segments.shares(out["logits"]), segments.spread(g), g.dtype)
+
+
+@backward(custom_gradient("_segment_total", "terms", "ids"), "terms")
+def _total_rule(g: Node, out: Node) -> Node:
+    return Segments(out["ids"], out.shape[0]).spread(g)
 
 
 def _segment_op(name: str, what: str, empty: str, dtypes: tuple[np.dtype[Any], ...]) -> None:

@@ -1,4 +1,4 @@
-"""What `by_sequence` makes of an op: the same along axis 0, within each sequence of the last LoD level.
+"""`by_sequence`: an op along axis 0, within each sequence of the last LoD level.
 
 A LoD's offsets are data, so a graph reads them as a parameter.
 """

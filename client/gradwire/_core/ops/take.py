@@ -1,5 +1,5 @@
 from ..attributes import INTEGER, Attribute
-from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS
+from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS
 from ..graph import Node, apply
 from ..record import Input, Op, X
 from ..tensors import TensorSpec
@@ -24,10 +24,13 @@ def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorSpec:
     return TensorSpec(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
+def as_terms(x: Node) -> Node:
+    """In a dtype that `_add_at` and `_max_at` read. Their results are float64."""
+    return x if x.dtype in (FLOAT32, BOOL) else x.astype(FLOAT64)
+
+
 def _rule(g: Node, out: Node) -> Node:
-    return apply(
-        "_add_at", g.astype(FLOAT64), out["indices"], shape=out["x"].shape, **out.attributes
-    )
+    return apply("_add_at", as_terms(g), out["indices"], shape=out["x"].shape, **out.attributes)
 
 
 Op(
@@ -46,14 +49,18 @@ Op(
 def _infer_add_at(
     x: TensorSpec, indices: TensorSpec, shape: tuple[int, ...], axis: int | None
 ) -> TensorSpec:
-    whole = TensorSpec(x.dtype, shape)
+    whole = TensorSpec(FLOAT64, shape)
     check_operand("take's gradient", x.shape, _infer(whole, indices, axis).shape)
     return whole
+
+
+def _add_at_rule(g: Node, out: Node) -> Node:
+    return apply("take", g.astype(out["x"].dtype), out["indices"], axis=out.attributes["axis"])
 
 
 Op(
     name="_add_at",
     inputs=_INPUTS,
     infer=_infer_add_at,
-    rules={"x": lambda g, out: apply("take", g, out["indices"], axis=out.attributes["axis"])},
+    rules={"x": _add_at_rule},
 )

@@ -24,7 +24,7 @@ from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
 from .. import Buffer, Launch
 from ..cancellation import NEVER, Cancellation
 from ..loops import schedule
-from . import driver, fused, jit, library, map, reduce, scan, short_lines
+from . import driver, fused, indexing, jit, library, map, reduce, scan, short_lines
 from .threads import Threads
 
 
@@ -47,6 +47,8 @@ class CpuBackend:
                 return reduce.prepare(self._threads, kernel)
             case Scan():
                 return scan.prepare(self._threads, kernel)
+            case Call("take" | "add_at" | "max_at"):
+                return indexing.prepare(self._threads, kernel)
             case Call():
                 return library.prepare(self._threads, kernel)
             case Fused():

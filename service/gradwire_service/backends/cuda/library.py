@@ -6,6 +6,7 @@ import numpy as np
 
 from gradwire._core import DType
 
+from ...formulas.elements import word_layout
 from ...lowering.kernels import Call
 from ...lowering.views import View
 from .. import Addresses, Launch
@@ -58,14 +59,16 @@ def _prepare_matmul(driver: Driver, kernel: Call) -> Launch:
 
 
 @compiled_once
-def _compile(driver: Driver, name: str, element_bytes: int, index: DType) -> Function:
-    types = {"Element": CType(np.dtype(f"u{element_bytes}")), "Index": CType(index)}
+def _compile(driver: Driver, name: str, dtype: DType, index: DType) -> Function:
+    element = np.dtype(f"u{dtype.itemsize if name == 'take' else 8}")
+    taken = element if name == "take" else word_layout(dtype)[0]
+    types = {"Element": CType(element), "Taken": CType(taken), "Index": CType(index)}
     return driver.load(*assemble("index", name, {**types, "MIN_BLOCKS": 1}))
 
 
 def _prepare_indexing(driver: Driver, kernel: Call) -> Launch:
     (x, indices), (out,) = kernel.inputs, kernel.outputs
-    function = _compile(driver, kernel.name, x.dtype.itemsize, indices.dtype)
+    function = _compile(driver, kernel.name, x.dtype, indices.dtype)
     if kernel.name == "take":
         table, taken, sums, stages = x, out, 0, {0: out.size}
     elif kernel.name == "max_at":

@@ -1,7 +1,7 @@
 """Scan kernels. See kernels/scan.cu."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 from gradwire._core import BOOL, FLOAT64
 
@@ -16,9 +16,11 @@ from .launch import Grid, Launcher, divide_up, divisor_struct, log2_up, struct
 from .partition import WARP, Partition, power_of_two
 from .source import CType, assemble, function, struct_definition
 
+T = TypeVar("T")
+
 # By the number of inputs: the longest run, and the blocks that a multiprocessor's registers must
 # hold at once. With more of either, the compiler spills.
-_RUN, _MIN_BLOCKS = {1: 16, 2: 8}, {1: 3, 2: 2}
+_RUN, _MIN_BLOCKS = {1: 16, 2: 8, 3: 4}, {1: 3, 2: 2, 3: 2}
 _RUN_BYTES = 64  # so that a block's runs fit in shared memory
 # Blocks for each multiprocessor: enough to keep it busy, and how many to cut few lines into.
 _BUSY_BLOCKS, _BLOCKS_PER_MULTIPROCESSOR = 3, 8
@@ -43,16 +45,21 @@ def _is_ordinary(shortcut: Shortcut, *elements: Words) -> Value:
     return ordinary
 
 
+def _three(inputs: Sequence[T]) -> list[T]:
+    """A kernel always names three inputs, and reads only those that its scan has."""
+    return [*inputs, inputs[-1], inputs[-1]][:3]
+
+
 def _scan_struct(
-    name: str, scan: OneWayScan, x: CType, y: CType, two_way: TwoWayScan | None = None
+    name: str, scan: OneWayScan, elements: list[CType], two_way: TwoWayScan | None = None
 ) -> str:
     """With `two_way`, this is its scan from the end."""
-    state = _state(scan)
+    state, (x, y, _) = _state(scan), elements
     shortcut = scan.shortcut or Shortcut(scan, (), lambda _: constant(False, BOOL), tuple, tuple)
 
     def steps(scan: OneWayScan, meet: Callable[..., Words] | None) -> tuple[str, str]:
         inputs = len(scan.inputs)
-        step = function("step", lambda s, *pair: scan.step(s, *pair[:inputs]), state, x, y)
+        step = function("step", lambda s, *each: scan.step(s, *each[:inputs]), state, *elements)
         if two_way:
             return step, function("meet", meet or two_way.meet, _state(two_way.before), state, x, y)
         return step, function("finish", scan.finish, state)
@@ -84,16 +91,15 @@ def _compile(driver: Driver, recipe: Recipe, rows: bool, entry: str) -> _Compile
         if isinstance(formulas, OneWayScan)
         else (formulas.before, formulas.after)
     )
-    x, y, out = map(CType.element, (whole.inputs[0], whole.inputs[-1], whole.out))
-    structs = [_scan_struct("Forward", forward, x, y), "typedef Forward Backward;"]
+    elements = [CType.element(dtype) for dtype in _three(whole.inputs)]
+    structs = [_scan_struct("Forward", forward, elements), "typedef Forward Backward;"]
     if isinstance(formulas, TwoWayScan):
-        structs[1] = _scan_struct("Backward", whole, x, y, formulas)
+        structs[1] = _scan_struct("Backward", whole, elements, formulas)
     widest = max(4, *(dtype.itemsize for dtype in (*whole.inputs, whole.out)))
     run = min(_RUN[len(whole.inputs)], _RUN_BYTES // widest)
     names: dict[str, CType | int] = {
-        "X": x,
-        "Y": y,
-        "Out": out,
+        **dict(zip("XYZ", elements, strict=True)),
+        "Out": CType.element(whole.out),
         "INPUTS": len(whole.inputs),
         "TWO_WAY": two_way,
         "WIDEST": widest,
@@ -129,7 +135,7 @@ def prepare_scan(driver: Driver, kernel: Scan) -> Launch:
     checkpoints = lines * (divide_up(n, run * split.team) - 1) if backward_bytes else 0
     return Launcher(
         (Grid(each, split.blocks) for each in functions),
-        (kernel.inputs[0], kernel.inputs[-1], out),
+        (*_three(kernel.inputs), out),
         (slots * forward_bytes, slots * backward_bytes, checkpoints * forward_bytes),
         struct(outer, *divisor_struct(inner), *out.strides[:2], kernel.exclusive, *split.struct()),
     )

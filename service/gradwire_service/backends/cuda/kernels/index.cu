@@ -1,5 +1,5 @@
 // take, add_at and max_at. `table` is (outer, size, inner), and `taken` is (outer, indices, inner).
-// Elements travel as their bits, and a thread has one element of `taken`.
+// A thread has one element of `taken`. Those of `table` travel as their bits.
 
 // Whether any index is outside the axis, and the magnitudes of the lowest and highest that are.
 struct BadIndices {
@@ -8,7 +8,7 @@ struct BadIndices {
 
 struct Arguments {
   Element* table;
-  Element* taken;
+  Taken* taken;
   const Index* indices;
   BadIndices* bad;
   i64* low;  // for each element of `table`
@@ -41,7 +41,7 @@ __device__ __forceinline__ void take(const Arguments& args) {
   if (const i64 at = locate(args); at >= 0) args.taken[thread_number()] = args.table[at];
 }
 
-// add_at adds up float64 terms. Threads come in no fixed order, and a sum of floats depends
+// add_at adds up terms in float64. Threads come in no fixed order, and a sum of floats depends
 // on the order. So each sum is taken in fixed point, below its largest term's exponent, in two
 // integers of `bits` bits a term. The high one lives in `table` until it is rounded. Infinities and
 // NaN add alike in any order, as floats.
@@ -58,14 +58,14 @@ __device__ __forceinline__ int biased_exponent(double x) {
 
 __device__ __forceinline__ void find_exponents(const Arguments& args) {
   if (const i64 at = locate(args); at >= 0) {
-    atomicMax(args.exponents + at, biased_exponent(floats(args.taken)[thread_number()]));
+    atomicMax(args.exponents + at, biased_exponent(double(args.taken[thread_number()])));
   }
 }
 
 __device__ __forceinline__ void add_terms(const Arguments& args) {
   const i64 at = locate(args);
   if (at < 0) return;
-  const double term = floats(args.taken)[thread_number()];
+  const double term = double(args.taken[thread_number()]);
   if (args.exponents[at] == NOT_FINITE) {
     if (biased_exponent(term) == NOT_FINITE) atomicAdd(floats(args.table) + at, term);
     return;
@@ -90,7 +90,7 @@ __device__ __forceinline__ void add_at(const Arguments& args) {
   args.stage == 0 ? find_exponents(args) : args.stage == 1 ? add_terms(args) : round_sums(args);
 }
 
-// max_at keeps the largest of float64 terms, as integer keys that have the floats' order. No float
+// max_at keeps the largest term in float64, as integer keys that have the floats' order. No float
 // has the key 0, with which each starts, and NaN has the highest.
 
 constexpr u64 SIGN = u64(1) << 63;
@@ -100,7 +100,7 @@ __device__ __forceinline__ void max_at(const Arguments& args) {
   if (args.stage == 0) {
     const i64 at = locate(args);
     if (at < 0) return;
-    const double term = floats(args.taken)[thread_number()];
+    const double term = double(args.taken[thread_number()]);
     const u64 bits = reinterpret<u64>(term);
     atomicMax(keys + at, term != term ? ~u64(0) : bits & SIGN ? ~bits : bits | SIGN);
   } else if (const i64 at = thread_number(); at < args.table_elements && keys[at]) {

@@ -8,6 +8,7 @@
 struct Arguments {
   const X* x;
   const Y* y;
+  const Z* z;
   Out* out;
   Forward::State* forward;      // [piece][line]
   Backward::State* backward;    // [piece][line]
@@ -21,6 +22,7 @@ struct Arguments {
 struct Run {
   X x[RUN];
   Y y[RUN];
+  Z z[RUN];
 };
 
 // One thread's line, and its reads and writes of the tile that starts at a position.
@@ -134,8 +136,10 @@ struct Line {
     Run run = {};
     load(args.x, position, run.x);
     if (inputs > 1) load(args.y, position, run.y);
+    if (inputs > 2) load(args.z, position, run.z);
     striped_to_run(run.x);
     if (inputs > 1) striped_to_run(run.y);
+    if (inputs > 2) striped_to_run(run.z);
     return run;
   }
 
@@ -211,7 +215,7 @@ __device__ __forceinline__ State fold(State state, const Run& run) {
 #pragma unroll
   for (int turn = 0; turn < RUN; turn++) {
     const int k = BACKWARD ? RUN - 1 - turn : turn;
-    state = Steps::step(state, run.x[k], run.y[k]);
+    state = Steps::step(state, run.x[k], run.y[k], run.z[k]);
   }
   return state;
 }
@@ -281,7 +285,7 @@ __device__ __forceinline__ void rescan(State state, const Run& run, bool exclusi
   Out previous = Steps::finish(state);
 #pragma unroll
   for (int k = 0; k < RUN; k++) {
-    state = Steps::step(state, run.x[k], run.y[k]);
+    state = Steps::step(state, run.x[k], run.y[k], run.z[k]);
     const Out next = Steps::finish(state);
     out[k] = exclusive ? previous : next;
     previous = next;
@@ -314,11 +318,13 @@ __device__ __forceinline__ void rescan(
     Forward::State entering, Backward::State after, const Run& run, Out (&out)[RUN]) {
   Forward::State before[RUN] = {entering};
 #pragma unroll
-  for (int k = 1; k < RUN; k++) before[k] = Before::step(before[k - 1], run.x[k - 1], run.y[k - 1]);
+  for (int k = 0; k < RUN - 1; k++) {
+    before[k + 1] = Before::step(before[k], run.x[k], run.y[k], run.z[k]);
+  }
 #pragma unroll
   for (int k = RUN - 1; k >= 0; k--) {
     out[k] = After::meet(before[k], after, run.x[k], run.y[k]);
-    after = After::step(after, run.x[k], run.y[k]);
+    after = After::step(after, run.x[k], run.y[k], run.z[k]);
   }
 }
 
