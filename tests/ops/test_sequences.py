@@ -172,6 +172,7 @@ def test_indexing_in_every_layout(remote, rng, shape, size, index, order):
     assert_array_equal(np.asarray(found), sums)
     assert_array_equal(np.asarray(xp.take(found, ids, axis=1)), sums[places])
     ids[len(ids) // 2] = size
+    ids = xp.asarray(ids, device=remote) * 1  # so that only the server knows them
     for wrong in xp.scatter_add(table, ids, terms, axis=1), xp.take(found, ids, axis=1):
         with pytest.raises(IndexError, match=f"contains {size},"):
             np.asarray(wrong)
