@@ -73,3 +73,10 @@ def test_as_numpy(expression):
         np.testing.assert_allclose(result, expected, 8 * np.finfo(expected.dtype).eps, strict=True)
     else:
         np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_corners_of_the_standard():
+    assert not np.signbit(np.asarray(xp.sign(xp.asarray(-0.0))))
+    assert xp.asarray([1.0])[xp.zeros(0, dtype=xp.bool)].shape == (0,)
+    ends = xp.asarray([complex(np.inf, 0), complex(-np.inf, np.inf)])
+    assert xp.expm1(ends).tolist() == [np.inf, -1]

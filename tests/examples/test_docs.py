@@ -21,6 +21,7 @@ def blocks(page, language):
         "docs/arrays.md",
         "docs/sdk.md",
         "docs/programs.md",
+        pytest.param("docs/array-api.md", marks=pytest.mark.slow),
         pytest.param("docs/frameworks.md", marks=pytest.mark.slow),
     ],
 )

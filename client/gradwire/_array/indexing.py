@@ -128,7 +128,7 @@ def parse(index: Any, shape: tuple[int, ...]) -> Index:
         else:
             covered = shape[axis : axis + _axes_used(item)]
             if _is_mask(item):
-                if item.spec.shape != covered:
+                if any(n not in (0, m) for n, m in zip(item.spec.shape, covered, strict=True)):
                     raise IndexingError(f"a mask of shape {item.spec.shape} does not fit {covered}")
                 item = true_positions(item)
             elif item.data is not None:

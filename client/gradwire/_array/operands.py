@@ -59,7 +59,9 @@ def _converted(x: Any, dtype: DType | None) -> NDArray[Any]:
 def from_host(x: Any, dtype: DType | None = None, *, copy: bool = True) -> Value:
     if isinstance(x, list | tuple):
         if has_arrays(x):
-            raise TracingError("a list of gradwire arrays is not an array; use xp.stack, or np.asarray")
+            raise TracingError(
+                "a list of gradwire arrays is not an array; use xp.stack, or np.asarray"
+            )
     elif type(x) is not np.ndarray and type(x) not in _OF_NUMBERS and not isinstance(x, range):
         x = as_array(x, "x")
     array = _converted(x, dtype)

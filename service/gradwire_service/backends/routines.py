@@ -37,6 +37,8 @@ def _wide(x: Any) -> Any:
 
 
 def _complex_function(xp: Any, x: Any, function: str) -> Any:
+    if function == "expm1":  # NumPy's gives NaN for most input that is not finite
+        return xp.where(xp.isfinite(x), xp.expm1(_wide(x)), xp.exp(_wide(x)) - 1)
     return getattr(xp, f"arc{function[1:]}" if function[0] == "a" else function)(_wide(x))
 
 

@@ -33,7 +33,7 @@ _rounding("trunc", lambda x: symbolic.copysign(_floor(abs(x)), x))
 @formula_of("sign", exact=True)
 def sign(_: Precision, x: Value) -> Value:
     one = constant(1, x.dtype)
-    return where(x > 0, one, where(x < 0, -one, x))
+    return where(x > 0, one, where(x < 0, -one, where(x.equals(0), constant(0, x.dtype), x)))
 
 
 def _magnitude(x: Value) -> Value:
