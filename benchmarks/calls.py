@@ -11,7 +11,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from scipy.special import digamma
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import contenders
+import gradwire
 import wrk
 from figures import at_least, at_most, digits
 from page import publish, table
@@ -38,6 +39,7 @@ ROUND_TRIP_ROUNDS = {"64 B": 41, "1 MiB": 31, "16 MiB": 9}
 LEAST_SPEED_UPS = {"64 B": 4, "1 MiB": 5, "16 MiB": 10}
 ECHO_ROUNDS, MOST_ECHOES = {"16 MiB": 31, "160 MiB": 11}, 1.6
 LOAD_ROUNDS, LEAST_SHARE = 5, 0.5
+LEAST_OWN_OP_LEAD = 3
 MEDIANS = ROOT / "build/bench/calls.json"
 
 
@@ -140,8 +142,35 @@ def small_calls():
     return share >= LEAST_SHARE
 
 
+def own_op():
+    rng = np.random.default_rng(0)
+    given = {"means": (8, 4), "x": (10**6, 4)}
+    given = {name: rng.standard_normal(shape, np.float32) for name, shape in given.items()}
+    with (
+        serve(f"--ops={contenders.PEERS / 'mixture_op.py'}") as server,
+        gradwire.Client(server.url, retries=0) as remote,
+        contenders.tesseract_serving("tesseract_mixture.py") as tesseract,
+    ):
+        ways = {
+            "Tesseract, in one call": lambda: tesseract.apply(given),
+            "gradwire, in one call": lambda: remote.call("mixture_step", **given),
+            "gradwire, `forward` and then `grad`": lambda: {
+                "value": remote.call("mixture", **given),
+                "gradient": remote.call("mixture_grad", **given, out_grad=1)[0],
+            },
+        }
+        right, *ours = (way() for way in ways.values())
+        for found, name in product(ours, right):
+            np.testing.assert_allclose(found[name], right[name], 1e-3, 1e-4)
+        ms = medians(list(ways.values()), 9)
+    leads = ["", *(at_least(LEAST_OWN_OP_LEAD, ms[0] / each) for each in ms[1:])]
+    rows = zip(ways, map(digits, ms), leads, strict=True)
+    publish("own-op", table(["Server", "ms", "Tesseract ÷ this"], rows))
+    return ms[0] / max(ms[1:]) >= LEAST_OWN_OP_LEAD
+
+
 # The round trips go last, since they leave this process's allocator tuned.
-PARTS = {"echo": echo, "small-calls": small_calls, "round-trips": round_trips}
+PARTS = {"echo": echo, "small-calls": small_calls, "own-op": own_op, "round-trips": round_trips}
 
 
 def main():

@@ -115,17 +115,22 @@ triton_backend = partial(_triton, "triton_server.py")
 
 
 @contextmanager
-def tesseract(**variables):
+def tesseract_serving(script, **variables):
     (port,) = _free_ports(1)
     command = [ENVIRONMENTS / "tesseract/bin/tesseract-runtime", "serve", f"--port={port}"]
     with _running(
         [*command, f"--host={HOST}"],
         partial(_listening, port),
-        TESSERACT_API_PATH=str(PEERS / "tesseract_api.py"),
+        TESSERACT_API_PATH=str(PEERS / script),
         TESSERACT_OUTPUT_FORMAT="json+base64",
         **variables,
     ):
-        client = Tesseract.from_url(f"http://{HOST}:{port}")
+        yield Tesseract.from_url(f"http://{HOST}:{port}")
+
+
+@contextmanager
+def tesseract(**variables):
+    with tesseract_serving("tesseract_api.py", **variables) as client:
         yield [lambda x: client.apply({"x": x})["out"]]
 
 

@@ -7,6 +7,7 @@ services:
     environment:
       GRADWIRE_API_KEYS: ${GRADWIRE_API_KEYS:?set it to one or more keys, separated by commas}
       GRADWIRE_PORT: ${GRADWIRE_PORT:-8000}
+      GRADWIRE_OPS: ${GRADWIRE_OPS:-/etc/gradwire/ops}
     ports:
       - ${PUBLISH_ADDRESS:-0.0.0.0}:${GRADWIRE_PORT:-8000}:${GRADWIRE_PORT:-8000}
     # The server's memory budget is half of this.
@@ -23,6 +24,7 @@ services:
     volumes:
       - kernels:/var/cache/gradwire
       - ./tls:/etc/gradwire/tls:ro
+      - ${OPS_FOLDER:-./ops}:/etc/gradwire/ops:ro
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     logging:

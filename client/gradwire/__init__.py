@@ -9,6 +9,7 @@ from ._array.derivatives import checkpoint, grad, jvp, value_and_grad, vjp
 from ._array.devices import default_device
 from ._array.jit import explain, jit
 from ._array.loops import scan, while_loop
+from ._array.own_ops import op
 from ._client.async_client import AsyncClient
 from ._client.local_server import local
 from ._client.remote_tensor import RemoteTensor
@@ -84,6 +85,7 @@ __all__ = [
     "jit",
     "jvp",
     "local",
+    "op",
     "ops",
     "scan",
     "value_and_grad",

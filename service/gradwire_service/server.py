@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import signal
 import socket
 import ssl
@@ -17,6 +18,7 @@ from .api.connections import raise_file_limit
 from .api.protocol import Server
 from .api.service import Service
 from .backends.cuda.driver import NoDevice
+from .runtime.own_ops import BadOps
 from .settings import Settings
 
 # Longer than clients and gateways keep an idle connection, so that it is they who close it.
@@ -53,9 +55,9 @@ def _listen(settings: Settings) -> tuple[socket.socket, str]:
     return listener, f"{scheme}://{host}:{listener.getsockname()[1]}"
 
 
-def _announce(service: Service, url: str) -> None:
+def _announce(service: Service, url: str, pipe: int) -> None:
     service.takes_calls.wait()
-    print(url, flush=True)
+    os.write(pipe, f"{url}\n".encode())
 
 
 def _stop_with_parent() -> None:
@@ -66,6 +68,9 @@ def _stop_with_parent() -> None:
 def main(arguments: Sequence[str]) -> int:
     # `gradwire.local()` passes --attached, reads the URL, and holds standard input open.
     attached = "--attached" in arguments
+    if attached:  # what an operator's op prints goes to the log, and not before the URL
+        pipe = os.dup(sys.stdout.fileno())
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     settings = _read_settings([each for each in arguments if each != "--attached"])
     logs.configure(settings)
     if settings.ssl_keyfile and not settings.ssl_certfile:
@@ -85,6 +90,8 @@ def main(arguments: Sequence[str]) -> int:
         service = Service(settings)
     except NoDevice as cause:
         sys.exit(f"gradwire serve: cannot use {settings.device}: {cause}")
+    except BadOps as cause:
+        sys.exit(f"gradwire serve: {cause}")
     try:
         server = Server(create_app(service), service, listener, _KEEP_ALIVE_SECONDS)
     except ssl.SSLError as error:
@@ -93,7 +100,7 @@ def main(arguments: Sequence[str]) -> int:
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     logger.info("listening on %s", url)
     if attached:
-        threading.Thread(target=_announce, args=(service, url), daemon=True).start()
+        threading.Thread(target=_announce, args=(service, url, pipe), daemon=True).start()
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     server.run()
     return int(service.failure is not None)

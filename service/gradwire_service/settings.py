@@ -68,6 +68,8 @@ class Settings(BaseSettings):
     """A certificate chain, to serve HTTPS."""
     ssl_keyfile: FilePath | None = None
     """Its private key, unless that is in the same file."""
+    ops: str = ""
+    """Files, folders or modules with functions under @gradwire.op, separated by commas."""
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
     """auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."""
     device_budget_bytes: Bytes | None = None
@@ -115,6 +117,10 @@ class Settings(BaseSettings):
     @property
     def accepted_keys(self) -> list[str]:
         return _split(self.api_keys.get_secret_value())
+
+    @property
+    def op_sources(self) -> list[str]:
+        return _split(self.ops)
 
     def leaves_open(self, host: str) -> bool:
         """Whether listening there would let other machines call with no key, unasked."""

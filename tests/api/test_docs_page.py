@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from gradwire._core import FORWARD_OPS
-from support.servers import needs
+from support.servers import ROOT, needs, serve
 
 expect.set_options(timeout=60_000)  # a call may have to compile its kernel
 
@@ -72,3 +72,17 @@ def test_try_it_out(page):
     assert try_out(page, "/v1/ops/cumprod/grad")["x_grad"]["data"] == [16, 10, 6]
     page.locator('.opblock-tag[data-tag="server"]').click()
     assert try_out(page, "/v1/ops/{op}")["name"] == "diag"
+
+
+class TestOwnOps:
+    @pytest.fixture
+    def server(self):
+        with serve(f"--ops={ROOT / 'tests/own_ops/served.py'}") as server:
+            yield server
+
+    def test_a_docstring_stays_text(self, page):
+        assert try_out(page, "/v1/ops/dirichlet_nll/forward")["out"]["shape"] == []
+        block = page.locator(".opblock.is-open")
+        expect(block).to_contain_text("The <b>negative</b> log-likelihood.")
+        expect(block).to_contain_text("![b](http://127.0.0.1:9/b) </script> **c**")
+        expect(block.locator(".renderedMarkdown").locator("img, a, strong")).to_have_count(0)

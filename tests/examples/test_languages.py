@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 from support.servers import ROOT, environment, needs, serve
 
@@ -83,6 +83,19 @@ def test_a_wrong_key_fails_with_the_servers_reason(run):
     done = run("wrong")
     assert done.returncode != 0
     assert "the API key is not one of this server's" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("shape", "scale"), [(0.4, 300), (9, 0.02)])
+def test_javascript_minimises_a_served_likelihood(rng, shape, scale):
+    needs(shutil.which("node"), "Node")
+    x = rng.gamma(shape, scale, 200)
+    with serve(f"--ops={EXAMPLES / 'ops'}") as server:
+        command = ["node", EXAMPLES / "node/fit.mjs", *map(str, x)]
+        printed = subprocess.check_output(
+            command, env=environment(GRADWIRE_URL=server.url), text=True
+        )
+    found = dict(map(read_line, printed.splitlines()))
+    assert_allclose(found["shape"] + found["scale"], stats.gamma.fit(x, floc=0)[::2], 1e-5)
 
 
 def test_the_lock_file_leaves_the_registry_to_npms_settings():

@@ -1,1 +1,8 @@
-"""Lazy arrays and their transforms, which record the steps of programs for /v1/run."""
+"""Lazy arrays and their transforms, which record the steps of programs for /v1/run.
+
+The server imports only the names that are listed here, to trace its operator's own ops.
+"""
+
+from .own_ops import Definition, Recording, collecting_ops, record_function
+
+__all__ = ["Definition", "Recording", "collecting_ops", "record_function"]

@@ -26,6 +26,7 @@ from . import backlog, indexing, numpy_dispatch, trees
 from .devices import address_of, device_at
 from .evaluation import device_of, evaluate, finish, finish_async, read, reading
 from .operands import cast, from_host, kind_rank, number, on_device, to_value
+from .served import record_served
 from .values import Value, record_all
 
 STANDARD = "2024.12"
@@ -325,6 +326,12 @@ class Array:
             given["x"][...] = results[0]
             return given["x"]
         return results if len(results) > 1 else results[0]
+
+    @staticmethod
+    def _record_served(client: Any, op: str, fields: dict[str, Any]) -> Any:
+        """Likewise for `Client.call`, with an op that this package does not know."""
+        work = record_served(client, op, fields, Array)
+        return (finish_async if client._is_async else finish)(client, work)
 
     # Reading
 

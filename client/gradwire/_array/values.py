@@ -9,7 +9,8 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
@@ -29,6 +30,8 @@ Operand: TypeAlias = "Value | float"
 
 _PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]
 clock = itertools.count(1)
+# If set, it is called for each step that is recorded, and may raise to stop the recording.
+ON_STEP: ContextVar[Callable[[], None] | None] = ContextVar("gradwire.on_step", default=None)
 
 
 @dataclass(eq=False)
@@ -137,8 +140,11 @@ def add_step(
     bodies: Mapping[str, Body],
     specs: Sequence[TensorSpec],
 ) -> list[Value]:
+    if on_step := ON_STEP.get():
+        on_step()
     operands = [*_values_in(inputs.values()), *(v for b in bodies.values() for v in b.captured)]
-    trace, device = innermost_trace(operands), common_device(each.device for each in operands)
+    placed = [*operands, *(each for body in bodies.values() for each in body.outputs)]
+    trace, device = innermost_trace(operands), common_device(each.device for each in placed)
     default = next((each.default_device for each in operands if each.default_device), None)
     step, default = (
         Step(op, inputs, attributes, bodies, operands, _users_line()),

@@ -8,6 +8,7 @@ import numpy as np
 from .._core.attributes import DTYPE
 from .._core.dtypes import DTYPES, INT64, DType, name_of
 from .._core.errors import InvalidArgumentError, InvalidDTypeError, brief
+from .._core.lists import MAX_RANK
 from .._core.ops import OPS
 from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array, is_bare
 from .remote_tensor import RemoteTensor
@@ -56,6 +57,14 @@ def attributes(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _plain(value, name) for name, value in given.items()}
 
 
+def is_tensor(value: Any) -> bool:
+    """For a field of an unknown op. Numbers and short lists are sent alike, whichever they are."""
+    if isinstance(value, list | tuple | range):
+        is_flat = len(value) <= MAX_RANK and not any(hasattr(x, "__len__") for x in value)
+        return not is_flat and as_array(value, "a list").size > _LONGEST_LIST
+    return not isinstance(value, (*_SIMPLE, int, np.generic, np.dtype, type))
+
+
 def takes_dtype_from_call(value: Any, field: str) -> bool:
     """Such a list is sent as a list, since the server knows best what dtype it needs."""
     return is_bare(value) and field.startswith(("indices", "out", "x_", "y_"))
@@ -88,7 +97,7 @@ def tensor(value: Any, field: str, shape_only: bool = False, like: DType | None 
 
 def fields(op_call: OpCall) -> dict[str, Any]:
     document = attributes(op_call.attributes)
-    like = DTYPES.get(document.get("dtype") or "", getattr(op_call.tensors.get("x"), "dtype", None))
+    like = DTYPES.get(str(document.get("dtype")), getattr(op_call.tensors.get("x"), "dtype", None))
     like = like if isinstance(like, np.dtype) and like.kind not in "iu" else None
     for name, value in op_call.tensors.items():
         if value is not None:

@@ -7,18 +7,19 @@ import secrets
 import ssl
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from .._core import JVPS
+from .._core import JVPS, OPS
 from .._core.errors import InvalidArgumentError, brief
 from .._http.call import Call
 from .._http.senders import AsyncSender, Sender
-from . import programs
+from . import arguments, programs
 from .methods import Methods
-from .tracing import OpCall
+from .tracing import OpCall, lazy_kind, should_trace
 
 S = TypeVar("S", Sender, AsyncSender)
 Transport = TypeVar("Transport")
@@ -144,6 +145,26 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
     def session(self) -> str:
         """The id that a gateway routes by. Give it to another client to share kept tensors."""
         return self._session
+
+    def call(self, op: str, /, **fields: Any) -> Any:
+        """Apply any op of the server by its name. `fields` are its tensors and attributes.
+
+        Several results come as a tuple, or as a dict if the op's own function returns one.
+
+        Example:
+            alpha_grad, p_grad = remote.call("dirichlet_nll_grad", alpha=a, p=p, out_grad=1)
+        """
+        if known := OPS.get(op):
+            names = {each.name for each in known.inputs}
+            given = {k: x for k, x in fields.items() if known.spellings.get(k) in names}
+            attributes = {k: x for k, x in fields.items() if k not in given}
+            tensors = {known.spellings[k]: x for k, x in given.items()}
+            return self._apply(OpCall(op, tensors, attributes, known.outputs))
+        tensors = {name: x for name, x in fields.items() if arguments.is_tensor(x)}
+        op_call = OpCall(op, tensors, {k: x for k, x in fields.items() if k not in tensors})
+        if lazy := lazy_kind(op_call):
+            return lazy._record_served(self, op, fields)
+        return self._apply(op_call if should_trace(op_call) else replace(op_call, outputs=()))
 
     def jvp(self, op: str, /, **fields: Any) -> R:
         """How `op`'s result changes as x moves along `x_tangent` (and y along `y_tangent`).

@@ -2,7 +2,7 @@
 
 import functools
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -87,11 +87,27 @@ def _op_path(op: str, route: str = "") -> str:
     return f"/v1/ops/{quote(op, safe='')}/{route}"
 
 
-def apply(client: Any, op_call: OpCall) -> Call[Any]:
+def arranged(op: str, results: dict[str, Any]) -> Any:
+    """An unknown op's results as its function gave them, or its gradients in order."""
+    if len(results) == 1 and (op.endswith("_grad") or results.keys() <= {"out", "out_tangent"}):
+        return next(iter(results.values()))
+    return tuple(results.values()) if op.endswith("_grad") else results
+
+
+def _tensors_of(reply: dict[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in reply.items() if isinstance(x, dict) and "dtype" in x}
+
+
+def apply(client: Any, op_call: OpCall, arrange: Callable[..., Any] = arranged) -> Call[Any]:
+    """If the call names no outputs, `arrange` is given the op's name and all that it replied."""
     keep = any(isinstance(each, RemoteTensor) for each in op_call.tensors.values())
     headers = session_headers(client, op_call.tensors.values(), makes=keep)
 
     def finish(reply: Any) -> Any:
+        if not op_call.outputs:
+            return arrange(
+                op_call.op, {k: result(client, x) for k, x in _tensors_of(reply).items()}
+            )
         results = tuple(result(client, reply[name]) for name in op_call.outputs)
         return results if len(results) > 1 else results[0]
 
@@ -99,16 +115,23 @@ def apply(client: Any, op_call: OpCall) -> Call[Any]:
     return Call("POST", _op_path(op_call.op) + "?keep=true" * keep, finish, body, headers, op_call)
 
 
+def infer_shapes(op_call: OpCall) -> Call[dict[str, TensorSpec]]:
+    def finish(reply: Any) -> dict[str, TensorSpec]:
+        return {k: _read(x, unknown_sizes=True).spec for k, x in _tensors_of(reply).items()}
+
+    body = msgpack_format.encode(arguments.fields(op_call))
+    return Call("POST", _op_path(op_call.op, "shape"), finish, body)
+
+
 def infer_shape(op: str, shape: Any, dtype: Any, given: dict[str, Any]) -> Call[TensorSpec]:
     others = {name: spec for name, spec in given.items() if isinstance(spec, TensorSpec)}
     attributes = {name: value for name, value in given.items() if name not in others}
-    op_call = OpCall(op, {"x": TensorSpec(dtype, shape), **others}, attributes)
+    call = infer_shapes(OpCall(op, {"x": TensorSpec(dtype, shape), **others}, attributes))
+    return Call("POST", call.path, lambda reply: next(iter(call.finish(reply).values())), call.body)
 
-    def finish(reply: Any) -> TensorSpec:
-        return _read(next(iter(reply.values())), unknown_sizes=True).spec
 
-    body = msgpack_format.encode(arguments.fields(op_call))
-    return Call("POST", _op_path(op, "shape"), finish, body)
+def describe(op: str) -> Call[dict[str, Any]]:
+    return Call("GET", f"/v1/ops/{quote(op, safe='')}", _with_lists)
 
 
 def put(client: Any, x: Any) -> Call[RemoteTensor]:

@@ -26,7 +26,8 @@ def _stop(server: subprocess.Popen[str]) -> None:
 def local(**settings: object) -> Iterator[Client]:
     """Start a server on loopback, give a client for it, and stop it after.
 
-    It needs the `server` extra. Keywords are `gradwire serve`'s settings, such as `threads=2`.
+    It needs the `server` extra. Keywords are `gradwire serve`'s settings, such as `threads=2`
+    or `ops="my_ops.py"`.
     Kernels are compiled when first used and cached on disk, so a first call can take seconds.
     """
     settings = {
@@ -42,7 +43,8 @@ def local(**settings: object) -> Iterator[Client]:
         if isinstance(value, bool):
             command.append(f"--{flag}" if value else f"--no-{flag}")
         else:
-            command.append(f"--{flag}={value}")
+            items = value if isinstance(value, list | tuple) else [value]
+            command.append(f"--{flag}={','.join(map(str, items))}")
     key = secrets.token_urlsafe()  # other users of this machine can reach loopback too
     environment = {
         **os.environ,

@@ -37,7 +37,7 @@ class OpCall:
     op: str
     tensors: Mapping[str, Any]
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    outputs: Sequence[str] = ("out",)
+    outputs: Sequence[str] = ("out",)  # none if only the server knows them
     shape_only: Sequence[str] = ()  # the tensors whose data the op does not read
     in_place: bool = False
     order: int = 0  # set by `trace`, and larger for a later call
@@ -205,7 +205,7 @@ def _run(traced: Any) -> Any:
     return client._evaluate(traced)
 
 
-def _lazy_kind(op_call: OpCall) -> Any:
+def lazy_kind(op_call: OpCall) -> Any:
     """The class Array, if any of the tensors is one. It records ops in its own way."""
     for each in op_call.tensors.values():
         if hasattr(type(each), "_record"):
@@ -215,7 +215,7 @@ def _lazy_kind(op_call: OpCall) -> Any:
 
 def evaluate(op_call: OpCall) -> Any:
     """Record an op. Outside a traced function, its tensors' client then runs it."""
-    if lazy := _lazy_kind(op_call):
+    if lazy := lazy_kind(op_call):
         return lazy._record(op_call)
     traced = trace(op_call)
     return traced if TRACING.get() else _run(traced)
@@ -226,6 +226,6 @@ def should_trace(op_call: OpCall) -> bool:
     kinds = set(map(type, op_call.tensors.values()))
     return (
         TracedTensor in kinds
-        or bool(_lazy_kind(op_call))
+        or bool(lazy_kind(op_call))
         or (TRACING.get() and any(issubclass(kind, SymbolicTensor) for kind in kinds))
     )

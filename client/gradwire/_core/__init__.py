@@ -4,7 +4,18 @@ The server imports only the names that are listed here.
 """
 
 from . import autodiff, control
-from .attributes import BOOLEAN, INTEGER, NUMBER_SCHEMA, REQUIRED, Attribute
+from .attributes import (
+    BOOLEAN,
+    INTEGER,
+    NUMBER_SCHEMA,
+    REAL,
+    REQUIRED,
+    TEXT,
+    Attribute,
+    Kind,
+    one_of,
+)
+from .attributes import INTEGERS as INTEGER_LIST
 from .dtypes import (
     BFLOAT16,
     BOOL,
@@ -65,7 +76,7 @@ from .graph import (
     postorder,
 )
 from .lists import MAX_RANK
-from .ops import FORWARD_OPS, GRADIENTS, JVPS, OPS, find_derived, find_op
+from .ops import FORWARD_OPS, GRADIENTS, JVPS, OPS, add_op, find_derived, find_op, is_taken
 from .ops.diag import diagonal_length, padding_element
 from .ops.layout import permutation
 from .ops.reducing import reduced_axes
@@ -91,6 +102,7 @@ __all__ = [
     "INT64",
     "INTEGER",
     "INTEGERS",
+    "INTEGER_LIST",
     "JVPS",
     "LABEL",
     "LISTS",
@@ -101,8 +113,10 @@ __all__ = [
     "ON_NODE",
     "OPS",
     "PARAMETER",
+    "REAL",
     "REQUIRED",
     "RESULT",
+    "TEXT",
     "WEAK_SCALAR",
     "Attribute",
     "CallError",
@@ -114,6 +128,7 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidDTypeError",
     "InvalidShapeError",
+    "Kind",
     "Level",
     "LoD",
     "MalformedBodyError",
@@ -133,6 +148,7 @@ __all__ = [
     "UnavailableError",
     "UnknownProgramError",
     "UnknownTensorError",
+    "add_op",
     "alias",
     "ancestry",
     "apply",
@@ -149,8 +165,10 @@ __all__ = [
     "fingerprint",
     "full",
     "is_float",
+    "is_taken",
     "nearest",
     "needed",
+    "one_of",
     "padding_element",
     "parameter",
     "permutation",

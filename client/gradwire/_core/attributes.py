@@ -9,6 +9,7 @@ from .errors import InvalidArgumentError, brief
 from .fields import LISTS, NON_FINITE, NULL_ADVICE, read_dtype, whole
 from .lists import MAX_RANK
 
+_MOST_CHARACTERS = 1024
 REQUIRED = object()  # the default of an attribute that has none
 
 
@@ -71,6 +72,15 @@ def _real(value: Any) -> float | None:
     return value if type(value) in (int, float) else None
 
 
+def _float(value: Any, field: str) -> float | None:
+    number = _real(value)
+    return None if number is None else float(number)
+
+
+def _text(value: Any, field: str) -> str | None:
+    return value if type(value) is str and len(value) <= _MOST_CHARACTERS else None
+
+
 def _scalar(value: Any, field: str) -> complex | None:
     if type(value) not in LISTS or len(value) != 2:
         return _real(value)
@@ -98,6 +108,13 @@ BOUNDS = Kind(
     {"anyOf": [_INTEGER_SCHEMA, {"type": "array", "items": {"type": ["integer", "null"]}}]},
     _bounds,
     "Sequence[int | None]",
+)
+REAL = Kind('a number, "NaN", "Infinity" or "-Infinity"', NUMBER_SCHEMA, _float, "float", False)
+TEXT = Kind(
+    f"a string of up to {_MOST_CHARACTERS} characters",
+    {"type": "string", "maxLength": _MOST_CHARACTERS},
+    _text,
+    "str",
 )
 DTYPE = Kind("a dtype", {"enum": list(DTYPES)}, read_dtype, "DTypeLike")
 SCALAR = Kind(

@@ -12,9 +12,10 @@ from .attributes import Attribute
 from .dtypes import DType
 from .errors import InvalidArgumentError
 
-# The catalogue's order. The first two groups have methods in the SDK; `array_api` has the rest.
+# The catalogue's order. A server's operator may add ops of their own.
 GROUPS = (
     "main",
+    "own",
     "companions",
     "elementwise",
     "special functions",
@@ -91,7 +92,8 @@ class Op:
 
     @property
     def has_methods(self) -> bool:
-        return (self.derived_from or self).group in GROUPS[:2]
+        """In the SDK. `array_api` and `Client.call` reach the others."""
+        return (self.derived_from or self).group in ("main", "companions")
 
     @cached_property
     def spellings(self) -> dict[str, str]:

@@ -10,6 +10,8 @@ from starlette.routing import Route
 
 from gradwire._core import FORWARD_OPS, NotFoundError, brief
 
+from .openapi import tag_of
+
 _STATIC = files("fastapi_offline") / "static"
 _ASSETS = {"swagger-ui-bundle.js": "text/javascript", "swagger-ui.css": "text/css"}
 _OPTIONS = {
@@ -20,8 +22,6 @@ _OPTIONS = {
     "docExpansion": "none",  # hundreds of open operations make the page slow
     "deepLinking": False,  # opening a tag would change the address, and scroll to it
 }
-_OPEN_TAGS = json.dumps([*(op.name for op in FORWARD_OPS if op.group == "main"), "programs"])
-_OPEN = f"for (const tag of {_OPEN_TAGS}) ui.layoutActions.show(['operations-tag', tag], true)"
 
 
 async def page(request: Request) -> Response:
@@ -33,7 +33,9 @@ async def page(request: Request) -> Response:
         swagger_favicon_url="data:,",
         swagger_ui_parameters=_OPTIONS,
     )
-    end = f"<script>{_OPEN}</script></body>"
+    tags = json.dumps([*(op.name for op in FORWARD_OPS if tag_of(op) == op.name), "programs"])
+    show = "ui.layoutActions.show(['operations-tag', tag], true)"
+    end = f"<script>for (const tag of {tags}) {show}</script></body>"
     return HTMLResponse(bytes(swagger.body).replace(b"</body>", end.encode()))
 
 

@@ -1,5 +1,6 @@
 """The OpenAPI document, with each op's routes typed from its record."""
 
+import textwrap
 from typing import Any
 
 from gradwire import __version__
@@ -71,18 +72,25 @@ def _request(op: Op) -> Schema:
     return record(properties, required, additionalProperties=False)
 
 
-def _tag(op: Op) -> str:
-    return op.name if op.group == "main" else op.group
+def tag_of(op: Op) -> str:
+    return op.name if op.group in ("main", "own") else op.group
+
+
+def _description(op: Op) -> str:
+    """In Markdown, which shows an indented block as plain text."""
+    if op.group == "own":
+        return textwrap.indent(op.formula, "    ")
+    return f"{op.formula}\n\ndtypes: {', '.join(dtype.name for dtype in op.dtypes)}"
 
 
 def _post(op: Op, route: str, summary: str, reply: str) -> Schema:
     owner = op.derived_from or op
     operation = _operation(
         f"{owner.name}_{route}",
-        _tag(owner),
+        tag_of(owner),
         summary,
         record(dict.fromkeys(op.outputs, ref(reply))),
-        description=f"{op.formula}\n\ndtypes: {', '.join(dtype.name for dtype in op.dtypes)}",
+        description=_description(op),
         requestBody=_body(ref(f"{op.name}_request"), op.example),
         parameters=[] if route == "shape" else [_KEEP, _IDEMPOTENCY_KEY, _SESSION],
     )
@@ -154,8 +162,8 @@ def document() -> Schema:
         parameters = [op_name] if "{op}" in path else []
         paths[path] = {"get": _operation(name, "server", summary, reply, parameters=parameters)}
 
-    main, others = ([_tag(op) for op in ops] for ops in (FORWARD_OPS[:5], FORWARD_OPS[5:]))
-    tags = *main, "programs", "tensors", *others, "server"
+    first = [op.name for op in FORWARD_OPS if tag_of(op) == op.name]
+    tags = *first, "programs", "tensors", *map(tag_of, FORWARD_OPS), "server"
     return {
         "openapi": "3.1.0",
         "info": {

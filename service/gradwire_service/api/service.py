@@ -10,7 +10,7 @@ from gradwire._core import FLOAT32, FLOAT64, UnavailableError
 from ..backends import DeviceLost
 from ..buffers import BufferPool
 from ..compiler.cache import CACHE, MOST_BYTES, Cache
-from ..runtime import devices
+from ..runtime import devices, own_ops
 from ..runtime.admission import Admission
 from ..runtime.engine import Engine, Outcome
 from ..runtime.programs import BoundProgram
@@ -34,6 +34,7 @@ class Service:
         CACHE.reset(min(MOST_BYTES, settings.memory_budget_bytes // 16))
         self.programs = Cache(CACHE.most_bytes // 2)  # that callers have stored
         backend = devices.open_backend(settings, self.buffers)
+        own_ops.load(settings.op_sources, backend)
         self.engine = Engine(backend, settings.queue_seconds, settings.run_seconds)
         self.admission = admission = Admission(
             settings.memory_budget_bytes,

@@ -1,28 +1,57 @@
-"""A call of one op, which is a graph of one node."""
+"""A call of one op, which is a graph of one node unless the op is the operator's own."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from gradwire._core import (
     FLOAT64,
     REQUIRED,
     DType,
+    Input,
     InvalidArgumentError,
+    InvalidShapeError,
     Node,
     Op,
     TensorSpec,
     build,
     digest_of,
     fingerprint,
+    parameter,
     unknown_field,
 )
 from gradwire._wire import check_size
 
 from ..compiler.cache import CACHE
+from ..compiler.fusion import Budget
 from .arguments import Argument, Arguments
+from .meter import Meter
 from .programs import BoundProgram, compile_program
 
 T = TypeVar("T", Argument, Node)
+
+_TRIAL_SIZES = 2, 101
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TracedOp(Op):
+    """An operator's own op. Its `outputs` are those of its example, and a call's may differ."""
+
+    # From the inputs, the attributes, a meter and what errors are to call the op, to its results.
+    trace: Callable[[Mapping[str, Node], Mapping[str, Any], Meter, str], dict[str, Node]]
+    takes_any_gradient: bool = False  # whether each field that ends in _grad is an input
+
+    def __post_init__(self) -> None:
+        """No other op is written in it, so it stays out of the registry of primitives."""
+
+
+def with_fields(op: Op, names: Iterable[str]) -> Op:
+    """The op, with an input for each of these names that it takes without having declared it."""
+    if not (isinstance(op, TracedOp) and op.takes_any_gradient):
+        return op
+    further = [name for name in names if name.endswith("_grad") and name not in op.spellings]
+    inputs = *op.inputs, *(Input(name, "", required=False) for name in further)
+    return replace(op, inputs=inputs) if further else op
 
 
 def _by_own_names(op: Op, document: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,6 +72,7 @@ def bind(
     op: Op, document: Mapping[str, Any], read: Callable[[Any, str, DType], T]
 ) -> tuple[dict[str, T], dict[str, Any]]:
     """An op's inputs and attributes. `read` takes a value, its field, and a plain list's dtype."""
+    op = with_fields(op, document)
     fields = _by_own_names(op, document)
     attributes = {}
     for attribute in op.attributes:
@@ -63,25 +93,67 @@ def bind(
     return inputs, attributes
 
 
-def _outputs(op: Op, inputs: dict[str, Argument], attributes: dict[str, Any]) -> dict[str, Node]:
-    node = build(op, {name: each.parameter for name, each in inputs.items()}, attributes)
-    return dict(zip(op.outputs, node.inlined(), strict=True))
+def results_of(
+    op: Op, inputs: Mapping[str, Node], attributes: dict[str, Any], meter: Meter, label: str
+) -> dict[str, Node]:
+    if isinstance(op, TracedOp):
+        return op.trace(inputs, attributes, meter, label)
+    return dict(zip(op.outputs, build(op, inputs, attributes).inlined(), strict=True))
+
+
+def _with_trial_sizes(
+    op: Op, inputs: Mapping[str, Argument], attributes: dict[str, Any], meter: Meter
+) -> dict[str, TensorSpec]:
+    """Python code needs numbers, so it is given two for -1. The sizes that then differ are -1."""
+
+    def sized(spec: TensorSpec, size: int) -> TensorSpec:
+        return replace(spec, shape=tuple(size if n == -1 else n for n in spec.shape), lod=())
+
+    def trial(size: int) -> dict[str, Node]:
+        nodes = {name: parameter(name, sized(each.spec, size)) for name, each in inputs.items()}
+        return results_of(op, nodes, attributes, meter, op.name)
+
+    small, large = map(trial, _TRIAL_SIZES)
+    if [(k, len(x.shape)) for k, x in small.items()] != [
+        (k, len(x.shape)) for k, x in large.items()
+    ]:
+        raise InvalidShapeError(f"the results of {op.name} depend on the sizes that are -1")
+    pairs = {name: zip(x.shape, large[name].shape, strict=True) for name, x in small.items()}
+    return {
+        name: TensorSpec(x.dtype, tuple(a if a == b else -1 for a, b in pairs[name]))
+        for name, x in small.items()
+    }
+
+
+def _outputs(
+    op: Op, inputs: dict[str, Argument], attributes: dict[str, Any], meter: Meter
+) -> dict[str, Node]:
+    nodes = {name: each.parameter for name, each in inputs.items()}
+    return results_of(op, nodes, attributes, meter, op.name)
 
 
 def infer(op: Op, document: Mapping[str, Any], arguments: Arguments) -> dict[str, TensorSpec]:
-    nodes = _outputs(op, *bind(op, document, arguments.read))
+    inputs, attributes = bind(op, document, arguments.read)
+    if isinstance(op, TracedOp) and any(-1 in each.spec.shape for each in inputs.values()):
+        return _with_trial_sizes(op, inputs, attributes, arguments.meter)
+    nodes = _outputs(op, inputs, attributes, arguments.meter)
     for name, node in nodes.items():
         check_size(node.shape, name)
     return {name: arguments.with_lod(node.spec) for name, node in nodes.items()}
 
 
 def _bound(
-    text: str, arguments: Arguments, results: Callable[[], dict[str, Node]], keep: bool
+    text: str,
+    arguments: Arguments,
+    results: Callable[[], dict[str, Node]],
+    keep: bool,
+    fuses: bool = False,
 ) -> BoundProgram:
     """`text` and the arguments' signature must settle what `results` gives."""
     key = digest_of(f"{text} {keep} {arguments.signature()}".encode())
     if (program := CACHE.get(key)) is None:
-        program = compile_program(arguments, *(({}, results()) if keep else (results(), {})))
+        fetched, kept = ({}, results()) if keep else (results(), {})
+        program = compile_program(arguments, fetched, kept, (), Budget() if fuses else None)
         CACHE.put(key, program, program.size_bytes)
     return BoundProgram(program, arguments)
 
@@ -92,8 +164,9 @@ def prepare(
     """`arguments` is empty so far, and knows how to find kept tensors."""
     arguments = Arguments() if arguments is None else arguments
     inputs, attributes = bind(op, document, arguments.read)
-    text = f"{op.name}{list(inputs)}{fingerprint(attributes)}"
-    return _bound(text, arguments, lambda: _outputs(op, inputs, attributes), keep)
+    text, meter = f"{op.name}{list(inputs)}{fingerprint(attributes)}", arguments.meter
+    fuses = isinstance(op, TracedOp)
+    return _bound(text, arguments, lambda: _outputs(op, inputs, attributes, meter), keep, fuses)
 
 
 def prepare_move(value: Any, field: str, arguments: Arguments, *, keep: bool) -> BoundProgram:

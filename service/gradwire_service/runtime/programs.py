@@ -2,9 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gradwire._core import Graph, InvalidArgumentError, Level, Node, TensorSpec, bytes_of
+from numpy.typing import NDArray
+
+from gradwire._core import (
+    PARAMETER,
+    Graph,
+    InvalidArgumentError,
+    Level,
+    Node,
+    TensorSpec,
+    build,
+    bytes_of,
+    digest_of,
+)
 from gradwire._wire import check_size
 
 from ..compiler.cache import plan_of
@@ -16,16 +28,34 @@ from .store import Kept
 _NAME_BYTES = 256  # besides its text
 
 
+class Embedded:
+    """An array that an op holds. Graphs and plans hold no data, so it is a further argument."""
+
+    def __init__(self, data: NDArray[Any]) -> None:
+        self.data, self._digest = data, digest_of(data.tobytes())
+
+    def __repr__(self) -> str:
+        return f"Embedded({self._digest.hex()})"
+
+
+def embed(data: NDArray[Any]) -> Node:
+    return build(
+        PARAMETER, {}, {"spec": TensorSpec(data.dtype, data.shape), "source": Embedded(data)}
+    )
+
+
 class Program(NamedTuple):
     plan: Plan
     fetch: dict[str, TensorSpec]
     keep: dict[str, TensorSpec]
-    levels: list[Level]  # of LoDs, whose offsets are the arguments that follow the call's own
+    # The arguments that follow the call's own. A level of a LoD stands for its offsets.
+    sources: list[Level | Embedded]
 
     @property
     def size_bytes(self) -> int:
         names = [*self.fetch, *self.keep]
-        return self.plan.size_bytes + sum(_NAME_BYTES + 4 * len(name) for name in names)
+        held = sum(each.data.nbytes for each in self.sources if isinstance(each, Embedded))
+        return self.plan.size_bytes + held + sum(_NAME_BYTES + 4 * len(name) for name in names)
 
 
 def compile_program(
@@ -38,10 +68,8 @@ def compile_program(
     """Only what `fetch` and `keep` need is planned."""
     parameters = {str(each.position): each.parameter for each in arguments}
     graph = Graph.of(parameters, [*fetch.values(), *keep.values()], order)
-    offsets = {
-        node.attributes["offsets"]: node for node in graph.nodes if "offsets" in node.attributes
-    }
-    graph = replace(graph, parameters=parameters | {str(k): node for k, node in offsets.items()})
+    further = [node for node in graph.nodes if node.op is PARAMETER and "source" in node.attributes]
+    graph = replace(graph, parameters=parameters | {f"+{k}": x for k, x in enumerate(further)})
     for node in graph.nodes:
         if 0 in node.shape:  # any other oversized result is refused for its bytes
             check_size(node.shape, "the result")
@@ -49,7 +77,7 @@ def compile_program(
     checks = arguments.meter.cancellation.check, arguments.meter.expect_slow_work
     plan = plan_of(graph, len(keep), donated, budget, *checks)
     fetched, kept = ({name: node.spec for name, node in each.items()} for each in (fetch, keep))
-    return Program(plan, fetched, kept, list(offsets))
+    return Program(plan, fetched, kept, [node.attributes["source"] for node in further])
 
 
 class BoundProgram:
@@ -64,8 +92,10 @@ class BoundProgram:
         for buffer, position in self.plan.arguments.items():
             if position < len(arguments):
                 *_, value, field = arguments[position]
+            elif isinstance(source := program.sources[position - len(arguments)], Embedded):
+                value, field = source.data, "a constant"
             else:
-                value, field = arguments.offsets(program.levels[position - len(arguments)]), "lod"
+                value, field = arguments.offsets(source), "lod"
             if value is None:
                 raise InvalidArgumentError(f"{field} has no data, and it is needed", field)
             self.values[buffer] = value

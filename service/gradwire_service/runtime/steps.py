@@ -14,13 +14,12 @@ from gradwire._core import (
     alias,
     apply,
     brief,
-    build,
     control,
     find_op,
 )
 from gradwire._wire import check_size
 
-from .calls import bind
+from .calls import bind, results_of
 from .scope import Scope, check_known, field_of
 
 MAX_STEPS = 10_000  # with those in bodies
@@ -30,9 +29,12 @@ _BODY_FIELDS = ("inputs", "steps", "outputs")
 
 
 class Steps:
-    def __init__(self, scope: Scope, varied: set[str]) -> None:
-        """`varied` has the names that a derivative is taken by."""
-        self._scope, self._varied, self._count = scope, varied, 0
+    def __init__(self, scope: Scope, varied: set[str], label: str | None = None) -> None:
+        """`varied` has the names that a derivative is taken by.
+
+        An error about a step's values names `label`, or else that step's path.
+        """
+        self._scope, self._varied, self._label, self._count = scope, varied, label, 0
 
     def add(self, steps: Sequence[Any], path: str) -> None:
         self._count += len(steps)
@@ -55,14 +57,14 @@ class Steps:
         if type(step) is not dict:
             raise InvalidArgumentError(f"the step is {brief(step)}; expected a map")
         scope, op = self._scope, field_of(step, "op", str)
-        nodes = self._control(step, label) if op in control.FORMS else self._apply(step, label)
+        if op in control.FORMS:
+            nodes = self._control(step, label)
+            what = f"its {len(nodes)} results"
+        else:
+            results = self._apply(step, self._label or label)
+            nodes, what = list(results.values()), ", ".join(results)
         names = step["out"] if type(step.get("out")) in LISTS else [step.get("out")]
         if len(names) != len(nodes):
-            what = (
-                f"its {len(nodes)} results"
-                if op in control.FORMS
-                else ", ".join(find_op(op).outputs)
-            )
             raise InvalidArgumentError(f"out must be a list of names for {what}")
         for k, (name, node) in enumerate(zip(names, nodes, strict=True)):
             check_size(node.shape, "the result")
@@ -72,7 +74,7 @@ class Steps:
             if not scope.depth:
                 scope.add_nodes([node])
 
-    def _apply(self, step: Mapping[str, Any], label: str) -> Sequence[Node]:
+    def _apply(self, step: Mapping[str, Any], label: str) -> dict[str, Node]:
         check_known(step, _STEP_FIELDS)
         name, given = field_of(step, "op", str), field_of(step, "inputs", dict)
         op, fields = find_op(name), {**field_of(step, "attrs", dict), **given}
@@ -82,7 +84,7 @@ class Steps:
         for each in op.inputs:
             if each.checked:
                 inputs[each.name] = apply("_label", inputs[each.name], text=label)
-        return build(op, inputs, attributes).inlined()
+        return results_of(op, inputs, attributes, self._scope.meter, label)
 
     def _values(self, holder: Mapping[str, Any], field: str) -> list[Node]:
         """A list of names and numbers. One alone needs no list."""

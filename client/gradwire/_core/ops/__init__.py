@@ -12,7 +12,7 @@ from ..record import GROUPS, REGISTRY, Op
 from .derived import gradient_op, is_differentiable, jvp_op
 
 _PUBLIC = [op for op in REGISTRY.values() if op.summary and not op.derived_from]
-FORWARD_OPS = tuple(sorted(_PUBLIC, key=lambda op: GROUPS.index(op.group)))
+FORWARD_OPS = sorted(_PUBLIC, key=lambda op: GROUPS.index(op.group))
 GRADIENTS = {
     op: REGISTRY.get(f"{op.name}_grad") or gradient_op(op)
     for op in filter(is_differentiable, FORWARD_OPS)
@@ -20,6 +20,19 @@ GRADIENTS = {
 JVPS = {op: jvp_op(op) for op in GRADIENTS}
 OPS = {op.name: op for op in REGISTRY.values() if op.summary}
 _SPELLINGS = {name: op for op in OPS.values() for name in (op.name, *op.aliases)}
+
+
+def is_taken(name: str) -> bool:
+    return name in _SPELLINGS
+
+
+def add_op(op: Op, grad: Op | None = None, jvp: Op | None = None) -> None:
+    """Enter an operator's own op. A server does so before it takes calls."""
+    FORWARD_OPS.append(op)
+    FORWARD_OPS.sort(key=lambda op: GROUPS.index(op.group))
+    if grad and jvp:
+        GRADIENTS[op], JVPS[op] = grad, jvp
+    _SPELLINGS.update({each.name: each for each in (op, grad, jvp) if each})
 
 
 def find_op(name: str) -> Op:

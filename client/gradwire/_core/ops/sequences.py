@@ -32,7 +32,7 @@ def _last_level(x: Node, field: str, axes: tuple[int, ...]) -> Level:
 def _boundaries(level: Level) -> Node:
     """For each row, and for the place after the last, how many sequences have just ended."""
     spec = TensorSpec(INT64, (level.sequences + 1,))
-    ends = along(build(PARAMETER, {}, {"spec": spec, "offsets": level}), 0, 1, None)
+    ends = along(build(PARAMETER, {}, {"spec": spec, "source": level}), 0, 1, None)
     ones = constant(1).broadcast(ends.shape, FLOAT64)
     return apply("_add_at", ones, ends, shape=(level.end + 1,), axis=0).astype(INT64)
 

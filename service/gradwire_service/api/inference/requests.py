@@ -17,6 +17,7 @@ from gradwire._core import (
     whole,
 )
 
+from ...runtime.calls import with_fields
 from . import datatypes
 from .framing import JSON_LENGTH
 
@@ -70,6 +71,8 @@ def _by_name(
 
 
 def _tensors(op: Op, inputs: Any, binary: memoryview) -> dict[str, Any]:
+    entries = inputs if isinstance(inputs, list) else []
+    op = with_fields(op, (str(each.get("name")) for each in entries if isinstance(each, dict)))
     names = [name for each in op.inputs for name in (each.name, *each.aliases)]
     tensors: dict[str, Any] = {}
     for name, entry in _by_name(inputs, "inputs", names, _INPUT_FIELDS).items():
@@ -115,7 +118,8 @@ def read(op: Op, document: Mapping[str, Any], binary: memoryview) -> Inference:
     given = request.get("parameters", {})
     parameters = _map(given, "parameters", [*names, _ALL_BINARY.name, *_IGNORED])
     # A null attribute is passed on, since it may be a NaN that JavaScript has lost.
-    attributes = {name: _attribute(given[name]) for name in names if name in given}
+    texts = {each.name for each in op.attributes if each.kind.annotation == "str"}
+    attributes = {k: given[k] if k in texts else _attribute(given[k]) for k in names if k in given}
     fields = _tensors(op, request.get("inputs"), binary) | attributes
     all_binary = _ALL_BINARY.read(parameters.get(_ALL_BINARY.name))
     return Inference(id, fields, request.get("outputs", []), all_binary)

@@ -9,6 +9,7 @@ from starlette.routing import Route
 
 from gradwire import __version__
 from gradwire._core import (
+    FLOAT64,
     InvalidArgumentError,
     NotFoundError,
     Op,
@@ -26,6 +27,7 @@ from ..replies import server_timing
 from . import framing, requests, responses
 
 _VERSION = "1"
+_VECTOR = TensorSpec(FLOAT64, (-1,))  # for an op with no example
 
 
 def _model(request: Request) -> Op:
@@ -64,14 +66,23 @@ def _any_size(name: str, spec: TensorSpec) -> dict[str, Any]:
 async def model_metadata(request: Request) -> Response:
     # The protocol has room for one datatype and rank, so those of the op's example stand for all.
     op = _model(request)
-    inputs = Arguments()
-    outputs = calls.infer(op, op.example, inputs)
+    inputs, outputs = (
+        dict.fromkeys(each, _VECTOR) for each in ((i.name for i in op.inputs), op.outputs)
+    )
+    if op.example:
+
+        def of_example() -> tuple[dict[str, TensorSpec], dict[str, TensorSpec]]:
+            given = Arguments()
+            results = calls.infer(op, op.example, given)
+            return {each.field: each.spec for each in given}, results
+
+        inputs, outputs = await RequestContext.of(request).service.engine.off_loop(of_example)
     return JSONResponse(
         {
             "name": op.name,
             "versions": [_VERSION],
             "platform": "gradwire",
-            "inputs": [_any_size(each.field, each.spec) for each in inputs],
+            "inputs": [_any_size(name, spec) for name, spec in inputs.items()],
             "outputs": [_any_size(name, spec) for name, spec in outputs.items()],
         }
     )
