@@ -21,7 +21,7 @@ from ...lowering.kernels import Recipe
 from . import shortcuts
 from .builder import WIDTH, Builder, Int, Register, Variable
 from .expressions import if_all, shuffled
-from .loops import fold
+from .loops import Step, fold
 from .map import AHEAD
 from .memory import CAPACITY, SLOT, Record, Region, Window, load, records, store, words_of
 from .table import Array, Block, KernelBuilder
@@ -70,6 +70,22 @@ def _within_limits(b: Builder, shortcut: Shortcut, steps: Int, inputs: Sequence[
         return [shortcuts.widened(shortcut, ranges, elements)]
 
     return shortcuts.within(shortcut, fold(b, steps, widen, shortcuts.no_ranges(shortcut), inputs))
+
+
+def _try_shortcut(
+    b: Builder, shortcut: Shortcut, steps: Int, step: Step, first: Words, *regions: Sequence[Region]
+) -> tuple[Words, Value]:
+    """`fold`, and whether the inputs were within the limits. If not, its results are of no use.
+
+    Each step waits for the one before, so checking the elements meanwhile takes no time.
+    """
+
+    def checking(state: Words, *elements: Words) -> list[Words]:
+        after, *results = step(state[: len(first)], *elements)
+        return [after + shortcuts.widened(shortcut, state[len(first) :], elements), *results]
+
+    last = fold(b, steps, checking, first + shortcuts.no_ranges(shortcut), *regions)
+    return last[: len(first)], shortcuts.within(shortcut, last[len(first) :])
 
 
 def _step_along(scan: OneWayScan, state: Words, *elements: Words) -> tuple[Words, Words, Words]:
@@ -121,6 +137,18 @@ def _advance(
 
     if not (shortcut := whole.shortcut):
         return run(whole, state)
+    if not outputs:
+        quick = shortcut.scan.step
+        last, within = _try_shortcut(
+            b, shortcut, steps, lambda *a: [quick(*a)], shortcut.enter(state), inputs
+        )
+        return if_all(
+            b,
+            within & shortcut.admits(state),
+            state,
+            lambda: shortcut.leave(last),
+            lambda: run(whole, state),
+        )
     return if_all(
         b,
         _within_limits(b, shortcut, steps, inputs) & shortcut.admits(state),
@@ -137,12 +165,13 @@ def _retreat(
     (x, y, out), prune = arrays, _pruner(scans.after)
     room = b.stack(CAPACITY * SLOT * len(before))
 
-    def run(way: TwoWayScan, first: Words, last: Words) -> Words:
+    def passes(way: TwoWayScan, first: Words) -> tuple[Step, Region, Callable[[Words], Words]]:
+        """The step forward, where it leaves each state, and the whole way back."""
         probe = way.before.step(first, words_of(x.kind))
         changes = [old is not new for old, new in zip(first, probe, strict=True)]
         passed = records((FLOAT64,) * sum(changes), room)
 
-        def forward(state: Words, element: Words) -> list[Words]:
+        def forward(state: Words, element: Words, *_: Words) -> list[Words]:
             return [way.before.step(state, element), tuple(itertools.compress(state, changes))]
 
         def backward(state: Words, kept: Words, *elements: Words) -> list[Words]:
@@ -150,20 +179,26 @@ def _retreat(
             met = tuple(next(words) if changes[k] else word for k, word in enumerate(first))
             return [prune(state, way.after.step(state, *elements)), way.meet(met, state, *elements)]
 
-        fold(b, steps, forward, first, [x], [passed])
         *inputs, results = (each.reversed(steps) for each in (passed, x, y, out))
-        return fold(b, steps, backward, last, inputs, [results])
+        return forward, passed, lambda last: fold(b, steps, backward, last, inputs, [results])
+
+    def in_full() -> Words:
+        forward, passed, go_back = passes(scans, before)
+        fold(b, steps, forward, before, [x], [passed])
+        return go_back(after)
 
     early, late = scans.before.shortcut, scans.after.shortcut
     if not (early and late and scans.shortcut_meet):
-        return run(scans, before, after)
-    short = TwoWayScan(early.scan, late.scan, scans.shortcut_meet)
+        return in_full()
+    first = early.enter(before)
+    forward, passed, go_back = passes(TwoWayScan(early.scan, late.scan, scans.shortcut_meet), first)
+    _, within = _try_shortcut(b, late, steps, forward, first, [x, y], [passed])
     return if_all(
         b,
-        _within_limits(b, late, steps, [x, y]) & early.admits(before) & late.admits(after),
+        within & early.admits(before) & late.admits(after),
         after,
-        lambda: prune(after, late.leave(run(short, early.enter(before), late.enter(after)))),
-        lambda: run(scans, before, after),
+        lambda: prune(after, late.leave(go_back(late.enter(after)))),
+        in_full,
     )
 
 
