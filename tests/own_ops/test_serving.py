@@ -95,6 +95,15 @@ def test_kept_tensors_and_built_in_ops(remote):
         remote.call("dirichlet_nl", alpha=ALPHA)
 
 
+def test_map_jvp_and_complex_lists(remote):
+    assert remote.map("where_largest", [[1, 2], {"x": [2, 1]}]) == [1, 0]
+    along = remote.jvp("dirichlet_nll", alpha=remote.put(ALPHA), p=P, p_tangent=P)
+    assert along.numpy() == pytest.approx(np.sum(P_GRAD * P))
+    assert remote.call("solved", A=[[2]], url=[4j]).tolist() == [2j]
+    with pytest.raises(gradwire.InvalidDTypeError, match="complex"):
+        remote.call("solved_grad", A=[[2]], url=[4], out_grad=[1j])
+
+
 def test_on_arrays_to_second_order(remote):
     def loss(alpha):
         return remote.call("dirichlet_nll", alpha=alpha, p=P.tolist(), scale=1)

@@ -60,9 +60,11 @@ def attributes(given: Mapping[str, Any]) -> dict[str, Any]:
 def is_tensor(value: Any) -> bool:
     """For a field of an unknown op. Numbers and short lists are sent alike, whichever they are."""
     if isinstance(value, list | tuple | range):
-        is_flat = len(value) <= MAX_RANK and not any(hasattr(x, "__len__") for x in value)
-        return not is_flat and as_array(value, "a list").size > _LONGEST_LIST
-    return not isinstance(value, (*_SIMPLE, int, np.generic, np.dtype, type))
+        if len(value) <= MAX_RANK and set(map(type, value)) <= {*_SIMPLE, int}:
+            return False
+        array = as_array(value, "a list")
+        return array.size > _LONGEST_LIST or array.dtype.kind == "c"
+    return not isinstance(value, (*_SIMPLE, int, np.bool_, np.integer, np.floating, np.dtype, type))
 
 
 def takes_dtype_from_call(value: Any, field: str) -> bool:

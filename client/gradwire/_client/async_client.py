@@ -100,7 +100,8 @@ class AsyncClient(
         **attributes: Any,
     ) -> list[Any]:
         """As `Client.map`, but an error cancels the calls in flight."""
-        call = mapping.caller(self, op, attributes)
+        catalogue = [] if mapping.has_method(op) else await self.ops()
+        call = mapping.caller(self, op, attributes, catalogue)
         return await mapping.in_tasks(call, arrays, concurrency, progress)
 
     def infer_shape(

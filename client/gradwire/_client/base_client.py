@@ -13,7 +13,7 @@ from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
-from .._core import JVPS, OPS
+from .._core import OPS
 from .._core.errors import InvalidArgumentError, brief
 from .._http.call import Call
 from .._http.senders import AsyncSender, Sender
@@ -27,7 +27,6 @@ R = TypeVar("R")
 
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _CONNECT_SECONDS = 10.0
-_JVP_INPUTS = dict.fromkeys(each.name for op in JVPS.values() for each in op.inputs)
 
 
 def _parse_url(url: str | None) -> httpx.URL:
@@ -171,8 +170,7 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
 
         `fields` are those tangents, and the op's tensors and attributes.
         """
-        tensors = {name: fields.pop(name) for name in _JVP_INPUTS if name in fields}
-        return self._apply(OpCall(f"{op}_jvp", tensors, fields, ("out_tangent",)))
+        return self.call(f"{op}_jvp", **fields)  # type: ignore[no-any-return]
 
     def function(self, f: Callable[..., Any], keep: bool = False) -> Callable[..., Any]:
         """Wrap `f`, which is written in gradwire.ops, so that each call is one round trip.

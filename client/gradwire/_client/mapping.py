@@ -19,13 +19,26 @@ Inputs: TypeAlias = Iterable[ArrayLike | Mapping[str, Any]]
 CONCURRENCY = 8
 
 
-def caller(client: Methods[Any], op: str, attributes: dict[str, Any]) -> Callable[[Any], Any]:
-    if not isinstance(op, str) or op.startswith("_") or not hasattr(Methods, op):
-        raise UnknownOpError(f"{brief(op)} is not the name of an op, such as 'digamma'", "op")
-    method = getattr(client, op)
-    return lambda x: (
-        method(**x, **attributes) if isinstance(x, Mapping) else method(x, **attributes)
-    )
+def has_method(op: str) -> bool:
+    return isinstance(op, str) and not op.startswith("_") and hasattr(Methods, op)
+
+
+def caller(
+    client: Any, op: str, attributes: dict[str, Any], catalogue: list[dict[str, Any]]
+) -> Callable[[Any], Any]:
+    """The server's catalogue is needed only for an op that has no method."""
+    if has_method(op):
+        method = getattr(client, op)
+        return lambda x: (
+            method(**x, **attributes) if isinstance(x, Mapping) else method(x, **attributes)
+        )
+    for entry in (each for forward in catalogue for each in (forward, forward["grad"]) if each):
+        if entry["name"] == op and entry["inputs"]:
+            first = entry["inputs"][0]["name"]
+            return lambda x: client.call(
+                op, **(x if isinstance(x, Mapping) else {first: x}), **attributes
+            )
+    raise UnknownOpError(f"{brief(op)} is not the name of an op, such as 'digamma'", "op")
 
 
 class _Batch:

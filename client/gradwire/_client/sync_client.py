@@ -95,7 +95,7 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
         At most `concurrency` calls run at once, and an input is read only when its call can start.
         After an error no more calls start, and it is raised once the running ones have ended.
         """
-        call = mapping.caller(self, op, attributes)
+        call = mapping.caller(self, op, attributes, [] if mapping.has_method(op) else self.ops())
         # A generator may refill one array while earlier calls are still to be sent.
         copies = not (isinstance(arrays, list | tuple | np.ndarray) or op.endswith("_"))
         return mapping.in_threads(call, arrays, concurrency, progress, copies)

@@ -10,6 +10,7 @@ import numpy as np
 from gradwire._array import Definition
 from gradwire._core import (
     BOOL,
+    COMPLEX,
     DTYPES,
     FLOAT64,
     INT64,
@@ -50,7 +51,8 @@ def _partners(
             detail = f"{brief(field)} is for no {whose}"
             raise InvalidArgumentError(f"{detail}. {nearest(name, specs)}", field[:60])
         autodiff.check_differentiable(specs[name], name)
-        found[name] = plain(node).astype(specs[name].dtype)
+        fits = node.dtype not in COMPLEX or specs[name].dtype in COMPLEX
+        found[name] = plain(node).astype(specs[name].dtype) if fits else node
         autodiff.check_like(specs[name], f"the {whose} {name}", found[name].spec, field)
     if not found:
         fields = [name + suffix for name, spec in specs.items() if _moves(spec)]
