@@ -45,7 +45,7 @@ CMD ["serve"]
 
 FROM runtime AS cuda
 COPY --from=cuda-packages /opt/gradwire /opt/gradwire
-# NVRTC and the CUDA runtime are wheels. The NVIDIA Container Toolkit reads NVIDIA_* and mounts
+# The CUDA libraries come from wheels. The NVIDIA Container Toolkit reads NVIDIA_* and mounts
 # the host's driver. CuPy and the driver each keep a cache of their own.
 ENV GRADWIRE_DEVICE=cuda \
     NVIDIA_VISIBLE_DEVICES=all \
