@@ -2,12 +2,6 @@
 
 import asyncio
 import gzip
-import http.server
-import os
-import threading
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from itertools import chain, repeat
 
 import msgpack
 import numpy as np
@@ -15,83 +9,16 @@ import pytest
 
 import gradwire
 from support.callers import MIB, assert_digamma, values
+from support.scripted_gateway import HANG_UP, SMALL, async_caller, gateway, head, sized, sync_caller
 
 OUT = values(MIB)
 BODY = msgpack.packb({"out": {"dtype": "float32", "shape": OUT.shape, "data": OUT.tobytes()}})
-SMALL = msgpack.packb({"out": {"dtype": "float32", "shape": [], "data": bytes(4)}})
-HANG_UP = b"hang up"
-
-
-def head(*headers):
-    lines = ["HTTP/1.1 200 OK", "Content-Type: application/msgpack", *headers, "", ""]
-    return "\r\n".join(lines).encode("latin-1")
-
-
-def sized(body, *headers):
-    return head(f"Content-Length: {len(body)}", *headers) + body
 
 
 def chunked(body):
     pieces = (body[at : at + 70_000] for at in range(0, len(body), 70_000))
     framed = b"".join(b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces)
     return head("Transfer-Encoding: chunked") + framed + b"0\r\nA: trailer\r\n\r\n"
-
-
-@dataclass
-class Gateway:
-    url: str = ""
-    requests: list = field(default_factory=list)  # the path and headers of each
-    ports: set = field(default_factory=set)  # one for each connection
-
-
-@contextmanager
-def gateway(*replies):
-    """Sends these in turn, and then the last again. A reply is a list of writes."""
-    seen, pending = Gateway(), chain(replies, repeat(replies[-1]))
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
-
-        def handle(self):
-            with suppress(ConnectionError):
-                super().handle()
-
-        def do_POST(self):
-            self.rfile.read(int(self.headers["content-length"]))
-            seen.requests.append((self.path, self.headers))
-            seen.ports.add(self.client_address[1])
-            for data in next(pending):
-                if data is HANG_UP:
-                    self.close_connection = True
-                else:
-                    self.wfile.write(data)
-
-    class Listener(http.server.ThreadingHTTPServer):
-        request_queue_size = 256
-
-    with Listener(("127.0.0.1", 0), Handler) as listener:
-        threading.Thread(target=listener.serve_forever, args=(0.01,)).start()
-        seen.url = f"http://127.0.0.1:{listener.server_port}"
-        try:
-            yield seen
-        finally:
-            listener.shutdown()
-
-
-@contextmanager
-def sync_caller(url, **options):
-    with gradwire.Client(url, retries=0, **options) as remote:
-        yield lambda: remote.digamma(1)
-
-
-@contextmanager
-def async_caller(url, **options):
-    with asyncio.Runner() as runner:
-        remote = gradwire.AsyncClient(url, retries=0, **options)
-        try:
-            yield lambda: runner.run(remote.digamma(1))
-        finally:
-            runner.run(remote.aclose())
 
 
 @pytest.fixture(params=[sync_caller, async_caller])
@@ -171,16 +98,6 @@ def test_a_urls_prefix_and_credentials_are_used(caller):
     ((path, headers),) = seen.requests
     assert (path, headers["authorization"]) == ("/gpu/v1/ops/digamma/forward", "Basic YTpi")
     assert f"http://{headers['host']}" == seen.url
-
-
-def test_a_proxy_from_the_environment_is_used(caller, monkeypatch):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
-    with gateway([sized(BODY)]) as seen:
-        monkeypatch.setenv("HTTP_PROXY", seen.url)
-        with caller("http://127.0.0.2:9") as call:
-            np.testing.assert_array_equal(call(), OUT)
-    assert seen.requests[0][0] == "http://127.0.0.2:9/v1/ops/digamma/forward"
 
 
 def test_a_host_name_is_resolved(caller):

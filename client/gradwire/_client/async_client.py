@@ -38,7 +38,7 @@ class AsyncClient(
 
     def _new_sender(self) -> AsyncSender:
         transport = self._transport
-        if transport is None and not (self._proxied or self._tls):
+        if transport is None and not (self._proxy or self._tls):
             transport = AsyncDirectTransport()
         http = AsyncHttpClient(**self._options, transport=transport)
         return AsyncSender(http, self._url, self._session, self._retries)

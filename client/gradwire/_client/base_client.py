@@ -3,21 +3,19 @@
 import functools
 import math
 import os
-import secrets
-import ssl
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
-from urllib.request import getproxies, proxy_bypass
 
 import httpx
 
 from .._core import OPS
-from .._core.errors import InvalidArgumentError, brief
+from .._core.errors import InvalidArgumentError
 from .._http.call import Call
+from .._http.proxies import proxy_for
 from .._http.senders import AsyncSender, Sender
-from . import arguments, programs
+from . import arguments, options, programs
 from .methods import Methods
 from .tracing import OpCall, lazy_kind, should_trace
 
@@ -25,37 +23,7 @@ S = TypeVar("S", Sender, AsyncSender)
 Transport = TypeVar("Transport")
 R = TypeVar("R")
 
-_DEFAULT_URL = "http://127.0.0.1:8000"
 _CONNECT_SECONDS = 10.0
-
-
-def _parse_url(url: str | None) -> httpx.URL:
-    text = (url or os.environ.get("GRADWIRE_URL") or _DEFAULT_URL).strip()
-    try:
-        parsed = httpx.URL(text if "://" in text else f"http://{text}")
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise InvalidArgumentError(f"{brief(text)} is not a URL like {_DEFAULT_URL}", "url")
-    return parsed
-
-
-def _authorization(api_key: str | None) -> dict[str, str]:
-    key = (os.environ.get("GRADWIRE_API_KEY", "") if api_key is None else api_key).strip()
-    if not (key.isascii() and key.isprintable()):
-        raise InvalidArgumentError("the API key must be printable ASCII", "api_key")
-    return {"authorization": f"Bearer {key}"} if key else {}
-
-
-def _tls_context(ca_file: str | os.PathLike[str] | None) -> ssl.SSLContext:
-    ca_file = ca_file or os.environ.get("GRADWIRE_CA_FILE")
-    return ssl.create_default_context(cafile=ca_file) if ca_file else httpx.create_ssl_context()
-
-
-def _session(session: str | None) -> str:
-    if session and not (session.isascii() and session.isprintable()):
-        raise InvalidArgumentError("session must be printable ASCII", "session")
-    return session or secrets.token_urlsafe(12)
 
 
 def _disconnect_inherited(transport: object) -> None:
@@ -80,26 +48,30 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
         url: str | None = None,
         *,
         api_key: str | None = None,
-        ca_file: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        ca_file: options.FilePath | None = None,
+        cert: options.Certificate | None = None,
         session: str | None = None,
         timeout: float | None = 300.0,
         retries: int = 5,
         transport: Transport | None = None,
     ) -> None:
-        base = _parse_url(url)
+        base = options.base_url(url)
         self._url, self._retries = str(base.copy_with(userinfo=b"")).rstrip("/"), retries
-        self._session, self._transport = _session(session), transport
-        self._tls = _tls_context(ca_file) if base.scheme == "https" else None
-        # HTTP_PROXY and the like do not apply to loopback.
-        remote = base.host not in ("127.0.0.1", "::1", "localhost")
-        self._proxied = remote and bool(getproxies()) and not proxy_bypass(base.host)
+        self._session, self._transport = options.session_id(session), transport
+        if cert and transport is not None:
+            detail = "a transport makes its own connections, so give the certificate to it"
+            raise InvalidArgumentError(detail, "cert")
+        self._tls = options.tls_context(base, ca_file, cert)
+        self._proxy = proxy_for(base) if transport is None else None
         connect = min(timeout or math.inf, _CONNECT_SECONDS)
         self._options: dict[str, Any] = {
             "base_url": base,
-            "headers": {"accept-encoding": "identity", **_authorization(api_key)},
+            "headers": options.common_headers(api_key, headers),
             "timeout": httpx.Timeout(timeout, connect=connect, pool=None),
             "verify": self._tls or True,
-            "trust_env": self._proxied,
+            "proxy": self._proxy,
+            "trust_env": False,
         }
         self._closed = False
         # By process id. A child never uses or closes its parent's, which could disturb the parent.

@@ -27,9 +27,11 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
     """A connection to a gradwire server, which threads and forked processes may share.
 
     Args:
-        url: The server. Defaults to GRADWIRE_URL, then to http://127.0.0.1:8000.
+        url: The server, with any path prefix. Defaults to GRADWIRE_URL, then to 127.0.0.1:8000.
         api_key: Defaults to GRADWIRE_API_KEY.
+        headers: More headers for every request, such as those that a gateway asks for.
         ca_file: A PEM file of the authorities to trust for HTTPS. Defaults to GRADWIRE_CA_FILE.
+        cert: A client certificate: one PEM file with its key, or the pair (certificate, key).
         session: The `session` of another client, to reach its kept tensors behind a gateway.
         timeout: How many seconds the server may stay silent. None waits for ever.
         retries: How often to try again when the connection fails or the server is busy.
@@ -38,7 +40,7 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
 
     def _new_sender(self) -> Sender:
         connect = functools.partial(HttpClient, **self._options)
-        if self._proxied and self._transport is None:
+        if self._proxy:
             # A Ctrl-C can leave a broken connection in the pool of httpx's own transport.
             return Sender(connect(), self._url, self._session, self._retries, renew=connect)
         http = connect(transport=self._transport or DirectTransport(self._tls))

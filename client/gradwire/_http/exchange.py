@@ -1,4 +1,4 @@
-"""Reading a call's reply, turning failures into errors, and deciding when to retry."""
+"""Reading a call's reply, and deciding when to retry."""
 
 import email.utils
 import random
@@ -8,19 +8,9 @@ from typing import Any, Generic, TypeVar
 import httpx
 import numpy as np
 
-from .._core.errors import (
-    AccessError,
-    CallError,
-    ConnectionFailedError,
-    GradwireError,
-    ServerError,
-    TimedOutError,
-    TransientError,
-    UnavailableError,
-    brief,
-    error_class,
-)
-from .._wire import json_format, msgpack_format
+from .._core.errors import AccessError, CallError, ServerError, TimedOutError, TransientError
+from .._wire import msgpack_format
+from . import failures
 from .call import Call
 from .reply_buffers import ReplyBufferPool
 
@@ -94,7 +84,7 @@ class Exchange(Generic[T]):
                 raise ServerError(f"the reply from {self._url} is corrupt: {cause}") from None
             return self._call.finish(document)
         self._retry_after = _retry_after(response.headers.get("retry-after", ""))
-        error = self._error_from_reply(response, media_type, body)
+        error = failures.from_reply(self._url, response, media_type, body)
         error.status, error.request_id = response.status_code, response.headers.get("x-request-id")
         if error.request_id:
             error.add_note(f"The server's log has this as request {error.request_id}.")
@@ -103,42 +93,15 @@ class Exchange(Generic[T]):
         finally:
             del error  # or a cycle through this frame would keep the call's tensors alive
 
-    def _error_from_reply(
-        self, response: httpx.Response, media_type: str, body: memoryview
-    ) -> GradwireError:
-        status = response.status_code
-        busy = status in (429, 502, 503, 504)
-        problem: Any = json_format.decode(body) if media_type == "application/problem+json" else {}
-        if "code" in problem:
-            general = TransientError if busy else CallError if status < 500 else ServerError
-            kind = error_class(problem["code"]) or general
-            error = kind(problem.get("detail", ""), problem.get("field"))
-            error.code = problem["code"]
-            return error
-        text = brief(bytes(body[:200]).decode(errors="replace"))
-        detail = f"{self._url} answered {status} {response.reason_phrase}: {text}"
-        if busy:
-            return UnavailableError(detail)
-        return ServerError(f"{detail}. That is not a gradwire reply; check the URL and any proxy")
-
-    def _error_from_transport(self, error: httpx.RequestError) -> TransientError:
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            advice = "If it has a private authority, give ca_file or GRADWIRE_CA_FILE"
-            raise AccessError(f"{self._url} is not trusted ({error}). {advice}") from None
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-            return ConnectionFailedError(
-                f"cannot connect to {self._url} ({error}). Start a server with `gradwire serve`, "
-                "set GRADWIRE_URL to one that is running, or use `gradwire.local()`"
-            )
-        if isinstance(error, httpx.TimeoutException):
-            return TimedOutError(f"{self._url} was silent for longer than the client's timeout")
-        return ConnectionFailedError(f"the connection to {self._url} broke: {error!r}")
-
     def delay(self, cause: httpx.RequestError | TransientError) -> float:
         """How long to wait before trying again. Raises when the call should be given up."""
-        error = cause if isinstance(cause, TransientError) else self._error_from_transport(cause)
+        error = (
+            cause
+            if isinstance(cause, TransientError)
+            else failures.from_transport(self._url, cause)
+        )
         asked, self._retry_after = self._retry_after, 0.0
-        final = isinstance(error, TimedOutError) or asked > _MAX_RETRY_AFTER
+        final = isinstance(error, AccessError | TimedOutError) or asked > _MAX_RETRY_AFTER
         if final or self._attempts >= self._retries:
             raise error from None
         backoff = min(_FIRST_DELAY * 2 ** min(self._attempts, 10), _MAX_DELAY)

@@ -12,6 +12,7 @@ import httpx
 
 from .._wire import Buffer, chunks, msgpack_format
 from .call import Call
+from .trace_context import trace_headers
 
 
 class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -72,6 +73,8 @@ class RequestBuilder:
         )
         if call.headers:
             request.headers.update(call.headers)
+        if trace := trace_headers():
+            request.headers.update(trace)
         if call.body:
             request.headers["content-length"] = str(sum(map(len, call.body)))
         return request

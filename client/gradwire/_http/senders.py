@@ -5,12 +5,13 @@ connections, locks, buffers, a background thread and the queue of tensors to del
 """
 
 import asyncio
+import ssl
 import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import aclosing, closing, suppress
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -163,12 +164,12 @@ class AsyncSender(BaseSender[AsyncHttpClient]):
         self._background: asyncio.Task[None] | None = None
 
     async def _attempt(self, request: httpx.Request, exchange: Exchange[T]) -> T:
-        response = await self.http.send(request, stream=True)
         try:
-            body = ReplyBody(response, self._buffers)
-            await body.aread()
-        finally:
-            await response.aclose()
+            async with aclosing(await self.http.send(request, stream=True)) as response:
+                body = ReplyBody(response, self._buffers)
+                await body.aread()
+        except ssl.SSLError as error:  # which httpx's async transport lets through
+            raise httpx.ReadError(str(error)) from error
         return exchange.result(response, body.view)
 
     async def _exchange(self, call: Call[T], retries: int) -> T:

@@ -73,7 +73,7 @@ class DirectTransport(httpx.BaseTransport):
         stream = request.extensions["direct"] = _ReplyStream(connection, self._pool)
         with TRANSFERRING:
             # A server that refuses the call early may stop reading. Its reply then says why.
-            with suppress(BrokenPipeError, ConnectionResetError):
+            with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
                 for data in request_chunks(request):
                     sock.sendall(data)
             while not reply.status:
