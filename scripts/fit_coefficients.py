@@ -52,6 +52,11 @@ def trigamma(x):
     return factor - 1, 1 / factor
 
 
+def trigamma_shift(x):
+    rest = mp.polygamma(1, x + 1)
+    return 1 / rest - x - 0.5, rest**2 / mp.polygamma(1, x)
+
+
 def lgamma(t):
     factor = mp.loggamma(t + 1) / (t * (t - 1))
     return factor, 1 / factor
@@ -124,6 +129,14 @@ TARGETS = [
         precisions=EVERY,
     ),
     Target("TRIGAMMA", "psi'(x) x^2 / (x + 1) - 1", trigamma, 0, mp.inf),
+    Target(
+        "TRIGAMMA_SHIFT",
+        "1 / psi'(x + 1) - x - 1/2",
+        trigamma_shift,
+        0,
+        mp.inf,
+        precisions=SINGLE,
+    ),
     Target("LGAMMA", "lgamma(x) / ((x - 1) (x - 2)) in x - 1", lgamma, 0, 7),
     Target(
         "STIRLING", "x times Stirling's remainder, in 1 / x^2", stirling, 0, 1 / 64, rational=False
@@ -144,7 +157,6 @@ TARGETS = [
         erfinv_centre,
         0,
         6.25,
-        precisions=DOUBLE,
     ),
     Target(
         "ERFINV_IN_GAP", "erfinv(x) / x in 1 - x^2", erfinv_in_gap, TAIL_GAP, 1, precisions=SINGLE
@@ -171,7 +183,6 @@ TARGETS = [
         erfinv_slope_centre,
         0,
         6.25,
-        precisions=DOUBLE,
     ),
     Target(
         "ERFINV_SLOPE_IN_GAP",

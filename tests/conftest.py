@@ -35,6 +35,8 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("every_backend"):
         backends = metafunc.config.getoption("backends").split(",")
+        if metafunc.definition.get_closest_marker("both_arithmetics"):
+            backends += [f"{each}+float32" for each in backends]
         metafunc.parametrize("backend", backends, scope="module")
 
 
@@ -89,14 +91,24 @@ def backend_of(item):
     return item.callspec.params.get("backend", "cpu") if hasattr(item, "callspec") else "cpu"
 
 
+def repeats_another(item):
+    """float32 arithmetic changes only the five ops, and those only in the narrow floats."""
+    if not backend_of(item).endswith("+float32"):
+        return False
+    dtype, row = map(item.callspec.params.get, ("dtype", "row"))
+    return dtype not in (None, "float16", "bfloat16", "float32") or bool(row and not row.exact_grad)
+
+
 def suite_of(item):
     emulated = backend_of(item) == "emulated" and not item.get_closest_marker("gpu_sample")
-    slow = emulated or item.get_closest_marker("slow") or item.path.name in NEED_DEV_EXTRA
+    marked = item.get_closest_marker("slow") or item.path.name in NEED_DEV_EXTRA
+    slow = emulated or marked or backend_of(item).endswith("+float32")
     return "slow" if slow else "quick"
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    items[:] = [each for each in items if not repeats_another(each)]
     if (suite := config.getoption("suite")) != "all":
         config.hook.pytest_deselected(items=[each for each in items if suite_of(each) != suite])
         items[:] = [each for each in items if suite_of(each) == suite]

@@ -74,6 +74,9 @@ class Settings(BaseSettings):
     """auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."""
     device_budget_bytes: Bytes | None = None
     """The most GPU memory to use; by default 80 percent of the card's."""
+    narrow_arithmetic: Literal["auto", "float32", "float64"] = "auto"
+    """What the five ops compute float32 and 16-bit tensors in, within the same bounds. auto is
+    float32 on a GPU whose float64 is slow, and float64 elsewhere."""
     threads: int = Field(default_factory=machine.cores, ge=1)
     """Threads for the CPU kernels and BLAS; by default one for each core."""
     cache_dir: Path = platformdirs.user_cache_path("gradwire")

@@ -21,6 +21,7 @@ from gradwire._core import DTYPES, OPS
 from gradwire._core.record import GROUPS
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cuda import CudaBackend, library, reduce, scan
+from gradwire_service.backends.cuda.driver import Card
 from gradwire_service.buffers import BufferPool
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_backend
@@ -119,9 +120,10 @@ def test_the_kernels_of_the_other_groups_compile(group):
     [(1, 2**33, 1), (2, 2**27, 2), (2**20, 2, 1), (2**14, 2**14, 1), (4096, 2**16, 4096)],
 )
 def test_long_and_short_lines_both_fill_a_large_card(lines, n, neighbours):
+    card = Card(multiprocessors=132, resident_threads=2048, cache_bytes=50 << 20, float64_cost=2)
     for split in (
-        reduce.partition(lines, n, neighbours, multiprocessors=132),
-        scan.partition(lines // neighbours, n, neighbours, run=8, multiprocessors=132),
+        reduce.partition(lines, n, neighbours, card),
+        scan.partition(lines // neighbours, n, neighbours, 8, card),
     ):
         assert 3 * 132 <= split.blocks < 2**31
         assert (split.pieces - 1) * split.span < n <= split.pieces * split.span

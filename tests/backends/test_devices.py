@@ -1,6 +1,7 @@
 """What a GPU is likely to get wrong, asked of every backend."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -103,6 +104,7 @@ def test_no_index_is_inside_an_empty_axis(remote):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("peak", [-2000, -1000, -3, 0, 1e-9, 5, 1000, 2000])
 @pytest.mark.parametrize("depth", [30, 3000])
+@pytest.mark.both_arithmetics
 def test_logsumexp_of_lines_whose_peak_keeps_rising(remote, dtype, peak, depth):
     line = (peak - np.linspace(depth, 0, 20_000)).astype(dtype)
     line[:100] = -np.inf
@@ -117,14 +119,15 @@ def test_logsumexp_of_lines_whose_peak_keeps_rising(remote, dtype, peak, depth):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("op", ["digamma", "erfinv"])
+@pytest.mark.both_arithmetics
 def test_elementwise_results_have_the_cpus_bits_wherever_they_lie(
-    remote, server_on, rng, op, dtype
+    remote, backend, server_on, rng, op, dtype
 ):
     any_bits = np.frombuffer(rng.bytes(400_000), dtype)
     usual = [rng.uniform(-reach, reach, 30_001).astype(dtype) for reach in (1, 30)]
     x = np.concatenate([any_bits, *usual])
     fields = {op: {"x": x}, f"{op}_grad": {"x": x, "out_grad": rng.permutation(x)}}
-    with gradwire.Client(server_on("cpu").url) as cpu:
+    with gradwire.Client(server_on(re.sub(r"^\w+", "cpu", backend)).url) as cpu:
         for name, given in fields.items():
             got = getattr(remote, name)(**given)
             right = getattr(cpu, name)(**{k: v[::-1] for k, v in given.items()})[::-1]

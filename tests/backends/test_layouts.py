@@ -57,6 +57,7 @@ def test_logsumexp(remote, rng, shape, axes):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(("peak", "rest"), [(0, -13.1), (0, -0.1), (0.3, -12.1), (-12.3, -12.4)])
+@pytest.mark.both_arithmetics
 def test_rounding_errors_do_not_pile_up_along_a_line(remote, dtype, peak, rest):
     x = np.full(400_000, rest, dtype)
     x[123_456] = peak
@@ -129,6 +130,7 @@ def random_shape(rng):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.both_arithmetics
 def test_random_layouts(remote, rng, dtype):
     close = partial(np.testing.assert_allclose, rtol=max(4 * np.finfo(dtype).eps, 1e-13))
     for _ in range(60):
@@ -153,6 +155,7 @@ def test_random_layouts(remote, rng, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("n", [2, 4, 7, 100])
+@pytest.mark.both_arithmetics
 def test_products_at_the_limits_of_plain_arithmetic(remote, rng, dtype, n):
     """Ordinary lines share vectors with lines that only a separate exponent can follow."""
     edge = 2.0 ** np.array([19.99, 20.01, 31, 100])[:, None]
@@ -168,6 +171,7 @@ def test_products_at_the_limits_of_plain_arithmetic(remote, rng, dtype, n):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.both_arithmetics
 def test_a_gradient_that_starts_far_out_of_range_comes_back(remote, dtype):
     x = np.repeat([2.0**15, 2.0**-15], 200).astype(dtype)
     out_grad = np.zeros_like(x)
@@ -180,6 +184,7 @@ def test_a_gradient_that_starts_far_out_of_range_comes_back(remote, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("n", [1, 2, 8, 9, 75])
+@pytest.mark.both_arithmetics
 def test_logsumexp_of_every_kind_of_peak_side_by_side(remote, rng, dtype, n):
     sizes = [0, 1e-30, 2**-20.01, 2**-19.99, 0.062, 0.063, 1, 30, 700, 1023.99, 1024, 3e7, 1e30]
     peaks = np.outer(sizes, [1, -1]).reshape(-1, 1, 1)
@@ -195,6 +200,7 @@ def test_logsumexp_of_every_kind_of_peak_side_by_side(remote, rng, dtype, n):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.both_arithmetics
 def test_logsumexp_of_one_unmasked_element_is_that_element(remote, rng, dtype):
     kept = (rng.normal(size=300) * 10 ** rng.uniform(-8, 5, 300)).astype(dtype)
     x = np.where(np.eye(300, dtype=bool), kept, -np.inf)

@@ -6,6 +6,7 @@ from gradwire._cli import main, references
 
 
 @pytest.mark.every_backend
+@pytest.mark.both_arithmetics
 def test_a_right_server_passes(server, capsys):
     assert main(["check", "--url", server.url]) == 0
     assert capsys.readouterr().out.count(" ok") == 40

@@ -21,6 +21,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from gradwire_service.backends import Buffer
+from gradwire_service.backends.cuda.driver import Card
 from support.servers import KERNELS
 
 HERE = Path(__file__).parent
@@ -83,7 +84,7 @@ class Allocation:
 
 class EmulatedDriver:
     name = "cuda:0 (emulated)"
-    multiprocessors = 2
+    card = Card(multiprocessors=2, resident_threads=2048, cache_bytes=32 << 20, float64_cost=2)
 
     def __init__(self, memory_limit=None):
         self.memory_limit = memory_limit or 1 << 32

@@ -76,6 +76,7 @@ def rule_steps(row, rule):
 
 @every_rule
 @every_float
+@pytest.mark.both_arithmetics
 def test_first_derivatives(http, row, rule, dtype):
     arrays = grid(**dict.fromkeys(row.differentiable, points(dtype)), g=gradients(dtype))
     got = fetched(post_program(http, arrays, rule_steps(row, rule), fetch=["reverse", "forward"]))
@@ -143,6 +144,7 @@ def test_mixed_second_derivatives(http, op, first, then):
 
 
 @every_float
+@pytest.mark.both_arithmetics
 def test_erfinv_grad_from_out(remote, dtype):
     arrays = grid(out=points(dtype), out_grad=gradients(dtype))
     out, g = arrays.values()

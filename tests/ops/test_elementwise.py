@@ -32,6 +32,7 @@ FUNCTIONS = {
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.both_arithmetics
 def test_every_16_bit_input_and_a_sweep_of_float32(remote, name, dtype):
     if dtype == "float32":
         x = np.arange(0, 2**32, 16411, np.int64).astype(np.uint32).view(dtype)
@@ -44,6 +45,7 @@ def test_every_16_bit_input_and_a_sweep_of_float32(remote, name, dtype):
         )
 
 
+@pytest.mark.both_arithmetics
 def test_float32_digamma_where_it_comes_closest_to_its_negative_roots(remote):
     poles = -np.arange(1, 2**21, dtype=np.float64)
     roots = poles + np.arctan(np.pi / np.log(1.5 - poles)) / np.pi
@@ -54,6 +56,7 @@ def test_float32_digamma_where_it_comes_closest_to_its_negative_roots(remote):
     exact.assert_accurate(remote.digamma(x), exact.digamma(x))
 
 
+@pytest.mark.both_arithmetics
 def test_a_value_does_not_depend_on_its_neighbours(remote, rng):
     x = rng.uniform(0, 0.99, 1000).astype(np.float32)
     mixed = np.stack([x, np.full_like(x, -0.99999)], 1)
@@ -62,6 +65,7 @@ def test_a_value_does_not_depend_on_its_neighbours(remote, rng):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+@pytest.mark.both_arithmetics
 def test_erfinv_keeps_the_sign_of_zero(remote, dtype):
     assert np.signbit(remote.erfinv(np.array([-0.0, 0.0], dtype))).tolist() == [True, False]
 

@@ -71,6 +71,7 @@ def test_every_op_has_its_row(remote):
 
 
 @main_ops_and_dtypes(lambda row, dtype: dtype in row.dtypes and dtype not in INTEGERS)
+@pytest.mark.both_arithmetics
 def test_accuracy_with_gradient(remote, rng, row, dtype):
     for case in row.cases(rng, dtype):
         arguments = with_dtype(row, case, dtype)
@@ -151,6 +152,7 @@ def test_second_derivatives_match_finite_differences(remote, http, rng, row):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.both_arithmetics
 def test_accuracy_of_erfinv_grad_from_out(remote, rng, dtype):
     out = np.concatenate([rng.uniform(-6, 6, 300), rng.uniform(6, 30, 200), [26.6435, 6e4]])
     out = out.astype(dtype)
@@ -280,6 +282,7 @@ def line_layouts(name, x):
 
 
 @pytest.mark.parametrize("case", EDGE_CASES, ids=lambda case: f"{case['op']}{case['x']}")
+@pytest.mark.both_arithmetics
 def test_edge_cases(remote, case):
     line, right = (np.array(case[key], float).astype(case["dtype"]) for key in ("x", "right"))
     name = case["op"].removesuffix("_grad")

@@ -36,6 +36,7 @@ def test_a_complex_gradient_is_conjugate(remote):
 
 
 @pytest.mark.parametrize("ones", [0, 5000])
+@pytest.mark.both_arithmetics
 def test_cumprod_follows_ieee_from_a_non_finite_input_on(remote, ones):
     def products(*x):
         return remote.cumprod([*x[:2], *[1] * ones, *x[2:]])[ones + 2 :]
@@ -61,6 +62,7 @@ def test_cumprod_follows_ieee_from_a_non_finite_input_on(remote, ones):
         ("float32", "complex128"),
     ],
 )
+@pytest.mark.both_arithmetics
 def test_cumprod_casts_first(remote, rng, source, dtype):
     x = rng.uniform(0.3, 2.9, (40, 9)).astype(source)
     out = remote.cumprod(x, 1, dtype)
@@ -73,6 +75,7 @@ def test_cumprod_casts_first(remote, rng, source, dtype):
         assert_array_equal(x_grad, cast_first.real.astype(source))
 
 
+@pytest.mark.both_arithmetics
 def test_logsumexp_of_non_finite_and_empty_lines(remote):
     x = np.array(
         [[-inf, -inf, -inf], [inf, 1, inf], [1, nan, inf], [-inf, nan, -inf], [0, -inf, 0]]

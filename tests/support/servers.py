@@ -99,6 +99,9 @@ def serve_emulated(*flags, **variables):
 
 @contextmanager
 def serve_on(backend, *flags, **variables):
+    """`backend` is cpu, emulated or cuda, with "+float32" for the five ops in that arithmetic."""
+    backend, _, arithmetic = backend.partition("+")
+    variables.setdefault("GRADWIRE_NARROW_ARITHMETIC", arithmetic or "float64")
     # Three threads, so that work is shared out unevenly, and in the same way on every machine.
     start = serve_emulated if backend == "emulated" else partial(serve, f"--device={backend}")
     with start("--threads=3", *flags, **variables) as server:
@@ -109,8 +112,8 @@ def serve_on(backend, *flags, **variables):
 
 def serve_fusing(backend, when):
     """`when` is "always" or "never"."""
-    variables = {"FUSE": when} | ({} if backend == "cpu" else {"BLOCK_ROWS": "50"})
-    if backend == "emulated":
+    variables = {"FUSE": when} | ({} if backend.startswith("cpu") else {"BLOCK_ROWS": "50"})
+    if backend.startswith("emulated"):
         return serve_on(backend, **variables)
     program = (str(ROOT / "tests" / "support" / "fusion.py"),)
     return serve_on(backend, program=program, **variables)

@@ -14,7 +14,7 @@ from .symbolic import Value, at_most, early, fma, rarely, rint, where
 _FLAT = 2.0**64
 _PAST_FLOAT32 = 2.0**128
 # Guarded terms leave a single result its precision unless they cancel to less than this.
-_CANCELLED = 2.0**-9
+CANCELLED = 2.0**-9
 
 
 def _positive(x: Value) -> Value:
@@ -55,7 +55,7 @@ def digamma(precision: Precision, x: Value) -> Value:
         return rarely(negative, _reflected(precision, x, mirrored), mirrored)
     guarded = _reflected(Precision.GUARDED, x, _positive_float32(Precision.GUARDED, 1 - x))
     double = _reflected(Precision.DOUBLE, x, _positive(1 - x))
-    reflected = rarely(negative & (abs(guarded) < _CANCELLED), double, guarded)
+    reflected = rarely(negative & (abs(guarded) < CANCELLED), double, guarded)
     return rarely(negative, reflected, _positive_float32(precision, x))
 
 

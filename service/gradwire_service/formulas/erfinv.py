@@ -14,13 +14,13 @@ from .polynomials import Precision
 from .symbolic import Value, at_most, copysign, early, fma, rarely, sqrt, where
 
 _TAIL_ROOT = 2.5
-_TAIL_GAP = math.exp(-(_TAIL_ROOT**2))
+TAIL_GAP = math.exp(-(_TAIL_ROOT**2))
 
 
 def _unless_tail(gap: Value, tail: Value, centre: Value, out_grad: Value | None = None) -> Value:
     """`tail` gives way to infinity at |x| = 1, to NaN beyond, and to 0 where `out_grad` is 0."""
     tail = where(gap > 0, tail, where(gap.equals(0), math.inf, math.nan))
-    return rarely(~(gap > _TAIL_GAP), tail if out_grad is None else masked(tail, out_grad), centre)
+    return rarely(~(gap > TAIL_GAP), tail if out_grad is None else masked(tail, out_grad), centre)
 
 
 @formula_of("erfinv")

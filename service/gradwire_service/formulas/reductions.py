@@ -13,9 +13,9 @@ import numpy as np
 
 from gradwire._core import BOOL, FLOAT32, FLOAT64, DType, is_float
 
-from .coefficients import LN2
-from .elementary import compensated, log1p_finite, power_of_two, scaled_exp, two_sum
+from .elementary import compensated, log1p_finite, two_sum
 from .elements import Words, decode, encode
+from .exponentials import DIRECT, Exponentials
 from .polynomials import Precision
 from .summation import join_units, split_units
 from .symbolic import Value, at_least, at_most, constant, fma, rarely, rint, where
@@ -23,10 +23,13 @@ from .symbolic import Value, at_least, at_most, constant, fma, rarely, rint, whe
 # A count of some elements, a sum of terms, and that sum's rounding error.
 Total: TypeAlias = tuple[Value, Value, Value]
 
-# Under this size, x - k ln 2 loses nothing, so x need not have its peak subtracted first.
-_DIRECT = 1024
 # The longest float64 line whose mean is one reduction.
 LONGEST_COUNTED = 2047
+
+
+def merge_totals(a: Total, b: Total) -> Total:
+    high, error = two_sum(a[1], b[1])
+    return a[0] + b[0], high, a[2] + b[2] + error
 
 
 class Spreading(NamedTuple):
@@ -53,85 +56,33 @@ class Reduction:
     add: Callable[[Total, Words], Total]  # (total, term) -> total; so may the total's count
     finish: Callable[[Value, Total], Words] | Spreading  # (peak, total) -> result
     one_pass: OnePass | None = None
+    merge: Callable[[Total, Total], Total] = merge_totals  # of two parts of a line
 
 
-def merge_totals(a: Total, b: Total) -> Total:
-    high, error = two_sum(a[1], b[1])
-    return a[0] + b[0], high, a[2] + b[2] + error
+def _one_pass(terms: Exponentials, holds: Callable[[Value], Value], *before: Value) -> OnePass:
+    """Direct terms, after the words `before`. A higher peak changes only their power of two."""
 
+    def term(element: Words, peak: Value) -> Words:
+        return *before, terms.direct(terms.read(element), at_least(peak, -DIRECT))
 
-@dataclass(frozen=True)
-class _Exponentials:
-    """Terms that are proportional to exp(x), with the peak's near 2^shift.
+    def rescale(total: Total, *peaks: Value) -> Total:
+        old, new = (terms.power(at_least(peak, -DIRECT)) for peak in peaks)
+        return total[0], *terms.lower(*total[1:], new - old)
 
-    The shift keeps every term that can matter a normal number, so many that would each underflow
-    still add up. Terms below exp(peak + cutoff) may be dropped: 2^48 of them sum to less than any
-    subnormal.
-    """
-
-    dtype: DType
-    working: DType
-    shift: int
-    cutoff: float
-
-    @classmethod
-    def of(cls, dtype: DType) -> "_Exponentials":
-        if is_float(dtype) and dtype.itemsize < 8:
-            return cls(dtype, FLOAT32, 100, -150)
-        return cls(dtype, FLOAT64, 200, -800)
-
-    def read(self, element: Words) -> Value:
-        return decode(self.dtype, element)[0].astype(self.working)
-
-    def running_max(self, peak: Value, element: Words) -> Value:
-        # A NaN is passed over here, and poisons the total instead.
-        return at_least(peak, self.read(element))
-
-    def _power(self, peak: Value) -> Value:
-        return self.shift - rint(peak.astype(self.working) * (1 / LN2))
-
-    def direct(self, x: Value, peak: Value) -> Value:
-        """exp(x) times a power of two, which needs no subtraction. For |peak| < _DIRECT only."""
-        return scaled_exp(Precision.of(self.working), x.astype(self.working), self._power(peak))
-
-    def one_pass(self, holds: Callable[[Value], Value], *before: Value) -> OnePass:
-        """Direct terms, after the words `before`. A higher peak changes only their power of two."""
-
-        def term(element: Words, peak: Value) -> Words:
-            return *before, self.direct(self.read(element), at_least(peak, -_DIRECT))
-
-        def rescale(total: Total, *peaks: Value) -> Total:
-            old, new = (self._power(at_least(peak, -_DIRECT)) for peak in peaks)
-            factor = power_of_two(at_least(new - old, -1023).astype(np.float64))  # the lowest is 0
-            return total[0], total[1] * factor, total[2] * factor
-
-        return OnePass(term, rescale, holds)
-
-    def relative(self, x: Value, peak: Value, tie: float) -> Value:
-        """exp(x - peak) 2^shift, with the subtraction's rounding error kept; `tie` at the peak."""
-        gap, shift = x - peak, constant(self.shift, self.working)
-        term = scaled_exp(Precision.of(self.working), gap, shift, (x - gap) - peak)
-        return where(x.equals(peak), tie, where(gap < self.cutoff, 0, term))
-
-    def add(self, high: Value, low: Value, term: Value) -> tuple[Value, Value]:
-        if self.working == FLOAT32:
-            return high + term.astype(np.float64), low
-        term += low  # Kahan's summation, which is enough since no term is negative
-        total = high + term
-        return total, term - (total - high)
+    return OnePass(term, rescale, holds)
 
 
 def logsumexp(dtype: DType, out: DType) -> Reduction:
+    return logsumexp_of(Exponentials.of(dtype), out)
+
+
+def logsumexp_of(terms: Exponentials, out: DType) -> Reduction:
     """peak + log1p(the other terms / the peak's).
 
     Beside a peak near 0 the others matter however small they are. There, and at a huge one,
     elements that equal the peak are counted instead of added.
     """
-    terms = _Exponentials.of(dtype)
-    least = 2.0**-20 if terms.working == FLOAT32 else 2.0**-4
-
-    def counts_ties(peak: Value) -> Value:
-        return ~((abs(peak) >= least) & (abs(peak) < _DIRECT))
+    counts_ties = terms.counts_ties
 
     def term(element: Words, peak: Value) -> Words:
         x, peak = terms.read(element), peak.astype(terms.working)
@@ -156,17 +107,19 @@ def logsumexp(dtype: DType, out: DType) -> Reduction:
         return encode(out, (peak + logarithm,))
 
     never = constant(False, BOOL)
-    one_pass = terms.one_pass(lambda peak: ~counts_ties(peak), never, never)
+    one_pass = _one_pass(terms, lambda peak: ~counts_ties(peak), never, never)
     return Reduction(terms.working, terms.running_max, term, add, finish, one_pass)
 
 
 def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
-    terms = _Exponentials.of(dtype)
+    return logsumexp_grad_of(Exponentials.of(dtype), out)
 
+
+def logsumexp_grad_of(terms: Exponentials, out: DType) -> Reduction:
     def term(element: Words, peak: Value) -> Words:
         x, peak = terms.read(element), peak.astype(terms.working)
         relative = terms.relative(x, peak, 2.0**terms.shift)
-        return (rarely(~(abs(peak) < _DIRECT), relative, terms.direct(x, peak)),)
+        return (rarely(~(abs(peak) < DIRECT), relative, terms.direct(x, peak)),)
 
     def add(total: Total, term: Words) -> Total:
         return total[0], *terms.add(*total[1:], *term)
@@ -181,7 +134,7 @@ def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
         part = term[0].astype(np.float64) * factors[0]
         return encode(out, (part if terms.working == FLOAT32 else part * factors[1],))
 
-    one_pass = terms.one_pass(lambda peak: abs(peak) < _DIRECT)
+    one_pass = _one_pass(terms, lambda peak: abs(peak) < DIRECT)
     return Reduction(terms.working, terms.running_max, term, add, Spreading(weigh, share), one_pass)
 
 
@@ -246,7 +199,7 @@ def mean(dtype: DType, out: DType) -> Reduction:
 
 def maximum(dtype: DType, out: DType) -> Reduction:
     """The peak itself. The total counts the NaNs, which the peak passes over."""
-    terms = _Exponentials.of(dtype)
+    terms = Exponentials.of(dtype)
 
     def add(total: Total, element: Words) -> Total:
         x = terms.read(element)

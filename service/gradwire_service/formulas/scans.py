@@ -59,7 +59,7 @@ class TwoWayScan:
     shortcut_meet: Callable[..., Words] | None = None  # for the states of both shortcuts
 
 
-def _cumprod(ring: Semiring, source: DType, dtype: DType) -> OneWayScan:
+def cumprod_in(ring: Semiring, source: DType, dtype: DType) -> OneWayScan:
     def join(a: Words, b: Words) -> Words:
         return ring.settle(ring.multiply(a, b))
 
@@ -74,11 +74,11 @@ def _cumprod(ring: Semiring, source: DType, dtype: DType) -> OneWayScan:
 def cumprod(source: DType, dtype: DType) -> OneWayScan:
     """The running product of `source` elements, each cast to the result's `dtype` first."""
     ring = ring_of(dtype)
-    scan = _cumprod(ring, source, dtype)
+    scan = cumprod_in(ring, source, dtype)
     if not is_float(dtype):
         return scan
     shortcut = Shortcut(
-        _cumprod(plain_ring(dtype), source, dtype),
+        cumprod_in(plain_ring(dtype), source, dtype),
         limits=((lambda x: decode(dtype, convert(source, dtype, x))[0], _FACTOR_REACH),),
         admits=lambda product: abs(product[0]) < math.inf,
         enter=tuple,
@@ -95,7 +95,7 @@ def _compose(ring: Semiring, first: Words, second: Words) -> Words:
     return ring.settle(a) + ring.settle(b)
 
 
-def _cumprod_grad(ring: Semiring, source: DType, dtype: DType) -> TwoWayScan:
+def cumprod_grad_in(ring: Semiring, before: OneWayScan, source: DType, dtype: DType) -> TwoWayScan:
     """x_grad[i] = conj(x[0] … x[i - 1]) s[i], with s[i] = g[i] + u[i + 1], u[i] = conj(x[i]) s[i].
 
     A piece of the line maps the u that enters it to a u + b, so the state from the end is (a, b).
@@ -120,12 +120,12 @@ def _cumprod_grad(ring: Semiring, source: DType, dtype: DType) -> TwoWayScan:
     after = OneWayScan(
         (source, dtype), source, ring.one + ring.zero, step, partial(_compose, ring), finish
     )
-    return TwoWayScan(cumprod(source, dtype), after, meet)
+    return TwoWayScan(before, after, meet)
 
 
 def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
-    ring = ring_of(dtype)
-    scans = _cumprod_grad(ring, source, dtype)
+    ring, before = ring_of(dtype), cumprod(source, dtype)
+    scans = cumprod_grad_in(ring, before, source, dtype)
     if not scans.before.shortcut:
         return scans
 
@@ -133,7 +133,7 @@ def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
         m, e = state[2:]
         return m.equals(0) | ((abs(e) < _TERM_REACH) & (abs(m) < math.inf))
 
-    plain = _cumprod_grad(plain_ring(dtype), source, dtype)
+    plain = cumprod_grad_in(plain_ring(dtype), before, source, dtype)
     shortcut = Shortcut(
         plain.after,
         limits=(*scans.before.shortcut.limits, (lambda g: decode(dtype, g)[0], _GRADIENT_REACH)),

@@ -6,17 +6,29 @@ import numpy as np
 
 from ..backends import Backend, cuda
 from ..backends.cpu import CpuBackend
-from ..backends.cuda.driver import NoDevice
+from ..backends.cuda.driver import Driver, NoDevice
 from ..buffers import BufferPool
 from ..settings import Settings
 from .execution import execute
 from .programs import BoundProgram
 
+# Data-centre cards such as the A100 have a cost of 2, and the others 32 or 64.
+_CHEAP_FLOAT64 = 4
+
 logger = logging.getLogger("gradwire")
 
 
 def open_cpu(settings: Settings, buffers: BufferPool) -> Backend:
-    return CpuBackend(buffers, settings.threads, settings.cache_dir)
+    avoids_float64 = settings.narrow_arithmetic == "float32"
+    return CpuBackend(buffers, settings.threads, settings.cache_dir, avoids_float64)
+
+
+def _open_gpu(settings: Settings, buffers: BufferPool, driver: Driver) -> Backend:
+    arithmetic = settings.narrow_arithmetic
+    if arithmetic == "auto":
+        arithmetic = "float32" if driver.card.float64_cost > _CHEAP_FLOAT64 else "float64"
+    logger.info("the five ops take float32 and 16-bit tensors in %s arithmetic", arithmetic)
+    return cuda.CudaBackend(driver, buffers, arithmetic == "float32")
 
 
 def open_backend(settings: Settings, buffers: BufferPool) -> Backend:
@@ -32,7 +44,7 @@ def open_backend(settings: Settings, buffers: BufferPool) -> Backend:
             reason += f" and {cause}"
         else:
             logger.info("computing on %s, because %s and that GPU is usable", driver.name, reason)
-            return cuda.CudaBackend(driver, buffers)
+            return _open_gpu(settings, buffers, driver)
     logger.info("computing on cpu, because %s", reason)
     return open_cpu(settings, buffers)
 

@@ -22,6 +22,7 @@ from gradwire._core import DType
 from ...buffers import BufferPool
 from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
 from .. import Buffer, Launch
+from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..loops import schedule
 from . import driver, fused, indexing, jit, library, map, reduce, scan, short_lines
@@ -31,15 +32,19 @@ from .threads import Threads
 class CpuBackend:
     device, on_host, memory_limit = "cpu", True, 0
 
-    def __init__(self, buffers: BufferPool, threads: int, cache: Path) -> None:
+    def __init__(
+        self, buffers: BufferPool, threads: int, cache: Path, avoids_float64: bool = False
+    ) -> None:
         jit.folder = cache / "cpu"
         self._buffers, self._threads = buffers, Threads(threads)
+        self._avoids_float64 = avoids_float64
 
     def session(self, cancellation: Cancellation = NEVER) -> AbstractContextManager[None]:
         self._threads.session.cancellation = cancellation
         return nullcontext()
 
     def prepare(self, kernel: Kernel) -> Launch:
+        kernel = in_float32(kernel) if self._avoids_float64 else kernel
         match kernel := short_lines.as_map(kernel) or kernel:
             case Map():
                 return map.prepare(self._threads, kernel)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, cast
 from gradwire._core import FLOAT64, DType
 
 from ...formulas.elements import Words
-from ...formulas.reductions import Reduction, Spreading, merge_totals
+from ...formulas.reductions import Reduction, Spreading
 from ...formulas.symbolic import Value, at_least, constant
 from ...lowering.kernels import Recipe, Reduce
 from ...lowering.views import Axis, View, coalesce, row_major
@@ -151,7 +151,7 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
             merge(_PEAKS, _merge_peaks, peaks)
         with b.when((stages & _TOTALS) > 0):
             walk(add, x, keeps_terms, plan.ahead, states=totals, fixed=peaks)
-        merge(_TOTALS, merge_totals, totals)
+        merge(_TOTALS, formulas.merge, totals)
         with b.when((stages & _RESULTS) > 0):
             window, apart = Window(block.vectors, 1, block.lanes, _NEIGHBOURS), block.strides[1]
             of_lines = [*grads, out][0].region(line, apart, b.select(along, 1, WIDTH) * apart, 0)

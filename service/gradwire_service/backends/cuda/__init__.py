@@ -15,6 +15,7 @@ from gradwire._core import DType
 from ...buffers import BufferPool
 from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
 from .. import Buffer, DeviceLost, Launch
+from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..loops import launch_from_python, schedule, unaligned_slots
 from .channel import Channel, current
@@ -41,9 +42,15 @@ def open_driver(index: int, memory_limit: int | None, cache: Path) -> Driver:
 class CudaBackend:
     on_host = False
 
-    def __init__(self, driver: Driver, buffers: BufferPool, staging_bytes: int = 8 << 20) -> None:
+    def __init__(
+        self,
+        driver: Driver,
+        buffers: BufferPool,
+        avoids_float64: bool = False,
+        staging_bytes: int = 8 << 20,
+    ) -> None:
         self.device, self.memory_limit = driver.name, driver.memory_limit
-        self._driver, self._buffers = driver, buffers
+        self._driver, self._buffers, self._avoids_float64 = driver, buffers, avoids_float64
         self._channels: queue.LifoQueue[Channel] = queue.LifoQueue()
         for _ in range(_CHANNELS):
             self._channels.put(Channel(driver, staging_bytes))
@@ -80,7 +87,7 @@ class CudaBackend:
     def _prepare(self, kernel: Kernel, unaligned: set[int]) -> Launch:
         """The buffers in `unaligned` are slices, which may start at any element."""
         aligned = not any(view.buffer in unaligned for view in (*kernel.inputs, *kernel.outputs))
-        match kernel:
+        match kernel := in_float32(kernel) if self._avoids_float64 else kernel:
             case Map():
                 return prepare_map(self._driver, kernel, aligned)
             case Reduce():

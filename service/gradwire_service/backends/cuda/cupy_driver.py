@@ -16,10 +16,16 @@ from numpy.typing import NDArray
 from ...lowering.views import View
 from .. import Addresses, Buffer
 from . import nvrtc
-from .driver import THREADS, Function, NoDevice, Stream
+from .driver import THREADS, Card, Function, NoDevice, Stream
 
 _DEFAULT_SHARE = 0.8
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_CARD_ATTRIBUTES = (
+    runtime.cudaDevAttrMultiProcessorCount,
+    runtime.cudaDevAttrMaxThreadsPerMultiProcessor,
+    runtime.cudaDevAttrL2CacheSize,
+    runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio,
+)
 
 
 def _allocate(size: int) -> Any:
@@ -53,7 +59,7 @@ class CupyDriver:
         self.name = f"cuda:{index} ({properties['name'].decode()})"
         if self._architecture < 70 or self._architecture not in architectures:
             raise NoDevice(f"the installed NVRTC cannot compile gradwire for {self.name}")
-        self.multiprocessors = properties["multiProcessorCount"]
+        self.card = Card(*(runtime.deviceGetAttribute(each, index) for each in _CARD_ATTRIBUTES))
         self.memory_limit = memory_limit or int(total * _DEFAULT_SHARE)
         # Admission alone keeps calls within the limit. The pool holds on to that much for reuse.
         runtime.memPoolSetAttribute(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,19 @@ class NoDevice(Exception):
     """There is no usable GPU. The message gives the cause."""
 
 
+class Card(NamedTuple):
+    """The properties that decide how kernels are written and launched."""
+
+    multiprocessors: int
+    resident_threads: int  # on each of them at once
+    cache_bytes: int  # of the second level
+    float64_cost: int  # how many float32 instructions take as long as one in float64
+
+    @property
+    def resident_blocks(self) -> int:
+        return self.multiprocessors * (self.resident_threads // THREADS)
+
+
 class Event(Protocol):
     def synchronize(self) -> None: ...
 
@@ -35,7 +48,7 @@ class Driver(Protocol):
     """Copies and launches are queued on the stream that the calling thread last chose to use."""
 
     name: str
-    multiprocessors: int
+    card: Card
     memory_limit: int
 
     def create_stream(self) -> Stream: ...

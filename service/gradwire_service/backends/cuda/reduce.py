@@ -6,13 +6,13 @@ from collections.abc import Callable
 from gradwire._core import BOOL, FLOAT64, DType
 
 from ...formulas.elements import Words
-from ...formulas.reductions import OnePass, Reduction, Spreading, merge_totals
+from ...formulas.reductions import OnePass, Reduction, Spreading
 from ...formulas.symbolic import at_least, constant
 from ...lowering.kernels import Recipe, Reduce
 from ...lowering.views import Axis, View, coalesce, row_major
 from .. import Launch
 from ..cache import compiled_once
-from .driver import THREADS, Driver, Function
+from .driver import THREADS, Card, Driver, Function
 from .launch import (
     LOAD_BYTES,
     Grid,
@@ -32,7 +32,6 @@ _PACKED_LOADS, _STRIDED_LOADS = 4, 8
 # The blocks that a multiprocessor's registers must hold at once, by the bytes of the arithmetic.
 # With more, the compiler spills.
 _MIN_BLOCKS = {4: 4, 8: 2}
-_BLOCKS_PER_MULTIPROCESSOR = 8  # how many to cut few lines into
 # The elements for each thread: of a team within one warp, and of a team of several warps.
 _ONE_WARP, _MANY_WARPS = 16, 64
 
@@ -48,7 +47,7 @@ def _functions(formulas: Reduction, x: CType, out: CType) -> list[str]:
         function("higher", at_least, peak, peak),
         function("is_scalable", one_pass.holds, peak),
         function("rescale", one_pass.rescale, _TOTAL, peak, peak),
-        function("merge", merge_totals, _TOTAL, _TOTAL),
+        function("merge", formulas.merge, _TOTAL, _TOTAL),
     ]
     for suffix, term in (("", formulas.term), ("_scaled", one_pass.term)):
         functions += _term_functions(formulas, term, suffix, x)
@@ -132,15 +131,15 @@ def _pack(x: View, spread: View | None, kept: list[Axis], reduced: list[Axis]) -
     return pack if inner.strides == (1,) and whole and aligned else 1
 
 
-def partition(lines: int, n: int, neighbours: int, multiprocessors: int) -> Partition:
+def partition(lines: int, n: int, neighbours: int, card: Card) -> Partition:
     """`neighbours` is how many lines lie side by side in memory, at each position."""
     width = power_of_two(neighbours, WARP)
     team = max(
         power_of_two(divide_up(n, _ONE_WARP), WARP // width),
         power_of_two(divide_up(n, _MANY_WARPS), THREADS // width),
     )
-    blocks = multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
-    return Partition.plan(divide_up(lines, width), width, n, team, team * _MANY_WARPS // 2, blocks)
+    tile = team * _MANY_WARPS // 2
+    return Partition.plan(divide_up(lines, width), width, n, team, tile, card.resident_blocks)
 
 
 def prepare_reduce(driver: Driver, kernel: Reduce, aligned: bool) -> Launch:
@@ -154,7 +153,7 @@ def prepare_reduce(driver: Driver, kernel: Reduce, aligned: bool) -> Launch:
     )
     lines, step = math.prod(axis.size for axis in kept), _distance(reduced[-1].strides[0])
     neighbours = math.prod(axis.size for axis in kept if _distance(axis.strides[0]) < step)
-    split = partition(lines, x.size // lines, neighbours, driver.multiprocessors)
+    split = partition(lines, x.size // lines, neighbours, driver.card)
     if split.pieces == 1:
         slots, stages = 0, {_FIRST_PASS | _SECOND_PASS | _RESULTS: split.blocks}
     else:

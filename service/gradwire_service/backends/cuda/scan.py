@@ -11,7 +11,7 @@ from ...formulas.symbolic import Value, constant
 from ...lowering.kernels import Recipe, Scan
 from .. import Launch
 from ..cache import compiled_once
-from .driver import THREADS, Driver, Function
+from .driver import THREADS, Card, Driver, Function
 from .launch import Grid, Launcher, divide_up, divisor_struct, log2_up, struct
 from .partition import WARP, Partition, power_of_two
 from .source import CType, assemble, function, struct_definition
@@ -22,8 +22,7 @@ T = TypeVar("T")
 # hold at once. With more of either, the compiler spills.
 _RUN, _MIN_BLOCKS = {1: 16, 2: 8, 3: 4}, {1: 3, 2: 2, 3: 2}
 _RUN_BYTES = 64  # so that a block's runs fit in shared memory
-# Blocks for each multiprocessor: enough to keep it busy, and how many to cut few lines into.
-_BUSY_BLOCKS, _BLOCKS_PER_MULTIPROCESSOR = 3, 8
+_BUSY_BLOCKS = 3  # enough to keep a multiprocessor busy
 
 
 class _Compiled(NamedTuple):
@@ -112,14 +111,14 @@ def _compile(driver: Driver, recipe: Recipe, rows: bool, entry: str) -> _Compile
     return _Compiled(loaded, run, 8 * len(forward.start), 8 * len(whole.start) * two_way)
 
 
-def partition(outer: int, n: int, inner: int, run: int, multiprocessors: int) -> Partition:
+def partition(outer: int, n: int, inner: int, run: int, card: Card) -> Partition:
     """Larger teams cost more joins, and pieces cost a second read, so both are a last resort."""
     width = power_of_two(inner, WARP)
     groups = divide_up(outer * inner, WARP) if width == WARP else outer
-    wanted = divide_up(multiprocessors * _BUSY_BLOCKS * THREADS, groups * width)  # for each line
+    wanted = divide_up(card.multiprocessors * _BUSY_BLOCKS * THREADS, groups * width)  # for a line
     most = max(WARP // width, power_of_two(wanted, THREADS // width))
     team = power_of_two(divide_up(n, run), most)
-    blocks = multiprocessors * _BLOCKS_PER_MULTIPROCESSOR if wanted > 2 * most else 0
+    blocks = card.resident_blocks if wanted > 2 * most else 0
     return Partition.plan(groups, width, n, team, run * team, blocks)
 
 
@@ -127,7 +126,7 @@ def prepare_scan(driver: Driver, kernel: Scan) -> Launch:
     (out,), recipe = kernel.outputs, kernel.recipe
     outer, n, inner = out.shape
     scan, run, forward_bytes, backward_bytes = _compile(driver, recipe, inner == 1, "scan")
-    split, lines = partition(outer, n, inner, run, driver.multiprocessors), outer * inner
+    split, lines = partition(outer, n, inner, run, driver.card), outer * inner
     functions, slots = [scan], 0
     if split.pieces > 1:
         functions.insert(0, _compile(driver, recipe, inner == 1, "reduce_pieces").function)

@@ -77,7 +77,7 @@ def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
                 terms.write(at.before, found)
 
         walk.each_step(line, add, loads=not operands)
-        sums = merged(merge_totals, _widened(total.get()))
+        sums = merged(formulas.merge, _widened(total.get()))
         if not spreads:
             return walk.store(line, finish(peak.astype(FLOAT64), sums))
         factors = State(b, finish.weigh(peak.astype(FLOAT64), sums, walk.values(line)[1])).get()
