@@ -69,7 +69,7 @@ def test_health_and_server_metadata(client):
     assert client.get_server_metadata() == {
         "name": "gradwire",
         "version": gradwire.__version__,
-        "extensions": ["binary_tensor_data"],
+        "extensions": ["binary_tensor_data", "model_configuration"],
     }
 
 
@@ -78,6 +78,11 @@ def test_a_server_that_is_compiling_is_live_but_not_ready(tmp_path):
         assert client.is_server_live()
         assert not client.is_server_ready()
         assert not client.is_model_ready("diag")
+        first = client.get_model_repository_index()[0]
+        assert first["state"] == "UNAVAILABLE"
+        assert "compiling" in first["reason"]
+        index = f"{server.url}/v2/repository/index"
+        assert httpx.post(index, json={"ready": True}, trust_env=False).json() == []
 
 
 def test_model_metadata_and_versions(client):
@@ -97,6 +102,42 @@ def test_model_metadata_and_versions(client):
         infer(client, "diag", np.ones(2), model_version="2")
     with pytest.raises(InferenceServerException, match=r"404.*Did you mean 'digamma'"):
         client.get_model_metadata("digama")
+
+
+def test_a_models_configuration(client):
+    config = client.get_model_config("logsumexp_grad")
+    assert config == client.get_model_config("logsumexp_grad", "1")
+    assert (config["name"], config["max_batch_size"]) == ("logsumexp_grad", 0)
+    assert config["input"] == [
+        {"name": "x", "data_type": "TYPE_FP64", "dims": [-1, -1], "optional": False},
+        {"name": "out_grad", "data_type": "TYPE_FP64", "dims": [-1], "optional": False},
+    ]
+    assert config["output"] == [{"name": "x_grad", "data_type": "TYPE_FP64", "dims": [-1, -1]}]
+    with pytest.raises(InferenceServerException, match=r"404.*no version '2'"):
+        client.get_model_config("diag", "2")
+
+
+@pytest.mark.slow
+def test_every_configuration_is_one_of_tritons_messages(client):
+    from google.protobuf.json_format import ParseDict
+    from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+    for op in MODELS:
+        config = ParseDict(client.get_model_config(op.name), ModelConfig())
+        assert [each.name for each in config.output] == list(op.outputs)
+
+
+def test_the_repository_index_lists_every_model(client, http):
+    index = client.get_model_repository_index()
+    every = {op.name for op in (*FORWARD_OPS, *GRADIENTS.values())}
+    # `complex` always gives a complex tensor. `real`, `imag` and `conj` take real ones too.
+    assert sorted(each["name"] for each in index) == sorted(every - {"complex", "complex_grad"})
+    assert index[0] == {"name": "digamma", "version": "1", "state": "READY", "reason": ""}
+    for body in {}, {"ready": True}, {"ready": None}:
+        assert http.post("/v2/repository/index", json=body).json() == index
+    check_refusal(http.post("/v2/repository/index", json={"redy": True}), 422, "mean 'ready'")
+    check_refusal(http.post("/v2/repository/index", json=[]), 422, "expected a map")
+    check_refusal(http.post("/v2/repository/index", content="{"), 400, "not valid JSON")
 
 
 @pytest.mark.parametrize("binary", [True, False], ids=["binary", "json"])
@@ -191,6 +232,24 @@ def request(x=(), **fields):
 
 def binary_input(size):
     return request({"data": None, "parameters": {"binary_data_size": size}})
+
+
+@pytest.mark.parametrize(
+    "foreign",
+    [
+        {"content_type": "np"},
+        {"content_type": None, "headers": None},
+        {"headers": {"x-team": "pricing"}, "triton_enable_empty_final_response": True},
+    ],
+)
+def test_parameters_for_mlserver_and_triton_change_nothing(http, foreign):
+    document = request(
+        {"data": [2, 3], "parameters": foreign},
+        parameters={"reverse": True, **foreign},
+        outputs=[{"name": "out", "parameters": foreign}],
+    )
+    reply = http.post("/v2/models/cumprod/infer", json=document).raise_for_status()
+    assert reply.json()["outputs"][0]["data"] == [6, 3]
 
 
 def test_an_output_overrides_the_requests_format(http):

@@ -216,6 +216,8 @@ def test_tritons_client(server):
         gradients = infer("dirichlet_nll_grad", alpha=ALPHA, p=P, out_grad=one)
         assert_allclose(gradients("alpha_grad"), ALPHA_GRAD)
         assert_allclose(gradients("p_grad"), P_GRAD)
+        assert {"moments", "picked_grad"} < {m["name"] for m in client.get_model_repository_index()}
+        assert [x["optional"] for x in client.get_model_config("moments")["input"]] == [False]
         assert_allclose(infer("moments_grad", x=ALPHA, squares_grad=one)("x_grad"), 2 * ALPHA)
         assert infer("attributes", {"text": "12"}, x=one)("out")[3] == 2
         for model, names in {"dirichlet_nll": ["alpha", "p"], "moments": ["x"]}.items():

@@ -1,4 +1,4 @@
-"""An inference request, rewritten as the fields that a call is prepared from."""
+"""The protocol's requests. An inference is rewritten as the fields that a call is prepared from."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -16,18 +16,22 @@ from gradwire._core import (
     unknown_field,
     whole,
 )
+from gradwire._wire import json_format
 
 from ...runtime.calls import with_fields
+from ...settings import Settings
 from . import datatypes
 from .framing import JSON_LENGTH
 
 # The extension's own example repeats the model's name in the body.
 _FIELDS = ("id", "parameters", "inputs", "outputs", "model_name")
 _INPUT_FIELDS = ("name", "shape", "datatype", "parameters", "data")
-# Hints to Triton's schedulers, which change no result.
-_IGNORED = ("priority", "timeout", "sequence_id", "sequence_start", "sequence_end")
+# Parameters that change no result: hints to Triton's schedulers, the headers that it and MLServer
+# forward, and the Python type that MLServer would decode a tensor into.
+_IGNORED = re.compile(r"priority|timeout|sequence_(id|start|end)|triton_.*|headers|content_type")
 _ALL_BINARY = Attribute("binary_data_output", BOOLEAN, False, "Reply with binary tensors.")
 _BINARY = Attribute("binary_data", BOOLEAN, None, "Reply with this tensor in binary.")
+_READY = Attribute("ready", BOOLEAN, False, "List only the models that are ready.")
 _INTEGER = re.compile(r" *-?[0-9]{1,20} *")
 _MAX_CHARACTERS = 1024
 
@@ -50,6 +54,13 @@ def _map(value: Any, place: str, known: Collection[str]) -> dict[str, Any]:
         if name not in known:
             raise unknown_field(name, known, place)
     return {name: item for name, item in value.items() if item is not None}
+
+
+def _parameters(value: Any, place: str, known: Collection[str]) -> dict[str, Any]:
+    """As `_map`, less those that are meant for other servers."""
+    if isinstance(value, dict):
+        value = {name: item for name, item in value.items() if not _IGNORED.fullmatch(name)}
+    return _map(value, place, known)
 
 
 def _by_name(
@@ -80,7 +91,9 @@ def _tensors(op: Op, inputs: Any, binary: memoryview) -> dict[str, Any]:
             raise InvalidArgumentError(f"{name} needs a shape")
         dtype = datatypes.read(entry.get("datatype"), name)
         tensors[name] = tensor = {"dtype": dtype.name, "shape": entry["shape"]}
-        parameters = _map(entry.get("parameters"), f"{name}.parameters", ["binary_data_size"])
+        parameters = _parameters(
+            entry.get("parameters"), f"{name}.parameters", ["binary_data_size"]
+        )
         if parameters and "data" in entry:
             raise InvalidArgumentError(f"{name} has both data and binary_data_size; give only one")
         if "data" in entry:
@@ -116,7 +129,7 @@ def read(op: Op, document: Mapping[str, Any], binary: memoryview) -> Inference:
         raise InvalidArgumentError(detail)
     names = [name for each in op.attributes for name in (each.name, *each.aliases)]
     given = request.get("parameters", {})
-    parameters = _map(given, "parameters", [*names, _ALL_BINARY.name, *_IGNORED])
+    parameters = _parameters(given, "parameters", [*names, _ALL_BINARY.name])
     # A null attribute is passed on, since it may be a NaN that JavaScript has lost.
     texts = {each.name for each in op.attributes if each.kind.annotation == "str"}
     attributes = {k: given[k] if k in texts else _attribute(given[k]) for k in names if k in given}
@@ -131,6 +144,14 @@ def wanted(inference: Inference, names: Collection[str]) -> dict[str, bool]:
     outputs = {}
     for name in entries or names:
         given = entries.get(name, {}).get("parameters")
-        binary = _BINARY.read(_map(given, f"{name}.parameters", [_BINARY.name]).get(_BINARY.name))
+        parameters = _parameters(given, f"{name}.parameters", [_BINARY.name])
+        binary = _BINARY.read(parameters.get(_BINARY.name))
         outputs[name] = inference.all_binary if binary is None else binary
     return outputs
+
+
+def read_index(text: memoryview, settings: Settings) -> bool:
+    """Whether a request for the repository's index asks only for the models that are ready."""
+    body = json_format.decode(text, settings.max_json_values) if text else None
+    ready: bool = _READY.read(_map(body, "the request", [_READY.name]).get(_READY.name))
+    return ready

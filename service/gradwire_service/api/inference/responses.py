@@ -19,7 +19,7 @@ from .framing import JSON_LENGTH
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def describe(name: str, spec: TensorSpec) -> dict[str, Any]:
+def _describe(name: str, spec: TensorSpec) -> dict[str, Any]:
     return {"name": name, "datatype": datatypes.name(spec.dtype, name), "shape": spec.shape}
 
 
@@ -50,7 +50,7 @@ def _text(
     yield _dumps(fields)[:-1] + ',"outputs":['
     for number, (name, binary) in enumerate(wanted.items()):
         result = results[name]
-        yield ("," if number else "") + _dumps(describe(name, result.spec))[:-1]
+        yield ("," if number else "") + _dumps(_describe(name, result.spec))[:-1]
         if binary:
             yield f',"parameters":{{"binary_data_size":{_data(result).nbytes}}}}}'
         else:

@@ -1,22 +1,11 @@
 """The routes. Each op is a model, with one version."""
 
-from dataclasses import replace
-from typing import Any
-
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from gradwire import __version__
-from gradwire._core import (
-    FLOAT64,
-    InvalidArgumentError,
-    NotFoundError,
-    Op,
-    TensorSpec,
-    brief,
-    find_op,
-)
+from gradwire._core import InvalidArgumentError, NotFoundError, Op, brief, find_op
 
 from ...runtime import calls
 from ...runtime.arguments import Arguments
@@ -24,16 +13,14 @@ from ...runtime.meter import Meter
 from ...runtime.programs import BoundProgram
 from ..context import RequestContext
 from ..replies import server_timing
-from . import framing, requests, responses
-
-_VERSION = "1"
-_VECTOR = TensorSpec(FLOAT64, (-1,))  # for an op with no example
+from . import framing, models, requests, responses
+from .models import VERSION
 
 
 def _model(request: Request) -> Op:
     op = find_op(request.path_params["model"])
-    if (version := request.path_params.get("version", _VERSION)) != _VERSION:
-        raise NotFoundError(f"{op.name} has no version {brief(version)}, only {_VERSION}")
+    if (version := request.path_params.get("version", VERSION)) != VERSION:
+        raise NotFoundError(f"{op.name} has no version {brief(version)}, only {VERSION}")
     return op
 
 
@@ -54,42 +41,35 @@ async def infer(request: Request) -> Response:
     program, wanted, id = await context.parse(parse, len(body.text))
     text = responses.check(program.fetch, wanted, settings)
     outcome, _ = await context.compute(program, text)
-    fields = {"model_name": op.name, "model_version": _VERSION, "id": id}
+    fields = {"model_name": op.name, "model_version": VERSION, "id": id}
     results, timing = outcome.results.fetched, server_timing(outcome)
     return await context.convert(lambda: responses.write(fields, results, wanted, timing), text)
 
 
-def _any_size(name: str, spec: TensorSpec) -> dict[str, Any]:
-    return responses.describe(name, replace(spec, shape=(-1,) * len(spec.shape)))
-
-
 async def model_metadata(request: Request) -> Response:
-    # The protocol has room for one datatype and rank, so those of the op's example stand for all.
-    op = _model(request)
-    inputs, outputs = (
-        dict.fromkeys(each, _VECTOR) for each in ((i.name for i in op.inputs), op.outputs)
-    )
-    if op.example:
+    engine = RequestContext.of(request).service.engine
+    return JSONResponse(await engine.off_loop(models.metadata, _model(request)))
 
-        def of_example() -> tuple[dict[str, TensorSpec], dict[str, TensorSpec]]:
-            given = Arguments()
-            results = calls.infer(op, op.example, given)
-            return {each.field: each.spec for each in given}, results
 
-        inputs, outputs = await RequestContext.of(request).service.engine.off_loop(of_example)
-    return JSONResponse(
-        {
-            "name": op.name,
-            "versions": [_VERSION],
-            "platform": "gradwire",
-            "inputs": [_any_size(name, spec) for name, spec in inputs.items()],
-            "outputs": [_any_size(name, spec) for name, spec in outputs.items()],
-        }
+async def model_configuration(request: Request) -> Response:
+    engine = RequestContext.of(request).service.engine
+    return JSONResponse(await engine.off_loop(models.configuration, _model(request)))
+
+
+async def repository_index(request: Request) -> Response:
+    context = RequestContext.of(request)
+    service, text = context.service, (await framing.read(request)).text
+    only_ready = await context.parse(
+        lambda _: requests.read_index(text, service.settings), len(text)
     )
+    names, reason = await service.engine.off_loop(models.names), service.not_ready or ""
+    state = {"version": VERSION, "state": "UNAVAILABLE" if reason else "READY", "reason": reason}
+    return JSONResponse([] if reason and only_ready else [{"name": n, **state} for n in names])
 
 
 async def server_metadata(request: Request) -> Response:
-    extensions = ["binary_tensor_data"]
+    # Not model_repository, which would promise loading and unloading too.
+    extensions = ["binary_tensor_data", "model_configuration"]
     return JSONResponse({"name": "gradwire", "version": __version__, "extensions": extensions})
 
 
@@ -114,7 +94,9 @@ _MODELS = ("/v2/models/{model}", "/v2/models/{model}/versions/{version}")
 ROUTES = [
     *(Route(f"{model}/infer", infer, methods=["POST"]) for model in _MODELS),
     *(Route(f"{model}/ready", model_ready) for model in _MODELS),
+    *(Route(f"{model}/config", model_configuration) for model in _MODELS),
     *(Route(model, model_metadata) for model in _MODELS),
+    Route("/v2/repository/index", repository_index, methods=["POST"]),
     Route("/v2", server_metadata),
     Route("/v2/health/live", live),
     Route("/v2/health/ready", ready),
