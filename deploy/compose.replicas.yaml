@@ -4,14 +4,13 @@ name: gradwire
 
 x-replica: &replica
   image: gradwire:cuda
-  pull_policy: build
-  build:
-    context: ..
-    target: cuda
+  pull_policy: never  # replica-0 builds it
   # This replica's share of the host. Without a limit, each would budget half of the whole.
   mem_limit: ${REPLICA_MEMORY_LIMIT:-16g}
   environment:
     GRADWIRE_PORT: 8000
+    # Longer than the gateway takes to notice that a replica is stopping.
+    GRADWIRE_DRAIN_SECONDS: ${GRADWIRE_DRAIN_SECONDS:-5}
     # TLS ends at the gateway.
     GRADWIRE_SSL_CERTFILE: ""
     GRADWIRE_SSL_KEYFILE: ""
@@ -19,6 +18,10 @@ x-replica: &replica
 services:
   replica-0:
     <<: *replica
+    pull_policy: build
+    build:
+      context: ..
+      target: cuda
     extends: {file: common.yaml, service: gradwire}
     ports: !reset []
     deploy:

@@ -21,6 +21,8 @@ lint-deploy: $(DEPLOY_TOOLS)/.installed
 		GRADWIRE_API_KEYS=lint $(COMPOSE) --file $$file config --quiet || exit; \
 		GRADWIRE_API_KEYS= $(COMPOSE) --file $$file config --quiet 2>&1 | grep -q GRADWIRE_API_KEYS \
 			|| { echo "$$file must require GRADWIRE_API_KEYS"; exit 1; }; \
+		[ $$(GRADWIRE_API_KEYS=lint $(COMPOSE) --file $$file config | grep -c '^ *build:') = 1 ] \
+			|| { echo "$$file must build its image once"; exit 1; }; \
 	done
 	cp deploy/constraints.txt $(DEPLOY_TOOLS)/constraints.txt
 	$(RESOLVE) --output-file $(DEPLOY_TOOLS)/constraints.txt

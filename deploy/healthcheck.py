@@ -9,7 +9,7 @@ import sys
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
 TIMEOUT_SECONDS = 8  # under the Dockerfile's, so that the reason reaches the health log
-LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "127.0.0.1"}
 
 
 def connect() -> HTTPConnection:

@@ -25,6 +25,8 @@ from .settings import Settings
 _KEEP_ALIVE_SECONDS = 75
 # At Python's 700, a crowd of connections or a long graph is searched for cycles again and again.
 _OBJECTS_PER_COLLECTION = 20_000
+# A private server does not inherit these from a machine that is set up for a shared one.
+_SHARED_SERVER_VARIABLES = "GRADWIRE_API_KEYS_FILE", "GRADWIRE_DRAIN_SECONDS", "GRADWIRE_ROOT_PATH"
 
 logger = logging.getLogger("gradwire")
 
@@ -43,8 +45,10 @@ def _read_settings(arguments: list[str]) -> Settings:
 
 def _listen(settings: Settings) -> tuple[socket.socket, str]:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    both = family == socket.AF_INET6 and socket.has_dualstack_ipv6()  # so "::" takes IPv4 too
+    address = settings.host, settings.port
     try:
-        listener = socket.create_server((settings.host, settings.port), family=family, backlog=4096)
+        listener = socket.create_server(address, family=family, backlog=4096, dualstack_ipv6=both)
     except OSError as error:
         place = f"{settings.host} port {settings.port}"
         sys.exit(
@@ -71,6 +75,8 @@ def main(arguments: Sequence[str]) -> int:
     if attached:  # what an operator's op prints goes to the log, and not before the URL
         pipe = os.dup(sys.stdout.fileno())
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        for name in _SHARED_SERVER_VARIABLES:
+            os.environ.pop(name, None)
     settings = _read_settings([each for each in arguments if each != "--attached"])
     logs.configure(settings)
     if settings.ssl_keyfile and not settings.ssl_certfile:

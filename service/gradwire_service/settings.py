@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -34,7 +35,11 @@ def _ignore_service_address(port: object) -> object:
 
 
 def _split(text: str) -> list[str]:
-    return [item.strip() for item in text.split(",") if item.strip()]
+    """Items between commas or line ends. Several lines are a file's, and may have comments."""
+    lines = text.removeprefix("\ufeff").strip().splitlines()
+    if len(lines) > 1:
+        lines = [re.sub(r"(^|\s)#.*", "", line) for line in lines]
+    return [item.strip() for line in lines for item in line.split(",") if item.strip()]
 
 
 class Settings(BaseSettings):
@@ -59,7 +64,7 @@ class Settings(BaseSettings):
     port: Annotated[int, BeforeValidator(_ignore_service_address)] = Field(8000, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
     api_keys: SecretStr = SecretStr("")
-    """The keys that callers may send, separated by commas. Prefer the variable to the flag."""
+    """The keys that callers may send, between commas or one a line. Prefer the variable."""
     no_auth: CliToggleFlag[bool] = False
     """Listen beyond loopback even with no key."""
     allowed_origins: str = ""
@@ -100,8 +105,10 @@ class Settings(BaseSettings):
     """The longest that a transfer may stand still, or lag behind the least rate."""
     min_bytes_per_second: Bytes = ByteSize(128 << 10)
     """The least rate of a transfer."""
+    drain_seconds: float = Field(0, ge=0, allow_inf_nan=False)
+    """After SIGTERM, how long /readyz is red while new calls are still served."""
     shutdown_seconds: Seconds = 50
-    """The longest that calls in flight may take after SIGTERM."""
+    """The longest that calls in flight may take after SIGTERM and any drain."""
     run_seconds: Seconds = 120
     """The longest that a call may take to parse, and then to compute."""
     tensor_idle_seconds: Seconds = 3600

@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 import gradwire
-from gradwire_service.settings import is_loopback
+from gradwire_service.settings import Settings, is_loopback
 from support.callers import (
     DIAG,
     DIGAMMA,
@@ -64,6 +64,23 @@ def test_each_key_is_accepted(keyed, header):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "a:1\nb#2",
+        "a:1,\nb#2,\n",
+        "\ufeffa:1\r\n\r\n  b#2 \r",
+        "# the team's keys, newest last\na:1  # old\nb#2",
+    ],
+)
+def test_the_variable_may_hold_the_lines_of_a_file(text):
+    assert Settings(api_keys=text).accepted_keys == ["a:1", "b#2"]
+
+
+def test_a_single_line_has_no_comments():
+    assert Settings(api_keys="#a, b #c\n").accepted_keys == ["#a", "b #c"]
+
+
+@pytest.mark.parametrize(
     "header",
     [
         "",
@@ -85,14 +102,15 @@ def test_anything_else_gets_401(keyed, header):
 
 
 def test_only_the_probes_and_the_docs_are_open(keyed):
-    for path in ("/healthz", "/readyz", "/docs", "/openapi.json"):
+    probes = "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"
+    for path in (*probes, "/docs", "/openapi.json"):
         assert request(keyed, "GET", path).status_code == 200
     documented = request(keyed, "GET", "/openapi.json").json()["paths"]
     closed = [(method, path) for path, methods in documented.items() for method in methods]
-    closed += [("GET", path) for path in ("/metrics", "/nothing", "/healthz/", "/docsx")]
+    closed += [("GET", path) for path in ("/metrics", "/nothing", "/healthz/", "/docsx", "/v2")]
     with httpx.Client(base_url=keyed.url, trust_env=False) as http:
         for method, path in closed:
-            if path not in ("/healthz", "/readyz"):
+            if path not in probes:
                 assert http.request(method, path).status_code == 401, path
         assert http.get("/docs/%2e%2e/v1/info").status_code == 404
 

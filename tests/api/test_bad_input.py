@@ -138,7 +138,7 @@ def test_wrong_routes_and_fields(http):
         http.post(f"{DIGAMMA}?axis=1", json={"x": 1}), "invalid_argument", "body", "axis"
     )
     reply = http.post(DIGAMMA, content=b"\x1f\x8b", headers={"content-encoding": "gzip"})
-    assert_problem(reply, "malformed_body", "uncompressed")
+    assert_problem(reply, "malformed_body", "ends in the middle of its gzip")
 
 
 def test_a_small_request_cannot_ask_for_a_huge_result(http, remote):

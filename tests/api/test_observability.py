@@ -96,9 +96,8 @@ def test_a_caller_cannot_make_new_series(watched):
 
 def test_probes_are_neither_counted_nor_logged(watched):
     before = metric(watched, "calls_total", op="none")
-    ids = [
-        request(watched, "GET", path).headers["x-request-id"] for path in ("/healthz", "/readyz")
-    ]
+    probes = "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"
+    ids = [request(watched, "GET", path).headers["x-request-id"] for path in probes]
     assert metric(watched, "calls_total", op="none") == before + 1  # the scrape before
     assert not [each for each in ids if each in watched.log]
 

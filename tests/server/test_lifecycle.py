@@ -15,14 +15,18 @@ import pytest
 import gradwire
 from support.callers import (
     DIAG,
+    DIGAMMA,
     MIB,
     Caller,
     assert_digamma,
+    head,
     metric,
     pack,
+    read_replies,
     records,
     request,
     serve_altered,
+    unpack,
     values,
     wait_until_queued,
     wait_until_reserved,
@@ -79,6 +83,51 @@ def test_sigterm_finishes_calls_that_are_uploading_queued_or_downloading():
         np.testing.assert_array_equal(downloading.result(), np.diag(vector))
         assert_digamma(uploading.send().result(), large)
         assert_digamma(queued.result(), large + 1)
+        assert_clean_exit(server)
+
+
+@pytest.mark.slow
+def test_a_draining_server_serves_on_and_closes_each_connection_after_a_whole_request():
+    small = head(DIGAMMA, len(pack(X[:4]))) + pack(X[:4])
+    with serve("--drain-seconds=600", "--shutdown-seconds=0.01") as server:
+        assert "connection" not in request(server, "GET", "/v1/info").headers
+        server.process.terminate()
+        wait_until_draining(server)
+        assert request(server, "GET", "/healthz").status_code == 200
+
+        with Caller(server, pack(X)) as caller, caller.send().reply() as reply:
+            assert reply.headers["connection"] == "close"
+            assert_digamma(unpack(reply.read()), X)
+            assert caller.socket.recv(1) == b""
+
+        with Caller(server, pack(X), "/nothing") as caller:
+            with caller.send(MIB).reply() as reply:
+                assert (reply.status, reply.headers["connection"]) == (404, None)
+                reply.read()
+            caller.send().socket.sendall(small * 3)
+            replies = read_replies(caller.socket)
+        assert [each.status for each in replies] == [200] * 3
+        assert [each.headers["connection"] for each in replies] == [None, None, "close"]
+
+        server.process.send_signal(signal.SIGINT)
+        assert_clean_exit(server)
+
+
+@pytest.mark.slow
+def test_after_the_drain_new_calls_are_refused_and_old_ones_finish():
+    with serve("--drain-seconds=0.3") as server, Caller(server, pack(X)) as uploading:
+        uploading.send(MIB)
+        wait_until_reserved(server, X.nbytes)
+        server.process.terminate()
+        wait_for(lambda: request(server, "POST", DIGAMMA, json={"x": 1}).status_code == 503)
+        assert_digamma(uploading.send().result(), X)
+        assert_clean_exit(server)
+
+
+@pytest.mark.slow
+def test_ctrl_c_does_not_wait_for_a_drain():
+    with serve("--drain-seconds=600") as server:
+        server.process.send_signal(signal.SIGINT)
         assert_clean_exit(server)
 
 

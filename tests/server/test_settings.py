@@ -1,6 +1,8 @@
 """Settings that the server's surroundings take part in."""
 
 import os
+import secrets
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ import pytest
 import gradwire
 from gradwire_service import machine
 from gradwire_service.settings import Settings
+from support.callers import request
 from support.servers import ROOT, environment, needs, run_gradwire, serve
 
 # What Kubernetes and Docker's links set beside GRADWIRE_PORT, for a service named gradwire.
@@ -71,3 +74,14 @@ def test_with_one_thread_matmul_uses_no_other(callers):
         spent = [now - before.get(thread, 0) for thread, now in seconds().items()]
     # Each call has a thread, and no other takes a share of the work.
     assert sum(each > sum(spent) / callers / 4 for each in spent) <= callers
+
+
+@pytest.mark.slow
+def test_the_unspecified_ipv6_address_takes_ipv4_too():
+    needs(socket.has_dualstack_ipv6(), "IPv6")
+    with serve("--host=::", GRADWIRE_API_KEYS=secrets.token_hex()) as server:
+        port = server.url.rpartition(":")[2]
+        listening = psutil.Process(server.process.pid).net_connections("tcp6")
+        assert [each.laddr.ip for each in listening if each.status == "LISTEN"] == ["::"]
+        server.url = f"http://127.0.0.1:{port}"
+        assert request(server, "GET", "/healthz").status_code == 200

@@ -4,6 +4,7 @@ import http.client
 import json
 import socket
 import ssl
+from typing import NamedTuple
 
 import httpx
 import msgpack
@@ -78,6 +79,23 @@ def head(path, length, *headers):
     framing = "Transfer-Encoding: chunked" if length is None else f"Content-Length: {length}"
     lines = [f"POST {path} HTTP/1.1", "Host: x", "Content-Type: application/msgpack", framing]
     return "\r\n".join([*lines, *headers, "", ""]).encode()
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+
+def read_replies(connection):
+    """Every reply, until the server closes the connection."""
+    replies = []
+    with connection.makefile("rb") as stream:
+        while line := stream.readline():
+            headers = http.client.parse_headers(stream)
+            body = stream.read(int(headers.get("content-length", 0)))
+            replies.append(Reply(int(line.split()[1]), headers, body))
+    return replies
 
 
 class Caller:

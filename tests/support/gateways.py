@@ -47,6 +47,7 @@ class Gateway:
     log: Callable[[], str]
     replicas: Callable[[], list[psutil.Process]]
     serve_run: Callable | None = None  # Ray's command, on this cluster
+    restart: Callable[[int], None] | None = None  # one of HAProxy's replicas, by SIGTERM
 
 
 def isolated(*command):
@@ -93,18 +94,36 @@ def _running(command, variables):
             process.wait()
 
 
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
 @contextmanager
-def haproxy():
+def haproxy(*flags):
     with ExitStack() as stack:
-        servers = [stack.enter_context(serve(GRADWIRE_API_KEYS=KEY)) for _ in range(2)]
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            address = f"127.0.0.1:{free.getsockname()[1]}"
+
+        def start(port=0):
+            return stack.enter_context(serve(*flags, f"--port={port}", GRADWIRE_API_KEYS=KEY))
+
+        def restart(number):
+            old = servers[number]
+            old.process.terminate()
+            assert old.process.wait(60) == 0, old.log
+            servers[number] = start(httpx.URL(old.url).port)
+
+        servers, address = [start(), start()], free_address()
         variables = {f"REPLICA_{n}": s.url.removeprefix("http://") for n, s in enumerate(servers)}
         command = [HAPROXY, "-db", "-f", ROOT / "deploy/haproxy.cfg"]
         _, log = stack.enter_context(_running(command, {"BIND": address, **variables}))
         url = f"http://{address}"
         wait_for(lambda: log() is not None and len(answering(url)) == 2)
-        yield Gateway(url, log, lambda: [psutil.Process(each.process.pid) for each in servers])
+        yield Gateway(
+            url,
+            log,
+            lambda: [psutil.Process(each.process.pid) for each in servers],
+            restart=restart,
+        )
 
 
 @contextmanager

@@ -58,7 +58,7 @@ def serve(*flags, program=("-m", "gradwire", "serve"), **variables):
 
         try:
             wait_for(started)
-            server.url = re.search(r"listening on ([\w:/.]+)", server.log)[1]
+            server.url = re.search(r"listening on ([\w:/.\[\]]+)", server.log)[1]
             yield server
         finally:
             process.terminate()

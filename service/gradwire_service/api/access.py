@@ -8,7 +8,7 @@ from gradwire._core import ForbiddenOriginError, UnauthorizedError, brief
 
 from ..settings import Settings, is_loopback
 
-PROBES = ("/healthz", "/readyz")
+PROBES = ("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
 _OPEN = (*PROBES, "/", "/docs", "/openapi.json")
 
 

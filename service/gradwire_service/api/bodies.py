@@ -13,10 +13,13 @@ from gradwire._wire import json_format, msgpack_format
 from ..runtime.engine import INLINE_BYTES
 from ..runtime.meter import Meter
 from ..settings import Settings
+from . import compression
 from .context import RequestContext
 from .formats import Format, of_request
 
 T = TypeVar("T")
+
+_JSON_ADVICE = "(GRADWIRE_MAX_JSON_BYTES); send binary data, in msgpack"
 
 
 def limit(settings: Settings, all_json: bool, json_advice: str) -> tuple[int, str]:
@@ -30,15 +33,12 @@ async def read(request: Request, parse: Callable[[Any, Meter], T], *, any_value:
     """What `parse` makes of the decoded body."""
     context = RequestContext.of(request)
     format = of_request(context.headers)
-    settings, encoding = (
-        context.service.settings,
-        context.headers.get("content-encoding", "identity"),
-    )
-    if encoding.lower() != "identity":
-        raise MalformedBodyError(f"Content-Encoding is {brief(encoding)}; send it uncompressed")
-    advice = "(GRADWIRE_MAX_JSON_BYTES); send binary data, in msgpack"
+    settings, encoding = context.service.settings, compression.encoding_of(context.headers)
+    most, advice = limit(settings, format is Format.JSON, _JSON_ADVICE)
     context.hold_key()
-    body = await context.read(request, *limit(settings, format is Format.JSON, advice))
+    body = await context.read(request, most, advice)
+    if encoding:
+        body = await compression.inflate(context, body, encoding, most, advice)
     await context.take_fingerprint(body)
     freed = len(body) if format is Format.JSON else 0  # no tensor is a view of JSON
     if len(body) <= INLINE_BYTES or format is Format.MSGPACK:

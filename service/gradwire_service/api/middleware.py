@@ -60,6 +60,8 @@ class Middleware:
             context.status = message["status"]
             ids = (b"x-request-id", context.id.encode()), self._replica
             message["headers"] = [*message["headers"], *ids]
+            if connection:
+                connection.start_reply(self._service.is_stopping)
         elif size := len(message.get("body", b"")):
             if connection and connection.transport.is_closing():
                 context.error_code = context.error_code or "disconnected"

@@ -8,6 +8,7 @@ It also bounds what a connection may take outside its running call, which admiss
 
 import asyncio
 import logging
+import re
 import signal
 import socket
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from typing import Any
 import httptools
 import uvicorn
 from starlette.requests import ClientDisconnect
+from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Scope
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
@@ -24,12 +26,15 @@ from .connections import Connections
 from .service import Service
 
 _SCOPE_KEY = "gradwire.protocol"
+_FAULT_KEY = "gradwire.fault"
+_HOST = re.compile(rb"(\[[\w:.%~-]+\]|[\w.~%!$&'()*+,;=-]*)(:[0-9]*)?[ \t]*")  # RFC 3986, 3.2.2
 _MAX_HEAD_BYTES = 1 << 16
 # A parsed request takes up to a hundred times its size, so pipelined ones wait as bytes. Reading
 # goes on up to this much, so that a caller who leaves is noticed.
 _MAX_UNPARSED_BYTES = 1 << 16
 _PARSE_BYTES = 1 << 10
 _FLUSH_SECONDS = 5
+_LINGER_SECONDS = 5
 
 logger = logging.getLogger("gradwire")
 
@@ -88,6 +93,16 @@ class _Cork:
         return getattr(self._transport, name)
 
 
+class _DeferredClose:
+    """Stands in for a call's transport, to have `close` do something else."""
+
+    def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
+        self._transport, self.close = transport, close
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class _FlowControl(FlowControl):
     """uvicorn resumes reading at each `receive` and each reply, however many requests wait."""
 
@@ -103,6 +118,8 @@ class Protocol(HttpToolsProtocol):
     _head_bytes = 0  # received since the parser last finished a head or gave some of a body
     _body_left = 0  # of the Content-Length of the request being parsed
     _running: RequestResponseCycle | None = None
+    _valid_host = b""  # the last one, since a connection's requests seldom differ in it
+    _lingering = False  # the last reply has been sent, and whatever arrives is discarded
 
     def __init__(self, server: "Server") -> None:
         super().__init__(server.config, server.server_state, server.lifespan.state)
@@ -130,20 +147,48 @@ class Protocol(HttpToolsProtocol):
 
     def cork(self) -> None:
         """A reply with a body follows. In two writes it would wake the caller twice."""
-        if self._running is not None and self._running.scope["method"] != "HEAD":
-            self._running.transport = _Cork(self._running)  # type: ignore[assignment]
+        call = self._running
+        if call is not None and not call.more_body and call.scope["method"] != "HEAD":
+            call.transport = _Cork(call)  # type: ignore[assignment]
+
+    def start_reply(self, stopping: bool) -> None:
+        """Decide whether the reply will say `Connection: close`.
+
+        Closing a socket with data still to come resets it, and the caller may lose the reply.
+        """
+        if (call := self._running) is None:
+            return
+        if call.more_body:
+            # A caller that waits for 100 Continue may now send either its body or a new request.
+            if call.waiting_for_100_continue and not call.body:
+                call.keep_alive = False
+            call.transport = _DeferredClose(self.transport, self._linger)  # type: ignore[assignment]
+        elif stopping and self.scope is call.scope and not self.flow.unparsed:  # none is pipelined
+            call.keep_alive = False
+
+    def _linger(self) -> None:
+        """Close in stages, as in RFC 9112, 9.6: stop writing, and read until the caller stops."""
+        self._lingering, self.flow.unparsed = True, b""
+        self.pipeline.clear()
+        if self.transport.can_write_eof() and not self.transport.is_closing():
+            self.transport.write_eof()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
         self._connections.mark_busy(self)
         cycle.scope[_SCOPE_KEY] = self  # type: ignore[literal-required]
+        if _FAULT_KEY in cycle.scope:
+            app = PlainTextResponse(cycle.scope[_FAULT_KEY], 400)  # type: ignore[typeddict-item]
+            cycle.keep_alive = False
+            self.start_reply(stopping=False)
         super()._start_asgi_task(cycle, app)
 
     def _close_when_idle(self) -> None:
         self._connections.mark_idle(self)
         self._unset_keepalive_if_required()
+        seconds = _LINGER_SECONDS if self._lingering else self.timeout_keep_alive
         self.timeout_keep_alive_task = self.loop.call_later(
-            self.timeout_keep_alive, self.timeout_keep_alive_handler
+            seconds, self.timeout_keep_alive_handler
         )
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -173,14 +218,29 @@ class Protocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._connections.mark_idle(self)
         super().on_response_complete()
-        if self.flow.unparsed:
+        if self._lingering:
+            self._close_when_idle()
+        elif self.flow.unparsed:
             self._parse()
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = 0
-        self._body_left = int(dict(self.headers).get(b"content-length", 0))
+        self._head_bytes, fields = 0, dict(self.headers)
+        self._body_left = int(fields.get(b"content-length", 0))
+        if fields.get(b"host") != self._valid_host or len(fields) < len(self.headers):
+            self._check_host()
+        if self.expect_100_continue and self.parser.get_http_version() == "1.0":
+            self.expect_100_continue = False  # that version has no 1xx replies
         self._unset_keepalive_if_required()
         super().on_headers_complete()
+
+    def _check_host(self) -> None:
+        """RFC 9112, 3.2. The refusal waits for its turn among pipelined requests."""
+        hosts = [value for name, value in self.headers if name == b"host"]
+        if len(hosts) == 1 and _HOST.fullmatch(hosts[0]):
+            self._valid_host = hosts[0]
+        elif hosts or self.parser.get_http_version() != "1.0":
+            fault = "A request needs exactly one Host header, such as Host: example.com:8000."
+            self.scope[_FAULT_KEY] = fault  # type: ignore[literal-required]
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -207,6 +267,9 @@ class Protocol(HttpToolsProtocol):
             intake.target = None
 
     def data_received(self, data: bytes) -> None:
+        if self._lingering:
+            self._close_when_idle()
+            return
         self.mark_active()
         self.flow.unparsed += data
         self._parse()
@@ -251,7 +314,8 @@ class Protocol(HttpToolsProtocol):
         return self.parser.get_method() != b"CONNECT"
 
     def _head_without_upgrade(self) -> bytes:
-        lines = [b"%s %s HTTP/1.1" % (self.parser.get_method(), self.url)]
+        version = self.parser.get_http_version().encode()
+        lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
         lines += [b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"]
         return b"\r\n".join([*lines, b"", b""])
 
@@ -291,7 +355,7 @@ class Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: object) -> None:
         self.should_exit |= self._signalled and sig == signal.SIGINT
         self._signalled = True
-        self._service.stop()
+        self._service.stop(drain=sig == signal.SIGTERM)
 
     async def on_tick(self, counter: int) -> bool:
         return await super().on_tick(counter) or self._service.has_stopped

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
 
@@ -51,7 +52,8 @@ class Service:
         self.takes_calls = threading.Event()
         if backend.on_host:
             self.takes_calls.set()
-        self._stopping_since: float | None = None
+        self.is_stopping = False
+        self._serves_until = math.inf
         self.metrics = Metrics(
             {
                 "calls_in_flight": ("Requests being served.", lambda: self.in_flight),
@@ -76,7 +78,7 @@ class Service:
 
     @property
     def not_ready(self) -> str | None:
-        stopping = "the server is stopping" if self._stopping_since else None
+        stopping = "the server is stopping" if self.is_stopping else None
         return self.failure or stopping or self._starting
 
     def check_healthy(self) -> None:
@@ -88,12 +90,15 @@ class Service:
             raise UnavailableError(reason)
 
     def check_serving(self) -> None:
-        if self._stopping_since or not self.takes_calls.is_set():
+        drained = self.is_stopping and time.monotonic() >= self._serves_until
+        if drained or not self.takes_calls.is_set():
             self.check_ready()
 
-    def stop(self) -> None:
-        """Take no new calls."""
-        self._stopping_since = self._stopping_since or time.monotonic()
+    def stop(self, drain: bool = False) -> None:
+        """Report not ready, and take no new calls. A drain first gives gateways time to notice."""
+        seconds = self.settings.drain_seconds if drain else 0
+        self._serves_until = min(self._serves_until, time.monotonic() + seconds)
+        self.is_stopping = True
 
     def fail(self, reason: str) -> None:
         """Only a restart can help."""
@@ -104,9 +109,8 @@ class Service:
 
     @property
     def has_stopped(self) -> bool:
-        if self._stopping_since is None:
+        if (waited := time.monotonic() - self._serves_until) < 0:
             return False
-        waited = time.monotonic() - self._stopping_since
         if self.failure:
             return waited > _LAST_WORDS_SECONDS
         return not self.in_flight or waited > self.settings.shutdown_seconds

@@ -9,10 +9,9 @@ from starlette.requests import Request
 from gradwire._core import MalformedBodyError, TooLargeError, brief
 
 from ...settings import Settings
-from .. import bodies
+from .. import bodies, compression
 from ..context import RequestContext
 from ..formats import Format
-from . import compression
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 _JSON_ADVICE = "(GRADWIRE_MAX_JSON_BYTES); send tensors as binary data"

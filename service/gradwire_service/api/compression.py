@@ -1,20 +1,19 @@
 """Inflating a body in steps, so that the limit and the memory budget stop it as it grows."""
 
 import zlib
+from collections.abc import Mapping
 from functools import partial
-
-from starlette.datastructures import Headers
 
 from gradwire._core import MalformedBodyError, TooLargeError, brief
 
-from ..context import RequestContext
+from .context import RequestContext
 
 # zlib picks the container by the window's bits. HTTP's "deflate" is the zlib container.
-_WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "x-gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _FIRST_STEP, _LARGEST_STEP = 1 << 14, 1 << 20
 
 
-def encoding_of(headers: Headers) -> str | None:
+def encoding_of(headers: Mapping[str, str]) -> str | None:
     encoding = headers.get("content-encoding", "identity").lower()
     if encoding == "identity":
         return None
