@@ -129,9 +129,10 @@ def test_every_configuration_is_one_of_tritons_messages(client):
 
 def test_the_repository_index_lists_every_model(client, http):
     index = client.get_model_repository_index()
-    every = {op.name for op in (*FORWARD_OPS, *GRADIENTS.values())}
-    # `complex` always gives a complex tensor. `real`, `imag` and `conj` take real ones too.
-    assert sorted(each["name"] for each in index) == sorted(every - {"complex", "complex_grad"})
+    # `real`, `imag` and `conj` take real tensors too, but `complex*` always give complex ones.
+    every = [op.name for op in (*FORWARD_OPS, *GRADIENTS.values())]
+    listed = sorted(name for name in every if not name.startswith("complex"))
+    assert sorted(each["name"] for each in index) == listed
     assert index[0] == {"name": "digamma", "version": "1", "state": "READY", "reason": ""}
     for body in {}, {"ready": True}, {"ready": None}:
         assert http.post("/v2/repository/index", json=body).json() == index
