@@ -1,6 +1,7 @@
 """The GPU path without a GPU: compilation, start-up and failures. Results are in the op tests."""
 
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -19,12 +20,14 @@ import gradwire
 from emulation import EmulatedDriver
 from gradwire._core import DTYPES, OPS
 from gradwire._core.record import GROUPS
-from gradwire_service.backends.cancellation import Cancellation, Cancelled
-from gradwire_service.backends.cuda import CudaBackend, library, reduce, scan
-from gradwire_service.backends.cuda.driver import Card
+from gradwire_service.backends import cuda
+from gradwire_service.backends.cancellation import NEVER, Cancellation, Cancelled
+from gradwire_service.backends.cuda import CudaBackend, matmul, reduce, scan
+from gradwire_service.backends.cuda.driver import Card, Function
 from gradwire_service.buffers import BufferPool
 from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_backend
+from gradwire_service.runtime.documents import read_program
 from gradwire_service.runtime.execution import execute
 from gradwire_service.runtime.warm_up import SAMPLES, gpu_programs, sample_programs
 from gradwire_service.settings import Settings
@@ -38,7 +41,10 @@ class Collecting(EmulatedDriver):
 
     def load(self, source, name):
         self.sources[source] = name
-        return lambda *launch: None
+        return Function(1, name)
+
+    def launch(self, *arguments):
+        pass
 
     def matmul(self, *arrays):
         pass
@@ -89,9 +95,10 @@ def test_every_kernel_compiles(sources, architecture):
     from gradwire_service.backends.cuda import nvrtc
 
     entries = "map", "reduce", "reduce_pieces", "scan", "take", "add_at"
-    assert set(sources.values()) == {f"{entry}_kernel" for entry in entries}
+    assert all(any(name.startswith(entry) for name in sources.values()) for entry in entries)
+    compile = functools.partial(nvrtc.compile_cubin, architecture=architecture)
     with ThreadPoolExecutor(2) as pool:
-        for cubin in pool.map(nvrtc.compile_cubin, sources, itertools.repeat(architecture)):
+        for cubin in pool.map(compile, sources, sources.values()):
             assert cubin.startswith(b"\x7fELF")
 
 
@@ -111,8 +118,8 @@ def test_the_kernels_of_the_other_groups_compile(group):
         fields = {"x": x, "out_grad": x, "by_sequence": True}
         execute(backend, prepare(OPS["cumprod_grad"], fields))
     assert driver.sources
-    for source in driver.sources:
-        assert nvrtc.compile_cubin(source, 90).startswith(b"\x7fELF")
+    for source, name in driver.sources.items():
+        assert nvrtc.compile_cubin(source, name, 90).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(
@@ -139,7 +146,6 @@ def test_cuda_without_a_gpu_exits_with_the_cause_and_auto_says_why_it_took_the_c
 
 def test_a_device_number_past_the_last_is_refused(monkeypatch, tmp_path):
     needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
-    from gradwire_service.backends import cuda
 
     cupy = SimpleNamespace(runtime=SimpleNamespace(getDeviceCount=lambda: 2))
     for name in ("cupy", "cupy.cuda", "cupyx"):
@@ -150,13 +156,16 @@ def test_a_device_number_past_the_last_is_refused(monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", ["logsumexp", "matmul", "take"])
-def test_a_gpu_that_disagrees_with_the_cpu_never_serves(op):
+@pytest.mark.parametrize(
+    ("op", "kernel"),
+    [("logsumexp", "reduce_logsumexp_float32_"), ("matmul", "cuBLAS"), ("take", "take_float32_")],
+)
+def test_a_gpu_that_disagrees_with_the_cpu_never_serves(op, kernel):
     with serve_emulated(FAULT=op) as server:
         reply = httpx.post(f"{server.url}/v1/ops/digamma/forward", json={"x": 1}, trust_env=False)
         assert reply.status_code == 503
         assert server.process.wait(600) == 1
-        assert f"{op} in float32 failed its check" in server.log
+        assert re.search(f"{op} in float32 failed its check: .* from {kernel}", server.log)
         assert "ready on" not in server.log
 
 
@@ -220,17 +229,110 @@ def test_a_call_that_fails_waits_for_its_own_stream_alone():
     program = prepare(OPS["take"], {"x": [1.0], "indices": [1]})
     with pytest.raises(gradwire.InvalidArgumentError, match="outside"):
         execute(CudaBackend(driver, BufferPool(0)), program)
-    assert driver.waited == [driver.current.stream]
+    assert set(driver.waited) == {driver.current.stream}
 
 
 def test_a_cancelled_product_stops_after_the_piece_that_is_running(monkeypatch):
-    monkeypatch.setattr(library, "_PIECE_COST", 1000)
+    monkeypatch.setattr(matmul, "_PIECE_COST", 1000)
     driver, cancellation = EmulatedDriver(), Cancellation()
     driver.matmul = Mock(side_effect=lambda *_: cancellation.cancel())
     program = prepare(OPS["matmul"], tensors(x=np.ones((64, 10)), y=np.ones((10, 100))))
     with pytest.raises(Cancelled):
         execute(CudaBackend(driver, BufferPool(0)), program, cancellation)
-    assert [call.args[3].shape for call in driver.matmul.call_args_list] == [(1, 100)]
+    assert [call.args[3].shape for call in driver.matmul.call_args_list] == [(1, 100, 1)]
+
+
+def loop_program(steps):
+    body = [
+        {"op": "matmul", "inputs": {"x": "v", "y": "w"}, "out": "mixed"},
+        {"op": "cumprod", "inputs": {"x": "mixed"}, "attrs": {"dim": 1}, "out": "products"},
+        {
+            "op": "take",
+            "inputs": {"x": "products", "indices": "i"},
+            "attrs": {"axis": 1},
+            "out": "u",
+        },
+    ]
+    loop = {"op": "scan", "inputs": {"init": ["x"]}, "attrs": {"length": steps}, "out": ["end"]}
+    return read_program(
+        {
+            "inputs": tensors(x=np.ones((2, 4)), w=np.eye(4), i=np.arange(4)),
+            "steps": [{**loop, "body": {"inputs": ["v"], "steps": body, "outputs": ["u"]}}],
+            "fetch": ["end"],
+        }
+    )
+
+
+def test_a_loop_runs_no_python_of_the_services_for_each_step():
+    driver = EmulatedDriver()
+    backend = CudaBackend(driver, BufferPool(0))
+
+    def python_calls(steps):
+        program, files = loop_program(steps), []
+        program.plan.prepare(backend, NEVER.check)
+        sys.setprofile(lambda frame, event, _: files.append(frame.f_code.co_filename))
+        try:
+            results = execute(backend, program)
+        finally:
+            sys.setprofile(None)
+        assert_array_equal(results.fetched["end"].data, np.ones((2, 4)))
+        return sum("gradwire_service" in file for file in files)
+
+    python_calls(20)
+    assert python_calls(20) == python_calls(50) > 0
+    assert next(driver.launches) >= 2 * 90
+
+
+@pytest.mark.parametrize("fault", ["index", "memory", "launch", "cancelled"])
+def test_a_script_that_stops_early_frees_its_memory(fault):
+    driver, cancellation = EmulatedDriver(), Cancellation()
+    backend, program = CudaBackend(driver, BufferPool(0)), loop_program(20)
+    error, message = gradwire.InvalidArgumentError, "outside"
+    if fault == "index":
+        (number,) = (k for k, value in program.values.items() if value.dtype.kind == "i")
+        program.values[number] = np.array([0, 1, 2, 9])
+    elif fault == "memory":
+        allocate = driver.allocate
+        driver.allocate = lambda size: allocate(1 << 40 if driver.library.allocations else size)
+        error, message = gradwire.OverloadedError, "no memory"
+    elif fault == "launch":
+        driver.launch = Mock(side_effect=OSError)
+        error, message = RuntimeError, r"the launch of scan_cumprod_float64_\w+ gave error 999"
+    else:
+        driver.matmul = lambda *_: cancellation.cancel()
+        error, message = Cancelled, None
+    driver.free = Mock(wraps=driver.free)
+    with pytest.raises(error, match=message):
+        execute(backend, program, cancellation)
+    assert driver.free.called
+    assert not driver.library.allocations
+
+
+@pytest.mark.parametrize(
+    ("cost", "setting", "expected"),
+    [
+        (2, "auto", "float64"),
+        (64, "auto", "float32"),
+        (2, "float32", "float32"),
+        (64, "float64", "float64"),
+    ],
+)
+def test_the_arithmetic_follows_the_card_unless_it_is_set(monkeypatch, cost, setting, expected):
+    driver = Collecting()
+    driver.card = driver.card._replace(float64_cost=cost)
+    monkeypatch.setattr(cuda, "open_driver", lambda *_: driver)
+    backend = open_backend(Settings(device="cuda", narrow_arithmetic=setting), BufferPool(0))
+    plan = prepare(OPS["erfinv"], tensors(x=np.zeros(9, np.float32))).plan
+    names = {
+        arithmetic: plan.prepare(each, NEVER.check).kernel_names
+        for arithmetic, each in {
+            "chosen": backend,
+            "float32": CudaBackend(driver, BufferPool(0), avoids_float64=True),
+            "float64": CudaBackend(driver, BufferPool(0)),
+        }.items()
+    }
+    assert names["float32"] != names["float64"]
+    assert names["chosen"] == names[expected]
 
 
 @pytest.fixture(scope="module")
@@ -251,10 +353,17 @@ def device(backend):
 @pytest.mark.every_backend
 @pytest.mark.parametrize(
     ("left", "right"),
-    [((61, 45), (45, 53)), ((3, 1, 9, 11), (5, 11, 70)), ((2, 33, 40), (2, 40, 31))],
+    [
+        ((61, 45), (45, 53)),
+        ((3, 1, 9, 11), (5, 11, 70)),
+        ((2, 33, 40), (2, 40, 31)),
+        ((2, 1, 3, 1, 4), (5, 1, 4, 1)),
+        ((7, 1), (1, 6)),
+    ],
 )
-def test_a_product_in_pieces_is_the_whole_product(device, monkeypatch, rng, left, right):
-    monkeypatch.setattr(library, "_PIECE_COST", 2000)
+@pytest.mark.parametrize("piece", [2000, 1 << 36])
+def test_a_product_in_pieces_is_the_whole_product(device, monkeypatch, rng, left, right, piece):
+    monkeypatch.setattr(matmul, "_PIECE_COST", piece)
     x, y = (rng.integers(-9, 9, shape).astype(np.float64) for shape in (left, right))
     g = rng.integers(-9, 9, np.shape(x @ y)).astype(np.float64)
     assert_array_equal(device("matmul", x=x, y=y)["out"], x @ y)

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire._cli import main, references
+from gradwire._cli import main, reference_models, references
 
 
 @pytest.mark.every_backend
 @pytest.mark.both_arithmetics
 def test_a_right_server_passes(server, capsys):
     assert main(["check", "--url", server.url]) == 0
-    assert capsys.readouterr().out.count(" ok") == 40
+    assert capsys.readouterr().out.count(" ok") == 46
 
 
 def test_an_error_of_two_ulp_in_one_element_fails(server, capsys, monkeypatch):
@@ -25,3 +25,21 @@ def test_an_error_of_two_ulp_in_one_element_fails(server, capsys, monkeypatch):
     monkeypatch.setattr(gradwire.Client, "digamma", slightly_wrong)
     assert main(["check", "--url", server.url]) == 1
     assert capsys.readouterr().out.count("FAIL") == 1
+
+
+def test_a_loop_that_stops_a_step_early_fails(server, capsys, monkeypatch):
+    def early(test, body, start):
+        return gradwire.while_loop(lambda x: test(2 * x), body, start)
+
+    monkeypatch.setattr(references, "cases", list)
+    monkeypatch.setattr(reference_models, "while_loop", early)
+    assert main(["check", "--url", server.url]) == 1
+    failed = [line for line in capsys.readouterr().out.splitlines() if "FAIL" in line]
+    assert [line.split()[0] for line in failed] == ["while_loop"]
+
+
+def test_the_fused_model_is_fused(remote):
+    model = next(reference_models.models())
+    with gradwire.default_device(remote):
+        plan = gradwire.explain(model.compute)(*(x.astype(np.float32) for x in model.arguments))
+    assert "fused over 131072 rows" in plan

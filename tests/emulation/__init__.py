@@ -20,8 +20,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from emulation.entry_points import Library, array_at
 from gradwire_service.backends import Buffer
-from gradwire_service.backends.cuda.driver import Card
+from gradwire_service.backends.cuda.driver import Card, Function
 from support.servers import KERNELS
 
 HERE = Path(__file__).parent
@@ -33,6 +34,8 @@ FLAGS = (
 )
 LIBC = ctypes.CDLL(None)
 ONE_KERNEL_AT_A_TIME = threading.Lock()
+# A missing barrier shows in only one order of the threads. By default the order keeps changing.
+ORDER = ["alternating", "forward", "backward"].index(os.getenv("THREAD_ORDER", "alternating"))
 
 
 def build(text):
@@ -55,15 +58,9 @@ def scheduler():
     return launch
 
 
-def host_array(addresses, view):
-    start, strides = addresses[view.buffer] + view.offset, np.array(view.strides, int)
-    first = np.frombuffer((ctypes.c_char * view.dtype.itemsize).from_address(start), view.dtype)
-    return np.lib.stride_tricks.as_strided(first, view.shape, strides * view.dtype.itemsize)
-
-
 class Stream:
     def __init__(self):
-        self.pending, self.finished = deque(), 0
+        self.pending, self.finished, self.ptr = deque(), 0, id(self)
 
     def run_until(self, count):
         while self.finished < count:
@@ -91,9 +88,14 @@ class EmulatedDriver:
         self.live = {}
         self.launches = itertools.count()
         self.current = threading.local()
+        self.library, self.kernels = Library(self), {}
+        self.entry_points = self.library.entry_points
 
     def create_stream(self):
         return Stream()
+
+    def create_blas(self, stream):
+        return stream.ptr
 
     def use(self, stream):
         self.current.stream = stream
@@ -119,46 +121,45 @@ class EmulatedDriver:
         # The kernels need no more alignment than this, and it leaves less room for an overrun.
         return Buffer(owner, (end - size) // 16 * 16)
 
+    def free(self, address):
+        self.library.free(address, self.current.stream.ptr)
+
     def allocate_pinned(self, size):
         return np.empty(size, np.uint8)
 
     def copy(self, target, source, size):
-        self.current.stream.pending.append(lambda: ctypes.memmove(target, source, size))
-
-    def zero(self, address, size):
-        self.current.stream.pending.append(lambda: ctypes.memset(address, 0, size))
+        self.library.copy(target, source, size, self.current.stream.ptr)
 
     def load(self, source, name):
         source = source.replace("(::", "(__builtin_")  # the C library's functions
         text = "\n".join([(HERE / "shim.h").read_text(), source, f"EXPORT({name})"])
         with ONE_KERNEL_AT_A_TIME:
-            launch = scheduler()
+            scheduler()
         library = ctypes.CDLL(build(text))
-        argument_bytes = ctypes.c_long.in_dll(library, "argument_bytes").value
-        assert argument_bytes <= 4096
+        function = Function(id(library), name)
+        self.kernels[function.handle] = library, weakref.ref(function)
+        return function
 
-        def run(blocks, arguments):
+    def launch(self, stream, handle, blocks, struct):
+        library, loaded = self.kernels[handle]
+        size = ctypes.c_long.in_dll(library, "argument_bytes").value
+        assert size <= 4096
+        arguments = ctypes.string_at(struct, size)
+
+        def run():
             assert loaded(), "a kernel was dropped before its stream ran it"
             with ONE_KERNEL_AT_A_TIME:
                 turn = next(self.launches) % 4
-                finished = launch(library.call, arguments, ctypes.c_long(blocks), turn)
+                finished = scheduler()(library.call, arguments, ctypes.c_long(blocks), turn, ORDER)
             assert finished, "threads parted at a barrier"
 
-        def function(blocks, arguments):
-            assert 0 < blocks < 2**31
-            assert len(arguments) == argument_bytes
-            self.current.stream.pending.append(lambda: run(blocks, arguments))
+        stream.pending.append(run)
 
-        loaded = weakref.ref(function)
-        return function
-
-    def matmul(self, addresses, *views):
-        left, right, product = (host_array(addresses, view) for view in views)
-        quietly = np.errstate(all="ignore")(np.matmul)
-        self.current.stream.pending.append(lambda: quietly(left, right, product))
+    def matmul(self, stream, a, b, c):
+        stream.pending.append(lambda: np.errstate(all="ignore")(np.matmul)(a, b, c))
 
     @contextlib.contextmanager
     def arrays(self, addresses, views):
         self.current.stream.synchronize()
         with np.errstate(all="ignore"):
-            yield np, [host_array(addresses, view) for view in views]
+            yield np, [array_at(addresses[view.buffer] + view.offset, *view[2:]) for view in views]

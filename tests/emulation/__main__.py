@@ -43,8 +43,8 @@ class Misindexing(EmulatedDriver):
 
 
 class Mistaken(EmulatedDriver):
-    def matmul(self, addresses, x, y, out):
-        super().matmul(addresses, x, y.slice(-1, slice(None, None, -1)), out)
+    def matmul(self, stream, a, b, c):
+        super().matmul(stream, a[:, ::-1], b, c)
 
 
 faults = {

@@ -63,16 +63,18 @@ static bool run_warp(int first, bool backward) {
   return true;
 }
 
-// A missing barrier shows in only one order of the threads, so blocks alternate between the two.
+enum Order { ALTERNATING, FORWARD, BACKWARD };
+
 // Gives false if a block's threads part at a barrier.
-extern "C" bool launch(void (*call)(const void*), const void* bytes, long blocks, int turn) {
+extern "C" bool launch(
+    void (*call)(const void*), const void* bytes, long blocks, int turn, Order order) {
   static bool idle;  // a launch that fails leaves the fibers inside its kernel
   for (int thread = 0; !idle && thread < FIBERS; thread++) start(thread), shuffles[thread] = 0;
   kernel = call, argument = bytes, idle = false;
   for (long block = 0; block < blocks; block++) {
     blockIdx.x = turn & 2 ? blocks - 1 - block : block;
     do {
-      const bool backward = (block + turn) & 1;
+      const bool backward = order == ALTERNATING ? (block + turn) & 1 : order == BACKWARD;
       for (int k = 0; k < FIBERS; k += LANES) {
         if (!run_warp(backward ? FIBERS - LANES - k : k, backward)) return false;
       }

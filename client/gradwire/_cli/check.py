@@ -9,9 +9,12 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import array_api as xp
+from .._array.devices import default_device
+from .._array.jit import jit
 from .._client.sync_client import Client
-from .._core.dtypes import FLOAT64, FLOATS, DType
-from . import connection, references
+from .._core.dtypes import FLOAT32, FLOAT64, FLOATS, DType
+from . import connection, reference_models, references
 
 
 def ulps(got: NDArray[Any], right: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -38,6 +41,16 @@ def _measure(remote: Client, case: references.Case, dtype: DType) -> list[tuple[
     ]
 
 
+def _measure_model(
+    remote: Client, model: reference_models.Model, dtype: DType
+) -> tuple[float, bool]:
+    with default_device(remote):
+        results = jit(model.compute)(*(xp.asarray(each.astype(dtype)) for each in model.arguments))
+        pairs = zip(map(np.asarray, results), map(np.asarray, model.results), strict=True)
+        error = max(float(ulps(*pair).max()) for pair in pairs)
+    return error, error <= model.ulps
+
+
 def main(arguments: Sequence[str]) -> int:
     parser = connection.parser("check", "Check a running server's results against known answers.")
     options = parser.parse_args(arguments)
@@ -54,10 +67,16 @@ def main(arguments: Sequence[str]) -> int:
                 for name, error, within in _measure(remote, case, dtype):
                     worst, passing = table[name].get(dtype, (0.0, True))
                     table[name][dtype] = max(worst, error), passing and within
+        for model in reference_models.models():
+            for dtype in (FLOAT32, FLOAT64):
+                table[model.name][dtype] = _measure_model(remote, model, dtype)
     print(" " * 16 + "".join(f"{dtype.name:>13}" for dtype in FLOATS))
     for name, row in table.items():
-        cells = (f"{error:.2g} {'ok' if within else 'FAIL'}" for error, within in row.values())
-        print(f"{name:16}" + "".join(f"{cell:>13}" for cell in cells))
+        cells = {
+            dtype: f"{error:.2g} {'ok' if within else 'FAIL'}"
+            for dtype, (error, within) in row.items()
+        }
+        print(f"{name:16}" + "".join(f"{cells.get(dtype, ''):>13}" for dtype in FLOATS))
     failures = sum(not within for row in table.values() for _, within in row.values())
     print(f"\n{failures} results are out of bounds." if failures else "\nAll within bounds.")
     return int(failures > 0)

@@ -74,7 +74,7 @@ def _logsumexp(shape: tuple[int, ...], axis: int, rng: np.random.Generator) -> C
     return Case("logsumexp", levels[picks], {"axis": axis}, out, shares, bounds, bounds)
 
 
-def _cumprod(shape: tuple[int, ...], axis: int, rng: np.random.Generator) -> Case:
+def cumprod_case(shape: tuple[int, ...], axis: int, rng: np.random.Generator) -> Case:
     """Every product is ±1/2, ±1 or ±2, so that the products and their sums are exact."""
     out = rng.choice([-2, -1, -0.5, 0.5, 1, 2], shape)
     before = np.delete(np.insert(out, 0, 1, axis), -1, axis)
@@ -91,7 +91,7 @@ def cases() -> Iterator[Case]:
     yield Case("erfinv", x, {}, out, slope, (1, 1), (4, spread))
     for shape, axis in (((301, 257), 0), ((301, 257), 1), ((2, 70_001), 1), ((30_001, 5), 1)):
         yield _logsumexp(shape, axis, rng)
-        yield _cumprod(shape, axis, rng)
+        yield cumprod_case(shape, axis, rng)
     exact = 0, 0
     x = rng.integers(-99, 99, (301, 257)).astype(float)
     yield Case("diag", x, {"offset": -2}, np.diag(x, -2), np.eye(301, 257, -2), exact, exact)

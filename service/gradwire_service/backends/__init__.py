@@ -1,7 +1,7 @@
 """The devices that compute, behind one interface."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -22,6 +22,21 @@ class Buffer(NamedTuple):
     address: int
 
 
+class Step(NamedTuple):
+    kernel: Kernel
+    op: str  # the ops that it computes
+    moved_bytes: int  # that it reads and writes
+    allocates: tuple[tuple[int, int], ...]  # before it runs: buffers, with their sizes
+    frees: tuple[int, ...]  # after it has run
+
+
+class Prepared(NamedTuple):
+    """A plan's steps, compiled. Many threads may share them."""
+
+    run: Callable[[dict[int, Buffer]], None]  # takes the arguments by number, and adds the results
+    kernel_names: Sequence[str] = ()  # if the device has names for them
+
+
 class DeviceLost(Exception):
     """The device is of no more use to this process."""
 
@@ -32,14 +47,16 @@ class Backend(Protocol):
     memory_limit: int  # of memory that is not the host's
 
     def session(self, cancellation: Cancellation = NEVER) -> AbstractContextManager[None]:
-        """The other methods and all launches run inside one, in its thread.
+        """Allocations, copies and prepared steps run inside one, in its thread.
 
         Its end waits for the device. Once `cancellation` is set, a long launch must raise Cancelled
         within a second.
         """
 
-    def prepare(self, kernel: Kernel) -> Launch:
-        """Compile the kernel and lay out its work. Many threads may share the launch."""
+    def prepare_steps(
+        self, steps: Sequence[Step], buffers: int, progress: Callable[[], None]
+    ) -> Prepared:
+        """Compile the kernels and lay out their work. `progress` is called before each."""
 
     def allocate(self, size: int) -> Buffer: ...
 

@@ -1,14 +1,12 @@
 """Loop kernels, for both backends: the table of addresses that a body is given on each step."""
 
-import ctypes
-from collections.abc import Callable
+from collections.abc import Set
 from typing import NamedTuple
 
 from ..formulas.composition import composed
 from ..lowering.builder import ARENA, CONSTANTS
 from ..lowering.kernels import Kernel, Loop, Map, Recipe
 from ..lowering.views import View
-from . import Addresses, Launch
 
 
 class Binding(NamedTuple):
@@ -33,8 +31,8 @@ class Schedule(NamedTuple):
     bindings: list[Binding]
     carries: list[Carry]
     length: int | None
-    steps: list[Launch]  # of the body
-    copies: list[Launch]  # of the final carries, if the length is not known
+    steps: list[Kernel]  # of the body
+    copies: list[Kernel]  # of the final carries, if the length is not known
 
 
 def _slots(loop: Loop) -> tuple[list[int], list[int], range]:
@@ -53,7 +51,7 @@ def _bindings(loop: Loop) -> list[Binding]:
     return [Binding(CONSTANTS, CONSTANTS, 0), *found]
 
 
-def unaligned_slots(loop: Loop, unaligned: set[int], alignment: int) -> set[int]:
+def unaligned_slots(loop: Loop, unaligned: Set[int], alignment: int) -> set[int]:
     """The slots whose addresses may not be aligned, given the outer buffers whose may not be."""
     found = {
         slot
@@ -64,9 +62,9 @@ def unaligned_slots(loop: Loop, unaligned: set[int], alignment: int) -> set[int]
     return found.union(*(slots for slots in rotating if not found.isdisjoint(slots)))
 
 
-def schedule(loop: Loop, prepare: Callable[[Kernel], Launch]) -> Schedule:
+def schedule(loop: Loop) -> Schedule:
     (arguments, results, further), count = _slots(loop), loop.carries
-    copies = [
+    copies: list[Kernel] = [
         Map(
             Recipe(composed, ((), (0,))),
             (View.of(source, view.dtype, view.shape),),
@@ -79,31 +77,6 @@ def schedule(loop: Loop, prepare: Callable[[Kernel], Launch]) -> Schedule:
         _bindings(loop),
         list(map(Carry, arguments[:count], results, further)),
         loop.length,
-        [prepare(step.kernel) for step in loop.body.steps],
-        list(map(prepare, copies)),
+        [step.kernel for step in loop.body.steps],
+        copies,
     )
-
-
-def launch_from_python(
-    loop: Schedule, is_true: Callable[[int], bool], check: Callable[[], None]
-) -> Launch:
-    """`is_true` reads the bool at an address. `check` raises once the call is cancelled."""
-    table, moving = ctypes.c_int64 * loop.slots, [each for each in loop.bindings if each.move]
-
-    def launch(addresses: Addresses) -> None:
-        own, done = table(), 0
-        for slot, buffer, offset, _ in loop.bindings:
-            own[slot] = addresses[buffer] + offset
-        while done < loop.length if loop.length else is_true(own[loop.carries[-1].argument]):
-            for step in loop.steps:
-                check()
-                step(own)
-            for argument, result, spare in loop.carries:
-                own[argument], own[result], own[spare] = own[result], own[spare], own[result]
-            for slot, _, _, move in moving:
-                own[slot] += move
-            done += 1
-        for copy in loop.copies:
-            copy(own)
-
-    return launch

@@ -9,11 +9,12 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from ..backends import Step
 from ..lowering import Lowered
 from ..lowering.builder import ARENA, CONSTANTS
 from ..lowering.kernels import Fused, Kernel, Loop, Map, Reduce, Scan
 from ..lowering.views import View
-from .plan import Plan, Step
+from .plan import Plan
 
 SMALL_BUFFER_BYTES = 1 << 15
 _UNKNOWN_STEPS = 1 << 32  # so that a while_loop counts as a large call

@@ -1,27 +1,18 @@
 """A plan: the kernels that a graph becomes, and the memory that they need. It holds no data."""
 
-import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends import Backend, Launch
-from ..lowering.kernels import Fused, Kernel, Loop
+from ..backends import Backend, Prepared, Step
+from ..lowering.kernels import Fused, Loop
 from ..lowering.views import View
 
 _STEP_BYTES, _VIEW_BYTES, _AXIS_BYTES = 1024, 256, 64  # roughly, with what a backend adds
 _STAGE_BYTES = 16 << 10  # of formulas and of loaded code
-
-
-class Step(NamedTuple):
-    kernel: Kernel
-    op: str  # the ops that it computes
-    moved_bytes: int  # that it reads and writes
-    allocates: tuple[tuple[int, int], ...]  # before it runs: buffers, with their sizes
-    frees: tuple[int, ...]  # after it has run
 
 
 @dataclass(eq=False)
@@ -34,10 +25,7 @@ class Plan:
     peak_bytes: int  # the most that is held at once, beyond the arguments
     arena_bytes: int
     traffic_bytes: int  # that the kernels read and write, or would if they were not fused
-    _prepared: tuple[Backend | None, list[Launch]] = field(default=(None, []), init=False)
-
-    def __post_init__(self) -> None:
-        self.address_table = ctypes.c_int64 * self.buffers
+    _prepared: tuple[Backend, Prepared] | None = field(default=None, init=False)
 
     @property
     def size_bytes(self) -> int:
@@ -58,15 +46,11 @@ class Plan:
         return any(isinstance(step.kernel, Loop) for step in self.steps)
 
     def is_prepared(self, backend: Backend) -> bool:
-        return self._prepared[0] is backend
+        return self._prepared is not None and self._prepared[0] is backend
 
-    def launches(self, backend: Backend, progress: Callable[[], None]) -> list[Launch]:
-        """One for each step. The first call for a backend compiles them."""
-        owner, launches = self._prepared
-        if owner is not backend:
-            launches = []
-            for step in self.steps:
-                progress()
-                launches.append(backend.prepare(step.kernel))
-            self._prepared = backend, launches
-        return launches
+    def prepare(self, backend: Backend, progress: Callable[[], None]) -> Prepared:
+        """The first call for a backend compiles the steps."""
+        if (found := self._prepared) is None or found[0] is not backend:
+            found = backend, backend.prepare_steps(self.steps, self.buffers, progress)
+            self._prepared = found
+        return found[1]

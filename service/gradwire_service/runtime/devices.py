@@ -1,10 +1,13 @@
 """The choice of a backend, and the proof that a GPU computes what the CPU does."""
 
 import logging
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..backends import Backend, cuda
+from ..backends import Backend, DeviceLost, cuda
+from ..backends.cancellation import NEVER
 from ..backends.cpu import CpuBackend
 from ..backends.cuda.driver import Driver, NoDevice
 from ..buffers import BufferPool
@@ -49,11 +52,20 @@ def open_backend(settings: Settings, buffers: BufferPool) -> Backend:
     return open_cpu(settings, buffers)
 
 
+def _result(backend: Backend, program: BoundProgram) -> NDArray[Any]:
+    return np.asarray(execute(backend, program).fetched.popitem()[1].data)
+
+
 def cross_check(backend: Backend, cpu: Backend, program: BoundProgram) -> None:
     """Raise unless both give the same result, but for the order in which they add and multiply."""
-    # The CPU goes last, since it may write over its input.
-    results = [execute(each, program).fetched.popitem()[1] for each in (backend, cpu)]
-    got, expected = (np.asarray(each.data) for each in results)
+    kernels = ", ".join(program.plan.prepare(backend, NEVER.check).kernel_names) or "cuBLAS"
+    try:
+        got = _result(backend, program)
+    except (DeviceLost, RuntimeError) as error:
+        raise DeviceLost(f"{error}, while it ran {kernels}") from error
+    expected = _result(cpu, program)  # last, since it may write over its input
     tolerance = 1e-11 if got.dtype.itemsize == 8 else 1e-5
     if not np.allclose(got, expected, tolerance, tolerance * np.abs(expected).min()):
-        raise ArithmeticError(f"{backend.device} and the CPU give different results")
+        raise ArithmeticError(
+            f"{backend.device} and the CPU give different results, from {kernels}"
+        )

@@ -91,7 +91,7 @@ class Engine:
 
     async def compile(self, plan: Plan, gone: Gone) -> None:
         def prepare(cancellation: Cancellation) -> None:
-            plan.launches(self.backend, cancellation.check)
+            plan.prepare(self.backend, cancellation.check)
 
         if plan.is_prepared(self.backend):
             return

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gradwire._core import OverloadedError, Tensor
 
-from ..backends import Backend, Buffer, Launch
+from ..backends import Backend, Buffer, Prepared
 from ..backends.cancellation import NEVER, Cancellation
 from ..lowering.builder import CONSTANTS
 from .programs import BoundProgram
@@ -16,9 +16,7 @@ class Results(NamedTuple):
     kept: dict[str, Buffer]
 
 
-def _run(
-    backend: Backend, program: BoundProgram, launches: list[Launch], cancellation: Cancellation
-) -> Results:
+def _run(backend: Backend, program: BoundProgram, prepared: Prepared) -> Results:
     plan = program.plan
     buffers = {
         number: value.buffer if isinstance(value, Kept) else backend.upload(value)
@@ -26,20 +24,7 @@ def _run(
     }
     if plan.constants.size:
         buffers[CONSTANTS] = backend.upload(plan.constants)
-    addresses = plan.address_table()
-    for number, buffer in buffers.items():
-        addresses[number] = buffer.address
-    buffer = None  # type: ignore[assignment]  # or it would outlive its last use
-
-    for launch, (*_, allocates, frees) in zip(launches, plan.steps, strict=True):
-        cancellation.check()
-        for number, size in allocates:
-            buffers[number] = backend.allocate(size)
-            addresses[number] = buffers[number].address
-        launch(addresses)
-        for number in frees:
-            del buffers[number]
-
+    prepared.run(buffers)
     results = (buffers[view.buffer] if view.size else backend.allocate(0) for view in plan.results)
     fetched = {
         name: Tensor(spec, backend.download(next(results), spec.dtype, spec.shape))
@@ -52,7 +37,6 @@ def execute(backend: Backend, program: BoundProgram, cancellation: Cancellation 
     """On the event loop this raises NotCompiled before it runs anything, if a kernel is missing."""
     try:
         with backend.session(cancellation):
-            launches = program.plan.launches(backend, cancellation.check)
-            return _run(backend, program, launches, cancellation)
+            return _run(backend, program, program.plan.prepare(backend, cancellation.check))
     except MemoryError:
         raise OverloadedError(f"{backend.device} has no memory left for this call") from None

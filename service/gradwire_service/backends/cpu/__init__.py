@@ -10,6 +10,8 @@ To write a new kind of kernel, start from map.py, which shows how these modules 
 - threads: turns the function and its table into a launch, which shares the blocks among threads.
 """
 
+import ctypes
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -21,10 +23,9 @@ from gradwire._core import DType
 
 from ...buffers import BufferPool
 from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
-from .. import Buffer, Launch
+from .. import Buffer, Launch, Prepared, Step
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
-from ..loops import schedule
 from . import driver, fused, indexing, jit, library, map, reduce, scan, short_lines
 from .threads import Threads
 
@@ -43,6 +44,29 @@ class CpuBackend:
         self._threads.session.cancellation = cancellation
         return nullcontext()
 
+    def prepare_steps(
+        self, steps: Sequence[Step], buffers: int, progress: Callable[[], None]
+    ) -> Prepared:
+        launches, table = [], ctypes.c_int64 * buffers
+        for step in steps:
+            progress()
+            launches.append((self.prepare(step.kernel), step.allocates, step.frees))
+
+        def run(held: dict[int, Buffer]) -> None:
+            addresses, check = table(), self._threads.session.cancellation.check
+            for number in held:
+                addresses[number] = held[number].address
+            for launch, allocates, frees in launches:
+                check()
+                for number, size in allocates:
+                    held[number] = self.allocate(size)
+                    addresses[number] = held[number].address
+                launch(addresses)
+                for number in frees:
+                    del held[number]
+
+        return Prepared(run)
+
     def prepare(self, kernel: Kernel) -> Launch:
         kernel = in_float32(kernel) if self._avoids_float64 else kernel
         match kernel := short_lines.as_map(kernel) or kernel:
@@ -59,7 +83,7 @@ class CpuBackend:
             case Fused():
                 return fused.prepare(self._threads, kernel)
             case Loop():
-                return driver.prepare(self._threads, schedule(kernel, self.prepare))
+                return driver.prepare(self._threads, kernel, self.prepare)
 
     def allocate(self, size: int) -> Buffer:
         return self.upload(self._buffers.take(size))

@@ -129,10 +129,10 @@ class Builder:
         template = f"call {type} @{name}({', '.join(['{}'] * len(operands))})"
         return (self.compute if pure else self.do)(type, template, *operands)
 
-    def call_address(self, address: Int, *operands: Int) -> None:
-        """Call another function that a Builder wrote."""
-        template = f"call void {{.name}}({', '.join(['{}'] * len(operands))})"
-        self.do("void", template, self.pointer(address), *operands)
+    def call_address(self, address: Int, *operands: Int, returns: str = "void") -> Register:
+        """Call a function of integers, such as another that a Builder wrote."""
+        template = f"call {returns} {{.name}}({', '.join(['{}'] * len(operands))})"
+        return self.do(returns, template, self.pointer(address), *operands)
 
     def select(self, condition: Register, yes: Int, no: Int) -> Register:
         return self.compute(self.register(yes).type, "select {}, {}, {}", condition, yes, no)

@@ -4,11 +4,12 @@ for each step than the work does. That code is the same for every loop, and read
 
 import ctypes
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from ...lowering.kernels import Kernel, Loop
 from .. import Addresses, Launch
-from ..loops import Schedule, launch_from_python
+from ..loops import Schedule, schedule
 from . import jit
 from .builder import Builder, Int, Register, Variable
 from .table import pack
@@ -71,28 +72,53 @@ def _calls(launches: Sequence[Launch]) -> list[tuple[int, int]]:
     ]
 
 
-def _table(loop: Schedule) -> bytes:
+def _table(loop: Schedule, steps: list[Launch], copies: list[Launch]) -> bytes:
     """The length, the condition's slot, where each section starts and the last ends, and them."""
-    sections = loop.bindings, loop.carries, _calls(loop.steps), _calls(loop.copies)
+    sections = loop.bindings, loop.carries, _calls(steps), _calls(copies)
     packed = [b"".join(pack(*record) for record in section) for section in sections]
     starts = [8 * 7 + sum(map(len, packed[:k])) for k in range(5)]
     condition = loop.carries[-1].argument if loop.carries else 0
     return pack(loop.length or 0, condition, *starts) + b"".join(packed)
 
 
-def _run(threads: Threads, code: jit.Code, table: bytes, _: Schedule, addresses: Addresses) -> None:
-    """The schedule is an argument so that the code and the tables that `table` points to live."""
+def _run(threads: Threads, code: jit.Code, table: bytes, _: object, addresses: Addresses) -> None:
+    """The launches are an argument so that the code and the tables that `table` points to live."""
     cancellation = threads.session.cancellation
     code.call(table, addresses, ctypes.c_int64(cancellation.address))
     cancellation.check()
 
 
-def prepare(threads: Threads, loop: Schedule) -> Launch:
-    if loop.slots > _MOST_SLOTS or not all(isinstance(s, Direct) for s in loop.steps + loop.copies):
-        return launch_from_python(
-            loop,
-            lambda address: bool(ctypes.c_uint8.from_address(address).value),
-            lambda: threads.session.cancellation.check(),
-        )
-    code, table = jit.load(_write_driver), _table(loop)
-    return Direct.of(functools.partial(_run, threads, code, table, loop), code, table)
+def _launch_from_python(
+    threads: Threads, loop: Schedule, steps: list[Launch], copies: list[Launch]
+) -> Launch:
+    table, moving = ctypes.c_int64 * loop.slots, [each for each in loop.bindings if each.move]
+
+    def is_true(own: Addresses) -> bool:
+        return bool(ctypes.c_uint8.from_address(own[loop.carries[-1].argument]).value)
+
+    def launch(addresses: Addresses) -> None:
+        own, done, check = table(), 0, threads.session.cancellation.check
+        for slot, buffer, offset, _ in loop.bindings:
+            own[slot] = addresses[buffer] + offset
+        while done < loop.length if loop.length else is_true(own):
+            for step in steps:
+                check()
+                step(own)
+            for argument, result, spare in loop.carries:
+                own[argument], own[result], own[spare] = own[result], own[spare], own[result]
+            for slot, _, _, move in moving:
+                own[slot] += move
+            done += 1
+        for copy in copies:
+            copy(own)
+
+    return launch
+
+
+def prepare(threads: Threads, kernel: Loop, prepare_each: Callable[[Kernel], Launch]) -> Launch:
+    loop = schedule(kernel)
+    steps, copies = (list(map(prepare_each, each)) for each in (loop.steps, loop.copies))
+    if loop.slots > _MOST_SLOTS or not all(isinstance(each, Direct) for each in steps + copies):
+        return _launch_from_python(threads, loop, steps, copies)
+    code, table = jit.load(_write_driver), _table(loop, steps, copies)
+    return Direct.of(functools.partial(_run, threads, code, table, steps + copies), code, table)

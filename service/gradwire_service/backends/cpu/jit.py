@@ -81,7 +81,12 @@ class _Host:
             return bytes(self.machine.emit_object(module))
 
 
-_host, _starting = functools.cache(_Host), threading.Lock()
+_first_host, _starting = functools.cache(_Host), threading.Lock()
+
+
+def _host() -> _Host:
+    with _starting:
+        return _first_host()
 
 
 def _spell(value: Any) -> str:
@@ -107,7 +112,7 @@ def load(write: Callable[..., Builder], *arguments: Hashable) -> Code:
         key = _spell((write, *arguments))
     except LookupError:  # a closure, or a function from elsewhere
         key = text()
-    return _link(key, text)
+    return _load_cached(key, text)
 
 
 _by_text: Memo[Code] = Memo()
@@ -116,13 +121,22 @@ _by_text: Memo[Code] = Memo()
 def load_written(builder: Builder) -> Code:
     """For a function that takes little time to write, and that many arguments lead to."""
     text = builder.text(_NAME)
-    return _by_text.get(hashlib.sha256(text.encode()).digest(), lambda: _link(text, lambda: text))
+    key = hashlib.sha256(text.encode()).digest()
+    return _by_text.get(key, lambda: _load_cached(text, lambda: text))
 
 
-def _link(key: str, text: Callable[[], str]) -> Code:
-    with _starting:
-        host = _host()
-    image = cached(folder, host.identity + key, lambda: host.compile(text()), ".o")
+def load_uncached(builder: Builder) -> Code:
+    """For a small function that a process loads once, perhaps with no CPU backend."""
+    return _link(_host().compile(builder.text(_NAME)))
+
+
+def _load_cached(key: str, text: Callable[[], str]) -> Code:
+    host = _host()
+    return _link(cached(folder, host.identity + key, lambda: host.compile(text()), ".o"))
+
+
+def _link(image: bytes) -> Code:
+    host = _host()
     _dropped.clear()
     linking = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
     library = linking.export_symbol(_NAME).link(host.linker, f"{_NAME}{next(_numbers)}")

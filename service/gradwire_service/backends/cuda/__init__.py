@@ -2,7 +2,7 @@
 
 import math
 import queue
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,18 +14,19 @@ from gradwire._core import DType
 
 from ...buffers import BufferPool
 from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
-from .. import Buffer, DeviceLost, Launch
+from .. import Buffer, DeviceLost, Prepared, Step
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
-from ..loops import launch_from_python, schedule, unaligned_slots
+from . import interpreter
 from .channel import Channel, current
 from .driver import Driver, NoDevice
-from .fused import prepare_fused
-from .launch import LOAD_BYTES
-from .library import prepare_call
-from .map import prepare_map
-from .reduce import prepare_reduce
-from .scan import prepare_scan
+from .fused import record_fused
+from .library import record_call
+from .map import record_map
+from .recorder import Recorder, Table
+from .reduce import record_reduce
+from .scan import record_scan
+from .steps import record_loop, record_steps
 
 _CHANNELS = 4
 
@@ -51,6 +52,7 @@ class CudaBackend:
     ) -> None:
         self.device, self.memory_limit = driver.name, driver.memory_limit
         self._driver, self._buffers, self._avoids_float64 = driver, buffers, avoids_float64
+        interpreter.load()
         self._channels: queue.LifoQueue[Channel] = queue.LifoQueue()
         for _ in range(_CHANNELS):
             self._channels.put(Channel(driver, staging_bytes))
@@ -64,7 +66,7 @@ class CudaBackend:
             yield
         finally:
             try:
-                channel.synchronize()
+                channel.stream.synchronize()
             except RuntimeError as error:
                 raise DeviceLost(f"{self.device} has failed: {error}") from error
             finally:
@@ -81,32 +83,23 @@ class CudaBackend:
         current.channel.download(buffer.address, host)
         return host.view(dtype).reshape(shape)
 
-    def prepare(self, kernel: Kernel) -> Launch:
-        return self._prepare(kernel, set())
+    def prepare_steps(
+        self, steps: Sequence[Step], buffers: int, progress: Callable[[], None]
+    ) -> Prepared:
+        script = record_steps(self._driver, steps, buffers, self._record, progress)
+        return Prepared(script.replay, [function.name for function in script.functions])
 
-    def _prepare(self, kernel: Kernel, unaligned: set[int]) -> Launch:
-        """The buffers in `unaligned` are slices, which may start at any element."""
-        aligned = not any(view.buffer in unaligned for view in (*kernel.inputs, *kernel.outputs))
+    def _record(self, recorder: Recorder, table: Table, kernel: Kernel) -> None:
         match kernel := in_float32(kernel) if self._avoids_float64 else kernel:
             case Map():
-                return prepare_map(self._driver, kernel, aligned)
+                record_map(recorder, table, kernel)
             case Reduce():
-                return prepare_reduce(self._driver, kernel, aligned)
+                record_reduce(recorder, table, kernel)
             case Scan():
-                return prepare_scan(self._driver, kernel)
+                record_scan(recorder, table, kernel)
             case Call():
-                return prepare_call(self._driver, kernel)
+                record_call(recorder, table, kernel)
             case Fused():
-                return prepare_fused(kernel, self._prepare, unaligned)
+                record_fused(recorder, table, kernel, self._record)
             case Loop():
-                odd = unaligned_slots(kernel, unaligned, LOAD_BYTES)
-                loop = schedule(kernel, lambda each: self._prepare(each, odd))
-                return launch_from_python(
-                    loop, _is_true, lambda: current.channel.cancellation.check()
-                )
-
-
-def _is_true(address: int) -> bool:
-    flag = np.empty(1, np.uint8)
-    current.channel.download(address, flag)
-    return bool(flag[0])
+                record_loop(recorder, table, kernel, self._record)

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from .. import Buffer
 from ..cancellation import NEVER
-from .driver import Driver, Event, Function
+from .driver import Driver, Event
 
 # Queued work cannot be stopped, so the host stays at most two batches of this size ahead of it.
 BATCH_BYTES = 1 << 28
+_MAILBOX_BYTES = 32
 
 
 class Channel:
@@ -19,23 +20,18 @@ class Channel:
     def __init__(self, driver: Driver, staging_bytes: int) -> None:
         self.driver, self._size = driver, staging_bytes
         self.stream = driver.create_stream()
+        self.blas = driver.create_blas(self.stream)
+        self.mailbox = driver.allocate_pinned(_MAILBOX_BYTES)  # for a flag that a script reads
         self._buffers = [driver.allocate_pinned(staging_bytes) for _ in range(2)]
         self._in_flight: list[Event | None] = [None, None]
         self._turn = 0
         self.cancellation = NEVER
-        self._batch_bytes, self._last_batch = 0, self.stream.record()
-        self.running: set[Function] = set()  # keeps them loaded until the stream has run them
+        self._last_batch = self.stream.record()
 
-    def synchronize(self) -> None:
-        self.stream.synchronize()
-        self.running.clear()
-
-    def throttle(self, moved_bytes: int) -> None:
-        """Count a kernel that was just queued. Raises Cancelled if the call should stop."""
-        self._batch_bytes += moved_bytes
-        if self._batch_bytes >= BATCH_BYTES:
-            self._last_batch.synchronize()
-            self._batch_bytes, self._last_batch = 0, self.stream.record()
+    def end_batch(self) -> None:
+        """Wait for the batch before this one. Raises Cancelled if the call should stop."""
+        self._last_batch.synchronize()
+        self._last_batch = self.stream.record()
         self.cancellation.check()
 
     def _wait_for_buffer(self, which: int) -> NDArray[np.uint8]:

@@ -1,4 +1,4 @@
-"""Every call into CuPy. This is the only part of the CUDA backend that needs a GPU to run."""
+"""CuPy and NVIDIA's libraries: the only part of the CUDA backend that needs a GPU to run."""
 
 import ctypes
 import weakref
@@ -10,21 +10,30 @@ from typing import Any
 import cupy
 import cupyx
 import numpy as np
+from cuda.pathfinder import load_nvidia_dynamic_lib
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
 from ...lowering.views import View
 from .. import Addresses, Buffer
 from . import nvrtc
-from .driver import THREADS, Card, Function, NoDevice, Stream
+from .driver import OUT_OF_MEMORY, Card, EntryPoints, Function, NoDevice, Stream
 
 _DEFAULT_SHARE = 0.8
-_OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_DRIVER_FUNCTIONS = (
+    "cuLaunchKernel",
+    "cuMemAllocAsync",
+    "cuMemFreeAsync",
+    "cuMemcpyAsync",
+    "cuMemsetD8Async",
+    "cuStreamSynchronize",
+)
+_GEMM_TYPES = (4, "S"), (8, "D")
 _CARD_ATTRIBUTES = (
-    runtime.cudaDevAttrMultiProcessorCount,
-    runtime.cudaDevAttrMaxThreadsPerMultiProcessor,
-    runtime.cudaDevAttrL2CacheSize,
-    runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio,
+    "MultiProcessorCount",
+    "MaxThreadsPerMultiProcessor",
+    "L2CacheSize",
+    "SingleToDoublePrecisionPerfRatio",
 )
 
 
@@ -33,9 +42,18 @@ def _allocate(size: int) -> Any:
     try:
         return cupy.cuda.malloc_async(size)
     except runtime.CUDARuntimeError as error:
-        if error.status == _OUT_OF_MEMORY:
+        if error.status == OUT_OF_MEMORY:
             raise MemoryError from None
         raise
+
+
+def _entry_points(cublas: ctypes.CDLL) -> EntryPoints:
+    def address(library: ctypes.CDLL, name: str) -> int:
+        return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+    driver = ctypes.CDLL("libcuda.so.1")
+    gemm = {size: address(cublas, f"cublas{t}gemmStridedBatched_64") for size, t in _GEMM_TYPES}
+    return EntryPoints._make((*(address(driver, name) for name in _DRIVER_FUNCTIONS), gemm))
 
 
 class CupyDriver:
@@ -51,15 +69,17 @@ class CupyDriver:
             properties, (_, total) = runtime.getDeviceProperties(index), runtime.memGetInfo()
             pool = runtime.deviceGetMemPool(index)
             architectures = nvrtc.supported_architectures()
-        except RuntimeError as error:
-            raise NoDevice(f"the GPU or NVRTC cannot be used ({error})") from None
+            self._cublas = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+            self.entry_points = _entry_points(self._cublas)
+        except (RuntimeError, OSError) as error:
+            raise NoDevice(f"the GPU, NVRTC or cuBLAS cannot be used ({error})") from None
         self._index, self._cache = index, cache
         self._dropped: list[object] = []
         self._architecture = 10 * properties["major"] + properties["minor"]
         self.name = f"cuda:{index} ({properties['name'].decode()})"
         if self._architecture < 70 or self._architecture not in architectures:
             raise NoDevice(f"the installed NVRTC cannot compile gradwire for {self.name}")
-        self.card = Card(*(runtime.deviceGetAttribute(each, index) for each in _CARD_ATTRIBUTES))
+        self.card = Card(*map(cupy.cuda.Device(index).attributes.__getitem__, _CARD_ATTRIBUTES))
         self.memory_limit = memory_limit or int(total * _DEFAULT_SHARE)
         # Admission alone keeps calls within the limit. The pool holds on to that much for reuse.
         runtime.memPoolSetAttribute(
@@ -72,6 +92,14 @@ class CupyDriver:
         stream: Stream = cupy.cuda.Stream(non_blocking=True)
         return stream
 
+    def create_blas(self, stream: Stream) -> int:
+        runtime.setDevice(self._index)
+        handle = ctypes.c_void_p()
+        status = self._cublas.cublasCreate_v2(ctypes.byref(handle))
+        if status := status or self._cublas.cublasSetStream_v2(handle, ctypes.c_void_p(stream.ptr)):
+            raise NoDevice(f"cuBLAS could not start (status {status})")
+        return handle.value or 0
+
     def use(self, stream: Any) -> None:
         runtime.setDevice(self._index)
         stream.use()
@@ -79,6 +107,9 @@ class CupyDriver:
     def allocate(self, size: int) -> Buffer:
         memory = _allocate(size)
         return Buffer(memory, memory.ptr)
+
+    def free(self, address: int) -> None:
+        runtime.freeAsync(address, cupy.cuda.get_current_stream().ptr)
 
     def allocate_pinned(self, size: int) -> NDArray[np.uint8]:
         # Kept for the life of the process, outside CuPy's pinned pool, which has no limit.
@@ -89,20 +120,12 @@ class CupyDriver:
         stream = cupy.cuda.get_current_stream()
         runtime.memcpyAsync(target, source, size, runtime.memcpyDefault, stream.ptr)
 
-    def zero(self, address: int, size: int) -> None:
-        runtime.memsetAsync(address, 0, size, cupy.cuda.get_current_stream().ptr)
-
     def load(self, source: str, name: str) -> Function:
         runtime.setDevice(self._index)
         self._dropped.clear()
         module = cupy.cuda.Module()
-        module.load(nvrtc.cached_cubin(source, self._architecture, self._cache))
-        kernel = module.get_function(name)
-
-        def function(blocks: int, arguments: bytes) -> None:
-            # CuPy passes a NumPy array of one element by value.
-            kernel((blocks,), (THREADS,), (np.frombuffer(arguments, (np.void, len(arguments))),))
-
+        module.load(nvrtc.cached_cubin(source, name, self._architecture, self._cache))
+        function = Function(module.get_function(name).ptr, name)
         # CuPy unloads a module in the thread that drops it, which could be the event loop or have
         # no CUDA context. So a dropped module is kept until the next load.
         weakref.finalize(function, self._dropped.append, module)
@@ -114,14 +137,6 @@ class CupyDriver:
         start = addresses[view.buffer] + view.offset
         memory = cupy.cuda.UnownedMemory(start, last + view.dtype.itemsize, None, self._index)
         return cupy.ndarray(view.shape, view.dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
-
-    def matmul(self, addresses: Addresses, x: View, y: View, out: View) -> None:
-        views = [self._array(addresses, each) for each in (x, y, out)]
-        if out.size == 1:
-            # CuPy gives a batch to cuBLAS, but a lone dot product to a kernel of its own, which
-            # flushes subnormals.
-            views = [each[None] for each in views]
-        cupy.matmul(views[0], views[1], out=views[2])
 
     @contextmanager
     def arrays(

@@ -1,8 +1,9 @@
 """What the CUDA backend needs from a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +11,30 @@ from numpy.typing import NDArray
 from ...lowering.views import View
 from .. import Addresses, Buffer
 
-THREADS = 256
+THREADS = 256  # in every block
+LOAD_BYTES = 16  # the most that a thread moves with one instruction
+ARGUMENT_BYTES = 4096  # the most that a kernel can take
+OUT_OF_MEMORY = 2  # the error number, from CUDA's driver and from its runtime
 
-# function(blocks, arguments) queues a kernel of THREADS threads that takes one struct.
-Function: TypeAlias = Callable[[int, bytes], None]
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A loaded kernel, which takes one struct."""
+
+    handle: int  # a CUfunction
+    name: str
+
+
+class EntryPoints(NamedTuple):
+    """The addresses of C functions, for native code to call."""
+
+    launch: int  # cuLaunchKernel
+    allocate: int  # cuMemAllocAsync
+    free: int  # cuMemFreeAsync
+    copy: int  # cuMemcpyAsync
+    fill: int  # cuMemsetD8Async
+    synchronize: int  # cuStreamSynchronize
+    gemm: Mapping[int, int]  # cublas<t>gemmStridedBatched_64, by the bytes of an element
 
 
 class NoDevice(Exception):
@@ -38,6 +59,8 @@ class Event(Protocol):
 
 
 class Stream(Protocol):
+    ptr: int  # a CUstream
+
     def record(self) -> Event: ...
 
     def synchronize(self) -> None:
@@ -50,26 +73,28 @@ class Driver(Protocol):
     name: str
     card: Card
     memory_limit: int
+    entry_points: EntryPoints
 
     def create_stream(self) -> Stream: ...
+
+    def create_blas(self, stream: Stream) -> int:
+        """A cuBLAS handle that queues its work on the stream."""
 
     def use(self, stream: Any) -> None: ...
 
     def allocate(self, size: int) -> Buffer:
         """Raises MemoryError if the card is full."""
 
+    def free(self, address: int) -> None:
+        """Memory that came from the entry point. Like the entry point, this waits for nothing."""
+
     def allocate_pinned(self, size: int) -> NDArray[np.uint8]: ...
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Between pinned memory and the device, in either direction."""
 
-    def zero(self, address: int, size: int) -> None: ...
-
     def load(self, source: str, name: str) -> Function:
         """Compile a kernel, from any thread. It may be unloaded once the result is dropped."""
-
-    def matmul(self, addresses: Addresses, x: View, y: View, out: View) -> None:
-        """Batched as in NumPy, in float32 or float64."""
 
     def arrays(
         self, addresses: Addresses, views: Sequence[View]

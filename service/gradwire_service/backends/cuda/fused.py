@@ -4,7 +4,6 @@ A block's local buffers are small enough to stay in the card's cache. A stage's 
 are one generated kernel. Its reduction or scan is the one that would run alone.
 """
 
-import ctypes
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -18,9 +17,10 @@ from ...formulas.reductions import Reduction, merge_totals
 from ...formulas.symbolic import constant
 from ...lowering.kernels import Fused, Kernel, Map, Recipe, Reduce, Scan, Stage
 from ...lowering.views import View
-from .. import Addresses, Launch
-from .channel import current
-from .launch import LOAD_BYTES, divide_up
+from .driver import LOAD_BYTES
+from .recorder import Recorder, Table
+from .steps import Record
+from .structs import divide_up
 
 _SCRATCH = 0  # the slot of the kernel's own memory
 _TOTAL: DType = np.dtype((np.float64, 4))
@@ -47,9 +47,10 @@ def _rounded(size: int) -> int:
 class _Blocks:
     """Writes the kernels for a block. Their buffers are slots, which move on with the rows."""
 
-    def __init__(self, kernel: Fused) -> None:
+    def __init__(self, kernel: Fused, cache_bytes: int) -> None:
         row = kernel.row_bytes + kernel.operand_bytes
-        rows = min(kernel.rows, kernel.block_room // row) if row else kernel.rows
+        room = max(min(kernel.block_room, cache_bytes // 2), row)
+        rows = min(kernel.rows, room // row) if row else kernel.rows
         self.rows = rows if rows in (kernel.rows, rows % LOAD_BYTES) else rows - rows % LOAD_BYTES
         self._kernel, self._operands = kernel, self.rows * kernel.row_bytes
         self._totals = _rounded(self.rows * row)
@@ -121,36 +122,29 @@ class _Blocks:
         return found
 
 
-def prepare_fused(
-    kernel: Fused, prepare: Callable[[Kernel, set[int]], Launch], unaligned: set[int]
-) -> Launch:
-    """`prepare` takes a kernel, and the buffers whose addresses may not be aligned."""
-    blocks, views = _Blocks(kernel), (*kernel.inputs, *kernel.outputs)
-    sizes = {blocks.rows, kernel.rows % blocks.rows or blocks.rows}
-    kernels = {rows: blocks.kernels(rows) for rows in sizes}
-    slots = [(slot, views[k], move) for (k, move), slot in blocks.slots.items()]
-    moved = blocks.rows * (blocks.rows < kernel.rows)
-    odd = {
+def record_fused(recorder: Recorder, outer: Table, kernel: Fused, record: Record) -> None:
+    blocks = _Blocks(kernel, recorder.driver.card.cache_bytes)
+    count, rest = divmod(kernel.rows, blocks.rows)
+    whole, partial = blocks.kernels(blocks.rows), blocks.kernels(rest) if rest else []
+    views, moved = (*kernel.inputs, *kernel.outputs), blocks.rows * (blocks.rows < kernel.rows)
+    slots = [(slot, views[k], move * moved) for (k, move), slot in blocks.slots.items()]
+    unaligned = {
         slot
         for slot, view, move in slots
-        if view.buffer in unaligned or view.offset % LOAD_BYTES or move * moved % LOAD_BYTES
+        if not outer.aligns(view) or (view.offset | move) % LOAD_BYTES
     }
-    launches = {rows: [prepare(each, odd) for each in kernels[rows]] for rows in sizes}
-    last, table = [prepare(each, odd) for each in blocks.last], ctypes.c_int64 * (len(slots) + 1)
-
-    def launch(addresses: Addresses) -> None:
-        driver = current.channel.driver
-        own, scratch = table(), driver.allocate(blocks.scratch_bytes)
-        own[_SCRATCH] = scratch.address
-        if last:
+    table = Table(recorder.slots(len(slots) + 1), unaligned)
+    with recorder.scratch(blocks.scratch_bytes) as (scratch,):
+        recorder.set(table.first + _SCRATCH, scratch)
+        for slot, view, _ in slots:
+            recorder.set(table.first + slot, outer.address(view))
+        if blocks.last:
             start = blocks.totals_start
-            driver.zero(scratch.address + start, blocks.scratch_bytes - start)
-        for row in range(0, kernel.rows, blocks.rows):
-            for slot, view, move in slots:
-                own[slot] = addresses[view.buffer] + view.offset + row * move
-            for each in launches[min(blocks.rows, kernel.rows - row)]:
-                each(own)
-        for each in last:
-            each(own)
-
-    return launch
+            recorder.zero(scratch.plus(start), blocks.scratch_bytes - start)
+        with recorder.repeat(count):
+            for each in whole:
+                record(recorder, table, each)
+            for slot, _, move in slots:
+                recorder.move(table.first + slot, move)
+        for each in partial + blocks.last:
+            record(recorder, table, each)

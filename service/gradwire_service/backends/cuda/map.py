@@ -1,31 +1,18 @@
 """Map kernels. See kernels/map.cu."""
 
-import numpy as np
-
 from gradwire._core import DType
 
 from ...lowering.kernels import Map, Recipe
 from ...lowering.views import coalesce
-from .. import Launch
 from ..cache import compiled_once
-from .channel import current
-from .driver import THREADS, Driver, Function
-from .launch import (
-    LOAD_BYTES,
-    Grid,
-    Launcher,
-    axes_struct,
-    divide_up,
-    is_aligned,
-    rank_class,
-    struct,
-)
+from .driver import ARGUMENT_BYTES, LOAD_BYTES, THREADS, Driver, Function
+from .recorder import Recorder, Table
 from .source import CType, assemble, map_functions
+from .structs import axes_struct, divide_up, is_aligned, rank_class
 
 _MIN_BLOCKS = 4  # that a multiprocessor's registers must hold at once
 _WIDEST_PACK = 4  # more elements at once would not fit in a thread's registers
 _PACKS_BYTES = 64  # nor would packs that have more bytes than this, over all the views
-_ARGUMENT_BYTES = 4096  # CUDA's limit
 
 
 def _pack(dtypes: tuple[DType, ...]) -> int:
@@ -49,17 +36,10 @@ def _compile(
     pack = _pack(dtypes)
     names = {"ARRAYS": len(dtypes), "PACK": pack, "MAX_RANK": max_rank, "MIN_BLOCKS": _MIN_BLOCKS}
     functions = map_functions(recipe(), pack, [CType.element(each) for each in dtypes[:inputs]])
-    function = driver.load(*assemble("map", "map", names, functions, by_address=by_address))
-
-    def upload_and_call(blocks: int, arguments: bytes) -> None:
-        buffer = current.channel.upload(np.frombuffer(arguments, np.uint8))
-        function(blocks, struct(buffer.address))
-
-    return upload_and_call if by_address else function
+    return driver.load(*assemble("map", "map", recipe, names, functions, by_address=by_address))
 
 
-def prepare_map(driver: Driver, kernel: Map, aligned: bool) -> Launch:
-    """`aligned` says that every buffer starts at a multiple of LOAD_BYTES."""
+def record_map(recorder: Recorder, table: Table, kernel: Map) -> None:
     views, out = (*kernel.inputs, *kernel.outputs), kernel.outputs[0]
     # Adjacent threads write adjacent memory, however the output is transposed.
     order = sorted(range(len(out.shape)), key=lambda axis: -abs(out.strides[axis]))
@@ -67,14 +47,15 @@ def prepare_map(driver: Driver, kernel: Map, aligned: bool) -> Launch:
     dtypes = tuple(view.dtype for view in views)
     pack, strides = _pack(dtypes), axes[0].strides
     if len(axes) == 1 and all(
-        stride == 0 or (stride == 1 and aligned and is_aligned(view, pack))
+        stride == 0 or (stride == 1 and table.aligns(view) and is_aligned(view, pack))
         for view, stride in zip(views, strides, strict=True)
     ):
-        max_rank, packs, layout = 0, 2, struct(out.size, *strides)
+        max_rank, packs, layout = 0, 2, (out.size, *strides)
     else:
         max_rank = rank_class(len(axes))
-        packs, layout = 1, struct(out.size, *axes_struct(axes, max_rank))
-    by_address = 8 * len(views) + len(layout) > _ARGUMENT_BYTES
-    function = _compile(driver, kernel.recipe, dtypes, len(kernel.inputs), max_rank, by_address)
-    grid = Grid(function, divide_up(out.size, THREADS * pack * packs))
-    return Launcher([grid], views, (), layout)
+        packs, layout = 1, (out.size, *axes_struct(axes, max_rank))
+    members = *map(table.address, views), *layout
+    by_address, inputs = 8 * len(members) > ARGUMENT_BYTES, len(kernel.inputs)
+    function = _compile(recorder.driver, kernel.recipe, dtypes, inputs, max_rank, by_address)
+    recorder.launch(function, divide_up(out.size, THREADS * pack * packs), members)
+    recorder.spend(max(view.nbytes for view in views))

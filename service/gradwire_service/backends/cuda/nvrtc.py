@@ -31,15 +31,15 @@ def supported_architectures() -> list[int]:
     return list(_checked(nvrtc.nvrtcGetSupportedArchs()))
 
 
-def compile_cubin(source: str, architecture: int) -> bytes:
-    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"gradwire.cu", 0, [], []))
+def compile_cubin(source: str, name: str, architecture: int, *options: bytes) -> bytes:
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), f"{name}.cu".encode(), 0, [], []))
     try:
-        options = [*_OPTIONS, b"--gpu-architecture=sm_%d" % architecture]
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        given = [*_OPTIONS, b"--gpu-architecture=sm_%d" % architecture, *options]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(given), given)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = bytearray(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
             _checked(nvrtc.nvrtcGetProgramLog(program, log))
-            raise RuntimeError(f"NVRTC failed for sm_{architecture}:\n{log.decode()}")
+            raise RuntimeError(f"NVRTC failed on {name} for sm_{architecture}:\n{log.decode()}")
         cubin = bytearray(_checked(nvrtc.nvrtcGetCUBINSize(program)))
         _checked(nvrtc.nvrtcGetCUBIN(program, cubin))
         return bytes(cubin)
@@ -47,6 +47,6 @@ def compile_cubin(source: str, architecture: int) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def cached_cubin(source: str, architecture: int, folder: Path) -> bytes:
+def cached_cubin(source: str, name: str, architecture: int, folder: Path) -> bytes:
     key = repr((source, architecture, _OPTIONS, nvrtc.nvrtcVersion()[1:]))
-    return cached(folder, key, lambda: compile_cubin(source, architecture))
+    return cached(folder, key, lambda: compile_cubin(source, name, architecture))

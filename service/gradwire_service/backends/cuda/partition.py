@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 from .driver import THREADS
-from .launch import divide_up, divisor_struct, log2_up
+from .structs import divide_up, divisor_struct, log2_up
 
 WARP = 32
 

@@ -10,21 +10,12 @@ from ...formulas.reductions import OnePass, Reduction, Spreading
 from ...formulas.symbolic import at_least, constant
 from ...lowering.kernels import Recipe, Reduce
 from ...lowering.views import Axis, View, coalesce, row_major
-from .. import Launch
 from ..cache import compiled_once
-from .driver import THREADS, Card, Driver, Function
-from .launch import (
-    LOAD_BYTES,
-    Grid,
-    Launcher,
-    axes_struct,
-    divide_up,
-    is_aligned,
-    rank_class,
-    struct,
-)
+from .driver import LOAD_BYTES, THREADS, Card, Driver, Function
 from .partition import WARP, Partition, power_of_two
+from .recorder import Recorder, Table
 from .source import CType, assemble, function
+from .structs import axes_struct, divide_up, is_aligned, rank_class
 
 _FIRST_PASS, _SECOND_PASS, _RESULTS = 1, 2, 4
 _TOTAL, _FACTORS = CType(FLOAT64, 3), CType(FLOAT64, 2)
@@ -96,7 +87,8 @@ def _compile(
         "LOADS": _STRIDED_LOADS if one_axis and pack == 1 else _PACKED_LOADS,
         "MIN_BLOCKS": _MIN_BLOCKS[formulas.working.itemsize],
     }
-    return driver.load(*assemble("reduce", "reduce", names, _functions(formulas, x, out))), has_peak
+    functions = _functions(formulas, x, out)
+    return driver.load(*assemble("reduce", "reduce", recipe, names, functions)), has_peak
 
 
 def _distance(stride: int) -> float:
@@ -142,10 +134,10 @@ def partition(lines: int, n: int, neighbours: int, card: Card) -> Partition:
     return Partition.plan(divide_up(lines, width), width, n, team, tile, card.resident_blocks)
 
 
-def prepare_reduce(driver: Driver, kernel: Reduce, aligned: bool) -> Launch:
-    """`aligned` says that every buffer starts at a multiple of LOAD_BYTES."""
-    (out,), spreads = kernel.outputs, len(kernel.inputs) > 1
+def record_reduce(recorder: Recorder, table: Table, kernel: Reduce) -> None:
+    (out,), spreads, driver = kernel.outputs, len(kernel.inputs) > 1, recorder.driver
     x, kept, reduced = _split_axes(kernel.inputs[0], kernel.axes)
+    aligned = table.aligns(x, out) if spreads else table.aligns(x)
     pack = _pack(x, out if spreads else None, kept, reduced) if aligned else 1
     max_rank = rank_class(max(len(kept), len(reduced)))
     compiled, has_peak = _compile(
@@ -160,11 +152,9 @@ def prepare_reduce(driver: Driver, kernel: Reduce, aligned: bool) -> Launch:
         slots = lines * split.pieces
         stages = dict.fromkeys([_FIRST_PASS] + [_SECOND_PASS] * has_peak, split.blocks)
         stages[_RESULTS] = split.blocks if spreads else split.blocks_per_piece
-    return Launcher(
-        (Grid(compiled, blocks, struct(stage)) for stage, blocks in stages.items()),
-        (x, kernel.inputs[-1], out),
-        (8 * slots, 24 * slots),
-        struct(
-            lines, *split.struct(), *axes_struct(kept, max_rank), *axes_struct(reduced, max_rank)
-        ),
-    )
+    layout = lines, *split.struct(), *axes_struct(kept, max_rank), *axes_struct(reduced, max_rank)
+    with recorder.scratch(8 * slots, 24 * slots) as scratch:
+        addresses = *map(table.address, (x, kernel.inputs[-1], out)), *scratch
+        for stage, blocks in stages.items():
+            recorder.launch(compiled, blocks, (*addresses, *layout, stage))
+    recorder.spend(x.nbytes)

@@ -9,12 +9,12 @@ from ...formulas.elements import Words
 from ...formulas.scans import OneWayScan, Shortcut, TwoWayScan
 from ...formulas.symbolic import Value, constant
 from ...lowering.kernels import Recipe, Scan
-from .. import Launch
 from ..cache import compiled_once
 from .driver import THREADS, Card, Driver, Function
-from .launch import Grid, Launcher, divide_up, divisor_struct, log2_up, struct
 from .partition import WARP, Partition, power_of_two
+from .recorder import Recorder, Table
 from .source import CType, assemble, function, struct_definition
+from .structs import divide_up, divisor_struct, log2_up
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ def _compile(driver: Driver, recipe: Recipe, rows: bool, entry: str) -> _Compile
         "LOG_RUN": log2_up(run),
         "MIN_BLOCKS": _MIN_BLOCKS[len(whole.inputs)],
     }
-    loaded = driver.load(*assemble("scan", entry, names, structs))
+    loaded = driver.load(*assemble("scan", entry, recipe, names, structs))
     return _Compiled(loaded, run, 8 * len(forward.start), 8 * len(whole.start) * two_way)
 
 
@@ -122,8 +122,8 @@ def partition(outer: int, n: int, inner: int, run: int, card: Card) -> Partition
     return Partition.plan(groups, width, n, team, run * team, blocks)
 
 
-def prepare_scan(driver: Driver, kernel: Scan) -> Launch:
-    (out,), recipe = kernel.outputs, kernel.recipe
+def record_scan(recorder: Recorder, table: Table, kernel: Scan) -> None:
+    (out,), recipe, driver = kernel.outputs, kernel.recipe, recorder.driver
     outer, n, inner = out.shape
     scan, run, forward_bytes, backward_bytes = _compile(driver, recipe, inner == 1, "scan")
     split, lines = partition(outer, n, inner, run, driver.card), outer * inner
@@ -132,9 +132,10 @@ def prepare_scan(driver: Driver, kernel: Scan) -> Launch:
         functions.insert(0, _compile(driver, recipe, inner == 1, "reduce_pieces").function)
         slots = lines * split.pieces
     checkpoints = lines * (divide_up(n, run * split.team) - 1) if backward_bytes else 0
-    return Launcher(
-        (Grid(each, split.blocks) for each in functions),
-        (*_three(kernel.inputs), out),
-        (slots * forward_bytes, slots * backward_bytes, checkpoints * forward_bytes),
-        struct(outer, *divisor_struct(inner), *out.strides[:2], kernel.exclusive, *split.struct()),
-    )
+    layout = outer, *divisor_struct(inner), *out.strides[:2], kernel.exclusive, *split.struct()
+    sizes = slots * forward_bytes, slots * backward_bytes, checkpoints * forward_bytes
+    with recorder.scratch(*sizes) as scratch:
+        addresses = *map(table.address, (*_three(kernel.inputs), out)), *scratch
+        for each in functions:
+            recorder.launch(each, split.blocks, (*addresses, *layout))
+    recorder.spend(out.nbytes)

@@ -1,8 +1,10 @@
 """Translation of formulas into CUDA C++, and assembly of a kernel's whole source."""
 
 import functools
+import hashlib
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple, TypeAlias
@@ -31,6 +33,9 @@ _PATTERNS = {op: f"{{}} {sign} {{}}" for op, sign in _INFIX.items()} | {
     "fma": "fma({}, {}, {})",
     "copysign": "copysign({}, {})",
 }
+
+_WRAPPERS = "composed", "elementwise"  # which would say nothing in a kernel's name
+_MOST_WORDS = 8
 
 # The C++ variable that holds each value computed so far, for one element of a pack.
 Lane: TypeAlias = dict[Value, str]
@@ -125,9 +130,9 @@ class _Body:
             condition, rare, usual = node.args
             lane[node] = self._declare(node, lane[usual])
             outside = len(lane)
-            self.lines.append(f"  if ({lane[condition]}) {{")
+            self.lines.append(f"  if ({lane[condition]}) {{  // rare")
             yield rare, [lane]
-            self.lines.append(f"  {lane[node]} = {lane[rare]};\n  }}")
+            self.lines.append(f"  {lane[node]} = {lane[rare]};\n  }}  // end rare")
             while len(lane) > outside:  # the branch's variables are now out of scope
                 lane.popitem()
 
@@ -180,9 +185,21 @@ def _read(file: str) -> str:
     return (files(__package__) / "kernels" / file).read_text()
 
 
+def _words(subject: object) -> Iterator[str]:
+    """The names of the formulas and dtypes in a recipe. None of them comes from a caller."""
+    if isinstance(subject, tuple):
+        for part in subject:
+            yield from _words(part)
+    elif isinstance(subject, np.dtype):
+        yield subject.base.name
+    elif callable(subject) and re.fullmatch(r"\w+", name := getattr(subject, "__name__", "")):
+        yield name.strip("_")
+
+
 def assemble(
     file: str,
     entry: str,
+    subject: tuple[object, ...],
     names: Mapping[str, CType | int],
     functions: Iterable[str] = (),
     *,
@@ -190,16 +207,20 @@ def assemble(
 ) -> tuple[str, str]:
     """The source and the name of a kernel that calls the function `entry` of kernels/`file`.cu.
 
-    `names` and `functions` are the types, constants and formulas that the file uses.
+    `names` and `functions` are the types, constants and formulas that the file uses. The name says
+    what `subject`, usually a recipe, computes. It is what messages and profilers show.
     """
     definitions = (
         f"typedef {value} {name};" if isinstance(value, CType) else f"#define {name} {value:d}"
         for name, value in names.items()
     )
     parameter = "const Arguments* args" if by_address else "const __grid_constant__ Arguments args"
+    text = "\n".join([_read("prelude.cuh"), *definitions, *functions, _read(f"{file}.cu")])
+    words = [word for word in dict.fromkeys(_words(subject)) if word not in _WRAPPERS]
+    digest = hashlib.sha256(text.encode()).hexdigest()[:6]
+    name = "_".join([entry, *words[:_MOST_WORDS], digest])
     kernel = (
         'extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)\n'
-        f"{entry}_kernel({parameter}) {{ {entry}({'*' * by_address}args); }}\n"
+        f"{name}({parameter}) {{ {entry}({'*' * by_address}args); }}\n"
     )
-    parts = _read("prelude.cuh"), *definitions, *functions, _read(f"{file}.cu"), kernel
-    return "\n".join([f"#define THREADS {THREADS}", *parts]), f"{entry}_kernel"
+    return f"#define THREADS {THREADS}\n{text}\n{kernel}", name

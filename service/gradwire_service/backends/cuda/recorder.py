@@ -1,0 +1,203 @@
+"""Writing a script: launches, memory and control flow, as the interpreter's instructions."""
+
+import ctypes
+from array import array
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
+
+from ...lowering.views import View
+from .channel import BATCH_BYTES, current
+from .driver import ARGUMENT_BYTES, LOAD_BYTES, THREADS, Driver, Function
+from .interpreter import ARGUMENTS, RESULT, ZERO, Frame, Op, Word
+from .script import BUDGET, FRAME, MAILBOX, STREAM, Pause, Script
+
+Operand: TypeAlias = Word | int
+
+_LEAST_BYTES = 1 << 20  # that a card moves in the time that the smallest launch takes
+
+
+class Table(NamedTuple):
+    """The slots that hold the addresses of some kernels' buffers."""
+
+    first: int
+    unaligned: Set[int] = frozenset()  # the buffers that may not start at a multiple of LOAD_BYTES
+
+    def address(self, view: View) -> Word:
+        return Word(self.first + view.buffer, view.offset)
+
+    def aligns(self, *views: View) -> bool:
+        return self.unaligned.isdisjoint(view.buffer for view in views)
+
+
+def slot_address(slot: int) -> Word:
+    return Word(FRAME, 8 * slot)
+
+
+def _end_batch(frame: Frame, _: object) -> None:
+    current.channel.end_batch()
+    frame[BUDGET] = BATCH_BYTES
+
+
+class Recorder:
+    def __init__(self, driver: Driver) -> None:
+        self.driver, self._cuda = driver, driver.entry_points
+        self._code, self._slots = array("q"), BUDGET + 1
+        self._pauses: dict[int, Pause] = {}
+        self._calls: dict[int, str] = {}
+        self._functions: dict[Function, None] = {}
+        self._allocated: list[int] = []
+        self._always, self._parameter, self._scratch = (self.slots(1) for _ in range(3))
+        self._struct = range(0)  # the slots in which each launch's argument is put together
+        self._scratch_bytes = self._most_scratch_bytes = 0
+        self.set(self._always, 1)
+
+    def finish(self, buffers: Table) -> Script:
+        self._add(Op.STOP, 0)
+        return Script(
+            self._code.tobytes(),
+            ctypes.c_int64 * self._slots,
+            buffers.first,
+            self._pauses,
+            self._calls,
+            list(dict.fromkeys(self._allocated)),
+            list(self._functions),
+        )
+
+    # Instructions
+
+    @property
+    def _position(self) -> int:
+        return len(self._code) // 3
+
+    def _add(self, target: int, operand: Operand) -> None:
+        self._code.extend(
+            (target, *operand) if isinstance(operand, Word) else (target, ZERO, operand)
+        )
+
+    def slots(self, count: int) -> int:
+        """The first of that many new ones. They start each replay at 0."""
+        self._slots += count
+        return self._slots - count
+
+    def set(self, slot: int, *operands: Operand) -> None:
+        """That slot, and then those that follow it."""
+        for target, operand in enumerate(operands, slot):
+            self._add(target, operand)
+
+    def move(self, slot: int, offset: int) -> None:
+        if offset:
+            self.set(slot, Word(slot, offset))
+
+    def call(self, what: str, function: int, *arguments: Operand) -> None:
+        self.set(ARGUMENTS, *arguments)
+        self._calls[self._position] = what
+        self._add(Op.CALL, function)
+
+    def pause(self, work: Pause) -> None:
+        self._pauses[self._position] = work
+        self._add(Op.STOP, 0)
+
+    # Control flow
+
+    def _jump(self, slot: int, position: int) -> None:
+        self._add(Op.JUMP, Word(slot, position - self._position))
+
+    @contextmanager
+    def _unless(self, slot: int) -> Iterator[None]:
+        start = self._position
+        self._jump(slot, start)
+        yield
+        self._code[3 * start + 2] = self._position - start
+
+    @contextmanager
+    def repeat(self, count: int) -> Iterator[None]:
+        """The block, at least once."""
+        left = self.slots(1)
+        self.set(left, count)
+        start = self._position
+        yield
+        self.move(left, -1)
+        self._jump(left, start)
+
+    @contextmanager
+    def when(self, flag: Word, size: int = 1, *, again: bool = False) -> Iterator[None]:
+        """The block, if the device's byte at `flag` is not 0, or `again` and again while it is.
+
+        This waits for the stream. The `size` bytes at `flag` are then in the channel's mailbox.
+        """
+        start = self._position
+        self._copy(Word(MAILBOX), flag, size)
+        self._add(Op.READ, Word(MAILBOX))
+        self._jump(RESULT, self._position + 2)
+        with self._unless(self._always):
+            yield
+            if again:
+                self._jump(self._always, start)
+
+    def spend(self, moved_bytes: int) -> None:
+        """Count work that was just queued, so that the host never gets far ahead of the device."""
+        self.move(BUDGET, -max(moved_bytes, _LEAST_BYTES))
+        with self._unless(BUDGET):
+            self.pause(_end_batch)
+
+    # Memory
+
+    def allocate(self, slot: int, size: Operand) -> None:
+        self._allocated.append(slot)
+        self.call("an allocation", self._cuda.allocate, slot_address(slot), size, Word(STREAM))
+
+    def free(self, slot: int) -> None:
+        self.call("freeing memory", self._cuda.free, Word(slot), Word(STREAM))
+        self.set(slot, 0)
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """One allocation serves all the scratch memory that the block asks for."""
+        size, self._most_scratch_bytes = self.slots(1), 0
+        start = self._position
+        self.set(size, 0)  # which is not yet known
+        self._jump(size, self._position + 2)
+        with self._unless(self._always):
+            self.allocate(self._scratch, Word(size))
+        yield
+        if self._most_scratch_bytes:
+            self._code[3 * start + 2] = self._most_scratch_bytes
+            self.free(self._scratch)
+
+    @contextmanager
+    def scratch(self, *sizes: int) -> Iterator[list[Word]]:
+        """The address of an array of each size. They are adjacent, and last to the block's end."""
+        before, addresses = self._scratch_bytes, []
+        for size in sizes:
+            addresses.append(Word(self._scratch, self._scratch_bytes))
+            self._scratch_bytes += size + -size % LOAD_BYTES
+        self._most_scratch_bytes = max(self._most_scratch_bytes, self._scratch_bytes)
+        yield addresses
+        self._scratch_bytes = before
+
+    def zero(self, address: Word, size: int) -> None:
+        self.call("clearing memory", self._cuda.fill, address, 0, size, Word(STREAM))
+
+    def _copy(self, target: Word, source: Word, size: int) -> None:
+        self.call("a copy", self._cuda.copy, target, source, size, Word(STREAM))
+        self.call("waiting for the stream", self._cuda.synchronize, Word(STREAM))
+
+    # Kernels
+
+    def launch(self, function: Function, blocks: int, members: Sequence[Operand]) -> None:
+        """`members` are those of the kernel's struct. A large one is passed by its address."""
+        if len(members) > len(self._struct):
+            self._struct = range(self.slots(len(members)), self._slots)
+        self.set(self._struct.start, *members)
+        struct = slot_address(self._struct.start)
+        if 8 * len(members) > ARGUMENT_BYTES:
+            with self.scratch(8 * len(members)) as (address,):
+                self._copy(address, struct, 8 * len(members))
+                self.launch(function, blocks, [address])
+            return
+        self._functions[function] = None
+        self.set(self._parameter, struct)
+        grid, block, parameters = (blocks, 1, 1), (THREADS, 1, 1), slot_address(self._parameter)
+        arguments = function.handle, *grid, *block, 0, Word(STREAM), parameters, 0
+        self.call(f"the launch of {function.name}", self._cuda.launch, *arguments)

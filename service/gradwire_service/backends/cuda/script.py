@@ -1,0 +1,53 @@
+"""A plan's work on a GPU, recorded once and replayed for each call by the native interpreter."""
+
+import ctypes
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from .. import Buffer
+from . import interpreter
+from .channel import BATCH_BYTES, current
+from .driver import OUT_OF_MEMORY, Function
+from .interpreter import FIRST_FREE_SLOT, POSITION, RESULT, Frame
+
+# The slots that a replay fills in before it starts.
+FRAME, STREAM, BLAS, MAILBOX, BUDGET = range(FIRST_FREE_SLOT, FIRST_FREE_SLOT + 5)
+
+# A part that only Python can do. It takes the frame, and the buffers that Python owns.
+Pause: TypeAlias = Callable[[Frame, dict[int, Buffer]], None]
+
+
+class Script(NamedTuple):
+    code: bytes
+    frame: "type[Frame]"
+    first_buffer: int  # the slot with the address of the plan's buffer 0. The others follow.
+    pauses: dict[int, Pause]  # by the position of their STOP. The last STOP has none.
+    calls: dict[int, str]  # what a message calls each CALL, by its position
+    allocated: list[int]  # the slots that hold 0, or memory that the script has yet to free
+    functions: list[Function]  # which stay loaded for as long as the script lives
+
+    def replay(self, buffers: dict[int, Buffer]) -> None:
+        """Queue all the work on the session's stream, and add the results to `buffers`."""
+        channel, frame, run = current.channel, self.frame(), interpreter.load()
+        frame[FRAME], frame[STREAM] = ctypes.addressof(frame), channel.stream.ptr
+        frame[BLAS], frame[MAILBOX] = channel.blas, channel.mailbox.ctypes.data
+        frame[BUDGET] = BATCH_BYTES
+        for number, buffer in buffers.items():
+            frame[self.first_buffer + number] = buffer.address
+        cancelled = ctypes.c_int64(channel.cancellation.address)
+        try:
+            while True:
+                run(self.code, frame, cancelled)
+                channel.cancellation.check()
+                position = frame[POSITION]
+                if position in self.calls:
+                    if frame[RESULT] == OUT_OF_MEMORY:
+                        raise MemoryError
+                    raise RuntimeError(f"{self.calls[position]} gave error {frame[RESULT]}")
+                if position not in self.pauses:
+                    return
+                self.pauses[position](frame, buffers)
+                frame[POSITION] += 1
+        finally:
+            for address in filter(None, map(frame.__getitem__, self.allocated)):
+                channel.driver.free(address)

@@ -1,0 +1,95 @@
+"""The functions of CUDA's driver and of cuBLAS that a script calls, with their C signatures."""
+
+import ctypes
+import traceback
+from ctypes import c_int, c_int64, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
+
+import numpy as np
+
+from gradwire_service.backends.cuda.driver import OUT_OF_MEMORY, THREADS, EntryPoints
+
+UNKNOWN_ERROR = 999
+MATRIX = c_uint64, c_int64, c_int64  # its address, leading dimension and stride in the batch
+
+
+def array_at(address, dtype, shape, strides):
+    first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
+    return np.lib.stride_tricks.as_strided(first, shape, [n * dtype.itemsize for n in strides])
+
+
+def column_major(dtype, batch, rows, columns, transposed, address, leading, stride):
+    assert transposed in (0, 1)
+    assert leading >= (columns if transposed else rows), "cuBLAS refuses this leading dimension"
+    strides = (leading, 1) if transposed else (1, leading)
+    return array_at(address, dtype, (batch, rows, columns), (stride, *strides))
+
+
+class Library:
+    """Its callbacks work for as long as it lives. A cuBLAS handle is its stream's number."""
+
+    def __init__(self, driver):
+        self.driver, self.allocations, self.callbacks = driver, {}, []
+        gemm = c_void_p, c_int, c_int, *[c_int64] * 3, c_void_p, *MATRIX * 2, c_void_p, *MATRIX
+        self.entry_points = EntryPoints(
+            self.export(self.launch, c_void_p, *[c_uint] * 7, *[c_void_p] * 3),
+            self.export(self.allocate, c_void_p, c_size_t, c_void_p),
+            self.export(self.free, c_uint64, c_void_p),
+            self.export(self.copy, c_uint64, c_uint64, c_size_t, c_void_p),
+            self.export(self.fill, c_uint64, c_ubyte, c_size_t, c_void_p),
+            self.export(lambda stream: self.stream(stream).synchronize(), c_void_p),
+            {
+                4: self.export(lambda *given: self.gemm(np.dtype("f4"), *given), *gemm, c_int64),
+                8: self.export(lambda *given: self.gemm(np.dtype("f8"), *given), *gemm, c_int64),
+            },
+        )
+
+    def export(self, function, *parameters):
+        def with_status(*arguments):
+            try:
+                function(*arguments)
+            except MemoryError:
+                return OUT_OF_MEMORY
+            except Exception:
+                traceback.print_exc()
+                return UNKNOWN_ERROR
+            return 0
+
+        self.callbacks.append(ctypes.CFUNCTYPE(c_int, *parameters)(with_status))
+        return ctypes.cast(self.callbacks[-1], c_void_p).value
+
+    def stream(self, number):
+        assert number == self.driver.current.stream.ptr
+        return self.driver.current.stream
+
+    def launch(self, handle, blocks, *rest):
+        *sizes, shared_bytes, stream, parameters, extra = rest
+        assert 0 < blocks < 2**31
+        assert (sizes, shared_bytes, extra) == ([1, 1, THREADS, 1, 1], 0, None)
+        self.driver.launch(self.stream(stream), handle, blocks, c_void_p.from_address(parameters))
+
+    def allocate(self, result, size, stream):
+        assert size
+        assert self.stream(stream)
+        memory, address = self.driver.allocate(size)
+        self.allocations[address] = memory
+        c_uint64.from_address(result).value = address
+
+    def free(self, address, stream):
+        assert self.stream(stream)
+        del self.allocations[address]
+
+    def copy(self, target, source, size, stream):
+        self.stream(stream).pending.append(lambda: ctypes.memmove(target, source, size))
+
+    def fill(self, address, byte, size, stream):
+        self.stream(stream).pending.append(lambda: ctypes.memset(address, byte, size))
+
+    def gemm(self, dtype, handle, transposes_a, transposes_b, m, n, k, alpha, *rest):
+        a, b, beta, c, batch = rest[:3], rest[3:6], rest[6], rest[7:10], rest[10]
+        assert [array_at(each, dtype, (), ()) for each in (alpha, beta)] == [1, 0]
+        self.driver.matmul(
+            self.stream(handle),
+            column_major(dtype, batch, m, k, transposes_a, *a),
+            column_major(dtype, batch, k, n, transposes_b, *b),
+            column_major(dtype, batch, m, n, False, *c),
+        )
