@@ -6,6 +6,7 @@
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
+#define __builtin_assume(condition)
 #define __shared__ static
 
 extern "C" {  // from fibers.cpp

@@ -27,7 +27,7 @@ def _compile(driver: Driver, name: str, dtype: DType, index: DType) -> Function:
     element = np.dtype(f"u{dtype.itemsize if name == 'take' else 8}")
     taken = element if name == "take" else word_layout(dtype)[0]
     types = {"Element": CType(element), "Taken": CType(taken), "Index": CType(index)}
-    return driver.load(*assemble("index", name, (dtype, index), {**types, "MIN_BLOCKS": 1}))
+    return driver.load(*assemble("index", name, (dtype, index), {**types, "REGISTERS": 64}))
 
 
 def _record_indexing(recorder: Recorder, buffers: Table, kernel: Call) -> None:

@@ -10,7 +10,7 @@ from .recorder import Recorder, Table
 from .source import CType, assemble, map_functions
 from .structs import axes_struct, divide_up, is_aligned, rank_class
 
-_MIN_BLOCKS = 4  # that a multiprocessor's registers must hold at once
+_LONG_FORMULA = 45_000  # characters of source, from which it spills with only 64 registers
 _WIDEST_PACK = 4  # more elements at once would not fit in a thread's registers
 _PACKS_BYTES = 64  # nor would packs that have more bytes than this, over all the views
 
@@ -34,8 +34,9 @@ def _compile(
 ) -> Function:
     """`dtypes` are the inputs' and then the outputs'. A `max_rank` of 0 is for adjacent packs."""
     pack = _pack(dtypes)
-    names = {"ARRAYS": len(dtypes), "PACK": pack, "MAX_RANK": max_rank, "MIN_BLOCKS": _MIN_BLOCKS}
     functions = map_functions(recipe(), pack, [CType.element(each) for each in dtypes[:inputs]])
+    registers = 64 if sum(map(len, functions)) < _LONG_FORMULA else 80
+    names = {"ARRAYS": len(dtypes), "PACK": pack, "MAX_RANK": max_rank, "REGISTERS": registers}
     return driver.load(*assemble("map", "map", recipe, names, functions, by_address=by_address))
 
 

@@ -20,9 +20,7 @@ from .structs import axes_struct, divide_up, is_aligned, rank_class
 _FIRST_PASS, _SECOND_PASS, _RESULTS = 1, 2, 4
 _TOTAL, _FACTORS = CType(FLOAT64, 3), CType(FLOAT64, 2)
 _PACKED_LOADS, _STRIDED_LOADS = 4, 8
-# The blocks that a multiprocessor's registers must hold at once, by the bytes of the arithmetic.
-# With more, the compiler spills.
-_MIN_BLOCKS = {4: 4, 8: 2}
+_REGISTERS = {4: 64, 8: 128}  # by the bytes of the arithmetic. With fewer, the compiler spills.
 # The elements for each thread: of a team within one warp, and of a team of several warps.
 _ONE_WARP, _MANY_WARPS = 16, 64
 
@@ -85,7 +83,7 @@ def _compile(
         "MAX_RANK": max_rank,
         "PACK": pack,
         "LOADS": _STRIDED_LOADS if one_axis and pack == 1 else _PACKED_LOADS,
-        "MIN_BLOCKS": _MIN_BLOCKS[formulas.working.itemsize],
+        "REGISTERS": _REGISTERS[formulas.working.itemsize],
     }
     functions = _functions(formulas, x, out)
     return driver.load(*assemble("reduce", "reduce", recipe, names, functions)), has_peak

@@ -18,9 +18,7 @@ from .structs import divide_up, divisor_struct, log2_up
 
 T = TypeVar("T")
 
-# By the number of inputs: the longest run, and the blocks that a multiprocessor's registers must
-# hold at once. With more of either, the compiler spills.
-_RUN, _MIN_BLOCKS = {1: 16, 2: 8, 3: 4}, {1: 3, 2: 2, 3: 2}
+_RUN = {1: 16, 2: 8, 3: 4}  # the longest, by the number of inputs
 _RUN_BYTES = 64  # so that a block's runs fit in shared memory
 _BUSY_BLOCKS = 3  # enough to keep a multiprocessor busy
 
@@ -54,7 +52,8 @@ def _scan_struct(
 ) -> str:
     """With `two_way`, this is its scan from the end."""
     state, (x, y, _) = _state(scan), elements
-    shortcut = scan.shortcut or Shortcut(scan, (), lambda _: constant(False, BOOL), tuple, tuple)
+    # A scan that has no shortcut is its own.
+    shortcut = scan.shortcut or Shortcut(scan, (), lambda _: constant(True, BOOL), tuple, tuple)
 
     def steps(scan: OneWayScan, meet: Callable[..., Words] | None) -> tuple[str, str]:
         inputs = len(scan.inputs)
@@ -81,6 +80,13 @@ def _scan_struct(
     )
 
 
+def _registers(inputs: int, widest: int, is_lean: bool) -> int:
+    """With fewer, the compiler spills."""
+    if inputs == 1 and is_lean:
+        return 80
+    return 96 if inputs < 3 and widest == 4 else 128
+
+
 @compiled_once
 def _compile(driver: Driver, recipe: Recipe, rows: bool, entry: str) -> _Compiled:
     formulas: OneWayScan | TwoWayScan = recipe()
@@ -105,7 +111,7 @@ def _compile(driver: Driver, recipe: Recipe, rows: bool, entry: str) -> _Compile
         "ROWS": rows,
         "RUN": run,
         "LOG_RUN": log2_up(run),
-        "MIN_BLOCKS": _MIN_BLOCKS[len(whole.inputs)],
+        "REGISTERS": _registers(len(whole.inputs), widest, rows or bool(forward.shortcut)),
     }
     loaded = driver.load(*assemble("scan", entry, recipe, names, structs))
     return _Compiled(loaded, run, 8 * len(forward.start), 8 * len(whole.start) * two_way)

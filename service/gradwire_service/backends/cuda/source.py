@@ -132,7 +132,7 @@ class _Body:
             outside = len(lane)
             self.lines.append(f"  if ({lane[condition]}) {{  // rare")
             yield rare, [lane]
-            self.lines.append(f"  {lane[node]} = {lane[rare]};\n  }}  // end rare")
+            self.lines.append(f"  {lane[node]} = {lane[rare]};\n  }}")
             while len(lane) > outside:  # the branch's variables are now out of scope
                 lane.popitem()
 
@@ -207,8 +207,9 @@ def assemble(
 ) -> tuple[str, str]:
     """The source and the name of a kernel that calls the function `entry` of kernels/`file`.cu.
 
-    `names` and `functions` are the types, constants and formulas that the file uses. The name says
-    what `subject`, usually a recipe, computes. It is what messages and profilers show.
+    `names` and `functions` are the types, constants and formulas that the file uses. REGISTERS is
+    the most that a thread may have: a multiprocessor holds four blocks with 64, and three with 80.
+    The name, which messages and profilers show, says what `subject` computes.
     """
     definitions = (
         f"typedef {value} {name};" if isinstance(value, CType) else f"#define {name} {value:d}"
@@ -220,7 +221,8 @@ def assemble(
     digest = hashlib.sha256(text.encode()).hexdigest()[:6]
     name = "_".join([entry, *words[:_MOST_WORDS], digest])
     kernel = (
-        'extern "C" __global__ void __launch_bounds__(THREADS, MIN_BLOCKS)\n'
-        f"{name}({parameter}) {{ {entry}({'*' * by_address}args); }}\n"
+        'extern "C" __global__ void __launch_bounds__(65536 / REGISTERS / 128 * 128, 1)\n'
+        f"{name}({parameter}) {{\n  __builtin_assume(threadIdx.x < THREADS);\n"
+        f"  {entry}({'*' * by_address}args);\n}}\n"
     )
     return f"#define THREADS {THREADS}\n{text}\n{kernel}", name

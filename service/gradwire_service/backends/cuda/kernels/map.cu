@@ -24,7 +24,7 @@ struct Adjacent {
     if (moves && is_whole()) return *reinterpret_cast<const Pack<Element, PACK>*>(array + index);
     Pack<Element, PACK> pack;
 #pragma unroll
-    for (int e = 0; e < PACK; e++) {
+    for (int e = 0; e < PACK; e++) {  // rare
       pack.element[e] = array[moves && index + e < args.size ? index + e : 0];
     }
     return pack;
@@ -38,7 +38,7 @@ struct Adjacent {
       return;
     }
 #pragma unroll
-    for (int e = 0; e < PACK - 1; e++) {
+    for (int e = 0; e < PACK - 1; e++) {  // rare
       if (index + e < args.size) first[e] = pack.element[e];
     }
   }
@@ -50,7 +50,7 @@ __device__ __forceinline__ void map(const Arguments& args) {
   Inputs inputs = load_inputs(Adjacent{args, first});
   const Inputs next = load_inputs(Adjacent{args, first + STEP});
 #pragma unroll 1
-  for (i64 index = first; index <= first + STEP && index < args.size; index += STEP) {
+  for (i64 index = first; index <= first + STEP && index < args.size; index += STEP) {  // hot
     store_results(inputs, Adjacent{args, index});
     inputs = next;
   }
@@ -97,7 +97,7 @@ struct Strided {
   }
 };
 
-__device__ __forceinline__ void map(const Arguments& args) {
+__device__ __forceinline__ void map(const Arguments& args) {  // hot
   const Strided place(args);
   store_results(load_inputs(place), place);
 }

@@ -3,6 +3,9 @@
 // The tests run this text on the host. For that, launches are one-dimensional, blocks never wait
 // for each other, and threads cooperate only through static shared memory, barriers, whole-warp
 // shuffles and atomics.
+//
+// The comments "hot" and "rare" mark the main loops, and the branches that ordinary input never
+// takes, for benchmarks/sass.py.
 
 typedef long long i64;
 typedef unsigned long long u64;

@@ -79,7 +79,7 @@ struct Elements {
   __device__ __forceinline__ void for_each_batch(Visit visit) const {
     i64 position = first;
 #pragma unroll 1
-    for (; position + (LOADS - 1) * step < end; position += LOADS * step) {
+    for (; position + (LOADS - 1) * step < end; position += LOADS * step) {  // hot
       visit(load(position, LOADS));
     }
     if (position < end) visit(load(position, (unsigned(end - position) - 1) / step + 1));
@@ -136,7 +136,7 @@ __device__ __forceinline__ void reduce(const Arguments& args) {
   const bool scaled = is_scalable(peak), redone = stages & SECOND_PASS && !scaled;
   if (redone) {
     total = {};
-    elements.for_each_pack([&](const Batch& batch) {
+    elements.for_each_pack([&](const Batch& batch) {  // rare
       batch.for_each([&](X x) { total = add(total, x, peak); });
     });
   } else if (stages & FIRST_PASS) {
@@ -162,7 +162,7 @@ __device__ __forceinline__ void reduce(const Arguments& args) {
     elements.for_each_batch([&](const Batch& batch) {
       spread(batch, args.out, [&](X x) { return share_scaled(x, peak, factors); });
     });
-  } else {
+  } else {  // rare
     elements.for_each_pack([&](const Batch& batch) {
       spread(batch, args.out, [&](X x) { return share(x, peak, factors); });
     });

@@ -162,7 +162,7 @@ struct Line {
 template <class Scan, class State = typename Scan::State>
 __device__ __forceinline__ State scan_team(const Worker& me, int members, State own, State& carry) {
   constexpr int EARLIER = Scan::BACKWARD ? 1 : -1, WIDTH = ROWS ? 1 : WARP;
-  __shared__ State of_warps[WARPS][WIDTH], of_teams[WARPS][WIDTH];
+  __shared__ State of_warps[WARPS][WIDTH], of_teams[WARPS / 2][WIDTH];
   const int place = me.member & (me.team_in_warp - 1), last = Scan::BACKWARD ? 0 : members - 1;
   const int earlier_in_warp =
       Scan::BACKWARD ? minimum(me.team_in_warp - place, members - me.member) - 1 : place;
@@ -195,7 +195,7 @@ __device__ __forceinline__ State scan_team(const Worker& me, int members, State 
     if (me.member == last) own = Scan::join(before, own);
     entering = earlier_in_warp > 0 ? Scan::join(before, entering) : before;
   }
-  State& of_team = of_teams[me.warp - warp_in_team][me.neighbour];
+  State& of_team = of_teams[(me.warp - warp_in_team) / 2][me.neighbour];
   if (me.member == last) of_team = own;
   __syncthreads();
   carry = of_team;
@@ -228,7 +228,7 @@ __device__ __forceinline__ State enter_run(
   State own = me.member == (Scan::BACKWARD ? members - 1 : 0) ? carry : Scan::start();
   if (ordinary && Shortcut::admits(own)) {
     own = Shortcut::leave(fold<Shortcut, Scan::BACKWARD>(Shortcut::enter(own), run));
-  } else {
+  } else {  // rare
     own = fold<Scan, Scan::BACKWARD>(own, run);
   }
   return scan_team<Scan>(me, members, own, carry);
@@ -261,7 +261,7 @@ __device__ __forceinline__ void reduce_pieces(const Arguments& args) {
   auto forward = Forward::start();
   [[maybe_unused]] auto backward = Backward::start();
 #pragma unroll 1
-  for (i64 position = me.begin; position < me.end; position += line.tile()) {
+  for (i64 position = me.begin; position < me.end; position += line.tile()) {  // hot
     const Run run = line.read(position);
     const bool ordinary = is_ordinary<Backward>(run);
     enter_run<Forward>(me, me.team, run, ordinary, forward);
@@ -297,14 +297,14 @@ __device__ __forceinline__ void scan(const Arguments& args) {
   const Line line(args, me);
   auto carry = enter_piece<Forward>(line, args.forward);
 #pragma unroll 1
-  for (i64 position = me.begin; position < me.end; position += line.tile()) {
+  for (i64 position = me.begin; position < me.end; position += line.tile()) {  // hot
     const Run run = line.read(position);
     const bool ordinary = is_ordinary<Forward>(run);
     const auto state = enter_run<Forward>(me, me.team, run, ordinary, carry);
     Out out[RUN];
     if (ordinary && Forward::Shortcut::admits(state)) {
       rescan<Forward::Shortcut>(Forward::Shortcut::enter(state), run, args.exclusive, out);
-    } else {
+    } else {  // rare
       rescan<Forward>(state, run, args.exclusive, out);
     }
     line.write(position, out);
@@ -340,24 +340,25 @@ __device__ __forceinline__ void scan(const Arguments& args) {
   auto forward = enter_piece<Forward>(line, args.forward);
   i64 position = me.begin;
 #pragma unroll 1
-  for (; position + line.tile() < me.end; position += line.tile()) {
+  for (; position + line.tile() < me.end; position += line.tile()) {  // hot
     if (!me.member && !line.idle) checkpoint(position) = forward;
     const Run run = line.read(position, 1);
     enter_run<Forward>(me, me.team, run, is_ordinary<Forward>(run), forward);
   }
   auto backward = enter_piece<Backward>(line, args.backward);
 #pragma unroll 1
-  for (; position >= me.begin; position -= line.tile()) {
+  for (; position >= me.begin; position -= line.tile()) {  // hot
     if (position + line.tile() < me.end && !me.member && !line.idle) forward = checkpoint(position);
     const Run run = line.read(position);
     const bool ordinary = is_ordinary<Backward>(run);
     const auto before = enter_run<Forward>(me, me.team, run, ordinary, forward);
+    forward = Forward::start();  // which frees its registers until the next checkpoint
     const auto after = enter_run<Backward>(me, line.members(position), run, ordinary, backward);
     Out out[RUN];
     if (ordinary && QuickForward::admits(before) && QuickBackward::admits(after)) {
       rescan<QuickForward, QuickBackward>(
           QuickForward::enter(before), QuickBackward::enter(after), run, out);
-    } else {
+    } else {  // rare
       rescan<Forward, Backward>(before, after, run, out);
     }
     line.write(position, out);
