@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from . import logs
 from .api.app import create_app
 from .api.connections import raise_file_limit
+from .api.keys import BadKeysFile
 from .api.protocol import Server
 from .api.service import Service
 from .backends.cuda.driver import NoDevice
@@ -84,7 +85,7 @@ def main(arguments: Sequence[str]) -> int:
     if settings.leaves_open(settings.host):
         sys.exit(
             f"gradwire serve: anyone who can reach {settings.host} could call this server. "
-            "Set GRADWIRE_API_KEYS, or pass --no-auth if that is what you want"
+            "Set GRADWIRE_API_KEYS or --api-keys-file, or pass --no-auth if that is what you want"
         )
     raise_file_limit()
     listener, url = _listen(settings)
@@ -96,6 +97,8 @@ def main(arguments: Sequence[str]) -> int:
         service = Service(settings)
     except NoDevice as cause:
         sys.exit(f"gradwire serve: cannot use {settings.device}: {cause}")
+    except BadKeysFile as cause:
+        sys.exit(f"gradwire serve: cannot use the keys in {settings.api_keys_file}: {cause}")
     except BadOps as cause:
         sys.exit(f"gradwire serve: {cause}")
     try:

@@ -4,10 +4,10 @@ import ipaddress
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
 import platformdirs
-from pydantic import BeforeValidator, ByteSize, Field, FilePath, SecretStr
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, FilePath, SecretStr
 from pydantic_core import PydanticUseDefault
 from pydantic_settings import BaseSettings, CliToggleFlag, SettingsConfigDict
 
@@ -18,6 +18,7 @@ from . import machine
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Bytes = Annotated[ByteSize, Field(gt=0)]
 LogLevel = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)]
+Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 def is_loopback(host: str) -> bool:
@@ -40,6 +41,22 @@ def _split(text: str) -> list[str]:
     if len(lines) > 1:
         lines = [re.sub(r"(^|\s)#.*", "", line) for line in lines]
     return [item.strip() for line in lines for item in line.split(",") if item.strip()]
+
+
+def _normalize_prefix(text: str) -> str:
+    if not re.fullmatch(r"/?([\w~-][\w.~-]*(/|$))*", text.strip(), re.ASCII):
+        raise ValueError("expected a path such as /ml/gradwire, with no scheme or host")
+    return f"/{text.strip().strip('/')}".rstrip("/")
+
+
+def _networks(text: str) -> list[Network]:
+    items = ["0.0.0.0/0", "::/0"] if "*" in _split(text) else _split(text)
+    return [ipaddress.ip_network(item, strict=False) for item in items]
+
+
+def _check_networks(text: str) -> str:
+    _networks(text)
+    return text
 
 
 class Settings(BaseSettings):
@@ -65,10 +82,16 @@ class Settings(BaseSettings):
     """The port to listen on; 0 takes a free one."""
     api_keys: SecretStr = SecretStr("")
     """The keys that callers may send, between commas or one a line. Prefer the variable."""
+    api_keys_file: FilePath | None = None
+    """A file with a key or name:key on each line. It is read again when it changes."""
     no_auth: CliToggleFlag[bool] = False
     """Listen beyond loopback even with no key."""
     allowed_origins: str = ""
     """The origins whose browser pages may call, separated by commas."""
+    root_path: Annotated[str, AfterValidator(_normalize_prefix)] = ""
+    """The path prefix under which a gateway serves this server, such as /gradwire."""
+    forwarded_allow_ips: Annotated[str, AfterValidator(_check_networks)] = ""
+    """The addresses or networks of the gateways whose X-Forwarded-* headers count, or *."""
     ssl_certfile: FilePath | None = None
     """A certificate chain, to serve HTTPS."""
     ssl_keyfile: FilePath | None = None
@@ -134,7 +157,11 @@ class Settings(BaseSettings):
 
     def leaves_open(self, host: str) -> bool:
         """Whether listening there would let other machines call with no key, unasked."""
-        return not (self.accepted_keys or self.no_auth or is_loopback(host))
+        return not (self.accepted_keys or self.api_keys_file or self.no_auth or is_loopback(host))
+
+    @property
+    def gateways(self) -> list[Network]:
+        return _networks(self.forwarded_allow_ips)
 
     @property
     def origins(self) -> list[str]:

@@ -16,6 +16,7 @@ from support.callers import (
     MIB,
     Caller,
     assert_digamma,
+    bearer,
     connect,
     head,
     pack,
@@ -29,10 +30,6 @@ LISTED, OTHER = "https://app.example", "https://other.example"
 CALL = {"x": {"dtype": "float32", "data": [1]}}
 # The guard does not take this for loopback, though that is where it leads.
 SEEMINGLY_PUBLIC = "--host=127.1"
-
-
-def bearer(key):
-    return {"authorization": f"Bearer {key}"}
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from gradwire._core import FORWARD_OPS
+from support import gateways
 from support.servers import ROOT, needs, serve
 
 expect.set_options(timeout=60_000)  # a call may have to compile its kernel
@@ -32,15 +33,16 @@ def browser():
 def page(browser, server):
     """The page at /. It must ask nothing of another host, and report no error."""
     urls, errors = [], []
-    with browser.new_context() as context:
+    with browser.new_context(ignore_https_errors=True) as context:
         page = context.new_page()
         context.on("request", lambda request: urls.append(request.url))
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.on("console", lambda line: line.type == "error" and errors.append(line.text))
         page.goto(server.url)
         yield page
-    assert f"{server.url}/openapi.json" in urls
-    assert [url for url in urls if not url.startswith(f"{server.url}/")] == []
+    root = server.url.rstrip("/")
+    assert f"{root}/openapi.json" in urls
+    assert [url for url in urls if not url.startswith(f"{root}/")] == []
     assert errors == []
 
 
@@ -72,6 +74,25 @@ def test_try_it_out(page):
     assert try_out(page, "/v1/ops/cumprod/grad")["x_grad"]["data"] == [16, 10, 6]
     page.locator('.opblock-tag[data-tag="server"]').click()
     assert try_out(page, "/v1/ops/{op}")["name"] == "diag"
+
+
+class TestBehindNginx:
+    """With a prefix, TLS, and a host that is not the server's."""
+
+    @pytest.fixture
+    def server(self):
+        with gateways.nginx() as (server, _):
+            server.url += "/"  # or nginx first redirects to this
+            yield server
+
+    def test_a_call_with_a_key(self, page, server):
+        assert page.url == f"{server.url}docs"
+        page.get_by_role("button", name="Authorize").first.click()
+        dialog = page.locator(".modal-ux")
+        dialog.locator("input").fill(gateways.KEY)
+        dialog.locator("button.authorize").click()
+        dialog.locator("button.btn-done").click()
+        assert try_out(page, "/v1/ops/cumprod/forward")["out"]["data"] == [2, 6, 24]
 
 
 class TestOwnOps:

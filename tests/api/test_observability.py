@@ -19,6 +19,7 @@ from support.callers import (
     MSGPACK,
     Caller,
     connect,
+    logged,
     metric,
     pack,
     records,
@@ -34,14 +35,6 @@ from support.servers import ROOT, serve, serve_to_pipe, wait_for
 def watched():
     with serve() as server:
         yield server
-
-
-def logged(server, request_id):
-    def about():
-        found = [each for each in records(server) if each.get("request_id") == request_id]
-        return found if found and found[-1]["message"] == "request" else None
-
-    return wait_for(about, 10)
 
 
 def table(heading):
@@ -106,7 +99,7 @@ def test_a_request_is_one_json_line_under_the_id_in_its_reply(watched):
     body = pack(values(MIB))
     reply = request(watched, "POST", DIGAMMA, content=body, headers=MSGPACK)
     (record,) = logged(watched, reply.headers["x-request-id"])
-    assert record.keys() == table("Logs").keys() - {"exception"}
+    assert record.keys() == table("Logs").keys() - {"exception", "caller", "client", "trace_id"}
     assert datetime.fromisoformat(record["time"]).tzinfo
     assert record["ms"] > 0
     expected = {"level": "info", "method": "POST", "path": DIGAMMA, "status": 200, "code": None}

@@ -46,6 +46,20 @@ def records(server):
     return [json.loads(line) for line in server.log.rpartition("\n")[0].splitlines()]
 
 
+def logged(server, request_id):
+    """A request's log lines, once it has ended."""
+
+    def about():
+        found = [each for each in records(server) if each.get("request_id") == request_id]
+        return found if found and found[-1]["message"] == "request" else None
+
+    return wait_for(about, 10)
+
+
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
+
+
 def values(size, seed=0):
     """`size` bytes of float32."""
     return np.random.default_rng(seed).random(int(size) // 4, np.float32) + np.float32(2)

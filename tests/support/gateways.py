@@ -1,4 +1,4 @@
-"""The shipped HAProxy and Ray Serve configurations, each over two CPU replicas.
+"""The shipped configurations: HAProxy and Ray Serve over two CPU replicas, and nginx over one.
 
 Ray probes cloud metadata addresses and reports usage, whatever its settings. So it starts only in
 a command that `isolated` has wrapped.
@@ -8,6 +8,7 @@ import importlib.util
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -18,11 +19,13 @@ from pathlib import Path
 
 import httpx
 import psutil
+import trustme
 
-from support.servers import ROOT, environment, serve, wait_for
+from support.servers import ROOT, environment, needs, serve, wait_for
 
 KEY = "a-key"
 HAPROXY = shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin")
+NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 HAS_RAY = importlib.util.find_spec("ray") is not None
 RAY_URL = "http://127.0.0.1:8000"
 
@@ -124,6 +127,55 @@ def haproxy(*flags):
             lambda: [psutil.Process(each.process.pid) for each in servers],
             restart=restart,
         )
+
+
+_NGINX_MAIN = """
+daemon off;
+master_process off;
+pid nginx.pid;
+error_log stderr;
+events {{}}
+http {{
+    access_log off;
+    client_body_temp_path body;
+    proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi;
+    scgi_temp_path scgi;
+    upstream gradwire {{ server {upstream}; keepalive 16; }}
+    server {{
+        listen {address} ssl;
+        ssl_certificate site.pem;
+        ssl_certificate_key site.pem;
+        include "{location}";
+    }}
+}}
+"""
+
+
+@contextmanager
+def nginx():
+    """A server with keys, whose `url` is nginx's: HTTPS, with a prefix. Also its authority."""
+    needs(NGINX, "nginx")
+    flags = "--root-path=/gradwire", "--forwarded-allow-ips=127.0.0.1"
+    with tempfile.TemporaryDirectory() as name, serve(*flags, GRADWIRE_API_KEYS=KEY) as server:
+        folder, authority, address = Path(name), trustme.CA(), free_address()
+        authority.cert_pem.write_to_path(ca_file := folder / "ca.pem")
+        site = authority.issue_cert("127.0.0.1")
+        site.private_key_and_cert_chain_pem.write_to_path(folder / "site.pem")
+        upstream, location = server.url.removeprefix("http://"), ROOT / "deploy/nginx.conf"
+        main = _NGINX_MAIN.format(upstream=upstream, address=address, location=location)
+        (folder / "main.conf").write_text(main)
+        server.url = f"https://{address}/gradwire"
+        trust = ssl.create_default_context(cafile=ca_file)
+
+        def ready():
+            with suppress(httpx.ConnectError):
+                return httpx.get(f"{server.url}/readyz", verify=trust, trust_env=False).is_success
+
+        with _running([NGINX, "-p", folder, "-c", "main.conf", "-e", "stderr"], {}) as (_, log):
+            wait_for(lambda: log() is not None and ready())
+            yield server, ca_file
 
 
 @contextmanager

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import BaseRoute
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from . import docs, inference, openapi
+from . import docs, gateway, inference, openapi
 from .middleware import Middleware
 from .routes import ROUTES
 from .service import Service
@@ -39,9 +39,22 @@ def create_app(service: Service) -> ASGIApp:
         upkeep.cancel()
         service.engine.close()
 
-    routes: list[BaseRoute] = [*ROUTES, *inference.ROUTES, *docs.ROUTES]
-    app = FastAPI(title="gradwire", routes=routes, lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.openapi = functools.cache(openapi.document)  # type: ignore[method-assign]
+    routes: list[Route] = [*ROUTES, *inference.ROUTES, *docs.ROUTES]
+    app = FastAPI(
+        title="gradwire", routes=[*routes], lifespan=lifespan, docs_url=None, redoc_url=None
+    )
+    settings, prefix = service.settings, service.settings.root_path
+    servers = {"servers": [{"url": prefix}]} if prefix else {}
+    app.openapi = functools.cache(lambda: openapi.document() | servers)  # type: ignore[method-assign]
+    app.router.redirect_slashes = False
+    app.router.default = gateway.redirect_slashes(app.routes, prefix)
     # Ours handles every error, so the five middlewares of FastAPI would only slow each call.
-    middleware, origins = Middleware(app.router, service), service.settings.origins
-    return _Cors(middleware, origins) if origins else middleware
+    wrapped: ASGIApp = Middleware(app.router, service)
+    if settings.origins:
+        wrapped = _Cors(wrapped, settings.origins)
+    # With a prefix such as /v1, a path that starts with it may have been stripped already.
+    if prefix and not any(route.path.split("/")[1] == prefix.split("/")[1] for route in routes):
+        wrapped = gateway.OptionalPrefix(wrapped, prefix)
+    if settings.gateways:
+        wrapped = gateway.ForwardedHeaders(wrapped, settings.gateways)
+    return wrapped

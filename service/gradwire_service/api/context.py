@@ -46,7 +46,7 @@ class RequestContext:
             for name, value in reversed(scope["headers"])
         }
         self.ticket = Ticket(service.admission)
-        self.owner = b""
+        self.owner, self.caller = b"", ""
         # For the log and the metrics. `op` must come from the registry, never from the caller.
         self.op = "none"
         self.error_code: str | None = None

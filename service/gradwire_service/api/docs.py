@@ -10,6 +10,7 @@ from starlette.routing import Route
 
 from gradwire._core import FORWARD_OPS, NotFoundError, brief
 
+from .context import RequestContext
 from .openapi import tag_of
 
 _STATIC = files("fastapi_offline") / "static"
@@ -47,7 +48,7 @@ async def asset(request: Request) -> Response:
 
 
 async def to_page(request: Request) -> Response:
-    return RedirectResponse("/docs")
+    return RedirectResponse(f"{RequestContext.of(request).service.settings.root_path}/docs")
 
 
 ROUTES = [Route("/", to_page), Route("/docs", page), Route("/docs/{name}", asset)]

@@ -21,7 +21,7 @@ logger = logging.getLogger("gradwire")
 class Middleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
-        self._access, self._reports = Access(service.settings), Reports(service)
+        self._access, self._reports = Access(service.settings, service.keys), Reports(service)
         self._replica = b"x-replica", secrets.token_hex(4).encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -34,7 +34,7 @@ class Middleware:
         counted = scope["path"] not in PROBES
         self._service.in_flight += counted
         try:
-            context.owner = self._access.check(scope["path"], context.headers)
+            context.owner, context.caller, _ = self._access.check(scope["path"], context.headers)
             await self._app(scope, receive, send)
         except Exception as error:
             problems.drop_locals(error)

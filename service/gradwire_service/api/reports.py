@@ -16,6 +16,7 @@ class Reports:
 
     def __init__(self, service: Service) -> None:
         self._metrics, self._log = service.metrics, RequestLog(service.settings)
+        self._behind_gateway = bool(service.settings.gateways)
         self._pending: list[tuple[str, float, dict[str, Any]]] = []
 
     def add(self, scope: Scope, context: RequestContext) -> None:
@@ -30,6 +31,10 @@ class Reports:
             "received": context.received,
             "sent": context.sent,
         }
+        if context.caller:
+            fields["caller"] = context.caller
+        if self._behind_gateway and scope.get("client"):
+            fields["client"] = scope["client"][0]
         if not self._pending:
             asyncio.get_running_loop().call_soon(self._flush)
         self._pending.append((context.op, seconds, fields))

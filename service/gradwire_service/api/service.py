@@ -19,6 +19,7 @@ from ..runtime.store import Store
 from ..runtime.warm_up import gpu_programs, sample_programs
 from ..runtime.workers import Gone
 from ..settings import Settings
+from .keys import Keys
 from .metrics import Metrics
 
 _REPORT_SECONDS = 3
@@ -31,6 +32,7 @@ logger = logging.getLogger("gradwire")
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.keys = keys = Keys(settings)
         self.buffers = BufferPool(settings.memory_budget_bytes)
         CACHE.reset(min(MOST_BYTES, settings.memory_budget_bytes // 16))
         self.programs = Cache(CACHE.most_bytes // 2)  # that callers have stored
@@ -66,6 +68,7 @@ class Service:
                 "kept_bytes": ("Memory that they take.", lambda: store.size_bytes),
                 "device_budget_bytes": ("The GPU's budget.", lambda: admission.device),
                 "device_reserved_bytes": ("GPU memory in use.", lambda: admission.used.device),
+                "keys_file_stale": ("1 while the keys file is unusable.", lambda: bool(keys.fault)),
             }
         )
 
@@ -125,7 +128,7 @@ class Service:
 
     async def upkeep(self) -> None:
         """The server's one background task."""
-        await asyncio.gather(self._warm_up(), self._expire_tensors())
+        await asyncio.gather(self._warm_up(), self._expire_tensors(), self.keys.watch())
 
     async def _expire_tensors(self) -> None:
         while True:
