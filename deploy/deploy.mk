@@ -8,7 +8,7 @@ CONDA_COMPOSE := build/compose/bin/docker-compose
 COMPOSE = $(shell docker compose version > /dev/null 2>&1 && echo docker compose || echo $(CONDA_COMPOSE))
 
 # uv keeps the pins that its output file already has, unless it is given --upgrade.
-RESOLVE := echo hatchling | $(DEPLOY_TOOLS)/bin/uv pip compile - pyproject.toml --extra cuda13 \
+RESOLVE := echo hatchling | $(DEPLOY_TOOLS)/bin/uv pip compile - pyproject.toml --extra cuda13 --extra otel \
 	--python-version 3.11 --python-platform linux --quiet --no-annotate \
 	--custom-compile-command 'make constraints'
 

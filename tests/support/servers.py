@@ -20,7 +20,7 @@ _QUICK_START = "--port=0", "--device=cpu", "--no-warm-up"
 
 
 def environment(**variables):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("GRADWIRE_")}
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("GRADWIRE_", "OTEL_"))}
     return {**inherited, "GRADWIRE_CACHE_DIR": str(KERNELS), **variables}
 
 

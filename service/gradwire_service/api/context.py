@@ -22,6 +22,7 @@ from ..runtime.idempotency import Key, new_ids
 from ..runtime.meter import Meter
 from ..runtime.programs import BoundProgram
 from ..runtime.store import Kept
+from .phases import Phase
 from .protocol import Protocol
 from .rate_deadline import RateDeadline
 from .service import Service
@@ -36,7 +37,7 @@ _INLINE_HASH_BYTES = 1 << 20
 
 
 class RequestContext:
-    def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
+    def __init__(self, service: Service, scope: Scope, receive: Receive, traced: bool) -> None:
         self.started = time.perf_counter()
         self.service, self.connection = service, Protocol.of(scope)
         self.id = f"{random.getrandbits(64):016x}"
@@ -51,6 +52,8 @@ class RequestContext:
         self.op = "none"
         self.error_code: str | None = None
         self.status = self.received = self.sent = 0
+        # When each phase began, if the request is traced.
+        self.phases: list[tuple[Phase, float]] | None = [] if traced else None
         self._receive, self._queued = receive, 0.0
         self._key: Key | None = None
         self._fingerprint = b""
@@ -65,6 +68,11 @@ class RequestContext:
         self.ticket.close()
         if self._key:
             self.service.store.keys.release(self._key)
+
+    def begin(self, phase: Phase) -> None:
+        """Callers test `phases` first, which spares a request that is not traced the call."""
+        if self.phases is not None:
+            self.phases.append((phase, time.perf_counter()))
 
     def hold_key(self) -> None:
         """From here on, deleting by the call's Idempotency-Key stops it from keeping anything."""
@@ -87,17 +95,25 @@ class RequestContext:
         declared = None if header is None else int(header)
         if declared is not None and declared > limit:
             raise TooLargeError(f"the body has {declared} bytes; the limit is {limit:d} {advice}")
+        if self.phases is not None:
+            self.begin(Phase.QUEUE)
         await self.ticket.admit_body((declared or 0) + _OVERHEAD_BYTES)
+        if self.phases is not None:
+            self.begin(Phase.RECEIVE)
         self._queued = time.perf_counter() - self.started
         if declared and self.connection and self.connection.has_whole_body:
             message = await request.receive()
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
             self.received = declared
-            return memoryview(message["body"])
-        if declared is None:
-            return await self._collect_chunks(request, limit, advice)
-        return await self._collect(request, declared)
+            body = memoryview(message["body"])
+        elif declared is None:
+            body = await self._collect_chunks(request, limit, advice)
+        else:
+            body = await self._collect(request, declared)
+        if self.phases is not None:
+            self.begin(Phase.PARSE)
+        return body
 
     async def _collect_chunks(self, request: Request, limit: int, advice: str) -> memoryview:
         body = bytearray()
@@ -181,10 +197,19 @@ class RequestContext:
     ) -> Outcome:
         needs, arrived = self.service.engine.needs(program), time.perf_counter()
         host = needs.replies + needs.scratch + encoded_bytes
+        if (phases := self.phases) is not None:
+            self.begin(Phase.COMPILE)
         await self.service.engine.compile(program.plan, self._gone)
+        if phases:
+            self.begin(Phase.QUEUE)
         await self.ticket.admit_work(host, needs.device, needs.large, self._gone)
         self._queued += time.perf_counter() - arrived
+        if phases:
+            self.begin(Phase.COMPUTE)
         results, queued, computed = await self.service.run(program, self._gone)
+        if phases:
+            phases[-1] = Phase.COMPUTE, phases[-1][1] + queued  # the wait for a thread is queueing
+            self.begin(Phase.ENCODE)
         if kept:
             if self.connection and self.connection.transport.is_closing():
                 raise ClientDisconnect  # nobody would learn the ids

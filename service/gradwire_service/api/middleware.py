@@ -12,6 +12,7 @@ from gradwire._core import OverloadedError, RequestTimeoutError, ServerError
 from . import problems
 from .access import PROBES, Access
 from .context import SCOPE_KEY, RequestContext
+from .phases import Phase
 from .reports import Reports
 from .service import Service
 
@@ -22,6 +23,7 @@ class Middleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service = app, service
         self._access, self._reports = Access(service.settings, service.keys), Reports(service)
+        self._traced = self._reports.spans is not None
         self._replica = b"x-replica", secrets.token_hex(4).encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -29,7 +31,7 @@ class Middleware:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        scope[SCOPE_KEY] = context = RequestContext(self._service, scope, receive)
+        scope[SCOPE_KEY] = context = RequestContext(self._service, scope, receive, self._traced)
         send = partial(self._send, context, send)
         counted = scope["path"] not in PROBES
         self._service.in_flight += counted
@@ -60,6 +62,8 @@ class Middleware:
             context.status = message["status"]
             ids = (b"x-request-id", context.id.encode()), self._replica
             message["headers"] = [*message["headers"], *ids]
+            if self._traced:
+                context.begin(Phase.TRANSMIT)
             if connection:
                 connection.start_reply(self._service.is_stopping)
         elif size := len(message.get("body", b"")):

@@ -178,7 +178,7 @@ class Protocol(HttpToolsProtocol):
         self._connections.mark_busy(self)
         cycle.scope[_SCOPE_KEY] = self  # type: ignore[literal-required]
         if _FAULT_KEY in cycle.scope:
-            app = PlainTextResponse(cycle.scope[_FAULT_KEY], 400)  # type: ignore[typeddict-item]
+            app = PlainTextResponse(cycle.scope[_FAULT_KEY], 400)  # type: ignore[literal-required]
             cycle.keep_alive = False
             self.start_reply(stopping=False)
         super()._start_asgi_task(cycle, app)
