@@ -3,12 +3,16 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # GPU=cuda13, or cuda12 for an older driver, installs the CUDA backend as well.
 GPU ?=
+GPU_EXTRAS := test torch $(or $(GPU),cuda13)
+# WHEELS=folder installs from that folder, and not from the network.
+WHEELS ?=
 IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
+UNTIMED := bench-gpu_counts bench-every_float32
 SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
 SERVED += bench-models bench-model_scale bench-segments
 
-.PHONY: demo test test-slow test-all lint serve bench gpu-report stubs coefficients
-.PHONY: $(IN_PROCESS) $(SERVED) bench-plots
+.PHONY: demo test test-slow test-all lint serve bench gpu-report gpu-wheels stubs coefficients
+.PHONY: $(IN_PROCESS) $(SERVED) $(UNTIMED) bench-plots
 
 demo: .venv/.demo $(GPU:%=.venv/.%)
 	$(BIN)/python examples/dirichlet.py
@@ -34,11 +38,18 @@ bench:
 	$(MAKE) --jobs=1 $(IN_PROCESS)
 	$(MAKE) --jobs=1 --keep-going bench-calls $(SERVED) bench-plots
 
-$(IN_PROCESS) $(SERVED) bench-plots: bench-%: .venv/.bench
+$(IN_PROCESS) $(SERVED) $(UNTIMED) bench-plots: bench-%: .venv/.bench
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
-gpu-report: .venv/.dev .venv/.$(or $(GPU),cuda13)
+gpu-report: $(GPU_EXTRAS:%=.venv/.%)
 	PYTHON=$(BIN)/python scripts/gpu_report.sh
+
+# Everything that gpu-report installs, for a host with no network. Hatchling builds gradwire there.
+gpu-wheels: | $(BIN)/pip
+	for wanted in $(GPU_EXTRAS:%='.[%]') 'hatchling editables'; do \
+		$(BIN)/pip download --quiet --dest $(or $(WHEELS),build/wheels) --only-binary :all: \
+			$(HOST_PYTHON:%=--python-version %) $$wanted || exit; \
+	done
 
 stubs: .venv/.dev
 	$(BIN)/python scripts/write_stubs.py
@@ -53,7 +64,7 @@ $(BIN)/pip:
 
 # One stamp for each extra that has been installed.
 .venv/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet $(WHEELS:%=--no-index --find-links %) --editable '.[$*]'
 	touch $@
 
 include deploy/deploy.mk

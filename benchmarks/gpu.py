@@ -2,7 +2,7 @@
 
 Needs a CUDA build of PyTorch. Arguments choose the ops, as in `gpu.py cumprod logsumexp_grad`.
 Bandwidth counts each tensor that a kernel must read or write once. Every result is checked against
-PyTorch's in float64.
+PyTorch's in float64. A cell misses if it is under its target share of a copy, or behind PyTorch.
 """
 
 import statistics
@@ -17,26 +17,17 @@ import numpy as np
 import torch
 from cupyx.scipy import special
 
-from gradwire._core import OPS, TensorSpec
+from gpu_cases import BYTES, LAYOUTS, program, shape_and_attributes
+from gradwire_service.backends import Buffer
 from gradwire_service.buffers import BufferPool
 from gradwire_service.lowering.builder import CONSTANTS
-from gradwire_service.runtime.arguments import Arguments
-from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_backend
-from gradwire_service.runtime.store import Kept
+from gradwire_service.runtime.execution import execute
 from gradwire_service.settings import Settings
-from page import publish, table
+from page import table
 
-BYTES = 1 << 30
 TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-9}
-# The sizes after the first, which takes the rest of the bytes, and the axis to work along.
-LAYOUTS = {
-    "rows of 16,384": ((1 << 14,), 1),
-    "rows of 1,000": ((1000,), 1),
-    "rows of 8": ((8,), 1),
-    "columns": ((1 << 14,), 0),
-    "one line": ((), 0),
-}
+TARGET, SCAN_TARGET = 0.8, 0.6  # of a copy's bandwidth
 
 
 class Work(NamedTuple):
@@ -77,25 +68,16 @@ def dtype_name(tensor):
 
 
 def ours(backend, name, attributes, right, **tensors):
-    """Times the plan's launches alone, on PyTorch's memory."""
-    specs = {
-        key: Kept(key, b"", TensorSpec(np.dtype(dtype_name(t)), tuple(t.shape)), t, 0, None)
-        for key, t in tensors.items()
-    }
-    fields = {key: {"id": key} for key in tensors} | attributes
-    program = prepare(OPS[name], fields, Arguments(lambda key, _: specs[key]))
-    plan = program.plan
-    memory = {number: kept.buffer for number, kept in program.values.items()}
-    memory[CONSTANTS] = torch.tensor(plan.constants, device="cuda")
-    for number, size in (pair for step in plan.steps for pair in step.allocates):
-        memory[number] = torch.full((size,), 0xFF, dtype=torch.uint8, device="cuda")  # NaNs
-    addresses = plan.address_table()
-    for number, tensor in memory.items():
-        addresses[number] = tensor.data_ptr()
+    """Times the plan alone, on PyTorch's memory. Like the peers, it allocates its result."""
+    given = {key: (dtype_name(t), t.shape, Buffer(t, t.data_ptr())) for key, t in tensors.items()}
+    call = program(name, attributes, **given)
+    arguments = {number: kept.buffer for number, kept in call.values.items()}
     with backend.session():
-        launches = plan.launches(backend, lambda: None)
-        took = milliseconds(lambda: [launch(addresses) for launch in launches])
-    result = memory[plan.results[0].buffer].view(tensors["x"].dtype).reshape(right.shape)
+        arguments[CONSTANTS] = backend.upload(call.plan.constants)
+        run = call.plan.prepare(backend, lambda: None).run
+        took = milliseconds(lambda: run(dict(arguments)))
+    (found,) = execute(backend, call).fetched.values()
+    result = torch.from_numpy(found.data).cuda()
     error = float((result - right).abs().max() / right.abs().max())
     assert error < TOLERANCE[result.dtype], f"{name} is wrong by {error}"
     return took
@@ -107,10 +89,8 @@ def draw(shape, values, dtype):
 
 def measure(backend, work, layout, dtype):
     """For the op and its gradient: the name, the bytes moved, and each library's time."""
-    size = BYTES // dtype.itemsize
-    rest, *axes = LAYOUTS.get(layout, ((),))
-    shape = (int(size**0.5),) if work.op == "diag" else (size // int(np.prod(rest)), *rest)
-    attributes = {"axis": axes[0]} if axes else {}
+    shape, attributes = shape_and_attributes(work.op, layout, dtype.itemsize)
+    axes = list(attributes.values())
     x = draw(shape, work.values, dtype)
     leaf, wide = x.clone().requires_grad_(), x.double().requires_grad_()
     out, right = work.in_torch(leaf, *axes), work.in_torch(wide, *axes)
@@ -142,7 +122,9 @@ def rows(backend, copy, chosen):
                 for name, moved, *times in measure(backend, work, layout, dtype):
                     share = moved / times[0] / (2 * BYTES / copy)
                     shown = ("" if took is None else f"{took:.2f}" for took in times)
-                    yield f"`{name}`", layout, str(dtype)[6:], *shown, f"{share:.0%}"
+                    target = SCAN_TARGET if work.op == "cumprod" else TARGET
+                    verdict = "" if share >= target and times[0] <= times[1] else " (miss)"
+                    yield f"`{name}`", layout, str(dtype)[6:], *shown, f"{share:.0%}{verdict}"
                 cupy.get_default_memory_pool().free_all_blocks()
 
 
@@ -157,7 +139,7 @@ def main():
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, CuPy {cupy.__version__}. "
         f"A device copy of 1 GiB takes {copy:.2f} ms."
     )
-    publish("gpu", f"{setup}\n\n{table(header, rows(backend, copy, sys.argv[1:]))}")
+    print(f"{setup}\n\n{table(header, rows(backend, copy, sys.argv[1:]))}")
 
 
 if __name__ == "__main__":

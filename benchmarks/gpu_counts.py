@@ -100,7 +100,7 @@ def misses(kernel, counts):
 def row(kernel, counts):
     def span(field, divisor=1):
         low, high = (round(f(getattr(c, field) for c in counts) / divisor) for f in (min, max))
-        return str(low) if low == high else f"{low}–{high}"
+        return str(low) if low == high else f"{low} to {high}"
 
     return (
         *(

@@ -5,8 +5,6 @@ A contender takes a problem in one dtype, and gives a call that returns NumPy ar
 
 from types import SimpleNamespace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
 
@@ -14,10 +12,8 @@ import gradwire
 import gradwire.array_api as xp
 from model_zoo import TRAINING_STEPS, adam
 
-jax.config.update("jax_enable_x64", True)
 
-
-def _library(arrays, special, **others):
+def library(arrays, special, **others):
     shared = "sum", "mean", "exp", "log", "sqrt", "where", "linalg"
     names = {name: getattr(arrays, name) for name in shared}
     names |= {"logsumexp": special.logsumexp, "sigmoid": special.expit, "lgamma": special.gammaln}
@@ -32,18 +28,13 @@ def _python_scan(step, carry, xs):
     return carry, None if ys[0] is None else torch.stack(ys)
 
 
-def _jax_segment_logsumexp(x, ids, count):
-    peaks = jax.lax.stop_gradient(jax.ops.segment_max(x, ids, count))
-    return peaks + jnp.log(jax.ops.segment_sum(jnp.exp(x - peaks[ids]), ids, count))
-
-
 def _torch_segment_logsumexp(x, ids, count):
     peaks = x.new_full((count,), -np.inf).scatter_reduce_(0, ids, x.detach(), "amax")
     terms = torch.exp(x - peaks.index_select(0, ids))
     return peaks + x.new_zeros(count).scatter_add_(0, ids, terms).log()
 
 
-GRADWIRE = _library(
+GRADWIRE = library(
     xp,
     xp.special,
     softplus=xp.special.softplus,
@@ -53,17 +44,7 @@ GRADWIRE = _library(
     softmax=xp.special.softmax,
     segment_logsumexp=xp.segment_logsumexp,
 )
-JAX = _library(
-    jnp,
-    jax.scipy.special,
-    softplus=jax.nn.softplus,
-    relu=jax.nn.relu,
-    cumprod=jnp.cumprod,
-    scan=jax.lax.scan,
-    softmax=jax.nn.softmax,
-    segment_logsumexp=_jax_segment_logsumexp,
-)
-TORCH = _library(
+TORCH = library(
     torch,
     torch.special,
     logsumexp=lambda x, axis: torch.logsumexp(x, axis),
@@ -76,7 +57,7 @@ TORCH = _library(
 )
 
 
-def _functional(transforms, L, place, wait, model, parameters, data):
+def functional(transforms, L, place, wait, model, parameters, data):
     both, data = transforms.value_and_grad(lambda *args: model(L, *args)), [place(x) for x in data]
     if model not in TRAINING_STEPS:
         compiled = transforms.jit(both)
@@ -103,31 +84,27 @@ def _functional(transforms, L, place, wait, model, parameters, data):
 
 
 def with_gradwire(remote, *problem):
-    return _functional(
+    return functional(
         gradwire, GRADWIRE, lambda x: xp.asarray(x, device=remote), lambda x: x, *problem
     )
 
 
-def with_jax(*problem):
-    return _functional(jax, JAX, jnp.asarray, jax.block_until_ready, *problem)
-
-
-def with_torch(model, parameters, data, compiled=False):
+def with_torch(model, parameters, data, compiled=False, device="cpu"):
     def loss(*args):
         return model(TORCH, *args)
 
     torch.compiler.reset()
     loss = torch.compile(loss, dynamic=False) if compiled else loss
-    data = [torch.from_numpy(x) for x in data]
+    data = [torch.from_numpy(x).to(device) for x in data]
     if model not in TRAINING_STEPS:
-        leaf = torch.tensor(parameters, requires_grad=True)
+        leaf = torch.tensor(parameters, requires_grad=True, device=device)
 
         def call():
             value = loss(leaf, *data)
-            return value.detach().numpy(), torch.autograd.grad(value, leaf)[0].numpy()
+            return [t.numpy(force=True) for t in (value, *torch.autograd.grad(value, leaf))]
 
         return call
-    leaves = [torch.tensor(w, requires_grad=True) for w in parameters]
+    leaves = [torch.tensor(w, requires_grad=True, device=device) for w in parameters]
     optimiser = torch.optim.Adam(leaves, fused=True)
 
     def step():

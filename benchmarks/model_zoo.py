@@ -138,3 +138,12 @@ def problems(rng):
     ]
     found.append((mlp_loop, *found[-1][1:]))
     return {each[0].__name__: each for each in found}
+
+
+def in_dtype(dtype, model, parameters, *data):
+    """A problem as a contender takes it."""
+    if isinstance(parameters, list):
+        parameters = [each.astype(dtype) for each in parameters]
+    else:
+        parameters = parameters.astype(dtype)
+    return model, parameters, [x.astype(dtype) if x.dtype == float else x for x in data]

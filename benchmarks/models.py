@@ -13,8 +13,9 @@ import numpy as np
 
 import gradwire
 from figures import digits
-from model_libraries import with_gradwire, with_jax, with_torch
-from model_zoo import HEADLINE, problems
+from model_jax import with_jax
+from model_libraries import with_gradwire, with_torch
+from model_zoo import HEADLINE, in_dtype, problems
 from page import table
 from selection import report, selected
 from timing import medians
@@ -46,12 +47,8 @@ def first_call(call):
     return call(), (time.perf_counter() - started) * 1e3
 
 
-def measure(case, model, parameters, *data):
-    if isinstance(parameters, list):
-        parameters = [each.astype(case.dtype) for each in parameters]
-    else:
-        parameters = parameters.astype(case.dtype)
-    problem = model, parameters, [x.astype(case.dtype) if x.dtype == float else x for x in data]
+def measure(case, *problem):
+    problem = in_dtype(case.dtype, *problem)
     with (
         tempfile.TemporaryDirectory() as cache,
         gradwire.local(device="cpu", cache_dir=cache) as remote,

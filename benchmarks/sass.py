@@ -1,8 +1,8 @@
 """Counts read from a CUDA kernel's machine code (SASS), which needs no GPU.
 
 A kernel's source marks its main loops with `// hot`, and the branches that ordinary input never
-takes with `// rare`. A mark covers its line, and the block that the line opens. The counts are those
-of the longest path that avoids the rare branches, and that goes once through each loop.
+takes with `// rare`. A mark covers its line, and the block that the line opens. The counts are
+those of the longest path that avoids the rare branches, and that goes once through each loop.
 """
 
 import functools

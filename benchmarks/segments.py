@@ -12,7 +12,8 @@ import torch
 import gradwire
 import gradwire.array_api as xp
 from figures import digits
-from model_libraries import JAX, TORCH
+from model_jax import JAX
+from model_libraries import TORCH
 from page import publish, table
 from timing import medians
 

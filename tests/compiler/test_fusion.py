@@ -28,7 +28,7 @@ def fused(backend):
 
 def seeds(backend, count):
     """The emulated GPU takes a second to compile each kernel."""
-    return range(SEEDS or (count // 12 if backend == "emulated" else count))
+    return range(SEEDS or (count // 12 if backend.startswith("emulated") else count))
 
 
 def run(client, f, inputs):
@@ -54,6 +54,7 @@ def test_without_sums_every_bit_is_the_same(backend, fused, unfused, dtype):
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-12)])
+@pytest.mark.both_arithmetics
 def test_values_and_two_derivatives_agree(backend, fused, unfused, dtype, tolerance):
     for seed in seeds(backend, 24):
         seed += 1000 * (dtype == "float32")
