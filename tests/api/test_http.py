@@ -12,6 +12,7 @@ from jsonschema import Draft202012Validator
 from scipy import special
 
 import gradwire
+from gradwire_service.api import inference, routes
 from support.callers import DIGAMMA, MIB, assert_digamma, connect, head, pack, unpack, values
 
 MSGPACK = {"content-type": "application/msgpack"}
@@ -126,6 +127,21 @@ def test_every_example_in_openapi_works_and_fits_its_schemas(http):
             validate(example, request)
             reply = http.post(path, json=example).raise_for_status()
             validate(reply.json(), posts[path]["responses"]["200"]["content"])
+
+
+def test_openapi_has_every_route(http):
+    served = {
+        (method.lower(), route.path)
+        for route in (*routes.ROUTES, *inference.ROUTES)
+        for method in route.methods - {"HEAD"}
+    }
+    paths = http.get("/openapi.json").json()["paths"]
+    documented = {
+        (method, re.sub(r"^/v1/ops/\w+/", "/v1/ops/{op}/", path))
+        for path in paths
+        for method in paths[path]
+    }
+    assert documented == served
 
 
 def test_an_offer_to_upgrade_is_declined_and_the_body_kept(http):

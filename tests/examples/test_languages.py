@@ -98,5 +98,6 @@ def test_javascript_minimises_a_served_likelihood(rng, shape, scale):
     assert_allclose(found["shape"] + found["scale"], stats.gamma.fit(x, floc=0)[::2], 1e-5)
 
 
-def test_the_lock_file_leaves_the_registry_to_npms_settings():
-    assert "://" not in (EXAMPLES / "node/package-lock.json").read_text()
+@pytest.mark.parametrize("example", ["node", "typescript"])
+def test_the_lock_file_leaves_the_registry_to_npms_settings(example):
+    assert "://" not in (EXAMPLES / example / "package-lock.json").read_text()

@@ -7,7 +7,6 @@ from . import autodiff, control
 from .attributes import (
     BOOLEAN,
     INTEGER,
-    NUMBER_SCHEMA,
     REAL,
     REQUIRED,
     TEXT,
@@ -109,7 +108,6 @@ __all__ = [
     "MAX_FIELDS",
     "MAX_RANK",
     "NON_FINITE",
-    "NUMBER_SCHEMA",
     "ON_NODE",
     "OPS",
     "PARAMETER",

@@ -88,14 +88,12 @@ def _scalar(value: Any, field: str) -> complex | None:
     return None if real is None or imaginary is None else complex(real, imaginary)
 
 
-NUMBER_SCHEMA = {"anyOf": [{"type": "number"}, {"enum": list(NON_FINITE)}]}
+_NUMBER_SCHEMA = {"anyOf": [{"type": "number"}, {"type": "string", "enum": list(NON_FINITE)}]}
 _INTEGER_SCHEMA = {"type": "integer", "format": "int64"}
-_PAIR_SCHEMA = {"type": "array", "items": NUMBER_SCHEMA, "minItems": 2, "maxItems": 2}
+_PAIR_SCHEMA = {"type": "array", "items": _NUMBER_SCHEMA, "minItems": 2, "maxItems": 2}
 _LIST_SCHEMA = {"type": "array", "items": _INTEGER_SCHEMA, "maxItems": MAX_RANK}
 
-BOOLEAN = Kind(
-    "true or false", {"anyOf": [{"type": "boolean"}, {"enum": [0, 1]}]}, _boolean, "bool"
-)
+BOOLEAN = Kind("true or false", {"type": "boolean"}, _boolean, "bool")
 INTEGER = Kind("a 64-bit integer", _INTEGER_SCHEMA, _integer, "int")
 INTEGERS = Kind(
     f"an integer or a list of up to {MAX_RANK}",
@@ -109,17 +107,17 @@ BOUNDS = Kind(
     _bounds,
     "Sequence[int | None]",
 )
-REAL = Kind('a number, "NaN", "Infinity" or "-Infinity"', NUMBER_SCHEMA, _float, "float", False)
+REAL = Kind('a number, "NaN", "Infinity" or "-Infinity"', _NUMBER_SCHEMA, _float, "float", False)
 TEXT = Kind(
     f"a string of up to {_MOST_CHARACTERS} characters",
     {"type": "string", "maxLength": _MOST_CHARACTERS},
     _text,
     "str",
 )
-DTYPE = Kind("a dtype", {"enum": list(DTYPES)}, read_dtype, "DTypeLike")
+DTYPE = Kind("a dtype", {"type": "string", "enum": list(DTYPES)}, read_dtype, "DTypeLike")
 SCALAR = Kind(
     'a number, "NaN", "Infinity", "-Infinity" or [real, imaginary]',
-    {"anyOf": [NUMBER_SCHEMA, _PAIR_SCHEMA]},
+    {"anyOf": [*_NUMBER_SCHEMA["anyOf"], _PAIR_SCHEMA]},
     _scalar,
     "complex",
     nullable=False,
@@ -130,7 +128,8 @@ def one_of(*names: str) -> Kind:
     def read(value: Any, field: str) -> str | None:
         return value if type(value) is str and value in names else None
 
-    return Kind(f"one of {', '.join(names)}", {"enum": list(names)}, read, "str")
+    schema = {"type": "string", "enum": list(names)}
+    return Kind(f"one of {', '.join(names)}", schema, read, "str")
 
 
 BY_SEQUENCE = Attribute(

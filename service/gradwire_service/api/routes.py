@@ -1,4 +1,4 @@
-"""The routes that compute. One handler serves every op; openapi.py types each."""
+"""The routes that compute. One handler serves every op; openapi/ types each."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

@@ -10,6 +10,7 @@ _NAMES = {
     if dtype not in COMPLEX
 }
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+DATATYPES = list(_DTYPES)
 
 
 def read(value: Any, field: str) -> DType:
