@@ -57,6 +57,25 @@ def test_non_finite_values_and_negative_zero(http):
     assert reply.json()["out"]["data"] == ["-Infinity", "NaN", "-Infinity", "-Infinity"]
 
 
+def test_a_negative_zero_is_told_from_text_and_exponents_that_look_like_it(http):
+    steps = '[{"op": "negative", "inputs": {"x": "a\\"-0,"}, "out": "-0"}]'
+    body = f'{{"inputs": {{"a\\"-0,": [-0,2e-0,-0e1,-0]}}, "steps": {steps}, "fetch": ["-0"]}}'
+    assert b'"-0":{"dtype":"float64","shape":[4],"data":[0.0,-2.0,0.0,0.0]}' in (
+        http.post("/v1/run", content=body).content
+    )
+
+
+def test_json_numbers_are_read_exactly(http, rng):
+    x = np.frombuffer(rng.bytes(8 * 500), np.float64)
+    x = x[np.isfinite(x)].tolist()
+    texts = [*map(repr, x), *(f"{each:.60e}" for each in x), "1" + "0" * 30, "-" + "9" * 400]
+    body = f'{{"x": [{",".join(texts)}]}}'
+    data = http.post("/v1/ops/stop_gradient/forward", content=body).json()["out"]["data"]
+    assert data == [*x, *x, 1e30, "-Infinity"]
+    body = f'{{"x": [1], "offset": 1, "padding_value": {"9" * 400}}}'
+    assert http.post("/v1/ops/diag/forward", content=body).json()["out"]["data"][0] == "Infinity"
+
+
 def test_complex_values_alternate(http):
     for x in ({"data": [1, 2, 3, 4]}, {"data": [[1, 2], [3, 4]], "shape": [2]}):
         body = {"X": {"dtype": "complex64", **x}, "Out@GRAD": [1, 1]}

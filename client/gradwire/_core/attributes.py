@@ -6,7 +6,7 @@ from typing import Any
 
 from .dtypes import DTYPES
 from .errors import InvalidArgumentError, brief
-from .fields import LISTS, NON_FINITE, NULL_ADVICE, read_dtype, whole
+from .fields import LISTS, NON_FINITE, NULL_ADVICE, read_dtype, to_float, whole
 from .lists import MAX_RANK
 
 _MOST_CHARACTERS = 1024
@@ -69,7 +69,9 @@ def _boolean(value: Any, field: str) -> bool | None:
 def _real(value: Any) -> float | None:
     if type(value) is str:
         return NON_FINITE.get(value)
-    return value if type(value) in (int, float) else None
+    if type(value) not in (int, float):
+        return None
+    return value if abs(value) < 2**64 else to_float(value)
 
 
 def _float(value: Any, field: str) -> float | None:

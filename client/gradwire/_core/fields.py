@@ -31,6 +31,14 @@ def whole(value: Any) -> int | None:
     return value if type(value) is int else None
 
 
+def to_float(number: float) -> float:
+    """JSON has integers of any length, and those past float64's range are infinite."""
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
 def nearest(name: str, known: Collection[str]) -> str:
     """A sentence that offers the known name most like `name`."""
     (closest,) = difflib.get_close_matches(name[:60].lower(), known, 1, 0)
@@ -51,6 +59,10 @@ def read_dtype(value: Any, field: str) -> DType:
     raise InvalidDTypeError(detail, field)
 
 
+def repeated_field(key: str) -> MalformedBodyError:
+    return MalformedBodyError(f"the field {brief(key)} appears more than once", key[:60])
+
+
 def unique_map(keys: Sequence[Any], values: Sequence[Any]) -> dict[str, Any]:
     """A map from its entries. A repeated key is refused, since either value might be meant."""
     for key in keys:
@@ -59,7 +71,7 @@ def unique_map(keys: Sequence[Any], values: Sequence[Any]) -> dict[str, Any]:
     entries = dict(zip(keys, values, strict=True))
     if len(entries) < len(keys):
         ((key, _),) = Counter(keys).most_common(1)
-        raise MalformedBodyError(f"the field {brief(key)} appears more than once", key[:60])
+        raise repeated_field(key)
     return entries
 
 

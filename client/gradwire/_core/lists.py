@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .dtypes import BFLOAT16, BOOL, FLOAT64, INTEGERS, DType
 from .errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
-from .fields import LISTS, NON_FINITE, NULL_ADVICE
+from .fields import LISTS, NON_FINITE, NULL_ADVICE, to_float
 
 MAX_RANK = 32
 
@@ -48,17 +48,21 @@ def _numbers(leaves: Sequence[Any], kinds: set[type], field: str, depth: int) ->
         )
     if strange := kinds - {int, float, str}:
         bad = leaves[indexOf(map(type, leaves), strange.pop())]
-    elif words := [leaf for leaf in set(leaves) if type(leaf) is str and leaf not in NON_FINITE]:
-        bad = words[0]
     else:
-        return list(map(NON_FINITE.get, leaves, leaves))
+        try:
+            return [NON_FINITE[leaf] if type(leaf) is str else leaf for leaf in leaves]
+        except KeyError as error:
+            (bad,) = error.args
     accepted = 'numbers, "NaN", "Infinity" or "-Infinity"'
     raise InvalidArgumentError(f"{field} contains {brief(bad)}; expected {accepted}", field)
 
 
 def _rounded_once(numbers: Sequence[Any], dtype: DType) -> NDArray[Any]:
     """Each rounding on the way is to odd, which leaves the last one as it would be without them."""
-    wide = np.array(numbers, np.float64)
+    try:
+        wide = np.array(numbers, np.float64)
+    except OverflowError:
+        return _rounded_once(list(map(to_float, numbers)), dtype)
     if dtype == FLOAT64:
         return wide
     bits = wide.view(np.uint64)
