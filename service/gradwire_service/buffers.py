@@ -1,6 +1,7 @@
 """Reuse of large host buffers, since fresh memory costs a page fault for every page."""
 
 import contextlib
+import itertools
 import mmap
 import threading
 import weakref
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 
 _SMALLEST_POOLED = 1 << 18
 _WORKING_SET = 16 << 20
+# Arrays that start at the same place in a page compete for the same sets of the cache. So each
+# starts this much further on than the last, modulo a page.
+_STAGGER, _PAGE = 1344, 4096
 
 
 class BufferPool:
@@ -21,6 +25,7 @@ class BufferPool:
     def __init__(self, idle_limit: int) -> None:
         self._most_idle = self._idle_limit = idle_limit
         self._idle: list[mmap.mmap] = []
+        self._offsets = itertools.count(0, _STAGGER)
         self._lock = threading.RLock()  # a finaliser can run while its own thread holds the lock
 
     def take(self, size: int) -> NDArray[np.uint8]:
@@ -36,7 +41,8 @@ class BufferPool:
         if size < _SMALLEST_POOLED:
             return np.empty(size, np.uint8)
         with self._lock:
-            block = next((b for b in reversed(self._idle) if size <= len(b) <= size * 1.125), None)
+            fitting = (b for b in reversed(self._idle) if size + _PAGE <= len(b) <= size * 1.125)
+            block = next(fitting, None)
             if block is None:
                 # Idle blocks make way, so that they add little to the peak. Some stay, or a program
                 # whose buffers have many sizes would push out its own on every run.
@@ -48,7 +54,7 @@ class BufferPool:
             # Only for a block that will be filled: one byte commits the whole of a huge page.
             with contextlib.suppress(AttributeError, OSError):  # not every kernel has them
                 block.madvise(mmap.MADV_HUGEPAGE)
-        array = np.frombuffer(block, np.uint8, size)
+        array = np.frombuffer(block, np.uint8, size, next(self._offsets) % _PAGE)
         weakref.finalize(array, self._restore, block).atexit = False
         return array
 

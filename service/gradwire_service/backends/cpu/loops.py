@@ -13,7 +13,7 @@ from typing import TypeAlias
 from gradwire._core import BOOL
 
 from ...formulas.elements import Words
-from ...formulas.symbolic import Value, ancestry, leaves
+from ...formulas.symbolic import Value, ancestry, leaves, where
 from .builder import Builder, Int, Variable
 from .expressions import assume_false, bind, emit, first_lanes, if_all, symbols
 from .memory import SLOT, Region, Window, load, records, store, words_of
@@ -161,4 +161,7 @@ class Passes:
                 final = if_all(b, usual, state, lambda: last_pass(rare), last_pass)
             else:
                 final = last_pass()
-            store(b, self._states.at(vector), final, first_lanes(b, window.lanes))
+            # A masked store would take longer than several steps do, on AMD's processors.
+            in_use = bind(b, symbols([BOOL]), [first_lanes(b, window.lanes)])
+            kept = tuple(where(*in_use, *pair) for pair in zip(final, state, strict=True))
+            store(b, self._states.at(vector), kept)
