@@ -34,6 +34,14 @@ def test_ops(run):
     assert "Run from the end" in run("ops cumprod_grad")
 
 
+def test_ops_on_a_console_that_lacks_greek(server, monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", console)
+    assert main(["ops", "--url", server.url]) == 0
+    assert main(["ops", "logsumexp", "--url", server.url]) == 0
+    assert b"out = log \\u03a3 exp(x)" in console.buffer.getvalue()
+
+
 def test_call_with_npy_files(run, remote):
     run("call logsumexp x.npy --axis 1 -o out.npy")
     assert_array_equal(np.load("out.npy"), remote.logsumexp(X, 1), strict=True)
@@ -68,7 +76,7 @@ def test_call_says_what_is_wrong(run, tmp_path):
         "call digamma objects.npy": "not a .npy file of numbers",
         "call digamma empty.npy": "not a .npy file of numbers",
         "call digamma cut.json": "cut.json",
-        "call digamma x.npy -o out.csv": ".npy or a .json",
+        "call digamma x.npy -o out.xlsx": "must end in one of .json, .npy",
         "call logsumexp x.npy --axis two": "axis is 'two'",
         "call cumprod x.npy --dtype bfloat16 -o out.npy": "no bfloat16",
     }.items():

@@ -1,6 +1,7 @@
 """The `gradwire` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -36,6 +37,8 @@ def _serve(arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # formulas have symbols that cp1252 lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser("gradwire", description="Tensor ops and gradients over HTTP.")
     parser.add_argument("--version", action="version", version=f"gradwire {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -43,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     handlers = {
         "serve": (_serve, "run a server"),
         "ops": (catalogue.main, "list a server's ops, or describe one"),
-        "call": (call.main, "apply an op to .npy or .json files"),
+        "call": (call.main, "apply an op to tensors in files"),
         "check": (check.main, "check a server's results against known answers"),
     }
     for name, (_, summary) in handlers.items():

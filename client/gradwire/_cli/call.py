@@ -11,13 +11,17 @@ from .._client.arguments import is_tensor
 from .._client.tracing import OpCall
 from .._core.errors import MalformedBodyError
 from .._wire import json_format
-from . import catalogue, connection, files
+from . import catalogue, connection, outputs, tables
+from .inputs import Inputs
 
 _EXAMPLES = """Flags are the op's tensors and attributes, as `gradwire ops OP` lists them:
 `gradwire call logsumexp x.npy --axis 1 -o out.npy`,
-`gradwire call logsumexp_grad x.npy --out-grad g.npy --axis 0,2`."""
+`gradwire call logsumexp_grad x.npy --out-grad g.npy --axis 0,2`.
+A tensor is a .npy, .npz, CSV, TSV or JSON file, a saved reply, or - for standard input.
+A colon chooses a part of it: data.npz:x, reply.json:x_grad, table.csv:price,weight."""
 
-_OWN_FLAGS = "--help", "--output", "--url"  # for a field with such a name, there is --field-url
+# For a field with such a name, there is --field-url.
+_OWN_FLAGS = "--csv-decimal", "--csv-skip", "--help", "--output", "--output-format", "--url"
 
 
 def _value(text: str) -> Any:
@@ -37,23 +41,36 @@ def _value(text: str) -> Any:
         return text
 
 
+def _line_count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of lines")
+    return int(text)
+
+
 def _flags(entry: dict[str, Any]) -> list[str]:
     names = [entry["name"], *(name for name in entry["aliases"] if name.islower())]
     return list(dict.fromkeys(f"--{n}" for name in names for n in (name.replace("_", "-"), name)))
 
 
 def _parser(op: dict[str, Any] | None) -> argparse.ArgumentParser:
-    parser = connection.parser("call", "Apply an op to .npy or .json files.", _EXAMPLES)
+    parser = connection.parser("call", "Apply an op to tensors in files.", _EXAMPLES)
     parser.add_argument("op", help="such as digamma or digamma_grad")
-    parser.add_argument("file", nargs="?", type=Path, help="the tensor x, or else the first")
+    parser.add_argument("file", nargs="?", help="the tensor x, or else the first")
     parser.add_argument("-o", "--output", type=Path, help="default: JSON on standard output")
+    parser.add_argument("--output-format", choices=outputs.FORMATS, help="default: by its name")
+    parser.add_argument(
+        "--csv-decimal", choices=[".", ","], metavar="MARK", help="the tables' decimal mark: . or ,"
+    )
+    parser.add_argument(
+        "--csv-skip", type=_line_count, metavar="N", help="lines to skip at the top of each table"
+    )
 
     def add(field: dict[str, Any], **options: Any) -> None:
         flags = [f"--field-{flag[2:]}" if flag in _OWN_FLAGS else flag for flag in _flags(field)]
         parser.add_argument(*flags, dest=f".{field['name']}", metavar="VALUE", **options)
 
     for each in op["inputs"] if op else ():
-        add(each, type=Path)
+        add(each)
     for each in op["attributes"] if op else ():
         switch: dict[str, Any] = {"nargs": "?", "const": True} if each["default"] is False else {}
         add(
@@ -64,31 +81,43 @@ def _parser(op: dict[str, Any] | None) -> argparse.ArgumentParser:
     return parser
 
 
-def _attach_negatives(arguments: Sequence[str]) -> list[str]:
-    """Join a value such as -1,-2 to its flag with "=", or argparse would read it as a flag."""
+def _hide_dashes(arguments: Sequence[str]) -> list[str]:
+    """argparse would take values such as -1,-2 and -:x for flags.
+
+    The first is joined to its flag with "=". The second becomes :x, which means the same.
+    """
     joined: list[str] = []
     for argument in arguments:
         if joined and joined[-1].startswith("--") and re.match(r"-(\d|\.|[iI]nf)", argument):
             joined[-1] += f"={argument}"
         else:
-            joined.append(argument)
+            joined.append(argument[1:] if argument.startswith("-:") else argument)
     return joined
 
 
+def _load(op: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """The op's tensors. A file that has x under that name also gives any others that it names."""
+    inputs = Inputs(tables.Options(options.csv_decimal, options.csv_skip))
+    sources = {each["name"]: getattr(options, f".{each['name']}") for each in op["inputs"]}
+    if options.file and sources:
+        first = "x" if "x" in sources else next(iter(sources))
+        names = [] if sources[first] else inputs.names(options.file)
+        for name in sources.keys() & (names if first in names else [first]):
+            sources[name] = sources[name] or options.file
+    return {name: inputs.load(source, name) for name, source in sources.items() if source}
+
+
 def main(arguments: Sequence[str]) -> int:
-    arguments = _attach_negatives(arguments)
+    arguments = _hide_dashes(arguments)
     options, _ = _parser(None).parse_known_args(arguments)
     with connection.connect(options) as remote:
         op = catalogue.find(remote.ops(), options.op)
         options = _parser(op).parse_intermixed_args(arguments)
         given = {name[1:]: value for name, value in vars(options).items() if name[0] == "."}
-        if options.file and op["inputs"]:
-            first = "x" if any(i["name"] == "x" for i in op["inputs"]) else op["inputs"][0]["name"]
-            given[first] = given[first] or options.file
-        if path := options.output:
-            files.is_npy(path)
-        inputs = [each for each in op["inputs"] if given[each["name"]]]
-        tensors = {each["name"]: files.load(given[each["name"]], each["name"]) for each in inputs}
+        path = None if options.output == Path("-") else options.output
+        format = options.output_format or outputs.format_of(path)
+        tensors = _load(op, options)
+        inputs = [each for each in op["inputs"] if each["name"] in tensors]
         unread = [i["name"] for i in inputs if i["reads"] == "shape" or i.get("unless") in tensors]
         names = (each["name"] for each in op["attributes"])
         attributes = {name: given[name] for name in names if given[name] is not None}
@@ -96,7 +125,5 @@ def main(arguments: Sequence[str]) -> int:
             attributes |= {k: tensors.pop(k) for k in list(tensors) if not is_tensor(tensors[k])}
         op_call = OpCall(op["name"], tensors, attributes, (), unread)
         results = remote._send(calls.apply(remote, op_call, lambda _, results: results))
-    for name, result in results.items():  # out.npy becomes out.x_grad.npy and out.y_grad.npy
-        named = path and path.with_suffix(f".{name}{path.suffix}")
-        files.save(named if len(results) > 1 else path, result)
+    outputs.save(path, results, format)
     return 0
