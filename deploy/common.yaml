@@ -23,6 +23,7 @@ services:
       - /tmp:size=64m,mode=1777
     volumes:
       - kernels:/var/cache/gradwire
+      - ./keys:/etc/gradwire/keys:ro
       - ./tls:/etc/gradwire/tls:ro
       - ${OPS_FOLDER:-./ops}:/etc/gradwire/ops:ro
     cap_drop: [ALL]

@@ -22,8 +22,8 @@ def _check_exposure(settings: Settings) -> None:
     host = (client and client.http_config.host) or "0.0.0.0"
     if settings.leaves_open(host):
         raise RuntimeError(
-            f"anyone who can reach {host} could call this server. Set GRADWIRE_API_KEYS on every "
-            "node, or GRADWIRE_NO_AUTH=true if that is what you want"
+            f"anyone who can reach {host} could call this server. Set GRADWIRE_API_KEYS or "
+            "GRADWIRE_API_KEYS_FILE on every node, or GRADWIRE_NO_AUTH=true if that is what you want"
         )
 
 

@@ -1,0 +1,98 @@
+# A StatefulSet, because the gateway hashes sessions onto the replicas' stable names.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: gradwire
+spec:
+  replicas: 2
+  serviceName: gradwire-replicas
+  # A rollout waits this long after each replica, so that the gateway has found it through the
+  # DNS caches before the next one stops.
+  minReadySeconds: 45
+  selector:
+    matchLabels: &labels
+      app.kubernetes.io/name: gradwire
+      app.kubernetes.io/component: replica
+  template:
+    metadata:
+      labels: *labels
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false  # the Service named gradwire would set GRADWIRE_* variables
+      terminationGracePeriodSeconds: 70  # the drain, and then shutdown_seconds
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector: {matchLabels: *labels}
+      containers:
+        - name: gradwire
+          image: gradwire:cuda
+          envFrom:
+            - configMapRef: {name: gradwire-settings}
+          ports:
+            - {name: http, containerPort: 8000}
+          resources:
+            # The server's memory budget is half of the limit.
+            requests: {cpu: "2", memory: 16Gi}
+            limits: {memory: 16Gi, nvidia.com/gpu: 1}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 10
+          livenessProbe:  # patient, since a restart loses the kept tensors
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            # The whole folder, since a file mounted by subPath never gets the Secret's changes.
+            - {name: keys, mountPath: /etc/gradwire/keys, readOnly: true}
+            - {name: kernels, mountPath: /var/cache/gradwire}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: keys
+          secret: {secretName: gradwire-keys}
+        - name: kernels
+          emptyDir: {}
+        - name: tmp
+          emptyDir: {}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: gradwire-replicas
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true  # the gateway asks /readyz itself, and learns sooner than DNS
+  selector:
+    app.kubernetes.io/name: gradwire
+    app.kubernetes.io/component: replica
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: gradwire-replicas
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gradwire
+      app.kubernetes.io/component: replica
