@@ -74,6 +74,7 @@ def test_forms_of_one_table(form, capsys):
         ("x\n1\n2.5\n\n", {}, [1, 2.5]),
         ("1,2,3", {}, [1, 2, 3]),
         ("7", {}, [7]),
+        ("PM2.5\n1\n2\n", {}, [1, 2]),
         ("NaN\n-inf\nInfinity\n", {}, [np.nan, -np.inf, np.inf]),
         ("a,b\nTRUE,false\nFalse,true\n", {}, [[True, False], [False, True]]),
         ("a,b\n1,5\n2,25\n", {}, [[1, 5], [2, 25]]),
@@ -114,6 +115,7 @@ def test_shapes_and_options(text, options, expected):
         ("a,b\n1,\n3,\n", "line 2, column 2: the cell is empty"),
         ("x\n1\n\n2\n", "line 3, column 1: the cell is empty"),
         ("x\n\n1\n2\n", "line 2, column 1: the cell is empty"),
+        ("x\nabout 1.5\n2\n", "line 2 may be a title or a value"),
         ('x\n1\n""\n', "line 3, column 1: the cell is empty"),
         ('""\n1\n2\n', "line 1, column 1: the cell is empty"),
         *(
@@ -163,6 +165,11 @@ def test_a_wrong_choice_of_columns(text, part, message):
 def test_two_columns_that_could_be_decimal_commas_come_with_a_warning(capsys):
     assert_array_equal(read("1,2\n3,4\n"), [[1, 2], [3, 4]])
     assert "--csv-decimal ," in capsys.readouterr().err
+
+
+def test_a_second_name_over_a_lone_column_comes_with_a_warning(capsys):
+    assert_array_equal(read("x\nunknown\n1\n2\n"), [1, 2])
+    assert "line 2 is read as the column's name" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("delimiter", [" ", ",", "\t", ";"])

@@ -19,6 +19,7 @@ _COMMENT = re.compile(r"#(\s|$)")
 _LETTER = re.compile(r"[^\W\deE]")  # other than an exponent's
 _QUOTED = re.compile(r'"[^"]*"')
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+([eE][+-]?[0-9]+)?")
+_FRACTION = re.compile(r"(?<![\w.])[0-9]+[.,][0-9]+(?![.\d])")
 _TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.I)
 _SAMPLE_LINES = 200  # that the delimiter and the width are judged by
 _FIRST_YEAR = 1900
@@ -41,6 +42,10 @@ class _Row(NamedTuple):
 
 def _wrong(row: _Row, reason: str) -> Exception:
     return InvalidArgumentError(f"line {row.line} {reason}")
+
+
+def _warn(message: str) -> None:
+    print(f"gradwire: {message}", file=sys.stderr)
 
 
 def _delimiter(lines: Sequence[str], format: str, decimal: str | None) -> str:
@@ -107,6 +112,8 @@ def _find_header(rows: list[_Row]) -> tuple[_Row | None, list[_Row]]:
                 return header, rows[place:]
             # In a lone column, a blank line under the name, or a "", may be the first value.
             return header, rows[start:] if header else [*dropwhile(lambda r: not r.cells, rows)]
+        if width == 1 and _FRACTION.search(first):
+            raise _wrong(row, f"may be a title or a value. For a title, give --csv-skip {row.line}")
         header, start = row, place + 1
     raise InvalidArgumentError("there is no line of numbers in it")
 
@@ -133,10 +140,9 @@ def _check_commas(header: _Row | None, rows: Sequence[_Row], lines: Sequence[str
     padded = any(re.match("0[0-9]", row.cells[1]) for row in pairs)
     if header or padded or len(pairs) < sum(bool(row.cells) for row in rows):
         raise _wrong(pairs[0], f"may be two numbers, or one with a decimal comma. {advice}")
-    print(
-        f"gradwire: line {pairs[0].line} and the rest are read as two columns of whole numbers; "
-        "if those are decimal commas, give --csv-decimal ,",
-        file=sys.stderr,
+    _warn(
+        f"line {pairs[0].line} and the rest are read as two columns of whole numbers; "
+        "if those are decimal commas, give --csv-decimal ,"
     )
 
 
@@ -209,6 +215,8 @@ def read(content: bytes, format: str, part: str | None, options: Options) -> NDA
             header = None  # a title, whose words only look like cells
         if header and (sum(map(bool, header.cells)) == 1 and len(header.cells) < widest):
             header = None
+    elif header and header.line > skipped + 1 and lines[header.line - 2].strip():
+        _warn(f"line {header.line} is read as the column's name, and not as a missing value")
     width = len(header.cells) if header else _usual_width(rows)
     _check_widths(header, rows, width)
 
