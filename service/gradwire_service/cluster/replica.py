@@ -23,7 +23,7 @@ def _check_exposure(settings: Settings) -> None:
     if settings.leaves_open(host):
         raise RuntimeError(
             f"anyone who can reach {host} could call this server. Set GRADWIRE_API_KEYS or "
-            "GRADWIRE_API_KEYS_FILE on every node, or GRADWIRE_NO_AUTH=true if that is what you want"
+            "GRADWIRE_API_KEYS_FILE on every node, or GRADWIRE_NO_AUTH=true if you want that"
         )
 
 
