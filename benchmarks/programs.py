@@ -4,6 +4,7 @@ Exits with 1 if a target is missed.
 """
 
 import sys
+from unittest import mock
 
 import numpy as np
 import torch
@@ -27,15 +28,16 @@ def loss(m, parameters, points):
 
 def bytes_moved(remote, call):
     """Of the bodies and the headers, in both directions."""
-    sizes = []
+    sizes, transport = [], remote._sender.transport
 
-    def count(message):
-        head = sum(len(name) + len(value) + 4 for name, value in message.headers.raw)
-        sizes.append(head + int(message.headers["content-length"]))
+    def counting(request, reply, send=transport.send):
+        send(request, reply)
+        fields = *request.headers.items(), *reply.headers.items()
+        sizes.extend(len(name) + len(value) + 4 for name, value in fields)
+        sizes.extend([request.body.size, len(reply.body)])
 
-    remote._http.event_hooks = {"request": [count], "response": [count]}
-    call()
-    remote._http.event_hooks = {}
+    with mock.patch.object(transport, "send", counting):
+        call()
     return sum(sizes)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 import gradwire
+from support.callers import watch_requests
 
 
 @pytest.fixture(autouse=True)
@@ -18,6 +19,5 @@ def runs(remote):
         if request.url.path == "/v1/run":
             sizes.append(int(request.headers["content-length"]))
 
-    remote._http.event_hooks = {"request": [note]}
-    yield sizes
-    remote._http.event_hooks = {}
+    with watch_requests(remote, note):
+        yield sizes

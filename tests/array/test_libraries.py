@@ -22,6 +22,7 @@ from sklearn.mixture import GaussianMixture
 
 import gradwire
 import gradwire.array_api as xp
+from support.callers import watch_requests
 
 
 def mixture(x, y):
@@ -59,9 +60,9 @@ def round_trips(url):
         gradwire.Client(url) as remote,
         gradwire.default_device(remote),
         sklearn.config_context(array_api_dispatch=True),
+        watch_requests(remote, lambda request: sent.append(request.url.path)),
     ):
         arrays = xp.asarray(x, device=remote), xp.asarray(y, device=remote)
-        remote._http.event_hooks = {"request": [lambda request: sent.append(request.url.path)]}
         for name, case in CASES.items():
             sent.clear()
             results = gradwire.compute(list(case(*arrays)))
@@ -75,10 +76,11 @@ def round_trips(url):
 
 @pytest.mark.every_backend
 def test_they_match_numpy_and_their_results_stay_remote(server):
-    from support.servers import environment
+    from support.servers import ROOT, environment
 
     command = [sys.executable, __file__, server.url]
-    counts = json.loads(subprocess.check_output(command, env=environment(SCIPY_ARRAY_API="1")))
+    variables = environment(SCIPY_ARRAY_API="1", PYTHONPATH=str(ROOT / "tests"))
+    counts = json.loads(subprocess.check_output(command, env=variables))
     assert counts.keys() == CASES.keys()
     assert counts["einops"] == counts["scipy.special.logsumexp"] == 1
 

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose
 
 import gradwire
 import gradwire.array_api as xp
+from support.callers import watch_requests
 
 jax.config.update("jax_enable_x64", True)
 
@@ -134,9 +135,8 @@ def sent(remote):
         if request.method == "POST" and "delete" not in request.url.path:
             sizes.append(int(request.headers["content-length"]))
 
-    remote._http.event_hooks = {"request": [note]}
-    yield sizes
-    remote._http.event_hooks = {}
+    with watch_requests(remote, note):
+        yield sizes
 
 
 def layer(m, weights, x, rows, *, scale=1):

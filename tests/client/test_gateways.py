@@ -204,9 +204,9 @@ def test_no_proxy_takes_names_ports_and_ranges(set_proxies, url, no_proxy, proxi
 def test_a_url_that_no_proxy_serves_has_the_direct_transport(set_proxies, variables):
     set_proxies(**variables)
     with gradwire.Client("http://127.0.0.2:9") as remote:
-        assert isinstance(remote._http._transport, DirectTransport)
+        assert isinstance(remote._sender.transport, DirectTransport)
     remote = gradwire.AsyncClient("http://127.0.0.2:9")
-    assert isinstance(remote._http._transport, AsyncDirectTransport)
+    assert isinstance(remote._sender.transport, AsyncDirectTransport)
 
 
 @pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])

@@ -9,6 +9,7 @@ import pytest
 
 import gradwire
 import gradwire.array_api as xp
+from support.callers import watch_requests
 
 pytestmark = pytest.mark.slow
 
@@ -42,8 +43,7 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_a_call_carries_the_span_that_it_is_made_in(server, tracer, call):
     sent = []
-    with gradwire.Client(server.url) as remote:
-        remote._http.event_hooks = {"request": [sent.append]}
+    with gradwire.Client(server.url) as remote, watch_requests(remote, sent.append):
 
         def parents():
             sent.clear()
@@ -59,7 +59,7 @@ def test_a_call_carries_the_span_that_it_is_made_in(server, tracer, call):
 def test_each_task_carries_its_own_span(server, tracer):
     sent = []
 
-    async def record(request):
+    def record(request):
         sent.append((request.url.path.split("/")[3], parent_of(request)))
 
     async def work(remote, op):
@@ -70,8 +70,8 @@ def test_each_task_carries_its_own_span(server, tracer):
 
     async def main():
         async with gradwire.AsyncClient(server.url) as remote:
-            remote._http.event_hooks = {"request": [record]}
-            return await asyncio.gather(work(remote, "digamma"), work(remote, "erfinv"))
+            with watch_requests(remote, record):
+                return await asyncio.gather(work(remote, "digamma"), work(remote, "erfinv"))
 
     first, second = asyncio.run(main())
     assert sorted(sent) == first + second
@@ -85,8 +85,11 @@ def test_the_programs_own_propagator_is_used(server, tracer):
     propagate.set_global_textmap(W3CBaggagePropagator())
     token = context.attach(baggage.set_baggage("team", "pricing"))
     try:
-        with gradwire.Client(server.url) as remote, tracer.start_as_current_span("work"):
-            remote._http.event_hooks = {"request": [sent.append]}
+        with (
+            gradwire.Client(server.url) as remote,
+            tracer.start_as_current_span("work"),
+            watch_requests(remote, sent.append),
+        ):
             remote.digamma(1)
     finally:
         context.detach(token)

@@ -92,6 +92,13 @@ def test_a_gateways_cookies_come_back_until_it_clears_them(caller):
     assert [headers["cookie"] for _, headers in seen.requests] == [None, "route=a", "route=b", None]
 
 
+def test_the_callers_own_cookie_is_sent_beside_a_gateways(caller):
+    reply = [sized(SMALL, "Set-Cookie: route=a; Path=/")]
+    with gateway(reply) as seen, caller(seen.url, headers={"Cookie": "login=b"}) as call:
+        assert call() == call() == 0
+    assert [headers["cookie"] for _, headers in seen.requests] == ["login=b", "login=b; route=a"]
+
+
 def test_a_urls_prefix_and_credentials_are_used(caller):
     with gateway([sized(SMALL)]) as seen, caller(seen.url.replace("//", "//a:b@") + "/gpu") as call:
         call()

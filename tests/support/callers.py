@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 from typing import NamedTuple
+from unittest import mock
 
 import httpx
 import msgpack
@@ -28,6 +29,17 @@ def serve_altered(alterations, *flags, **variables):
 def request(server, method, path, **options):
     options = {"timeout": 60, "trust_env": False, "verify": _NO_AUTHORITIES, **options}
     return httpx.request(method, server.url + path, **options)
+
+
+def watch_requests(remote, note):
+    """A context in which `note` is given each request that the client sends."""
+    builder = remote._sender.requests
+
+    def build(*arguments, build=builder.build):
+        note(request := build(*arguments))
+        return request
+
+    return mock.patch.object(builder, "build", build)
 
 
 def samples(server):

@@ -1,10 +1,8 @@
 """The connection that the commands share, with progress bars on long transfers."""
 
 import argparse
-from collections.abc import Iterator
 from typing import Any
 
-import httpx
 from tqdm import tqdm
 
 from .._client.sync_client import Client
@@ -18,29 +16,23 @@ def parser(command: str, description: str, epilog: str | None = None) -> argpars
     return arguments
 
 
-class _Progress(httpx.SyncByteStream):
-    def __init__(self, stream: Any, label: str, total: int) -> None:
-        self._stream, self._label, self._total = stream, label, total
+class _Bars:
+    """One for each body, on a terminal, once its transfer has taken half a second."""
 
-    def __iter__(self) -> Iterator[bytes]:
-        # Shown only on a terminal, and only once the transfer has taken half a second.
-        style: dict[str, Any] = {"unit": "B", "unit_scale": True, "delay": 0.5, "disable": None}
-        with tqdm(desc=self._label, total=self._total, leave=False, **style) as bar:
-            for chunk in self._stream:
-                yield chunk
-                bar.update(len(chunk))
+    def __init__(self) -> None:
+        self._bar: Any = None
 
-    def close(self) -> None:
-        self._stream.close()
-
-
-def _show_progress(message: httpx.Request | httpx.Response) -> None:
-    message.extensions.pop("direct", None)  # read through the stream, where the bar can count
-    label = "sending" if isinstance(message, httpx.Request) else "receiving"
-    message.stream = _Progress(message.stream, label, int(message.headers.get("content-length", 0)))
+    def __call__(self, label: str, size: int, total: int) -> None:
+        if self._bar is None or self._bar.disable or self._bar.desc != label:
+            style: dict[str, Any] = {"unit": "B", "unit_scale": True, "delay": 0.5, "disable": None}
+            self._bar = tqdm(desc=label, total=total, leave=False, **style)
+        self._bar.update(size)
+        if self._bar.n >= total:
+            self._bar.close()
+            self._bar = None
 
 
 def connect(options: argparse.Namespace) -> Client:
     client = Client(options.url)
-    client._http.event_hooks = {"request": [_show_progress], "response": [_show_progress]}
+    client._sender.progress = _Bars()
     return client

@@ -11,7 +11,7 @@ from .._core.tensors import TensorSpec
 from .._http.async_transport import AsyncDirectTransport
 from .._http.call import Call
 from .._http.deletions import delete
-from .._http.requests import AsyncHttpClient
+from .._http.httpx_transports import AsyncHttpxTransport
 from .._http.senders import AsyncSender
 from . import calls, mapping, programs
 from .base_client import BaseClient
@@ -37,11 +37,10 @@ class AsyncClient(
     _is_async = True
 
     def _new_sender(self) -> AsyncSender:
-        transport = self._transport
-        if transport is None and not (self._proxy or self._tls):
-            transport = AsyncDirectTransport()
-        http = AsyncHttpClient(**self._options, transport=transport)
-        return AsyncSender(http, self._url, self._session, self._retries)
+        if self._transport is None and not (self._proxy or self._tls):
+            return self._sender_over(AsyncSender, AsyncDirectTransport(self._timeout))
+        inner = self._transport or httpx.AsyncHTTPTransport(**self._httpx_options)
+        return self._sender_over(AsyncSender, AsyncHttpxTransport(inner, self._timeout))
 
     async def _send(self, call: Call[T]) -> T:
         return await self._sender.send(call)

@@ -14,6 +14,7 @@ from .._core import OPS
 from .._core.errors import InvalidArgumentError
 from .._http.call import Call
 from .._http.proxies import proxy_for
+from .._http.requests import RequestBuilder
 from .._http.senders import AsyncSender, Sender
 from . import arguments, options, programs
 from .methods import Methods
@@ -57,7 +58,8 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
         transport: Transport | None = None,
     ) -> None:
         base = options.base_url(url)
-        self._url, self._retries = str(base.copy_with(userinfo=b"")).rstrip("/"), retries
+        self._base, self._retries = base.copy_with(userinfo=b""), retries
+        self._url = str(self._base).rstrip("/")
         self._session, self._transport = options.session_id(session), transport
         if cert and transport is not None:
             detail = "a transport makes its own connections, so give the certificate to it"
@@ -65,20 +67,23 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
         self._tls = options.tls_context(base, ca_file, cert)
         self._proxy = proxy_for(base) if transport is None else None
         connect = min(timeout or math.inf, _CONNECT_SECONDS)
-        self._options: dict[str, Any] = {
-            "base_url": base,
-            "headers": options.common_headers(api_key, headers),
-            "timeout": httpx.Timeout(timeout, connect=connect, pool=None),
-            "verify": self._tls or True,
-            "proxy": self._proxy,
-            "trust_env": False,
-        }
+        self._timeout = httpx.Timeout(timeout, connect=connect, pool=None)
+        self._headers = options.common_headers(base, api_key, headers)
         self._closed = False
         # By process id. A child never uses or closes its parent's, which could disturb the parent.
         self._senders: dict[int, S] = {os.getpid(): self._new_sender()}
 
     @abstractmethod
     def _new_sender(self) -> S: ...
+
+    def _sender_over(self, kind: Callable[..., S], transport: object) -> S:
+        requests = RequestBuilder(self._base, self._headers)
+        return kind(transport, requests, self._url, self._session, self._retries)
+
+    @property
+    def _httpx_options(self) -> dict[str, Any]:
+        """For one of httpx's own transports."""
+        return {"verify": self._tls or True, "proxy": self._proxy, "trust_env": False}
 
     @abstractmethod
     def _prepare(self, build: Callable[[], Call[Any]]) -> Any:
@@ -96,16 +101,12 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
         if self._transport is not None and any(each.has_sent for each in inherited):
             _disconnect_inherited(self._transport)
         sender = self._new_sender()
-        sender.http.cookies.update(inherited[-1].http.cookies)
+        sender.requests.cookies.update(inherited[-1].requests.cookies)
         return self._senders.setdefault(os.getpid(), sender)
 
     def _sender_to_close(self) -> S | None:
         self._closed = True
         return self._senders.get(os.getpid())
-
-    @property
-    def _http(self) -> httpx.Client | httpx.AsyncClient:
-        return self._sender.http
 
     @property
     def url(self) -> str:

@@ -1,5 +1,6 @@
 """Checking a client's arguments, and filling them in from the environment."""
 
+import base64
 import os
 import re
 import secrets
@@ -66,15 +67,24 @@ def _extra_headers(headers: Mapping[str, str]) -> dict[str, str]:
     return checked
 
 
-def common_headers(api_key: str | None, headers: Mapping[str, str] | None) -> dict[str, str]:
+def common_headers(
+    url: httpx.URL, api_key: str | None, headers: Mapping[str, str] | None
+) -> dict[str, str]:
     """What every request carries."""
-    common = {"accept-encoding": "identity", **_extra_headers(headers or {})}
+    common = {
+        "accept-encoding": "identity",
+        "user-agent": "gradwire-python",
+        **_extra_headers(headers or {}),
+    }
     if api_key and "authorization" in common:
         detail = "api_key is sent as the Authorization header, so give only one of the two"
         raise InvalidArgumentError(detail, "headers")
     key = (os.environ.get("GRADWIRE_API_KEY", "") if api_key is None else api_key).strip()
     if not _is_printable(key):
         raise InvalidArgumentError("the API key must be printable ASCII", "api_key")
+    if url.userinfo:
+        credentials = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+        return {**common, "authorization": f"Basic {credentials}"}
     return {"authorization": f"Bearer {key}", **common} if key else common
 
 

@@ -12,7 +12,7 @@ from .._core.errors import InvalidArgumentError
 from .._core.tensors import TensorSpec
 from .._http.call import Call
 from .._http.deletions import delete
-from .._http.requests import HttpClient
+from .._http.httpx_transports import HttpxTransport
 from .._http.senders import Sender
 from .._http.transport import DirectTransport
 from . import calls, mapping, programs
@@ -39,12 +39,12 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
     """
 
     def _new_sender(self) -> Sender:
-        connect = functools.partial(HttpClient, **self._options)
+        if self._transport is not None:
+            return self._sender_over(Sender, HttpxTransport(self._transport, self._timeout))
         if self._proxy:
-            # A Ctrl-C can leave a broken connection in the pool of httpx's own transport.
-            return Sender(connect(), self._url, self._session, self._retries, renew=connect)
-        http = connect(transport=self._transport or DirectTransport(self._tls))
-        return Sender(http, self._url, self._session, self._retries, renew=None)
+            connect = functools.partial(httpx.HTTPTransport, **self._httpx_options)
+            return self._sender_over(Sender, HttpxTransport(connect(), self._timeout, connect))
+        return self._sender_over(Sender, DirectTransport(self._tls, self._timeout))
 
     def _send(self, call: Call[T]) -> T:
         return self._sender.send(call)

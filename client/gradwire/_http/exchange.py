@@ -3,59 +3,19 @@
 import email.utils
 import random
 import time
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import httpx
-import numpy as np
 
 from .._core.errors import AccessError, CallError, ServerError, TimedOutError, TransientError
 from .._wire import msgpack_format
 from . import failures
 from .call import Call
-from .reply_buffers import ReplyBufferPool
+from .messages import Reply
 
 T = TypeVar("T")
 
 _FIRST_DELAY, _MAX_DELAY, _MAX_RETRY_AFTER = 0.1, 5.0, 60.0
-
-
-class ReplyBody:
-    """Collects a body in one writable buffer, which the result arrays then view."""
-
-    def __init__(self, response: httpx.Response, buffers: ReplyBufferPool) -> None:
-        self._buffer = buffers.take(int(response.headers.get("content-length", 0)))
-        self._response, self._size = response, 0
-
-    def _direct(self) -> Any:
-        """A direct transport's stream, if the body has a known length and is not compressed."""
-        plain = self._buffer and "content-encoding" not in self._response.headers
-        return self._response.extensions.get("direct") if plain else None
-
-    def read(self) -> None:
-        if direct := self._direct():
-            self._size = direct.readinto(self._buffer)
-        else:
-            for chunk in self._response.iter_bytes():
-                self._add(chunk)
-
-    async def aread(self) -> None:
-        if direct := self._direct():
-            self._size = await direct.readinto(self._buffer)
-        else:
-            async for chunk in self._response.aiter_bytes():
-                self._add(chunk)
-
-    def _add(self, chunk: bytes) -> None:
-        start, self._size = self._size, self._size + len(chunk)
-        if self._size > len(self._buffer):  # a gateway may have chunked or compressed the reply
-            grown = np.empty(2 * self._size, np.uint8).data
-            grown[:start] = self._buffer[:start]
-            self._buffer = grown
-        self._buffer[start : self._size] = chunk
-
-    @property
-    def view(self) -> memoryview:
-        return self._buffer[: self._size]
 
 
 def _retry_after(header: str) -> float:
@@ -73,18 +33,19 @@ class Exchange(Generic[T]):
         self._attempts = 0
         self._retry_after = 0.0
 
-    def result(self, response: httpx.Response, body: memoryview) -> T:
-        if response.status_code == httpx.codes.NO_CONTENT:
+    def result(self, reply: Reply) -> T:
+        if reply.status == httpx.codes.NO_CONTENT:
             return self._call.finish(None)
-        media_type = response.headers.get("content-type", "").partition(";")[0]
-        if response.is_success and media_type == msgpack_format.MEDIA_TYPE:
+        media_type = reply.headers.get(b"content-type", b"").partition(b";")[0].decode("latin-1")
+        if reply.status // 100 == 2 and media_type == msgpack_format.MEDIA_TYPE:
             try:
-                document = msgpack_format.load(body)
+                document = msgpack_format.load(reply.body)
             except CallError as cause:
                 raise ServerError(f"the reply from {self._url} is corrupt: {cause}") from None
             return self._call.finish(document)
+        response = reply.head_for_httpx()
         self._retry_after = _retry_after(response.headers.get("retry-after", ""))
-        error = failures.from_reply(self._url, response, media_type, body)
+        error = failures.from_reply(self._url, response, media_type, reply.body)
         error.status, error.request_id = response.status_code, response.headers.get("x-request-id")
         if error.request_id:
             error.add_note(f"The server's log has this as request {error.request_id}.")

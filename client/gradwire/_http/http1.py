@@ -1,14 +1,13 @@
 """Writing and parsing HTTP/1.1. There is no I/O here, so both direct transports share it."""
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import httptools
 import httpx
 
 from .._wire import Buffer
+from .messages import Reply, Request
 
 READ_BYTES = 1 << 16
 _MAX_HEAD_BYTES = 1 << 20
@@ -34,13 +33,12 @@ CONNECTING = _MapErrors(httpx.ConnectTimeout, httpx.ConnectError)
 TRANSFERRING = _MapErrors(httpx.ReadTimeout, httpx.ReadError)
 
 
-def request_chunks(request: httpx.Request) -> Iterator[Buffer]:
+def request_chunks(request: Request) -> Iterator[Buffer]:
     """The bytes to send. A small request is one write, so that it wakes the server once."""
-    start = b"%s %s HTTP/1.1" % (request.method.encode(), request.url.raw_path)
-    head = b"\r\n".join([start, *map(b": ".join, request.headers.raw), b"\r\n"])
-    assert isinstance(request.stream, httpx.SyncByteStream)
-    body = iter(request.stream)
-    yield head + next(body, b"")
+    method, url, headers, parts = request
+    lines = [f"{method} {url.raw_path.decode()} HTTP/1.1", *map(": ".join, headers.items()), "\r\n"]
+    body = iter(parts)
+    yield "\r\n".join(lines).encode() + next(body, b"")
     yield from body
 
 
@@ -53,7 +51,7 @@ class ReplyParser:
 
     def begin(self) -> None:
         self.status = 0  # 0 until all the headers have arrived
-        self.chunks: deque[bytes] = deque()  # the parts of the body that have arrived
+        self._chunks: list[bytes] = []  # of the body, in the bytes that are being parsed
         self.complete = self._keep_alive = False
         self._headers: list[tuple[bytes, bytes]] = []
         self._head_bytes = 0
@@ -62,14 +60,15 @@ class ReplyParser:
     def reusable(self) -> bool:
         return self.complete and self._keep_alive
 
-    def feed(self, data: bytes) -> None:
-        """Parse received bytes. Empty `data` means that the server closed the connection."""
+    def feed(self, data: bytes, reply: Reply) -> None:
+        """Parse received bytes into `reply`. None at all means that the server has hung up."""
         if not data:
             names = {name.lower() for name, _ in self._headers}
             if not self.status or names & {b"content-length", b"transfer-encoding"}:
                 raise httpx.ReadError("the reply was cut short")
             self.complete = True
             return
+        had_head = self.status
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
@@ -79,27 +78,21 @@ class ReplyParser:
             if isinstance(error, httptools.HttpParserCallbackError) and cause:
                 raise cause from None
             raise httpx.RemoteProtocolError(f"the reply is not HTTP/1.1: {error}") from None
-        self._head_bytes = 0 if self.chunks else self._head_bytes + len(data)
+        self._head_bytes = 0 if self._chunks else self._head_bytes + len(data)
         if self._head_bytes > _MAX_HEAD_BYTES:
             raise httpx.RemoteProtocolError(f"the reply's head is past {_MAX_HEAD_BYTES} bytes")
+        if self.status and not had_head:
+            reply.begin(self.status, self._headers)
+        for chunk in self._chunks:
+            reply.add(chunk)
+        self._chunks.clear()
 
-    def response(self, stream: Any) -> httpx.Response:
-        extensions = {"direct": stream}
-        response = httpx.Response(
-            self.status, headers=self._headers, stream=stream, extensions=extensions
-        )
-        response.headers.encoding = "latin-1"
-        return response
-
-    def fill(self, body: memoryview) -> memoryview:
-        """Copy what has arrived to the start of `body`, and give a view of the unfilled rest."""
-        arrived = b"".join(self.chunks)
-        body[: len(arrived)] = arrived
-        return body[:0] if self.complete else body[len(arrived) :]
-
-    def mark_complete(self) -> None:
-        """Reset the parser after the rest of the body was received without it."""
-        if not self.complete:
+    def count(self, size: int, reply: Reply) -> None:
+        """Take note of bytes that were received straight into the reply's room."""
+        if not size:
+            raise httpx.ReadError("the reply was cut short")
+        reply.received(size)
+        if not reply.room:
             self._parser, self.complete = httptools.HttpResponseParser(self), True
 
     def on_message_begin(self) -> None:
@@ -116,7 +109,7 @@ class ReplyParser:
             self.status, self._keep_alive = status, self._parser.should_keep_alive()
 
     def on_body(self, chunk: bytes) -> None:
-        self.chunks.append(chunk)
+        self._chunks.append(chunk)
 
     def on_message_complete(self) -> None:
         self.complete = bool(self.status)

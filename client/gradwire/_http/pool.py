@@ -16,7 +16,7 @@ _IDLE_SECONDS = 30
 
 class Connection(NamedTuple):
     sock: socket.socket
-    reply: ReplyParser
+    parser: ReplyParser
 
     @classmethod
     def over(cls, connected: socket.socket) -> Self:
@@ -48,8 +48,8 @@ class ConnectionPool:
         return None
 
     def release(self, connection: Connection) -> None:
-        if connection.reply.reusable and not self._closed:
-            connection.reply.begin()
+        if connection.parser.reusable and not self._closed:
+            connection.parser.begin()
             self._idle.append((connection, time.monotonic() + _IDLE_SECONDS))
         else:
             self._disconnect(connection)

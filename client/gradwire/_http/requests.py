@@ -1,80 +1,44 @@
-"""Building httpx requests from calls.
-
-Each route's URL and headers are built once and reused, because httpx's `build_request` takes longer
-than the server does to answer a small call.
-"""
+"""Building requests from calls, with the cookies that earlier replies have set."""
 
 import functools
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import Mapping
 from typing import Any
 
 import httpx
 
-from .._wire import Buffer, chunks, msgpack_format
+from .._wire import msgpack_format
 from .call import Call
+from .messages import Reply, Request, RequestBody
 from .trace_context import trace_headers
 
 
-class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
-    def __init__(self, parts: Iterable[Buffer]) -> None:
-        self._parts = parts
-        self.started = False  # while False, the server cannot have seen the call
-
-    def __iter__(self) -> Iterator[Any]:
-        self.started = True
-        return chunks(self._parts)
-
-    async def __aiter__(self) -> AsyncIterator[Any]:
-        for chunk in self:
-            yield chunk
-
-
-class _Cookies(httpx.Cookies):
-    """Cookies, which a gateway may route by. Skips the slow cookie jar for a reply with none."""
-
-    def extract_cookies(self, response: httpx.Response) -> None:
-        if "set-cookie" in response.headers:
-            super().extract_cookies(response)
-
-
-# These replace httpx's `cookies` property, whose setter would make a plain copy of a `_Cookies`.
-class HttpClient(httpx.Client):
-    cookies: Any = None
-
-
-class AsyncHttpClient(httpx.AsyncClient):
-    cookies: Any = None
-
-
 class RequestBuilder:
-    def __init__(self, http: HttpClient | AsyncHttpClient) -> None:
-        self._jar = http.cookies = _Cookies()
+    def __init__(self, base: httpx.URL, common: Mapping[str, str]) -> None:
+        self.cookies = httpx.Cookies()  # which a gateway may route by
 
         @functools.lru_cache(256)
-        def template(method: str, path: str) -> httpx.Request:
-            headers = {"accept": msgpack_format.MEDIA_TYPE}
+        def route(method: str, path: str) -> tuple[httpx.URL, dict[str, str]]:
+            url = base.copy_with(raw_path=base.raw_path.rstrip(b"/") + path.encode())
+            headers = {"host": url.netloc.decode(), **common, "accept": msgpack_format.MEDIA_TYPE}
             if method == "POST":
                 headers["content-type"] = msgpack_format.MEDIA_TYPE
-            request = http.build_request(method, path, headers=headers)
-            request.headers.pop("cookie", None)
-            return request
+            return url, headers
 
-        self._template = template
+        self._route = route
 
-    def build(self, call: Call[Any], body: RequestBody) -> httpx.Request:
-        template = self._template(call.method, call.path)
-        request = httpx.Request(
-            call.method,
-            template.url,
-            headers=template.headers,
-            cookies=self._jar,
-            stream=body,
-            extensions=template.extensions,
-        )
-        if call.headers:
-            request.headers.update(call.headers)
-        if trace := trace_headers():
-            request.headers.update(trace)
-        if call.body:
-            request.headers["content-length"] = str(sum(map(len, call.body)))
-        return request
+    def build(self, call: Call[Any], body: RequestBody) -> Request:
+        url, common = self._route(call.method, call.path)
+        headers = {**common, **call.headers, **trace_headers()}
+        if body.size:
+            headers["content-length"] = str(body.size)
+        if self.cookies:
+            from_jar = httpx.Request(call.method, url, cookies=self.cookies).headers.get("cookie")
+            if cookies := "; ".join(filter(None, (headers.get("cookie"), from_jar))):
+                headers["cookie"] = cookies
+        return Request(call.method, url, headers, body)
+
+    def keep_cookies(self, request: Request, reply: Reply) -> None:
+        if b"set-cookie" in reply.headers:
+            response = reply.head_for_httpx()
+            response.request = request.for_httpx()
+            self.cookies.extract_cookies(response)

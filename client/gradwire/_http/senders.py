@@ -5,37 +5,42 @@ connections, locks, buffers, a background thread and the queue of tensors to del
 """
 
 import asyncio
-import ssl
 import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import aclosing, closing, suppress
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import httpx
 
 from .._core.errors import AccessError, CallError, ServerError, StoreFullError, TransientError
+from .async_transport import AsyncDirectTransport
 from .call import Call
 from .deletions import DeletionQueue
-from .exchange import Exchange, ReplyBody
+from .exchange import Exchange
+from .httpx_transports import AsyncHttpxTransport, HttpxTransport
+from .messages import Progress, Reply, Request, RequestBody
 from .reply_buffers import ReplyBufferPool
-from .requests import AsyncHttpClient, HttpClient, RequestBody, RequestBuilder
+from .requests import RequestBuilder
+from .transport import DirectTransport
 
 T = TypeVar("T")
-Http = TypeVar("Http", HttpClient, AsyncHttpClient)
+Transport = TypeVar("Transport")
 
 _REFUSALS = AccessError, CallError, StoreFullError  # after these, the server has kept nothing
 _PAUSE_SECONDS = 0.05
 
 
-class BaseSender(ABC, Generic[Http]):
-    def __init__(self, http: Http, url: str, session: str, retries: int) -> None:
-        self.http: Http = http
-        self.has_sent = False
-        self._url, self._retries, self._requests = url, retries, RequestBuilder(http)
+class BaseSender(ABC, Generic[Transport]):
+    def __init__(
+        self, transport: Transport, requests: RequestBuilder, url: str, session: str, retries: int
+    ) -> None:
+        self.transport, self.requests = transport, requests
+        self.has_sent = self._is_closed = False
+        self.progress: Progress | None = None
+        self._url, self._retries = url, retries
         self._wake = SimpleQueue[object]()
         self.deletions, self._buffers = (
             DeletionQueue(session, self._wake),
@@ -48,7 +53,7 @@ class BaseSender(ABC, Generic[Http]):
 
     @staticmethod
     def _free_in_background(
-        reference: "weakref.ref[BaseSender[Http]]", wake: SimpleQueue[object]
+        reference: "weakref.ref[BaseSender[Transport]]", wake: SimpleQueue[object]
     ) -> None:
         """Free what is dropped between calls, until the sender is closed or collected."""
         pause = threading.Event()
@@ -56,7 +61,7 @@ class BaseSender(ABC, Generic[Http]):
             wake.get()
             while not wake.empty():
                 wake.get()
-            if not (sender := reference()) or sender.http.is_closed:
+            if not (sender := reference()) or sender._is_closed:
                 return
             sender._buffers.trim()
             if sender.deletions.pending:
@@ -67,59 +72,39 @@ class BaseSender(ABC, Generic[Http]):
     @abstractmethod
     def _free_from_thread(self) -> None: ...
 
+    def _start(self, call: Call[Any], body: RequestBody) -> tuple[Request, Reply]:
+        if self._is_closed:
+            raise RuntimeError("Cannot send a request, as the client has been closed.")
+        return self.requests.build(call, body), Reply(self._buffers, self.progress)
+
     def _give_up(self, call: Call[Any], body: RequestBody, error: BaseException) -> None:
         """Queue the deletion of any result that the server kept for a call that failed here."""
         if call.method == "POST" and body.started and not isinstance(error, _REFUSALS):
             self.deletions.abandon(call)
 
     def _stop(self) -> None:
+        self._is_closed = True
         self._buffers.clear()
         self._wake.put(None)
 
 
-class Sender(BaseSender[HttpClient]):
-    """The sync sender. If `renew` is given, it makes a replacement for `http` after a Ctrl-C."""
-
-    def __init__(
-        self,
-        http: HttpClient,
-        url: str,
-        session: str,
-        retries: int,
-        renew: Callable[[], HttpClient] | None,
-    ) -> None:
-        super().__init__(http, url, session, retries)
+class Sender(BaseSender[DirectTransport | HttpxTransport]):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._freeing = threading.Lock()
-        self._renew, self._interrupted = renew, False
 
-    def _recover(self) -> None:
-        """Replace an interrupted client. Leave it open: it may be in use, or its lock stuck."""
-        if self._interrupted and self._renew and not self.http.is_closed:
-            http = self._renew()
-            requests = RequestBuilder(http)
-            http.cookies.update(self.http.cookies)
-            self.http, self._requests, self._interrupted = http, requests, False
-
-    def _attempt(self, request: httpx.Request, exchange: Exchange[T]) -> T:
-        try:
-            with closing(self.http.send(request, stream=True)) as response:
-                body = ReplyBody(response, self._buffers)
-                body.read()
-        except BaseException as error:
-            self._interrupted |= not isinstance(error, Exception)
-            # A Ctrl-C can come after a connection is taken and before there is a response to close.
-            if stream := request.extensions.get("direct"):
-                stream.close()
-            raise
-        return exchange.result(response, body.view)
+    def _attempt(self, call: Call[T], body: RequestBody, exchange: Exchange[T]) -> T:
+        request, reply = self._start(call, body)
+        self.transport.send(request, reply)
+        self.requests.keep_cookies(request, reply)
+        return exchange.result(reply)
 
     def _exchange(self, call: Call[T], retries: int) -> T:
-        self._recover()
-        exchange, body = Exchange(call, self._url, retries), RequestBody(call.body)
+        exchange, body = Exchange(call, self._url, retries), RequestBody(call.body, self.progress)
         try:
             while True:
                 try:
-                    return self._attempt(self._requests.build(call, body), exchange)
+                    return self._attempt(call, body, exchange)
                 except (httpx.RequestError, TransientError) as error:
                     time.sleep(exchange.delay(error))
         except BaseException as error:
@@ -129,7 +114,7 @@ class Sender(BaseSender[HttpClient]):
     def _free(self) -> None:
         # If one deletion cannot get through, the rest stay queued for later.
         with self._freeing, suppress(TransientError):
-            while self.deletions.pending and not self.http.is_closed:
+            while self.deletions.pending and not self._is_closed:
                 with suppress(*_REFUSALS, ServerError), self.deletions.next_call() as call:
                     self._exchange(call, min(self._retries, 1))
 
@@ -151,33 +136,29 @@ class Sender(BaseSender[HttpClient]):
             self.deletions.drop_all()
             self._free()
         finally:
-            self._recover()
-            self.http.close()
             self._stop()
+            self.transport.close()
 
 
-class AsyncSender(BaseSender[AsyncHttpClient]):
-    def __init__(self, http: AsyncHttpClient, url: str, session: str, retries: int) -> None:
-        super().__init__(http, url, session, retries)
+class AsyncSender(BaseSender[AsyncDirectTransport | AsyncHttpxTransport]):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._freeing = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._background: asyncio.Task[None] | None = None
 
-    async def _attempt(self, request: httpx.Request, exchange: Exchange[T]) -> T:
-        try:
-            async with aclosing(await self.http.send(request, stream=True)) as response:
-                body = ReplyBody(response, self._buffers)
-                await body.aread()
-        except ssl.SSLError as error:  # which httpx's async transport lets through
-            raise httpx.ReadError(str(error)) from error
-        return exchange.result(response, body.view)
+    async def _attempt(self, call: Call[T], body: RequestBody, exchange: Exchange[T]) -> T:
+        request, reply = self._start(call, body)
+        await self.transport.send(request, reply)
+        self.requests.keep_cookies(request, reply)
+        return exchange.result(reply)
 
     async def _exchange(self, call: Call[T], retries: int) -> T:
-        exchange, body = Exchange(call, self._url, retries), RequestBody(call.body)
+        exchange, body = Exchange(call, self._url, retries), RequestBody(call.body, self.progress)
         try:
             while True:
                 try:
-                    return await self._attempt(self._requests.build(call, body), exchange)
+                    return await self._attempt(call, body, exchange)
                 except (httpx.RequestError, TransientError) as error:
                     await asyncio.sleep(exchange.delay(error))
         except BaseException as error:
@@ -187,7 +168,7 @@ class AsyncSender(BaseSender[AsyncHttpClient]):
     async def _free(self) -> None:
         async with self._freeing:
             with suppress(TransientError):
-                while self.deletions.pending and not self.http.is_closed:
+                while self.deletions.pending and not self._is_closed:
                     with suppress(*_REFUSALS, ServerError), self.deletions.next_call() as call:
                         await self._exchange(call, min(self._retries, 1))
 
@@ -211,5 +192,5 @@ class AsyncSender(BaseSender[AsyncHttpClient]):
             self.deletions.drop_all()
             await self._free()
         finally:
-            await self.http.aclose()
             self._stop()
+            await self.transport.aclose()

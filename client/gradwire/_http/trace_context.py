@@ -9,7 +9,10 @@ _module = functools.cache(import_module)
 
 def trace_headers() -> dict[str, str]:
     """A program that has not imported OpenTelemetry has no trace, so it is not imported here."""
+    if not (
+        "opentelemetry.context" in sys.modules and _module("opentelemetry.context").get_current()
+    ):
+        return {}
     headers: dict[str, str] = {}
-    if "opentelemetry.context" in sys.modules and _module("opentelemetry.context").get_current():
-        _module("opentelemetry.propagate").inject(headers)
-    return headers
+    _module("opentelemetry.propagate").inject(headers)
+    return {name.lower(): value for name, value in headers.items()}

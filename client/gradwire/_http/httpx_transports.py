@@ -1,0 +1,60 @@
+"""Sending through an httpx transport: the caller's own, or httpx's for a proxy or async HTTPS."""
+
+import ssl
+from collections.abc import Callable
+from contextlib import aclosing, closing
+
+import httpx
+
+from .messages import Reply, Request
+
+
+class HttpxTransport:
+    """A Ctrl-C can leave a broken connection in a transport's pool. `renew` then makes another."""
+
+    def __init__(
+        self,
+        inner: httpx.BaseTransport,
+        timeout: httpx.Timeout,
+        renew: Callable[[], httpx.BaseTransport] | None = None,
+    ) -> None:
+        self._inner, self._timeout = inner, timeout.as_dict()
+        self._renew, self._interrupted = renew, False
+
+    def _sound(self) -> httpx.BaseTransport:
+        """An interrupted transport is left open: it may be in use, or its lock stuck."""
+        if self._interrupted and self._renew:
+            self._inner, self._interrupted = self._renew(), False
+        return self._inner
+
+    def send(self, request: Request, reply: Reply) -> None:
+        sent = request.for_httpx(timeout=self._timeout)
+        try:
+            with closing(self._sound().handle_request(sent)) as response:
+                reply.begin(response.status_code, response.headers.raw)
+                for chunk in response.iter_bytes():
+                    reply.add(chunk)
+        except BaseException as error:
+            self._interrupted |= not isinstance(error, Exception)
+            raise
+
+    def close(self) -> None:
+        self._sound().close()
+
+
+class AsyncHttpxTransport:
+    def __init__(self, inner: httpx.AsyncBaseTransport, timeout: httpx.Timeout) -> None:
+        self._inner, self._timeout = inner, timeout.as_dict()
+
+    async def send(self, request: Request, reply: Reply) -> None:
+        sent = request.for_httpx(timeout=self._timeout)
+        try:
+            async with aclosing(await self._inner.handle_async_request(sent)) as response:
+                reply.begin(response.status_code, response.headers.raw)
+                async for chunk in response.aiter_bytes():
+                    reply.add(chunk)
+        except ssl.SSLError as error:  # which httpx's async transport lets through
+            raise httpx.ReadError(str(error)) from error
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
