@@ -29,8 +29,8 @@ def limit(settings: Settings, all_json: bool, json_advice: str) -> tuple[int, st
     return settings.max_body_bytes, "(GRADWIRE_MAX_BODY_BYTES)"
 
 
-async def read(request: Request, parse: Callable[[Any, Meter], T], *, any_value: bool = False) -> T:
-    """What `parse` makes of the decoded body."""
+async def receive(request: Request) -> memoryview:
+    """The body, inflated."""
     context = RequestContext.of(request)
     format = of_request(context.headers)
     settings, encoding = context.service.settings, compression.encoding_of(context.headers)
@@ -40,11 +40,28 @@ async def read(request: Request, parse: Callable[[Any, Meter], T], *, any_value:
     if encoding:
         body = await compression.inflate(context, body, encoding, most, advice)
     await context.take_fingerprint(body)
+    return body
+
+
+async def read(request: Request, parse: Callable[[Any, Meter], T], *, any_value: bool = False) -> T:
+    """What `parse` makes of the decoded body."""
+    return await parsed(RequestContext.of(request), await receive(request), parse, any_value)
+
+
+async def parsed(
+    context: RequestContext,
+    body: memoryview,
+    parse: Callable[[Any, Meter], T],
+    any_value: bool = False,
+    views: bool = False,
+) -> T:
+    """With `views`, even a small body's bins are views of it."""
+    format, settings = of_request(context.headers), context.service.settings
     freed = len(body) if format is Format.JSON else 0  # no tensor is a view of JSON
     if len(body) <= INLINE_BYTES or format is Format.MSGPACK:
         # Bins take no time to decode, so a large body that is nearly all bins needs no thread.
         try:
-            document = decode(body, format, settings, any_value, INLINE_BYTES)
+            document = decode(body, format, settings, any_value, INLINE_BYTES, views)
         except TooLargeError:
             pass
         else:
@@ -60,6 +77,7 @@ def decode(
     settings: Settings,
     any_value: bool = False,
     envelope_limit: int = sys.maxsize,
+    views: bool = False,
 ) -> Any:
     """The document, which must be a map unless `any_value`."""
     if not body:
@@ -69,9 +87,8 @@ def decode(
         if format is Format.JSON:
             document = json_format.decode(body, settings.max_json_values)
         else:
-            document = msgpack_format.load(
-                body, min(settings.max_envelope_bytes, envelope_limit), deferred="steps"
-            )
+            load = msgpack_format.decode if views else msgpack_format.load
+            document = load(body, min(settings.max_envelope_bytes, envelope_limit), "steps")
     finally:
         gc.enable()
     if not (any_value or isinstance(document, dict)):

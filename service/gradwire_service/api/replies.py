@@ -30,6 +30,7 @@ Document: TypeAlias = dict[str, Any] | Tensor | KeptTensor
 ENTRY_BYTES = 768  # to write one tensor's dtype, shape and id
 _CHARACTER_BYTES = 2 * 12  # JSON escapes some characters as two \uXXXX
 _TAIL_BYTES = 1 << 17
+VARY = b"vary", b"accept"
 
 
 def _values(specs: Iterable[TensorSpec]) -> int:
@@ -116,7 +117,8 @@ class Stream(Response):
 class Reply(Stream):
     def __init__(self, document: Document, format: Format, *headers: Header) -> None:
         codec = json_format if format is Format.JSON else msgpack_format
-        super().__init__(codec.encode(document), codec.MEDIA_TYPE, (b"vary", b"accept"), *headers)
+        self.parts = codec.encode(document)
+        super().__init__(self.parts, codec.MEDIA_TYPE, VARY, *headers)
 
 
 def reply(request: Request, document: dict[str, Any]) -> Response:

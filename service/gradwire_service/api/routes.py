@@ -22,13 +22,14 @@ from gradwire._core import (
 from ..runtime import calls
 from ..runtime.arguments import Arguments
 from ..runtime.documents import read_run
+from ..runtime.meter import Meter
 from ..runtime.programs import BoundProgram
 from ..runtime.stored import OwnPrograms
 from . import bodies, formats, status
 from .context import RequestContext
 from .formats import Format
 from .listing import list_tensors
-from .replies import Reply, check_fits, description_bytes, json_bytes, server_timing
+from .replies import VARY, Reply, Stream, check_fits, description_bytes, json_bytes, server_timing
 
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
@@ -47,7 +48,7 @@ def _flag(request: Request, known: str | None = None) -> bool:
 
 async def _answer(
     request: Request, program: BoundProgram, arrange: Callable[[dict[str, Any]], Any] = dict
-) -> Response:
+) -> Reply:
     context = RequestContext.of(request)
     format = formats.of_reply(context.headers)
     fetched, keep = program.fetch, program.keep
@@ -63,11 +64,23 @@ async def _answer(
 async def _apply(request: Request, op: Op) -> Response:
     context = RequestContext.of(request)
     context.op, keep = op.name, _flag(request, "keep")
-    program = await bodies.read(
-        request,
-        lambda body, meter: calls.prepare(op, body, Arguments(context.find, meter), keep=keep),
-    )
-    return await _answer(request, program)
+    body, repeats = await bodies.receive(request), context.service.repeats
+    both = formats.of_request(context.headers), formats.of_reply(context.headers)
+    may_repeat = not keep and Format.JSON not in both and repeats.suit(body)
+    if may_repeat and (repeat := repeats.find(op.name, body)):
+        outcome, _ = await context.compute(repeat.bind(body))
+        parts = repeat.reply(outcome.results.fetched.values())
+        return Stream(parts, Format.MSGPACK.value, VARY, server_timing(outcome))
+
+    def prepare(document: Any, meter: Meter) -> tuple[Arguments, BoundProgram]:
+        arguments = Arguments(context.find, meter)
+        return arguments, calls.prepare(op, document, arguments, keep=keep)
+
+    arguments, program = await bodies.parsed(context, body, prepare, views=may_repeat)
+    reply = await _answer(request, program)
+    if may_repeat:
+        repeats.add(op.name, body, arguments, program, reply.parts)
+    return reply
 
 
 async def forward(request: Request) -> Response:

@@ -21,6 +21,7 @@ from ..runtime.workers import Gone
 from ..settings import Settings
 from .keys import Keys
 from .metrics import Metrics
+from .repeats import Repeats
 
 _REPORT_SECONDS = 3
 # After a failure, how long probes and callers are still told of it.
@@ -36,6 +37,7 @@ class Service:
         self.buffers = BufferPool(settings.memory_budget_bytes)
         CACHE.reset(min(MOST_BYTES, settings.memory_budget_bytes // 16))
         self.programs = Cache(CACHE.most_bytes // 2)  # that callers have stored
+        self.repeats = Repeats()
         backend = devices.open_backend(settings, self.buffers)
         own_ops.load(settings.op_sources, backend)
         self.engine = Engine(backend, settings.queue_seconds, settings.run_seconds)

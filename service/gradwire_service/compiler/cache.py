@@ -1,7 +1,7 @@
 """The cache of plans, and of the programs that lead to them. All callers share it."""
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 from operator import itemgetter
 from typing import Any
@@ -27,20 +27,20 @@ class Cache:
 
     def reset(self, most_bytes: int) -> None:
         self.most_bytes = most_bytes
-        self._entries: LRUCache[bytes, tuple[Any, int]] = LRUCache(most_bytes, itemgetter(1))
+        self._entries: LRUCache[Hashable, tuple[Any, int]] = LRUCache(most_bytes, itemgetter(1))
 
     @property
     def size_bytes(self) -> int:
         return int(self._entries.currsize)
 
-    def get(self, key: bytes) -> Any:
+    def get(self, key: Hashable) -> Any:
         with self._lock:
             try:
                 return self._entries[key][0]
             except KeyError:
                 return None
 
-    def put(self, key: bytes, value: object, size_bytes: int) -> None:
+    def put(self, key: Hashable, value: object, size_bytes: int) -> None:
         with self._lock:
             if size_bytes <= self.most_bytes:
                 self._entries[key] = value, size_bytes

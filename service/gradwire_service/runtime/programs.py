@@ -103,3 +103,9 @@ class BoundProgram:
                 self.kept_inputs.append(value)
             else:
                 self.input_bytes += value.nbytes
+
+    def with_values(self, values: Mapping[int, NDArray[Any]]) -> "BoundProgram":
+        """The same call, with other data of the same sizes in these buffers."""
+        other = object.__new__(BoundProgram)
+        vars(other).update(vars(self), values={**self.values, **values})
+        return other

@@ -162,6 +162,6 @@ class Passes:
             else:
                 final = last_pass()
             # A masked store would take longer than several steps do, on AMD's processors.
-            in_use = bind(b, symbols([BOOL]), [first_lanes(b, window.lanes)])
-            kept = tuple(where(*in_use, *pair) for pair in zip(final, state, strict=True))
+            (in_use,) = bind(b, symbols([BOOL]), [first_lanes(b, window.lanes)])
+            kept = tuple(where(in_use, *pair) for pair in zip(final, state, strict=True))
             store(b, self._states.at(vector), kept)

@@ -6,7 +6,7 @@ from ...lowering.kernels import Map, Recipe
 from ...lowering.views import coalesce
 from ..cache import compiled_once
 from .driver import ARGUMENT_BYTES, LOAD_BYTES, THREADS, Driver, Function
-from .recorder import Recorder, Table
+from .recorder import Operand, Recorder, Table
 from .source import CType, assemble, map_functions
 from .structs import axes_struct, divide_up, is_aligned, rank_class
 
@@ -55,7 +55,7 @@ def record_map(recorder: Recorder, table: Table, kernel: Map) -> None:
     else:
         max_rank = rank_class(len(axes))
         packs, layout = 1, (out.size, *axes_struct(axes, max_rank))
-    members = *map(table.address, views), *layout
+    members: list[Operand] = [*map(table.address, views), *layout]
     by_address, inputs = 8 * len(members) > ARGUMENT_BYTES, len(kernel.inputs)
     function = _compile(recorder.driver, kernel.recipe, dtypes, inputs, max_rank, by_address)
     recorder.launch(function, divide_up(out.size, THREADS * pack * packs), members)

@@ -1,0 +1,72 @@
+"""A small call that looks like an earlier one gets its own answer, and its own refusal."""
+
+import msgpack
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gradwire import LoDTensor, UnknownTensorError
+from gradwire._core import OPS
+from gradwire._wire import msgpack_format
+from gradwire_service.api.repeats import Repeats
+from gradwire_service.runtime import calls
+from gradwire_service.runtime.arguments import Arguments
+from support.callers import MSGPACK
+
+
+def tensor(*values):
+    return {"dtype": "float64", "shape": [len(values)], "data": np.array(values, float).tobytes()}
+
+
+def packed(**fields):
+    return memoryview(msgpack.packb(fields))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "found"),
+    [
+        ({"x": tensor(1, 2)}, {"x": tensor(3, 4)}, True),
+        ({"x": tensor(1, 2), "dim": 0}, {"x": tensor(1, 2), "dim": -1}, False),
+        ({"x": tensor(1, 2)}, {"x": tensor(1, 2) | {"dtype": "float32"}}, False),
+        ({"x": [1, 2]}, {"x": [1, 2]}, False),
+    ],
+)
+def test_what_counts_as_a_repeat(first, second, found):
+    repeats, arguments, body = Repeats(), Arguments(), packed(**first)
+    program = calls.prepare(OPS["cumprod"], msgpack_format.decode(body), arguments)
+    repeats.add("cumprod", body, arguments, program, [])
+    assert (repeats.find("cumprod", packed(**second)) is not None) == found
+    assert repeats.find("cumsum", packed(**second)) is None
+
+
+def test_new_data_and_attributes_give_new_results(remote, rng):
+    for _ in range(3):
+        x, y = rng.integers(1, 9, (2, 3, 3)).astype(float)
+        for axis in 0, 1:
+            assert_array_equal(remote.cumprod(x, axis), np.cumprod(x, axis))
+        assert_array_equal(remote.multiply_grad(x=x, y=y, out_grad=x), [x * y, x * x])
+        assert_array_equal(remote.diag(x[0], padding_value=7), np.where(np.eye(3), x[0], 7))
+        assert remote.negative(LoDTensor(x, [[0, 1, 3]])).lod == [[0, 1, 3]]
+        assert remote.negative(x[:0]).shape == (0, 3)
+
+
+def test_a_repeat_has_the_same_reply(http):
+    body = bytes(packed(x=tensor(1, 2, 3, 4, 5, 6, 7)))
+    first, second = (http.post("/v1/ops/exp/forward", content=body, headers=MSGPACK) for _ in "ab")
+    assert (first.content, first.headers.keys()) == (second.content, second.headers.keys())
+    as_json = MSGPACK | {"accept": "application/json"}
+    assert http.post("/v1/ops/exp/forward", content=body, headers=as_json).json()["out"]["shape"]
+
+
+def test_a_repeat_is_refused_for_its_own_data(remote):
+    assert remote.take(np.arange(3.0), np.array([2]), axis=0) == 2
+    with pytest.raises(ValueError, match="indices"):
+        remote.take(np.arange(3.0), np.array([3]), axis=0)
+
+
+def test_a_kept_tensor_is_looked_up_each_time(http):
+    id = http.post("/v1/tensors", json=[1, 2]).json()["id"]
+    body = bytes(packed(x={"id": id}, out_grad=tensor(1, 2, 3, 4) | {"shape": [2, 2]}))
+    for status in 200, UnknownTensorError.status:
+        assert http.post("/v1/ops/diag/grad", content=body, headers=MSGPACK).status_code == status
+        http.delete(f"/v1/tensors/{id}")
