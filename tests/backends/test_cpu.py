@@ -138,6 +138,27 @@ def test_results_do_not_depend_on_the_number_of_threads(rng, shape):
         assert all(np.array_equal(one, each) for each in others)
 
 
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+def test_results_that_are_streamed_are_the_same_at_any_alignment(rng, monkeypatch, dtype):
+    def results(x, offset):
+        def out():
+            memory = np.empty(x.size + 16, dtype)
+            start = -memory.ctypes.data % 32 // dtype.itemsize + offset
+            return [memory[start : start + x.size].reshape(x.shape)]
+
+        negative = Recipe(elementwise, (FORMULAS["negative"], (dtype,), dtype))
+        cumprod = Recipe(scans.cumprod, (dtype, dtype))
+        return [run(Map, negative, [x], out()), run(Scan, cumprod, [x], out())]
+
+    for shape in (3, 256, 1), (3, 259, 1), (2, 40, 64), (2, 40, 67), (40, 9, 1):
+        x = rng.uniform(0.9, 1.1, shape).astype(dtype)
+        right = results(x, 0)
+        with monkeypatch.context() as patch:
+            patch.setattr("gradwire_service.backends.cpu.table._STREAMED_BYTES", 0)
+            for offset in 0, 1, 2, 4:
+                assert_array_equal(results(x, offset), right)
+
+
 def chain(links):
     def apply(element):
         (x,) = element

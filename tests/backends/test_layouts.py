@@ -154,11 +154,11 @@ def test_random_layouts(remote, rng, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("n", [2, 4, 7, 100])
+@pytest.mark.parametrize("n", [2, 4, 7, 100, 300])
 @pytest.mark.both_arithmetics
 def test_products_at_the_limits_of_plain_arithmetic(remote, rng, dtype, n):
     """Ordinary lines share vectors with lines that only a separate exponent can follow."""
-    edge = 2.0 ** np.array([19.99, 20.01, 31, 100])[:, None]
+    edge = 2.0 ** np.array([4.99, 5.01, 19.99, 20.01, 31, 100])[:, None]
     there_and_back = np.where(np.arange(n) < n // 2, 1, -1)
     lines = np.concatenate([edge**there_and_back, edge**-there_and_back, np.ones((11, n))])
     lines = (lines * rng.uniform(0.999, 1.001, lines.shape))[rng.permutation(len(lines))]

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 WIDTH = 8  # the lanes in a vector, unless a builder is given another number
+STREAM_ALIGNMENT = 32
 
 Int: TypeAlias = "Register | int"  # addresses are integers too
 
@@ -159,6 +160,11 @@ class Builder:
 
     def store(self, value: Register, address: Int) -> None:
         self.do("void", "store {}, {}, align 1", value, self.pointer(address))
+
+    def stream(self, value: Register, address: Int) -> None:
+        """A store that passes the caches by. The address must be a multiple of STREAM_ALIGNMENT."""
+        template = f"store {{}}, {{}}, align {STREAM_ALIGNMENT}, !nontemporal !{{{{i32 1}}}}"
+        self.do("void", template, value, self.pointer(address))
 
     def prefetch(self, address: Int) -> None:
         """Fetch into the second level of cache. An address outside any array does no harm."""

@@ -16,7 +16,7 @@ from ...formulas.elements import Words
 from ...formulas.symbolic import Value, ancestry, leaves, where
 from .builder import Builder, Int, Variable
 from .expressions import assume_false, bind, emit, first_lanes, if_all, symbols
-from .memory import SLOT, Region, Window, load, records, store, words_of
+from .memory import SLOT, Region, Window, load, prefetch, records, store, words_of
 
 # (state, an element of each input) -> (state, an element of each output)
 Step: TypeAlias = Callable[..., Sequence[Words]]
@@ -54,7 +54,7 @@ def _loop(
         for k, variable in changing.items():
             variable.set(following[k])
         for region in prefetched:
-            b.prefetch(region.at(step=step).address + region.ahead)
+            prefetch(b, region.at(step=step))
     return current(symbols(word.dtype for word in before))
 
 
@@ -66,13 +66,13 @@ def fold(
     inputs: Sequence[Region],
     outputs: Sequence[Region] = (),
     *,
-    prefetch: bool = False,
+    prefetches: bool = False,
 ) -> Words:
     """The state of one vector after all its steps, which it takes in a single pass."""
     before, elements = symbols(w.dtype for w in state), [words_of(each.kind) for each in inputs]
     after, *results = step(before, *elements)
     loads, stores = zip(inputs, elements, strict=True), zip(outputs, results, strict=True)
-    prefetched = (*outputs, *inputs) if prefetch else ()
+    prefetched = (*outputs, *inputs) if prefetches else ()
     return _loop(b, steps, (state, before, after), loads, stores, prefetched)
 
 
@@ -161,7 +161,8 @@ class Passes:
                 final = if_all(b, usual, state, lambda: last_pass(rare), last_pass)
             else:
                 final = last_pass()
-            # A masked store would take longer than several steps do, on AMD's processors.
-            (in_use,) = bind(b, symbols([BOOL]), [first_lanes(b, window.lanes)])
-            kept = tuple(where(in_use, *pair) for pair in zip(final, state, strict=True))
-            store(b, self._states.at(vector), kept)
+            store(b, self._states.at(vector), final)
+            with b.when(b.register(window.lanes) < b.lanes, rare=True):
+                (in_use,) = bind(b, symbols([BOOL]), [first_lanes(b, window.lanes)])
+                kept = tuple(where(in_use, *pair) for pair in zip(final, state, strict=True))
+                store(b, self._states.at(vector), kept)

@@ -12,7 +12,7 @@ from . import jit
 from .builder import WIDTH
 from .loops import Passes
 from .memory import CAPACITY, Window
-from .table import Blocks, KernelBuilder, innermost, pack_arrays
+from .table import Blocks, KernelBuilder, innermost, pack_arrays, pack_streaming
 from .threads import Threads
 from .tiles import consecutive
 
@@ -23,11 +23,12 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...], outputs: int) -> KernelBui
     """The outputs' dtypes come first."""
     b, function = KernelBuilder(), recipe()
     arrays = [b.read_array(dtype) for dtype in dtypes]
-    with b.each_block(len(arrays)) as block:
+    with b.streaming() as streams, b.each_block(len(arrays)) as block:
         regions = [
             array.region(offset, stride, 0, WIDTH * stride)._replace(ahead=AHEAD)
             for array, offset, stride in zip(arrays, block.offsets, block.strides, strict=True)
         ]
+        regions[:outputs] = [region._replace(streams=streams) for region in regions[:outputs]]
         passes = Passes(lambda _, *each: ((), *function(*each[:-1])), regions[outputs:])
         # A single pass over arrays that need no tile, or one step of one, takes the whole block.
         strided = functools.reduce(lambda bits, stride: bits | stride, block.strides) & -2
@@ -56,4 +57,5 @@ def prepare(threads: Threads, kernel: Map) -> Launch:
     code = jit.load(_write, kernel.recipe, tuple([v.dtype for v in views]), len(kernel.outputs))
     blocks = _blocks(views[0].shape, *[view.strides for view in views])
     elements = views[0].size * math.prod(kernel.inputs[0].dtype.shape)
-    return threads.launch(code, pack_arrays(*views) + blocks.packed, blocks.number, elements)
+    table = pack_arrays(*views) + pack_streaming(kernel.inputs, kernel.outputs) + blocks.packed
+    return threads.launch(code, table, blocks.number, elements)

@@ -4,6 +4,8 @@ A kernel works on a window at a time: some vectors of lanes, each of which takes
 """
 
 import math
+from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple, Self, TypeAlias
 
 from gradwire._core import DType
@@ -37,6 +39,7 @@ class Region(NamedTuple):
     lane: Int = 0
     ahead: Int = 0  # to memory that will be needed soon, and is prefetched meanwhile
     copier: Int = 0  # the address of the function that tiles.py has for this size of element
+    streams: Register | None = None  # whether stores pass the caches by
 
     def at(self, vector: Int = 0, step: Int = 0) -> Self:
         return self._replace(address=self.address + vector * self.vector + step * self.step)
@@ -113,7 +116,16 @@ def store(b: Builder, region: Region, words: Words, mask: Register | None = None
         whole = concatenate(b, emit(b, run))
         order = (word * b.lanes + lane for lane in range(b.lanes) for word in range(len(run)))
         whole = shuffle(b, whole, whole, order)
-        if mask is None:
+        if mask is not None:
+            _masked(b, run[0].dtype, len(run), address, mask, whole)
+        elif region.streams is None:
             b.store(whole, address)
         else:
-            _masked(b, run[0].dtype, len(run), address, mask, whole)
+            ways = (partial(way, whole, address) for way in (b.stream, b.store))
+            b.either(region.streams, *ways)
+
+
+def prefetch(b: Builder, region: Region) -> None:
+    """The memory ahead, unless that is to be streamed to."""
+    with nullcontext() if region.streams is None else b.when(region.streams.equals(0)):
+        b.prefetch(region.address + region.ahead)

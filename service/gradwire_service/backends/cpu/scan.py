@@ -19,7 +19,7 @@ from . import jit
 from .builder import WIDTH
 from .memory import CAPACITY, SLOT
 from .scan_kernels import MOST_VECTORS, Plan, carry_dtype, write_across, write_along, write_two_way
-from .table import Blocks, divide_up, innermost, pack, pack_arrays
+from .table import Blocks, divide_up, innermost, pack, pack_arrays, pack_streaming
 from .threads import GRAIN, Threads, in_sequence, renumbered
 from .tiles import rows_at_a_time
 
@@ -91,7 +91,7 @@ def _across(
     n, _, stretch, _, span, _ = cast(tuple[int, ...], plan)
     checkpoints = (span + n // (span * stretch)) * (len(scans) - 1)
     scratch = checkpoints * blocks.vectors * SLOT * len(scans[0].start)
-    table = arrays + pack(*plan) + blocks.packed
+    table = arrays + pack(*plan) + pack_streaming(lines[:-1], [first]) + blocks.packed
     return threads.launch(code, table, blocks.number, first.size, scratch)
 
 
@@ -150,14 +150,10 @@ def _in_pieces(threads: Threads, kernel: Scan, code: jit.Code, pieces: int, leng
 
 
 def _suits_lanes_along(scans: Sequence[OneWayScan], lines: View, busy: int) -> bool:
-    """Transposing costs less, but it needs enough lines, and waits for memory if they are wide.
-
-    Without a shortcut, the joins that lanes along a line need cost more than either.
-    """
+    """It spares transposing. But without a shortcut, the joins that it needs cost more."""
     (outer, n, inner), (_, stride, _) = lines.shape, lines.strides
     in_rows = inner == stride == 1 and n >= _SHORTEST_LINE_ALONG
-    suits = in_rows and busy <= outer and (outer < WIDTH * busy or lines.dtype.itemsize == 8)
-    return suits and len(scans) == 1 and scans[0].shortcut is not None
+    return in_rows and busy <= outer and len(scans) == 1 and scans[0].shortcut is not None
 
 
 def prepare(threads: Threads, kernel: Scan) -> Launch:
@@ -167,7 +163,8 @@ def prepare(threads: Threads, kernel: Scan) -> Launch:
     result = "exclusive" if kernel.exclusive else "inclusive"
     if _suits_lanes_along(scans, out, busy):
         blocks = Blocks.of([Axis(outer, out.strides[:1])], 0, 1, 1)
-        table = pack_arrays(*views) + pack(*Plan(n, 1, 0, 0, 0, 0)) + blocks.packed
+        plan = pack(*Plan(n, 1, 0, 0, 0, 0)) + pack_streaming(kernel.inputs, [out])
+        table = pack_arrays(*views) + plan + blocks.packed
         return threads.launch(jit.load(write_along, kernel.recipe, result), table, outer, out.size)
     if len(scans) == 1:
         code = jit.load(write_across, kernel.recipe, result)

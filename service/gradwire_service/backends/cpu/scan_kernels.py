@@ -20,7 +20,7 @@ from ...formulas.symbolic import Value, ancestry, constant
 from ...lowering.kernels import Recipe
 from . import shortcuts
 from .builder import WIDTH, Builder, Int, Register, Variable
-from .expressions import if_all, shuffled
+from .expressions import any_lane, emit, if_all, shuffled
 from .loops import Step, fold
 from .map import AHEAD
 from .memory import CAPACITY, SLOT, Record, Region, Window, load, records, store, words_of
@@ -32,6 +32,8 @@ Result: TypeAlias = Literal["inclusive", "exclusive", "state"]
 
 MOST_VECTORS = 128  # in a block
 _STEPS_ALONG = 1 << 15  # between two looks at the flag
+# Along a line, a stretch may be this many times as long if its exponents are as many times smaller.
+_STRETCH_ALONG, _MILDER = SHORTCUT_STEPS // WIDTH, 4
 
 
 class Plan(NamedTuple):
@@ -65,11 +67,11 @@ def _pruner(scan: OneWayScan) -> Callable[[Words, Words], Words]:
     return lambda old, new: tuple((old, new)[word in needed][k] for k, word in enumerate(before))
 
 
-def _within_limits(b: Builder, shortcut: Shortcut, steps: Int, inputs: Sequence[Region]) -> Value:
+def _ranges(b: Builder, shortcut: Shortcut, steps: Int, inputs: Sequence[Region]) -> Words:
     def widen(ranges: Words, *elements: Words) -> list[Words]:
         return [shortcuts.widened(shortcut, ranges, elements)]
 
-    return shortcuts.within(shortcut, fold(b, steps, widen, shortcuts.no_ranges(shortcut), inputs))
+    return fold(b, steps, widen, shortcuts.no_ranges(shortcut), inputs)
 
 
 def _try_shortcut(
@@ -117,9 +119,13 @@ def _advance(
     state: Words,
     inputs: Sequence[Region],
     outputs: Sequence[Region] = (),
-    along: bool = False,
+    ranges_along: Words = (),
 ) -> Words:
-    """The state of one vector after a stretch, which takes the shortcut if it may."""
+    """The state of one vector after a stretch, which takes the shortcut if it may.
+
+    With `ranges_along`, the lanes lie along one line, whose elements have those ranges.
+    """
+    along = bool(ranges_along)
     prune = _pruner(whole) if outputs else lambda _, new: new
 
     def run(scan: OneWayScan, first: Words) -> Words:
@@ -133,7 +139,7 @@ def _advance(
                 *(scan.finish(before if result == "exclusive" else after) for _ in outputs),
             ]
 
-        return fold(b, steps, step, first, inputs, outputs, prefetch=along)
+        return fold(b, steps, step, first, inputs, outputs, prefetches=along)
 
     if not (shortcut := whole.shortcut):
         return run(whole, state)
@@ -149,9 +155,10 @@ def _advance(
             lambda: shortcut.leave(last),
             lambda: run(whole, state),
         )
+    ranges = ranges_along or _ranges(b, shortcut, steps, inputs)
     return if_all(
         b,
-        _within_limits(b, shortcut, steps, inputs) & shortcut.admits(state),
+        shortcuts.within(shortcut, ranges) & shortcut.admits(state),
         state,
         lambda: shortcut.leave(run(shortcut.scan, shortcut.enter(state))),
         lambda: run(whole, state),
@@ -261,9 +268,10 @@ def write_across(recipe: Recipe, result: Result) -> KernelBuilder:
     outputs = [] if result == "state" else [b.read_array(scan.out)]
     carries, plan = b.read_array(carry_dtype(scan)), b.read(Plan)
     states = records(_record(scan), b.stack(MOST_VECTORS * SLOT * len(scan.start)))
-    with b.each_block(2) as block:
+    with b.streaming() as streams, b.each_block(2) as block:
         lines = _Lines(b, plan, block)
-        regions = (list(map(lines.region, arrays)) for arrays in (inputs, outputs))
+        written = [lines.region(array)._replace(streams=streams) for array in outputs]
+        regions = list(map(lines.region, inputs)), written
         lines.begin(scan, states, carries if outputs else None)
         with (
             b.loop(plan.n, plan.stretch) as row,
@@ -280,9 +288,21 @@ def write_along(recipe: Recipe, result: Result) -> KernelBuilder:
     """For contiguous lines, which it takes one at a time with the lanes along them."""
     b, scan = KernelBuilder(), recipe()
     arrays = [b.read_array(dtype) for dtype in (*scan.inputs, scan.out)]
-    n, stretch = b.read(Plan).n, SHORTCUT_STEPS // WIDTH
+    n, shortcut = b.read(Plan).n, scan.shortcut
+    assert shortcut
     state = records(_record(scan), b.stack(SLOT * len(scan.start)))
-    with b.each_block(1) as block:
+
+    def advance(steps: Int, inputs: list[Region], outputs: list[Region]) -> None:
+        """One look at the elements tells how many steps the shortcut may take at a time."""
+        ranges = _ranges(b, shortcut, steps, inputs)
+        (wide,) = emit(b, (~shortcuts.within(shortcut, ranges, _MILDER),))
+        stretch = b.select(any_lane(b, wide), _STRETCH_ALONG, _MILDER * _STRETCH_ALONG)
+        with b.loop(steps, stretch) as row:
+            moved = ([each.at(step=row) for each in regions] for regions in (inputs, outputs))
+            count, first = b.min(stretch, b.register(steps) - row), load(b, state)
+            store(b, state, _advance(b, scan, result, count, first, *moved, ranges_along=ranges))
+
+    with b.streaming() as streams, b.each_block(1) as block:
         store(b, state, _start(scan))
         position, end = Variable(b, block.offsets[0]), block.offsets[0] + n
         with b.repeat(lambda: position.get() < end):
@@ -292,10 +312,12 @@ def write_along(recipe: Recipe, result: Result) -> KernelBuilder:
             window = Window(1, steps, b.min(end - at, WIDTH), 1)
             position.set(at + steps * window.lanes)
             *inputs, out = (each.region(at, 1, 0, WIDTH)._replace(ahead=AHEAD) for each in arrays)
-            with consecutive(b, window, inputs, [out]) as staged, b.loop(steps, stretch) as row:
-                sources, targets = ([each.at(step=row) for each in regions] for regions in staged)
-                count, first = b.min(stretch, steps - row), load(b, state)
-                store(b, state, _advance(b, scan, result, count, first, sources, targets, True))
+            with (
+                consecutive(b, window, inputs, [out._replace(streams=streams)]) as staged,
+                b.loop(steps, _MILDER * _STRETCH_ALONG) as row,
+            ):
+                moved = ([each.at(step=row) for each in regions] for regions in staged)
+                advance(b.min(_MILDER * _STRETCH_ALONG, steps - row), *moved)
     return b
 
 
@@ -332,6 +354,7 @@ def write_two_way(recipe: Recipe) -> KernelBuilder:
         goal.set(k - 1)
         stretch.set(k - b.select(k % plan.span > 0, 1, plan.span))
 
+    b.read_numbers(1)  # streaming would be slower, with the stretches written from the end
     with b.each_block(2) as block:
         lines = _Lines(b, plan, block)
         lines.begin(scans.before, kept.at((plan.span - 1) * block.vectors), carries[0])

@@ -33,9 +33,9 @@ def widened(shortcut: Shortcut, ranges: Words, elements: Sequence[Words]) -> Wor
     return tuple(words)
 
 
-def within(shortcut: Shortcut, ranges: Words) -> Value:
+def within(shortcut: Shortcut, ranges: Words, milder: int = 1) -> Value:
     each = (
-        (ranges[2 * k] > 2.0**-reach) & (ranges[2 * k + 1] < 2.0**reach)
+        (ranges[2 * k] > 2.0 ** -(reach / milder)) & (ranges[2 * k + 1] < 2.0 ** (reach / milder))
         for k, (_, reach) in enumerate(shortcut.limits)
     )
     return functools.reduce(Value.__and__, each)

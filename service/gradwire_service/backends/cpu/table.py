@@ -20,6 +20,7 @@ from .tiles import copier
 T = TypeVar("T", bound=tuple[Int, ...])
 
 STACK_SCRATCH = 1 << 16
+_STREAMED_BYTES = 24 << 20  # a result this large would not stay in the last level of cache
 
 
 class Job(NamedTuple):
@@ -41,6 +42,12 @@ def pack(*numbers: Int) -> bytes:
 
 def pack_arrays(*views: View) -> bytes:
     return b"".join([pack(v.buffer, v.offset, copier(v.dtype.itemsize).address) for v in views])
+
+
+def pack_streaming(inputs: Sequence[View], outputs: Sequence[View]) -> bytes:
+    """Whether to write past the caches, which spares reading the memory that is written over."""
+    large = all(view.nbytes >= _STREAMED_BYTES for view in outputs)
+    return pack(large and not {view.buffer for view in inputs} & {view.buffer for view in outputs})
 
 
 def pack_axes(axes: Sequence[Axis]) -> bytes:
@@ -114,6 +121,14 @@ class KernelBuilder(Builder):
     def read_array(self, dtype: DType) -> Array:
         buffer, offset, copier = self.read_numbers(3)
         return Array(dtype, self.address_of(buffer) + offset, copier)
+
+    @contextmanager
+    def streaming(self) -> Iterator[Register]:
+        """Reads `pack_streaming`. At the end, other threads can see what was streamed."""
+        streams = self.read_numbers(1)[0] > 0
+        yield streams
+        with self.when(streams):
+            self.do("void", "fence seq_cst")
 
     def read_axes(self, strides: int) -> Callable[[Int], list[Register]]:
         """A function from a row-major index to its offset, by each of the axes' strides."""

@@ -12,7 +12,7 @@ from typing import cast
 from gradwire._core import DType
 
 from . import jit
-from .builder import WIDTH, Builder, Int, Register
+from .builder import STREAM_ALIGNMENT, WIDTH, Builder, Int, Register
 from .expressions import shuffle
 from .memory import Region, Window, concatenate
 
@@ -39,6 +39,10 @@ def consecutive(
         tile, step = b.stack(window.capacity * WIDTH * size), WIDTH * size
         tiled = is_partial | b.register(region.lane).differs(size)
         moves = b.register(region.step).differs(0)  # else one copy serves every step
+        if region.streams is not None:
+            places = b.register(region.address) | region.vector | region.step
+            aligned = (places & (STREAM_ALIGNMENT - 1)).equals(0)
+            region = region._replace(streams=region.streams & aligned & tiled.equals(0))
         return tiled, region._replace(
             address=b.select(tiled, tile, region.address),
             vector=b.select(tiled, window.steps * step, region.vector),
