@@ -119,6 +119,12 @@ def test_a_large_diagonal(remote, rng):
     np.testing.assert_array_equal(remote.diag(matrix, -3), x)
 
 
+@pytest.mark.parametrize("padding", [0.0, -0.0, 5e-324])
+def test_only_a_padding_of_all_zero_bits_is_written_as_that(remote, padding):
+    matrix = remote.diag(np.ones(67), padding_value=padding)
+    assert matrix.tobytes() == np.where(np.eye(67), 1, padding).tobytes()
+
+
 def random_shape(rng):
     """Sizes on both sides of a vector, a stretch and a block."""
     while True:

@@ -11,35 +11,50 @@ from .. import Launch
 from . import jit
 from .builder import WIDTH
 from .loops import Passes
-from .memory import CAPACITY, Window
-from .table import Blocks, KernelBuilder, innermost, pack_arrays, pack_streaming
+from .memory import CAPACITY, Region, Window, words_of
+from .table import Block, Blocks, KernelBuilder, innermost, pack_arrays, pack_streaming
 from .threads import Threads
 from .tiles import consecutive
 
 AHEAD = 3072  # bytes to prefetch along a contiguous run
 
 
+def _compute(
+    b: KernelBuilder, block: Block, passes: Passes, inputs: list[Region], outputs: list[Region]
+) -> None:
+    # A single pass over arrays that need no tile, or one step of one, takes the whole block.
+    strided = functools.reduce(lambda bits, stride: bits | stride, block.strides) & -2
+    most = CAPACITY if passes.handed_on else b.select(strided.equals(0), block.vectors, CAPACITY)
+    with b.loop(block.vectors, most) as done:
+        window = Window(1, b.min(most, block.vectors - done), block.lanes)
+        moved = ([region.at(step=done) for region in each] for each in (inputs, outputs))
+        with consecutive(b, window, *moved) as staged:
+            passes.emit(b, window, *staged)
+
+
 def _write(recipe: Recipe, dtypes: tuple[DType, ...], outputs: int) -> KernelBuilder:
     """The outputs' dtypes come first."""
     b, function = KernelBuilder(), recipe()
     arrays = [b.read_array(dtype) for dtype in dtypes]
+    element, size = words_of(dtypes[-1]), dtypes[0].itemsize
+    copies = (
+        dtypes == dtypes[:1] * 2 and len(element) == 1 and function(element)[0][0] is element[0]
+    )
     with b.streaming() as streams, b.each_block(len(arrays)) as block:
         regions = [
             array.region(offset, stride, 0, WIDTH * stride)._replace(ahead=AHEAD)
             for array, offset, stride in zip(arrays, block.offsets, block.strides, strict=True)
         ]
-        regions[:outputs] = [region._replace(streams=streams) for region in regions[:outputs]]
-        passes = Passes(lambda _, *each: ((), *function(*each[:-1])), regions[outputs:])
-        # A single pass over arrays that need no tile, or one step of one, takes the whole block.
-        strided = functools.reduce(lambda bits, stride: bits | stride, block.strides) & -2
-        most = (
-            CAPACITY if passes.handed_on else b.select(strided.equals(0), block.vectors, CAPACITY)
-        )
-        with b.loop(block.vectors, most) as done:
-            window = Window(1, b.min(most, block.vectors - done), block.lanes)
-            moved = [region.at(step=done) for region in regions]
-            with consecutive(b, window, moved[outputs:], moved[:outputs]) as staged:
-                passes.emit(b, window, *staged)
+        read, written = regions[outputs:], [r._replace(streams=streams) for r in regions[:outputs]]
+        passes = Passes(lambda _, *each: ((), *function(*each[:-1])), read)
+        compute = functools.partial(_compute, b, block, passes, read, written)
+        if copies:  # the C library fills with zeros in a seventh less time
+            fills = block.strides[0].equals(1) & block.strides[1].equals(0) & streams.equals(0)
+            zeros = fills & b.load(f"i{8 * size}", read[0].address).equals(0)
+            whole = written[0].address, 0, block.vectors * block.lanes * size
+            b.either(zeros, lambda: b.call("i64", "memset", *whole, pure=False), compute)
+        else:
+            compute()
     return b
 
 
