@@ -9,10 +9,11 @@ WHEELS ?=
 IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
 UNTIMED := bench-gpu_counts bench-every_float32
 SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
-SERVED += bench-models bench-model_scale bench-segments
+SERVED += bench-models bench-model_scale bench-segments bench-refusals
+REPORTS := bench-summary bench-plots
 
 .PHONY: demo test test-slow test-all lint serve bench gpu-report gpu-wheels stubs coefficients
-.PHONY: $(IN_PROCESS) $(SERVED) $(UNTIMED) bench-plots
+.PHONY: $(IN_PROCESS) $(SERVED) $(UNTIMED) $(REPORTS)
 
 demo: .venv/.demo $(GPU:%=.venv/.%)
 	$(BIN)/python examples/dirichlet.py
@@ -35,10 +36,11 @@ serve: .venv/.server $(GPU:%=.venv/.%)
 # The first group fails only on a wrong result. The second fails on a missed target too, so it
 # keeps going. One job at a time, whatever -j says, since each needs every core.
 bench:
+	rm -rf build/bench
 	$(MAKE) --jobs=1 $(IN_PROCESS)
-	$(MAKE) --jobs=1 --keep-going bench-calls $(SERVED) bench-plots
+	$(MAKE) --jobs=1 --keep-going bench-calls $(SERVED) $(REPORTS)
 
-$(IN_PROCESS) $(SERVED) $(UNTIMED) bench-plots: bench-%: .venv/.bench
+$(IN_PROCESS) $(SERVED) $(UNTIMED) $(REPORTS): bench-%: .venv/.bench
 	$(BIN)/python benchmarks/$*.py $(ARGS)
 
 gpu-report: $(GPU_EXTRAS:%=.venv/.%)

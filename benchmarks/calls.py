@@ -5,7 +5,6 @@ only loopback. It exits with 1 if a target is missed.
 """
 
 import argparse
-import json
 import shutil
 import subprocess
 import sys
@@ -24,9 +23,10 @@ import gradwire
 import wrk
 from figures import at_least, at_most, digits
 from page import publish, table
+from summary import note
 from support import gateways
 from support.callers import DIGAMMA, MSGPACK, pack, request, unpack
-from support.servers import ROOT, serve
+from support.servers import serve
 from timing import medians
 
 BYTES = {"64 B": 64, "1 MiB": 1 << 20, "16 MiB": 16 << 20, "160 MiB": 160 << 20}
@@ -35,12 +35,12 @@ PEERS = {
     "Triton, no proxy": contenders.triton_backend,
     "Tesseract": contenders.tesseract,
 }
-ROUND_TRIP_ROUNDS = {"64 B": 41, "1 MiB": 31, "16 MiB": 9}
+ROUND_TRIP_ROUNDS = {"64 B": 101, "1 MiB": 31, "16 MiB": 9}
 LEAST_SPEED_UPS = {"64 B": 4, "1 MiB": 5, "16 MiB": 10}
-ECHO_ROUNDS, MOST_ECHOES = {"16 MiB": 31, "160 MiB": 11}, 1.6
+LEAST_OVER_BACKEND = 1.3  # at 64 B
+ECHO_ROUNDS, MOST_ECHOES = {"16 MiB": 31, "160 MiB": 11}, 1.4
 LOAD_ROUNDS, LEAST_SHARE = 5, 0.5
 LEAST_OWN_OP_LEAD = 3
-MEDIANS = ROOT / "build/bench/calls.json"
 
 
 def sample(size):
@@ -86,9 +86,9 @@ def round_trips():
     rows.append(["16 MiB, with glibc tuned for the peers", *map(digits, ms.values()), ratio, ""])
     header = ["Size", "gradwire", *PEERS, "Triton ÷ gradwire", "Target"]
     publish("round-trips", table(header, rows))
-    MEDIANS.parent.mkdir(parents=True, exist_ok=True)
-    MEDIANS.write_text(json.dumps(times, indent=2))
-    return all(met)
+    lead = times["64 B"]["Triton, no proxy"] / times["64 B"]["gradwire"]
+    note("small-call", at_least(LEAST_OVER_BACKEND, lead), f"≥ {LEAST_OVER_BACKEND}")
+    return all(met) and lead >= LEAST_OVER_BACKEND
 
 
 def echo():
@@ -110,6 +110,8 @@ def echo():
             ratio = ms["gradwire"] / ms["Socket echo"]
             rows.append([size, *map(digits, ms.values()), at_most(MOST_ECHOES, ratio), MOST_ECHOES])
             met.append(ratio <= MOST_ECHOES)
+            if size == "16 MiB":
+                note("echo", at_most(MOST_ECHOES, ratio), f"≤ {MOST_ECHOES}")
     publish("echo", table(["Size", *starters, "gradwire ÷ echo", "Target"], rows))
     return all(met)
 

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from cases import DIAG_OF_MATRIX, DIAG_OF_VECTOR, HEADING, in_dtypes, with_gradients
-from figures import at_most, digits
+from figures import at_least, at_most
 from gradwire_service.buffers import BufferPool
 from in_process import gradwire
 from libraries import with_paddle, with_torch
 from page import table
 from race import race
-from selection import report, selected
+from selection import note, report, selected
 
-ROUNDS = 7
-MOST_OVER_FILL = 1.2
+ROUNDS = 21
+MOST_OVER_FILL, LEAST_SPEEDUP = 1.2, 1
 
 CASES = in_dtypes(with_gradients([DIAG_OF_VECTOR, DIAG_OF_MATRIX]), "float32", "float64")
 
@@ -42,26 +42,28 @@ def fill_new_pages(size):
     BufferPool(idle_limit=0).take(size).fill(0)
 
 
-def row(case):
+def measure(case):
+    """The row of the table, and the speed-up over NumPy if the result is a matrix."""
     shape = case.shape if case.gradient else case.out_shape
+    size = math.prod(shape) * np.dtype(case.dtype).itemsize
     result = race(
         case,
         ROUNDS,
         LIBRARIES,
-        new_pages=partial(fill_new_pages, math.prod(shape) * np.dtype(case.dtype).itemsize),
+        new_pages=partial(fill_new_pages, size),
         one_thread=partial(np.full, shape, 0, case.dtype),
         all_threads=partial(torch.full, shape, 0, dtype=getattr(torch, case.dtype)),
     )
     fills = result.times["new_pages"], min(result.times["one_thread"], result.times["all_threads"])
-    return (
-        *case.heading,
-        "matrix" if len(shape) == 2 else "vector",
-        *result.cells(LIBRARIES),
-        *map(digits, fills),
-        *(at_most(MOST_OVER_FILL, result.ours / fill) for fill in fills),
-    )
+    cells = *result.cells(LIBRARIES), *(at_most(MOST_OVER_FILL, result.ours / ms) for ms in fills)
+    speedup = result.times["NumPy"] / result.ours
+    kind = "matrix" if len(shape) == 2 else "vector"
+    row = *case.heading, kind, *cells, at_least(LEAST_SPEEDUP, speedup)
+    return row, speedup if kind == "matrix" else math.inf
 
 
 if __name__ == "__main__":
-    header = *HEADING, "Result", *LIBRARIES, "Fresh fill", "Reused fill", "÷ fresh", "÷ reused"
-    report("diag", table(header, map(row, selected(CASES))))
+    rows, speedups = zip(*map(measure, selected(CASES)), strict=True)
+    header = *HEADING, "Result", *LIBRARIES, "÷ fresh fill", "÷ reused fill", "Speed-up over NumPy"
+    report("diag", table(header, rows))
+    note("diag", at_least(LEAST_SPEEDUP, min(speedups)), f"≥ {LEAST_SPEEDUP}")

@@ -24,7 +24,7 @@ from figures import at_most, digits
 from in_process import gradwire
 from page import table
 from references import checker
-from selection import report, selected
+from selection import note, report, selected
 from timing import medians
 
 ROUNDS = 5
@@ -92,6 +92,8 @@ def measured(case):
 def row(case):
     calls, memory = zip(measured(case), measured(grown(case)), strict=True)
     times = medians(calls, ROUNDS)
+    if case.label == "logsumexp rows float32":
+        note("growth", at_most(MOST_GROWTH, times[1] / times[0]), f"≤ {MOST_GROWTH}")
     small, large = np.maximum(memory, HUGE_PAGE_MIB)
     return (
         *case.heading,

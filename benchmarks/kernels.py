@@ -8,13 +8,15 @@ from dataclasses import replace
 
 from cases import CUMPROD, HEADING, KERNELS, in_dtypes, with_gradients
 from figures import at_least
+from gradwire_service.backends.cpu.jit import widest_lanes
 from libraries import LIBRARIES, PADDLE_LONGEST_LINE
 from page import table
 from race import race
-from selection import report, save, selected
+from selection import note, report, save, selected
 
 ROUNDS = 11
-LEAST_MEAN, LEAST_SPEEDUP = 3, 0.9
+LEAST_MEAN = 4 if widest_lanes() == 16 else 3.3  # with AVX-512, and without
+LEAST_SPEEDUP = 1.1
 
 CELLS = in_dtypes(with_gradients(KERNELS), "float32", "float64")
 SMALL = [
@@ -36,6 +38,8 @@ def report_cells(races):
         f"The geometric mean of the speed-ups is {at_least(LEAST_MEAN, mean)}. "
         f"The lowest is {at_least(LEAST_SPEEDUP, races[lowest].speedup)}, for {lowest.label}.",
     )
+    note("kernel-mean", at_least(LEAST_MEAN, mean), f"≥ {LEAST_MEAN}")
+    note("kernel-least", at_least(LEAST_SPEEDUP, races[lowest].speedup), f"≥ {LEAST_SPEEDUP}")
     save("kernels", {case.label: each.times for case, each in races.items()})
 
 

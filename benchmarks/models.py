@@ -12,15 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 import gradwire
-from figures import digits
+from figures import at_least, digits
 from model_jax import with_jax
 from model_libraries import with_gradwire, with_torch
 from model_zoo import HEADLINE, in_dtype, problems
 from page import table
-from selection import report, selected
+from selection import note, report, save, selected
 from timing import medians
 
 MEAN_TARGET, MEAN_TARGET_WITH_COMPILE, WORST_TARGET, FIRST_CALL_TARGET = 2.5, 1.3, 0.7, 2
+PLOTTED = "gradwire", "JAX", "PyTorch", "torch.compile"
 UNROLLED = "hmm", "garch"  # torch.compile would unroll their thousands of steps
 
 
@@ -74,6 +75,7 @@ def summary(results):
         means = [statistics.geometric_mean(each.lead(peers) for each in four) for peers in (2, 3)]
         worst, first = min(each.lead(2) for each in own), max(a / b for *_, (a, b) in own)
         rows.append([dtype, *(f"{each:.2f}" for each in (*means, worst, first))])
+        note(f"models-{dtype}", at_least(MEAN_TARGET, means[0]), f"≥ {MEAN_TARGET}")
         met &= means[0] >= MEAN_TARGET and means[1] >= MEAN_TARGET_WITH_COMPILE
         met &= worst >= WORST_TARGET and first <= FIRST_CALL_TARGET
     header = (
@@ -118,6 +120,9 @@ def main():
     ]
     totals, met = summary(results)
     report("models", table(header, rows), totals)
+    least = min(each.lead(2) for each in results)
+    note("models-least", at_least(WORST_TARGET, least), f"≥ {WORST_TARGET}")
+    save("models", {case.label: dict(zip(PLOTTED, ms, strict=False)) for case, ms, _ in results})
     return met
 
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
+RESULTS = Path(__file__).parents[1] / "build" / "bench"
 PUBLISHING = os.environ.get("PUBLISH") == "1"
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from page import DOCS, PUBLISHING
-from selection import RESULTS
+from page import DOCS, PUBLISHING, RESULTS
 
 # Okabe and Ito's colours, each with its own shape, so that colour is never the only sign.
 STYLES = {
@@ -18,9 +17,7 @@ STYLES = {
     "JAX": {"color": "#009e73", "marker": "^"},
     "SciPy": {"color": "#666666", "marker": "D"},
     "Paddle": {"color": "#cc79a7", "marker": "v"},
-    "Triton": {"color": "#56b4e9", "marker": "P"},
-    "Triton, no proxy": {"color": "#000000", "marker": "+"},
-    "Tesseract": {"color": "#e69f00", "marker": "X"},
+    "torch.compile": {"color": "#56b4e9", "marker": "P"},
 }
 DTYPES = "float32", "float64"
 LEAST_ULP, MOST_ULP = 0.1, 1e6
@@ -100,14 +97,14 @@ def finish(figure, name, rows):
     print(f"Wrote {path}")
 
 
-def plot_speed(kernels, calls):
-    heights = [4, 1.6] if calls else [4]
+def plot_speed(results):
+    """Single ops above whole models."""
+    heights = [len(rows) / 6.5 for rows in results]
     figure = plt.figure(figsize=(9, sum(heights)))
     panels = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).ravel()
-    draw_dtypes(panels[0], draw_times, kernels)
-    if calls:
-        draw_times(panels[1].subplots(), "round trip of a float32 digamma", calls)
-    finish(figure, "speed", [*kernels.values(), *calls.values()])
+    for panel, rows in zip(panels, results, strict=True):
+        draw_dtypes(panel, draw_times, rows)
+    finish(figure, "speed", [row for rows in results for row in rows.values()])
 
 
 def plot_errors(errors):
@@ -117,7 +114,7 @@ def plot_errors(errors):
 
 
 if __name__ == "__main__":
-    if kernels := load("kernels"):
-        plot_speed(kernels, load("calls"))
+    if speeds := list(filter(None, map(load, ("kernels", "models")))):
+        plot_speed(speeds)
     if errors := load("errors"):
         plot_errors(errors)

@@ -5,12 +5,12 @@ Such a run only prints, so that a part never replaces the whole.
 
 import json
 import sys
-from pathlib import Path
 
 import page
+import summary
+from page import RESULTS
 
 WORDS = sys.argv[1:]
-RESULTS = Path(__file__).parents[1] / "build" / "bench"
 
 
 def matches(case):
@@ -29,6 +29,11 @@ def report(name, *paragraphs):
         print(markdown, end="\n\n", flush=True)
     else:
         page.publish(name, markdown)
+
+
+def note(*row):
+    if not WORDS:
+        summary.note(*row)
 
 
 def save(name, results):

@@ -1,0 +1,34 @@
+"""The table at the top of the performance page, from the figures that the other benchmarks note."""
+
+import json
+
+from page import RESULTS, publish, table
+
+NOTES = RESULTS / "summary"
+ROWS = {
+    "kernel-mean": "[Single ops](#kernels): speed over the fastest peer, mean of 24 cells",
+    "kernel-least": "The worst of those cells",
+    "diag": "[`diag`](#diag) to a matrix: speed over NumPy's, worst of 4 cells",
+    "models-float32": "[Four models](#whole-models) in float32: speed over `jax.jit` or PyTorch",
+    "models-float64": "The same in float64",
+    "models-least": "The worst of all 13 models",
+    "growth": "[`logsumexp` of rows ten times as long](#growth): times the time",
+    "small-call": "[A 64-byte call](#round-trips): speed over Triton's own Python backend",
+    "echo": "[A 16 MiB call](#beside-a-socket-echo): times a socket echo's time",
+    "refusal": "[Refusing 64 MiB of wrong JSON](#wrong-json): seconds, at worst",
+}
+
+
+def note(name, figure, target):
+    NOTES.mkdir(parents=True, exist_ok=True)
+    (NOTES / f"{name}.json").write_text(json.dumps([figure, target]))
+
+
+def noted(name):
+    path = NOTES / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else ["not run", ""]
+
+
+if __name__ == "__main__":
+    rows = [[label, *noted(name)] for name, label in ROWS.items()]
+    publish("summary", table(["Figure", "Measured", "Target"], rows))
