@@ -298,9 +298,9 @@ def write_along(recipe: Recipe, result: Result) -> KernelBuilder:
         (wide,) = emit(b, (~shortcuts.within(shortcut, ranges, _MILDER),))
         stretch = b.select(any_lane(b, wide), _STRETCH_ALONG, _MILDER * _STRETCH_ALONG)
         with b.loop(steps, stretch) as row:
-            moved = ([each.at(step=row) for each in regions] for regions in (inputs, outputs))
+            sources, targets = ([x.at(step=row) for x in each] for each in (inputs, outputs))
             count, first = b.min(stretch, b.register(steps) - row), load(b, state)
-            store(b, state, _advance(b, scan, result, count, first, *moved, ranges_along=ranges))
+            store(b, state, _advance(b, scan, result, count, first, sources, targets, ranges))
 
     with b.streaming() as streams, b.each_block(1) as block:
         store(b, state, _start(scan))

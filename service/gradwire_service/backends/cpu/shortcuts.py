@@ -4,7 +4,7 @@
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def widened(shortcut: Shortcut, ranges: Words, elements: Sequence[Words]) -> Wor
 
 
 def within(shortcut: Shortcut, ranges: Words, milder: int = 1) -> Value:
-    each = (
+    each: Iterator[Value] = (
         (ranges[2 * k] > 2.0 ** -(reach / milder)) & (ranges[2 * k + 1] < 2.0 ** (reach / milder))
         for k, (_, reach) in enumerate(shortcut.limits)
     )

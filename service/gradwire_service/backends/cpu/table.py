@@ -93,8 +93,10 @@ class Array(NamedTuple):
 
     def region(self, offset: Int, lane: Int, vector: Int, step: Int, ahead: Int = 0) -> Region:
         """From distances in elements."""
-        start, *distances = (n * self.dtype.itemsize for n in (offset, vector, step, lane, ahead))
-        return Region(self.dtype, self.address + start, *distances, self.copier)  # type: ignore[call-arg]
+        start, vector, step, lane, ahead = (
+            n * self.dtype.itemsize for n in (offset, vector, step, lane, ahead)
+        )
+        return Region(self.dtype, self.address + start, vector, step, lane, ahead, self.copier)
 
 
 class KernelBuilder(Builder):
