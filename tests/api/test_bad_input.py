@@ -62,6 +62,7 @@ def with_lod(lod):
         ({"dtype": "float32", "data": "AAAA"}, "invalid_shape", "needs a shape"),
         ({"dtype": "float32", "shape": [2**40], "data": "AAAA"}, "invalid_shape", "3 bytes"),
         ({"dtype": "float32", "shape": [1], "data": "é!" * 9999}, "invalid_argument", "base64"),
+        ({"dtype": "int16", "shape": [1], "data": "QQ==QQ=="}, "invalid_argument", "base64"),
         ({"date": [1]}, "invalid_argument", "Did you mean 'data'"),
         (with_lod([0, 3]), "invalid_shape", "list of lists"),
         (with_lod([[0]]), "invalid_shape", "two or more"),

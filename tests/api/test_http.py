@@ -40,6 +40,14 @@ def test_spellings_of_one_call(http, body):
     assert np.frombuffer(msgpack.unpackb(packed.content)["out"]["data"]).tolist() == [1, 2, 3, 12]
 
 
+@pytest.mark.parametrize("text", ["++/APw==", "--_APw", "--_A\r\nPw==\r\n"])
+def test_both_alphabets_of_base64(http, text):
+    reply = http.post(
+        CUMPROD, json={"x": {"dtype": "float32", "shape": [1], "data": text}, "dim": 0}
+    )
+    assert np.float32(reply.json()["out"]["data"]).tobytes() == b"\xfb\xef\xc0\x3f"
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_json_as_curl_and_windows_send_it(http, encoding):
     body = '{"x": [[1, 2],\r\n\t[3, 4]], "dim": 1}\r\n'.encode(encoding)

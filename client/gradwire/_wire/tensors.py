@@ -1,12 +1,12 @@
 """Reading a tensor from a decoded document."""
 
-import base64
 import math
 import operator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pybase64
 from numpy.typing import NDArray
 
 from .._core.dtypes import FLOAT64, DType, name_of
@@ -18,7 +18,6 @@ from .._core.tensors import LoD, Tensor, TensorSpec
 MAX_ELEMENTS = 1 << 48
 FIELDS = ("dtype", "shape", "data", "lod", "pad")
 _MAX_LOD_LEVELS = 32
-_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,9 +82,10 @@ def _read_lod(value: Any, shape: tuple[int, ...], field: str) -> LoD:
 
 
 def _from_base64(text: str, field: str) -> bytes:
+    """Takes the standard and the URL-safe alphabet, wrapped or not, padded or not."""
+    digits = text.replace("-", "+").replace("_", "/").rstrip("= \t\r\n")
     try:
-        digits = text.encode("ascii").translate(_URL_SAFE, b" \t\r\n").rstrip(b"=")
-        return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+        return pybase64.b64decode(digits, padded=False, ignorechars=b" \t\r\n")
     except ValueError:
         detail = f"{field}.data is {brief(text)}; a string there must be base64"
         raise InvalidArgumentError(detail, field) from None
