@@ -4,8 +4,10 @@ import os
 
 import numpy as np
 import pytest
+import scipy.special
 
 import gradwire
+import gradwire.array_api as xp
 from support import random_models
 from support.random_models import GRADWIRE
 from support.servers import serve_fusing
@@ -68,3 +70,23 @@ def test_values_and_two_derivatives_agree(backend, fused, unfused, dtype, tolera
             np.testing.assert_array_equal(got, again, f"seed {seed}")
             scale = max(abs(want).max(), abs(expected[0]) / want.size)
             np.testing.assert_allclose(got, want, 0, tolerance * scale, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_lines_with_huge_peaks_alone_and_beside_others(fused, dtype, axis):
+    """Such lines take another formula, and a vector that has only such lines another loop."""
+    offsets = np.concatenate([np.full(32, -4e3), np.zeros(32), np.resize([5e3, 0, 2], 35)])
+    lines = (np.random.default_rng(0).normal(size=(99, 21)) + offsets[:, None]).astype(dtype)
+
+    def f(x):
+        def line_sums(x):
+            return xp.special.logsumexp(-x, axis=axis)
+
+        return line_sums(x), gradwire.grad(lambda x: xp.sum(line_sums(x)))(x)
+
+    value, gradient = run(fused, f, -np.ascontiguousarray(np.moveaxis(lines, 1, axis)))
+    tolerance, exact = 8 * np.finfo(dtype).eps, lines.astype(float)
+    np.testing.assert_allclose(value, scipy.special.logsumexp(exact, 1), tolerance)
+    shares = -np.moveaxis(gradient, axis, 1)
+    np.testing.assert_allclose(shares, scipy.special.softmax(exact, 1), tolerance)

@@ -24,6 +24,7 @@ _FEWEST_BLOCKS = 8
 _FIRST_CACHE, _SECOND_CACHE = 24 << 10, 384 << 10  # the bytes of each that a block may count on
 _LOOP_COST, _PEAK_COST, _SCAN_COST = 8, 30, 30
 _LANE_TOTAL_BYTES = 24
+_CHAIN_LANES = 16  # without AVX-512 two registers, so that one computes while the other waits
 
 
 class Nest(NamedTuple):
@@ -149,6 +150,13 @@ class _Layout:
         return self._local(view, self._copies[span], view.offset - span.offset)
 
 
+def _has_long_chain(stage: Stage) -> bool:
+    """Whether its loop mostly waits for earlier results, as in a scan or a sum of exponentials."""
+    if isinstance(stage.then, Reduce):
+        return stage.then.recipe().running_max is not None
+    return isinstance(stage.then, Scan)
+
+
 def _blocking(kernel: Fused, rows: int, across: bool) -> Blocking:
     layout, widest = _Layout(kernel, rows, across), widest_lanes()
     totals = sum(each.outputs[0].distinct.size for each in kernel.stages if each.crosses_rows)
@@ -158,7 +166,8 @@ def _blocking(kernel: Fused, rows: int, across: bool) -> Blocking:
         inputs = tuple(layout.place(view, True) for view in stage.inputs)
         outputs = tuple(layout.place(view, False) for view in stage.outputs)
         placed = stage._replace(inputs=inputs, outputs=outputs)
-        nest = min(_nests(placed, widest, lanes_for(max(room, 1), widest)), key=lambda n: n.cost)
+        lanes = _CHAIN_LANES if _has_long_chain(stage) else widest
+        nest = min(_nests(placed, lanes, lanes_for(max(room, 1), widest)), key=lambda n: n.cost)
         copies, layout.transpositions = layout.transpositions, []
         steps += [*(c for c in copies if c.inward), nest, *(c for c in copies if not c.inward)]
     return Blocking(rows, steps, divide_up(layout.row_bytes * rows, 64) * 64)

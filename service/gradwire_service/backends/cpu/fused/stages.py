@@ -1,10 +1,13 @@
 """What each kind of stage does on one block."""
 
+import copy
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
-from gradwire._core import FLOAT64
+from gradwire._core import BOOL, FLOAT64
 
 from ....formulas.composition import symbols_of
 from ....formulas.elements import Words, word_layout
@@ -13,7 +16,7 @@ from ....formulas.scans import OneWayScan, TwoWayScan
 from ....formulas.symbolic import ancestry, at_least, constant
 from ....lowering.kernels import Reduce, Scan
 from ..builder import Register
-from ..expressions import merge_lanes
+from ..expressions import any_lane, bind, emit, merge_lanes
 from . import access
 from .blocking import Nest
 from .nest import Cursor, FusedBuilder, State, Tape, Walk, count_lines
@@ -27,6 +30,26 @@ def _widened(words: Words) -> Any:
 
 def _zeros(formulas: Reduction) -> Words:
     return constant(0, formulas.working), constant(0), constant(0)
+
+
+def _rare_conditions(results: Words, changing: Words) -> Words:
+    """The conditions of the `rarely` values among `results` that do not depend on `changing`."""
+    conditions = dict.fromkeys(node.args[0] for node in ancestry(results) if node.op == "rarely")
+    return tuple(each for each in conditions if set(changing).isdisjoint(ancestry([each])))
+
+
+def _specialised(b: FusedBuilder, conditions: Words, write: Callable[[], None]) -> None:
+    """Write a loop twice. Where every lane meets `conditions`, it computes no usual values."""
+
+    def write_as_met() -> None:
+        bind(b, conditions, emit(b, (constant(True, BOOL),) * len(conditions)))
+        write()
+
+    if not conditions:
+        return write()
+    # A copy of the conditions is tested, so that they themselves can still be bound.
+    (unmet,) = emit(b, (~functools.reduce(operator.and_, map(copy.copy, conditions)),))
+    return b.either(any_lane(b, unmet), write, write_as_met)
 
 
 def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
@@ -66,17 +89,22 @@ def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
         peak = find_peak(line) if formulas.running_max else constant(0, formulas.working)
         peak, total = State(b, (peak,)).get()[0], State(b, _zeros(formulas))
 
+        element = symbols_of(kernel.inputs[0].dtype)
+        found = tuple(formulas.term(element, peak))
+
         def term(at: Cursor) -> Words:
-            x = operands.read(at.before) if operands else walk.values(at)[0]
-            return tuple(formulas.term(x, peak))
+            bind(b, element, emit(b, operands.read(at.before) if operands else walk.values(at)[0]))
+            return found
 
         def add(at: Cursor) -> None:
-            found = term(at)
+            term(at)
             total.update(lambda old: formulas.add(old, found), at.fresh)
             if terms:
                 terms.write(at.before, found)
 
-        walk.each_step(line, add, loads=not operands)
+        # A long log-likelihood has a huge peak in every lane, so its rare terms are the rule.
+        rare = _rare_conditions(found, element)
+        _specialised(b, rare, lambda: walk.each_step(line, add, loads=not operands))
         sums = merged(formulas.merge, _widened(total.get()))
         if not spreads:
             return walk.store(line, finish(peak.astype(FLOAT64), sums))
