@@ -71,7 +71,7 @@ def mebibytes(field):
 
 
 def peak_growth(call):
-    """In MiB, with the result. `call` must not have run, or its pool would hold the memory."""
+    """In MiB, with the result. `call` must keep no idle buffers, or they would hide it."""
     ctypes.CDLL(None).malloc_trim(0)  # or scratch space could reuse resident pages unseen
     Path("/proc/self/clear_refs").write_text("5")
     before = mebibytes("VmRSS")
@@ -81,12 +81,14 @@ def peak_growth(call):
 
 def measured(case):
     problem = replace(case, draw=repeating(case.draw)).problem(repeating(OUT_GRAD))
-    gradwire(problem)()  # compiling takes memory too
-    call = gradwire(problem)
+    call = gradwire(problem, idle_bytes=0)
+    call()  # compiling takes memory too
     memory, result = peak_growth(call)
+    assert memory > result.nbytes / 2**20 - HUGE_PAGE_MIB, "the peak leaves out the result"
     if not is_right(problem, result):
         sys.exit(f"gradwire's result is wrong: {case.label}, of shape {case.shape}")
-    return call, memory
+    del call, result
+    return gradwire(problem), max(memory, 0)
 
 
 def row(case):

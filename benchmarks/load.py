@@ -29,6 +29,7 @@ MIB = 1 << 20
 MOST_GROWTH = 1.5  # of the budget
 SLOWEST_PROBE_SECONDS = 1
 MOST_DRIFT_BYTES = 4 * MIB
+CACHED_SIZES = 10_000  # more than the caches hold
 DIGAMMA = "/v1/ops/digamma/forward"
 
 
@@ -193,6 +194,9 @@ def mixture(server, remote):
 
 def endurance(options):
     with serve(options.budget_mib * MIB) as server, gradwire.Client(server.url) as remote:
+        # The caches of plans grow to their limits first, so that what grows later is a leak.
+        for size in range(1, CACHED_SIZES):
+            remote.digamma(np.ones(size, np.float32))
         calls, sizes, wrong, tenth = mixture(server, remote), [], 0, options.calls // 10
         for _ in range(11):  # the first round warms up
             wrong += tenth - sum(itertools.islice(calls, tenth))

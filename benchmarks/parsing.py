@@ -168,11 +168,12 @@ def measured(case, count):
     """The least milliseconds, and the MiB of the first call. None if a call fails."""
     with serving(LARGE_BUDGET) as (server, http):
         runner(http, case.program(2), timeout=None)()
-        run = runner(http, case.program(count))
-        memory, (status, seconds) = server.peak_growth(run)
+        # The programs differ, since a repeated one would find its plan in the cache.
+        first, *others = (runner(http, case.program(count - k)) for k in range(ROUNDS))
+        memory, (status, seconds) = server.peak_growth(first)
         if status != 200:
             return None
-        return 1e3 * min(seconds, *(run()[1] for _ in range(ROUNDS - 1))), max(memory, LEAST_MIB)
+        return 1e3 * min(seconds, *(run()[1] for run in others)), max(memory, LEAST_MIB)
 
 
 def growth_row(case):
