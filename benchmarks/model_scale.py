@@ -5,6 +5,7 @@ Reads the peak from /proc, so it needs Linux. Exits with 1 on a missed target.
 
 import functools
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -34,7 +35,10 @@ def measure(model, parameters, data, **options):
     The first call compiles too, so the compiler's own memory counts.
     """
     both = gradwire.jit(gradwire.value_and_grad(functools.partial(model, GRADWIRE, **options)))
-    with gradwire.local(device="cpu", memory_budget_bytes="512MiB") as remote:
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        gradwire.local(device="cpu", memory_budget_bytes="512MiB", cache_dir=cache) as remote,
+    ):
         (server,) = psutil.Process().children()
         kept = xp.asarray(data, device=remote)
         float(xp.exp(kept.ravel()[0]))  # sends the data, and loads the compiler
