@@ -14,15 +14,16 @@ from gradwire._core import BOOL
 
 from ...formulas.elements import Words
 from ...formulas.symbolic import Value, ancestry, leaves, where
-from .builder import Builder, Int, Variable
+from .builder import Builder, Int, Register, Variable
 from .expressions import assume_false, bind, emit, first_lanes, if_all, symbols
 from .memory import SLOT, Region, Window, load, prefetch, records, store, words_of
 
 # (state, an element of each input) -> (state, an element of each output)
 Step: TypeAlias = Callable[..., Sequence[Words]]
-_Accesses: TypeAlias = Iterable[tuple[Region, Words]]
+_Accesses: TypeAlias = Sequence[tuple[Region, Words]]
 
 _MOST_HANDED_ON = 64  # values between passes, which take room on the stack
+_COPIES = 4  # of an unrolled step
 _NOTHING = Region((), 0)
 
 
@@ -32,7 +33,8 @@ def _loop(
     states: tuple[Words, Words, Words],
     loads: _Accesses,
     stores: _Accesses,
-    prefetched: Iterable[Region] = (),
+    prefetched: Sequence[Region] = (),
+    unrolls: bool = False,
 ) -> Words:
     """`states` are the first, the symbols for one before a step, and the one after that step."""
     first, before, after = states
@@ -44,7 +46,7 @@ def _loop(
         values = [changing[k].get() if k in changing else each for k, each in enumerate(initial)]
         return bind(b, words, values)
 
-    with b.loop(steps) as step:
+    def take(step: Register) -> None:
         current(before)
         for region, words in loads:
             load(b, region.at(step=step), words)
@@ -55,6 +57,12 @@ def _loop(
             variable.set(following[k])
         for region in prefetched:
             prefetch(b, region.at(step=step))
+
+    if unrolls:
+        b.unrolled(steps, _COPIES, take)
+    else:
+        with b.loop(steps) as step:
+            take(step)
     return current(symbols(word.dtype for word in before))
 
 
@@ -71,7 +79,8 @@ def fold(
     """The state of one vector after all its steps, which it takes in a single pass."""
     before, elements = symbols(w.dtype for w in state), [words_of(each.kind) for each in inputs]
     after, *results = step(before, *elements)
-    loads, stores = zip(inputs, elements, strict=True), zip(outputs, results, strict=True)
+    loads = list(zip(inputs, elements, strict=True))
+    stores = list(zip(outputs, results, strict=True))
     prefetched = (*outputs, *inputs) if prefetches else ()
     return _loop(b, steps, (state, before, after), loads, stores, prefetched)
 
@@ -131,11 +140,17 @@ class Passes:
         self._fixed_conditions = tuple(each for each in conditions if each in unchanging)
 
     def emit(
-        self, b: Builder, window: Window, inputs: Sequence[Region], outputs: Sequence[Region]
+        self,
+        b: Builder,
+        window: Window,
+        inputs: Sequence[Region],
+        outputs: Sequence[Region],
+        *,
+        unrolls: bool = False,
     ) -> None:
         loads = list(zip(inputs, self._elements, strict=True))
 
-        def of_vector(accesses: _Accesses) -> _Accesses:
+        def of_vector(accesses: Iterable[tuple[Region, Words]]) -> _Accesses:
             return [(region.at(vector), words) for region, words in accesses]
 
         for words in self.handed_on:
@@ -143,7 +158,8 @@ class Passes:
             room = records(tuple(word.dtype for word in words), memory, window.steps)
             with b.loop(window.vectors) as vector:
                 load(b, self._fixed.at(vector), self._constants)
-                _loop(b, window.steps, ((), (), ()), of_vector(loads), of_vector([(room, words)]))
+                handed = of_vector([(room, words)])
+                _loop(b, window.steps, ((), (), ()), of_vector(loads), handed, unrolls=unrolls)
             loads.append((room, words))
 
         def last_pass(unmet: Words = ()) -> Words:
@@ -151,7 +167,9 @@ class Passes:
             stores = of_vector(zip(outputs, self._results, strict=True))
             arrays = [each.at(vector) for each in (*outputs, *inputs)]
             states = state, self._before, self._after
-            return _loop(b, window.steps, states, of_vector(loads), stores, arrays)
+            usual = bool(unmet) or not self._fixed_conditions
+            reads = of_vector(loads)
+            return _loop(b, window.steps, states, reads, stores, arrays, unrolls and usual)
 
         with b.loop(window.vectors) as vector:
             load(b, self._fixed.at(vector), self._constants)

@@ -45,7 +45,9 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...], outputs: int) -> KernelBui
             array.region(offset, stride, 0, WIDTH * stride)._replace(ahead=AHEAD)
             for array, offset, stride in zip(arrays, block.offsets, block.strides, strict=True)
         ]
-        read, written = regions[outputs:], [r._replace(streams=streams) for r in regions[:outputs]]
+        read, written = regions[outputs:], regions[:outputs]
+        if copies:  # choosing at each store would slow a long formula by a twentieth
+            written = [region._replace(streams=streams) for region in written]
         passes = Passes(lambda _, *each: ((), *function(*each[:-1])), read)
         compute = functools.partial(_compute, b, block, passes, read, written)
         if copies:  # the C library fills with zeros in a seventh less time

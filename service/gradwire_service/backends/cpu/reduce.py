@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
-from gradwire._core import FLOAT64, DType
+from gradwire._core import FLOAT32, FLOAT64, DType
 
 from ...formulas.elements import Words
 from ...formulas.reductions import Reduction, Spreading
@@ -77,6 +77,8 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
     along = b.register(plan.along) > 0
     # Terms that are as precise as the result wait there until they are spread.
     keeps_terms = isinstance(finish, Spreading) and out.dtype == formulas.working
+    # Unrolling saves a float32 logsumexp of rows a tenth of its time. Across lines it loses.
+    unrolls = formulas.working == FLOAT32 and not isinstance(finish, Spreading)
 
     def walk(step: Step, source: Array, writes: bool, ahead: Int, **kept: Region) -> None:
         """Take `step` on each element of the block's piece, a run of its axes at a time."""
@@ -98,7 +100,11 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
                 )
                 passes = Passes(step, [elements], **{k: v.at(vector) for k, v in kept.items()})
                 with consecutive(b, window, [elements], results) as staged:
-                    passes.emit(b, window, *staged)
+                    plain = functools.partial(passes.emit, b, window, *staged)
+                    if unrolls:
+                        b.either(along, functools.partial(plain, unrolls=True), plain)
+                    else:
+                        plain()
 
     def merge(stage: int, function: Callable[..., Words], own: Region) -> None:
         """Merge the lanes and pass the states on, or else merge what all the pieces passed on."""

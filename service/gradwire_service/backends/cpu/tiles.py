@@ -16,8 +16,6 @@ from .builder import STREAM_ALIGNMENT, WIDTH, Builder, Int, Register
 from .expressions import shuffle
 from .memory import Region, Window, concatenate
 
-_CACHE_LINE = 64
-
 
 def rows_at_a_time(stride: int, most: int) -> int:
     """How many rows a vector of neighbouring lines should cross before the next vector's turn.
@@ -86,9 +84,6 @@ def _copy(b: Builder, size: int, inward: bool, window: Window, array: Region, ti
         lanes, steps = (2 * side, side) if inward else (side, 2 * side)
         done = b.select(b.register(array.step).equals(size), window.steps & -steps, 0)
         with b.when(done > 0), b.loop(window.vectors) as vector:
-            with b.loop(done * size, _CACHE_LINE) as byte:
-                for offset in offsets:
-                    b.prefetch(array.at(vector).address + array.ahead + offset + byte)
             # A few lines at a time, since all of them may compete for one set of the cache.
             for lane in reversed(range(0, WIDTH, lanes)):
                 with b.loop(done // steps) as block:
@@ -101,6 +96,8 @@ def _copy(b: Builder, size: int, inward: bool, window: Window, array: Region, ti
                     blocks = _transpose(b, [concatenate(b, halves[k::side]) for k in range(side)])
                     for value, target in zip(blocks[::-1], targets[::-1], strict=True):
                         b.store(value, target)
+                    for line in lines:
+                        b.prefetch(line + array.ahead)
     with (
         b.when(b.register(window.steps) > done),
         b.loop(window.vectors) as vector,
