@@ -5,6 +5,7 @@ Reads the peak from /proc, so it needs Linux. Exits with 1 if the target is miss
 
 import re
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +31,10 @@ def kibibytes(process, field):
 
 
 def memory(name, shape, dtype="float32", /, **attributes):
-    """Growth of the peak resident size over one call, in a server that has made no large call."""
+    """Growth of the peak resident size over one call, in a server that has made no large call.
+
+    The kernel cache starts empty, so that it is always the small call that loads the compiler.
+    """
 
     def call(remote, shape):
         x = np.full(shape, 0.5, dtype)
@@ -41,7 +45,10 @@ def memory(name, shape, dtype="float32", /, **attributes):
         getattr(remote, name)(x=x, out_grad=out_grad, **attributes)
         return 2 * x.nbytes + out_grad.nbytes
 
-    with gradwire.local(device="cpu") as remote:
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        gradwire.local(device="cpu", cache_dir=cache) as remote,
+    ):
         (server,) = psutil.Process().children()
         call(remote, [min(size, 5000 if size == max(shape) > 5000 else 70) for size in shape])
         Path(f"/proc/{server.pid}/clear_refs").write_text("5")
