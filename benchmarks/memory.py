@@ -5,15 +5,14 @@ Reads the peak from /proc, so it needs Linux. Exits with 1 if the target is miss
 
 import re
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 
-import gradwire
 from page import publish, table
+from uncached import uncached_server
 
 ELEMENTS = 1 << 22
 MOST_GROWTH = 1.5
@@ -45,10 +44,7 @@ def memory(name, shape, dtype="float32", /, **attributes):
         getattr(remote, name)(x=x, out_grad=out_grad, **attributes)
         return 2 * x.nbytes + out_grad.nbytes
 
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        gradwire.local(device="cpu", cache_dir=cache) as remote,
-    ):
+    with uncached_server() as remote:
         (server,) = psutil.Process().children()
         call(remote, [min(size, 5000 if size == max(shape) > 5000 else 70) for size in shape])
         Path(f"/proc/{server.pid}/clear_refs").write_text("5")

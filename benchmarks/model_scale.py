@@ -5,7 +5,6 @@ Reads the peak from /proc, so it needs Linux. Exits with 1 on a missed target.
 
 import functools
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from memory import kibibytes
 from model_libraries import GRADWIRE
 from page import publish, table
 from timing import medians
+from uncached import uncached_server
 
 MOST_SINGLE_CALLS, MOST_GROWTH = 1.5, 12  # the second is in time, for ten times the steps
 rng = np.random.default_rng(0)
@@ -35,10 +35,7 @@ def measure(model, parameters, data, **options):
     The first call compiles too, so the compiler's own memory counts.
     """
     both = gradwire.jit(gradwire.value_and_grad(functools.partial(model, GRADWIRE, **options)))
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        gradwire.local(device="cpu", memory_budget_bytes="512MiB", cache_dir=cache) as remote,
-    ):
+    with uncached_server(memory_budget_bytes="512MiB") as remote:
         (server,) = psutil.Process().children()
         kept = xp.asarray(data, device=remote)
         float(xp.exp(kept.ravel()[0]))  # sends the data, and loads the compiler

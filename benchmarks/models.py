@@ -5,13 +5,11 @@ Words on the command line select cases, such as `mixture float32`. Exits with 1 
 
 import statistics
 import sys
-import tempfile
 import time
 from typing import NamedTuple
 
 import numpy as np
 
-import gradwire
 from figures import at_least, digits
 from model_jax import with_jax
 from model_libraries import with_gradwire, with_torch
@@ -19,6 +17,7 @@ from model_zoo import HEADLINE, in_dtype, problems
 from page import table
 from selection import note, report, save, selected
 from timing import medians
+from uncached import uncached_server
 
 MEAN_TARGET, MEAN_TARGET_WITH_COMPILE, WORST_TARGET, FIRST_CALL_TARGET = 2.5, 1.3, 0.7, 2
 PLOTTED = "gradwire", "JAX", "PyTorch", "torch.compile"
@@ -50,10 +49,7 @@ def first_call(call):
 
 def measure(case, *problem):
     problem = in_dtype(case.dtype, *problem)
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        gradwire.local(device="cpu", cache_dir=cache) as remote,
-    ):
+    with uncached_server() as remote:
         calls = [with_gradwire(remote, *problem), with_jax(*problem), with_torch(*problem)]
         (found, ours), (expected, theirs) = map(first_call, calls[:2])
         tolerance = 2e-3 if case.dtype == "float32" else 1e-9
