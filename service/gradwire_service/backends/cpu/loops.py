@@ -23,7 +23,7 @@ Step: TypeAlias = Callable[..., Sequence[Words]]
 _Accesses: TypeAlias = Sequence[tuple[Region, Words]]
 
 _MOST_HANDED_ON = 64  # values between passes, which take room on the stack
-_COPIES = 4  # of an unrolled step
+_UNROLL_FACTOR = 4
 _NOTHING = Region((), 0)
 
 
@@ -59,7 +59,7 @@ def _loop(
             prefetch(b, region.at(step=step))
 
     if unrolls:
-        b.unrolled(steps, _COPIES, take)
+        b.unrolled(steps, _UNROLL_FACTOR, take)
     else:
         with b.loop(steps) as step:
             take(step)
@@ -167,9 +167,11 @@ class Passes:
             stores = of_vector(zip(outputs, self._results, strict=True))
             arrays = [each.at(vector) for each in (*outputs, *inputs)]
             states = state, self._before, self._after
-            usual = bool(unmet) or not self._fixed_conditions
+            is_rare_case = bool(self._fixed_conditions) and not unmet
             reads = of_vector(loads)
-            return _loop(b, window.steps, states, reads, stores, arrays, unrolls and usual)
+            return _loop(
+                b, window.steps, states, reads, stores, arrays, unrolls and not is_rare_case
+            )
 
         with b.loop(window.vectors) as vector:
             load(b, self._fixed.at(vector), self._constants)

@@ -46,7 +46,7 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...], outputs: int) -> KernelBui
             for array, offset, stride in zip(arrays, block.offsets, block.strides, strict=True)
         ]
         read, written = regions[outputs:], regions[:outputs]
-        if copies:  # choosing at each store would slow a long formula by a twentieth
+        if copies:  # a test of `streams` at each store would slow a long formula by a twentieth
             written = [region._replace(streams=streams) for region in written]
         passes = Passes(lambda _, *each: ((), *function(*each[:-1])), read)
         compute = functools.partial(_compute, b, block, passes, read, written)

@@ -77,7 +77,7 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
     along = b.register(plan.along) > 0
     # Terms that are as precise as the result wait there until they are spread.
     keeps_terms = isinstance(finish, Spreading) and out.dtype == formulas.working
-    # Unrolling saves a float32 logsumexp of rows a tenth of its time. Across lines it loses.
+    # Unrolling saves a float32 logsumexp a tenth of its time along rows, but slows it on columns.
     unrolls = formulas.working == FLOAT32 and not isinstance(finish, Spreading)
 
     def walk(step: Step, source: Array, writes: bool, ahead: Int, **kept: Region) -> None:
@@ -100,11 +100,11 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
                 )
                 passes = Passes(step, [elements], **{k: v.at(vector) for k, v in kept.items()})
                 with consecutive(b, window, [elements], results) as staged:
-                    plain = functools.partial(passes.emit, b, window, *staged)
+                    emit_passes = functools.partial(passes.emit, b, window, *staged)
                     if unrolls:
-                        b.either(along, functools.partial(plain, unrolls=True), plain)
+                        b.either(along, functools.partial(emit_passes, unrolls=True), emit_passes)
                     else:
-                        plain()
+                        emit_passes()
 
     def merge(stage: int, function: Callable[..., Words], own: Region) -> None:
         """Merge the lanes and pass the states on, or else merge what all the pieces passed on."""
