@@ -1,34 +1,49 @@
 """Keys from a file: its format, names, rotation, and a file that goes bad."""
 
+import asyncio
 import hashlib
+import os
+import re
+from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
 
 import gradwire
-from gradwire_service.api import keys
+from gradwire_service.api import keys_file
+from gradwire_service.api.keys import Keys
+from gradwire_service.settings import Settings
 from support.callers import bearer, logged, records, request
 from support.servers import run_gradwire, serve, wait_for
 
 CLEAN = "team a:k1\nk2#=\nscraper:k3 metrics\n"
 
 
+def warnings(server):
+    return [each["message"] for each in records(server) if each["level"] == "warning"]
+
+
 @pytest.mark.parametrize(
-    "text",
+    "content",
     [
-        CLEAN,
-        CLEAN.rstrip(),
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r"),
-        CLEAN * 2,
-        "# name:key\n\n  team a : k1  # old\n\tk2#=\xa0\n#k4\nscraper:\tk3\tMetrics #\n\n",
+        CLEAN.encode(),
+        CLEAN.rstrip().encode(),
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        f"\ufeff{CLEAN}".encode("utf-16-be"),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.encode("utf-8-sig") * 2,
+        f"# José's team\n{CLEAN}".encode("latin-1"),
+        f"# removed:\u2028k4\x0ck5\n{CLEAN}".encode(),
+        b"# name:key\n\n  team a : k1  # old\n\tk2#=\xc2\xa0\n#k4\nscraper:\tk3\tMetrics #\n\n",
     ],
 )
-def test_ways_of_writing_the_same_keys(text):
-    callers = keys.parse(text.encode())
+def test_ways_of_writing_the_same_keys(content):
+    callers, fault = keys_file.parse(content)
     assert list(callers) == [hashlib.sha256(key).digest() for key in (b"k1", b"k2#=", b"k3")]
     found = [(each.name, each.metrics_only) for each in callers.values()]
-    assert found == [("team a", False), ("", False), ("scraper", True)]
+    assert (found, fault) == ([("team a", False), ("", False), ("scraper", True)], None)
 
 
 @pytest.mark.parametrize(
@@ -45,23 +60,52 @@ def test_ways_of_writing_the_same_keys(text):
         ("secret,other", "commas"),
         ('a:"secret"', "quotes"),
         ("a:secrét", "ASCII"),
-        ("a:secret\0", "ASCII"),
+        ("a:secret\0", "UTF-8"),
+        ("Jos\udce9:secret", "UTF-8"),
+        ("=======", "a letter or a digit"),
         ("b:first", "earlier line"),
         ("a:first metrics", "earlier line"),
     ],
 )
-def test_a_bad_line_is_refused_by_number_and_not_quoted(line, words):
-    with pytest.raises(keys.BadKeysFile, match=f"^line 3: .*{words}") as caught:
-        keys.parse(f"a:first\n\n{line}\n".encode())
-    assert "secr" not in str(caught.value)
+def test_a_bad_line_is_skipped_by_number_and_not_quoted(line, words):
+    content = f"a:first\n\n{line}\nz:last".encode(errors="surrogateescape")
+    callers, fault = keys_file.parse(content)
+    assert list(callers.values()) == [(b"name:a", "a", False), (b"name:z", "z", False)]
+    assert re.match(f"skipped line 3: .*{words}", fault)
+    assert "secr" not in fault
+
+
+def test_many_bad_lines_make_a_short_warning():
+    _, fault = keys_file.parse(b"a:\n" * 1000)
+    assert fault.startswith("it has no keys; skipped line 1: ")
+    assert fault.endswith("line 5: the key is missing; skipped 995 more")
 
 
 @pytest.mark.parametrize(
-    ("content", "words"), [(b"", "no keys"), (b"# a:b\n", "no keys"), ("a".encode("utf-16"), "UTF")]
+    ("reads", "working"),
+    [
+        # Caught empty, and then halfway through a key, while it is written.
+        (["", "old", "ol", "old"], ["old", "old", "old", "old"]),
+        (["new", "new"], ["old", "new"]),
+        # No two reads are the same, but they agree on these keys.
+        (["new\nx1", "new\nx2", "x3", "x4"], ["old", "new", "new", ""]),
+    ],
 )
-def test_a_file_without_readable_keys_is_refused(content, words):
-    with pytest.raises(keys.BadKeysFile, match=words):
-        keys.parse(content)
+def test_a_key_changes_once_two_reads_agree_on_it(tmp_path, monkeypatch, reads, working):
+    (path := tmp_path / "keys.txt").write_text("old")
+    keys, seen, edits = Keys(Settings(api_keys_file=path)), [], iter(reads)
+
+    async def between_reads(seconds):
+        assert seconds == 1
+        seen.append(" ".join(key for key in ("old", "ol", "new") if keys.find(key.encode())))
+        if (text := next(edits, None)) is None:
+            raise EOFError
+        path.write_text(text)
+
+    monkeypatch.setattr(asyncio, "sleep", between_reads)
+    with pytest.raises(EOFError):
+        asyncio.run(keys.watch())
+    assert seen == ["old", *working]
 
 
 @pytest.mark.slow
@@ -113,33 +157,66 @@ class TestServing:
         for key in "key-other", "key-bare", "key-fixed":
             assert self.status(server, key, place) == 404
 
-    def test_a_file_that_goes_bad_keeps_the_last_good_keys(self, server, path):
-        def warnings():
-            return [each["message"] for each in records(server) if each["level"] == "warning"]
 
-        def stale():
-            text = request(server, "GET", "/metrics", headers=bearer("key-scraper")).text
-            return float(text.partition("\ngradwire_keys_file_stale ")[2].split()[0])
+def replace_with_pipe(path):
+    path.unlink()
+    os.mkfifo(path)
 
-        good = path.read_text()
-        faults = {
-            "no keys": lambda: path.write_text(""),
-            "line 2": lambda: path.write_text("key-added\nhalf:\n"),
-            "past the limit": lambda: path.write_text("key-added\n" + "#" * 2**20),
-            "No such file": path.unlink,
-        }
-        for count, (words, spoil) in enumerate(faults.items(), 1):
-            spoil()
-            wait_for(lambda count=count: len(warnings()) == count, 20)
-            assert words in warnings()[-1]
-            statuses = [self.status(server, key) for key in ("key-other", "key-added", None)]
-            assert (statuses, stale()) == ([200, 401, 401], 1)
-        path.write_text(good)
-        wait_for(lambda: stale() == 0, 20)
+
+# Each removes key-removed. They come with the warning's words, and the status that key-kept gets.
+EDITS = {
+    "skipped line 2": (lambda path: path.write_text("key-kept\nkey-half:\n"), 200),
+    "no keys": (lambda path: path.write_text(""), 401),
+    "UTF-8": (lambda path: path.write_bytes(b"key-kept\nJos\xe9:key-other\n"), 200),
+    "No such file": (Path.unlink, 401),
+    "past the limit": (lambda path: path.write_text("key-kept\n" + "#" * 2**20), 401),
+    "a pipe": (replace_with_pipe, 401),
+}
 
 
 @pytest.mark.slow
-def test_a_server_does_not_start_on_a_bad_file(tmp_path):
+class TestRemoving:
+    GOOD = "key-kept\nkey-removed\n"
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def served(cls, tmp_path_factory):
+        path = tmp_path_factory.mktemp("keys") / "keys.txt"
+        path.write_text(cls.GOOD)
+        with serve(f"--api-keys-file={path}") as server:
+            yield server, path
+            assert "key-" not in server.log
+            assert "Traceback" not in server.log
+
+    @pytest.mark.parametrize("words", EDITS)
+    def test_a_removed_key_stops_working_whatever_else_the_edit_did(self, served, words):
+        (server, path), (edit, kept_status) = served, EDITS[words]
+        with httpx.Client(base_url=server.url, trust_env=False) as kept_alive:
+
+            def get(key, route="/v1/info"):
+                return kept_alive.get(route, headers=bearer(key) if key else {})
+
+            path.unlink(missing_ok=True)
+            path.write_text(self.GOOD)
+            wait_for(lambda: "keys_file_stale 0" in get("key-removed", "/metrics").text, 20)
+            edit(path)
+            wait_for(lambda: get("key-removed").status_code == 401, 20)
+            assert (get("key-kept").status_code, get(None).status_code) == (kept_status, 401)
+            if kept_status == 200:
+                assert "keys_file_stale 1" in get("key-kept", "/metrics").text
+        wait_for(lambda: any(words in each for each in warnings(server)), 20)
+
+
+@pytest.mark.slow
+def test_a_server_starts_on_the_good_lines(tmp_path):
+    (path := tmp_path / "keys.txt").write_text("key-half:\nkey-good\n")
+    with serve(f"--api-keys-file={path}") as server:
+        assert request(server, "GET", "/v1/info", headers=bearer("key-good")).status_code == 200
+        assert "skipped line 1" in warnings(server)[-1]
+
+
+@pytest.mark.slow
+def test_a_server_does_not_start_on_a_file_without_keys(tmp_path):
     (path := tmp_path / "keys.txt").write_text("# none yet\n")
     refused = run_gradwire("serve", "--port=0", f"--api-keys-file={path}")
     message = f"gradwire serve: cannot use the keys in {path}: it has no keys\n"

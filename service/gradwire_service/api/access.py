@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from gradwire._core import ForbiddenOriginError, UnauthorizedError, brief
 
 from ..settings import Settings, is_loopback
-from .keys import Caller, Keys
+from .keys import Keys
+from .keys_file import Caller
 
 PROBES = ("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
 _OPEN = (*PROBES, "/", "/docs", "/openapi.json")

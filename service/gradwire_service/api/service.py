@@ -70,7 +70,7 @@ class Service:
                 "kept_bytes": ("Memory that they take.", lambda: store.size_bytes),
                 "device_budget_bytes": ("The GPU's budget.", lambda: admission.device),
                 "device_reserved_bytes": ("GPU memory in use.", lambda: admission.used.device),
-                "keys_file_stale": ("1 while the keys file is unusable.", lambda: bool(keys.fault)),
+                "keys_file_stale": ("1 while the keys file has a fault.", lambda: bool(keys.fault)),
             }
         )
 
