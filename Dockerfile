@@ -46,8 +46,10 @@ CMD ["serve"]
 FROM runtime AS cuda
 COPY --from=cuda-packages /opt/gradwire /opt/gradwire
 # The CUDA libraries come from wheels. The NVIDIA Container Toolkit reads NVIDIA_* and mounts
-# the host's driver. CuPy and the driver each keep a cache of their own.
+# the host's driver. GKE mounts it in /usr/local/nvidia/lib64, and leaves the image to search there.
+# CuPy and the driver each keep a cache of their own.
 ENV GRADWIRE_DEVICE=cuda \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     NVIDIA_REQUIRE_CUDA="cuda>=13.0" \
