@@ -9,7 +9,7 @@ WHEELS ?=
 IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
 UNTIMED := bench-gpu_counts bench-every_float32
 SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
-SERVED += bench-models bench-model_scale bench-segments bench-refusals
+SERVED += bench-kernel_churn bench-models bench-model_scale bench-segments bench-refusals
 REPORTS := bench-summary bench-plots
 
 .PHONY: demo test test-slow test-all lint serve bench gpu-report gpu-wheels stubs coefficients

@@ -1,10 +1,16 @@
 """Whatever has happened to the cache of kernels, the server starts and its values are right."""
 
+import ctypes
+import gc
 import shutil
+import weakref
 
 import pytest
+from llvmlite import binding as llvm
 
 import gradwire
+from gradwire_service.backends.cpu import jit
+from gradwire_service.backends.cpu.builder import Builder
 from support.callers import assert_digamma, records, values
 from support.servers import serve
 
@@ -85,3 +91,31 @@ def test_a_folder_that_cannot_be_made_is_one_warning(tmp_path):
     (tmp_path / "file").touch()
     (warning,) = compute_with(tmp_path / "file/kernels")
     assert str(tmp_path / "file/kernels") in warning
+
+
+def storing(number):
+    builder = Builder(1)
+    builder.store(builder.register(number), builder.arguments[0])
+    return builder
+
+
+def test_dropped_kernels_leave_their_linkers_and_kept_ones_still_run(monkeypatch):
+    """LLVM keeps a record of each kernel for as long as the linker that loaded it lives."""
+    link, linkers, kept = llvm.JITLibraryBuilder.link, [], {}
+
+    def watched(self, linker, name):
+        linkers.append(weakref.ref(linker))
+        return link(self, linker, name)
+
+    monkeypatch.setattr(llvm.JITLibraryBuilder, "link", watched)
+    for number in range(200):
+        call = jit.load_uncached(storing(number)).call
+        if number in (0, 100):
+            kept[number] = call
+        if number % 50 == 48:
+            gc.collect()
+    assert sum(linker() is not None for linker in linkers) <= 80
+    for number, call in kept.items():
+        stored = ctypes.c_int64(-1)
+        call(ctypes.byref(stored))
+        assert stored.value == number

@@ -33,6 +33,9 @@ _SOURCES_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, _SOURCES))).hexdi
 
 _NAME = "kernel"
 _numbers = itertools.count()
+# A linker keeps 9 KB for each function that it ever loaded, and only its own end frees that. It
+# takes 120 KB itself, so a few functions share one, which ends with the last of them.
+_FUNCTIONS_PER_LINKER = 16
 # Unloading waits for any compilation, and the event loop may drop code. So the next load does it.
 _dropped: list[Any] = []
 
@@ -65,19 +68,19 @@ class _Host:
         target = llvm.Target.from_default_triple()
         # In this code model instructions read constants directly, which saves registers.
         self.machine = target.create_target_machine(cpu, features, reloc="pic", codemodel="small")
-        self.linker = llvm.create_lljit_compiler(self.machine, use_jit_link=True)
+        # Functions are written as they should run, so LLVM need only tidy their variables.
+        self._passes = llvm.create_new_function_pass_manager()
+        self._passes.add_sroa_pass()
+        self._passes.add_aggressive_dce_pass()
         versions = llvm.llvm_version_info, np.__version__, _SOURCES_DIGEST
         self.identity = repr((target.triple, cpu, features, versions))
 
     def compile(self, text: str) -> bytes:
-        """Functions are written as they should run, so LLVM need only tidy their variables."""
         with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             options = llvm.create_pipeline_tuning_options(2)
-            passes = llvm.create_new_function_pass_manager()
-            with options, llvm.create_pass_builder(self.machine, options) as builder, passes:
-                passes.add_sroa_pass()
-                passes.add_aggressive_dce_pass()
-                passes.run(module.get_function(_NAME), builder)
+            # A run leaves dead pointers in its pass builder, so each run needs a new one.
+            with options, llvm.create_pass_builder(self.machine, options) as builder:
+                self._passes.run(module.get_function(_NAME), builder)
             return bytes(self.machine.emit_object(module))
 
 
@@ -135,15 +138,21 @@ def _load_cached(key: str, text: Callable[[], str]) -> Code:
     return _link(cached(folder, host.identity + key, lambda: host.compile(text()), ".o"))
 
 
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    return llvm.create_lljit_compiler(_host().machine, use_jit_link=True)
+
+
 def _link(image: bytes) -> Code:
-    host = _host()
     _dropped.clear()
+    number = next(_numbers)
+    linker = _linker(number // _FUNCTIONS_PER_LINKER)
     linking = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-    library = linking.export_symbol(_NAME).link(host.linker, f"{_NAME}{next(_numbers)}")
+    library = linking.export_symbol(_NAME).link(linker, f"{_NAME}{number}")
     address = library[_NAME]
     # Without argument types, ctypes passes bytes and arrays by address, and does so fastest.
     call: Any = ctypes.CFUNCTYPE(None)(address)
     holding_gil: Any = ctypes.PYFUNCTYPE(None)(address)
     holding_gil.keeps = call
-    weakref.finalize(call, _dropped.append, (library, host)).atexit = False
+    weakref.finalize(call, _dropped.append, (library, linker)).atexit = False
     return Code(address, call, holding_gil)
