@@ -1,5 +1,6 @@
 """What callers pass for arrays, as values, and the dtype in which two of them meet."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -142,6 +143,38 @@ def pair(x: Any, y: Any) -> tuple[Operand, Operand]:
     x = to_value(x)
     y = _meet(y, x)
     return _meet(x, y) if isinstance(y, Value) else x, y
+
+
+def _is_python_integer(x: Any) -> bool:
+    return x.weak and x.spec.dtype in INTEGERS if isinstance(x, Value) else type(x) is int
+
+
+def _pair_of_any_size(x: Any, y: Any, outside: Callable[[int], float]) -> tuple[Operand, Operand]:
+    """`pair`, but `outside` turns a Python integer that the other's dtype lacks into a float."""
+
+    def beside(own: Any, other: Any) -> Any:
+        if not _is_python_integer(own):
+            return own
+        dtype = other.spec.dtype if isinstance(other, Value) else _OF_NUMBERS[type(other)]
+        if dtype not in (BOOL, *INTEGERS):
+            return own
+        if isinstance(own, Value):  # its size is not known yet, so it keeps its own dtype
+            return own if _is_python_integer(other) else cast(own, own.spec.dtype)
+        limits = np.iinfo(INT64 if dtype == BOOL else dtype)
+        return own if limits.min <= own <= limits.max else outside(own)
+
+    x, y = (each if type(each) in _OF_NUMBERS else to_value(each) for each in (x, y))
+    return pair(beside(x, y), beside(y, x))
+
+
+def floating_pair(x: Any, y: Any) -> tuple[Operand, Operand]:
+    """The operands of an op that gives floats for integers, such as int16 / 32768."""
+    return _pair_of_any_size(x, y, lambda n: float(_converted(n, FLOAT64)))
+
+
+def compared_pair(x: Any, y: Any) -> tuple[Operand, Operand]:
+    """The operands of a comparison. An integer beyond a dtype's range compares as an infinity."""
+    return _pair_of_any_size(x, y, lambda n: math.inf if n > 0 else -math.inf)
 
 
 def dtype_of_pair(x: Operand, y: Operand) -> DType:

@@ -7,13 +7,22 @@ from typing import Any
 import numpy as np
 
 from .._array.array import Array
-from .._array.operands import cast, choose, dtype_of_pair, pair, to_value
-from .._array.values import Value, record
+from .._array.operands import (
+    cast,
+    choose,
+    compared_pair,
+    dtype_of_pair,
+    floating_pair,
+    pair,
+    to_value,
+)
+from .._array.values import Operand, Value, record
 from .._core import BOOL, COMPLEX, FLOAT64, INTEGERS, InvalidArgumentError
 from .._core.ops.complex import FUNCTIONS
 
 _Unary = Callable[[Any], Array]
 _Binary = Callable[[Any, Any], Array]
+_Pairing = Callable[[Any, Any], tuple[Operand, Operand]]
 
 
 def _named(function: Any, name: str, doc: str) -> Any:
@@ -38,11 +47,11 @@ def unary(op: str, doc: str, name: str = "") -> _Unary:
     return _named(function, name or op, doc)  # type: ignore[no-any-return]
 
 
-def binary(op: str, doc: str, **by_kind: str) -> _Binary:
+def binary(op: str, doc: str, pairing: _Pairing = pair, /, **by_kind: str) -> _Binary:
     """`by_kind` names the op for operands of another kind: b, i, u or c."""
 
     def function(x1: Any, x2: Any, /) -> Array:
-        x, y = pair(x1, x2)
+        x, y = pairing(x1, x2)
         return Array(record(by_kind.get(dtype_of_pair(x, y).kind, op), x, y=y))
 
     return _named(function, op, doc)  # type: ignore[no-any-return]
@@ -62,17 +71,17 @@ floor_divide = binary("floor_divide", "x1 // x2. An integer over 0 gives 0.")
 remainder = binary("remainder", "x1 % x2, which has the sign of x2.")
 maximum = binary("maximum", "The larger of the two, or NaN if either is.", b="logical_or")
 minimum = binary("minimum", "The smaller of the two, or NaN if either is.", b="logical_and")
-atan2 = binary("atan2", "The angle of the point that is x2 across and x1 up.")
-hypot = binary("hypot", "sqrt(x1² + x2²), without overflow.")
-logaddexp = binary("logaddexp", "log(exp(x1) + exp(x2)), without overflow.")
-copysign = binary("copysign", "The magnitude of x1 with the sign of x2.")
+atan2 = binary("atan2", "The angle of the point that is x2 across and x1 up.", floating_pair)
+hypot = binary("hypot", "sqrt(x1² + x2²), without overflow.", floating_pair)
+logaddexp = binary("logaddexp", "log(exp(x1) + exp(x2)), without overflow.", floating_pair)
+copysign = binary("copysign", "The magnitude of x1 with the sign of x2.", floating_pair)
 nextafter = binary("nextafter", "The float beside x1, on the side of x2.")
-less = binary("less", "x1 < x2.")
-less_equal = binary("less_equal", "x1 <= x2.")
-greater = binary("greater", "x1 > x2.")
-greater_equal = binary("greater_equal", "x1 >= x2.")
-equal = binary("equal", "x1 == x2.")
-not_equal = binary("not_equal", "x1 != x2.")
+less = binary("less", "x1 < x2.", compared_pair)
+less_equal = binary("less_equal", "x1 <= x2.", compared_pair)
+greater = binary("greater", "x1 > x2.", compared_pair)
+greater_equal = binary("greater_equal", "x1 >= x2.", compared_pair)
+equal = binary("equal", "x1 == x2.", compared_pair)
+not_equal = binary("not_equal", "x1 != x2.", compared_pair)
 bitwise_and = binary("bitwise_and", "x1 & x2.", b="logical_and")
 bitwise_or = binary("bitwise_or", "x1 | x2.", b="logical_or")
 bitwise_xor = binary("bitwise_xor", "x1 ^ x2.", b="logical_xor")
@@ -118,7 +127,7 @@ def by_parts(function: Callable[[Array], Array], x: Any) -> Array:
 
 def divide(x1: Any, x2: Any, /) -> Array:
     """x1 / x2. Integers give float64."""
-    x, y = pair(x1, x2)
+    x, y = floating_pair(x1, x2)
     if (dtype := dtype_of_pair(x, y)) == BOOL:
         return divide(numeric(x), numeric(y))
     return Array(record("complex_divide" if dtype in COMPLEX else "divide", x, y=y))
@@ -228,8 +237,10 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     result = Array(to_value(x))
     for bound, limit in ((min, maximum), (max, minimum)):
         if type(bound) is int and result.dtype in INTEGERS:
-            info = np.iinfo(result.dtype)
-            bound = builtins.min(builtins.max(bound, info.min), info.max)
+            info = np.iinfo(result.dtype)  # a bound that limits nothing need not fit
+            bound = (
+                builtins.max(bound, info.min) if limit is maximum else builtins.min(bound, info.max)
+            )
         if bound is not None:
             limited = limit(result, bound)
             same_kind = (limited.dtype in INTEGERS) == (result.dtype in INTEGERS)

@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from .._array import indexing
 from .._array.array import Array
-from .._array.operands import cast, count_up, pair, to_value
+from .._array.operands import cast, compared_pair, count_up, to_value
 from .._array.values import record
 from .._core import BOOL, COMPLEX, InvalidShapeError
 from ._creation import full
@@ -44,7 +44,7 @@ def searchsorted(
     x1: Any, x2: Any, /, *, side: Literal["left", "right"] = "left", sorter: Any = None
 ) -> Array:
     """Where each of x2 would go in x1, which is sorted, or which `sorter` puts in order."""
-    table, values = pair(x1 if sorter is None else take(x1, sorter), x2)
+    table, values = compared_pair(x1 if sorter is None else take(x1, sorter), x2)
     return Array(record("searchsorted", table, y=values, side=side))
 
 

@@ -42,8 +42,8 @@ ndtr = _unary("ndtr", "The standard normal distribution function.")
 log_ndtr = _unary("log_ndtr", "ln ndtr(x), accurate in both tails.")
 ndtri = _unary("ndtri", "The standard normal quantile.")
 logit = _unary("logit", "ln(x / (1 - x)).")
-betaln = _elementwise.binary("betaln", "ln |Γ(x1) Γ(x2) / Γ(x1 + x2)|.")
-xlogy = _elementwise.binary("xlogy", "x1 ln x2, which is 0 where x1 is.")
+betaln = _elementwise.binary("betaln", "ln |Γ(x1) Γ(x2) / Γ(x1 + x2)|.", _operands.floating_pair)
+xlogy = _elementwise.binary("xlogy", "x1 ln x2, which is 0 where x1 is.", _operands.floating_pair)
 
 
 def polygamma(n: int, x: _Any) -> _Array:
