@@ -1,8 +1,10 @@
 """What the table in test_standard.py leaves out: errors, second derivatives and einsum."""
 
+import itertools
+
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 import gradwire.array_api as xp
@@ -21,7 +23,6 @@ SINGULAR = np.array([[1.0, 2], [2, 4]])
         (lambda x: linalg.cholesky(-x), "not positive definite"),
         (lambda x: linalg.eigvalsh(x / 0), "NaN or an infinity"),
         (lambda x: linalg.det(x[:1]), "square"),
-        (lambda x: gradwire.grad(linalg.det)(x * 1.0), "singular"),
     ],
 )
 def test_a_bad_matrix_is_numpys_error(dtype, wrong, words):
@@ -59,6 +60,176 @@ def test_second_derivatives(rng, f):
 
 def test_eigenvalues_that_repeat_have_a_gradient():
     assert_allclose(gradwire.grad(lambda x: linalg.eigvalsh(x).sum())(np.eye(3)), np.eye(3))
+
+
+def random_matrix(rng, shape, dtype="float64"):
+    x, y = rng.normal(size=(2, *shape))
+    return x + 1j * y if dtype == "complex128" else x
+
+
+def check_slopes(f, x, along, rng):
+    """Both modes against a central difference."""
+    slope = (np.asarray(f(x + 1e-6 * along)) - np.asarray(f(x - 1e-6 * along))) / 2e-6
+    assert_allclose(gradwire.jvp(f, [x], [along])[1], slope, 1e-5, 1e-6)
+    weights = random_matrix(rng, slope.shape, slope.dtype)
+    (gradient,) = gradwire.vjp(f, x)[1](weights)
+    expected = np.vdot(weights, slope).real
+    assert np.vdot(np.asarray(gradient), along).real == pytest.approx(expected, 1e-5, 1e-6)
+
+
+def with_spectrum(rng, values):
+    q, _ = np.linalg.qr(rng.normal(size=(len(values),) * 2))
+    return q * values @ q.T
+
+
+def test_cholesky_has_a_gradient_by_the_triangle_that_it_reads():
+    gradient = gradwire.grad(lambda x: linalg.cholesky(x)[1, 0])(np.array([[4.0, 0], [1, 9]]))
+    assert_allclose(gradient, [[-1 / 16, 0], [0.5, 0]])
+
+
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("complex128", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "f",
+    [
+        linalg.cholesky,
+        lambda x: linalg.cholesky(x, upper=True),
+        linalg.eigvalsh,
+        lambda x: xp.square(linalg.eigh(x).eigenvectors),
+    ],
+)
+def test_derivatives_are_those_of_the_triangle_that_is_read(rng, f, dtype):
+    x, along = random_matrix(rng, (2, 2, 3, 3), dtype)
+    check_slopes(f, x + np.diag([6, 9, 12]), along, rng)
+
+
+def test_the_other_triangle_may_hold_anything():
+    x = np.array([[2, np.nan], [1, 2]])
+    value, gradient = gradwire.value_and_grad(lambda x: linalg.eigvalsh(x)[1])(x)
+    assert float(value) == pytest.approx(3)
+    assert_allclose(gradient, [[0.5, 0], [1, 0.5]])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_vectors_of_repeated_eigenvalues_have_no_finite_and_wrong_derivative(rng, dtype):
+    def rebuilt(x):
+        w, v = linalg.eigh(x)
+        return (v * w) @ v.mT
+
+    weights = rng.normal(size=(3, 3)).astype(dtype)
+    right = np.tril(weights) + np.triu(weights, 1).T
+    for x in (0.7 * np.eye(3) + 0.3, np.eye(3), with_spectrum(rng, [1.3, 1.3, 5])):
+        x = x.astype(dtype)
+        gradient = np.asarray(gradwire.vjp(rebuilt, x)[1](weights)[0])
+        assert (np.isnan(gradient) | np.isclose(gradient, right, 1e-2)).all()
+        tangent = np.asarray(gradwire.jvp(rebuilt, [x], [right + right.T])[1])
+        assert (np.isnan(tangent) | np.isclose(tangent, right + right.T, 1e-2)).all()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: linalg.eigh(x).eigenvectors[:, -1] ** 2,
+        lambda x: xp.sum(xp.exp(linalg.eigvalsh(x))),
+    ],
+)
+def test_values_that_repeat_leave_the_others_derivatives_alone(rng, f):
+    for x in (0.7 * np.eye(3) + 0.3, np.diag([0.0, 0, 2])):
+        check_slopes(f, x, rng.normal(size=(3, 3)), rng)
+
+
+@pytest.mark.parametrize(
+    "largest", [lambda x: linalg.eigvalsh(x)[-1], lambda x: linalg.svdvals(x)[0]]
+)
+def test_a_second_derivative_beside_values_that_repeat_is_right_or_nan(rng, largest):
+    slope, along = gradwire.grad(largest), rng.normal(size=(3, 3))
+    for x in (0.7 * np.eye(3) + 0.3, np.diag([0.0, 0, 2])):
+        right = np.asarray(slope(x + 1e-6 * along) - slope(x - 1e-6 * along)) / 2e-6
+        for second in gradwire.jvp(slope, [x], [along])[1], gradwire.vjp(slope, x)[1](along)[0]:
+            assert (np.isnan(second) | np.isclose(np.asarray(second), right, 1e-5, 1e-6)).all()
+
+
+def cofactors_by_minors(x):
+    found = np.zeros_like(x)
+    for i, j in itertools.product(range(len(x)), repeat=2):
+        found[i, j] = (-1) ** (i + j) * np.linalg.det(np.delete(np.delete(x, i, 0), j, 1))
+    return found
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.array([[2.0, 6], [1, 3]]),
+        np.float32(1e-25) * np.eye(2, dtype="float32"),
+        1e-200 * np.eye(2),
+        1e200 * np.eye(2),
+        np.array([[1e200, 1e-200], [1e200, 2e-200]]),
+        np.array([[1e-200, 3e-200], [0, 0]]),
+        np.array([[1, 1j], [2j, -2]]),
+        np.zeros((1, 1)),
+        np.zeros((3, 3)),
+        np.diag([1e-200, 0, 1e200]),
+        np.arange(1.0, 10).reshape(3, 3),
+        np.arange(1.0, 10).reshape(3, 3) / 10,
+    ],
+)
+def test_the_gradient_of_det_is_the_cofactors(x):
+    right = cofactors_by_minors(x)
+    gradient = gradwire.grad(lambda x: xp.real(linalg.det(x)))(x)
+    assert_allclose(gradient, right.conj(), 1e-6 if x.dtype == "float32" else 1e-12)
+    along = np.zeros_like(x)
+    along[-1, 0] = 1
+    assert_allclose(gradwire.jvp(linalg.det, [x], [along])[1], right[-1, 0], 1e-6)
+
+
+def test_each_matrix_of_a_batch_has_its_own_cofactors(rng):
+    x = np.stack([rng.normal(size=(3, 3)), np.ones((3, 3)), with_spectrum(rng, [0, 1, 2])])
+    with_nan = np.stack([*x, x[0] * np.nan])
+    gradient = np.asarray(gradwire.grad(lambda x: linalg.det(x).sum())(with_nan))
+    assert_allclose(gradient[:3], [cofactors_by_minors(each) for each in x], atol=1e-14)
+    assert np.isnan(gradient[3]).all()
+
+
+@pytest.mark.parametrize("gap", [0, 1e-15, 1e-12, 1e-9, 1e-3])
+def test_the_second_derivative_of_det_is_right_or_not_finite(gap):
+    x, along = np.array([[0.2, 0.6], [0.1, 0.3 + gap]]), np.array([[1.0, 2], [3, 4]])
+    second = np.asarray(gradwire.jvp(gradwire.grad(linalg.det), [x], [along])[1])
+    assert np.allclose(second, [[4, -3], [-2, 1]], 1e-4) or (gap < 1e-9 and np.isnan(second).all())
+
+
+def test_slogdet_has_no_finite_gradient_at_a_singular_matrix():
+    x = np.stack([SINGULAR, 2 * np.eye(2)])
+    gradient = np.asarray(gradwire.grad(lambda x: linalg.slogdet(x).logabsdet.sum())(x))
+    assert not np.isfinite(gradient[0]).any()
+    assert_array_equal(gradient[1], np.eye(2) / 2)
+    unused = gradwire.grad(lambda x: linalg.slogdet(x).logabsdet[1])(x)
+    assert_array_equal(unused, [np.zeros((2, 2)), np.eye(2) / 2])
+
+
+@pytest.mark.parametrize(
+    ("f", "shape", "dtype", "order"),
+    [
+        (linalg.svdvals, (3, 2), "float64", 2),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (linalg.svdvals, (2, 2, 3), "float64", 3),
+                (linalg.svdvals, (3, 3), "float64", 2),
+                (linalg.svdvals, (3, 2), "complex128", 3),
+                (linalg.svdvals, (2, 3), "complex128", 2),
+                (linalg.eigvalsh, (3, 3), "complex128", 3),
+                (linalg.det, (2, 3, 3), "complex128", 3),
+                (lambda x: linalg.slogdet(x).sign, (3, 3), "complex128", 2),
+            ]
+        ),
+    ],
+)
+def test_higher_derivatives(rng, f, shape, dtype, order):
+    x, along, weights = random_matrix(rng, (3, *shape), dtype)
+    f = gradwire.grad(lambda x, f=f: xp.sum(xp.sin(xp.real(f(x)))))
+    for _ in range(order - 2):
+        f = gradwire.grad(lambda x, f=f: xp.sum(xp.real(f(x) * weights)))
+    check_slopes(gradwire.jit(f), x, along, rng)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 # Importing a module enters its formulas.
 from . import (  # noqa: F401
     arithmetic,
+    complex,
     derivatives,
     digamma,
     erfinv,

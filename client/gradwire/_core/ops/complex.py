@@ -6,9 +6,10 @@ import numpy as np
 
 from ..attributes import REQUIRED, Attribute, one_of
 from ..dtypes import COMPLEX, FLOAT32, FLOAT64, DType
-from ..graph import Node, apply, full
+from ..graph import Node, Operand, apply, full
 from ..record import Input, Op, X, Y, no_gradient
 from ..tensors import TensorSpec
+from .chain_rule import slope
 from .elementwise import NUMBERS, PAIR, conjugate, private_map
 from .shapes import broadcast_shapes, check_dtype, promote
 
@@ -69,14 +70,14 @@ def _complex_list(**_: object) -> DType:
     return COMPLEX[1]
 
 
-def _routine(name: str, summary: str, formula: str, *inputs: Input, **record: object) -> None:
-    """The array library computes these, so they are not fused."""
+def _define(name: str, summary: str, formula: str, *inputs: Input, **record: object) -> Op:
+    """An op whose result is complex. It has no gradient until it is given rules."""
 
     def infer(x: TensorSpec, y: TensorSpec | None = None, **_: object) -> TensorSpec:
         check_dtype(name, dtype := promote(x, y or x), COMPLEX)
         return TensorSpec(dtype, broadcast_shapes(x.shape, (y or x).shape))
 
-    Op(
+    return Op(
         name=name,
         group="complex numbers",
         summary=summary,
@@ -89,7 +90,7 @@ def _routine(name: str, summary: str, formula: str, *inputs: Input, **record: ob
     )
 
 
-_routine(
+_define(
     "complex_function",
     "An elementary function of a complex number, on its principal branch.",
     "out = function(x)",
@@ -97,5 +98,16 @@ _routine(
     attributes=(Attribute("function", one_of(*FUNCTIONS), REQUIRED, "Which to apply."),),
     example={"x": [-1.0, 4.0], "function": "sqrt"},
 )
-_routine("complex_divide", "The quotient of complex numbers.", "out = x / y", X, Y, example=PAIR)
-_routine("complex_pow", "The principal power.", "out = x^y", X, Y, example=PAIR)
+
+
+def _quotient(x: Operand, y: Node) -> Node:
+    return apply("complex_divide", x, y.astype(COMPLEX[1]))
+
+
+_define(
+    "complex_divide", "The quotient of complex numbers.", "out = x / y", X, Y, example=PAIR
+).rules.update(
+    x=slope(lambda y: _quotient(1, y), "y"),
+    y=slope(lambda x, y: -_quotient(_quotient(x, y), y), "x", "y", by="y"),
+)
+_define("complex_pow", "The principal power.", "out = x^y", X, Y, example=PAIR)

@@ -14,13 +14,22 @@ from ..errors import InvalidShapeError, TooLargeError, brief
 from ..graph import Node, apply
 from ..record import Input, Op, X, no_gradient
 from ..tensors import TensorSpec
-from .chain_rule import times
+from .chain_rule import times, wide
 from .complex import imag, joined, real
 from .elementwise import NUMBERS, conjugate
 from .joining import along
 from .logic import promoted
+from .matrices import (
+    adjoint,
+    lower_half,
+    lower_triangle,
+    on_diagonal,
+    onto_lower_triangle,
+    product,
+    transposed,
+)
 from .shapes import broadcast_shapes, check_dtype
-from .sorting import positions
+from .spectral_rules import eigh_rule, singular_values_rule, thin_svd_rule, tolerance_of
 
 Shape = tuple[int, ...]
 
@@ -42,7 +51,7 @@ def _sizes(x: Node | TensorSpec, square: bool = False) -> tuple[Shape, int, int]
 
 
 def _working(x: Node) -> Node:
-    check_dtype("a factorisation", x.dtype, NUMBERS)
+    """x in a dtype that BLAS has, for the backward rules."""
     if x.dtype in FLOATS and x.dtype.itemsize == 2:
         return x.astype(FLOAT32)
     return x if x.dtype in (*FLOATS, *COMPLEX) else x.astype(FLOAT64)
@@ -52,28 +61,8 @@ def _narrowed(out: Node, dtype: DType) -> Node:
     return out.astype(dtype) if dtype in FLOATS else out
 
 
-def adjoint(x: Node) -> Node:
-    return conjugate(apply("transpose", x, perm=(*range(len(x.shape) - 2), -1, -2)))
-
-
-def product(x: Node, y: Node) -> Node:
-    if x.dtype not in COMPLEX:
-        return apply("matmul", x, y)
-    (a, b), (c, d) = ((real(each), imag(each)) for each in (x, y))
-    return joined(product(a, c) - product(b, d), product(a, d) + product(b, c))
-
-
-def _offsets(n: int) -> Node:
-    """For each place in a matrix, its column less its row."""
-    return positions((n, n), 1) - positions((n, n), 0)
-
-
 def _identity(x: Node) -> Node:
-    return apply("equal", _offsets(x.shape[-1]), 0).astype(x.dtype)
-
-
-def _hermitian_part(x: Node) -> Node:
-    return (x + adjoint(x)) * 0.5
+    return on_diagonal(x.shape[-1]).astype(x.dtype)
 
 
 def _solve(x: Node, y: Node) -> Node:
@@ -103,14 +92,21 @@ def _packed(name: str, parts: Callable[..., list[Shape]], rule: Callable[..., No
 
 
 def _define(
-    name: str, summary: str, formula: str, square: bool = True, **record: Any
+    name: str,
+    summary: str,
+    formula: str,
+    square: bool = True,
+    spectral: bool = False,
+    **record: Any,
 ) -> Callable[[Callable[..., Any]], None]:
-    """A public op. Its function takes x in a dtype that LAPACK has."""
+    """A public op. With `spectral`, its function is also told how finely x's dtype resolves."""
 
     def enter(function: Callable[..., Any]) -> None:
         def expand(x: Node, **fields: Any) -> list[Node]:
             _sizes(x, square)
             x = promoted(x, fields["y"])[0] if "y" in fields else x
+            check_dtype("a factorisation", x.dtype, NUMBERS)
+            fields |= {"tolerance": tolerance_of(x.dtype)} if spectral else {}
             found = function(_working(x), **fields)
             return [
                 _narrowed(each, x.dtype) for each in ([found] if type(found) is Node else found)
@@ -132,9 +128,8 @@ def _define(
 def _cholesky_rule(g: Node, factor: Node) -> Node:
     """L^-H Φ(L^H g) L^-1, where Φ takes the lower triangle and halves its diagonal."""
     upper = adjoint(factor)
-    weights = apply("sign", -_offsets(g.shape[-1])).astype(FLOAT64) * 0.5 + 0.5
-    middle = product(upper, g) * weights.astype(g.dtype)
-    return _hermitian_part(_solve(upper, adjoint(_solve(upper, middle))))
+    middle = lower_half(product(upper, lower_triangle(g)))
+    return onto_lower_triangle(_solve(upper, adjoint(_solve(upper, middle))))
 
 
 Op(
@@ -180,16 +175,20 @@ def _solve_any(x: Node, y: Node) -> Node:
 _define("inv", "The inverse.", "x out = I")(lambda x: _solve(x, _identity(x)))
 
 
-def _by_logarithm(g: Node, x: Node) -> Node:
-    """The gradient of x, from that of the logarithm of its determinant."""
-    return g.reshape((*g.shape, 1, 1)) * _solve(adjoint(x), _identity(x))
+def _for_each_element(x: Node) -> Node:
+    """One number for each matrix, in a shape that broadcasts over it."""
+    return x.reshape((*x.shape, 1, 1))
 
 
 def _slogdet_rule(g: list[Node], out: Node, sign: Node, _: Node) -> Node:
-    by_sign, by_logarithm = g
+    """It is NaN for a singular matrix, where the logarithm has a pole."""
+    (by_sign, by_logarithm), x = g, out["x"]
     if sign.dtype in COMPLEX:  # whose sign turns with x
         by_logarithm = joined(real(by_logarithm), imag(by_sign * conjugate(sign)))
-    return _by_logarithm(by_logarithm, out["x"])
+    singular = _for_each_element(apply("equal", sign, 0))
+    inverse = _solve(apply("where", singular, _identity(x), x), _identity(x))
+    slopes = apply("where", singular, math.nan, transposed(inverse))
+    return times(slopes, _for_each_element(by_logarithm), x.dtype)
 
 
 _slogdet = _packed("_slogdet", lambda *_: [(), ()], _slogdet_rule)
@@ -206,30 +205,33 @@ def _sign_and_logarithm(x: Node) -> list[Node]:
     return [sign, real(logarithm)]
 
 
+def _cofactors_rule(g: list[Node], _: Node, cofactors: Node, inverse: Node) -> Node:
+    """With W the transposed inverse, dC = ⟨W, dx⟩ C - W dxᵀ C, and dW = -W dxᵀ W."""
+    c, w = conjugate(cofactors), conjugate(inverse)
+    along_c = apply("sum", c * g[0], axis=(-2, -1), keepdim=True)
+    return w * along_c - product(product(c, transposed(g[0])) + product(w, transposed(g[1])), w)
+
+
+# The cofactors, and the transposed inverse, which is NaN where x is nearly singular.
+_cofactors = _packed("_cofactors", lambda n, _: [(n, n)] * 2, _cofactors_rule)
+
+
+def _det_rule(g: Node, out: Node) -> Node:
+    cofactors, _ = _cofactors(wide(out["x"]))
+    return times(cofactors, _for_each_element(g), g.dtype)
+
+
 Op(
     name="_det",
     inputs=(_MATRIX,),
     contracts=True,
     infer=lambda x: TensorSpec(x.dtype, x.shape[:-2]),
-    rules={"x": lambda g, out: _by_logarithm(g * conjugate(out), out["x"])},
+    rules={"x": _det_rule},
 )
 _define("det", "The determinant.", "out = det x")(lambda x: apply("_det", x))
 
 
-def _row(x: Node) -> Node:
-    return x.reshape((*x.shape[:-1], 1, x.shape[-1]))
-
-
-def _eigh_rule(g: list[Node], _: Node, values: Node, vectors: Node) -> Node:
-    """Where eigenvalues repeat it is infinite, unless their vectors get no gradient."""
-    diagonal, values = apply("equal", _offsets(vectors.shape[-1]), 0), _row(real(values))
-    gaps = apply("where", diagonal, 1, values - adjoint(values))
-    turned = times((1 / gaps).astype(vectors.dtype), product(adjoint(vectors), g[1]), vectors.dtype)
-    middle = apply("where", diagonal, _row(real(g[0])), turned)
-    return _hermitian_part(product(product(vectors, middle), adjoint(vectors)))
-
-
-_eigh = _packed("_eigh", lambda n, _: [(n,), (n, n)], _eigh_rule)
+_eigh = _packed("_eigh", lambda n, _, tolerance: [(n,), (n, n)], eigh_rule)
 
 
 @_define(
@@ -237,9 +239,10 @@ _eigh = _packed("_eigh", lambda n, _: [(n,), (n, n)], _eigh_rule)
     "The eigenvalues of a Hermitian matrix, rising, and its eigenvectors as columns.",
     "x eigenvectors = eigenvectors diag(eigenvalues)",
     outputs=("eigenvalues", "eigenvectors"),
+    spectral=True,
 )
-def _eigen(x: Node) -> list[Node]:
-    values, vectors = _eigh(x)
+def _eigen(x: Node, tolerance: float) -> list[Node]:
+    values, vectors = _eigh(x, tolerance=tolerance)
     return [real(values), vectors]
 
 
@@ -286,12 +289,16 @@ def _singular(x: Node, full: bool) -> list[Node]:
     return [u, real(s), vh]
 
 
+# The factors for the gradient of svdvals, which their phases do not change. So these have a rule.
+_thin_svd = _packed("_thin_svd", lambda m, n, tolerance: _svd_shapes(m, n, False), thin_svd_rule)
+
+
 def _svdvals_rule(g: list[Node], out: Node, _: Node) -> Node:
-    u, _, vh = _svd(out["x"], full=False)
-    return product(u * _row(real(g[0])), vh)
+    u, _, vh = _thin_svd(out["x"], **out.attributes)
+    return singular_values_rule(g[0], u, vh)
 
 
-_svdvals = _packed("_svdvals", lambda m, n: [(min(m, n),)], _svdvals_rule)
-_define("svdvals", "The singular values, falling.", "out = √eig(xᴴ x)", square=False)(
-    lambda x: real(_svdvals(x)[0])
-)
+_svdvals = _packed("_svdvals", lambda m, n, tolerance: [(min(m, n),)], _svdvals_rule)
+_define(
+    "svdvals", "The singular values, falling.", "out = √eig(xᴴ x)", square=False, spectral=True
+)(lambda x, tolerance: real(_svdvals(x, tolerance=tolerance)[0]))

@@ -13,7 +13,8 @@ from threadpoolctl import ThreadpoolController
 from ...lowering.kernels import Call
 from ...lowering.views import View
 from .. import Addresses, Launch
-from ..routines import run_routine
+from ..routines import ROUTINES, run_routine
+from .sorting import argsort_in_pieces, is_long
 from .threads import Threads
 
 _Array: TypeAlias = NDArray[Any]
@@ -26,17 +27,20 @@ _PIECE_COST = 1 << 33
 _ELEMENT_COST, _MATRIX_COST = 64, 4096  # of moving one, and of starting on one
 # NumPy holds the GIL for a product with no more results than this, so its pieces are far smaller.
 _FEW_RESULTS, _FEW_RESULTS_COST = 500, 1 << 28
+# These have few results too. Up to this many elements, one holds the GIL for under 0.2 s.
+_HOLD_THE_GIL, _LARGE_MATRIX = ("det", "slogdet", "cofactors", "qr", "svdvals"), 1 << 20
 
 
-def _limit_blas_threads(count: int) -> None:
+def _limit_blas_threads(count: int, package: str) -> None:
     """By default BLAS has a thread for each core, whatever the CPU quota. A lower limit is kept.
 
     A BLAS that is built on OpenMP has a limit for each calling thread, so each thread sets it once.
+    It does so for each package, since SciPy brings a BLAS of its own.
     """
-    if getattr(_blas, "limit", None) != count:
+    if getattr(_blas, package, None) != count:
         for library in ThreadpoolController().select(user_api="blas").lib_controllers:
             library.set_num_threads(min(count, library.num_threads))
-        _blas.limit = count
+        setattr(_blas, package, count)
 
 
 def _halves(array: _Array, axis: int) -> list[_Array]:
@@ -78,13 +82,25 @@ def array_at(addresses: Addresses, view: View) -> _Array:
 
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
+    name, x, package = kernel.name, kernel.inputs[0], "numpy"
+    routine = ROUTINES.get(name)
+    if name in _HOLD_THE_GIL and math.prod(x.shape[1:]) > _LARGE_MATRIX:
+        from . import large_matrices  # here, since SciPy takes a while to import
+
+        routine, package = large_matrices.ROUTINES[name], "scipy"
+
     def launch(addresses: Addresses) -> None:
         arrays = [array_at(addresses, view) for view in (*kernel.inputs, *kernel.outputs)]
-        _limit_blas_threads(threads.count)
+        check = threads.session.cancellation.check
+        _limit_blas_threads(threads.count, package)
         with np.errstate(all="ignore"):
-            if kernel.name == "matmul":
+            if name == "matmul":
                 _matmul(threads, *arrays)
+            elif name == "argsort" and is_long(arrays[0][0]):
+                for line, order in zip(*arrays, strict=True):
+                    argsort_in_pieces(line, order, check)
             else:
-                run_routine(np, kernel, arrays, threads.session.cancellation.check)
+                assert routine
+                run_routine(np, routine, kernel, arrays, check)
 
     return launch

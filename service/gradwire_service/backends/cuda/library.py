@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from gradwire._core import DType
+from gradwire._core import FLOAT32, FLOAT64, DType
 
-from ...formulas.elements import word_layout
-from ...lowering.kernels import Call
+from ...formulas.elements import elementwise, word_layout
+from ...lowering.kernels import Call, Map, Recipe
+from ...lowering.views import View
 from ..cache import compiled_once
 from ..library import outside_axis
-from ..routines import run_routine
+from ..routines import ROUTINES, run_routine
 from .channel import current
 from .driver import THREADS, Driver, Function
-from .interpreter import Frame
+from .interpreter import Frame, Word
+from .map import record_map
 from .matmul import record_matmul
 from .recorder import Recorder, Table
 from .source import CType, assemble
@@ -58,18 +60,31 @@ def _record_indexing(recorder: Recorder, buffers: Table, kernel: Call) -> None:
             recorder.pause(refuse)
 
 
+def _record_widening(recorder: Recorder, table: Table, x: View, address: Word) -> View:
+    """x as float64 at that address."""
+    slot = recorder.slots(1)
+    recorder.set(slot, address)
+    wide = View.of(slot - table.first, FLOAT64, x.distinct.shape)
+    cast = Recipe(elementwise, (None, (x.dtype,), FLOAT64))
+    record_map(recorder, table, Map(cast, (x.distinct,), (wide,)))
+    return wide.broadcast(x.shape)
+
+
 def _record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
-    views = [
-        view._replace(buffer=table.first + view.buffer)
-        for view in (*kernel.inputs, *kernel.outputs)
-    ]
+    """CuPy compares float32's subnormals as zeros, so it sorts and searches in float64."""
+    inputs = list(kernel.inputs)
+    narrow = [k for k, x in enumerate(inputs) if x.dtype == FLOAT32]
+    with recorder.scratch(*(2 * inputs[k].distinct.nbytes for k in narrow)) as addresses:
+        for k, address in zip(narrow, addresses, strict=True):
+            inputs[k] = _record_widening(recorder, table, inputs[k], address)
+        views = [x._replace(buffer=table.first + x.buffer) for x in (*inputs, *kernel.outputs)]
 
-    def run(frame: Frame, _: object) -> None:
-        channel = current.channel
-        with channel.driver.arrays(frame, views) as (library, arrays):
-            run_routine(library, kernel, arrays, channel.end_batch)
+        def run(frame: Frame, _: object) -> None:
+            channel = current.channel
+            with channel.driver.arrays(frame, views) as (library, arrays):
+                run_routine(library, ROUTINES[kernel.name], kernel, arrays, channel.end_batch)
 
-    recorder.pause(run)
+        recorder.pause(run)
 
 
 def record_call(recorder: Recorder, table: Table, kernel: Call) -> None:

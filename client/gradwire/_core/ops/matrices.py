@@ -1,0 +1,53 @@
+"""Arithmetic on the matrices in the last two axes, real or complex, for backward rules."""
+
+from ..dtypes import COMPLEX
+from ..graph import Node, apply
+from .complex import imag, joined, real
+from .elementwise import conjugate
+from .sorting import positions
+
+
+def transposed(x: Node) -> Node:
+    return apply("transpose", x, perm=(*range(len(x.shape) - 2), -1, -2))
+
+
+def adjoint(x: Node) -> Node:
+    return conjugate(transposed(x))
+
+
+def hermitian_part(x: Node) -> Node:
+    return (x + adjoint(x)) * 0.5
+
+
+def product(x: Node, y: Node) -> Node:
+    if x.dtype not in COMPLEX:
+        return apply("matmul", x, y)
+    (a, b), (c, d) = ((real(each), imag(each)) for each in (x, y))
+    return joined(product(a, c) - product(b, d), product(a, d) + product(b, c))
+
+
+def as_row(x: Node) -> Node:
+    return x.reshape((*x.shape[:-1], 1, x.shape[-1]))
+
+
+def _offsets(n: int) -> Node:
+    """For each place in an n by n matrix, its column less its row."""
+    return positions((n, n), 1) - positions((n, n), 0)
+
+
+def on_diagonal(n: int) -> Node:
+    return apply("equal", _offsets(n), 0)
+
+
+def lower_triangle(x: Node) -> Node:
+    return apply("where", apply("less_equal", _offsets(x.shape[-1]), 0), x, 0)
+
+
+def lower_half(x: Node) -> Node:
+    """The lower triangle, with half of the diagonal."""
+    return apply("where", on_diagonal(x.shape[-1]), x * 0.5, lower_triangle(x))
+
+
+def onto_lower_triangle(g: Node) -> Node:
+    """From the gradient of a Hermitian matrix, that of the lower triangle that it was read from."""
+    return lower_half(g + adjoint(g))

@@ -1,0 +1,139 @@
+"""The complex functions that NumPy or CuPy computes with cancellation, or wrongly at infinities.
+
+All work in float64, whatever the result's dtype.
+"""
+
+import math
+
+import numpy as np
+
+from . import transcendental as real
+from .chain_rule import Scaled
+from .elementary import ldexp, power_of_two, two_sum
+from .elements import Complex, formula_of
+from .polynomials import Precision
+from .symbolic import Value, at_least, constant, copysign, fma, library, rarely, rint, where
+from .trigonometry import cos, sin
+
+_DOUBLE = Precision.DOUBLE
+_ONE = Complex(constant(1), constant(0))
+_EXPONENT_BITS = 7  # of the whole powers that are found by multiplying
+
+
+def _where(condition: Value, yes: Complex, no: Complex) -> Complex:
+    return Complex(where(condition, yes.real, no.real), where(condition, yes.imag, no.imag))
+
+
+def _rarely(condition: Value, rare: Complex, usual: Complex) -> Complex:
+    return Complex(
+        rarely(condition, rare.real, usual.real), rarely(condition, rare.imag, usual.imag)
+    )
+
+
+def _larger_part(z: Complex) -> Value:
+    return at_least(abs(z.real), abs(z.imag))
+
+
+def _is_zero(z: Complex) -> Value:
+    return z.real.equals(0) & z.imag.equals(0)
+
+
+def _normalised(z: Complex) -> tuple[Complex, Value]:
+    """(m, k) with z = m 2^k, where the squares of m's parts cannot overflow or both underflow."""
+    k = Scaled.of(_larger_part(z)).exponent
+    scale = power_of_two(-k)
+    return Complex(z.real * scale, z.imag * scale), k
+
+
+def _dot(a: Value, b: Value, c: Value, d: Value) -> Value:
+    """a b + c d. The rounding error of c d is put back, since the terms may cancel."""
+    second = c * d
+    total, error = fma(a, b, second), fma(c, d, -second)
+    return where(abs(error) > 0, where(abs(second) < math.inf, total + error, total), total)
+
+
+@formula_of("complex_divide")
+def divide(_: Precision, x: Complex, y: Complex) -> Complex:
+    (top, up), (bottom, down) = _normalised(x), _normalised(y)
+    # An infinite divisor keeps only its direction, which gives the zeros their signs.
+    infinite = [abs(part).equals(math.inf) for part in y.words]
+    direction = Complex(*(copysign(where(infinite[k], 1.0, 0.0), y.words[k]) for k in (0, 1)))
+    vanishes = infinite[0] | infinite[1]
+    (a, b), (c, d) = top.words, _where(vanishes, direction, bottom).words
+    square = where(vanishes, math.inf, _dot(c, c, d, d))
+    parts = _dot(a, c, b, d), _dot(b, c, -a, d)
+    general = Complex(*(ldexp(part / square, up - down) for part in parts))
+    # A real divisor takes each part alone, so one that is infinite leaves the other as it is.
+    return _where(y.imag.equals(0), Complex(x.real / y.real, x.imag / y.real), general)
+
+
+def _exp(z: Complex) -> Complex:
+    """In two factors, since the modulus may overflow where a part does not."""
+    root = real.exp(_DOUBLE, z.real * 0.5)
+    x, y = root * cos(_DOUBLE, z.imag) * root, root * sin(_DOUBLE, z.imag) * root
+    # An angle that is not finite leaves a modulus of 0 or infinity known.
+    angled, zero = abs(z.imag) < math.inf, root.equals(0)
+    x = where(~angled & (zero | z.real.equals(math.inf)), root, x)
+    return Complex(x, where(z.imag.equals(0), z.imag, where(~angled & zero, 0.0, y)))
+
+
+def expm1(_: Precision, z: Complex) -> Complex:
+    """Near 0 the real part is expm1(x) cos y - 2 sin²(y / 2)."""
+    whole, half_sine = _exp(z), sin(_DOUBLE, z.imag * 0.5)
+    near = fma(real.expm1(_DOUBLE, z.real), cos(_DOUBLE, z.imag), half_sine * half_sine * -2)
+    # The standard has +0 for both zeros.
+    near = where(_is_zero(z), 0.0, near)
+    return Complex(where(abs(z.real) < 1, near, whole.real - 1), whole.imag)
+
+
+def _squared_modulus_plus(z: Complex, term: Value) -> Value:
+    """|z|² + term, summed with twice the precision."""
+    total, errors = term, constant(0)
+    for part in z.words:
+        square = part * part
+        total, error = two_sum(total, square)
+        errors = errors + error + fma(part, part, -square)
+    return total + errors
+
+
+def _log(z: Complex, excess: Value) -> Complex:
+    """`excess` is |z|² - 1, which near the unit circle is known better than z."""
+    mantissa, k = _normalised(z)
+    far = fma(k, math.log(2), real.log(_DOUBLE, library("hypot", *mantissa.words)))
+    near = real.log1p(_DOUBLE, excess) * 0.5
+    on_ring = (excess > -0.75) & (excess < 3)
+    return Complex(where(on_ring, near, far), library("atan2", z.imag, z.real))
+
+
+def log1p(_: Precision, z: Complex) -> Complex:
+    return _log(Complex(z.real + 1, z.imag), _squared_modulus_plus(z, z.real * 2))
+
+
+def _whole_power(x: Complex, n: Value) -> Complex:
+    """x^|n|, by repeated squaring."""
+    bits, product = (abs(n) + 2.0**52).view(np.uint64), _ONE
+    for k in range(_EXPONENT_BITS):
+        product = _where((bits & (1 << k)).equals(0), product, product * x)
+        x = x * x
+    return product
+
+
+@formula_of("complex_pow")
+def power(precision: Precision, x: Complex, y: Complex) -> Complex:
+    """exp(y log x), but a small whole power is a product, which is exact where it can be."""
+    n, is_real = y.real, y.imag.equals(0)
+    product = _whole_power(x, n)
+    size = _larger_part(product)
+    in_range = (size >= 2.0**-1022) & (size < math.inf) & product.imag.equals(product.imag)
+    multiplied = is_real & n.equals(rint(n)) & (abs(n) < 2**_EXPONENT_BITS) & in_range
+    whole = _rarely(n < 0, divide(precision, _ONE, product), product)
+
+    logarithm = _log(x, _squared_modulus_plus(x, constant(-1)))
+    exponent = _where(is_real, Complex(logarithm.real * n, logarithm.imag * n), logarithm * y)
+    of_zero = where(n > 0, 0.0, math.nan)
+    general = _where(_is_zero(x), Complex(of_zero, of_zero), _exp(exponent))
+    return _rarely(~multiplied, general, whole)
+
+
+# Those of the op complex_function. The array library has the others.
+FUNCTIONS = {"expm1": expm1, "log1p": log1p}
