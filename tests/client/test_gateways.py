@@ -2,9 +2,11 @@
 
 import os
 import ssl
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx
+import msgpack
 import numpy as np
 import pytest
 import trustme
@@ -14,7 +16,16 @@ from gradwire._http.async_transport import AsyncDirectTransport
 from gradwire._http.proxies import proxy_for
 from gradwire._http.transport import DirectTransport
 from support.callers import MIB
-from support.scripted_gateway import HANG_UP, SMALL, async_caller, gateway, sized, sync_caller
+from support.scripted_gateway import (
+    HANG_UP,
+    SMALL,
+    STALL,
+    async_caller,
+    gateway,
+    head,
+    sized,
+    sync_caller,
+)
 
 PAGE = b"<html>\r\n<head><title>Stopped here</title></head>\r\n<body>nginx</body></html>"
 
@@ -71,7 +82,7 @@ def pki(tmp_path_factory):
     """A gateway's TLS context, which asks for a certificate, and the files for its callers."""
     folder, authority = tmp_path_factory.mktemp("pki"), trustme.CA()
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.issue_cert("127.0.0.1", "127.0.0.2").configure_cert(context)
     authority.configure_trust(context)
     context.verify_mode = ssl.CERT_REQUIRED
     known = authority.issue_cert("caller")
@@ -154,21 +165,6 @@ def test_a_redirect_names_its_target_and_is_not_followed(caller, status):
     assert (caught.value.field, caught.value.status, len(seen.requests)) == ("url", status, 1)
 
 
-# Over TLS, asyncio drops what it has not read once a write fails.
-@pytest.mark.parametrize(
-    ("caller", "secure"), [(sync_caller, False), (sync_caller, True), (async_caller, False)]
-)
-def test_a_413_is_read_though_the_gateway_hangs_up_on_the_upload(caller, pki, secure):
-    options = {"ca_file": pki.authority, "cert": pki.both} if secure else {}
-    tls = pki.context if secure else None
-    with (
-        gateway([refusal(413), HANG_UP], tls=tls, reads_body=False) as seen,
-        caller(seen.url, **options) as call,
-        pytest.raises(gradwire.TooLargeError),
-    ):
-        call(np.zeros(32 * MIB, np.uint8))
-
-
 @pytest.fixture
 def set_proxies(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
@@ -216,3 +212,81 @@ def test_a_proxy_from_the_environment_is_used(caller, set_proxies, variable):
         with caller("http://127.0.0.2:9") as call:
             assert call() == 0
     assert seen.requests[0][0] == "http://127.0.0.2:9/v1/ops/digamma/forward"
+
+
+ROUTES = "direct", "https", "proxy", "tunnel", "given"
+UPLOAD = np.zeros(32 * MIB, np.uint8)
+
+
+@pytest.fixture
+def calling(caller, pki, set_proxies):
+    """Gives a gateway and a call to it, by one of the ways that a client can connect."""
+
+    @contextmanager
+    def start(route, *replies, reads_body=False, timeout=20):
+        tls = {"https": {"tls": pki.context}, "tunnel": {"tunnel_tls": pki.context}}.get(route, {})
+        options = {"ca_file": pki.authority, "cert": pki.both} if tls else {}
+        if route == "given":
+            kind = httpx.HTTPTransport if caller is sync_caller else httpx.AsyncHTTPTransport
+            options["transport"] = kind(verify=False)
+        with gateway(*replies, reads_body=reads_body, **tls) as seen:
+            url = {"proxy": "http://127.0.0.2:9", "tunnel": "https://127.0.0.2:9"}.get(route)
+            set_proxies(**({"ALL_PROXY": seen.url} if url else {}))
+            with caller(url or seen.url, timeout=timeout, **options) as call:
+                yield seen, call
+
+    return start
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_refusal_is_read_though_the_gateway_stops_reading_the_upload(calling, route):
+    kinds = {
+        413: gradwire.TooLargeError,
+        401: gradwire.UnauthorizedError,
+        503: gradwire.UnavailableError,
+    }
+    replies = [[b"HTTP/1.1 100 Continue\r\n\r\n", refusal(status), STALL] for status in kinds]
+    with calling(route, *replies, [sized(SMALL), STALL]) as (_, call):
+        for kind in kinds.values():
+            with pytest.raises(kind, match="Stopped here"):
+                call(UPLOAD)
+        assert call() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_refusal_that_never_ends_is_not_waited_for(calling, route):
+    with (
+        calling(route, [head(status=413) + PAGE, STALL], timeout=None) as (_, call),
+        pytest.raises(gradwire.TooLargeError),
+    ):
+        call(UPLOAD)
+
+
+# Under httpx, asyncio drops what it has not read once a write fails, so it may take a retry.
+@pytest.mark.parametrize(
+    ("caller", "route"),
+    [*((sync_caller, each) for each in ROUTES), (async_caller, "direct"), (async_caller, "https")],
+)
+@pytest.mark.parametrize("reply", [refusal(413), refusal(413)[:-9], head(status=413) + PAGE])
+def test_a_413_is_read_though_the_gateway_hangs_up_on_the_upload(calling, route, reply):
+    with calling(route, [reply, HANG_UP]) as (_, call), pytest.raises(gradwire.TooLargeError):
+        call(UPLOAD)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ROUTES)
+def test_large_calls_share_one_connection(calling, route):
+    out = np.arange(MIB, dtype=np.float32)
+    reply = msgpack.packb({"out": {"dtype": "float32", "shape": [MIB], "data": out.tobytes()}})
+    with calling(route, [sized(reply)], reads_body=True) as (seen, call):
+        for _ in range(2):
+            np.testing.assert_array_equal(call(UPLOAD[: 8 * MIB]), out)
+    assert len(seen.ports) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["direct", "given"])
+def test_an_upload_that_is_neither_read_nor_refused_times_out(calling, route):
+    with calling(route, [STALL], timeout=0.2) as (_, call), pytest.raises(gradwire.TimedOutError):
+        call(UPLOAD)

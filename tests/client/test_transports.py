@@ -2,6 +2,8 @@
 
 import asyncio
 import gzip
+import subprocess
+import sys
 
 import msgpack
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 import gradwire
 from support.callers import MIB, assert_digamma, values
 from support.scripted_gateway import HANG_UP, SMALL, async_caller, gateway, head, sized, sync_caller
+from support.servers import ROOT, environment, needs
 
 OUT = values(MIB)
 BODY = msgpack.packb({"out": {"dtype": "float32", "shape": OUT.shape, "data": OUT.tobytes()}})
@@ -138,3 +141,12 @@ def test_a_call_that_is_cancelled_at_any_point_spoils_no_other(server):
                 assert_digamma(await remote.digamma(x), x)
 
     asyncio.run(main())
+
+
+@pytest.mark.slow
+def test_a_call_to_a_host_that_vanishes_ends_as_a_broken_connection():
+    from support import gateways  # which needs the dev extra
+
+    needs(gateways.can_isolate(), "network namespaces")
+    command = gateways.isolated(sys.executable, ROOT / "tests/support/vanishing_host.py")
+    subprocess.run(command, env=environment(), check=True, timeout=120)

@@ -15,7 +15,7 @@ import msgpack
 import gradwire
 
 SMALL = msgpack.packb({"out": {"dtype": "float32", "shape": [], "data": bytes(4)}})
-HANG_UP = b"hang up"
+HANG_UP, STALL = b"hang up", b"neither read nor close"
 
 
 def head(*headers, status=200, media_type="application/msgpack"):
@@ -41,8 +41,12 @@ class Gateway:
 
 
 @contextmanager
-def gateway(*replies, tls=None, reads_body=True):
-    """Sends these in turn, and then the last again. A reply is a list of writes."""
+def gateway(*replies, tls=None, tunnel_tls=None, reads_body=True):
+    """Sends these in turn, and then the last again. A reply is a list of writes.
+
+    With `tunnel_tls` it is a proxy, and also the HTTPS server at the end of each tunnel.
+    """
+    ended = threading.Event()
     seen, pending = Gateway(), chain(replies, repeat(replies[-1]))
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -58,6 +62,11 @@ def gateway(*replies, tls=None, reads_body=True):
                     while socket.socket.recv(self.connection, 1 << 16):
                         pass
 
+        def do_CONNECT(self):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            with tunnel_tls.wrap_socket(self.connection.dup(), server_side=True) as inner:
+                Handler(inner, self.client_address, self.server)
+
         def do_POST(self):
             self.rfile.read(int(self.headers["content-length"]) if reads_body else 0)
             seen.requests.append((self.path, self.headers))
@@ -65,6 +74,8 @@ def gateway(*replies, tls=None, reads_body=True):
             for data in next(pending):
                 if data is HANG_UP:
                     self.close_connection = True
+                elif data is STALL:
+                    self.close_connection = ended.wait()
                 else:
                     self.wfile.write(data)
 
@@ -81,6 +92,7 @@ def gateway(*replies, tls=None, reads_body=True):
         try:
             yield seen
         finally:
+            ended.set()
             listener.shutdown()
 
 

@@ -37,8 +37,8 @@ class AsyncClient(
     _is_async = True
 
     def _new_sender(self) -> AsyncSender:
-        if self._transport is None and not (self._proxy or self._tls):
-            return self._sender_over(AsyncSender, AsyncDirectTransport(self._timeout))
+        if self._transport is None and not self._proxy:
+            return self._sender_over(AsyncSender, AsyncDirectTransport(self._tls, self._timeout))
         inner = self._transport or httpx.AsyncHTTPTransport(**self._httpx_options)
         return self._sender_over(AsyncSender, AsyncHttpxTransport(inner, self._timeout))
 

@@ -1,5 +1,6 @@
 """The error for a reply that is not a result, or for a connection that failed."""
 
+import errno
 import re
 import textwrap
 from contextlib import suppress
@@ -82,6 +83,11 @@ def from_reply(
     return ServerError(f"{answer}. That is not a gradwire reply; check the URL and any proxy")
 
 
+def is_refusal(status: int) -> bool:
+    """Whether a reply's status says enough, even if its body never arrives whole."""
+    return status in _GATEWAY_REFUSALS or status in _BUSY or status // 100 == 3
+
+
 def from_transport(url: str, error: httpx.RequestError) -> GradwireError:
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         advice = "If it has a private authority, give ca_file or GRADWIRE_CA_FILE"
@@ -95,6 +101,7 @@ def from_transport(url: str, error: httpx.RequestError) -> GradwireError:
             f"cannot connect to {url} ({error}). Start a server with `gradwire serve`, "
             "set GRADWIRE_URL to one that is running, or use `gradwire.local()`"
         )
-    if isinstance(error, httpx.TimeoutException):
+    # The system's own timeout is TCP keep-alive's: the peer is gone, and another may answer.
+    if isinstance(error, httpx.TimeoutException) and f"[Errno {errno.ETIMEDOUT}]" not in str(error):
         return TimedOutError(f"{url} was silent for longer than the client's timeout")
     return ConnectionFailedError(f"the connection to {url} broke: {error!r}")

@@ -10,6 +10,8 @@ from .._wire import Buffer
 from .messages import Reply, Request
 
 READ_BYTES = 1 << 16
+UNBLOCKED_BYTES = 1 << 14  # a socket that has room takes this much without waiting for its peer
+REFUSAL_SECONDS = 1  # the wait for the rest of a reply that has cut an upload short
 _MAX_HEAD_BYTES = 1 << 20
 
 
@@ -55,10 +57,11 @@ class ReplyParser:
         self.complete = self._keep_alive = False
         self._headers: list[tuple[bytes, bytes]] = []
         self._head_bytes = 0
+        self.request_sent = False  # all of it; a refusal may come sooner
 
     @property
     def reusable(self) -> bool:
-        return self.complete and self._keep_alive
+        return self.request_sent and self.complete and self._keep_alive
 
     def feed(self, data: bytes, reply: Reply) -> None:
         """Parse received bytes into `reply`. None at all means that the server has hung up."""

@@ -1,12 +1,22 @@
-"""Sending through an httpx transport: the caller's own, or httpx's for a proxy or async HTTPS."""
+"""Sending through an httpx transport: the caller's own, or httpx's for a proxy."""
 
 import ssl
 from collections.abc import Callable
 from contextlib import aclosing, closing
+from typing import TYPE_CHECKING
 
 import httpx
 
 from .messages import Reply, Request
+
+if TYPE_CHECKING:
+    from .httpx_streams import StreamHook
+
+
+def _new_hook() -> "StreamHook":
+    from .httpx_streams import StreamHook  # httpcore would add a tenth to `import gradwire`
+
+    return StreamHook()
 
 
 class HttpxTransport:
@@ -28,7 +38,7 @@ class HttpxTransport:
         return self._inner
 
     def send(self, request: Request, reply: Reply) -> None:
-        sent = request.for_httpx(timeout=self._timeout)
+        sent = request.for_httpx(timeout=self._timeout, trace=_new_hook().trace)
         try:
             with closing(self._sound().handle_request(sent)) as response:
                 reply.begin(response.status_code, response.headers.raw)
@@ -47,7 +57,7 @@ class AsyncHttpxTransport:
         self._inner, self._timeout = inner, timeout.as_dict()
 
     async def send(self, request: Request, reply: Reply) -> None:
-        sent = request.for_httpx(timeout=self._timeout)
+        sent = request.for_httpx(timeout=self._timeout, trace=_new_hook().async_trace)
         try:
             async with aclosing(await self._inner.handle_async_request(sent)) as response:
                 reply.begin(response.status_code, response.headers.raw)

@@ -48,6 +48,8 @@ class Request(NamedTuple):
 class Reply:
     """A transport fills it in. The body is one writable buffer, which the results then view."""
 
+    status = 0  # until the head has arrived
+
     def __init__(self, buffers: ReplyBufferPool, progress: Progress | None) -> None:
         self._buffers, self._progress, self._size = buffers, progress, 0
 

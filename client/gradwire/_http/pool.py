@@ -1,14 +1,15 @@
 """The connections that the direct transports keep open between calls."""
 
 import os
-import select
 import socket
 import time
 from collections import deque
 from contextlib import suppress
 from typing import NamedTuple, Self
 
+from .async_streams import Stream
 from .http1 import ReplyParser
+from .sockets import is_readable, keep_alive
 
 # A router may forget an idle connection without telling either end.
 _IDLE_SECONDS = 30
@@ -17,19 +18,13 @@ _IDLE_SECONDS = 30
 class Connection(NamedTuple):
     sock: socket.socket
     parser: ReplyParser
+    stream: Stream  # for the async transport
 
     @classmethod
     def over(cls, connected: socket.socket) -> Self:
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return cls(connected, ReplyParser())
-
-
-def _readable(sock: socket.socket) -> bool:
-    if not hasattr(select, "poll"):  # Windows
-        return bool(select.select([sock], [], [], 0)[0])
-    poller = select.poll()
-    poller.register(sock, select.POLLIN)
-    return bool(poller.poll(0))
+        keep_alive(connected)
+        return cls(connected, ReplyParser(), Stream(connected))
 
 
 class ConnectionPool:
@@ -42,7 +37,7 @@ class ConnectionPool:
             while True:
                 connection, expiry = self._idle.pop()
                 # An idle socket is readable only if the server has closed it.
-                if time.monotonic() < expiry and not _readable(connection.sock):
+                if time.monotonic() < expiry and not is_readable(connection.sock):
                     return connection
                 self._disconnect(connection)
         return None

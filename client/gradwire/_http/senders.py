@@ -20,6 +20,7 @@ from .async_transport import AsyncDirectTransport
 from .call import Call
 from .deletions import DeletionQueue
 from .exchange import Exchange
+from .failures import is_refusal
 from .httpx_transports import AsyncHttpxTransport, HttpxTransport
 from .messages import Progress, Reply, Request, RequestBody
 from .reply_buffers import ReplyBufferPool
@@ -95,7 +96,11 @@ class Sender(BaseSender[DirectTransport | HttpxTransport]):
 
     def _attempt(self, call: Call[T], body: RequestBody, exchange: Exchange[T]) -> T:
         request, reply = self._start(call, body)
-        self.transport.send(request, reply)
+        try:
+            self.transport.send(request, reply)
+        except httpx.RequestError:
+            if not is_refusal(reply.status):
+                raise
         self.requests.keep_cookies(request, reply)
         return exchange.result(reply)
 
@@ -149,7 +154,11 @@ class AsyncSender(BaseSender[AsyncDirectTransport | AsyncHttpxTransport]):
 
     async def _attempt(self, call: Call[T], body: RequestBody, exchange: Exchange[T]) -> T:
         request, reply = self._start(call, body)
-        await self.transport.send(request, reply)
+        try:
+            await self.transport.send(request, reply)
+        except httpx.RequestError:
+            if not is_refusal(reply.status):
+                raise
         self.requests.keep_cookies(request, reply)
         return exchange.result(reply)
 

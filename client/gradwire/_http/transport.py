@@ -10,9 +10,19 @@ from contextlib import suppress
 
 import httpx
 
-from .http1 import CONNECTING, READ_BYTES, TRANSFERRING, request_chunks
+from .http1 import (
+    CONNECTING,
+    READ_BYTES,
+    REFUSAL_SECONDS,
+    TRANSFERRING,
+    UNBLOCKED_BYTES,
+    request_chunks,
+)
 from .messages import Reply, Request
 from .pool import Connection, ConnectionPool
+from .sockets import wait_to_send
+
+_WOULD_BLOCK = BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 
 
 class DirectTransport:
@@ -30,14 +40,35 @@ class DirectTransport:
             sock.settimeout(self._timeout.read)
             return Connection.over(sock)
 
+    def _upload(self, connection: Connection, request: Request, reply: Reply) -> bool:
+        """Send the request, unless a reply comes first. Gives whether all of it was sent."""
+        sock, parser, _ = connection
+        if request.body.size <= UNBLOCKED_BYTES:
+            for data in request_chunks(request):
+                sock.sendall(data)
+            return True
+        sock.setblocking(False)
+        try:
+            for unsent in map(memoryview, request_chunks(request)):
+                while unsent:
+                    if wait_to_send(sock, self._timeout.write):
+                        with suppress(*_WOULD_BLOCK):
+                            parser.feed(sock.recv(READ_BYTES), reply)
+                        if parser.status:
+                            return False
+                    with suppress(*_WOULD_BLOCK):
+                        unsent = unsent[sock.send(unsent) :]
+        finally:
+            sock.settimeout(REFUSAL_SECONDS if parser.status else self._timeout.read)
+        return True
+
     def send(self, request: Request, reply: Reply) -> None:
-        sock, parser = connection = self._pool.take() or self._connect(request.url)
+        sock, parser, _ = connection = self._pool.take() or self._connect(request.url)
         try:
             with TRANSFERRING:
-                # A server that refuses the call early may stop reading. Its reply then says why.
+                # A server that refuses the call early may hang up. Its reply then says why.
                 with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-                    for data in request_chunks(request):
-                        sock.sendall(data)
+                    parser.request_sent = self._upload(connection, request, reply)
                 while not parser.complete:
                     if parser.status and (room := reply.room):
                         parser.count(sock.recv_into(room), reply)
