@@ -1,9 +1,6 @@
 """When an Array is computed, where, and what is sent."""
 
 import asyncio
-import copy
-import multiprocessing
-import pickle
 import tracemalloc
 
 import numpy as np
@@ -110,32 +107,6 @@ def test_the_released_interface_takes_and_gives_arrays(remote, runs):
     assert [float(each.mean()) for each in results] == [1, 1, 1]
     assert remote.function(gradwire.ops.sum)(x) == LARGE.sum()
     assert max(runs) < 1000
-
-
-def total(x):
-    return float(x.sum())
-
-
-@pytest.mark.slow
-def test_copies_and_pickles_are_references_without_the_key(monkeypatch):
-    with serve(GRADWIRE_API_KEYS="a-secret-key") as server:
-        monkeypatch.setenv("GRADWIRE_API_KEY", "a-secret-key")
-        with (
-            gradwire.Client(server.url) as client,
-            multiprocessing.get_context("spawn").Pool(1) as pool,
-        ):
-            x = xp.asarray(LARGE, device=client) + 1
-            text = pickle.dumps(x)
-            assert len(text) < 1000
-            assert b"secret" not in text
-            duplicate = copy.deepcopy(x)
-            duplicate[0] = 0
-            assert pool.map(total, [x, duplicate, x[:2]]) == [
-                LARGE.sum() + 1e5,
-                LARGE.sum() + 1e5 - 1,
-                3,
-            ]
-            assert pickle.loads(text).device is client
 
 
 def test_two_servers_meet_only_through_to_device(remote, monkeypatch):

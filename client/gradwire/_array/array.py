@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._client.remote_tensor import RemoteTensor
 from .._client.tracing import OpCall
 from .._core import (
     OPS,
@@ -20,17 +19,14 @@ from .._core import (
     InvalidArgumentError,
     InvalidDTypeError,
     InvalidShapeError,
-    TensorSpec,
 )
 from . import backlog, indexing, numpy_dispatch, trees
-from .devices import address_of, device_at
 from .evaluation import device_of, evaluate, finish, finish_async, read, reading
 from .operands import cast, from_host, kind_rank, number, on_device, to_value
 from .served import record_served
 from .values import Value, record_all
 
 STANDARD = "2024.12"
-_pickled_handles: dict[str, RemoteTensor] = {}  # whose tensors another process may still need
 
 
 @functools.cache
@@ -420,18 +416,24 @@ class Array:
         return value.data if value.handle is None else value.handle
 
     def __reduce__(self) -> tuple[Any, ...]:
-        held, value = self._snapshot(), self._value
-        if isinstance(held, RemoteTensor):
-            _pickled_handles[held.id] = held
-            return _unpickle, (held.id, value.spec, address_of(held.client))
-        return _unpickle, (held, value.spec, value.device and address_of(value.device))
+        """A pickle holds the values, and names no server."""
+        value = self._value
+        if value.data is None and self.device._is_async:
+            raise InvalidArgumentError(
+                "an AsyncClient's array cannot be read for a pickle; pickle `await array` instead"
+            )
+        values = read(value)
+        return _unpickle, (values.item() if value.weak and not self.shape else values,)
 
 
-def _unpickle(held: Any, spec: TensorSpec, address: tuple[str, str] | None) -> Array:
-    device = address and device_at(*address)
-    value = to_value(RemoteTensor(device, held, spec)) if isinstance(held, str) else from_host(held)
-    value.device = device
-    return Array(value)
+def _unpickle(values: Any, *_: Any) -> Array:
+    """Stored pickles name this function. Older ones also pass a spec and a server's address."""
+    if isinstance(values, str):
+        raise InvalidArgumentError(
+            "this pickle holds no values: an older gradwire wrote only a reference to a server's "
+            "tensor. While that tensor lasts, load it with that version and save np.asarray of it"
+        )
+    return Array(from_host(values))
 
 
 def compute(*arrays: Any) -> Any:

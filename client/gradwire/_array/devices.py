@@ -2,7 +2,6 @@
 
 import functools
 import os
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,8 +14,6 @@ from .._core.errors import InvalidArgumentError, brief
 D = TypeVar("D", Client, AsyncClient)
 
 DEFAULT: ContextVar[Any] = ContextVar("gradwire.default_device", default=None)
-# The clients of arrays that have been pickled, by their URL and session.
-_pickled: weakref.WeakValueDictionary[tuple[str, str], Any] = weakref.WeakValueDictionary()
 
 
 def checked(device: Any) -> Any:
@@ -53,8 +50,8 @@ def common_device(devices: Iterable[Any]) -> Any:
 
 
 @functools.cache
-def _shared_client(url: str | None, api_key: str | None, session: str | None = None) -> Client:
-    return Client(url, api_key=api_key, session=session)
+def _shared_client(url: str | None, api_key: str | None) -> Client:
+    return Client(url, api_key=api_key)
 
 
 def fallback_device(remembered: Any) -> Any:
@@ -62,15 +59,3 @@ def fallback_device(remembered: Any) -> Any:
     if found := DEFAULT.get() or remembered:
         return found
     return _shared_client(os.environ.get("GRADWIRE_URL"), os.environ.get("GRADWIRE_API_KEY"))
-
-
-def address_of(device: Any) -> tuple[str, str]:
-    """What a pickle says of a client. It has no API key."""
-    _pickled[device.url, device.session] = device
-    return device.url, device.session
-
-
-def device_at(url: str, session: str) -> Any:
-    """The same client, if this process or its parent has it. Else one with GRADWIRE_API_KEY."""
-    known = _pickled.get((url, session))
-    return known or _shared_client(url, os.environ.get("GRADWIRE_API_KEY"), session)

@@ -96,6 +96,7 @@ class Step:
     line: tuple[str, int]  # of the user's code
     results: list[weakref.ref[Value]] = field(default_factory=list)
     order: int = field(default_factory=clock.__next__)
+    has_run: bool = False  # in some program, though its results may not have been kept
 
     def held_results(self) -> list[Value]:
         """Those that are still to be computed."""
