@@ -1,4 +1,4 @@
-"""Complex division, powers, expm1 and log1p, which are our own formulas on every backend."""
+"""Complex division, powers, expm1 and logarithms, which are our own formulas on every backend."""
 
 import itertools
 
@@ -68,6 +68,18 @@ def test_expm1_and_log1p_at_the_ends():
     with np.errstate(all="ignore"):
         assert_allclose(parts(xp.log1p(z)), parts(np.log(z + 1)))
         assert_allclose(abs(parts(xp.expm1(z))), abs(parts(np.exp(z) - 1)))
+
+
+@pytest.mark.parametrize(("name", "base"), [("log", mpmath.e), ("log2", 2), ("log10", 10)])
+def test_logarithms(rng, name, base):
+    z = np.concatenate([of_all_sizes(rng, -300, 300), of_all_sizes(rng, -1, 1)])
+    z = np.append(z, [0.6 + 0.8j, 1 + 1e-10j, 5e-324 + 5e-324j, 1.7e308 + 1.7e308j])
+    right = exactly(lambda z: mpmath.log(z, base), z)
+    assert_allclose(parts(getattr(xp, name)(z)), parts(right), 1e-15)
+    ends = [-inf, -1, -0.0, 0, inf, nan]
+    z = np.array([complex(*each) for each in itertools.product(ends, repeat=2)])
+    with np.errstate(all="ignore"):
+        assert_allclose(parts(getattr(xp, name)(z)), parts(getattr(np, name)(z)), 1e-15)
 
 
 def test_whole_powers_are_exact():

@@ -163,3 +163,12 @@ def test_a_sort_in_pieces_is_stable_and_no_piece_is_large(cpu, monkeypatch, rng,
     )
     assert_array_equal(computed(cpu, "argsort", x=x)[0], right)
     assert max(sizes) <= 512
+
+
+@pytest.mark.slow
+def test_a_system_with_many_right_hand_sides_is_solved_in_pieces(cpu, monkeypatch, rng):
+    x, y = rng.normal(size=(8, 8)) + 8 * np.eye(8), rng.normal(size=(8, 1_200_000))
+    sizes, solve = [], np.linalg.solve
+    monkeypatch.setattr(np.linalg, "solve", lambda x, y: sizes.append(y.size) or solve(x, y))
+    assert_allclose(x @ computed(cpu, "solve", x=x, y=y)[0], y, atol=1e-12)
+    assert max(sizes) < y.size / 2

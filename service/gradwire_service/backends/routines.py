@@ -4,7 +4,7 @@ A routine takes NumPy or CuPy, and then that library's arrays and the kernel's o
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,7 @@ from .cofactors import cofactors
 
 # The libraries cannot be interrupted, so they get about this many elements at a time.
 _PIECE_ELEMENTS = 1 << 18
+_PIECE_OF_SIDES = 1 << 22  # of one system's right-hand sides
 _FAULTS = {"cholesky": "a matrix is not positive definite", "solve": "a matrix is singular"}
 
 Routine: TypeAlias = Callable[..., Any]
@@ -70,23 +71,36 @@ ROUTINES: dict[str, Routine] = {
 }
 
 
+def _pieces(kernel: Call, arrays: Sequence[Any]) -> Iterator[list[Any]]:
+    """The arrays for each call of the library. Their first axis is a batch."""
+    moving = (view for view in (*kernel.inputs, *kernel.outputs) if view.strides[0])
+    step = max(_PIECE_ELEMENTS // max((math.prod(v.shape[1:]) for v in moving), default=1), 1)
+    count = len(arrays[-1])
+    # One matrix gets no batch axis, with which CuPy would choose its routines for many small ones.
+    alone = arrays[0].ndim == 3 and 1 in (step, count)
+    for start in range(0, count, step):
+        piece = [x[start, ...] if alone else x[start : start + step] for x in arrays]
+        if kernel.name != "solve":
+            yield piece
+            continue
+        x, y, out = piece
+        # Each call factorises x again, which adds at most a sixth to its work.
+        width = max(_PIECE_OF_SIDES // x.shape[-1], 2 * x.shape[-1])
+        for first in range(0, y.shape[-1], width):
+            yield [x, y[..., first : first + width], out[..., first : first + width]]
+
+
 def run_routine(
     xp: Any, routine: Routine, kernel: Call, arrays: Sequence[Any], check: Callable[[], None]
 ) -> None:
-    """`arrays` are the kernel's views. Their first axis is a batch, which is taken in pieces."""
-    *inputs, out = arrays
-    moving = (view for view in (*kernel.inputs, *kernel.outputs) if view.strides[0])
-    step = max(_PIECE_ELEMENTS // max((math.prod(v.shape[1:]) for v in moving), default=1), 1)
-    for start in range(0, len(out), step):
+    """`arrays` are the kernel's views. `check` may raise between two pieces of the work."""
+    for *inputs, out in _pieces(kernel, arrays):
         check()
-        # One matrix gets no batch axis, with which CuPy would choose routines for many small ones.
-        alone = inputs[0].ndim == 3 and (step == 1 or len(out) == 1)
-        piece = start if alone else slice(start, start + step)
         try:
-            found = routine(xp, *(x[piece] for x in inputs), **dict(kernel.options))
+            found = routine(xp, *inputs, **dict(kernel.options))
             # A pivot may be too small to divide by, and yet not 0.
             overflows = kernel.name in _FAULTS and not xp.isfinite(found).all()
-            if overflows and all(xp.isfinite(x[piece]).all() for x in inputs):
+            if overflows and all(xp.isfinite(x).all() for x in inputs):
                 raise np.linalg.LinAlgError
         except np.linalg.LinAlgError as error:
             detail = _FAULTS.get(kernel.name, str(error))
@@ -94,4 +108,4 @@ def run_routine(
             raise InvalidArgumentError(
                 f"{label}: {detail}" if label else detail, label or "x"
             ) from None
-        out[piece] = found
+        out[...] = found

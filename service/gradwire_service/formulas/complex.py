@@ -10,7 +10,7 @@ import numpy as np
 from . import transcendental as real
 from .chain_rule import Scaled
 from .elementary import ldexp, power_of_two, two_sum
-from .elements import Complex, formula_of
+from .elements import Complex, Formula, formula_of
 from .polynomials import Precision
 from .symbolic import Value, at_least, constant, copysign, fma, library, rarely, rint, where
 from .trigonometry import cos, sin
@@ -105,6 +105,15 @@ def _log(z: Complex, excess: Value) -> Complex:
     return Complex(where(on_ring, near, far), library("atan2", z.imag, z.real))
 
 
+def log(_: Precision, z: Complex) -> Complex:
+    return _log(z, _squared_modulus_plus(z, constant(-1)))
+
+
+def _log_to_base(base: int) -> Formula:
+    """Each part is scaled alone, since a complex product would turn an infinite one to NaN."""
+    return lambda precision, z: Complex(*(x / math.log(base) for x in log(precision, z).words))
+
+
 def log1p(_: Precision, z: Complex) -> Complex:
     return _log(Complex(z.real + 1, z.imag), _squared_modulus_plus(z, z.real * 2))
 
@@ -128,7 +137,7 @@ def power(precision: Precision, x: Complex, y: Complex) -> Complex:
     multiplied = is_real & n.equals(rint(n)) & (abs(n) < 2**_EXPONENT_BITS) & in_range
     whole = _rarely(n < 0, divide(precision, _ONE, product), product)
 
-    logarithm = _log(x, _squared_modulus_plus(x, constant(-1)))
+    logarithm = log(precision, x)
     exponent = _where(is_real, Complex(logarithm.real * n, logarithm.imag * n), logarithm * y)
     of_zero = where(n > 0, 0.0, math.nan)
     general = _where(_is_zero(x), Complex(of_zero, of_zero), _exp(exponent))
@@ -136,4 +145,10 @@ def power(precision: Precision, x: Complex, y: Complex) -> Complex:
 
 
 # Those of the op complex_function. The array library has the others.
-FUNCTIONS = {"expm1": expm1, "log1p": log1p}
+FUNCTIONS: dict[str, Formula] = {
+    "expm1": expm1,
+    "log": log,
+    "log1p": log1p,
+    "log2": _log_to_base(2),
+    "log10": _log_to_base(10),
+}
