@@ -1,5 +1,6 @@
 """The five ops, and whole functions, inside PyTorch and JAX."""
 
+import collections
 import functools
 import subprocess
 import sys
@@ -235,3 +236,20 @@ def test_torch_compile_makes_one_graph(remote, compiler):
 def test_importing_gradwire_imports_no_framework():
     script = "import sys, gradwire; assert not {'torch', 'jax', 'llvmlite'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("bridge", "tensor"), [("torch", torch.tensor), ("jax", jnp.array)])
+def test_a_function_keeps_dicts_in_order_and_tells_fixed_values_apart(remote, bridge, tensor):
+    def f(tree, zero):
+        first, second = tree.values()
+        return type(tree)(z=first - second, a=first / zero[0])
+
+    bridged = getattr(gradwire, bridge).bind(remote).function(f)
+    w, b = tensor(3.0), tensor(1.0)
+    for tree, zero, expected in [
+        ({"w": w, "b": b}, 0.0, [2, np.inf]),
+        ({"w": w, "b": b}, -0.0, [2, -np.inf]),
+        (collections.OrderedDict(b=b, w=w), 0.0, [-2, np.inf]),
+    ]:
+        found = bridged(tree, (zero,))
+        assert (type(found), [float(x) for x in found.values()]) == (type(tree), expected)

@@ -25,6 +25,7 @@ from .evaluation import finish
 from .jit import MOST_SIGNATURES, Traced
 from .loops import scan
 from .operands import from_host
+from .static import Static, is_hashable
 from .values import Value
 
 Places = tuple[int, ...]  # among a function's inputs or outputs
@@ -108,21 +109,17 @@ class RemoteFunction:
         return self._derive(("batched", places, size), f, inputs)
 
 
-class _Static:
+def _static(leaf: Any) -> Static:
     """A leaf that is no tensor. An Array stands for the value that it has now."""
+    if isinstance(leaf, Array):
+        return Static(leaf._value)
+    if not is_hashable(leaf):
+        raise TracingError(f"{brief(leaf)} is neither a tensor nor hashable")
+    return Static(leaf)
 
-    def __init__(self, leaf: Any) -> None:
-        self.leaf = leaf.copy() if isinstance(leaf, Array) else leaf
-        self._key = leaf._value if isinstance(leaf, Array) else (type(leaf), leaf)
 
-    def __hash__(self) -> int:
-        try:
-            return hash(self._key)
-        except TypeError:
-            raise TracingError(f"{brief(self.leaf)} is neither a tensor nor hashable") from None
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Static) and self._key == other._key
+def _fixed(leaf: Static) -> Any:
+    return Array(leaf.value) if isinstance(leaf.value, Value) else leaf.value
 
 
 class Bridged:
@@ -144,7 +141,7 @@ class Bridged:
             given = iter(arrays)
             args, kwargs = trees.unflatten(
                 structure,
-                (x.leaf if isinstance(x, _Static) else next(given).copy() for x in leaves),
+                (_fixed(x) if isinstance(x, Static) else next(given).copy() for x in leaves),
             )
             return [Array(each) for each in outputs.take(self._f(*args, **kwargs))]
 
@@ -156,7 +153,7 @@ class Bridged:
         leaves, structure = trees.flatten((args, kwargs))
         specs = [self._spec_of(each) for each in leaves]
         pairs = list(zip(leaves, specs, strict=True))
-        function, outputs = self._traced(structure, tuple(spec or _Static(x) for x, spec in pairs))
+        function, outputs = self._traced(structure, tuple(spec or _static(x) for x, spec in pairs))
         return outputs.fill(run(function, *(x for x, spec in pairs if spec)))
 
 

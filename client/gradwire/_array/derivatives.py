@@ -49,9 +49,10 @@ def trace_tree(
 def _refuse_while_loops(body: Body, seeded: Sequence[Value]) -> None:
     """The server would too, but only once the gradient is read."""
     moving: set[Step] = set()
+    inputs = set(body.inputs)
 
     def moves(value: Value) -> bool:
-        return value.spec.dtype in DIFFERENTIABLE and (value in body.inputs or value.step in moving)
+        return value.spec.dtype in DIFFERENTIABLE and (value in inputs or value.step in moving)
 
     for step in body.steps:
         if step.op != "stop_gradient" and any(map(moves, step.operands)):
@@ -76,8 +77,8 @@ def _partners(
     tree: Any, structure: Any, values: Sequence[Value], field: str, whose: str
 ) -> list[Value]:
     """A gradient or a tangent for each of the values that can have one."""
-    leaves, own = trees.flatten(tree)
-    if own != structure:
+    if (leaves := trees.flatten_like(structure, tree)) is None:
+        own = trees.flatten(tree)[1]
         shapes = f"{trees.describe(own)}, but {whose} are {trees.describe(structure)}"
         raise InvalidArgumentError(f"{field} are {shapes}", field)
     found = []

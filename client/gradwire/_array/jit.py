@@ -21,6 +21,7 @@ from .derivatives import Outputs, is_array_like
 from .evaluation import Work, check_concrete, device_of, evaluate, finish, finish_async, settle
 from .operands import from_host, to_dtype, to_value
 from .programs import Program, forget_handles, is_small, run_call
+from .static import Static, is_hashable
 from .tracing import is_tracing, trace
 from .values import Value, add_step, clock
 
@@ -124,13 +125,11 @@ class _Signature:
             leaves, structure = trees.flatten((args, kwargs or None))
             return leaves, (structure, ())
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        static = tuple((key, type(x), x) for key, x in given.items() if key in self._keys)
-        for key, _, x in static:
-            try:
-                hash(x)
-            except TypeError:
-                raise TracingError(f"the static argument {key} must be hashable") from None
-        given |= {key: None for key, *_ in static}
+        static = tuple((key, Static(x)) for key, x in given.items() if key in self._keys)
+        for key, _ in static:
+            if not is_hashable(given[key]):
+                raise TracingError(f"the static argument {key} must be hashable")
+            given[key] = None
         leaves, structure = trees.flatten(
             ([given[k] for k in range(len(args))], {k: given[k] for k in kwargs})
         )
@@ -138,7 +137,7 @@ class _Signature:
 
     def call(self, rest: Any, leaves: Iterable[Any]) -> Any:
         args, kwargs = trees.unflatten(rest[0], leaves)
-        static = {key: x for key, _, x in rest[1]}
+        static = {key: each.value for key, each in rest[1]}
         kwargs = {key: static.get(key, x) for key, x in (kwargs or {}).items()}
         return self._f(*(static.get(k, x) for k, x in enumerate(args)), **kwargs)
 

@@ -23,8 +23,8 @@ class _Carry:
 
     def following(self, tree: Any) -> list[Value]:
         """The carry that a body gives. A Python number in it takes the dtype that came in."""
-        leaves, structure = trees.flatten(tree)
-        if structure != self.structure:
+        if (leaves := trees.flatten_like(self.structure, tree)) is None:
+            structure = trees.flatten(tree)[1]
             shapes = f"{trees.describe(structure)}, but takes {trees.describe(self.structure)}"
             raise InvalidArgumentError(f"the body gives a carry of {shapes}")
         return [
