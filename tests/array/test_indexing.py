@@ -56,14 +56,41 @@ def test_an_index_that_only_the_server_can_check_names_its_line():
         "v = x + 1; x -= x[::-1]",
         "v = x; x /= 2",
         "v = x[0]; x[x > 3] += 1",
+        "v = x[:, 0, 0].reshape(3, 1); v[1] = -1",
+        "v = x[:, :, 1].reshape(2, 6); v += 1",
+        "v = x[::-1, ::-1, ::-1].reshape(-1); v[:7] = 0",
+        "v = x.T.T.reshape(-1); v[3] = -1",
+        "v = x.T.reshape(5, 2, 2, 3); v[1] = -1",
+        "v = x.T.reshape(-1); v[1] = -1",
+        "v = x[:, 0, 0].ravel(); v[1] = -1",
+        "v = x.T.T.ravel(); v[1] = -1",
+        "v = x[0, 0, 1, ...]; v += 1",
+        "v = x[0, 0, 1, ...][...]; x -= 1",
+        "v = x[0, 0, 1, ...][()]; v += 1",
+        "v = x[x[0, 0].argmax() - 3]; v[2] = -1",
+        "k = x[0, 0].argmin(); v = x[k, :, k].reshape(2, 2); v[1] = -1",
+        "v = lib.broadcast_to(x[0], (2, 4, 5)); x += 1",
+        "v = lib.broadcast_to(x[0], (2, 4, 5)).reshape(-1); v[0] = -1",
+        "v = lib.broadcast_arrays(x, x[0])[0]; v[0] = -1",
+        "v = lib.diag(x[0]); x += 1",
     ],
 )
 def test_views(statements):
     expected, got = {"x": X.copy()}, {"x": xp.asarray(X)}
-    for names in (expected, got):
-        exec(statements, {}, names)
+    for lib, names in ((np, expected), (xp, got)):
+        exec(statements, {"lib": lib}, names)
     for name in expected:
         np.testing.assert_array_equal(got[name], expected[name])
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x: xp.broadcast_to(x, (2, *x.shape))[0], lambda x: xp.diag(x[0])[1:]]
+)
+def test_a_view_that_numpy_makes_read_only_refuses_a_write(view):
+    x = xp.asarray(X)
+    with pytest.raises(ValueError, match="read-only"):
+        view(x)[0] = -1
+    np.testing.assert_array_equal(x, X)
 
 
 def test_traced_indices_and_masks_can_be_assigned_to():

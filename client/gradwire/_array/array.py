@@ -7,7 +7,7 @@ import importlib
 import math
 import operator
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +20,12 @@ from .._core import (
     InvalidDTypeError,
     InvalidShapeError,
 )
-from . import backlog, indexing, numpy_dispatch, trees
+from . import backlog, indexing, numpy_dispatch, trees, views
 from .evaluation import device_of, evaluate, finish, finish_async, read, reading
 from .operands import cast, from_host, kind_rank, number, on_device, to_value
 from .served import record_served
 from .values import Value, record_all
+from .views import Storage, Strides, View
 
 STANDARD = "2024.12"
 
@@ -34,24 +35,15 @@ def _namespace() -> Any:
     return importlib.import_module("gradwire.array_api")
 
 
-class _Storage:
-    """What an array and its views have in common."""
-
-    __slots__ = ("value",)
-
-    def __init__(self, value: Value) -> None:
-        self.value = value
-
-
-class _View(NamedTuple):
-    parent: _View | None
-    get: Callable[[Value], Value]  # from the parent's value
-    put: Callable[[Value, Value], Value]  # (the parent's value, a new one for the view)
-    contiguous: bool
-
-
 def _unary(name: str) -> Callable[[Array], Array]:
     return lambda self: getattr(_namespace(), name)(self)
+
+
+def _part(name: str) -> property:
+    def assign(self: Array, new: Any) -> None:
+        getattr(self, name)[...] = new
+
+    return property(_unary(name), assign)
 
 
 def _is_operand(x: object) -> bool:
@@ -110,60 +102,56 @@ class Array:
     def __init__(self, value: Value) -> None:
         if type(value) is not Value:
             raise TypeError("make an Array with gradwire.array_api.asarray")
-        self._storage, self._seen, self._hold = _Storage(value), value, value.hold()
-        self._view: _View | None = None
+        self._storage, self._seen, self._hold = Storage(value), value, value.hold()
+        self._view: View | None = None
         backlog.note(value)
 
-    # Views. Assigning to an array points its storage at a new value, which its views then follow.
-
-    def _chain(self) -> list[_View]:
-        chain, view = [], self._view
-        while view:
-            chain.append(view)
-            view = view.parent
-        return chain[::-1]
+    # Views
 
     @property
     def _value(self) -> Value:
-        if self._seen is not (value := self._storage.value):
-            self._seen = value
-            for view in self._chain():
-                value = view.get(value)
-            self._hold = value.hold()
+        if self._seen is not (stored := self._storage.value):
+            self._hold, self._seen = views.get(self._view, stored).hold(), stored
         return self._hold.value
 
     def _set(self, new: Value) -> None:
-        chain, parents, own = self._chain(), [self._storage.value], new
-        for view in chain[:-1]:
-            parents.append(view.get(parents[-1]))
-        for view, parent in reversed(list(zip(chain, parents, strict=False))):
-            new = view.put(parent, new)
-        if new.device is None and (device := self._storage.value.device):
-            new = on_device(new, device)
-        self._storage.value = self._seen = new
-        self._hold = (own if chain else new).hold()
-        backlog.note(new)
+        old = self._storage.value
+        stored = views.put(self._view, old, new)
+        if stored.device is None and old.device:
+            stored = on_device(stored, old.device)
+        self._storage.value = self._seen = stored
+        self._hold = (new if self._view else stored).hold()
+        backlog.note(stored)
 
     def _viewed(
-        self, get: Callable[[Value], Value], put: Callable[[Value, Value], Value], contiguous: bool
+        self,
+        get: Callable[[Value], Value],
+        put: Callable[[Value, Value], Value] | None = None,
+        strides: Strides | None = None,
     ) -> Array:
+        """A view, which is read-only without `put`.
+
+        By default it has this array's strides if it has its shape, and is contiguous if not.
+        """
         result = Array(get(self._value))
+        if strides is None:
+            strides = self._strides if result.shape == self.shape else result._strides
         result._storage, result._seen = self._storage, self._seen
-        result._view = _View(self._view, get, put, contiguous and self._is_contiguous)
+        result._view = View(self._view, get, put, strides)
         return result
 
     @property
-    def _is_contiguous(self) -> bool:
-        return self._view is None or self._view.contiguous
+    def _strides(self) -> Strides:
+        return self._view.strides if self._view else views.contiguous_strides(self.shape)
 
     def __getitem__(self, key: Any) -> Array:
         index = indexing.parse(key, self.shape)
-        if index.arrays or not index.shape:
+        if not index.gives_view:
             return Array(indexing.get(self._value, index))
         return self._viewed(
             lambda x: indexing.get(x, index),
             lambda x, new: indexing.put(x, index, new),
-            index.keeps_contiguous(self.shape),
+            index.view_strides(self._strides),
         )
 
     def __setitem__(self, key: Any, new: Any) -> None:
@@ -234,13 +222,13 @@ class Array:
     all, any, squeeze = map(_reduction, ("all", "any", "squeeze"))
     prod, argmax, argmin = map(_reduction, ("prod", "argmax", "argmin"))
     conj, nonzero = _unary("conj"), _unary("nonzero")
-    real, imag = property(_unary("real")), property(_unary("imag"))
+    real, imag = _part("real"), _part("imag")
 
     def var(self, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
         return _namespace().var(self, axis=axis, correction=ddof, keepdims=keepdims)  # type: ignore[no-any-return]
 
     def std(self, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-        return _unary("sqrt")(self.var(axis, ddof=ddof, keepdims=keepdims))
+        return _namespace().std(self, axis=axis, correction=ddof, keepdims=keepdims)  # type: ignore[no-any-return]
 
     def argsort(self, axis: int = -1) -> Array:
         return _namespace().argsort(self, axis=axis)  # type: ignore[no-any-return]
@@ -272,7 +260,8 @@ class Array:
         return _namespace().reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[no-any-return]
 
     def ravel(self) -> Array:
-        return self.reshape(-1)
+        is_view = views.is_contiguous(self.shape, self._strides)  # NumPy's rule for ravel
+        return (self if is_view else self.copy()).reshape(-1)
 
     def flatten(self) -> Array:
         return self.reshape(-1).copy()
@@ -378,6 +367,8 @@ class Array:
         dl_device: Any = None,
         copy: bool | None = None,
     ) -> Any:
+        if copy is False:
+            raise BufferError("an Array's values cannot be exported without a copy")
         given = {"max_version": max_version, "dl_device": dl_device, "copy": copy}
         chosen = {name: each for name, each in given.items() if each is not None}
         return read(self._value).__dlpack__(stream=stream, **chosen)

@@ -22,6 +22,7 @@ from .operands import (
     transpose,
 )
 from .values import Value, record
+from .views import Strides, spread
 
 
 class Index(NamedTuple):
@@ -31,6 +32,7 @@ class Index(NamedTuple):
     shape: tuple[int, ...]
     arrays: dict[int, Value]  # by their axis in that shape
     together: bool  # whether the arrays and integers were side by side
+    gives_view: bool
 
     def slice_attributes(self) -> dict[str, Any]:
         parts = [part or range(0) for part in self.parts]
@@ -41,10 +43,11 @@ class Index(NamedTuple):
             "strides": [part.step for part in parts],
         }
 
-    def keeps_contiguous(self, shape: tuple[int, ...]) -> bool:
-        first = next((k for k, part in enumerate(self.parts) if len(part) > 1), len(shape))
-        whole = all(self.parts[k] == range(shape[k]) for k in range(first + 1, len(shape)))
-        return whole and all(part.step == 1 for part in self.parts[first : first + 1])
+    def view_strides(self, strides: Strides) -> Strides:
+        """The view's strides, from those of the array that is indexed."""
+        pairs = zip(self.parts, strides, strict=True)
+        sliced = spread((part.step * each for part, each in pairs if len(part) > 1), self.shape)
+        return tuple(each for k, each in enumerate(sliced) if k not in self.arrays)
 
 
 def _item(item: Any) -> Any:
@@ -88,6 +91,13 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Value) and item.spec.dtype == BOOL
 
 
+def _is_basic(given: Any, item: Any) -> bool:
+    """A 0-d Array counts as an integer: it is what jit or a reduction has in place of one."""
+    if not isinstance(item, Value):
+        return True
+    return hasattr(type(given), "_value") and not item.spec.shape and not _is_mask(item)
+
+
 def _axes_used(item: Any) -> int:
     return len(item.spec.shape) if _is_mask(item) else item is not None and item is not Ellipsis
 
@@ -100,7 +110,9 @@ def _check_bounds(indices: Any, size: int, axis: int) -> None:
 
 def parse(index: Any, shape: tuple[int, ...]) -> Index:
     """A mask is counted here, since the result's shape depends on it."""
-    items = [_item(each) for each in (index if isinstance(index, tuple) else (index,))]
+    given = index if isinstance(index, tuple) else (index,)
+    items = [_item(each) for each in given]
+    is_basic = all(map(_is_basic, given, items))
     picks = [k for k, each in enumerate(items) if isinstance(each, int | Value)]
     dots, spare = (
         [k for k, each in enumerate(items) if each is ...],
@@ -136,7 +148,9 @@ def parse(index: Any, shape: tuple[int, ...]) -> Index:
             arrays[len(sizes)] = item
             parts += map(range, covered)
             sizes.append(math.prod(covered))
-    return Index(parts, tuple(sizes), arrays, not picks or picks[-1] - picks[0] < len(picks))
+    together = not picks or picks[-1] - picks[0] < len(picks)
+    is_scalar = len(sizes) == len(arrays) and not dots  # which NumPy copies
+    return Index(parts, tuple(sizes), arrays, together, is_basic and not is_scalar)
 
 
 def _take(x: Value, index: Index) -> Value:

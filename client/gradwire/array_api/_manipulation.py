@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._array import indexing, operands
+from .._array import indexing, operands, views
 from .._array.array import Array
 from .._array.operands import count_up, to_value
 from .._array.values import record
@@ -46,18 +46,21 @@ def along(x: Array, axis: int, index: Any) -> Array:
     return x[(slice(None),) * axis + (index,)]
 
 
-def _reshaped(x: Array, shape: tuple[int, ...], contiguous: bool = True) -> Array:
+def _reshaped(x: Array, shape: tuple[int, ...], copy: bool | None = None) -> Array:
+    strides = views.reshaped_strides(x.shape, x._strides, shape)
+    if copy or (copy is None and strides is None):
+        return Array(operands.reshape(x._value, shape))
     return x._viewed(
         lambda value: operands.reshape(value, shape),
         lambda value, new: operands.reshape(new, value.spec.shape),
-        contiguous,
+        strides,
     )
 
 
 def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Array:
     """The same elements in another shape, in which one size may be -1.
 
-    As in NumPy, it is a view if x is contiguous, so assigning to it changes x.
+    It is a view wherever NumPy's would be, and then assigning to it changes x.
     """
     x, sizes = as_array(x), to_shape(shape)
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0:
@@ -66,8 +69,7 @@ def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) 
         raise InvalidShapeError(
             f"x of shape {x.shape} cannot take shape {to_shape(shape)}", "shape"
         )
-    is_view = copy is False or (copy is None and x._is_contiguous)
-    return _reshaped(x if is_view else x.copy(), sizes)
+    return _reshaped(x, sizes, copy)
 
 
 def expand_dims(x: Any, /, axis: int = 0) -> Array:
@@ -90,11 +92,11 @@ def squeeze(x: Any, /, axis: int | tuple[int, ...] | None) -> Array:
 def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
     """A view with the axes in another order."""
     array = as_array(x)
-    order = list(permutation(array.ndim, to_shape(axes)))
+    order, strides = list(permutation(array.ndim, to_shape(axes))), array._strides
     return array._viewed(
         lambda value: operands.transpose(value, order),
         lambda _, new: operands.transpose(new, np.argsort(order).tolist()),
-        order == sorted(order),
+        tuple(strides[k] for k in order),
     )
 
 
@@ -107,8 +109,13 @@ def matrix_transpose(x: Any, /) -> Array:
 
 
 def broadcast_to(x: Any, /, shape: int | Sequence[int]) -> Array:
-    """x, repeated along new axes and those of size 1."""
-    return Array(operands.broadcast(to_value(x), to_shape(shape)))
+    """A view of x, repeated along new axes and those of size 1. If it repeats, it is read-only."""
+    array, sizes = as_array(x), to_shape(shape)
+    if math.prod(sizes) == array.size and broadcast_shapes(array.shape, sizes) == sizes:
+        return _reshaped(array, sizes)
+    own = [each if n > 1 else 0 for n, each in zip(array.shape, array._strides, strict=True)]
+    strides = (*[0] * (len(sizes) - array.ndim), *own)
+    return array._viewed(lambda value: operands.broadcast(value, sizes), None, strides)
 
 
 def take(x: Any, indices: Any, /, *, axis: int | None = None) -> Array:
@@ -154,13 +161,16 @@ def flip(x: Any, /, *, axis: int | Sequence[int] | None = None) -> Array:
 
 
 def broadcast_arrays(*arrays: Any) -> list[Array]:
-    """Each in the shape that they broadcast to."""
-    values = [to_value(each) for each in arrays]
-    shapes = [(), *(each.spec.shape for each in values)]
+    """Each as `broadcast_to` gives it, in the shape that they all broadcast to."""
+    given = [as_array(each) for each in arrays]
+    shapes = [(), *(each.shape for each in given)]
     shape = functools.reduce(broadcast_shapes, shapes)
-    return [broadcast_to(each, shape) for each in values]
+    return [broadcast_to(each, shape) for each in given]
 
 
 def diag(x: Any, /, k: int = 0) -> Array:
-    """A matrix with the vector x on its diagonal k, or that diagonal of the matrix x."""
-    return Array(record("diag", to_value(x), offset=k))
+    """A matrix with the vector x on diagonal k, or a read-only view of that diagonal of x."""
+    if (array := as_array(x)).ndim == 2:
+        strides = (sum(array._strides),)
+        return array._viewed(lambda value: record("diag", value, offset=k), None, strides)
+    return Array(record("diag", array._value, offset=k))
