@@ -65,6 +65,7 @@ class Value:
     trace: Trace | None = None  # the innermost one whose placeholders it is made from
     default_device: Any = field(default_factory=DEFAULT.get)
     since: float = float("inf")  # see backlog.py
+    recipe: Step | None = None  # the step that computed it, if another client may need to again
     _hold: weakref.ref[Hold] | None = None
 
     def hold(self) -> Hold:
@@ -201,11 +202,15 @@ def lineage(values: Iterable[Value], inside: Any) -> tuple[list[Step], dict[Valu
     A value has None if it has no step, or if `inside(value, step)` is false.
     """
     found: dict[Value, Step | None] = {}
+    steps: set[Step] = set()
 
     def sources(value: Value) -> list[Value]:
         step = value.step  # read once, since another thread may compute the value
         found[value] = step = step if step and inside(value, step) else None
-        return step.operands if step else []
+        if step is None or step in steps:  # its other results have the same operands
+            return []
+        steps.add(step)
+        return step.operands
 
     postorder(values, sources)
-    return sorted(set(filter(None, found.values())), key=lambda step: step.order), found
+    return sorted(steps, key=lambda step: step.order), found
