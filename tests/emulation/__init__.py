@@ -38,12 +38,12 @@ ONE_KERNEL_AT_A_TIME = threading.Lock()
 ORDER = ["alternating", "forward", "backward"].index(os.getenv("THREAD_ORDER", "alternating"))
 
 
-def build(text):
-    path = KERNELS / "emulated" / f"{hashlib.sha256((FLAGS + text).encode()).hexdigest()[:24]}.so"
+def build(text, flags=FLAGS):
+    path = KERNELS / "emulated" / f"{hashlib.sha256((flags + text).encode()).hexdigest()[:24]}.so"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
-        command = ["g++", *FLAGS.split(), "-x", "c++", "-", "-o", draft]
+        command = ["g++", *flags.split(), "-x", "c++", "-", "-o", draft]
         subprocess.run(command, input=text.encode(), check=True)
         draft.replace(path)
     return str(path)

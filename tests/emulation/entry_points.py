@@ -3,12 +3,13 @@
 import ctypes
 import traceback
 from ctypes import c_int, c_int64, c_size_t, c_ubyte, c_uint, c_uint64, c_void_p
+from functools import partial
 
 import numpy as np
 
 from gradwire_service.backends.cuda.driver import OUT_OF_MEMORY, THREADS, EntryPoints
 
-UNKNOWN_ERROR = 999
+UNKNOWN_ERROR, CUBLAS_STATUS_ALLOC_FAILED = 999, 3
 MATRIX = c_uint64, c_int64, c_int64  # its address, leading dimension and stride in the batch
 
 
@@ -38,17 +39,21 @@ class Library:
             self.export(self.fill, c_uint64, c_ubyte, c_size_t, c_void_p),
             self.export(lambda stream: self.stream(stream).synchronize(), c_void_p),
             {
-                4: self.export(lambda *given: self.gemm(np.dtype("f4"), *given), *gemm, c_int64),
-                8: self.export(lambda *given: self.gemm(np.dtype("f8"), *given), *gemm, c_int64),
+                size: self.export(
+                    partial(self.gemm, np.dtype(f"f{size}")),
+                    *(*gemm, c_int64),
+                    out_of_memory=CUBLAS_STATUS_ALLOC_FAILED,
+                )
+                for size in (4, 8)
             },
         )
 
-    def export(self, function, *parameters):
+    def export(self, function, *parameters, out_of_memory=OUT_OF_MEMORY):
         def with_status(*arguments):
             try:
                 function(*arguments)
             except MemoryError:
-                return OUT_OF_MEMORY
+                return out_of_memory
             except Exception:
                 traceback.print_exc()
                 return UNKNOWN_ERROR

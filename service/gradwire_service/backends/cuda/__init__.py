@@ -19,7 +19,7 @@ from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from . import interpreter
 from .channel import Channel, current
-from .driver import Driver, NoDevice
+from .driver import Driver, NoDevice, raising_memory_errors
 from .fused import record_fused
 from .library import record_call
 from .map import record_map
@@ -33,8 +33,11 @@ _CHANNELS = 4
 
 def open_driver(index: int, memory_limit: int | None, cache: Path) -> Driver:
     try:
+        from . import wheels
+
+        wheels.load("cublasLt")  # before CuPy, whose import looks for it
         from .cupy_driver import CupyDriver
-    except ImportError as error:
+    except (ImportError, OSError) as error:
         advice = "install gradwire's cuda13 extra, or cuda12 for an older driver"
         raise NoDevice(f"CuPy or NVRTC is missing ({error}); {advice}") from None
     return CupyDriver(index, memory_limit, cache / "cuda")
@@ -62,8 +65,9 @@ class CudaBackend:
         current.channel = channel = self._channels.get()
         channel.cancellation = cancellation
         try:
-            self._driver.use(channel.stream)
-            yield
+            with raising_memory_errors():
+                self._driver.use(channel.stream)
+                yield
         finally:
             try:
                 channel.stream.synchronize()
@@ -86,7 +90,8 @@ class CudaBackend:
     def prepare_steps(
         self, steps: Sequence[Step], buffers: int, progress: Callable[[], None]
     ) -> Prepared:
-        script = record_steps(self._driver, steps, buffers, self._record, progress)
+        with raising_memory_errors():  # a loaded kernel takes some of the card's memory
+            script = record_steps(self._driver, steps, buffers, self._record, progress)
         return Prepared(script.replay, [function.name for function in script.functions])
 
     def _record(self, recorder: Recorder, table: Table, kernel: Kernel) -> None:

@@ -16,18 +16,10 @@ from numpy.typing import NDArray
 
 from ...lowering.views import View
 from .. import Addresses, Buffer
-from . import nvrtc
-from .driver import OUT_OF_MEMORY, Card, EntryPoints, Function, NoDevice, Stream
+from . import nvrtc, wheels
+from .driver import Card, EntryPoints, Function, NoDevice, Stream, raising_memory_errors
 
 _DEFAULT_SHARE = 0.8
-_DRIVER_FUNCTIONS = (
-    "cuLaunchKernel",
-    "cuMemAllocAsync",
-    "cuMemFreeAsync",
-    "cuMemcpyAsync",
-    "cuMemsetD8Async",
-    "cuStreamSynchronize",
-)
 _GEMM_TYPES = (4, "S"), (8, "D")
 _CARD_ATTRIBUTES = (
     "MultiProcessorCount",
@@ -37,23 +29,32 @@ _CARD_ATTRIBUTES = (
 )
 
 
-def _allocate(size: int) -> Any:
-    """From CUDA's stream-ordered pool. CuPy's own cannot lend one stream's blocks to another."""
-    try:
-        return cupy.cuda.malloc_async(size)
-    except runtime.CUDARuntimeError as error:
-        if error.status == OUT_OF_MEMORY:
-            raise MemoryError from None
-        raise
+class _Lease:
+    """Stands for some memory, so that dropping it need not free that memory at once."""
 
 
-def _entry_points(cublas: ctypes.CDLL) -> EntryPoints:
+def _load_libraries() -> ctypes.CDLL:
+    """cuBLAS. CuPy finds the others loaded, when a routine first needs them."""
+    names = "cublasLt", "cublas", "nvJitLink", "cusparse", "cusolver"
+    loaded = {name: wheels.load(name) for name in names}
+    return loaded["cublas"] or ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+
+
+def _entry_points(cublas: ctypes.CDLL, has_pools: bool) -> EntryPoints:
     def address(library: ctypes.CDLL, name: str) -> int:
         return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
     driver = ctypes.CDLL("libcuda.so.1")
-    gemm = {size: address(cublas, f"cublas{t}gemmStridedBatched_64") for size, t in _GEMM_TYPES}
-    return EntryPoints._make((*(address(driver, name) for name in _DRIVER_FUNCTIONS), gemm))
+    return EntryPoints(
+        launch=address(driver, "cuLaunchKernel"),
+        # The plain pair ignores the stream that it is passed, and waits for the card to free.
+        allocate=address(driver, "cuMemAllocAsync" if has_pools else "cuMemAlloc_v2"),
+        free=address(driver, "cuMemFreeAsync" if has_pools else "cuMemFree_v2"),
+        copy=address(driver, "cuMemcpyAsync"),
+        fill=address(driver, "cuMemsetD8Async"),
+        synchronize=address(driver, "cuStreamSynchronize"),
+        gemm={size: address(cublas, f"cublas{t}gemmStridedBatched_64") for size, t in _GEMM_TYPES},
+    )
 
 
 class CupyDriver:
@@ -67,25 +68,27 @@ class CupyDriver:
         try:
             runtime.setDevice(index)
             properties, (_, total) = runtime.getDeviceProperties(index), runtime.memGetInfo()
-            pool = runtime.deviceGetMemPool(index)
+            attributes = cupy.cuda.Device(index).attributes
+            self._has_pools = bool(attributes["MemoryPoolsSupported"])
             architectures = nvrtc.supported_architectures()
-            self._cublas = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
-            self.entry_points = _entry_points(self._cublas)
-        except (RuntimeError, OSError) as error:
-            raise NoDevice(f"the GPU, NVRTC or cuBLAS cannot be used ({error})") from None
+            self._cublas = _load_libraries()
+            self.entry_points = _entry_points(self._cublas, self._has_pools)
+        except (RuntimeError, OSError, AttributeError) as error:  # the last for a missing function
+            raise NoDevice(f"the GPU or one of CUDA's libraries cannot be used ({error})") from None
         self._index, self._cache = index, cache
-        self._dropped: list[object] = []
+        self._dropped_modules: list[object] = []
+        self._dropped_memory: list[object] = []
         self._architecture = 10 * properties["major"] + properties["minor"]
         self.name = f"cuda:{index} ({properties['name'].decode()})"
         if self._architecture < 70 or self._architecture not in architectures:
             raise NoDevice(f"the installed NVRTC cannot compile gradwire for {self.name}")
-        self.card = Card(*map(cupy.cuda.Device(index).attributes.__getitem__, _CARD_ATTRIBUTES))
+        self.card = Card(*(attributes[name] for name in _CARD_ATTRIBUTES))
         self.memory_limit = memory_limit or int(total * _DEFAULT_SHARE)
         # Admission alone keeps calls within the limit. The pool holds on to that much for reuse.
-        runtime.memPoolSetAttribute(
-            pool, runtime.cudaMemPoolAttrReleaseThreshold, int(self.memory_limit)
-        )
-        cupy.cuda.set_allocator(_allocate)
+        if self._has_pools:
+            pool, limit = runtime.deviceGetMemPool(index), int(self.memory_limit)
+            runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, limit)
+        cupy.cuda.set_allocator(self._allocate)
 
     def create_stream(self) -> Stream:
         runtime.setDevice(self._index)
@@ -103,13 +106,29 @@ class CupyDriver:
     def use(self, stream: Any) -> None:
         runtime.setDevice(self._index)
         stream.use()
+        self._dropped_memory.clear()
+
+    def _allocate(self, size: int) -> Any:
+        """CuPy's own pool is not used, since it cannot lend one stream's blocks to another."""
+        with raising_memory_errors():  # CuPy's sort recovers from a MemoryError alone
+            if self._has_pools:
+                return cupy.cuda.malloc_async(size)
+            return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
 
     def allocate(self, size: int) -> Buffer:
-        memory = _allocate(size)
-        return Buffer(memory, memory.ptr)
+        memory = self._allocate(size)
+        if self._has_pools:
+            return Buffer(memory, memory.ptr)
+        # Freeing then waits for the card, and the event loop drops buffers. So the next call frees.
+        lease = _Lease()
+        weakref.finalize(lease, self._dropped_memory.append, memory)
+        return Buffer(lease, memory.ptr)
 
     def free(self, address: int) -> None:
-        runtime.freeAsync(address, cupy.cuda.get_current_stream().ptr)
+        if self._has_pools:
+            runtime.freeAsync(address, cupy.cuda.get_current_stream().ptr)
+        else:
+            runtime.free(address)
 
     def allocate_pinned(self, size: int) -> NDArray[np.uint8]:
         # Kept for the life of the process, outside CuPy's pinned pool, which has no limit.
@@ -122,13 +141,13 @@ class CupyDriver:
 
     def load(self, source: str, name: str) -> Function:
         runtime.setDevice(self._index)
-        self._dropped.clear()
+        self._dropped_modules.clear()
         module = cupy.cuda.Module()
         module.load(nvrtc.cached_cubin(source, name, self._architecture, self._cache))
         function = Function(module.get_function(name).ptr, name)
         # CuPy unloads a module in the thread that drops it, which could be the event loop or have
         # no CUDA context. So a dropped module is kept until the next load.
-        weakref.finalize(function, self._dropped.append, module)
+        weakref.finalize(function, self._dropped_modules.append, module)
         return function
 
     def _array(self, addresses: Addresses, view: View) -> Any:

@@ -1,7 +1,8 @@
 """What the CUDA backend needs from a device."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -15,6 +16,20 @@ THREADS = 256  # in every block
 LOAD_BYTES = 16  # the most that a thread moves with one instruction
 ARGUMENT_BYTES = 4096  # the most that a kernel can take
 OUT_OF_MEMORY = 2  # the error number, from CUDA's driver and from its runtime
+# That error's names in the runtime, in the driver and NVRTC, and in cuBLAS and cuSOLVER. Thrust's
+# errors carry no number, and the other libraries' classes of error cannot be imported without them.
+_NO_MEMORY = re.compile("cudaErrorMemoryAllocation|_ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED")
+
+
+@contextmanager
+def raising_memory_errors() -> Iterator[None]:
+    """Turns the report of a full card into MemoryError, whichever of NVIDIA's libraries made it."""
+    try:
+        yield
+    except RuntimeError as error:
+        if _NO_MEMORY.search(str(error)):
+            raise MemoryError(str(error)) from None
+        raise
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +44,8 @@ class EntryPoints(NamedTuple):
     """The addresses of C functions, for native code to call."""
 
     launch: int  # cuLaunchKernel
-    allocate: int  # cuMemAllocAsync
-    free: int  # cuMemFreeAsync
+    allocate: int  # cuMemAllocAsync, or cuMemAlloc on a card without memory pools
+    free: int  # cuMemFreeAsync, or likewise cuMemFree
     copy: int  # cuMemcpyAsync
     fill: int  # cuMemsetD8Async
     synchronize: int  # cuStreamSynchronize
@@ -86,7 +101,7 @@ class Driver(Protocol):
         """Raises MemoryError if the card is full."""
 
     def free(self, address: int) -> None:
-        """Memory that came from the entry point. Like the entry point, this waits for nothing."""
+        """Memory that came from the entry point. Work that is already queued may still use it."""
 
     def allocate_pinned(self, size: int) -> NDArray[np.uint8]: ...
 

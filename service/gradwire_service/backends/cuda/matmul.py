@@ -16,6 +16,7 @@ from .script import BLAS
 # about a quarter of a second on the cards that are slowest in float64.
 _PIECE_COST = 1 << 36
 _AS_STORED, _TRANSPOSED = range(2)  # cublasOperation_t
+_ALLOC_FAILED = 3  # cublasStatus_t
 
 
 def _part(view: View, axis: int, part: slice) -> View:
@@ -78,6 +79,7 @@ def _record_piece(recorder: Recorder, table: Table, x: View, y: View, out: View)
             recorder.driver.entry_points.gemm[itemsize],
             *(Word(BLAS), *operations[:2], columns, rows, inner),
             *(slot_address(one), *a, *b, slot_address(ZERO), *c, longest.size),
+            out_of_memory=_ALLOC_FAILED,
         )
         read_bytes, cost = (rows + columns) * inner * itemsize, rows * columns * inner
         recorder.spend(longest.size * read_bytes + longest.size * cost * BATCH_BYTES // _PIECE_COST)

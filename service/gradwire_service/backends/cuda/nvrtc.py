@@ -9,6 +9,10 @@ from typing import Any
 from cuda.bindings import nvrtc
 
 from ..cache import cached
+from . import wheels
+
+wheels.load("nvrtc-builtins")
+wheels.load("nvrtc")
 
 # Formulas say where they want a fused multiply-add; elsewhere one would break their exact sums.
 _OPTIONS = (

@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeAlias
 
 from ...lowering.views import View
 from .channel import BATCH_BYTES, current
-from .driver import ARGUMENT_BYTES, LOAD_BYTES, THREADS, Driver, Function
+from .driver import ARGUMENT_BYTES, LOAD_BYTES, OUT_OF_MEMORY, THREADS, Driver, Function
 from .interpreter import ARGUMENTS, RESULT, ZERO, Frame, Op, Word
-from .script import BUDGET, FRAME, MAILBOX, STREAM, Pause, Script
+from .script import BUDGET, FRAME, MAILBOX, STREAM, CallErrors, Pause, Script
 
 Operand: TypeAlias = Word | int
 
@@ -44,7 +44,7 @@ class Recorder:
         self.driver, self._cuda = driver, driver.entry_points
         self._code, self._slots = array("q"), BUDGET + 1
         self._pauses: dict[int, Pause] = {}
-        self._calls: dict[int, str] = {}
+        self._calls: dict[int, CallErrors] = {}
         self._functions: dict[Function, None] = {}
         self._allocated: list[int] = []
         self._always, self._parameter, self._scratch = (self.slots(1) for _ in range(3))
@@ -89,9 +89,11 @@ class Recorder:
         if offset:
             self.set(slot, Word(slot, offset))
 
-    def call(self, what: str, function: int, *arguments: Operand) -> None:
+    def call(
+        self, what: str, function: int, *arguments: Operand, out_of_memory: int = OUT_OF_MEMORY
+    ) -> None:
         self.set(ARGUMENTS, *arguments)
-        self._calls[self._position] = what
+        self._calls[self._position] = CallErrors(what, out_of_memory)
         self._add(Op.CALL, function)
 
     def pause(self, work: Pause) -> None:

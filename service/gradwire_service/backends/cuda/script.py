@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from .. import Buffer
 from . import interpreter
 from .channel import BATCH_BYTES, current
-from .driver import OUT_OF_MEMORY, Function
+from .driver import Function
 from .interpreter import FIRST_FREE_SLOT, POSITION, RESULT, Frame
 
 # The slots that a replay fills in before it starts.
@@ -17,12 +17,24 @@ FRAME, STREAM, BLAS, MAILBOX, BUDGET = range(FIRST_FREE_SLOT, FIRST_FREE_SLOT + 
 Pause: TypeAlias = Callable[[Frame, dict[int, Buffer]], None]
 
 
+class CallErrors(NamedTuple):
+    """How to report that a CALL has failed."""
+
+    what: str  # the call, in a message's words
+    out_of_memory: int  # the status with which its library says that the card is full
+
+    def for_status(self, status: int) -> Exception:
+        if status == self.out_of_memory:
+            return MemoryError()
+        return RuntimeError(f"{self.what} gave error {status}")
+
+
 class Script(NamedTuple):
     code: bytes
     frame: "type[Frame]"
     first_buffer: int  # the slot with the address of the plan's buffer 0. The others follow.
     pauses: dict[int, Pause]  # by the position of their STOP. The last STOP has none.
-    calls: dict[int, str]  # what a message calls each CALL, by its position
+    calls: dict[int, CallErrors]  # by the position of their CALL
     allocated: list[int]  # the slots that hold 0, or memory that the script has yet to free
     functions: list[Function]  # which stay loaded for as long as the script lives
 
@@ -41,9 +53,7 @@ class Script(NamedTuple):
                 channel.cancellation.check()
                 position = frame[POSITION]
                 if position in self.calls:
-                    if frame[RESULT] == OUT_OF_MEMORY:
-                        raise MemoryError
-                    raise RuntimeError(f"{self.calls[position]} gave error {frame[RESULT]}")
+                    raise self.calls[position].for_status(frame[RESULT])
                 if position not in self.pauses:
                     return
                 self.pauses[position](frame, buffers)
