@@ -20,13 +20,13 @@ import gradwire
 from emulation import EmulatedDriver
 from gradwire._core import DTYPES, OPS
 from gradwire._core.record import GROUPS
-from gradwire_service.backends import cuda
+from gradwire_service.backends import DeviceLost, cuda
 from gradwire_service.backends.cancellation import NEVER, Cancellation, Cancelled
 from gradwire_service.backends.cuda import CudaBackend, matmul, reduce, scan
 from gradwire_service.backends.cuda.driver import Card, Function
 from gradwire_service.buffers import BufferPool
 from gradwire_service.runtime.calls import prepare
-from gradwire_service.runtime.devices import open_backend
+from gradwire_service.runtime.devices import cross_check, open_backend
 from gradwire_service.runtime.documents import read_program
 from gradwire_service.runtime.execution import execute
 from gradwire_service.runtime.warm_up import SAMPLES, gpu_programs, sample_programs
@@ -158,7 +158,12 @@ def test_a_device_number_past_the_last_is_refused(monkeypatch, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "kernel"),
-    [("logsumexp", "reduce_logsumexp_float32_"), ("matmul", "cuBLAS"), ("take", "take_float32_")],
+    [
+        ("logsumexp", "reduce_logsumexp_float32_"),
+        ("matmul", "cuBLAS"),
+        ("take", "take_float32_"),
+        ("cholesky", "cuSOLVER"),
+    ],
 )
 def test_a_gpu_that_disagrees_with_the_cpu_never_serves(op, kernel):
     with serve_emulated(FAULT=op) as server:
@@ -230,6 +235,69 @@ def test_a_call_that_fails_waits_for_its_own_stream_alone():
     with pytest.raises(gradwire.InvalidArgumentError, match="outside"):
         execute(CudaBackend(driver, BufferPool(0)), program)
     assert set(driver.waited) == {driver.current.stream}
+
+
+class WithLibrary(EmulatedDriver):
+    """Its array library is NumPy, with some functions replaced."""
+
+    def __init__(self, **replaced):
+        super().__init__()
+        self.xp = SimpleNamespace(**{**vars(np), **replaced})
+
+    @contextlib.contextmanager
+    def arrays(self, addresses, views):
+        with super().arrays(addresses, views) as (_, arrays):
+            yield self.xp, arrays
+
+
+@pytest.mark.parametrize(
+    ("report", "error"),
+    [
+        ("CUBLAS_STATUS_ALLOC_FAILED", gradwire.OverloadedError),
+        ("CUSOLVER_STATUS_ALLOC_FAILED", gradwire.OverloadedError),
+        ("CUDA_ERROR_OUT_OF_MEMORY: out of memory", gradwire.OverloadedError),
+        ("merge_sort: failed: cudaErrorMemoryAllocation: out of memory", gradwire.OverloadedError),
+        ("CUSOLVER_STATUS_INVALID_VALUE", RuntimeError),
+    ],
+)
+def test_a_routine_that_finds_the_card_full_can_be_retried(report, error):
+    driver = WithLibrary(argsort=Mock(side_effect=RuntimeError(report)))
+    with pytest.raises(error):
+        execute(CudaBackend(driver, BufferPool(0)), prepare(OPS["argsort"], {"x": [2.0, 1.0]}))
+
+
+def test_a_product_that_finds_the_card_full_can_be_retried():
+    driver = EmulatedDriver()
+    driver.matmul = Mock(side_effect=MemoryError)  # which the emulated cuBLAS reports as 3
+    program = prepare(OPS["matmul"], tensors(x=np.ones((64, 10)), y=np.ones((10, 100))))
+    with pytest.raises(gradwire.OverloadedError, match="no memory left"):
+        execute(CudaBackend(driver, BufferPool(0)), program)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("replaced", "message"),
+    [
+        ({"argsort": lambda x, **_: np.argsort(-x)}, "different results, from CuPy's sort"),
+        ({"sqrt": lambda x: np.sqrt(x).conj()}, "different results, from a kernel of CuPy's"),
+        ({"linalg": SimpleNamespace(cholesky=np.tril)}, "different results, from cuSOLVER"),
+        (
+            {"linalg": Mock(**{"cholesky.side_effect": ImportError("no libcusolver.so.12")})},
+            "no libcusolver.so.12, while it ran cuSOLVER",
+        ),
+    ],
+)
+def test_the_start_up_check_names_a_broken_library(replaced, message):
+    gpu = CudaBackend(WithLibrary(**replaced), BufferPool(0))
+    cpu = open_backend(Settings(device="cpu", cache_dir=KERNELS), BufferPool(0))
+    failures = []
+    for _, program in gpu_programs([DTYPES["float32"]]):
+        try:
+            cross_check(gpu, cpu, program)
+        except (ArithmeticError, DeviceLost) as error:
+            failures.append(str(error))
+    assert len(failures) == 1
+    assert message in failures[0]
 
 
 def test_a_cancelled_product_stops_after_the_piece_that_is_running(monkeypatch):

@@ -1,8 +1,12 @@
 """`gradwire serve` on the emulated GPU. FAULT in the environment makes that GPU misbehave."""
 
+import contextlib
 import functools
 import os
 import sys
+from types import SimpleNamespace
+
+import numpy as np
 
 from emulation import EmulatedDriver, Stream
 from gradwire_service.backends import cuda
@@ -47,10 +51,19 @@ class Mistaken(EmulatedDriver):
         super().matmul(stream, a[:, ::-1], b, c)
 
 
+class Misfactoring(EmulatedDriver):
+    @contextlib.contextmanager
+    def arrays(self, addresses, views):
+        with super().arrays(addresses, views) as (_, arrays):
+            linalg = SimpleNamespace(cholesky=np.tril)
+            yield SimpleNamespace(**{**vars(np), "linalg": linalg}), arrays
+
+
 faults = {
     "logsumexp": Miscompiling,
     "take": Misindexing,
     "matmul": Mistaken,
+    "cholesky": Misfactoring,
     "memory": Crowded,
     "sticky": Failing,
 }

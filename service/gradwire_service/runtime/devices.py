@@ -11,12 +11,20 @@ from ..backends.cancellation import NEVER
 from ..backends.cpu import CpuBackend
 from ..backends.cuda.driver import Driver, NoDevice
 from ..buffers import BufferPool
+from ..lowering.kernels import Call
 from ..settings import Settings
 from .execution import execute
 from .programs import BoundProgram
 
 # Data-centre cards such as the A100 have a cost of 2, and the others 32 or 64.
 _CHEAP_FLOAT64 = 4
+# What a GPU computes the checked routines with, for the message about one that fails.
+_LIBRARIES = {
+    "matmul": "cuBLAS",
+    "argsort": "CuPy's sort",
+    "cholesky": "cuSOLVER",
+    "complex_function": "a kernel of CuPy's",
+}
 
 logger = logging.getLogger("gradwire")
 
@@ -56,15 +64,21 @@ def _result(backend: Backend, program: BoundProgram) -> NDArray[Any]:
     return np.asarray(execute(backend, program).fetched.popitem()[1].data)
 
 
+def _what_runs(backend: Backend, program: BoundProgram) -> str:
+    calls = (step.kernel.name for step in program.plan.steps if isinstance(step.kernel, Call))
+    libraries = [_LIBRARIES[name] for name in calls if name in _LIBRARIES]
+    return ", ".join([*libraries, *program.plan.prepare(backend, NEVER.check).kernel_names])
+
+
 def cross_check(backend: Backend, cpu: Backend, program: BoundProgram) -> None:
     """Raise unless both give the same result, but for the order in which they add and multiply."""
-    kernels = ", ".join(program.plan.prepare(backend, NEVER.check).kernel_names) or "cuBLAS"
+    kernels = _what_runs(backend, program)
     try:
         got = _result(backend, program)
-    except (DeviceLost, RuntimeError) as error:
+    except Exception as error:  # a library that does not load raises ImportError, for one
         raise DeviceLost(f"{error}, while it ran {kernels}") from error
     expected = _result(cpu, program)  # last, since it may write over its input
-    tolerance = 1e-11 if got.dtype.itemsize == 8 else 1e-5
+    tolerance = 1e-11 if got.real.dtype.itemsize == 8 else 1e-5
     if not np.allclose(got, expected, tolerance, tolerance * np.abs(expected).min()):
         raise ArithmeticError(
             f"{backend.device} and the CPU give different results, from {kernels}"

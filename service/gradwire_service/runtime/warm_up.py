@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradwire._core import GRADIENTS, OPS, DType, Op, TensorSpec
 from gradwire._wire import describe
@@ -43,9 +44,12 @@ SAMPLES = {
 }
 
 
+def _tensor(values: NDArray[Any]) -> dict[str, object]:
+    return {**describe(TensorSpec(values.dtype, values.shape)), "data": values.tobytes()}
+
+
 def _random_tensor(spec: TensorSpec, within: tuple[float, float]) -> dict[str, object]:
-    values = np.random.default_rng(0).uniform(*within, spec.shape)
-    return {**describe(spec), "data": values.astype(spec.dtype).tobytes()}
+    return _tensor(np.random.default_rng(0).uniform(*within, spec.shape).astype(spec.dtype))
 
 
 def _programs(op: Op, sample: Sample, dtype: DType) -> Iterator[BoundProgram]:
@@ -96,8 +100,20 @@ def _model(dtype: DType) -> BoundProgram:
     )
 
 
+def _routines(dtype: DType) -> Iterator[tuple[str, BoundProgram]]:
+    """Between them these need Thrust, cuSOLVER, and CuPy's compiler with CUDA's headers."""
+    x = np.random.default_rng(0).uniform(0.8, 1.2, (12, 12)).astype(dtype)
+    calls: list[tuple[str, NDArray[Any], dict[str, object]]] = [
+        ("argsort", x, {}),
+        ("cholesky", x + x.T + 30 * np.eye(12, dtype=dtype), {}),
+        ("complex_function", x + 1j * x.T, {"function": "sqrt"}),
+    ]
+    for name, values, attributes in calls:
+        yield f"{name} in {values.dtype}", prepare(OPS[name], {"x": _tensor(values), **attributes})
+
+
 def gpu_programs(dtypes: Sequence[DType]) -> list[tuple[str, BoundProgram]]:
-    """Calls for the kinds of GPU kernel that the samples do not reach."""
+    """Calls for the kinds of GPU kernel that the samples do not reach, and for its libraries."""
     indices = np.random.default_rng(0).integers(-20, 20, 300).tolist()
     calls: list[tuple[str, dict[str, tuple[int, ...]], dict[str, object]]] = [
         ("digamma", {"x": (70_001,)}, {}),
@@ -117,4 +133,6 @@ def gpu_programs(dtypes: Sequence[DType]) -> list[tuple[str, BoundProgram]]:
             for field, shape in shapes.items()
         }
         programs.append((f"{name} in {dtype}", prepare(OPS[name], {**tensors, **attributes})))
-    return programs + [(f"a fused loop in {dtype}", _model(dtype)) for dtype in dtypes]
+    for dtype in dtypes:
+        programs += [(f"a fused loop in {dtype}", _model(dtype)), *_routines(dtype)]
+    return programs
