@@ -64,8 +64,10 @@ coefficients: .venv/.dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# One stamp for each extra that has been installed.
+# One stamp for each extra that has been installed. The dev extra has CuPy's build for CUDA 13,
+# which cannot share an environment with its build for CUDA 12.
 .venv/.%: pyproject.toml | $(BIN)/pip
+	$(if $(filter cuda12,$*),$(BIN)/pip uninstall --quiet --yes cupy-cuda13x)
 	$(BIN)/pip install --quiet $(WHEELS:%=--no-index --find-links %) --editable '.[$*]'
 	touch $@
 
