@@ -23,7 +23,7 @@ from support.callers import (
     request,
     values,
 )
-from support.servers import run_gradwire, serve, wait_for
+from support.servers import ROOT, run_gradwire, serve, wait_for
 
 KEYS = FIRST, SECOND = "first-key-31f7", "second-key-9c2e"
 LISTED, OTHER = "https://app.example", "https://other.example"
@@ -35,6 +35,7 @@ SEEMINGLY_PUBLIC = "--host=127.1"
 @pytest.fixture(scope="module")
 def keyed():
     flags = "--allowed-origins=https://App.example/, http://b.example", "--log-level=debug"
+    flags += (f"--ops={ROOT / 'tests/own_ops/served.py'}",)
     with serve(SEEMINGLY_PUBLIC, *flags, GRADWIRE_API_KEYS=f" {FIRST}, {SECOND},") as server:
         server.url = server.url.replace("127.1", "127.0.0.1")
         yield server
@@ -100,16 +101,30 @@ def test_anything_else_gets_401(keyed, header):
 
 def test_only_the_probes_and_the_docs_are_open(keyed):
     probes = "/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"
-    for path in (*probes, "/docs", "/openapi.json"):
+    for path in (*probes, "/docs"):
         assert request(keyed, "GET", path).status_code == 200
-    documented = request(keyed, "GET", "/openapi.json").json()["paths"]
+    documented = request(keyed, "GET", "/openapi.json", headers=bearer(FIRST)).json()["paths"]
     closed = [(method, path) for path, methods in documented.items() for method in methods]
     closed += [("GET", path) for path in ("/metrics", "/nothing", "/healthz/", "/docsx", "/v2")]
+    closed += [(method, "/openapi.json") for method in ("GET", "HEAD", "POST")]
     with httpx.Client(base_url=keyed.url, trust_env=False) as http:
         for method, path in closed:
             if path not in probes:
                 assert http.request(method, path).status_code == 401, path
         assert http.get("/docs/%2e%2e/v1/info").status_code == 404
+
+
+def test_a_caller_with_no_key_learns_nothing_of_the_operators_ops(keyed):
+    own, absent = "dirichlet_nll", "dirichlet_xyz"
+    assert own in request(keyed, "GET", "/openapi.json", headers=bearer(FIRST)).text
+    pages = "/", "/docs", "/docs/", "/openapi.json", "/openapi.json/", "/docs/openapi.json"
+    lists = "/v1/ops", "/metrics", "/readyz", "/v2/repository/index"
+    with httpx.Client(base_url=keyed.url, trust_env=False, follow_redirects=True) as http:
+        for path in (*pages, *lists):
+            assert own not in http.get(path).text, path
+        for path in "/v1/ops/{}", "/v1/ops/{}/forward/", "/v2/models/{}/ready", "/docs/{}":
+            first, second = (http.get(path.format(name)).text for name in (own, absent))
+            assert first.replace(own, absent) == second
 
 
 def test_the_key_is_checked_before_the_body_is_read(keyed):
@@ -154,8 +169,49 @@ def test_listening_beyond_loopback_needs_a_key(keys):
 def test_no_auth_and_any_origin_can_be_asked_for():
     with serve(SEEMINGLY_PUBLIC, "--no-auth", "--allowed-origins=*") as server:
         server.url = server.url.replace("127.1", "127.0.0.1")
-        reply = request(server, "GET", "/v1/info", headers={"origin": OTHER})
+        headers = {"origin": OTHER, "x-forwarded-for": "192.0.2.1", "host": "ml.example"}
+        reply = request(server, "GET", "/v1/info", headers=headers)
     assert (reply.status_code, reply.headers["access-control-allow-origin"]) == (200, "*")
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Forwarded: for=192.0.2.1",
+        "X-Forwarded-For: 192.0.2.1",
+        "x-forwarded-for: 127.0.0.1",
+        "X-Forwarded-For: ",
+        "X-Forwarded-Host: ml.example",
+        "X-Forwarded-Proto: https",
+        "X-Original-Forwarded-For: 192.0.2.1",
+        "Via: 1.1 gateway",
+        "X-Real-IP: 192.0.2.1",
+        "True-Client-IP: 192.0.2.1",
+        "CF-Connecting-IP: 192.0.2.1",
+        "X-Envoy-External-Address: 192.0.2.1",
+        "Host: ml.example",
+        "Host: localhost.example:8000",
+        "Host: 192.0.2.1:8000",
+        "Host: [2001:db8::1]:8000",
+    ],
+)
+def test_a_server_with_no_keys_refuses_what_came_from_elsewhere(http, keyed, header):
+    headers = dict([header.split(": ")]) | bearer(FIRST)
+    reply = http.post(DIGAMMA, json=CALL, headers=headers)
+    assert (reply.status_code, reply.json()["code"]) == (401, "unauthorized")
+    assert "--no-auth" in reply.text
+    for path in "/openapi.json", "/v1/tensors", "/metrics", "/v2/models/diag":
+        assert http.get(path, headers=headers).status_code == 401
+    assert http.get("/readyz", headers=headers).status_code == 200
+    assert http.get(f"{keyed.url}/v1/info", headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "host", ["LocalHost.:80", "app.localhost", "127.0.0.2", "[::1]:80", "0.0.0.0:80", "my-laptop"]
+)
+def test_a_server_with_no_keys_answers_its_own_machine(http, host):
+    headers = {"host": host, "x-request-id": "a", "x-client-name": "b"}
+    assert http.get("/v1/info", headers=headers).status_code == 200
 
 
 def test_what_counts_as_loopback():

@@ -2,13 +2,15 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from gradwire._core import FORWARD_OPS
 from support import gateways
-from support.servers import ROOT, needs, serve
+from support.servers import ROOT, environment, needs, serve
 
 expect.set_options(timeout=60_000)  # a call may have to compile its kernel
 
@@ -57,6 +59,11 @@ def try_out(page, path):
     return json.loads(reply.locator(".highlight-code pre").inner_text())
 
 
+def enter_key(page, key):
+    page.get_by_label("API key").fill(key)
+    page.keyboard.press("Enter")
+
+
 def test_the_root_leads_to_a_page_with_every_op(page, server):
     assert (page.url, page.title()) == (f"{server.url}/docs", "gradwire")
     expect(page.locator(".info .title")).to_contain_text("OAS 3.1")
@@ -76,6 +83,29 @@ def test_try_it_out(page):
     assert try_out(page, "/v1/ops/{op}")["name"] == "diag"
 
 
+def test_the_examples_at_the_top_run(page):
+    def output(*command):
+        return subprocess.check_output(command, env=environment(NO_PROXY="127.0.0.1"), text=True)
+
+    needs(shutil.which("curl"), "curl")
+    curl, python = (page.locator(id).inner_text() for id in ("#curl", "#python"))
+    assert json.loads(output("sh", "-c", curl))["out"]["data"] == [2, 6, 24]
+    assert output(sys.executable, "-c", python).strip() == python.rpartition("# ")[2]
+
+
+def test_the_page_asks_for_a_key_before_it_shows_any_op(browser):
+    ops = f"--ops={ROOT / 'tests/own_ops/served.py'}"
+    with serve(ops, GRADWIRE_API_KEYS="a-key") as server, browser.new_context() as context:
+        page = context.new_page()
+        page.goto(server.url)
+        enter_key(page, "wrong")
+        expect(page.get_by_role("alert")).to_contain_text("not one of this server's")
+        assert "dirichlet_nll" not in page.content()
+        enter_key(page, " a-key ")
+        assert try_out(page, "/v1/ops/dirichlet_nll/forward")["out"]["shape"] == []
+        assert page.url == f"{server.url}/docs"
+
+
 class TestBehindNginx:
     """With a prefix, TLS, and a host that is not the server's."""
 
@@ -87,11 +117,8 @@ class TestBehindNginx:
 
     def test_a_call_with_a_key(self, page, server):
         assert page.url == f"{server.url}docs"
-        page.get_by_role("button", name="Authorize").first.click()
-        dialog = page.locator(".modal-ux")
-        dialog.locator("input").fill(gateways.KEY)
-        dialog.locator("button.authorize").click()
-        dialog.locator("button.btn-done").click()
+        enter_key(page, gateways.KEY)
+        expect(page.locator("#curl")).to_contain_text(f"{server.url}v1/ops/cumprod/forward")
         assert try_out(page, "/v1/ops/cumprod/forward")["out"]["data"] == [2, 6, 24]
 
 

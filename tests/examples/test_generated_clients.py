@@ -9,12 +9,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import httpx
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
+from support.callers import bearer, request
 from support.servers import ROOT, environment, needs, serve_on
 
 pytestmark = pytest.mark.slow
@@ -29,8 +29,16 @@ def server():
 
 
 @pytest.fixture(scope="module")
-def operations(server):
-    paths = httpx.get(f"{server.url}/openapi.json", trust_env=False).json()["paths"]
+def document(server, tmp_path_factory):
+    """The generators send no key, so they read a file."""
+    path = tmp_path_factory.mktemp("document") / "openapi.json"
+    path.write_bytes(request(server, "GET", "/openapi.json", headers=bearer(KEY)).content)
+    return path
+
+
+@pytest.fixture(scope="module")
+def operations(document):
+    paths = json.loads(document.read_bytes())["paths"]
     found = {(method, path): each for path in paths for method, each in paths[path].items()}
     assert {("post", "/v2/models/{model}/infer"), ("get", "/metrics")} < found.keys()
     return found
@@ -56,13 +64,13 @@ def build(server, tmp_path_factory, example, *commands):
 
 
 @pytest.fixture(scope="module")
-def python(server, tmp_path_factory):
-    generate = f"openapi-python-client generate --url {server.url}/openapi.json --meta none"
+def python(server, document, tmp_path_factory):
+    generate = f"openapi-python-client generate --path {document} --meta none"
     return build(server, tmp_path_factory, "generated-python", f"{generate} --fail-on-warning")
 
 
 @pytest.fixture(scope="module")
-def typescript(server, operations, tmp_path_factory):
+def typescript(server, document, operations, tmp_path_factory):
     """The example is compiled beside a file that uses the type of every operation."""
     needs(shutil.which("node") and shutil.which("npm"), "Node and npm")
     folder = build(
@@ -70,7 +78,7 @@ def typescript(server, operations, tmp_path_factory):
         tmp_path_factory,
         "typescript",
         "npm ci --prefer-offline --no-audit --no-fund --no-update-notifier",
-        f"node_modules/.bin/openapi-typescript {server.url}/openapi.json -o gradwire.ts",
+        f"node_modules/.bin/openapi-typescript {document} -o gradwire.ts",
     )
     lines = ['import type { paths } from "./gradwire.js";']
     for number, ((method, path), each) in enumerate(operations.items()):

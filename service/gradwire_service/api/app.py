@@ -1,7 +1,6 @@
 """The ASGI app."""
 
 import asyncio
-import functools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -11,7 +10,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from . import docs, gateway, inference, openapi
+from . import docs, gateway, inference
 from .middleware import Middleware
 from .routes import ROUTES
 from .service import Service
@@ -40,12 +39,8 @@ def create_app(service: Service) -> ASGIApp:
         service.engine.close()
 
     routes: list[Route] = [*ROUTES, *inference.ROUTES, *docs.ROUTES]
-    app = FastAPI(
-        title="gradwire", routes=[*routes], lifespan=lifespan, docs_url=None, redoc_url=None
-    )
+    app = FastAPI(routes=[*routes], lifespan=lifespan, openapi_url=None)
     settings, prefix = service.settings, service.settings.root_path
-    servers = {"servers": [{"url": prefix}]} if prefix else {}
-    app.openapi = functools.cache(lambda: openapi.document() | servers)  # type: ignore[method-assign]
     app.router.redirect_slashes = False
     app.router.default = gateway.redirect_slashes(app.routes, prefix)
     # Ours handles every error, so the five middlewares of FastAPI would only slow each call.

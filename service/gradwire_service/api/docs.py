@@ -1,43 +1,38 @@
-"""Swagger UI at /docs, from an installed package's files, so that it needs no internet."""
+"""/openapi.json, and Swagger UI at /docs from an installed package's files, with no internet."""
 
+import functools
 import json
 from importlib.resources import files
 
-from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from gradwire._core import FORWARD_OPS, NotFoundError, brief
+from gradwire._core import NotFoundError, brief
 
+from . import openapi
 from .context import RequestContext
-from .openapi import tag_of
 
+_PAGE = files(__package__) / "docs.html"
 _STATIC = files("fastapi_offline") / "static"
 _ASSETS = {"swagger-ui-bundle.js": "text/javascript", "swagger-ui.css": "text/css"}
-_OPTIONS = {
-    "validatorUrl": None,  # by default, a public service is given the document's address
-    "filter": True,
-    "displayRequestDuration": True,
-    "defaultModelsExpandDepth": 0,
-    "docExpansion": "none",  # hundreds of open operations make the page slow
-    "deepLinking": False,  # opening a tag would change the address, and scroll to it
-}
+
+
+@functools.cache
+def _encoded_document(prefix: str) -> bytes:
+    servers = {"servers": [{"url": prefix}]} if prefix else {}
+    return json.dumps(openapi.document() | servers, separators=(",", ":")).encode()
+
+
+async def document(request: Request) -> Response:
+    prefix = RequestContext.of(request).service.settings.root_path
+    return Response(_encoded_document(prefix), media_type="application/json")
 
 
 async def page(request: Request) -> Response:
-    swagger = get_swagger_ui_html(
-        title="gradwire",
-        openapi_url="openapi.json",
-        swagger_js_url="docs/swagger-ui-bundle.js",
-        swagger_css_url="docs/swagger-ui.css",
-        swagger_favicon_url="data:,",
-        swagger_ui_parameters=_OPTIONS,
-    )
-    tags = json.dumps([*(op.name for op in FORWARD_OPS if tag_of(op) == op.name), "programs"])
-    show = "ui.layoutActions.show(['operations-tag', tag], true)"
-    end = f"<script>for (const tag of {tags}) {show}</script></body>"
-    return HTMLResponse(bytes(swagger.body).replace(b"</body>", end.encode()))
+    """It needs no key, so it must say nothing of the operator's ops."""
+    needs_key = RequestContext.of(request).service.keys.required
+    return HTMLResponse(_PAGE.read_text("utf-8").replace("NEEDS_KEY", json.dumps(needs_key)))
 
 
 async def asset(request: Request) -> Response:
@@ -51,4 +46,9 @@ async def to_page(request: Request) -> Response:
     return RedirectResponse(f"{RequestContext.of(request).service.settings.root_path}/docs")
 
 
-ROUTES = [Route("/", to_page), Route("/docs", page), Route("/docs/{name}", asset)]
+ROUTES = [
+    Route("/", to_page),
+    Route("/docs", page),
+    Route("/docs/{name}", asset),
+    Route("/openapi.json", document),
+]

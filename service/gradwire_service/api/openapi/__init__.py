@@ -10,6 +10,5 @@ It describes the plain way to make each call, and the server accepts more. What 
 """
 
 from .assembly import document
-from .v1 import tag_of
 
-__all__ = ["document", "tag_of"]
+__all__ = ["document"]
