@@ -10,8 +10,6 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from pydantic import ValidationError
-
 from . import logs
 from .api.app import create_app
 from .api.connections import raise_file_limit
@@ -19,6 +17,7 @@ from .api.keys import BadKeysFile
 from .api.protocol import Server
 from .api.service import Service
 from .backends.cuda.driver import NoDevice
+from .command_line import read_settings
 from .runtime.own_ops import BadOps
 from .settings import Settings
 
@@ -30,18 +29,6 @@ _OBJECTS_PER_COLLECTION = 20_000
 _SHARED_SERVER_VARIABLES = "GRADWIRE_API_KEYS_FILE", "GRADWIRE_DRAIN_SECONDS", "GRADWIRE_ROOT_PATH"
 
 logger = logging.getLogger("gradwire")
-
-
-def _read_settings(arguments: list[str]) -> Settings:
-    try:
-        return Settings(_cli_parse_args=arguments)  # type: ignore[call-arg]
-    except ValidationError as invalid:
-        problems = []
-        for error in invalid.errors():
-            name = str(error["loc"][0]).replace("-", "_")
-            flag, variable = name.replace("_", "-"), name.upper()
-            problems.append(f"--{flag} (GRADWIRE_{variable}) is {error['input']!r}: {error['msg']}")
-        sys.exit("gradwire serve: " + "; ".join(problems))
 
 
 def _listen(settings: Settings) -> tuple[socket.socket, str]:
@@ -78,7 +65,7 @@ def main(arguments: Sequence[str]) -> int:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         for name in _SHARED_SERVER_VARIABLES:
             os.environ.pop(name, None)
-    settings = _read_settings([each for each in arguments if each != "--attached"])
+    settings = read_settings([each for each in arguments if each != "--attached"])
     logs.configure(settings)
     if settings.ssl_keyfile and not settings.ssl_certfile:
         sys.exit("gradwire serve: --ssl-keyfile needs --ssl-certfile")

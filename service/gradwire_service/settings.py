@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeAlias
 import platformdirs
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, FilePath, SecretStr
 from pydantic_core import PydanticUseDefault
-from pydantic_settings import BaseSettings, CliToggleFlag, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gradwire._wire import MAX_BIN_BYTES
 
@@ -60,62 +60,58 @@ def _check_networks(text: str) -> str:
 
 
 class Settings(BaseSettings):
-    """Run a server. A flag such as --max-body-bytes is also a variable, GRADWIRE_MAX_BODY_BYTES.
-
-    Sizes may have a unit, as in 512MiB.
-    """
+    """Each field's docstring is its help on the command line."""
 
     model_config = SettingsConfigDict(
         env_prefix="GRADWIRE_",
         env_ignore_empty=True,
         use_attribute_docstrings=True,
         frozen=True,
-        cli_prog_name="gradwire serve",
-        cli_kebab_case=True,
-        cli_implicit_flags=True,
-        cli_hide_none_type=True,
     )
 
     host: str = "127.0.0.1"
-    """The address to listen on."""
+    """The address to listen on; 0.0.0.0 is every IPv4 address. Any but loopback needs keys."""
     port: Annotated[int, BeforeValidator(_ignore_service_address)] = Field(8000, ge=0, le=65535)
     """The port to listen on; 0 takes a free one."""
     api_keys: SecretStr = SecretStr("")
-    """The keys that callers may send, between commas or one a line. Prefer the variable."""
+    """The keys that callers may send, separated by commas. Prefer the variable, since other users
+    of this machine can see a flag."""
     api_keys_file: FilePath | None = None
     """A file with a key or name:key on each line. It is read again when it changes."""
-    no_auth: CliToggleFlag[bool] = False
-    """Listen beyond loopback even with no key."""
+    no_auth: bool = False
+    """Even with no keys, listen beyond loopback and answer what a gateway forwards."""
     allowed_origins: str = ""
-    """The origins whose browser pages may call, separated by commas."""
+    """The origins whose browser pages may call, separated by commas, or *."""
     root_path: Annotated[str, AfterValidator(_normalize_prefix)] = ""
     """The path prefix under which a gateway serves this server, such as /gradwire."""
     forwarded_allow_ips: Annotated[str, AfterValidator(_check_networks)] = ""
     """The addresses or networks of the gateways whose X-Forwarded-* headers count, or *."""
     ssl_certfile: FilePath | None = None
-    """A certificate chain, to serve HTTPS."""
+    """A PEM certificate chain, to serve HTTPS."""
     ssl_keyfile: FilePath | None = None
-    """Its private key, unless that is in the same file."""
+    """The certificate's private key, unless that is in the same file."""
     ops: str = ""
     """Files, folders or modules with functions under @gradwire.op, separated by commas."""
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
-    """auto, cpu, cuda or cuda:N. Only auto falls back to the CPU."""
+    """cpu, cuda, cuda:N, or auto, which takes a GPU if one is usable."""
     device_budget_bytes: Bytes | None = None
-    """The most GPU memory to use; by default 80 percent of the card's."""
+    """The most GPU memory to use; by default 80% of the card's."""
     narrow_arithmetic: Literal["auto", "float32", "float64"] = "auto"
-    """What the five ops compute float32 and 16-bit tensors in, within the same bounds. auto is
-    float32 on a GPU whose float64 is slow, and float64 elsewhere."""
+    """What digamma, erfinv, logsumexp, diag and cumprod compute float32 and 16-bit tensors in,
+    within the same error bounds. auto is float32 on a GPU whose float64 is slow, and float64
+    elsewhere."""
     threads: int = Field(default_factory=machine.cores, ge=1)
     """Threads for the CPU kernels and BLAS; by default one for each core."""
     cache_dir: Path = platformdirs.user_cache_path("gradwire")
     """Where compiled kernels are kept. It is safe to delete."""
     warm_up: bool = True
     """Before reporting ready, compile the float32 and float64 kernels of digamma, erfinv,
-    logsumexp, diag, cumprod and their gradients. Other kernels compile on first use."""
+    logsumexp, diag, cumprod and their gradients. Other kernels compile on first use. On by
+    default."""
     log_level: LogLevel = "info"
     """The least severe messages to log."""
     log_format: Literal["auto", "json", "text"] = "auto"
-    """auto is text on a terminal, and JSON elsewhere."""
+    """The log's format. auto is text on a terminal, and JSON elsewhere."""
     memory_budget_bytes: Bytes = Field(
         default_factory=lambda: ByteSize(machine.memory_bytes() // 2)
     )
@@ -125,11 +121,11 @@ class Settings(BaseSettings):
     queue_seconds: Seconds = 30
     """The longest that a call waits for memory, or for a thread."""
     stall_seconds: Seconds = 20
-    """The longest that a transfer may stand still, or lag behind the least rate."""
+    """The longest that a transfer may stand still, or lag behind --min-bytes-per-second."""
     min_bytes_per_second: Bytes = ByteSize(128 << 10)
-    """The least rate of a transfer."""
+    """The least rate of an upload or a download."""
     drain_seconds: float = Field(0, ge=0, allow_inf_nan=False)
-    """After SIGTERM, how long /readyz is red while new calls are still served."""
+    """After SIGTERM, how long /readyz answers 503 while new calls are still served."""
     shutdown_seconds: Seconds = 50
     """The longest that calls in flight may take after SIGTERM and any drain."""
     run_seconds: Seconds = 120
@@ -139,7 +135,7 @@ class Settings(BaseSettings):
     max_body_bytes: Bytes = ByteSize(1 << 30)
     """The largest request body."""
     max_envelope_bytes: Bytes = ByteSize(4 << 20)
-    """The most bytes of a msgpack body that may lie outside bins."""
+    """The most bytes of a msgpack body that may lie outside its tensors' binary data."""
     max_json_bytes: Bytes = ByteSize(64 << 20)
     """The largest JSON request body."""
     max_json_values: int = Field(1_000_000, gt=0)

@@ -1,6 +1,7 @@
 """Settings that the server's surroundings take part in."""
 
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 import gradwire
 from gradwire_service import machine
+from gradwire_service.command_line import read_settings
 from gradwire_service.settings import Settings
 from support.callers import request
 from support.servers import ROOT, environment, needs, run_gradwire, serve
@@ -85,3 +87,19 @@ def test_the_unspecified_ipv6_address_takes_ipv4_too():
         assert [each.laddr.ip for each in listening if each.status == "LISTEN"] == ["::"]
         server.url = f"http://127.0.0.1:{port}"
         assert request(server, "GET", "/healthz").status_code == 200
+
+
+def test_the_help_has_every_setting_in_plain_words():
+    text = " ".join(run_gradwire("serve", "--help").stdout.split())
+    for name in Settings.model_fields:
+        assert f"--{name.replace('_', '-')}" in text
+    assert not re.search(r"SecretStr|lambda|ByteSize|Path|Annotated|factory|null|None", text)
+    assert "--max-body-bytes SIZE The largest request body. Default: 1GiB" in text
+
+
+def test_a_flag_wins_over_its_variable_unless_it_is_empty(monkeypatch):
+    variables = environment(GRADWIRE_API_KEYS="a", GRADWIRE_PORT="81", GRADWIRE_WARM_UP="true")
+    monkeypatch.setattr(os, "environ", variables)
+    settings = read_settings(["--api-keys=", "--host", "", "--port", "82", "--no-warm-up"])
+    assert (settings.accepted_keys, settings.host) == (["a"], "127.0.0.1")
+    assert (settings.port, settings.warm_up) == (82, False)
