@@ -145,6 +145,21 @@ def test_a_call_with_no_trace_starts_one_and_a_bug_marks_it():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("known", ["", "GET, PROPFIND"])
+def test_an_unknown_method_is_other(known):
+    with collector() as (endpoint, received):
+        variables = {"OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS": known}
+        with serve(OTEL_EXPORTER_OTLP_ENDPOINT=endpoint, **variables) as server:
+            for method in "PROPFIND", "PATCH":
+                request(server, method, "/nothing")
+    names = "http.request.method", "http.request.method_original"
+    roots = [span for _, span in received if not span.parent_span_id]
+    found = {(span.name, *map(attributes(span).get, names)) for span in roots}
+    named, other = ("PROPFIND", "PATCH") if known else ("PATCH", "PROPFIND")
+    assert found == {(named, named, None), ("HTTP", "_OTHER", other)}
+
+
+@pytest.mark.slow
 def test_a_missing_exporter_is_a_warning():
     with serve(OTEL_TRACES_EXPORTER="absent") as server:
         reply = request(server, "GET", "/v1/info")

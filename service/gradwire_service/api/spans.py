@@ -25,9 +25,9 @@ from .phases import Phase
 
 _TRANSFERS = {Phase.RECEIVE: "receive", Phase.TRANSMIT: "transmit"}
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+_KNOWN_METHODS = "CONNECT,DELETE,GET,HEAD,OPTIONS,PATCH,POST,PUT,QUERY,TRACE"
 # The log line's fields, under OpenTelemetry's names where it has them.
 _ATTRIBUTES = {
-    "method": "http.request.method",
     "path": "url.path",
     "status": "http.response.status_code",
     "received": "http.request.body.size",
@@ -63,6 +63,8 @@ class Spans:
         for name in exporters:
             provider.add_span_processor(BatchSpanProcessor(_exporter(name)))
         self._tracer = provider.get_tracer("gradwire", __version__)
+        methods = os.getenv("OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS") or _KNOWN_METHODS
+        self._known_methods = {method.strip() for method in methods.split(",")}
 
     def add(
         self, scope: Scope, context: RequestContext, ended: float, fields: Mapping[str, Any]
@@ -76,8 +78,13 @@ class Spans:
         route = _route(scope)
         given = {"http.route": route, "url.scheme": scope["scheme"], "gradwire.op": context.op}
         given |= {name: fields.get(field) for field, name in _ATTRIBUTES.items()}
+        if (method := scope["method"]) in self._known_methods:
+            given["http.request.method"] = method
+        else:  # so that callers cannot add span names, which backends index
+            given |= {"http.request.method": "_OTHER", "http.request.method_original": method}
+            method = "HTTP"
         request = self._tracer.start_span(
-            f"{scope['method']} {route}" if route else scope["method"],
+            f"{method} {route}" if route else method,
             propagate.extract(context.headers, Context()),
             SpanKind.SERVER,
             {name: value for name, value in given.items() if value is not None},
