@@ -182,6 +182,17 @@ def test_the_gradient_of_det_is_the_cofactors(x):
     assert_allclose(gradwire.jvp(linalg.det, [x], [along])[1], right[-1, 0], 1e-6)
 
 
+@pytest.mark.parametrize(
+    "x", [[[0, 2, 1], [0, 1, 0], [0, 0, 1]], [[1, 2, 1], [0, 1, 0], [1, 0, 1]], np.triu([1, 2, 3])]
+)
+def test_the_cofactors_do_not_depend_on_the_units_of_rows_or_columns(x):
+    x, units = np.array(x, float), np.array([1e-9, 1e14, 0.03])
+    right, factors = cofactors_by_minors(x), units.prod() / units
+    gradient = gradwire.grad(linalg.det)
+    assert_allclose(gradient(x * units) / factors, right, atol=1e-13)
+    assert_allclose(gradient((x * units).T).T / factors, right, atol=1e-13)
+
+
 def test_each_matrix_of_a_batch_has_its_own_cofactors(rng):
     x = np.stack([rng.normal(size=(3, 3)), np.ones((3, 3)), with_spectrum(rng, [0, 1, 2])])
     with_nan = np.stack([*x, x[0] * np.nan])

@@ -11,6 +11,7 @@ import numpy as np
 # would lose most of their digits to cancellation.
 _WELL_CONDITIONED, _ILL_CONDITIONED = 2.0**16, 2.0**36
 _OF_ZEROS = -(1 << 30)  # the exponent of a row or column of zeros, which no others can make up for
+_SVD_ERROR = 2.0**-46  # relative to the largest singular value
 _MATRIX = -2, -1
 
 
@@ -22,21 +23,46 @@ def _ldexp(xp: Any, x: Any, k: Any) -> Any:
 
 
 def _balancing_exponents(xp: Any, x: Any) -> tuple[Any, Any]:
-    """Of the rows and the columns: dividing by their powers leaves a peak near 1 in each."""
-    exponents = xp.frexp(abs(x))[1].astype(np.int64)
-    rows = xp.where(x == 0, _OF_ZEROS, exponents).max(-1, keepdims=True)
-    return rows, xp.where(x == 0, _OF_ZEROS, exponents - rows).max(-2, keepdims=True)
+    """Of the rows and the columns: dividing by their powers leaves a peak near 1 in each.
+
+    Either may go first. The order that takes out less leaves the larger determinant, and is chosen.
+    """
+    exponents, zero = xp.frexp(abs(x))[1].astype(np.int64), x == 0
+
+    def peaks(exponents: Any, axis: int) -> Any:
+        return xp.where(zero, _OF_ZEROS, exponents).max(axis, keepdims=True)
+
+    def total(rows: Any, columns: Any) -> Any:
+        return rows.sum(_MATRIX, keepdims=True) + columns.sum(_MATRIX, keepdims=True)
+
+    rows, columns = peaks(exponents, -1), peaks(exponents, -2)
+    later_rows, later_columns = peaks(exponents - columns, -1), peaks(exponents - rows, -2)
+    rows_first = total(rows, later_columns) <= total(later_rows, columns)
+    return xp.where(rows_first, rows, later_rows), xp.where(rows_first, later_columns, columns)
 
 
-def _by_svd(xp: Any, x: Any, slogdet: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
+def _checked_by_svd(
+    xp: Any, x: Any, slogdet: Callable[[Any], Any], sign: Any, logarithm: Any, inverse: Any
+) -> tuple[Any, Any, Any]:
     """(sign, logarithm, m), where the cofactors are sign e^logarithm m.
 
-    Those of a diagonal matrix are the products of all its elements but one.
+    The SVD always gives them, from the products of all singular values but one. The determinant
+    times the inverse is kept where the two agree, since it gets the small cofactors right too.
     """
     u, s, vh = xp.linalg.svd(x)
     ratios = xp.where(s > s[..., -1:], s[..., -1:] / s, 1)
-    sign = slogdet(u)[0] * slogdet(vh)[0]
-    return sign, xp.log(s[..., :-1]).sum(-1), ((u * ratios[..., None, :]) @ vh).conj()
+    m = ((u * ratios[..., None, :]) @ vh).conj()
+    svd_sign, svd_logarithm = slogdet(u)[0] * slogdet(vh)[0], xp.log(s[..., :-1]).sum(-1)
+
+    factor = sign / svd_sign * xp.exp(logarithm - svd_logarithm)
+    difference = abs(factor[..., None, None] * inverse - m).max(_MATRIX)
+    rounding = _SVD_ERROR * s[..., 0] / s[..., max(s.shape[-1] - 2, 0)]
+    agree = (sign != 0) & (difference <= rounding)
+    return (
+        xp.where(agree, sign, svd_sign),
+        xp.where(agree, logarithm, svd_logarithm),
+        xp.where(agree[..., None, None], inverse, m),
+    )
 
 
 def cofactors(xp: Any, x: Any, slogdet: Callable[[Any], Any]) -> tuple[Any, Any]:
@@ -58,11 +84,10 @@ def cofactors(xp: Any, x: Any, slogdet: Callable[[Any], Any]) -> tuple[Any, Any]
         inverse = xp.full_like(x, math.nan)
     condition = xp.where(singular, math.inf, abs(inverse).max(_MATRIX, keepdims=True))
     shares, hard = inverse.copy(), ~(condition < _WELL_CONDITIONED)[..., 0, 0]
-    if hard.any():  # unless rounding leaves the determinant alone, as it does a triangular one
-        steady = abs(slogdet(x.swapaxes(-1, -2))[1] - logarithm) < 1e-12
-        hard = hard & ~(steady & xp.isfinite(condition[..., 0, 0]))
     if hard.any():
-        sign[hard], logarithm[hard], shares[hard] = _by_svd(xp, x[hard], slogdet)
+        by_inverse = sign[hard], logarithm[hard], inverse[hard]
+        checked = _checked_by_svd(xp, x[hard], slogdet, *by_inverse)
+        sign[hard], logarithm[hard], shares[hard] = checked
 
     power = xp.rint(xp.maximum(logarithm / math.log(2), _OF_ZEROS))
     mantissa = sign * xp.exp(logarithm - power * math.log(2))
@@ -70,6 +95,5 @@ def cofactors(xp: Any, x: Any, slogdet: Callable[[Any], Any]) -> tuple[Any, Any]
     found = _ldexp(xp, mantissa[..., None, None] * shares, power[..., None, None] + shifts)
     underflowed = abs(found).max(_MATRIX, keepdims=True) < np.finfo(x.dtype).tiny
     trusted = (condition < _ILL_CONDITIONED) & ~underflowed
-    return xp.where(finite, found, math.nan), xp.where(
-        trusted, _ldexp(xp, inverse, shifts), math.nan
-    )
+    inverse = _ldexp(xp, inverse, shifts)
+    return xp.where(finite, found, math.nan), xp.where(trusted, inverse, math.nan)
