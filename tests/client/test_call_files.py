@@ -65,6 +65,7 @@ def test_parts_of_a_file(call):
     Path("t.csv").write_text("name,price,place\nAnn,2.5,1\nBo,7,0\n")
     assert data(call("take t.csv:price --indices t.csv:place --axis 0")) == [7, 2.5]
     assert data(call("cumprod - --csv-decimal , --csv-skip 1", b"9\n1,5\n2\n")) == [1.5, 3]
+    assert data(call("cumprod - --csv-labels 1", b"0,1.5\n1,2\n")) == [1.5, 3]
 
 
 def test_a_tables_gradient_takes_the_dtype_of_x(call):

@@ -58,6 +58,14 @@ FORMS = {
     "pandas": ",a,b,c\n0,1.5,-2,3\n1,4,0.05,1234.5\n",
     "pandas, no names": ",0,1,2\n0,1.5,-2,3\n1,4,0.05,1234.5\n",
     "R": '"","a","b","c"\n"1",1.5,-2,3\n"2",4,0.05,1234.5\n',
+    "pandas, saved again": "Unnamed: 0,a,b,c\n0,1.5,-2,3\n1,4,0.05,1234.5\n",
+    "pandas, saved twice": ",Unnamed: 0,0,1,2\n0,0,1.5,-2,3\n1,1,4,0.05,1234.5\n",
+    "write.table": '"a" "b" "c"\n"1" 1.5 -2 3\n"2" 4 0.05 1234.5\n',
+    "write.table, some rows": '"a" "b" "c"\n"2" 1.5 -2 3\n"7" 4 0.05 1234.5\n',
+    "write.table, named rows": '"a" "b" "c"\n"Ann Lee" 1.5 -2 3\n"Bo" 4 0.05 1234.5\n',
+    "write.table, no quotes": "a b c\n1 1.5 -2 3\n2 4 0.05 1234.5\n",
+    "write.table, tabs": "a\tb\tc\n1\t1.5\t-2\t3\n2\t4\t0.05\t1234.5\n",
+    "write.csv2": '"";"a";"b";"c"\n"1";1,5;-2;3\n"2";4;0,05;1234,5\n',
     "spellings": "+1.50,\u22122,3.\n4E0,.05,1.2345e+3\n",
 }
 
@@ -78,7 +86,19 @@ def test_forms_of_one_table(form, capsys):
         ("NaN\n-inf\nInfinity\n", {}, [np.nan, -np.inf, np.inf]),
         ("a,b\nTRUE,false\nFalse,true\n", {}, [[True, False], [False, True]]),
         ("a,b\n1,5\n2,25\n", {}, [[1, 5], [2, 25]]),
-        ("0,1,2\n3,4,5\n", {}, [[0, 1, 2], [3, 4, 5]]),
+        ("0,1,2\n3,4,5\n", {"skip": 0}, [[0, 1, 2], [3, 4, 5]]),
+        ("1,2,3\n2,4,6\n", {}, [[1, 2, 3], [2, 4, 6]]),
+        ("t,y\n0,1.5\n1,2\n2,3\n", {}, [[0, 1.5], [1, 2], [2, 3]]),
+        ("0,1.5\n1,2\n", {"labels": 0}, [[0, 1.5], [1, 2]]),
+        (",0\n0,1.5\n1,1e-05\n", {}, [1.5, 1e-5]),  # a Series
+        ('"x"\n"1" 1.5\n"2" 1e-05\n', {}, [1.5, 1e-5]),  # R's write.table of a vector
+        ('"a" "b"\n"1" 1,5 2\n"2" 3 4\n', {"decimal": ","}, [[1.5, 2], [3, 4]]),
+        ('"1,5",2\n3,4\n5,6\n', {"decimal": ","}, [[1.5, 2], [3, 4], [5, 6]]),
+        ("Room 1,5\nRoom 2,7\n", {"part": "2"}, [5, 7]),
+        *(
+            (f"x,note\n1.5,a{mark}2\n2,b{mark}c\n", {"part": "x"}, [1.5, 2])
+            for mark in (";", "; ", "|", " ", "\t")
+        ),
         ("x\n1,5\n2\n", {"decimal": ","}, [1.5, 2]),
         ("x\n1,5\n2,25\n", {"format": "tsv"}, [1.5, 2.25]),
         ('x\n"1,5"\n2\n', {}, [1.5, 2]),
@@ -115,6 +135,8 @@ def test_shapes_and_options(text, options, expected):
         ("a,b\n1,\n3,\n", "line 2, column 2: the cell is empty"),
         ("x\n1\n\n2\n", "line 3, column 1: the cell is empty"),
         ("x\n\n1\n2\n", "line 2, column 1: the cell is empty"),
+        ("x\npending\n1\n2\n", "line 2 may be a title or a value.*--csv-skip 2"),
+        ("x,note\n1.5,a; b\n2,c; d\n", "line 2, column 2: 'a; b' is not a number. Choose"),
         ("x\nabout 1.5\n2\n", "line 2 may be a title or a value"),
         ('x\n1\n""\n', "line 3, column 1: the cell is empty"),
         ('""\n1\n2\n', "line 1, column 1: the cell is empty"),
@@ -126,9 +148,9 @@ def test_shapes_and_options(text, options, expected):
         ("a,b\n1,2\na,b\n3,4\n", "line 3, column 1: 'a' is not a number"),
         ("1,abc\n2,3\n", "line 1, column 2: 'abc' is not a number.*--csv-skip 1"),
         (LABELLED, "line 2, column 1: 'Ann Lee' is not a number. Choose the columns"),
-        (",a\nAnn,1\nBo,2\n", "line 1 gives column 1 no name"),
-        ("a,b\n1,5,2,5\n", "line 2 has 4 cells, but line 1 has 2"),
-        ("1,2,3\n1,2,3\n1,234.5,2,3\n", "line 3 has 4 cells, but line 1 has 3"),
+        (",a\nAnn,1\nBo,2\n", "column 1 may hold the rows' labels"),
+        ("a,b\n1,5,2,5\n", "line 2 has 4 cells, but the table has 2"),
+        ("1,2,3\n1,2,3\n1,234.5,2,3\n", "line 3 has 4 cells, but the table has 3"),
         ("x\n1,5\n2,5\n", "line 2 may be two numbers, or one with a decimal comma"),
         ("1\n2,5\n", "line 2 may be two numbers"),
         ("1,5\n2,05\n", "line 1 may be two numbers"),
@@ -136,6 +158,7 @@ def test_shapes_and_options(text, options, expected):
         ("a;b\n2;1.234\n", "line 2, column 2: '1.234' may have a decimal mark or a thousands"),
         ("1,5;2\n3;4.5\n", "line 2, column 2: '4.5' does not have the table's decimal mark"),
         ("0,1\n0.5,1.5\n", "line 1 may be a header of numbers"),
+        ("0\n1.5\n1e-05\n", "line 1 may be a header of numbers"),  # a Series with index=False
         ("2020,2021\n5,6\n", "line 1 may be a header of numbers"),
         ('a,b\n1,"2\n3,4\n', "line 2 has a stray quote"),
         ('1,"2\n3"\n', "line 1, column 2: .* is not a number"),
@@ -151,6 +174,7 @@ def test_what_is_unclear_is_refused(text, message):
     [
         (LABELLED, "nam", "no column 'nam'.* Did you mean 'name'"),
         ("Ann,1\nBo,3,4\nCy,5,6\n", "3", "line 1, column 3: the cell is empty"),
+        ("PRICE,WEIGHT\n1,2\n", "price", "Did you mean 'PRICE'"),
         (LABELLED, "4", "no column '4'; give a name, or a number from 1 to 3"),
         ("a,a\n1,2\n", "a", "several columns 'a'"),
         (f"{LABELLED}Total,4.5,6\n", "a", "line 4 sums up the others"),
@@ -167,9 +191,28 @@ def test_two_columns_that_could_be_decimal_commas_come_with_a_warning(capsys):
     assert "--csv-decimal ," in capsys.readouterr().err
 
 
-def test_a_second_name_over_a_lone_column_comes_with_a_warning(capsys):
-    assert_array_equal(read("x\nunknown\n1\n2\n"), [1, 2])
-    assert "line 2 is read as the column's name" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        # What pandas writes with index=False, header=False, some rows, or numbers for names.
+        ("0,1\n1e-05,2.0\n3.0,4.0\n", {"skip": 1}),
+        ("0,2\n1e-05,2.0\n3.0,4.0\n", {"skip": 1}),
+        ("0,1\n1e-05,2\n3.0,4\n", {"skip": 1}),
+        ("0,1e-05,2.0\n1,3.0,4.0\n", {"labels": 1}),
+        (",a,b\n1,1e-05,2.0\n3,3.0,4.0\n", {"labels": 1}),
+        (",index,a,b\n0,0,1e-05,2.0\n1,1,3.0,4.0\n", {"labels": 2}),
+        (",0,2\n0,1e-05,2.0\n1,3.0,4.0\n", {"skip": 1, "labels": 1}),
+        # What R writes with col.names=FALSE, after read.csv, or with years for names.
+        ('"1" 1e-05 2\n"2" 3 4\n', {"labels": 1}),
+        ('"X","a","b"\n1,1e-05,2\n2,3,4\n', {"labels": 1}),
+        ('"2020" "2021"\n"1" 1e-05 2\n"2" 3 4\n', {"skip": 1, "labels": 1}),
+    ],
+)
+def test_numbers_that_may_be_labels_are_refused_with_the_flags_that_settle_it(text, flags):
+    advice = ".*".join(f"--csv-{flag} {value}" for flag, value in flags.items())
+    with pytest.raises(InvalidArgumentError, match=advice):
+        read(text)
+    assert_array_equal(read(text, **flags), [[1e-5, 2], [3, 4]])
 
 
 @pytest.mark.parametrize("delimiter", [" ", ",", "\t", ";"])

@@ -21,7 +21,7 @@ A tensor is a .npy, .npz, CSV, TSV or JSON file, a saved reply, or - for standar
 A colon chooses a part of it: data.npz:x, reply.json:x_grad, table.csv:price,weight."""
 
 # For a field with such a name, there is --field-url.
-_OWN_FLAGS = "--csv-decimal", "--csv-skip", "--help", "--output", "--output-format", "--url"
+_OWN_FLAGS = "csv-decimal", "csv-labels", "csv-skip", "help", "output", "output-format", "url"
 
 
 def _value(text: str) -> Any:
@@ -41,9 +41,9 @@ def _value(text: str) -> Any:
         return text
 
 
-def _line_count(text: str) -> int:
+def _count(text: str) -> int:
     if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of lines")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count")
     return int(text)
 
 
@@ -62,11 +62,16 @@ def _parser(op: dict[str, Any] | None) -> argparse.ArgumentParser:
         "--csv-decimal", choices=[".", ","], metavar="MARK", help="the tables' decimal mark: . or ,"
     )
     parser.add_argument(
-        "--csv-skip", type=_line_count, metavar="N", help="lines to skip at the top of each table"
+        "--csv-skip", type=_count, metavar="N", help="lines to skip at the top of each table"
+    )
+    parser.add_argument(
+        "--csv-labels", type=_count, metavar="N", help="columns to skip on the left of each table"
     )
 
     def add(field: dict[str, Any], **options: Any) -> None:
-        flags = [f"--field-{flag[2:]}" if flag in _OWN_FLAGS else flag for flag in _flags(field)]
+        flags = [
+            f"--field-{flag[2:]}" if flag[2:] in _OWN_FLAGS else flag for flag in _flags(field)
+        ]
         parser.add_argument(*flags, dest=f".{field['name']}", metavar="VALUE", **options)
 
     for each in op["inputs"] if op else ():
@@ -97,7 +102,7 @@ def _hide_dashes(arguments: Sequence[str]) -> list[str]:
 
 def _load(op: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
     """The op's tensors. A file that has x under that name also gives any others that it names."""
-    inputs = Inputs(tables.Options(options.csv_decimal, options.csv_skip))
+    inputs = Inputs(tables.Options(options.csv_decimal, options.csv_skip, options.csv_labels))
     sources = {each["name"]: getattr(options, f".{each['name']}") for each in op["inputs"]}
     if options.file and sources:
         first = "x" if "x" in sources else next(iter(sources))

@@ -11,7 +11,7 @@ _BOOLEANS = {"true": True, "false": False}
 _NON_FINITE = r"[+-]?(?:nan|inf|infinity)"
 # Cells that stand for a value though they are words: what programs and people write for a gap.
 _VALUE_WORD = re.compile(
-    rf"{_NON_FINITE}|true|false|n[/.]?a\.?|<na>|null|none|missing"
+    rf"{_NON_FINITE}|true|false|n[/.]?a\.?|<na>|null|none|missing|unknown"
     r"|#[a-z/0]+[!?]|#n/a|[-?.\u2013\u2014]+",
     re.I,
 )
@@ -31,6 +31,12 @@ def is_value(cell: str) -> bool:
     """Whether a cell is data, however badly written, and so not a column's name or a title."""
     numeric = _STARTS_AS_A_NUMBER.match(cell) and not _WORD.search(cell)
     return bool(numeric or _VALUE_WORD.fullmatch(cell))
+
+
+def is_number(cell: str, marks: str = ".,") -> bool:
+    """Whether a cell is a boolean, or a number with one of these decimal marks."""
+    cell = cell.strip().lower().replace("\u2212", "-")
+    return cell in _BOOLEANS or any(re.fullmatch(_number(mark), cell) for mark in marks)
 
 
 def _number(mark: str) -> str:
@@ -75,7 +81,7 @@ def to_array(cells: Sequence[str], delimiter: str, mark: str | None) -> NDArray[
     if (index := _first(rf"(?!(?:{_number(mark)})$)", text)) is not None:
         if not cells[index]:
             raise CellError(index, "is empty; fill it in, or write NaN")
-        if re.fullmatch(_number(_OTHER_MARK[mark]), cells[index], re.I):
+        if cells[index].lower() not in _BOOLEANS and is_number(cells[index], _OTHER_MARK[mark]):
             raise CellError(index, f"does not have the table's decimal mark, which is '{mark}'")
         raise CellError(index, "is not a number")
     for separator in _OTHER_MARK[mark] + _GROUPING:

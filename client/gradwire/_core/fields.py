@@ -16,12 +16,30 @@ from .errors import (
 )
 
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+# The strings that are read as numbers: those, and what R's jsonlite writes. R's NA is a NaN.
+NUMBER_NAMES = {**NON_FINITE, "NA": math.nan, "Inf": math.inf, "-Inf": -math.inf}
 NULL_ADVICE = (
     'JavaScript writes NaN and infinities as null; send "NaN", "Infinity" or "-Infinity" instead'
 )
 MAX_FIELDS = 100_000
 LISTS = (list, tuple)
 _MOST_NAMED = 40  # in one message
+
+
+def is_null(value: Any) -> bool:
+    """Whether a field is null, or the {} that R's jsonlite writes for NULL."""
+    return value is None or (type(value) is dict and not value)
+
+
+def unboxed(value: Any) -> Any:
+    """A scalar, from the list of one that R's jsonlite writes it as. Anything else is unchanged."""
+    is_boxed = type(value) in LISTS and len(value) == 1
+    return value[0] if is_boxed and type(value[0]) in (bool, int, float, str) else value
+
+
+def as_list(value: Any) -> Sequence[Any]:
+    """The items of a list, each unboxed. One item alone needs no list."""
+    return [*map(unboxed, value)] if type(value) in LISTS else [value]
 
 
 def whole(value: Any) -> int | None:
@@ -41,7 +59,8 @@ def to_float(number: float) -> float:
 
 def nearest(name: str, known: Collection[str]) -> str:
     """A sentence that offers the known name most like `name`."""
-    (closest,) = difflib.get_close_matches(name[:60].lower(), known, 1, 0)
+    by_lower_case = {each.lower(): each for each in reversed([*known])}
+    closest = by_lower_case[difflib.get_close_matches(name[:60].lower(), by_lower_case, 1, 0)[0]]
     more = f", and {len(known) - _MOST_NAMED} more" * (len(known) > _MOST_NAMED)
     return f"Did you mean {closest!r}? Known: {', '.join([*known][:_MOST_NAMED])}{more}"
 
@@ -53,8 +72,8 @@ def unknown_field(name: str, known: Collection[str], owner: str | None = None) -
 
 
 def read_dtype(value: Any, field: str) -> DType:
-    if isinstance(value, str) and value in DTYPES:
-        return DTYPES[value]
+    if isinstance(name := unboxed(value), str) and name in DTYPES:
+        return DTYPES[name]
     detail = f"{field}: {brief(value)} is not a supported dtype; use one of {', '.join(DTYPES)}"
     raise InvalidDTypeError(detail, field)
 
