@@ -54,7 +54,7 @@ def with_lod(lod):
         ({"shape": [2], "data": [1, 2, 3]}, "invalid_shape", "[3]"),
         ({"shape": [1, 2], "data": [[1], [2]]}, "invalid_shape", "[2, 1]"),
         ({"shape": [-1], "data": [1]}, "invalid_shape", "[-1]"),
-        ({"shape": 1, "data": [1]}, "invalid_shape", "list of integers"),
+        ({"shape": "1", "data": [1]}, "invalid_shape", "list of integers"),
         ({"shape": [1] * 33, "data": [1]}, "invalid_shape", "rank 33"),
         ({"shape": [0, 2**40, 2**40], "data": []}, "invalid_shape", "2^48"),
         ({"shape": [3]}, "invalid_argument", "no data"),
@@ -125,6 +125,27 @@ def test_wrong_json(http, body, code, words):
 )
 def test_wrong_msgpack(http, body, code, words):
     assert_problem(http.post(DIGAMMA, content=body, headers=MSGPACK), code, words)
+
+
+def steps_with(number):
+    body = {"inputs": ["p"], "outputs": ["p"]}
+    yield {"op": "add", "inputs": {"x": "w", "y": number}}
+    yield {"op": "take", "inputs": {"x": "w", "indices": number}, "attrs": {"axis": 0}}
+    yield {"op": "cumprod", "inputs": {"x": "w"}, "attrs": {"dim": number}}
+    yield {"op": "scan", "inputs": {"init": [number]}, "attrs": {"length": 1}, "body": body}
+    yield {"op": "scan", "inputs": {"init": [1]}, "attrs": {"length": number}, "body": body}
+    yield {"op": "checkpoint", "inputs": {"args": [1]}, "body": {**body, "outputs": [number]}}
+
+
+@pytest.mark.parametrize("number", [10**400, -(10**400)], ids=["positive", "negative"])
+def test_an_integer_past_every_dtype_in_a_program(http, number):
+    program = {"inputs": {"w": [1, 2]}, "fetch": ["y"]}
+    for step in steps_with(number):
+        reply = http.post("/v1/run", json={**program, "steps": [{**step, "out": "y"}]})
+        assert_problem(reply, "invalid_argument", "10000", "steps[0]")
+    for field in "out_grads", "tangents":
+        reply = http.post("/v1/run", json={"inputs": {"w": 1}, field: {"w": number}})
+        assert_problem(reply, "invalid_argument", "which no dtype holds", field)
 
 
 def test_wrong_routes_and_fields(http):

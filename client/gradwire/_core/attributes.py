@@ -6,7 +6,17 @@ from typing import Any
 
 from .dtypes import DTYPES
 from .errors import InvalidArgumentError, brief
-from .fields import LISTS, NON_FINITE, NULL_ADVICE, read_dtype, to_float, whole
+from .fields import (
+    LISTS,
+    NON_FINITE,
+    NULL_ADVICE,
+    NUMBER_NAMES,
+    is_null,
+    read_dtype,
+    to_float,
+    unboxed,
+    whole,
+)
 from .lists import MAX_RANK
 
 _MOST_CHARACTERS = 1024
@@ -33,11 +43,11 @@ class Attribute:
     keyword_only: bool = False  # in the SDK's methods
 
     def read(self, value: Any) -> Any:
-        if value is None and self.kind.nullable:
+        if is_null(value) and self.kind.nullable:
             return self.default
         if value is None:
             raise InvalidArgumentError(f"{self.name} is null. {NULL_ADVICE}", self.name)
-        result = self.kind.read(value, self.name)
+        result = self.kind.read(unboxed(value), self.name)
         if result is None:
             detail = f"{self.name} is {brief(value)}; expected {self.kind.accepts}"
             raise InvalidArgumentError(detail, self.name)
@@ -51,13 +61,19 @@ def _integer(value: Any, field: str) -> int | None:
 
 def _integers(value: Any, field: str) -> tuple[int | None, ...] | None:
     items = value if type(value) in LISTS else [value]
-    numbers = tuple(_integer(item, field) for item in items[: MAX_RANK + 1])
+    numbers = tuple(_integer(unboxed(item), field) for item in items[: MAX_RANK + 1])
     return None if None in numbers or len(numbers) > MAX_RANK else numbers
+
+
+def _is_open(bound: Any) -> bool:
+    """An R vector cannot hold NULL, so it has NA for a bound that is left out."""
+    return is_null(bound) or (type(bound) is str and bound == "NA")
 
 
 def _bounds(value: Any, field: str) -> tuple[int | None, ...] | None:
     items = value if type(value) in LISTS else [value]
-    if len(items) > MAX_RANK or any(item is not None and whole(item) is None for item in items):
+    items = [unboxed(item) for item in items[: MAX_RANK + 1]]
+    if len(items) > MAX_RANK or not all(whole(x) is not None or _is_open(x) for x in items):
         return None
     return tuple(map(whole, items))
 
@@ -68,7 +84,7 @@ def _boolean(value: Any, field: str) -> bool | None:
 
 def _real(value: Any) -> float | None:
     if type(value) is str:
-        return NON_FINITE.get(value)
+        return NUMBER_NAMES.get(value)
     if type(value) not in (int, float):
         return None
     return value if abs(value) < 2**64 else to_float(value)
@@ -86,7 +102,7 @@ def _text(value: Any, field: str) -> str | None:
 def _scalar(value: Any, field: str) -> complex | None:
     if type(value) not in LISTS or len(value) != 2:
         return _real(value)
-    real, imaginary = map(_real, value)
+    real, imaginary = map(_real, map(unboxed, value))
     return None if real is None or imaginary is None else complex(real, imaginary)
 
 

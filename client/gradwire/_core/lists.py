@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .dtypes import BFLOAT16, BOOL, FLOAT64, INTEGERS, DType
 from .errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
-from .fields import LISTS, NON_FINITE, NULL_ADVICE, to_float
+from .fields import LISTS, NULL_ADVICE, NUMBER_NAMES, to_float
 
 MAX_RANK = 32
 
@@ -50,7 +50,7 @@ def _numbers(leaves: Sequence[Any], kinds: set[type], field: str, depth: int) ->
         bad = leaves[indexOf(map(type, leaves), strange.pop())]
     else:
         try:
-            return [NON_FINITE[leaf] if type(leaf) is str else leaf for leaf in leaves]
+            return [NUMBER_NAMES[leaf] if type(leaf) is str else leaf for leaf in leaves]
         except KeyError as error:
             (bad,) = error.args
     accepted = 'numbers, "NaN", "Infinity" or "-Infinity"'

@@ -21,6 +21,7 @@ _BIN8, _BIN32 = struct.Struct(">BB"), struct.Struct(">BI")
 _MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 _ARRAYS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _WALKED = _MAPS | _ARRAYS | _BIN_HEADERS.keys()
+_UNDEFINED, _RECORD = (0, b"\0"), 0x72  # ext types of JavaScript's msgpackr
 _MAX_DEPTH = 8
 _BUFFER_BYTES = 2048
 _COPIED_BYTES = 1024
@@ -113,8 +114,12 @@ def encode(document: dict[str, Any] | Tensor | KeptTensor) -> list[Buffer]:
     return writer.parts
 
 
-def _refuse_extension(code: int, data: bytes) -> None:
-    raise MalformedBodyError(f"ext type {code} is not accepted; send tensor data as a bin")
+def _read_extension(code: int, data: bytes) -> None:
+    """Read msgpackr's `undefined` as null, and refuse every other ext type."""
+    if (code, data) == _UNDEFINED:
+        return
+    advice = "give msgpackr useRecords: false" if code == _RECORD else "send tensor data as a bin"
+    raise MalformedBodyError(f"ext type {code} is not accepted; {advice}")
 
 
 class EncodedList(NamedTuple):
@@ -138,7 +143,7 @@ class _Reader:
     def _restart(self, at: int) -> None:
         self._origin = self._fed = at
         self._unpacker = msgpack.Unpacker(
-            self, read_size=_BUFFER_BYTES, max_buffer_size=0, ext_hook=_refuse_extension
+            self, read_size=_BUFFER_BYTES, max_buffer_size=0, ext_hook=_read_extension
         )
 
     @property
@@ -209,7 +214,7 @@ class _Reader:
         return msgpack.unpackb(
             data,
             use_list=False,
-            ext_hook=_refuse_extension,
+            ext_hook=_read_extension,
             object_pairs_hook=self._listed_map,
         )
 
@@ -258,7 +263,7 @@ def load(body: memoryview, envelope_limit: int | None = None, deferred: str | No
     if len(body) <= min(_COPIED_BYTES, envelope_limit or _COPIED_BYTES):
         try:
             return msgpack.unpackb(
-                body, use_list=False, ext_hook=_refuse_extension, object_pairs_hook=plain_map
+                body, use_list=False, ext_hook=_read_extension, object_pairs_hook=plain_map
             )
         except (ValueError, OverflowError):
             pass  # `decode` judges anything out of the ordinary, and says what is wrong

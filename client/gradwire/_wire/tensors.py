@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from .._core.dtypes import FLOAT64, DType, name_of
 from .._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError, brief
-from .._core.fields import LISTS, NON_FINITE, read_dtype, unknown_field, whole
+from .._core.fields import (
+    LISTS,
+    NUMBER_NAMES,
+    as_list,
+    is_null,
+    read_dtype,
+    unboxed,
+    unknown_field,
+    whole,
+)
 from .._core.lists import MAX_RANK, flatten, to_array
 from .._core.tensors import LoD, Tensor, TensorSpec
 
@@ -45,7 +54,7 @@ def check_size(shape: tuple[int, ...], field: str) -> None:
 def _read_shape(value: Any, field: str, smallest: int) -> tuple[int, ...]:
     if type(value) in LISTS and len(value) > MAX_RANK:
         raise InvalidShapeError(f"{field} has rank {len(value)}; the most is {MAX_RANK}", field)
-    shape: tuple[Any, ...] = tuple(map(whole, value)) if type(value) in LISTS else (None,)
+    shape: tuple[Any, ...] = tuple(map(whole, as_list(value)))
     if None in shape or (shape and min(shape) < smallest):
         detail = f"{field}.shape is {brief(value)}; expected a list of integers from {smallest} up"
         raise InvalidShapeError(detail, field)
@@ -121,8 +130,18 @@ def _from_lists(
     return array.reshape(shape)
 
 
-def _is_values(value: Any) -> bool:
-    return value in NON_FINITE if type(value) is str else type(value) not in (bytes, memoryview)
+def _is_binary(data: Any, dtype: DType) -> bool:
+    """Whether this is a bin or base64. "NA" is valid base64, but only for a dtype of one byte."""
+    if type(data) is str:
+        return data not in NUMBER_NAMES or dtype.itemsize == 1
+    return type(data) in (bytes, memoryview)
+
+
+def plain_reference(value: Any) -> Any:
+    """The fields that stand for a kept tensor, as the server wrote them before R changed them."""
+    if not (isinstance(value, dict) and "id" in value):
+        return value
+    return {name: as_list(x) if name == "shape" else unboxed(x) for name, x in value.items()}
 
 
 def read_tensor(
@@ -130,7 +149,7 @@ def read_tensor(
 ) -> Tensor:
     """Validate a tensor, with or without data. Values with no stated dtype take `bare`."""
     if not isinstance(value, dict):
-        if not _is_values(value):
+        if _is_binary(value, FLOAT64):
             forms = 'a number, a nested list or {"dtype", "shape", "data"}'
             raise InvalidArgumentError(f"{field} is {brief(value)}; expected {forms}", field)
         array = _from_lists(value, bare, None, field, paired=False)
@@ -139,13 +158,15 @@ def read_tensor(
     for name in value:
         if name not in FIELDS:
             raise unknown_field(name, FIELDS, field)
-    typed, data = value.get("dtype") is not None, value.get("data")
+    typed, data = not is_null(value.get("dtype")), value.get("data")
     dtype = read_dtype(value["dtype"], field) if typed else bare
     shape = None
-    if value.get("shape") is not None:
+    if not is_null(value.get("shape")):
         shape = _read_shape(value["shape"], field, -1 if unknown_sizes and data is None else 0)
 
-    if "data" in value and _is_values(data):
+    if typed and shape is not None and _is_binary(unboxed(data), FLOAT64):
+        data = unboxed(data)  # as jsonlite writes a raw vector
+    if "data" in value and not _is_binary(data, dtype):
         data = _from_lists(data, dtype, shape, field, paired=typed and dtype.kind == "c")
         shape = data.shape
     elif shape is None:
@@ -156,7 +177,7 @@ def read_tensor(
         binary = _from_base64(data, field) if isinstance(data, str) else data
         data = _from_bytes(binary, dtype, shape, field)
 
-    lod = () if value.get("lod") is None else _read_lod(value["lod"], shape, field)
+    lod = () if is_null(value.get("lod")) else _read_lod(value["lod"], shape, field)
     return Tensor(TensorSpec(dtype, shape, lod), data)
 
 

@@ -1,6 +1,7 @@
 """A call of one op, which is a graph of one node unless the op is the operator's own."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -20,7 +21,7 @@ from gradwire._core import (
     parameter,
     unknown_field,
 )
-from gradwire._wire import check_size
+from gradwire._wire import check_size, is_null, plain_reference, unboxed
 
 from ..compiler.cache import CACHE
 from ..compiler.fusion import Budget
@@ -60,9 +61,9 @@ def _by_own_names(op: Op, document: Mapping[str, Any]) -> dict[str, Any]:
         name = op.spellings.get(spelling)
         if name is None:
             raise unknown_field(spelling, op.spellings)
-        if fields.get(name) is None:
+        if is_null(fields.get(name)):
             fields[name] = value
-        elif value is not None:
+        elif not is_null(value):
             both = " and ".join(each for each in document if op.spellings.get(each) == name)
             raise InvalidArgumentError(f"{both} are the same field; give only one", name)
     return fields
@@ -82,12 +83,12 @@ def bind(
             raise InvalidArgumentError(f"{op.name} needs {name}: {attribute.kind.accepts}", name)
     inputs: dict[str, T] = {}
     for each in op.inputs:
-        if (value := fields.get(each.name)) is not None:
+        if not is_null(value := fields.get(each.name)):
             dtype = FLOAT64
             if each.list_dtype and not (isinstance(value, dict) and value.get("dtype")):
                 specs = {name: earlier.spec for name, earlier in inputs.items()}
                 dtype = each.list_dtype(**specs, **attributes)
-            inputs[each.name] = read(value, each.name, dtype)
+            inputs[each.name] = read(plain_reference(value), each.name, dtype)
         elif each.required:
             raise InvalidArgumentError(f"{op.name} needs the tensor {each.name}", each.name)
     return inputs, attributes
@@ -166,7 +167,16 @@ def prepare(
     inputs, attributes = bind(op, document, arguments.read)
     text, meter = f"{op.name}{list(inputs)}{fingerprint(attributes)}", arguments.meter
     fuses = isinstance(op, TracedOp)
-    return _bound(text, arguments, lambda: _outputs(op, inputs, attributes, meter), keep, fuses)
+    try:
+        return _bound(text, arguments, lambda: _outputs(op, inputs, attributes, meter), keep, fuses)
+    except InvalidShapeError as error:
+        # R writes a number as a list of one, which is that number where only a 0-d tensor fits.
+        given = document.get(field := error.field or "")
+        if field in inputs and (number := unboxed(given)) is not given:
+            arguments.clear()
+            with suppress(InvalidShapeError):
+                return prepare(op, {**document, field: number}, arguments, keep=keep)
+        raise
 
 
 def prepare_move(value: Any, field: str, arguments: Arguments, *, keep: bool) -> BoundProgram:

@@ -21,7 +21,7 @@ from gradwire._core import (
     digest_of,
     full,
 )
-from gradwire._wire import EncodedList
+from gradwire._wire import EncodedList, as_list, is_null, plain_reference
 
 from ..compiler.cache import CACHE
 from ..compiler.explain import explain
@@ -39,7 +39,7 @@ _TEXT_BYTES_PER_STEP = 64
 
 
 def _loss_seeds(scope: Scope, document: Mapping[str, Any]) -> list[tuple[Node, Node]]:
-    if document.get("loss") is None:
+    if is_null(document.get("loss")):
         return scope.pairs(document, "out_grads")
     if document.get("out_grads"):
         raise InvalidArgumentError("give loss or out_grads, not both", "out_grads")
@@ -85,7 +85,7 @@ def _wanted(document: Mapping[str, Any]) -> dict[str, str]:
             raise TooLargeError(
                 f"{field} has {len(names)} names; the most is {2 * MAX_STEPS}", field
             )
-        for name in names:
+        for name in as_list(names):
             if type(name) is not str:
                 raise InvalidArgumentError(f"{field} contains {brief(name)}; expected names", field)
             if fields.setdefault(name, field) != field:
@@ -108,7 +108,7 @@ def _compile(document: Mapping[str, Any], scope: Scope, arguments: Arguments) ->
 
 def _text(document: Mapping[str, Any]) -> bytes:
     """All but the inputs. marshal serves only as a quick, exact way to bytes and back."""
-    text = {name: document[name] for name in _TEXT_FIELDS if document.get(name) is not None}
+    text = {name: document[name] for name in _TEXT_FIELDS if not is_null(document.get(name))}
     if type(text.get("steps")) is EncodedList:
         text["encoded steps"] = text.pop("steps").data
     try:
@@ -132,7 +132,7 @@ def _program(
 ) -> Program:
     """A program that has been seen before, with inputs of these shapes, is not read again."""
     for name, value in inputs.items():
-        arguments.read(value, f"inputs.{name[:60]}")
+        arguments.read(plain_reference(value), f"inputs.{name[:60]}")
         arguments.meter.add_nodes(1)
     kinds = [(name, isinstance(value, dict)) for name, value in inputs.items()]
     key = digest_of(digest + marshal.dumps((kinds, arguments.signature()), 2))
@@ -162,12 +162,12 @@ def read_run(document: Mapping[str, Any], arguments: Arguments, stored: OwnProgr
     check_known(document, _FIELDS)
     stores, explains = (each.read(document.get(each.name) or False) for each in (_STORE, _EXPLAIN))
     inputs, reply = field_of(document, "inputs", dict), {}
-    if document.get("program") is None:
+    if is_null(document.get("program")):
         text = _text(document)
         digest = digest_of(text)
         program = _program(digest, lambda: document, inputs, arguments)
     else:
-        if extra := [name for name in _TEXT_FIELDS if document.get(name) is not None]:
+        if extra := [name for name in _TEXT_FIELDS if not is_null(document.get(name))]:
             raise InvalidArgumentError(
                 f"a stored program has its own {extra[0]}; send only inputs", extra[0]
             )

@@ -1,5 +1,6 @@
 """The names in a program, and the checks on its fields."""
 
+import sys
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from gradwire._core import (
     nearest,
     unknown_field,
 )
+from gradwire._wire import NUMBER_NAMES, is_null, unboxed
 
 from .arguments import Arguments
 
@@ -29,9 +31,14 @@ _KINDS: dict[type, str] = {dict: "a map", list: "a list", str: "a string"}
 
 
 def field_of(document: Mapping[str, Any], name: str, kind: type[Any]) -> Any:
+    """A field that may be left out. R writes a lone name with or without a list around it."""
     value = document.get(name)
-    if value is None:
+    if is_null(value) or (type(value) in LISTS and not value):
         return kind()
+    if kind is list and type(value) is str:
+        return [value]
+    if kind is str:
+        value = unboxed(value)
     if type(value) is not kind and not (kind is list and type(value) in LISTS):
         raise InvalidArgumentError(f"{name} is {brief(value)}; expected {_KINDS[kind]}", name)
     return value
@@ -80,6 +87,7 @@ class Scope:
         self._nodes[name] = node
 
     def get(self, name: Any, field: str) -> Node:
+        name = unboxed(name)
         if type(name) is str and name in self._nodes:
             return self._nodes[name]
         recent = [each[:60] for each in list(self._nodes)[-12:]]
@@ -90,9 +98,13 @@ class Scope:
 
     def read(self, value: Any, field: str, dtype: DType) -> Node:
         """A name or a number. An input that is a plain list takes the dtype that its use needs."""
+        value = unboxed(value)
+        if type(value) is int and abs(value) > sys.float_info.max:
+            raise InvalidArgumentError(f"{field} is {brief(value)}, which no dtype holds", field)
         if type(value) in (int, float) and dtype == FLOAT64:
             return constant(value)
-        if type(value) in (int, float) or (type(value) is str and value in NON_FINITE):
+        spells_number = type(value) is str and value in NUMBER_NAMES and value not in self._nodes
+        if type(value) in (int, float) or spells_number:
             number: Any = Arguments().read(value, field, dtype)
             return build(CONSTANT, {}, {"spec": number.spec, "data": number.value.tobytes()})
         node = self.get(value, field)

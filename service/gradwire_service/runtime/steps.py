@@ -5,7 +5,6 @@ from typing import Any
 
 from gradwire._core import (
     FLOAT64,
-    LISTS,
     ON_NODE,
     CallError,
     InvalidArgumentError,
@@ -17,7 +16,7 @@ from gradwire._core import (
     control,
     find_op,
 )
-from gradwire._wire import check_size
+from gradwire._wire import as_list, check_size, is_null
 
 from .calls import bind, results_of
 from .scope import Scope, check_known, field_of
@@ -63,7 +62,7 @@ class Steps:
         else:
             results = self._apply(step, self._label or label)
             nodes, what = list(results.values()), ", ".join(results)
-        names = step["out"] if type(step.get("out")) in LISTS else [step.get("out")]
+        names = as_list(step.get("out"))
         if len(names) != len(nodes):
             raise InvalidArgumentError(f"out must be a list of names for {what}")
         for k, (name, node) in enumerate(zip(names, nodes, strict=True)):
@@ -88,20 +87,18 @@ class Steps:
 
     def _values(self, holder: Mapping[str, Any], field: str) -> list[Node]:
         """A list of names and numbers. One alone needs no list."""
-        values = holder.get(field)
-        values = () if values is None else values if type(values) in LISTS else [values]
+        values = () if is_null(holder.get(field)) else as_list(holder[field])
         self._scope.meter.add_nodes(len(values))
         return [self._scope.read(value, field, FLOAT64) for value in values]
 
     def _function(self, step: Mapping[str, Any], field: str, label: str) -> control.Function:
-        if step.get(field) is None:
+        if is_null(step.get(field)):
             raise InvalidArgumentError(f"it needs {field}: a map of inputs, steps and outputs")
         scope, body = self._scope, field_of(step, field, dict)
         check_known(body, _BODY_FIELDS)
 
         def function(arguments: list[Node]) -> list[Node]:
-            names = body.get("inputs")
-            names = [names] if type(names) is str else field_of(body, "inputs", list)
+            names = as_list(field_of(body, "inputs", list))
             if len(names) != len(arguments):
                 detail = f"{len(names)} names, but it is given {len(arguments)} values"
                 raise InvalidArgumentError(f"{field}.inputs has {detail}")
@@ -114,7 +111,7 @@ class Steps:
         return function
 
     def _control(self, step: Mapping[str, Any], label: str) -> list[Node]:
-        form, meter = control.FORMS[step["op"]], self._scope.meter
+        form, meter = control.FORMS[field_of(step, "op", str)], self._scope.meter
         if self._scope.depth == MAX_DEPTH:
             raise TooLargeError(f"{label}: bodies may be nested at most {MAX_DEPTH} deep", "steps")
         ON_NODE.set(lambda: meter.add_nodes(1))  # a body's nodes are built again by each derivative
@@ -127,7 +124,7 @@ class Steps:
             *(self._function(step, field, label) for field in form.bodies),
             *(self._values(inputs, field) for field in form.inputs),
             *(
-                each.default if attributes.get(name) is None else each.read(attributes[name])
+                each.default if is_null(attributes.get(name)) else each.read(attributes[name])
                 for name, each in known.items()
             ),
         )
