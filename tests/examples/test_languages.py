@@ -37,6 +37,15 @@ def node(folder):
     return ["node", folder / "logsumexp.mjs"]
 
 
+def r(folder):
+    needs(shutil.which("Rscript"), "r-base-core")
+    probe = subprocess.run(
+        ["Rscript", "-e", "library(jsonlite); library(curl)"], capture_output=True
+    )
+    needs(probe.returncode == 0, "r-cran-jsonlite and r-cran-curl")
+    return ["Rscript", EXAMPLES / "r/logsumexp.R"]
+
+
 def cpp(folder):
     needs(shutil.which("g++"), "g++")
     headers = b"#include <curl/curl.h>\n#include <msgpack/version.hpp>\n"
@@ -48,7 +57,7 @@ def cpp(folder):
     return [program]
 
 
-@pytest.fixture(scope="module", params=[curl, node, cpp])
+@pytest.fixture(scope="module", params=[curl, node, r, cpp])
 def run(request, keyed, tmp_path_factory):
     """Builds an example, and gives a function that runs it with a key."""
     command = request.param(tmp_path_factory.mktemp("example"))
@@ -83,6 +92,28 @@ def test_a_wrong_key_fails_with_the_servers_reason(run):
     done = run("wrong")
     assert done.returncode != 0
     assert "the API key is not one of this server's" in done.stdout + done.stderr
+
+
+R_CALLS = """
+source(commandArgs(TRUE))
+same <- function(a, b) stopifnot(isTRUE(all.equal(a, b, tolerance = 1e-14)))
+cube <- array(1:24 / 7, c(2, 3, 4))
+same(gradwire("negative/forward", x = cube)$out, -cube)
+same(gradwire("negative/forward", x = c(pi, Inf, -Inf, NA))$out, c(-pi, -Inf, Inf, NaN))
+same(gradwire("sum/forward", x = x, axis = 0, keepdim = TRUE)$out, t(colSums(x)))
+same(gradwire("logsumexp/grad", x = c(0, 0), out_grad = 3, axis = NULL)$x_grad, c(1.5, 1.5))
+same(gradwire("diag/forward", x = 1:2, padding_value = -Inf)$out, rbind(c(1, -Inf), c(-Inf, 2)))
+v <- 1:20 / 7
+exact <- list(dtype = "float64", shape = length(v), data = writeBin(v, raw(), endian = "little"))
+stopifnot(identical(gradwire("negative/forward", x = exact)$out, -v))
+"""
+
+
+def test_r_values_make_the_round_trip(keyed, tmp_path):
+    *rscript, example = r(tmp_path)
+    (script := tmp_path / "calls.R").write_text(R_CALLS)
+    variables = environment(GRADWIRE_URL=keyed.url, GRADWIRE_API_KEY=KEY)
+    subprocess.run([*rscript, script, example], env=variables, check=True, timeout=120)
 
 
 @pytest.mark.parametrize(("shape", "scale"), [(0.4, 300), (9, 0.02)])
