@@ -66,7 +66,7 @@ def test_a_scan_written_by_hand(http):
         ({"attrs": {"length": 2}}, "steps[0]", "disagree"),
         ({"attrs": {"lenght": 3}}, "steps[0]", "Did you mean 'length'"),
         ({"inputs": {"init": [0], "xs": ["x"]}}, "steps[0]", "0-d"),
-        ({"inputs": {"init": [[0]], "xs": ["coefficients"]}}, "steps[0]", "names no value"),
+        ({"inputs": {"init": [[0, 1]], "xs": ["coefficients"]}}, "steps[0]", "names no value"),
         ({"cond": {}}, "steps[0]", "unknown field 'cond'"),
     ],
 )

@@ -127,7 +127,7 @@ GOOD = step("exp", "a", x="w")
         ([GOOD], {"loss": "a"}, "loss", "0-d"),
         ([GOOD], {"fetch": ["w@GRAD"]}, "fetch", "needs loss"),
         ([GOOD], {"fetch": ["a"], "keep": ["a"]}, "keep", "both"),
-        ([GOOD], {"fetch": "a"}, "fetch", "a list"),
+        ([GOOD], {"fetch": 7}, "fetch", "a list"),
         ([GOOD], {"out_grads": {"a": 1}}, "out_grads", "shape"),
         ([GOOD], {"inputs": {"w": {"shape": [2]}}, "fetch": ["a"]}, "inputs.w", "no data"),
         ([GOOD] * 10_001, {}, "steps", "10000"),

@@ -92,9 +92,10 @@ class Steps:
         return [self._scope.read(value, field, FLOAT64) for value in values]
 
     def _function(self, step: Mapping[str, Any], field: str, label: str) -> control.Function:
-        if is_null(step.get(field)):
-            raise InvalidArgumentError(f"it needs {field}: a map of inputs, steps and outputs")
         scope, body = self._scope, field_of(step, field, dict)
+        if not body:
+            detail = f"it needs {field}; expected a map of inputs, steps and outputs"
+            raise InvalidArgumentError(detail)
         check_known(body, _BODY_FIELDS)
 
         def function(arguments: list[Node]) -> list[Node]:
