@@ -20,6 +20,7 @@ from ._client.signatures import MAIN_OPS
 from ._client.sync_client import Client
 from ._client.tracing import OpCall
 from ._core import BFLOAT16, TensorSpec
+from ._core.errors import TracingError
 
 __all__ = ["bind"]
 
@@ -58,7 +59,13 @@ def _compute(f: RemoteFunction, tensors: Sequence[torch.Tensor]) -> list[torch.T
 
 @torch.library.custom_op("gradwire::call", mutates_args=())
 def _graph_op(key: str, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return _compute(_by_key[key], tensors)
+    f = _by_key[key]
+    if not f.is_derived and f.closure.has_changed():
+        raise TracingError(
+            "an array that this function closes over has changed since torch.compile traced it; "
+            "pass it as a tensor argument"
+        )
+    return _compute(f, tensors)
 
 
 @_graph_op.register_fake

@@ -253,3 +253,16 @@ def test_a_function_keeps_dicts_in_order_and_tells_fixed_values_apart(remote, br
     ]:
         found = bridged(tree, (zero,))
         assert (type(found), [float(x) for x in found.values()]) == (type(tree), expected)
+
+
+def test_a_function_follows_an_array_that_it_closes_over(remote):
+    scale, x = xp.asarray([2.0], device=remote), torch.ones(1, requires_grad=True)
+    f = gradwire.torch.bind(remote).function(lambda x: xp.sum(x * x * scale))
+    compiled = torch.compile(f, backend="aot_eager")
+    before, _ = f(x), compiled(x)
+    scale += 10
+    after = f(x)
+    slopes = [torch.autograd.grad(each, x)[0].item() for each in (before, after)]
+    assert (before.item(), after.item(), slopes) == (2, 12, [4, 24])
+    with pytest.raises(gradwire.TracingError, match="has changed"):
+        compiled(x)

@@ -6,7 +6,7 @@ import functools
 import importlib
 import math
 import operator
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,18 @@ from .._core import (
     InvalidDTypeError,
     InvalidShapeError,
 )
+from .._core.errors import TracingError
 from . import backlog, indexing, numpy_dispatch, trees, views
+from .closures import CLOSURE
 from .evaluation import device_of, evaluate, finish, finish_async, read, reading
 from .operands import cast, from_host, kind_rank, number, on_device, to_value
 from .served import record_served
-from .values import Value, record_all
+from .values import Value, innermost_trace, record_all
 from .views import Storage, Strides, View
 
 STANDARD = "2024.12"
+_USE_XP = "Use gradwire.array_api's functions, such as xp.log in place of math.log"
+_MAKE_STATIC = "If it is an argument of jit, name it in static_argnames"
 
 
 @functools.cache
@@ -108,13 +112,24 @@ class Array:
 
     # Views
 
+    @staticmethod
+    def _over(storage: Storage, view: View | None = None, value: Value | None = None) -> Array:
+        """An array that shares `storage`. With a view, `value` is what that shows now."""
+        result = Array(value or storage.value)
+        result._storage, result._seen, result._view = storage, storage.value, view
+        return result
+
     @property
     def _value(self) -> Value:
+        if closure := CLOSURE.get():
+            closure.note(self._storage)
         if self._seen is not (stored := self._storage.value):
             self._hold, self._seen = views.get(self._view, stored).hold(), stored
         return self._hold.value
 
     def _set(self, new: Value) -> None:
+        if closure := CLOSURE.get():
+            closure.note(self._storage)
         old = self._storage.value
         stored = views.put(self._view, old, new)
         if stored.device is None and old.device:
@@ -125,20 +140,20 @@ class Array:
 
     def _viewed(
         self,
-        get: Callable[[Value], Value],
-        put: Callable[[Value, Value], Value] | None = None,
+        get: Callable[..., Value],
+        put: Callable[..., Value] | None = None,
         strides: Strides | None = None,
+        indices: tuple[Value, ...] = (),
     ) -> Array:
         """A view, which is read-only without `put`.
 
         By default it has this array's strides if it has its shape, and is contiguous if not.
         """
-        result = Array(get(self._value))
+        value = get(self._value, *indices)
         if strides is None:
-            strides = self._strides if result.shape == self.shape else result._strides
-        result._storage, result._seen = self._storage, self._seen
-        result._view = View(self._view, get, put, strides)
-        return result
+            shape = value.spec.shape
+            strides = self._strides if shape == self.shape else views.contiguous_strides(shape)
+        return Array._over(self._storage, View(self._view, get, put, strides, indices), value)
 
     @property
     def _strides(self) -> Strides:
@@ -149,17 +164,17 @@ class Array:
         if not index.gives_view:
             return Array(indexing.get(self._value, index))
         return self._viewed(
-            lambda x: indexing.get(x, index),
-            lambda x, new: indexing.put(x, index, new),
+            lambda x, *indices: indexing.get(x, index.at(indices)),
+            lambda x, new, *indices: indexing.put(x, index.at(indices), new),
             index.view_strides(self._strides),
+            tuple(index.arrays.values()),
         )
 
     def __setitem__(self, key: Any, new: Any) -> None:
-        value = (
-            number(new, self.dtype)
-            if type(new) in (int, float)
-            else _namespace().asarray(new)._value
-        )
+        if type(new) in (int, float):
+            value = number(new, self.dtype)
+        else:
+            value = (new if isinstance(new, Array) else _namespace().asarray(new))._value
         self._set(indexing.assign(self._value, key, value))
 
     # What is known without computing
@@ -320,9 +335,18 @@ class Array:
 
     # Reading
 
+    def _refuse_if_traced(self, use: str, advice: str) -> None:
+        if innermost_trace([self._value]):
+            raise TracingError(f"a traced array has no values yet, so it cannot {use}. {advice}")
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("an Array's values cannot be read without a copy")
+        advice = "Convert the NumPy array with xp.asarray, as in xp.asarray(table)[i]"
+        self._refuse_if_traced(
+            "become a NumPy array, or index one",
+            f"{advice}. {_MAKE_STATIC}" if self._value.weak else advice,
+        )
         return np.asarray(read(self._value), dtype)
 
     def __await__(self) -> Generator[Any, None, NDArray[Any]]:
@@ -343,17 +367,24 @@ class Array:
         return bool(self.item())
 
     def __float__(self) -> float:
+        self._refuse_if_traced("become a Python float", _USE_XP)
         return float(self.item())
 
     def __int__(self) -> int:
+        self._refuse_if_traced("become a Python int", f"Use astype. {_MAKE_STATIC}")
         return int(self.item())
 
     def __complex__(self) -> complex:
+        self._refuse_if_traced("become a Python complex", _USE_XP)
         return complex(self.item())
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeError(f"an array of {self.dtype} and shape {self.shape} is not an index")
+        self._refuse_if_traced(
+            "be a length, a size or a list's index",
+            f"{_MAKE_STATIC}. To index a list, convert it with xp.asarray",
+        )
         return operator.index(self.item())
 
     def __contains__(self, x: Any) -> bool:
@@ -425,6 +456,12 @@ def _unpickle(values: Any, *_: Any) -> Array:
             "tensor. While that tensor lasts, load it with that version and save np.asarray of it"
         )
     return Array(from_host(values))
+
+
+def arrays_of(values: Sequence[Value]) -> list[Array]:
+    """For a step's results. All are held first, so that computing one computes the others too."""
+    holds = [each.hold() for each in values]
+    return [Array(each.value) for each in holds]
 
 
 def compute(*arrays: Any) -> Any:

@@ -5,7 +5,6 @@ Each of those is a `RemoteFunction` too, so they compose to any order.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,13 +18,16 @@ from .._core.autodiff import DIFFERENTIABLE
 from .._core.errors import TracingError
 from . import trees
 from .array import Array
-from .derivatives import Outputs, jvp, vjp
+from .closures import Closure
+from .derivatives import jvp, vjp
 from .devices import common_device, default_device
 from .evaluation import finish
 from .jit import MOST_SIGNATURES, Traced
 from .loops import scan
-from .operands import from_host
+from .operands import from_host, to_value
+from .outputs import Outputs
 from .static import Static, is_hashable
+from .tracing import record_call
 from .values import Value
 
 Places = tuple[int, ...]  # among a function's inputs or outputs
@@ -41,26 +43,37 @@ class RemoteFunction:
     def __init__(
         self, remote: Client, f: Callable[..., Sequence[Any]], inputs: Sequence[TensorSpec]
     ) -> None:
-        self._remote, self._f, self.inputs = remote, f, inputs
-        with default_device(remote):
-            like = [Value(spec) for spec in inputs]
-            self._traced = Traced(lambda arrays: list(f(*arrays)), like, keeps=False)
+        self._remote, self._function, self.inputs = remote, f, inputs
+
+        def run(values: list[Value]) -> list[Value]:
+            return [to_value(each) for each in f(*map(Array, values))]
+
+        with default_device(remote), Closure() as self.closure:
+            self._traced = Traced(run, [Value(spec) for spec in inputs], keeps=False)
+        self.closure.refuse_assignments("a framework's op", "return the new value")
         common_device([remote, *(each.device for each in self._traced.body.outputs)])
         self.outputs = [spec for _, spec in self._traced.results]
         self.moving_inputs, self.moving_outputs = map(_differentiable, (inputs, self.outputs))
         self.linearises: tuple[RemoteFunction, Places] | None = None  # if it is that one's jvp
+        self.is_derived = False
         self._derived: dict[Any, RemoteFunction] = {}
+
+    def _f(self, *args: Array) -> Sequence[Array]:
+        """The function as it was traced, though what it closes over may have changed since."""
+        if not self.closure.is_stale():
+            return self._function(*(each.copy() for each in args))
+        return [*map(Array, record_call(self._traced.body, [each._value for each in args]))]
 
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         inputs = self._traced.inputs([from_host(each, copy=False) for each in arrays])
-        found = [
-            x._value.data for x in finish(self._remote, self._traced.run(self._remote, inputs))
-        ]
+        results = finish(self._remote, self._traced.run(self._remote, inputs))
+        found: list[Any] = [each.data for each in results]
         return [x.copy() if any(x is y for y in found[:k]) else x for k, x in enumerate(found)]
 
     def _derive(self, key: Any, f: Callable[..., Any], inputs: list[TensorSpec]) -> RemoteFunction:
         if key not in self._derived:
             self._derived[key] = RemoteFunction(self._remote, f, inputs)
+            self._derived[key].is_derived = True
         return self._derived[key]
 
     def _of(self, places: Places, args: Sequence[Array]) -> Callable[..., list[Array]]:
@@ -132,7 +145,7 @@ class Bridged:
         self, remote: Client, f: Callable[..., Any], spec_of: Callable[[Any], TensorSpec | None]
     ) -> None:
         self._remote, self._f, self._spec_of = remote, f, spec_of
-        self._traced = functools.lru_cache(MOST_SIGNATURES)(self._trace)
+        self._known: dict[Any, tuple[RemoteFunction, Outputs]] = {}
 
     def _trace(self, structure: Any, leaves: tuple[Any, ...]) -> tuple[RemoteFunction, Outputs]:
         outputs = Outputs()
@@ -141,7 +154,7 @@ class Bridged:
             given = iter(arrays)
             args, kwargs = trees.unflatten(
                 structure,
-                (_fixed(x) if isinstance(x, Static) else next(given).copy() for x in leaves),
+                (_fixed(x) if isinstance(x, Static) else next(given) for x in leaves),
             )
             return [Array(each) for each in outputs.take(self._f(*args, **kwargs))]
 
@@ -153,7 +166,12 @@ class Bridged:
         leaves, structure = trees.flatten((args, kwargs))
         specs = [self._spec_of(each) for each in leaves]
         pairs = list(zip(leaves, specs, strict=True))
-        function, outputs = self._traced(structure, tuple(spec or _static(x) for x, spec in pairs))
+        key = structure, tuple(spec or _static(x) for x, spec in pairs)
+        if (found := self._known.pop(key, None)) is None or found[0].closure.is_stale():
+            found = self._trace(*key)
+        if len(self._known) >= MOST_SIGNATURES:
+            self._known.pop(next(iter(self._known)), None)
+        function, outputs = self._known[key] = found  # last, as the most recently used
         return outputs.fill(run(function, *(x for x, spec in pairs if spec)))
 
 

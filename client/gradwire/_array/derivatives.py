@@ -1,49 +1,52 @@
 """grad and its relatives. Each records a step that holds the function, which the server derives."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import FLOATS, InvalidArgumentError, InvalidShapeError, brief, control
 from .._core.autodiff import DIFFERENTIABLE, check_differentiable, check_like
 from . import trees
-from .array import Array
+from .array import Array, arrays_of
+from .closures import Closure
+from .effects import Effects, stand_in
 from .operands import cast, number, to_value
-from .tracing import placeholder, trace
+from .outputs import Outputs, is_array_like
+from .tracing import placeholder, record_call, trace
 from .values import Body, Step, Value, add_step
 
 
-def is_array_like(leaf: Any) -> bool:
-    return isinstance(leaf, int | float | complex) or hasattr(leaf, "__array__")
+class _Function:
+    """`f`, traced on copies of `args`. What it assigns to arrays from outside follows its results.
 
+    It gets copies of the arrays in `others` too, in that its assignments to them are dropped.
+    """
 
-class Outputs:
-    """A function's results. Leaves that are not arrays, such as strings, pass through."""
+    def __init__(self, f: Callable[..., Any], args: Sequence[Any], others: Any = None) -> None:
+        leaves, self.structure = trees.flatten(tuple(args))
+        self.primals, self.outputs = [to_value(each) for each in leaves], Outputs()
+        inputs, closure = [placeholder(each) for each in self.primals], Closure()
+        self._assigned = closure.assigned
 
-    def take(self, tree: Any) -> list[Value]:
-        leaves, self.structure = trees.flatten(tree)
-        self._others = [None if is_array_like(each) else each for each in leaves]
-        return [to_value(each) for each in leaves if is_array_like(each)]
+        def run() -> list[Value]:
+            with closure:
+                results = self.outputs.take(f(*self.arguments(inputs)))
+            for each in trees.flatten(others)[0] if closure.assigned else ():
+                if isinstance(each, Array):
+                    closure.assigned.pop(each._storage, None)
+            return [*results, *filter(closure.is_traced, closure.assigned.values())]
 
-    def rebuild(self, values: Sequence[Value]) -> Any:
-        return self.fill(map(Array, values))
+        self.body, self._is_traced = trace(run, inputs), closure.is_traced
 
-    def fill(self, tensors: Iterable[Any]) -> Any:
-        arrays = iter(tensors)
-        return trees.unflatten(
-            self.structure, [next(arrays) if x is None else x for x in self._others]
-        )
+    def arguments(self, values: Sequence[Value]) -> Any:
+        return trees.unflatten(self.structure, arrays_of(values))
 
-
-def trace_tree(
-    f: Callable[..., Any], args: Sequence[Any]
-) -> tuple[list[Value], Body, Outputs, Any]:
-    """The leaves of `args`, f as a body, what rebuilds its results, and the structure of `args`."""
-    leaves, structure = trees.flatten(tuple(args))
-    values, outputs = [to_value(each) for each in leaves], Outputs()
-    inputs = [placeholder(each) for each in values]
-    body = trace(lambda: outputs.take(f(*trees.unflatten(structure, map(Array, inputs)))), inputs)
-    return values, body, outputs, structure
+    def finish(self, computed: Sequence[Value]) -> Any:
+        """Make its assignments and give its result, from what a step made of the body's outputs."""
+        found = dict(zip(self.body.outputs, computed, strict=False))
+        for storage, value in self._assigned.items():
+            Array._over(storage)._set(found[value] if self._is_traced(value) else value)
+        return self.outputs.rebuild(computed)
 
 
 def _refuse_while_loops(body: Body, seeded: Sequence[Value]) -> None:
@@ -117,6 +120,8 @@ def value_and_grad(
             )
             raise InvalidArgumentError(detail, "argnums")
 
+        others = [each for k, each in enumerate(args) if k not in places], kwargs
+
         def of_chosen(*chosen: Any) -> Any:
             given = dict(zip(places, chosen, strict=True))
             result = f(*(given.get(k, each) for k, each in enumerate(args)), **kwargs)
@@ -126,18 +131,17 @@ def value_and_grad(
                 raise InvalidArgumentError(detail)
             return value, aux
 
-        primals, body, outputs, structure = trace_tree(of_chosen, [args[k] for k in places])
-        if (loss := body.outputs[0].spec).shape or loss.dtype not in FLOATS:
+        function = _Function(of_chosen, [args[k] for k in places], others)
+        if (loss := function.body.outputs[0].spec).shape or loss.dtype not in FLOATS:
             detail = (
                 f"the function returned {loss.dtype} of shape {loss.shape}; it must be real and 0-d"
             )
             raise InvalidShapeError(f"{detail}. Reduce it with sum or mean, or use vjp")
-        results, count = _pull_back(primals, body, [number(1, loss.dtype)]), len(body.outputs)
-        value = outputs.rebuild(results[:count])
-        gradients = trees.unflatten(structure, map(Array, results[count:]))
-        return value if has_aux else value[0], gradients[0] if isinstance(
-            argnums, int
-        ) else gradients
+        results = _pull_back(function.primals, function.body, [number(1, loss.dtype)])
+        value = function.finish(results)
+        gradients = function.arguments(results[len(function.body.outputs) :])
+        gradient = gradients[0] if isinstance(argnums, int) else gradients
+        return value if has_aux else value[0], gradient
 
     return wrapped
 
@@ -169,8 +173,9 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
         y, pull_back = gradwire.vjp(xp.exp, x)
         (x_grad,) = pull_back(xp.ones_like(y))
     """
-    values, body, outputs, structure = trace_tree(lambda *a: _split_aux(f(*a), has_aux), primals)
-    result, aux = outputs.rebuild(_pull_back(values, body, []))
+    function = _Function(lambda *a: _split_aux(f(*a), has_aux), primals)
+    values, body = function.primals, function.body
+    result, aux = function.finish(_pull_back(values, body, []))
     leaves, result_structure = trees.flatten(result)
     results = body.outputs[: len(leaves)]
     moving = body._replace(outputs=[v for v in results if v.spec.dtype in DIFFERENTIABLE])
@@ -178,7 +183,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     def pull_back(out_grad: Any) -> Any:
         out_grads = _partners(out_grad, result_structure, results, "the gradients", "the results")
         found = _pull_back(values, moving, out_grads)[len(out_grads) :]
-        return trees.unflatten(structure, map(Array, found))
+        return function.arguments(found)
 
     return (result, pull_back, aux) if has_aux else (result, pull_back)
 
@@ -197,13 +202,19 @@ def jvp(
         raise InvalidArgumentError(
             "primals and tangents are tuples, with an item for each argument"
         )
-    values, body, outputs, structure = trace_tree(lambda *a: _split_aux(f(*a), has_aux), primals)
+    function = _Function(lambda *a: _split_aux(f(*a), has_aux), primals)
+    values, body = function.primals, function.body
     for each in values:
         check_differentiable(each.spec, "a primal")
-    directions = _partners(tuple(tangents), structure, values, "the tangents", "the primals")
+    directions = _partners(
+        tuple(tangents), function.structure, values, "the tangents", "the primals"
+    )
     inputs, specs = {"primals": values, "tangents": directions}, [v.spec for v in body.outputs]
     found = add_step("jvp", inputs, {}, {"body": body}, specs * 2)
-    (result, aux), (tangent, _) = outputs.rebuild(found), outputs.rebuild(found[len(specs) :])
+    (result, aux), (tangent, _) = (
+        function.finish(found),
+        function.outputs.rebuild(found[len(specs) :]),
+    )
     return (result, tangent, aux) if has_aux else (result, tangent)
 
 
@@ -217,18 +228,17 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = trees.flatten((args, kwargs))
-        places = [k for k, each in enumerate(leaves) if hasattr(each, "__array__")]
+        leaves, structure = trees.flatten(tree := (args, kwargs))
+        values = {k: to_value(x) for k, x in enumerate(leaves) if hasattr(x, "__array__")}
+        inputs, effects = {k: placeholder(each) for k, each in values.items()}, Effects()
 
-        def of_arrays(*arrays: Any) -> Any:
-            given = dict(zip(places, arrays, strict=True))
-            args, kwargs = trees.unflatten(
-                structure, (given.get(k, x) for k, x in enumerate(leaves))
-            )
+        def run() -> list[Value]:
+            given = [stand_in(x, inputs[k]) if k in inputs else x for k, x in enumerate(leaves)]
+            return effects.record(lambda tree: f(*tree[0], **tree[1]), structure, given)
+
+        body = trace(run, list(inputs.values()))
+        if not effects.fits(tree, leaves):
             return f(*args, **kwargs)
-
-        values, body, outputs, _ = trace_tree(of_arrays, [leaves[k] for k in places])
-        specs = [each.spec for each in body.outputs]
-        return outputs.rebuild(add_step("checkpoint", {"args": values}, {}, {"body": body}, specs))
+        return effects.apply(tree, leaves, record_call(body, list(values.values())))
 
     return wrapped

@@ -2,12 +2,13 @@
 
 import math
 import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core import BOOL, COMPLEX, FLOAT64, INT64, INTEGERS, brief
-from .._core.errors import IndexingError, InvalidShapeError
+from .._core.errors import IndexingError, InvalidShapeError, TracingError
 from .evaluation import read
 from .operands import (
     binary,
@@ -21,7 +22,7 @@ from .operands import (
     to_value,
     transpose,
 )
-from .values import Value, record
+from .values import Value, innermost_trace, record
 from .views import Strides, spread
 
 
@@ -43,6 +44,10 @@ class Index(NamedTuple):
             "strides": [part.step for part in parts],
         }
 
+    def at(self, indices: Sequence[Value]) -> "Index":
+        """The same index, with these in place of its arrays."""
+        return self._replace(arrays=dict(zip(self.arrays, indices, strict=True)))
+
     def view_strides(self, strides: Strides) -> Strides:
         """The view's strides, from those of the array that is indexed."""
         pairs = zip(self.parts, strides, strict=True)
@@ -51,6 +56,13 @@ class Index(NamedTuple):
 
 
 def _item(item: Any) -> Any:
+    if isinstance(item, slice):
+        ends = (each for each in (item.start, item.stop) if hasattr(type(each), "_value"))
+        if innermost_trace(map(to_value, ends)):
+            raise TracingError(
+                "a slice cannot start or stop at a traced value, since that decides its shape. "
+                "Use an index array of a fixed size, as in x[start + xp.arange(size)]"
+            )
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from .._client.remote_tensor import RemoteTensor
 from .._core import (
@@ -17,15 +17,19 @@ from .._core import (
 from .._core.errors import TracingError
 from . import trees
 from .array import Array
-from .derivatives import Outputs, is_array_like
+from .effects import Effects, call_directly, stand_in, strides_of
 from .evaluation import Work, check_concrete, device_of, evaluate, finish, finish_async, settle
 from .operands import from_host, to_dtype, to_value
+from .outputs import is_array_like
+from .placement import bring_to
 from .programs import Program, forget_handles, is_small, run_call
 from .static import Static, is_hashable
-from .tracing import is_tracing, trace
-from .values import Value, add_step, clock
+from .tracing import is_tracing, record_call, trace
+from .values import Value, clock
 
 MOST_SIGNATURES = 256  # that one function remembers
+
+_Statics: TypeAlias = tuple[tuple[int | str, Static], ...]  # each with its position or name
 
 
 def _argument(leaf: Any) -> Value:
@@ -43,11 +47,11 @@ class Traced:
     """A function's program for one signature. Unless it `keeps`, large results come back too."""
 
     def __init__(
-        self, f: Callable[[Iterable[Array]], Any], like: Sequence[Value], keeps: bool = True
+        self, f: Callable[[list[Value]], list[Value]], like: Sequence[Value], keeps: bool = True
     ) -> None:
-        start, self.outputs = next(clock), Outputs()
+        start = next(clock)
         inputs = [Value(each.spec, weak=each.weak) for each in like]
-        self.body = trace(lambda: self.outputs.take(f(map(Array, inputs))), inputs)
+        self.body = trace(lambda: f(inputs), inputs)
         # An array from outside the function is an input, so that it is computed only once.
         program = self.program = Program(self.body.outputs, lambda _, step: step.order > start)
         self.places = {program.inputs[v]: k for k, v in enumerate(inputs) if v in program.inputs}
@@ -58,6 +62,7 @@ class Traced:
         self.text = {"steps": program.steps, "fetch": fetch, "keep": keep}
         self.id: str | None = None
         self._stores = True
+        self._is_placed = any(each.device for each in self.body.outputs)
 
     def device(self, arguments: Sequence[Value]) -> Any:
         return device_of([*arguments, *self.body.outputs])
@@ -65,7 +70,13 @@ class Traced:
     def inputs(self, arguments: Sequence[Value]) -> dict[str, Value]:
         return {name: arguments[k] for name, k in self.places.items()} | self.constants
 
-    def run(self, client: Any, inputs: Mapping[str, Value], resends: bool = True) -> Work[Any]:
+    def run(
+        self, client: Any, inputs: Mapping[str, Value], resends: bool = True
+    ) -> Work[list[Value]]:
+        if kept := [
+            each for each in inputs.values() if each.handle is not None and not each.device
+        ]:
+            bring_to(client, kept)
         if any(each.step for each in inputs.values()):
             yield from evaluate(client, list(inputs.values()))
         for each in self.constants.values():
@@ -90,21 +101,23 @@ class Traced:
                 raise self.program.located(error) from None
         else:
             self.id = reply.get("program", self.id)
-            results = [Value(spec, device=client) for _, spec in self.results]
+            device = (
+                client if any(each.device for each in inputs.values()) or self._is_placed else None
+            )
+            results = [
+                Value(spec, device=device, default_device=client) for _, spec in self.results
+            ]
             for value, (name, _) in zip(results, self.results, strict=True):
                 settle(value, client, reply["outputs"][name])
-            return self.outputs.rebuild(results)
+            return results
         return (yield from self.run(client, inputs, resends))
 
-    def record(self, arguments: Sequence[Value]) -> Any:
+    def record(self, arguments: Sequence[Value]) -> list[Value]:
         """The call as a step, which runs when its results are read."""
-        inputs = {
-            "args": [
-                from_host(v.data) if v.data is not None and not v.is_held else v for v in arguments
-            ]
-        }
-        specs = [spec for _, spec in self.results]
-        return self.outputs.rebuild(add_step("checkpoint", inputs, {}, {"body": self.body}, specs))
+        copies = [
+            from_host(v.data) if v.data is not None and not v.is_held else v for v in arguments
+        ]
+        return record_call(self.body, copies)
 
 
 class _Signature:
@@ -119,34 +132,41 @@ class _Signature:
         if unknown and not any(each.kind is each.VAR_KEYWORD for each in parameters):
             raise TracingError(f"static_argnames has {min(unknown)!r}, which is no parameter")
 
-    def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Any]:
-        """The leaves, and all else about the arguments."""
+    def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, _Statics]:
+        """A tree of the arguments, with None for each static one, and then those."""
         if not self._keys:
-            leaves, structure = trees.flatten((args, kwargs or None))
-            return leaves, (structure, ())
+            return (args, kwargs or None), ()
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         static = tuple((key, Static(x)) for key, x in given.items() if key in self._keys)
         for key, _ in static:
             if not is_hashable(given[key]):
                 raise TracingError(f"the static argument {key} must be hashable")
             given[key] = None
-        leaves, structure = trees.flatten(
-            ([given[k] for k in range(len(args))], {k: given[k] for k in kwargs})
-        )
-        return leaves, (structure, static)
+        return ([given[k] for k in range(len(args))], {k: given[k] for k in kwargs}), static
 
-    def call(self, rest: Any, leaves: Iterable[Any]) -> Any:
-        args, kwargs = trees.unflatten(rest[0], leaves)
-        static = {key: each.value for key, each in rest[1]}
-        kwargs = {key: static.get(key, x) for key, x in (kwargs or {}).items()}
-        return self._f(*(static.get(k, x) for k, x in enumerate(args)), **kwargs)
+    def call(self, static: _Statics, tree: Any) -> Any:
+        (args, kwargs), fixed = tree, {key: each.value for key, each in static}
+        kwargs = {key: fixed.get(key, x) for key, x in (kwargs or {}).items()}
+        return self._f(*(fixed.get(k, x) for k, x in enumerate(args)), **kwargs)
+
+    def trace(
+        self, static: _Statics, tree: Any, arguments: Sequence[Value]
+    ) -> tuple[Traced, Effects]:
+        (leaves, structure), effects = trees.flatten(tree), Effects()
+
+        def run(inputs: list[Value]) -> list[Value]:
+            stand_ins = list(map(stand_in, leaves, inputs))
+            return effects.record(functools.partial(self.call, static), structure, stand_ins)
+
+        return Traced(run, arguments), effects
 
 
 def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Callable[..., Any]:
     """`f` as a program that the server stores. A call sends only its id and the arguments.
 
-    `f` is traced once for each set of shapes, dtypes and static arguments. One round trip computes
-    all the results. Small ones come back with it, and the rest stay on the server.
+    `f` is traced once for each set of shapes, dtypes and static arguments, and again if an array
+    that it closes over has changed. One round trip computes all the results. Small ones come back
+    with it, and the rest stay on the server.
 
     Example:
         @gradwire.jit
@@ -156,24 +176,31 @@ def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Cal
     signature = _Signature(
         f, [static_argnames] if isinstance(static_argnames, str) else static_argnames
     )
-    known: dict[Hashable, Traced] = {}
+    known: dict[Hashable, tuple[Traced, Effects]] = {}
 
     @functools.wraps(f)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, rest = signature.split(args, kwargs)
+        tree, static = signature.split(args, kwargs)
         if is_tracing():  # it becomes part of the outer program
-            return signature.call(rest, (Array(to_value(each)) for each in leaves))
+            return call_directly(functools.partial(signature.call, static), tree)
+        leaves, structure = trees.flatten(tree)
         arguments = [_argument(each) for each in leaves]
-        key = rest, *[(each.spec.dtype, each.spec.shape, each.weak) for each in arguments]
-        if (traced := known.get(key)) is None:
-            if len(known) >= MOST_SIGNATURES:
+        kinds = [(each.spec.dtype, each.spec.shape, each.weak) for each in arguments]
+        key = structure, static, *kinds, *map(strides_of, leaves)
+        if (found := known.get(key)) is None or found[1].closure.is_stale():
+            if found is None and len(known) >= MOST_SIGNATURES:
                 known.pop(next(iter(known)), None)
-            traced = known[key] = Traced(functools.partial(signature.call, rest), arguments)
+            found = known[key] = signature.trace(static, tree, arguments)
+        traced, effects = found
+        if not effects.fits(tree, leaves):
+            return call_directly(functools.partial(signature.call, static), tree)
         check_concrete(arguments)
         client = traced.device(arguments)
         if client._is_async:
-            return traced.record(arguments)
-        return finish(client, traced.run(client, traced.inputs(arguments)))
+            computed = traced.record(arguments)
+        else:
+            computed = finish(client, traced.run(client, traced.inputs(arguments)))
+        return effects.apply(tree, leaves, computed)
 
     wrapped._static_argnames = signature.names  # type: ignore[attr-defined]
     return wrapped
@@ -195,9 +222,9 @@ def explain(f: Callable[..., Any]) -> Callable[..., Any]:
         return _argument(leaf)
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, rest = signature.split(args, kwargs)
-        arguments = [described(each) for each in leaves]
-        traced = Traced(functools.partial(signature.call, rest), arguments)
+        tree, static = signature.split(args, kwargs)
+        arguments = [described(each) for each in trees.flatten(tree)[0]]
+        traced = signature.trace(static, tree, arguments)[0]
         client = traced.device(arguments)
         shapes = {name: Value(each.spec) for name, each in traced.inputs(arguments).items()}
 

@@ -6,11 +6,19 @@ from typing import Any
 
 from .._core import InvalidArgumentError, TensorSpec, control
 from . import trees
-from .array import Array
-from .derivatives import Outputs
+from .array import arrays_of
+from .closures import Closure
 from .operands import cast, kind_rank, to_value
+from .outputs import Outputs
 from .tracing import placeholder, trace
 from .values import Body, Value, add_step
+
+
+def _trace_body(f: Callable[[], list[Value]], inputs: Sequence[Value]) -> Body:
+    with Closure() as closure:
+        body = trace(f, inputs)
+    closure.refuse_assignments("a loop's function", "put that array in the carry")
+    return body
 
 
 class _Carry:
@@ -19,7 +27,7 @@ class _Carry:
         self.values = [to_value(each) for each in leaves]
 
     def tree(self, values: Sequence[Value]) -> Any:
-        return trees.unflatten(self.structure, map(Array, values))
+        return trees.unflatten(self.structure, arrays_of(values[: len(self.values)]))
 
     def following(self, tree: Any) -> list[Value]:
         """The carry that a body gives. A Python number in it takes the dtype that came in."""
@@ -38,7 +46,7 @@ class _Carry:
         """Likewise a Python number in the first carry takes the dtype that the body makes of it."""
         while True:
             inputs = [*map(placeholder, self.values), *others()]
-            body = trace(lambda: f(inputs), inputs)  # noqa: B023
+            body = _trace_body(lambda: f(inputs), inputs)  # noqa: B023
             pairs = list(zip(self.values, body.outputs, strict=False))
             changes = [
                 old.weak and (not new.weak or new.spec.dtype != old.spec.dtype)
@@ -75,10 +83,11 @@ def scan(
     """
     carry, ys, (leaves, structure) = _Carry(init), Outputs(), trees.flatten(xs)
     sliced, count = [to_value(each) for each in leaves], len(carry.values)
-    length = control.scan_length([v.spec for v in sliced], length and operator.index(length))
+    length = None if length is None else operator.index(length)
+    length = control.scan_length([v.spec for v in sliced], length)
 
     def step(inputs: list[Value]) -> list[Value]:
-        result = f(carry.tree(inputs), trees.unflatten(structure, map(Array, inputs[count:])))
+        result = f(carry.tree(inputs), trees.unflatten(structure, arrays_of(inputs[count:])))
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise InvalidArgumentError("scan's function must return (carry, y); y may be None")
         return carry.following(result[0]) + ys.take(result[1])
@@ -108,7 +117,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     carry = _Carry(init)
     step = carry.trace(lambda inputs: carry.following(body(carry.tree(inputs))))
     inputs = [placeholder(each) for each in carry.values]
-    test = trace(lambda: Outputs().take(cond(carry.tree(inputs))), inputs)
+    test = _trace_body(lambda: Outputs().take(cond(carry.tree(inputs))), inputs)
     control.check_condition([each.spec for each in test.outputs])
     bodies, specs = {"cond": test, "body": step}, [each.spec for each in carry.values]
     return carry.tree(add_step("while_loop", {"init": carry.values}, {}, bodies, specs))

@@ -22,6 +22,7 @@ from .._core.errors import (
 from .._core.fields import read_dtype
 from .._core.ops.shapes import promote
 from .._core.tensors import as_array
+from .closures import CLOSURE
 from .programs import is_small
 from .values import Operand, Value, record
 
@@ -58,6 +59,7 @@ def _converted(x: Any, dtype: DType | None) -> NDArray[Any]:
 
 
 def from_host(x: Any, dtype: DType | None = None, *, copy: bool = True) -> Value:
+    given = x
     if isinstance(x, list | tuple):
         if has_arrays(x):
             raise TracingError(
@@ -70,6 +72,8 @@ def from_host(x: Any, dtype: DType | None = None, *, copy: bool = True) -> Value
         detail = f"{brief(x)} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
         raise InvalidDTypeError(detail, "x")
     data = np.array(array, native, order="C", copy=copy or None)
+    if isinstance(given, np.ndarray) and (closure := CLOSURE.get()):
+        closure.note_host(given, data)
     return Value(
         TensorSpec(native, data.shape), data, weak=dtype is None and type(x) in _OF_NUMBERS
     )
@@ -96,8 +100,32 @@ def to_value(x: Any) -> Value:
     return value
 
 
+def _narrowed(x: Value, dtype: DType) -> Value:
+    """A Python integer in another integer dtype. One that does not fit is refused, as in NumPy."""
+    step = x.step
+    if step and step.op == "cast" and isinstance(constant := step.inputs["x"], float):
+        return number(int(constant), dtype)
+    own, limits = np.iinfo(x.spec.dtype), np.iinfo(dtype)
+    ends = max(own.min, limits.min), min(own.max, limits.max)
+    low, high = (number(each, x.spec.dtype) for each in ends)
+    clipped = record("minimum", record("maximum", x, y=low), y=high)
+    misfits = record("sum", record("cast", record("not_equal", x, y=clipped), dtype=INT64))
+    # Only the server will see the number. It checks an index, and here any but 0 is out of bounds.
+    narrow = reshape(record("cast", x, dtype=dtype), (1, *x.spec.shape))
+    checked = record("take", narrow, indices=misfits, axis=0)
+    assert checked.step
+    checked.step.out_of_range = (
+        f"a Python integer does not fit {dtype}; widen the array with astype"
+    )
+    return checked
+
+
 def cast(x: Value, dtype: DType) -> Value:
-    return x if x.spec.dtype == dtype and not x.weak else record("cast", x, dtype=dtype)
+    if x.spec.dtype == dtype and not x.weak:
+        return x
+    if x.weak and x.spec.dtype != dtype and x.spec.dtype in INTEGERS and dtype in INTEGERS:
+        return _narrowed(x, dtype)
+    return record("cast", x, dtype=dtype)
 
 
 def on_device(x: Value, device: Any) -> Value:
@@ -128,7 +156,7 @@ def _meet(x: Any, other: Value) -> Operand:
         return cast(value, COMPLEX[dtype == FLOAT64])
     gives_way = own == BOOL or (value.weak and not other.weak)
     if gives_way and own != dtype and kind_rank(own) <= kind_rank(dtype):
-        converted = record("cast", value, dtype=dtype)
+        converted = cast(value, dtype)
         converted.weak = value.weak and other.weak
         return converted
     return value

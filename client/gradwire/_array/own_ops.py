@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from .._core import WEAK_SCALAR, TensorSpec, brief
 from .._core.errors import TracingError
 from .array import Array
-from .derivatives import is_array_like
+from .closures import Closure
 from .devices import DEFAULT
 from .operands import to_value
+from .outputs import is_array_like
 from .programs import Program
 from .tracing import trace
 from .values import ON_STEP, Value
@@ -114,8 +115,9 @@ def record_function(
             raise TracingError("it returned an empty dict")
         return list(results.values())
 
-    with _setting(DEFAULT, _NoServer()), _setting(ON_STEP, on_step):
+    with _setting(DEFAULT, _NoServer()), _setting(ON_STEP, on_step), Closure() as closure:
         program = Program(trace(run, list(inputs.values())).outputs)
+    closure.refuse_assignments("an op", "assign to a .copy()")
     given = {program.inputs[v]: name for name, v in inputs.items() if v in program.inputs}
     constants = {name: v.data for v, name in program.inputs.items() if v.data is not None}
     if len(given) + len(constants) < len(program.inputs):

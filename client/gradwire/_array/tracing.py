@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 
 from .._core import TensorSpec
-from .values import Body, Trace, Value, innermost_trace, lineage
+from .values import Body, Trace, Value, add_step, innermost_trace, lineage
 
 _TRACING = ContextVar("gradwire.tracing_arrays", default=False)
 
@@ -31,3 +31,11 @@ def trace(f: Callable[[], Iterable[Value]], inputs: Sequence[Value]) -> Body:
         _TRACING.set(outer)
     steps, origins = lineage(outputs, lambda value, _: value.trace is own)
     return Body(list(inputs), outputs, steps, [each for each in origins if each.trace is not own])
+
+
+def record_call(body: Body, arguments: Sequence[Value]) -> list[Value]:
+    """The body's outputs for these arguments, as one step."""
+    if not body.outputs:
+        return []
+    specs = [each.spec for each in body.outputs]
+    return add_step("checkpoint", {"args": arguments}, {}, {"body": body}, specs)

@@ -4,7 +4,7 @@ A dict keeps its order and its type, so two that differ in either have different
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from .static import Static, fingerprint
@@ -47,20 +47,29 @@ class _Keys(NamedTuple):
         return tree
 
 
-def _walk(tree: Any, leaves: list[Any]) -> Structure:
+def _walk(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None = None) -> Structure:
     if tree is None:
         return None
-    if isinstance(tree, tuple | list):
-        return type(tree), None, tuple([_walk(each, leaves) for each in tree])
-    if isinstance(tree, dict):
-        return type(tree), _Keys.of(tree), tuple([_walk(tree[key], leaves) for key in tree])
-    leaves.append(tree)
-    return LEAF
+    if not isinstance(tree, tuple | list | dict) or (is_leaf and is_leaf(tree)):
+        leaves.append(tree)
+        return LEAF
+    keys, items = (_Keys.of(tree), tree.values()) if isinstance(tree, dict) else (None, tree)
+    return type(tree), keys, tuple([_walk(each, leaves, is_leaf) for each in items])
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
+    """`is_leaf` may pick containers that are not to be opened."""
     leaves: list[Any] = []
-    return leaves, _walk(tree, leaves)
+    return leaves, _walk(tree, leaves, is_leaf)
+
+
+def nodes(tree: Any) -> list[Any]:
+    """Every container and leaf, in an order that depends only on the structure."""
+    found = [tree]
+    for node in found:
+        if isinstance(node, tuple | list | dict):
+            found += node.values() if isinstance(node, dict) else node
+    return found
 
 
 def _match(structure: Structure, tree: Any, leaves: list[Any]) -> bool:

@@ -98,6 +98,7 @@ class Step:
     results: list[weakref.ref[Value]] = field(default_factory=list)
     order: int = field(default_factory=clock.__next__)
     has_run: bool = False  # in some program, though its results may not have been kept
+    out_of_range: str | None = None  # what its failure means, if it checks a Python integer
 
     def held_results(self) -> list[Value]:
         """Those that are still to be computed."""

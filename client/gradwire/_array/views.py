@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from .._core import InvalidArgumentError
-from .values import Value
+from .values import Value, clock
 
 Strides: TypeAlias = tuple[int, ...]  # in elements; that of an axis of size 1 means nothing
 
@@ -17,17 +17,18 @@ Strides: TypeAlias = tuple[int, ...]  # in elements; that of an axis of size 1 m
 class Storage:
     """What an array and its views have in common."""
 
-    __slots__ = ("value",)
+    __slots__ = "__weakref__", "made", "value"
 
     def __init__(self, value: Value) -> None:
-        self.value = value
+        self.value, self.made = value, next(clock)
 
 
 class View(NamedTuple):
     parent: View | None
-    get: Callable[[Value], Value]  # from the parent's value
-    put: Callable[[Value, Value], Value] | None  # (the parent's value, a new one for the view)
+    get: Callable[..., Value]  # (the parent's value, *indices)
+    put: Callable[..., Value] | None  # (the parent's value, a new one for the view, *indices)
     strides: Strides
+    indices: tuple[Value, ...] = ()  # 0-d arrays that say where it is
 
 
 def chain(view: View | None) -> list[View]:
@@ -41,7 +42,7 @@ def chain(view: View | None) -> list[View]:
 
 def get(view: View | None, stored: Value) -> Value:
     for each in chain(view):
-        stored = each.get(stored)
+        stored = each.get(stored, *each.indices)
     return stored
 
 
@@ -49,11 +50,11 @@ def put(view: View | None, stored: Value, new: Value) -> Value:
     """What the storage holds once `new` is assigned to the view."""
     views, parents = chain(view), [stored]
     for each in views[:-1]:
-        parents.append(each.get(parents[-1]))
+        parents.append(each.get(parents[-1], *each.indices))
     for each, parent in reversed(list(zip(views, parents, strict=False))):
         if each.put is None:
             raise InvalidArgumentError("this view is read-only; assign to its .copy()")
-        new = each.put(parent, new)
+        new = each.put(parent, new, *each.indices)
     return new
 
 
