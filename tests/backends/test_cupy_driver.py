@@ -46,12 +46,31 @@ def server(request):
         yield server
 
 
-def test_products_and_routines_give_numpys_values(remote, rng):
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda xp, x: x @ x.T,
+        lambda xp, x: xp.argsort(x),
+        lambda xp, x: xp.searchsorted(x[0, :1], x[1]),
+        lambda xp, x: xp.linalg.solve(x, x.T),
+        lambda xp, x: xp.linalg.det(x),
+        lambda xp, x: xp.linalg.slogdet(x)[1],
+        lambda xp, x: xp.linalg.eigh(x @ x.T)[0],
+        lambda xp, x: xp.linalg.qr(x)[1],
+        lambda xp, x: xp.linalg.svd(x)[1],
+        lambda xp, x: xp.linalg.svdvals(x),
+    ],
+)
+def test_products_and_routines_give_numpys_values(remote, rng, compute):
     x = rng.normal(size=(6, 6))
-    assert_allclose(remote.matmul(x, x.T), x @ x.T, rtol=1e-12)
     with gradwire.default_device(remote):
-        assert_array_equal(xp.argsort(xp.asarray(x)), np.argsort(x))
-        assert_allclose(xp.linalg.solve(xp.asarray(x), xp.asarray(x.T)), np.linalg.solve(x, x.T))
+        assert_allclose(compute(xp, xp.asarray(x)), compute(np, x), atol=1e-12)
+
+
+def test_the_gradient_of_a_determinant_is_its_cofactors(remote):
+    with gradwire.default_device(remote):
+        cofactors = gradwire.grad(xp.linalg.det)(xp.asarray([[2.0, 6], [1, 3]]))
+        assert_allclose(cofactors, [[3, -1], [-6, 2]])
 
 
 def test_memory_comes_back_from_calls_and_from_kept_tensors(remote):

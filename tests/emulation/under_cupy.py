@@ -2,6 +2,7 @@
 
 The stand-ins are CUDA's runtime, its driver and cuBLAS, and their work goes to the emulated GPU.
 CuPy's own kernels cannot run there, so NumPy computes the routines, on the memory of CuPy's arrays.
+Each of those calls must fit CuPy's function of the same name.
 
 In the environment, POOLS=0 takes away the card's memory pools. FULL=module makes it too full to
 load a kernel for `cos`. It is always too full for an allocation of exactly 8008 bytes.
@@ -9,6 +10,7 @@ load a kernel for `cos`. It is always too full for an allocation of exactly 8008
 
 import contextlib
 import ctypes
+import inspect
 import os
 import sys
 import tempfile
@@ -238,6 +240,26 @@ def install(gpu, folder):
     nvrtc.cached_cubin = gpu.noting_sources(nvrtc.cached_cubin)
 
 
+class CheckedAgainst:
+    """A module of NumPy, but only with the names and the signatures that CuPy's has too."""
+
+    def __init__(self, numpy, cupy):
+        self._modules = numpy, cupy
+
+    def __getattr__(self, name):
+        ours, theirs = (getattr(module, name) for module in self._modules)
+        if inspect.ismodule(theirs):
+            return CheckedAgainst(ours, theirs)
+        if not inspect.isfunction(theirs):
+            return ours
+
+        def checked(*arguments, **options):
+            inspect.signature(theirs).bind(*arguments, **options)
+            return ours(*arguments, **options)
+
+        return checked
+
+
 def compute_routines_in_numpy():
     import cupy  # only now, since its modules copy the runtime's functions as they are imported
 
@@ -250,9 +272,9 @@ def compute_routines_in_numpy():
     class WithNumPy(cupy_driver.CupyDriver):
         @contextlib.contextmanager
         def arrays(self, addresses, views):
-            with super().arrays(addresses, views) as (_, arrays), np.errstate(all="ignore"):
+            with super().arrays(addresses, views) as (xp, arrays), np.errstate(all="ignore"):
                 cupy.cuda.get_current_stream().synchronize()
-                yield np, list(map(in_numpy, arrays))
+                yield CheckedAgainst(np, xp), list(map(in_numpy, arrays))
 
     cupy_driver.CupyDriver = WithNumPy
 
