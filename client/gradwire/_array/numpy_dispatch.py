@@ -1,6 +1,11 @@
-"""NumPy's and SciPy's functions on an Array. They stay on the server, or refuse."""
+"""NumPy's and SciPy's functions on an Array. They stay on the server, or refuse.
+
+The exception is SciPy's own use of NumPy. Where SciPy has no code for the Array API, it counts on
+NumPy's functions to convert any array, and converts the result back itself.
+"""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -8,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._core.errors import TracingError
+from . import trees
 
 _RENAMED = {
     "power": "pow",
@@ -106,7 +112,23 @@ def apply_ufunc(
     return out
 
 
+def _is_called_by_scipy() -> bool:
+    frame = sys._getframe()
+    while (package := frame.f_globals.get("__name__", "").split(".")[0]) in ("gradwire", "numpy"):
+        if frame.f_back is None:
+            break
+        frame = frame.f_back
+    return bool(package == "scipy")
+
+
 def apply_function(xp: Any, function: Any, given: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if _is_called_by_scipy():
+        leaves, structure = trees.flatten((given, kwargs))
+        ours = {k: x for k, x in enumerate(leaves) if hasattr(type(x), "_value")}
+        if ours and not any(x._value.trace for x in ours.values()):
+            read = (np.asarray(x) if k in ours else x for k, x in enumerate(leaves))
+            given, kwargs = trees.unflatten(structure, read)
+            return function(*given, **kwargs)
     name = _RENAMED.get(function.__name__, function.__name__)
     own, args = (_FUNCTIONS[name], (xp, *given)) if name in _FUNCTIONS else (_find(xp, name), given)
     if function.__module__ == "numpy.linalg":
