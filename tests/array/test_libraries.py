@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import ndimage, signal, special, stats
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
@@ -36,6 +36,13 @@ CASES = {
     "scipy.stats.skew": lambda x, y: [stats.skew(x)],
     "scipy.stats.entropy": lambda x, y: [stats.entropy(abs(x))],
     "scipy.stats.ttest_ind": lambda x, y: stats.ttest_ind(x[:, 0], x[:, 1])[:2],
+    "scipy.special.polygamma": lambda x, y: [special.polygamma(y[:, None], abs(x))],
+    "scipy.signal.lfilter": lambda x, y: [signal.lfilter(x[0], abs(x[1, :1]), x, axis=0)],
+    "scipy.signal.filtfilt": lambda x, y: [signal.filtfilt(x[0], abs(x[1, :1]), x[:, 0])],
+    "scipy.signal.welch": lambda x, y: map(  # which gives NumPy's arrays for every library's
+        x.__array_namespace__().asarray, signal.welch(x[:, 0])
+    ),
+    "scipy.ndimage.convolve": lambda x, y: [ndimage.convolve(x, x[:2])],
     "PCA": lambda x, y: [PCA(2, svd_solver="full").fit_transform(x)],
     "Ridge": lambda x, y: [Ridge(solver="svd").fit(x, x[:, 0] + y).predict(x)],
     "LinearDiscriminantAnalysis": lambda x, y: [

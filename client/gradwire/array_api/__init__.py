@@ -131,9 +131,7 @@ from ._reductions import (
     mean,
     min,
     prod,
-    std,
     sum,
-    var,
 )
 from ._searching import (
     argmax,
@@ -148,6 +146,7 @@ from ._searching import (
     unique_values,
 )
 from ._segments import scatter_add, segment_logsumexp, segment_max, segment_mean, segment_sum
+from ._spread import std, var
 
 __array_api_version__ = _STANDARD
 newaxis = None

@@ -25,10 +25,11 @@ from .._array.programs import is_small
 from .._array.tracing import is_tracing
 from .._array.values import Value
 from .._client.remote_tensor import RemoteTensor
-from .._core import FLOAT64, INT64, InvalidArgumentError, InvalidShapeError
-from ._elementwise import where
+from .._core import FLOAT64, INT64, INTEGERS, InvalidArgumentError, InvalidShapeError
+from ._elementwise import floor, where
 from ._joining import stack
 from ._manipulation import broadcast_to, reshape, to_shape
+from ._scaling import widened
 
 
 def _on(device: Any, value: Value) -> Array:
@@ -128,6 +129,27 @@ def empty_like(x: Any, /, *, dtype: Any = None, device: Any = None) -> Array:
     return zeros_like(x, dtype=dtype, device=device)
 
 
+def _scale_of(start: Any, stop: Any) -> Any:
+    """A power of two for both ends, so that their distance is finite and no step is subnormal."""
+    size = abs(start / 8) + abs(stop / 8)
+    return 2.0 ** (200 * (size < 2.0**-900) - 3 * (size > 2.0**1019))
+
+
+def _whole_numbers(numbers: range, dtype: Any) -> Array:
+    count = max(-((numbers.start - numbers.stop) // numbers.step), 0)
+    places = Array(count_up(count))
+    if not count or (numbers.start, numbers.step) == (0, 1):
+        return places
+    first, last = numbers[0], numbers[-1]
+    wanted = INT64 if dtype is None else to_dtype(dtype)
+    if wanted not in INTEGERS and max(abs(first), abs(last)) >= 2**63:
+        return places * float(numbers.step) + float(first)
+    working = wanted if wanted == "uint64" else INT64
+    number(last, working)  # which refuses one that does not fit
+    steps = places.astype("uint64") * (numbers.step % 2**64)  # they wrap, but the sum is right
+    return steps.astype(working) + first
+
+
 def arange(
     start: float,
     /,
@@ -142,10 +164,14 @@ def arange(
     start, stop, step = (np.asarray(each).item() for each in ends)
     if not step:
         raise InvalidArgumentError("step is 0", "step")
-    whole = all(isinstance(each, int) for each in (start, stop, step))
-    count = -((start - stop) // step) if whole else math.ceil((stop - start) / step)
-    result = Array(cast(count_up(max(int(count), 0)), INT64 if whole else FLOAT64))
-    result = result if (start, step) == (0, 1) else result * step + start
+    if all(isinstance(each, int) for each in (start, stop, step)):
+        result = _whole_numbers(range(start, stop, step), dtype)
+    else:
+        scale = min(_scale_of(start, stop), 1)
+        start, stop, step = start * scale, stop * scale, step * scale
+        places = Array(cast(count_up(max(math.ceil((stop - start) / step), 0)), FLOAT64))
+        result = places if (start, step) == (0, 1) else places * step + start
+        result = result if scale == 1 else result / scale
     return asarray(result, dtype=dtype, device=device)
 
 
@@ -162,9 +188,17 @@ def linspace(
     """`num` evenly spaced numbers from `start` to `stop`."""
     if (num := operator.index(num)) < 0:
         raise InvalidArgumentError(f"num is {num}; expected 0 or more", "num")
-    places, gaps = arange(float(num)), num - bool(endpoint)
-    result = places * ((stop - start) / max(gaps, 1)) + start
+    # An end may be a NumPy scalar of a narrow dtype, or a traced array.
+    start, stop = (
+        widened(end) if isinstance(end, Array) else np.asarray(end).item() * 1.0
+        for end in (start, stop)
+    )
+    places, gaps, scale = arange(float(num)), num - bool(endpoint), _scale_of(start, stop)
+    result = places * ((stop * scale - start * scale) / max(gaps, 1)) + start * scale
+    result = result if type(scale) is float and scale == 1 else result / scale
     result = where(places == gaps, stop, result) if endpoint and gaps else result
+    if dtype is not None and to_dtype(dtype) in INTEGERS:
+        result = floor(result)
     return asarray(result, dtype=dtype, device=device)
 
 
@@ -208,6 +242,8 @@ def meshgrid(*arrays: Any, indexing: Literal["xy", "ij"] = "xy") -> list[Array]:
         axes[:2] = axes[:2][::-1]
     shape = [vectors[k].size for k in axes]
     return [
-        broadcast_to(reshape(each, [n if k == axis else 1 for k, n in enumerate(shape)]), shape)
+        broadcast_to(
+            reshape(each, [n if k == axis else 1 for k, n in enumerate(shape)]), shape
+        ).copy()
         for each, axis in zip(vectors, axes, strict=True)
     ]

@@ -13,12 +13,14 @@ from .._array.operands import (
     compared_pair,
     dtype_of_pair,
     floating_pair,
+    kind_rank,
     pair,
     to_value,
 )
 from .._array.values import Operand, Value, record
-from .._core import BOOL, COMPLEX, FLOAT64, INTEGERS, InvalidArgumentError
+from .._core import BOOL, COMPLEX, FLOAT64, INTEGERS, DType, InvalidArgumentError
 from .._core.ops.complex import FUNCTIONS
+from ._manipulation import as_array
 
 _Unary = Callable[[Any], Array]
 _Binary = Callable[[Any, Any], Array]
@@ -112,10 +114,26 @@ atanh = unary("atanh", "The inverse hyperbolic tangent.")
 floor = unary("floor", "The largest whole number that is no larger.")
 ceil = unary("ceil", "The smallest whole number that is no smaller.")
 trunc = unary("trunc", "The whole part.")
-real = unary("real", "The real part.")
-imag = unary("imag", "The imaginary part.")
 conj = unary("conj", "The complex conjugate.")
 _power = binary("pow", "", i="integer_pow", u="integer_pow", c="complex_pow")
+
+
+def real(x: Any, /) -> Array:
+    """A view of the real part."""
+    if (array := as_array(x)).dtype not in COMPLEX:
+        return array
+    return array._viewed(
+        lambda z: record("real", z), lambda z, new: record("complex", new, y=record("imag", z))
+    )
+
+
+def imag(x: Any, /) -> Array:
+    """A view of the imaginary part. That of a real array is read-only zeros."""
+    if (array := as_array(x)).dtype not in COMPLEX:
+        return array._viewed(lambda y: record("imag", numeric(y)))
+    return array._viewed(
+        lambda z: record("imag", z), lambda z, new: record("complex", record("real", z), y=new)
+    )
 
 
 def by_parts(function: Callable[[Array], Array], x: Any) -> Array:
@@ -180,8 +198,10 @@ def sign(x: Any, /) -> Array:
     """x over its magnitude, or 0 where it is 0."""
     if (value := to_value(x)).spec.dtype not in COMPLEX:
         return Array(record("sign", value))
-    size = abs(value)
-    return by_parts(lambda part: where(size == 0, 0, part / size), value)
+    # The magnitude might overflow or be subnormal, so the parts are first taken near 1.
+    peak = stop_gradient(maximum(abs(real(value)), abs(imag(value))))
+    scaled = by_parts(lambda part: part / where(isfinite(peak) & (peak > 0), peak, 1), value)
+    return by_parts(lambda part: where(peak == 0, 0, part / abs(scaled)), scaled)
 
 
 def round(x: Any, /) -> Array:
@@ -235,17 +255,21 @@ def reversed_order(x: Value) -> Value:
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     """x, but no less than `min` and no more than `max`."""
     result = Array(to_value(x))
+    dtype = result.dtype
     for bound, limit in ((min, maximum), (max, minimum)):
-        if type(bound) is int and result.dtype in INTEGERS:
-            info = np.iinfo(result.dtype)  # a bound that limits nothing need not fit
+        if type(bound) is int and result.dtype in INTEGERS:  # one that limits nothing need not fit
+            info = np.iinfo(result.dtype)
             bound = (
                 builtins.max(bound, info.min) if limit is maximum else builtins.min(bound, info.max)
             )
-        if bound is not None:
-            limited = limit(result, bound)
-            same_kind = (limited.dtype in INTEGERS) == (result.dtype in INTEGERS)
-            result = Array(cast(limited._value, result.dtype)) if same_kind else limited
-    return result
+        result = result if bound is None else limit(result, bound)
+    return in_own_dtype(result, dtype)
+
+
+def in_own_dtype(result: Array, dtype: DType) -> Array:
+    """A promoted result back in its first operand's dtype, unless it is now of another kind."""
+    same_kind = kind_rank(result.dtype) == kind_rank(dtype)
+    return Array(cast(result._value, dtype)) if same_kind else result
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Array:

@@ -9,10 +9,12 @@ from .._array.array import Array
 from .._array.evaluation import read
 from .._array.operands import cast, count_up, to_value
 from .._array.values import Value, record
-from .._core import INT64, INTEGERS, InvalidArgumentError, InvalidShapeError
+from .._core import BOOL, FLOAT64, INT64, INTEGERS, InvalidArgumentError, InvalidShapeError
 from .._core.ops.shapes import check_dtype
 from ._dtypes import result_type
+from ._elementwise import by_parts
 from ._manipulation import along, as_array, broadcast_to, expand_dims, to_axes, to_axis, to_shape
+from ._scaling import DOUBLES, converted, widened, with_headroom
 
 
 def _halves(values: Sequence[Value], axis: int) -> Value:
@@ -67,7 +69,7 @@ def _repeated(x: Array, axis: int, count: int, each: bool) -> Array:
         return x.copy()
     at, shape = axis + each, x.shape
     copies = broadcast_to(expand_dims(x, at), (*shape[:at], count, *shape[at:]))
-    return copies.reshape(*shape[:axis], shape[axis] * count, *shape[axis + 1 :])
+    return copies.reshape(*shape[:axis], shape[axis] * count, *shape[axis + 1 :]).copy()
 
 
 def tile(x: Any, repetitions: int | Sequence[int], /) -> Array:
@@ -92,7 +94,8 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Array:
     counts = operands.on_device(counts, counts.device or array._value.device)
     counts = operands.broadcast(cast(counts, INT64), (array.shape[axis],))
     least = -Array(record("max", record("negative", counts))) if array.shape[axis] else 0
-    total, least = read(stack([record("sum", counts), least])._value).tolist()
+    summed = record("sum", cast(counts, FLOAT64))  # which cannot wrap
+    total, least = map(int, read(stack([summed, least])._value))
     if least < 0:
         raise InvalidArgumentError(f"an element cannot be repeated {least} times", "repeats")
     sources = record("searchsorted", record("cumsum", counts), y=count_up(total), side="right")
@@ -103,14 +106,25 @@ def diff(
     x: Any, /, *, axis: int = -1, n: int = 1, prepend: Any = None, append: Any = None
 ) -> Array:
     """The nth differences of neighbours along `axis`, after joining on the ends that are given."""
-    array = as_array(x).copy()
+    array = as_array(x)
     axis = to_axis(axis, array.ndim)
+    if n == 0 and prepend is None and append is None:
+        return array
     if n < 0:
         raise InvalidArgumentError(f"n is {n}; expected 0 or more", "n")
     edge = tuple(1 if k == axis else size for k, size in enumerate(array.shape))
     parts = [as_array(each) for each in (prepend, array, append) if each is not None]
     array = concat([each if each.ndim else broadcast_to(each, edge) for each in parts], axis=axis)
-    for _ in range(min(n, array.shape[axis])):
-        later, earlier = along(array, axis, slice(1, None)), along(array, axis, slice(-1))
-        array = later != earlier if array.dtype.kind == "b" else later - earlier
-    return array
+    n = min(n, array.shape[axis])
+
+    def differences(y: Array) -> Array:
+        for _ in range(n):
+            later, earlier = along(y, axis, slice(1, None)), along(y, axis, slice(-1))
+            y = later != earlier if y.dtype == BOOL else later - earlier
+        return y
+
+    if n < 2 or array.dtype in (BOOL, *INTEGERS):
+        return differences(array)
+    if array.dtype in DOUBLES:
+        return by_parts(lambda part: with_headroom(differences, part, n), array)
+    return converted(differences(widened(array)), array.dtype)

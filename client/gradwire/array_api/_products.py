@@ -4,46 +4,93 @@ import itertools
 import math
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._array.array import Array
-from .._array.operands import cast, dtype_of_pair, pair, to_value
-from .._array.values import record
-from .._core import BOOL, COMPLEX, FLOAT64, INT64, INTEGERS, InvalidArgumentError, InvalidShapeError
-from ._elementwise import conj, imag, real
+from .._array.operands import dtype_of_pair, pair, to_value
+from .._array.values import Value, record
+from .._core import (
+    BOOL,
+    COMPLEX,
+    FLOAT64,
+    INT64,
+    INTEGERS,
+    DType,
+    InvalidArgumentError,
+    InvalidShapeError,
+    TensorSpec,
+)
+from ._elementwise import conj, imag, nextafter, real, stop_gradient, subtract, where
+from ._joining import stack, unstack
 from ._manipulation import as_array, broadcast_to, moveaxis, to_axes, to_axis
 from ._reductions import sum as total
+from ._scaling import at_least_single, converted, widened
 
-_LIMB_BITS = 16  # so that float64 adds 2^21 products of two limbs exactly
+# A float64 product over _HUGE is added apart, from factors that are each _SHRINK times smaller.
+_HUGE, _SHRINK = 2.0**900, 2.0**512
 
 
-def _limbs(x: Array) -> list[Array]:
-    whole, starts = x.astype(INT64), range(0, 8 * x.dtype.itemsize, _LIMB_BITS)
-    return [(whole >> start & (1 << _LIMB_BITS) - 1).astype(FLOAT64) for start in starts]
+def common_dtype(*arrays: Any) -> DType:
+    """The dtype of a product of them all, in which a Python number widens nothing."""
+    first, *others = sorted(map(to_value, arrays), key=lambda value: value.weak)
+    for other in others:
+        first = Value(TensorSpec(dtype_of_pair(*pair(first, other)), ()), weak=first.weak)
+    return first.spec.dtype
+
+
+def _integer_matmul(x: Array, y: Array) -> Array:
+    """From products of limbs, which are so short that float64 adds them exactly."""
+    inner = x.shape[-1] if x.ndim else 1
+    bits = (53 - inner.bit_length()) // 2
+    starts = range(0, 8 * x.dtype.itemsize, bits)
+    left, right = (
+        [(whole >> start & (1 << bits) - 1).astype(FLOAT64) for start in starts]
+        for whole in (x.astype(INT64), y.astype(INT64))
+    )
+    first, *others = (
+        (a @ b).astype(INT64) << bits * (i + j)
+        for (i, a), (j, b) in itertools.product(enumerate(left), enumerate(right))
+        if i + j < len(starts)
+    )
+    return sum(others, first).astype(x.dtype)
 
 
 def matmul(x1: Any, x2: Any, /) -> Array:
     """x1 @ x2. Products of integers are exact, and wrap."""
-    operands = pair(to_value(x1), to_value(x2))
-    dtype = dtype_of_pair(*operands)
-    x, y = (Array(cast(to_value(each), dtype)) for each in operands)
+    operands = to_value(x1), to_value(x2)
+    dtype = common_dtype(*operands)
+    x, y = (converted(each, at_least_single(dtype)) for each in operands)
     if dtype == BOOL:
         return matmul(x.astype(FLOAT64), y.astype(FLOAT64)) > 0
     if dtype in COMPLEX:
         a, b, c, d = real(x), imag(x), real(y), imag(y)
         return Array(record("complex", (a @ c - b @ d)._value, y=(a @ d + b @ c)._value))
-    if dtype not in INTEGERS:
-        return Array(record("matmul", x._value, y=y._value))
-    left, right = _limbs(x), _limbs(y)
-    first, *others = (
-        (a @ b).astype(INT64) << _LIMB_BITS * (i + j)
-        for (i, a), (j, b) in itertools.product(enumerate(left), enumerate(right))
-        if i + j < len(left)
-    )
-    return sum(others, first).astype(dtype)
+    if dtype in INTEGERS:
+        return _integer_matmul(x, y)
+    return converted(record("matmul", x._value, y=y._value), dtype)
+
+
+def _split_product(x: Array, y: Array) -> tuple[Array, Array]:
+    """x y as usual + huge _SHRINK², of which one is 0. `usual` has the whole gradient."""
+    product = x * y
+    is_huge = abs(product) > _HUGE
+    finite = nextafter(product, 0)  # even if the product overflowed
+    usual = where(is_huge, finite - stop_gradient(finite), product)
+    return usual, (where(is_huge, x, 0) * _SHRINK**-1) * (where(is_huge, y, 0) * _SHRINK**-1)
+
+
+def _combined_products(combine: Callable[..., Array], *pairs: tuple[Array, Array]) -> Array:
+    """combine(x * y, …), for a function that adds and subtracts. No product need be in range."""
+    dtype = common_dtype(*pairs[0])
+    if dtype in (BOOL, *INTEGERS):
+        return converted(combine(*(x * y for x, y in pairs)), dtype)
+    if dtype != FLOAT64:
+        return converted(combine(*(widened(x) * widened(y) for x, y in pairs)), dtype)
+    usual, huge = zip(*(_split_product(widened(x), widened(y)) for x, y in pairs), strict=True)
+    return combine(*usual) + stop_gradient(combine(*huge)) * _SHRINK * _SHRINK
 
 
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
@@ -51,8 +98,19 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
     x, y = (moveaxis(each, axis, -1) for each in (x1, x2))
     if x.shape[-1] != y.shape[-1]:
         raise InvalidShapeError(f"the vectors have sizes {x.shape[-1]} and {y.shape[-1]}", "x2")
-    terms = (conj(x) if x.dtype in COMPLEX else x) * y
-    return total(terms, axis=-1, dtype=terms.dtype)
+    x = conj(x) if x.dtype in COMPLEX else x
+    return _combined_products(lambda terms: terms.sum(-1), (x, y))
+
+
+def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
+    """The cross product of the vectors of 3 along `axis`."""
+    x, y = (unstack(each, axis=axis) for each in (x1, x2))
+    if (len(x), len(y)) != (3, 3):
+        raise InvalidShapeError(f"the vectors have sizes {len(x)} and {len(y)}; expected 3")
+    parts = [
+        _combined_products(subtract, (x[k - 2], y[k - 1]), (x[k - 1], y[k - 2])) for k in range(3)
+    ]
+    return stack(parts, axis=axis)
 
 
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Array:
@@ -69,14 +127,29 @@ def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Array:
     return product.reshape(before + after)
 
 
-def diagonal(x: Any, /, *, offset: int = 0) -> Array:
-    """A diagonal of each matrix. Positive offsets are above the main one."""
-    array = as_array(x).copy()
-    to_axis(-2, array.ndim)
-    *batch, rows, columns = array.shape
+def _diagonal(x: Array, offset: int = 0, *, writable: bool) -> Array:
+    to_axis(-2, x.ndim)
+    (*batch, rows, columns), strides = x.shape, x._strides
     down, across = max(-offset, 0), max(offset, 0)
     count, start = max(min(rows - down, columns - across), 0), down * columns + across
-    return array.reshape(*batch, rows * columns)[..., start :: columns + 1][..., :count]
+
+    def part(whole: Array) -> Array:
+        return whole.reshape(*batch, rows * columns)[..., start :: columns + 1][..., :count]
+
+    def put(value: Value, new: Value) -> Value:
+        part(whole := Array(value))[...] = Array(new)
+        return whole._value
+
+    return x._viewed(
+        lambda value: part(Array(value))._value,
+        put if writable else None,
+        (*strides[:-2], strides[-2] + strides[-1]),
+    )
+
+
+def diagonal(x: Any, /, *, offset: int = 0) -> Array:
+    """A read-only view of a diagonal of each matrix. Positive offsets are above the main one."""
+    return _diagonal(as_array(x), offset, writable=False)
 
 
 # An operand of einsum, with a letter for each axis.
@@ -107,7 +180,7 @@ def _arranged(term: _Term, letters: str) -> Array:
     """With these axes in this order. Repeated letters give a diagonal, and the rest are summed."""
     own, x = term
     for letter in [c for c, count in Counter(own).items() for _ in range(count - 1)]:
-        x = diagonal(moveaxis(x, (own.index(letter), own.rindex(letter)), (-2, -1)))
+        x = _diagonal(moveaxis(x, (own.index(letter), own.rindex(letter)), (-2, -1)), writable=True)
         own = own.replace(letter, "", 1)[::-1].replace(letter, "", 1)[::-1] + letter
     if summed := tuple(k for k, letter in enumerate(own) if letter not in letters):
         x, own = total(x, axis=summed, dtype=x.dtype), "".join(c for c in own if c in letters)
@@ -132,16 +205,21 @@ def _contracted(a: _Term, b: _Term, needed: str, sizes: dict[str, int]) -> _Term
 def einsum(subscripts: str, /, *operands: Any) -> Array:
     """NumPy's Einstein summation, as matrix products in a cheap order.
 
+    If it only rearranges one operand or takes its diagonals, the result is a view.
+
     Example:
         xp.einsum("bqd,bkd->bqk", queries, keys)
     """
     arrays = [as_array(each) for each in operands]
     letters, out = _letters(subscripts, [each.shape for each in arrays])
+    dtype = common_dtype(*arrays)
     sizes: dict[str, int] = {}
     for own, x in zip(letters, arrays, strict=True):
         sizes |= {c: n for c, n in zip(own, x.shape, strict=True) if sizes.get(c, 1) == 1}
+    if len(arrays) == 1 and set(letters[0]) == set(out):
+        return _arranged((letters[0], broadcast_to(arrays[0], [sizes[c] for c in letters[0]])), out)
     terms = [
-        (own, broadcast_to(x, [sizes[c] for c in own]))
+        (own, broadcast_to(converted(x, at_least_single(dtype)), [sizes[c] for c in own]))
         for own, x in zip(letters, arrays, strict=True)
     ]
     stand_ins = (np.broadcast_to(0.0, x.shape) for _, x in terms)
@@ -152,4 +230,4 @@ def einsum(subscripts: str, /, *operands: Any) -> Array:
             other = others.pop()
             term = _contracted(other, term, out + "".join(t[0] for t in terms + others), sizes)
         terms.append(term)
-    return _arranged(terms[0], out).copy()
+    return converted(_arranged(terms[0], out), dtype)

@@ -1,6 +1,5 @@
 """Functions that reduce or accumulate along axes."""
 
-import builtins
 import math
 from typing import Any, TypeAlias
 
@@ -8,9 +7,9 @@ from .._array import indexing
 from .._array.array import Array
 from .._array.operands import broadcast, cast, number, reshape, to_dtype, to_value
 from .._array.values import Value, record
-from .._core import BOOL, COMPLEX, FLOAT32, FLOAT64, INT64, INTEGERS, DType, InvalidArgumentError
+from .._core import BOOL, INT64, INTEGERS, DType, InvalidArgumentError
 from .._core.ops.shapes import resolve_axis
-from ._elementwise import by_parts, numeric, reversed_order, sqrt
+from ._elementwise import by_parts, numeric, reversed_order
 from ._manipulation import along, as_array, moveaxis, to_axes
 
 Axes: TypeAlias = int | tuple[int, ...] | None
@@ -38,7 +37,7 @@ def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fal
         return Array(reduce("sum", terms, axis, keepdims))
     whole = Array(cast(terms, INT64))
     # The op saturates, so 64-bit integers are summed in halves, which wrap when they are joined.
-    parts = [whole & 0xFFFFFFFF, whole >> 32] if value.spec.dtype.itemsize == 8 else [whole]
+    parts = [whole & 0xFFFFFFFF, whole >> 32] if dtype.itemsize == 8 else [whole]
     low, *high = (Array(reduce("sum", each._value, axis, keepdims)) for each in parts)
     return Array(cast((low + (high[0] << 32) if high else low)._value, dtype))
 
@@ -57,23 +56,6 @@ def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fa
 def mean(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The mean over `axis`, or over all axes."""
     return by_parts(lambda part: Array(reduce("mean", part._value, axis, keepdims)), numeric(x))
-
-
-def var(x: Any, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Array:
-    """The squared distances from the mean, summed, over their number less `correction`."""
-    array = Array(numeric(x))
-    dtype = FLOAT64 if array.dtype in INTEGERS else abs(array).dtype
-    array = array.astype(FLOAT32) if dtype.itemsize == 2 else array
-    gaps = array - mean(array, axis=axis, keepdims=True)
-    squares = gaps.real**2 + gaps.imag**2 if gaps.dtype in COMPLEX else gaps**2
-    count = math.prod(array.shape[k] for k in to_axes(axis, array.ndim))
-    total = sum(squares, axis=axis, keepdims=keepdims)
-    return (total / builtins.max(count - float(correction), 0.0)).astype(dtype, copy=False)
-
-
-def std(x: Any, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Array:
-    """The square root of `var`."""
-    return sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
 
 
 def count_nonzero(x: Any, /, *, axis: Axes = None, keepdims: bool = False) -> Array:

@@ -1,13 +1,17 @@
 """Functions that combine the rows which share an index. Their bits do not vary between runs."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 from .._array.array import Array
 from .._array.indexing import to_indices
-from .._array.operands import cast, pair, to_value
+from .._array.operands import number, to_value
 from .._array.values import record
-from .._core import BOOL, INT64
+from .._core import BOOL, FLOAT64, INT64
+from ._elementwise import in_own_dtype
+from ._manipulation import as_array
+from ._products import common_dtype
+from ._scaling import converted, with_headroom
 
 
 def scatter_add(x: Any, indices: Any, updates: Any, axis: int = 0) -> Array:
@@ -16,22 +20,43 @@ def scatter_add(x: Any, indices: Any, updates: Any, axis: int = 0) -> Array:
     Example:
         xp.scatter_add(xp.zeros(3), [2, 0, 2], 1.0)  # [1, 0, 2]
     """
-    value, terms = pair(to_value(x), updates)
-    return Array(record("scatter_add", value, y=terms, indices=to_indices(indices), axis=axis))
+    array = as_array(x)
+    dtype = common_dtype(array, updates)  # the op would round each update to x's dtype
+    terms = number(updates, dtype) if type(updates) is int else to_value(updates)
+    start = converted(array, dtype)._value
+    added = record("scatter_add", start, y=terms, indices=to_indices(indices), axis=axis)
+    return in_own_dtype(Array(added), array.dtype)
 
 
-def _by_segment(name: str, what: str, empty: str) -> Callable[[Any, Any, int], Array]:
-    def function(x: Any, segment_ids: Any, num_segments: int) -> Array:
-        value, ids = to_value(x), to_indices(segment_ids)
-        value = cast(value, INT64) if value.spec.dtype == BOOL else value
-        return Array(record(name, value, indices=ids, num_segments=num_segments))
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"The {what} of the rows that have each id. An empty segment gives {empty}."
-    return function
+def _by_segment(op: str, x: Any, segment_ids: Any, count: int) -> Array:
+    rows = as_array(x)
+    rows = converted(rows, INT64) if rows.dtype == BOOL else rows
+    return Array(record(op, rows._value, indices=to_indices(segment_ids), num_segments=count))
 
 
-segment_sum = _by_segment("segment_sum", "sum", "0")
-segment_mean = _by_segment("segment_mean", "mean", "NaN")
-segment_max = _by_segment("segment_max", "largest", "-inf, or the lowest integer")
-segment_logsumexp = _by_segment("segment_logsumexp", "logsumexp", "-inf")
+def segment_sum(x: Any, segment_ids: Any, num_segments: int) -> Array:
+    """The sum of the rows that have each id. An empty segment gives 0."""
+    sums = _by_segment("segment_sum", rows := as_array(x), segment_ids, num_segments)
+    return converted(sums, rows.dtype) if rows.dtype == "uint64" else sums  # the op gives int64
+
+
+def segment_mean(x: Any, segment_ids: Any, num_segments: int) -> Array:
+    """The mean of the rows that have each id. An empty segment gives NaN."""
+    rows, ids = as_array(x), to_indices(segment_ids)
+
+    def means(y: Array) -> Array:
+        return _by_segment("segment_mean", y, ids, num_segments)
+
+    if rows.dtype != FLOAT64:
+        return means(rows)
+    return with_headroom(means, rows, math.prod(ids.spec.shape).bit_length())
+
+
+def segment_max(x: Any, segment_ids: Any, num_segments: int) -> Array:
+    """The largest of the rows that have each id. An empty segment gives the lowest value."""
+    return _by_segment("segment_max", x, segment_ids, num_segments)
+
+
+def segment_logsumexp(x: Any, segment_ids: Any, num_segments: int) -> Array:
+    """The logsumexp of the rows that have each id. An empty segment gives -inf."""
+    return _by_segment("segment_logsumexp", x, segment_ids, num_segments)

@@ -14,10 +14,11 @@ from .._array.values import record_all as _record_all
 from .._core import InvalidArgumentError as _InvalidArgumentError
 from .._core import InvalidShapeError as _InvalidShapeError
 from .._core.errors import LinAlgError as _LinAlgError
-from . import _creation, _dtypes, _elementwise, _joining, _manipulation, _reductions
+from . import _creation, _dtypes, _elementwise, _manipulation, _reductions, _scaling
 from ._manipulation import as_array as _as_array
 from ._manipulation import matrix_transpose
-from ._products import diagonal, matmul, tensordot, vecdot
+from ._norms import vector_norm
+from ._products import cross, diagonal, matmul, tensordot, vecdot
 
 __all__ = [
     "cholesky",
@@ -87,7 +88,7 @@ def cholesky(x: _Any, /, *, upper: bool = False) -> _Array:
 
 
 def det(x: _Any, /) -> _Array:
-    """The determinant. Its gradient needs a matrix that is not singular."""
+    """The determinant."""
     return _factors("det", x)[0]
 
 
@@ -124,11 +125,15 @@ def qr(x: _Any, /, *, mode: _Literal["reduced", "complete"] = "reduced") -> _QRR
     """An orthogonal factor and an upper triangular one. They have no gradient."""
     if mode not in ("reduced", "complete"):
         raise _InvalidArgumentError(f"mode is {mode!r}; expected 'reduced' or 'complete'", "mode")
-    return _QRResult(*_factors("qr", x, full=mode == "complete"))
+    if (array := _as_array(x)).dtype not in _scaling.DOUBLES or array.ndim < 2:
+        return _QRResult(*_factors("qr", array, full=mode == "complete"))
+    scale = _scaling.unit_scale(array, -2)  # a reflection adds a column's length to an element
+    q, r = _factors("qr", array * scale, full=mode == "complete")
+    return _QRResult(q, r * (1 / scale))
 
 
 def svd(x: _Any, /, *, full_matrices: bool = True) -> _SVDResult:
-    """The singular value decomposition. It has no gradient, but `svdvals` has."""
+    """The singular value decomposition. No factor has a gradient, but `svdvals` has."""
     return _SVDResult(*_factors("svd", x, full=full_matrices))
 
 
@@ -137,23 +142,41 @@ def svdvals(x: _Any, /) -> _Array:
     return _factors("svdvals", x)[0]
 
 
-def _counts(values: _Array, rtol: _Any, size: int) -> _Array:
-    """Which singular values are not negligible."""
-    rtol = size * _dtypes.finfo(values).eps if rtol is None else rtol
-    return values > values[..., :1] * (rtol if type(rtol) is float else _as_array(rtol)[..., None])
+def _normalised(x: _Array) -> tuple[_Array, _Array]:
+    """Each matrix scaled so that its singular values are in range, and the scale."""
+    if x.ndim < 2:
+        raise _LinAlgError(f"x has shape {x.shape}; expected matrices", "x")
+    working = _scaling.at_least_single(_scaling.floating(x.dtype))
+    scale = _scaling.unit_scale(x := _scaling.widened(x), (-2, -1))
+    return _scaling.converted(x * scale, working), scale
+
+
+def _counts(values: _Array, rtol: _Any, x: _Array) -> _Array:
+    """Which of x's singular values are not negligible."""
+    if rtol is not None:
+        return values > values[..., :1] * _scaling.widened(rtol)[..., None]
+    noise = values[..., :1] * min(max(x.shape[-2:]) * _dtypes.finfo(values).eps, 0.5)
+    if x.dtype != _scaling.at_least_single(x.dtype):
+        # The most that rounding x to 16 bits can have moved a singular value. Its size times its
+        # eps would reach 1, and leave nothing.
+        rounding = vector_norm(values, axis=-1, keepdims=True) * (_dtypes.finfo(x).eps / 2)
+        noise = _elementwise.maximum(noise, rounding)
+    return values > noise
 
 
 def matrix_rank(x: _Any, /, *, rtol: _Any = None) -> _Array:
-    """How many singular values are over `rtol` times the largest."""
-    array = _as_array(x)
-    return _counts(svdvals(array), rtol, max(array.shape[-2:])).sum(-1)
+    """How many singular values are over `rtol` times the largest, or by default over the noise."""
+    scaled, _ = _normalised(array := _as_array(x))
+    return _counts(svdvals(scaled), rtol, array).sum(-1)
 
 
 def pinv(x: _Any, /, *, rtol: _Any = None) -> _Array:
-    """The pseudo-inverse, without singular values up to `rtol` times the largest."""
-    u, s, vh = svd(array := _as_array(x), full_matrices=False)
-    inverted = _elementwise.where(_counts(s, rtol, max(array.shape[-2:])), 1 / s, 0)
-    return (_adjoint(vh) * inverted[..., None, :]) @ _adjoint(u)
+    """The pseudo-inverse, from the singular values that `matrix_rank` counts."""
+    scaled, scale = _normalised(array := _as_array(x))
+    u, s, vh = svd(scaled, full_matrices=False)
+    inverted = _elementwise.where(_counts(s, rtol, array), 1 / s, 0)
+    inverse = (_adjoint(vh) * inverted[..., None, :]) @ _adjoint(u)
+    return _scaling.converted(inverse * scale, _scaling.floating(array.dtype))
 
 
 def matrix_power(x: _Any, n: int, /) -> _Array:
@@ -161,11 +184,15 @@ def matrix_power(x: _Any, n: int, /) -> _Array:
     array = _as_array(x)
     if array.ndim < 2 or array.shape[-1] != array.shape[-2]:
         raise _LinAlgError(f"x has shape {array.shape}; expected square matrices", "x")
+    if n == 1:
+        return array
+    if n == 0:
+        identity = _creation.eye(array.shape[-1], dtype=array.dtype, device=array._value.device)
+        return _manipulation.broadcast_to(identity, array.shape).copy()
+    if (working := _scaling.at_least_single(array.dtype)) != array.dtype:
+        return matrix_power(array.astype(working), n).astype(array.dtype)
     if n < 0:
         return matrix_power(inv(array), -n)
-    if n < 2:
-        identity = _creation.eye(array.shape[-1], dtype=array.dtype, device=array._value.device)
-        return array.copy() if n else _manipulation.broadcast_to(identity, array.shape)
     half = matrix_power(array @ array, n // 2)
     return half @ array if n % 2 else half
 
@@ -178,37 +205,9 @@ def outer(x1: _Any, x2: _Any, /) -> _Array:
     return x[:, None] * y
 
 
-def cross(x1: _Any, x2: _Any, /, *, axis: int = -1) -> _Array:
-    """The cross product of the vectors of 3 along `axis`."""
-    x, y = (_joining.unstack(each, axis=axis) for each in (x1, x2))
-    if (len(x), len(y)) != (3, 3):
-        raise _InvalidShapeError(f"the vectors have sizes {len(x)} and {len(y)}; expected 3")
-    parts = [x[k - 2] * y[k - 1] - x[k - 1] * y[k - 2] for k in range(3)]
-    return _joining.stack(parts, axis=axis)
-
-
 def trace(x: _Any, /, *, offset: int = 0, dtype: _Any = None) -> _Array:
     """The sum of a diagonal."""
     return _reductions.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
-
-
-def _largest(x: _Array, axis: _Any, keepdims: bool) -> _Array:
-    """Of magnitudes, so 0 if there are none."""
-    return (_reductions.max if x.size else _reductions.sum)(x, axis=axis, keepdims=keepdims)
-
-
-def vector_norm(
-    x: _Any, /, *, axis: _reductions.Axes = None, keepdims: bool = False, ord: float = 2
-) -> _Array:
-    """(Σ |x|^ord)^(1 / ord) over `axis`, or over all axes. Its gradient is 0 at the origin."""
-    sizes = abs(_as_array(x) * 1.0 if _as_array(x).dtype.kind in "biu" else _as_array(x))
-    if ord in (_math.inf, -_math.inf):
-        extreme = _largest if ord > 0 else lambda x, a, k: _reductions.min(x, axis=a, keepdims=k)
-        return extreme(sizes, axis, keepdims)
-    if ord == 0:
-        return (sizes != 0).sum(axis, keepdims=keepdims).astype(sizes.dtype)
-    total = (sizes if ord == 1 else sizes**ord).sum(axis, keepdims=keepdims)
-    return total if ord == 1 else _elementwise.sqrt(total) if ord == 2 else total ** (1 / ord)
 
 
 def matrix_norm(x: _Any, /, *, keepdims: bool = False, ord: _Any = "fro") -> _Array:

@@ -3,11 +3,16 @@
 import math as _math
 from typing import Any as _Any
 
+import numpy as _np
+
 from .._array import operands as _operands
 from .._array.array import Array as _Array
 from .._array.values import record as _record
-from . import _elementwise, _manipulation
+from .._core.ops.shapes import broadcast_shapes as _broadcast_shapes
+from . import _creation, _elementwise, _manipulation, _products, _scaling
+from ._elementwise import stop_gradient as _stop_gradient
 from ._elementwise import unary as _unary
+from ._elementwise import where as _where
 from ._reductions import Axes as _Axes
 from ._reductions import reduce as _reduce
 
@@ -46,23 +51,49 @@ betaln = _elementwise.binary("betaln", "ln |Γ(x1) Γ(x2) / Γ(x1 + x2)|.", _ope
 xlogy = _elementwise.binary("xlogy", "x1 ln x2, which is 0 where x1 is.", _operands.floating_pair)
 
 
-def polygamma(n: int, x: _Any) -> _Array:
-    """The nth derivative of digamma, for n from 0 to 8."""
-    return _Array(_record("polygamma", _operands.to_value(x), n=n))
+def polygamma(n: _Any, x: _Any) -> _Array:
+    """The nth derivative of digamma, for n from 0 to 8. An array of orders broadcasts against x.
+
+    Another order is refused, or gives NaN if it is traced.
+    """
+    value = _elementwise.numeric(x)
+    if isinstance(n, int):
+        return _Array(_record("polygamma", value, n=n))
+    orders = _manipulation.as_array(n)
+    wanted = range(9) if orders._value.trace else _np.unique(_np.asarray(orders)).tolist()
+    shape = _broadcast_shapes(orders.shape, value.spec.shape)
+    out = _creation.full(shape, _math.nan, dtype=_scaling.floating(value.spec.dtype))
+    for order in wanted:
+        order = int(order) if order % 1 == 0 else order
+        out = _where(orders == order, _record("polygamma", value, n=order), out)
+    return out
 
 
-def _less_peak(x: _Array, axis: _Axes) -> tuple[_Array, _Array]:
-    """x less each line's largest element if that is finite, and what was taken."""
-    if not x.size:
-        return x, x.sum(axis, keepdims=True)
-    peak = _elementwise.stop_gradient(x.max(axis, keepdims=True))
-    peak = _elementwise.where(_elementwise.isfinite(peak), peak, 0)
-    return x - peak, peak
+def _finite_peak(x: _Array, axis: _Axes) -> _Array:
+    """Each line's largest element if that is finite, or else 0. It has no gradient."""
+    peak = _stop_gradient(_scaling.largest(x, axis))
+    return _where(_elementwise.isfinite(peak), peak, 0)
 
 
-def _floating(x: _Any) -> _Array:
-    array = _manipulation.as_array(x)
-    return array * 1.0 if array.dtype.kind in "biu" else array
+def _weighted_logsumexp(a: _Array, b: _Array, axis: _Axes) -> tuple[_Array, _Array]:
+    """(ln |Σ b exp(a)|, a positive multiple of that sum), for wide a and b of one shape."""
+    peak = _finite_peak(_where(b == 0, -_math.inf, a), axis)
+    # The weights may make another term the largest, and take it out of range.
+    logarithms = a - peak + _elementwise.log(abs(b))
+    highest = _finite_peak(_where(b == 0, -_math.inf, logarithms), axis)
+    shift = _where(abs(highest) < 300, 0, highest)
+    # Beside a tiny weight the whole power would overflow, so it is applied in halves. A weight of 0
+    # hides any exponent, but the derivative by that weight still overflows where it should.
+    half = (a - peak - shift) * 0.5
+    root = _elementwise.exp(_where((b == 0) & ~(half < 700), 700, half))
+    terms = b * root * root
+    total = terms.sum(axis, keepdims=True)
+    # Near 1 the total's rounding error matters to its logarithm. Taking the total from the largest
+    # term finds that error, unless two are largest.
+    excess = (terms - _where(logarithms == highest, total, 0)).sum(axis, keepdims=True)
+    error = _stop_gradient(excess / total).real
+    error = _where(abs(error) < 2.0**-52, error, 0)
+    return _elementwise.log(abs(total)) + error + shift + peak, total
 
 
 def logsumexp(
@@ -80,19 +111,33 @@ def logsumexp(
         if not return_sign:
             return out
         return out, _elementwise.where(out == -_math.inf, 0, _elementwise.sign(abs(out) + 1))
-    exponents, weights = _manipulation.broadcast_arrays(_floating(a), b)
-    _, peak = _less_peak(_elementwise.where(weights == 0, -_math.inf, exponents), axis)
-    powers = _elementwise.exp(exponents - peak)
-    powers = _elementwise.where((weights == 0) & ~_elementwise.isfinite(powers), 0, powers)
-    total = (weights * powers).sum(axis, keepdims=keepdims)
-    out = _elementwise.log(abs(total) if return_sign else total) + peak.reshape(total.shape)
-    return (out, _elementwise.sign(total)) if return_sign else out
+    dtype = _scaling.floating(_products.common_dtype(a, b))
+    a, b = _manipulation.broadcast_arrays(_scaling.widened(a), _scaling.widened(b))
+    out, total = _weighted_logsumexp(a, b, axis)
+    if not keepdims:
+        axes = _manipulation.to_axes(axis, out.ndim)
+        out, total = out.squeeze(axes), total.squeeze(axes)
+    sign = _elementwise.sign(total)
+    if return_sign:
+        return out.astype(_scaling.real_floating(dtype)), sign.astype(dtype)
+    if dtype.kind == "c":
+        return (out + 1j * _elementwise.atan2(total.imag, total.real)).astype(dtype)
+    return (out + _where(sign < 0, _math.nan, 0.0)).astype(dtype)
 
 
 def log_softmax(x: _Any, axis: _Axes = None) -> _Array:
-    """ln softmax(x), which keeps its digits where one share is nearly 1."""
-    gaps, _ = _less_peak(_floating(x), axis)
-    return gaps - _Array(_reduce("logsumexp", gaps._value, axis, True))
+    """ln softmax(x). It keeps its digits where one share is nearly 1, and so does its gradient."""
+    array = _manipulation.as_array(x)
+    dtype = _scaling.floating(array.dtype)
+    array = _scaling.converted(array, _scaling.at_least_single(dtype))
+    gaps = array - _finite_peak(array, axis)
+    at_peak, powers = gaps == 0, _elementwise.exp(gaps)
+    peaks = _where(at_peak, powers, 0).sum(axis, keepdims=True)
+    others = _where(at_peak, 0, powers).sum(axis, keepdims=True)
+    # For a lone peak, the gradient of the usual form would be 1 less a share that is nearly 1.
+    lone = -_elementwise.log1p(others / peaks)
+    usual = gaps - _elementwise.log1p(peaks - 1 + others)
+    return _scaling.converted(_where(at_peak & (peaks == 1), lone, usual), dtype)
 
 
 def softmax(x: _Any, axis: _Axes = None) -> _Array:
