@@ -79,6 +79,9 @@ def test_the_root_leads_to_a_page_with_every_op(page, server):
 def test_try_it_out(page):
     assert try_out(page, "/v1/ops/cumprod/forward")["out"]["data"] == [2, 6, 24]
     assert try_out(page, "/v1/ops/cumprod/grad")["x_grad"]["data"] == [16, 10, 6]
+    # Swagger UI makes this example from schemas that refer to others.
+    expect(page.locator(".opblock.is-open .model-example").nth(1)).to_contain_text('"dtype"')
+    expect(page.locator(".errors-wrapper")).to_have_count(0)
     page.locator('.opblock-tag[data-tag="server"]').click()
     assert try_out(page, "/v1/ops/{op}")["name"] == "diag"
 
