@@ -19,7 +19,8 @@ from scipy import special
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype, triton_to_np_dtype
 
 import gradwire
-from gradwire._core import FORWARD_OPS, GRADIENTS
+from gradwire._core import FORWARD_OPS, GRADIENTS, REQUIRED
+from support.metadata import assert_called_by_metadata
 from support.servers import ROOT, serve, wait_for
 
 LENGTH = "Inference-Header-Content-Length"
@@ -91,7 +92,7 @@ def test_model_metadata_and_versions(client):
         "versions": ["1"],
         "platform": "gradwire",
         "inputs": [{"name": "x", "datatype": "FP64", "shape": [-1, -1]}],
-        "outputs": [{"name": "out", "datatype": "FP64", "shape": [-1]}],
+        "outputs": [{"name": "out", "datatype": "FP64", "shape": []}],
     }
     assert client.is_model_ready("diag_grad")
     assert client.is_model_ready("diag", "1")
@@ -110,7 +111,7 @@ def test_a_models_configuration(client):
     assert (config["name"], config["max_batch_size"]) == ("logsumexp_grad", 0)
     assert config["input"] == [
         {"name": "x", "data_type": "TYPE_FP64", "dims": [-1, -1], "optional": False},
-        {"name": "out_grad", "data_type": "TYPE_FP64", "dims": [-1], "optional": False},
+        {"name": "out_grad", "data_type": "TYPE_FP64", "dims": [], "optional": False},
     ]
     assert config["output"] == [{"name": "x_grad", "data_type": "TYPE_FP64", "dims": [-1, -1]}]
     with pytest.raises(InferenceServerException, match=r"404.*no version '2'"):
@@ -150,7 +151,6 @@ def test_every_model_called_by_its_metadata_agrees_with_v1(client, http, op, bin
     inputs = []
     for each in metadata["inputs"]:
         array = np.array(rest.pop(each["name"]), triton_to_np_dtype(each["datatype"]))
-        assert each["shape"] == [-1] * array.ndim
         inputs.append(tensor(each["name"], array, binary))
     scalars = {k: ",".join(map(str, v)) if isinstance(v, list) else v for k, v in rest.items()}
     outputs = [triton.InferRequestedOutput(each["name"], binary) for each in metadata["outputs"]]
@@ -160,6 +160,19 @@ def test_every_model_called_by_its_metadata_agrees_with_v1(client, http, op, bin
         array = np.array(each["data"], each["dtype"]).reshape(each["shape"])
         assert_array_equal(reply.as_numpy(name), array, strict=True)
         assert ("data" not in reply.get_output(name)) == binary
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        pytest.param(op, marks=[] if op.name.startswith(("sum", "logsumexp")) else pytest.mark.slow)
+        for op in MODELS
+        if all(each.default is not REQUIRED for each in op.attributes)
+    ],
+    ids=lambda op: op.name,
+)
+def test_metadata_describes_the_default_call(client, op):
+    assert_called_by_metadata(client, op.name)
 
 
 @pytest.mark.parametrize("algorithm", [None, "gzip", "deflate"])

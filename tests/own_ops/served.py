@@ -69,6 +69,11 @@ def where_largest(x):
     return xp.argmax(x)
 
 
+@gradwire.op(example={"x": [[1.0, 2.0]], "axis": 1})
+def total(x, *, axis: int | None = None):
+    return xp.sum(x, axis=axis)
+
+
 @gradwire.op
 def faulty(x, *, how: str):
     if how == "unpack":

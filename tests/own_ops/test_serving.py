@@ -13,6 +13,7 @@ from scipy import special, stats
 import gradwire
 import gradwire.array_api as xp
 from gradwire._cli import main
+from support.metadata import assert_called_by_metadata
 from support.servers import serve_on, wait_for
 
 FILE = Path(__file__).with_name("served.py")
@@ -222,6 +223,13 @@ def test_tritons_client(server):
         assert infer("attributes", {"text": "12"}, x=one)("out")[3] == 2
         for model, names in {"dirichlet_nll": ["alpha", "p"], "moments": ["x"]}.items():
             assert [each["name"] for each in client.get_model_metadata(model)["inputs"]] == names
+
+
+@pytest.mark.parametrize("op", ["moments", "dirichlet_nll", "total"])
+def test_metadata_describes_the_default_call(server, op):
+    with triton.InferenceServerClient(server.url.removeprefix("http://")) as client:
+        for model in op, f"{op}_grad":
+            assert_called_by_metadata(client, model)
 
 
 def test_the_command_line(server, tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """The routes. Each op is a model, with one version."""
 
+from functools import partial
+
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -47,13 +49,13 @@ async def infer(request: Request) -> Response:
 
 
 async def model_metadata(request: Request) -> Response:
-    engine = RequestContext.of(request).service.engine
-    return JSONResponse(await engine.off_loop(models.metadata, _model(request)))
+    work = partial(models.metadata, _model(request))
+    return JSONResponse(await RequestContext.of(request).parse(work, 0))
 
 
 async def model_configuration(request: Request) -> Response:
-    engine = RequestContext.of(request).service.engine
-    return JSONResponse(await engine.off_loop(models.configuration, _model(request)))
+    work = partial(models.configuration, _model(request))
+    return JSONResponse(await RequestContext.of(request).parse(work, 0))
 
 
 async def repository_index(request: Request) -> Response:
@@ -62,7 +64,7 @@ async def repository_index(request: Request) -> Response:
     only_ready = await context.parse(
         lambda _: requests.read_index(text, service.settings), len(text)
     )
-    names, reason = await service.engine.off_loop(models.names), service.not_ready or ""
+    names, reason = await context.parse(models.names, 0), service.not_ready or ""
     state = {"version": VERSION, "state": "UNAVAILABLE" if reason else "READY", "reason": reason}
     return JSONResponse([] if reason and only_ready else [{"name": n, **state} for n in names])
 
