@@ -1,15 +1,34 @@
-# What compose.cpu.yaml and compose.gpu.yaml share.
+# What the compose files share. Compose has no "if", so they choose between a service and its
+# -https twin by name.
 services:
+  # Plain HTTP would show the keys to the network, so it is published on loopback alone.
   gradwire:
+    extends: server
+    ports:
+      - ${PUBLISH_ADDRESS:-127.0.0.1}:${GRADWIRE_PORT:-8000}:${GRADWIRE_PORT:-8000}
+  gradwire-https:
+    extends: server
+    ports:
+      - ${PUBLISH_ADDRESS:-0.0.0.0}:${GRADWIRE_PORT:-8000}:${GRADWIRE_PORT:-8000}
+  gateway:
+    ports:
+      - ${PUBLISH_ADDRESS:-127.0.0.1}:${GRADWIRE_PORT:-8000}:8000
+  gateway-https:
+    ports:
+      - ${PUBLISH_ADDRESS:-0.0.0.0}:${GRADWIRE_PORT:-8000}:8000
+
+  server:
     env_file:
       - path: .env
         required: false
     environment:
-      GRADWIRE_API_KEYS: ${GRADWIRE_API_KEYS:?set it to one or more keys, separated by commas}
+      GRADWIRE_API_KEYS: ${GRADWIRE_API_KEYS?run gradwire init NAME, or set it to one or more keys}
+      GRADWIRE_API_KEYS_FILE: ${GRADWIRE_API_KEYS_FILE:-}
+      # From the shell too, since the certificate that opens the port must reach the server.
+      GRADWIRE_SSL_CERTFILE: ${GRADWIRE_SSL_CERTFILE:-}
+      GRADWIRE_SSL_KEYFILE: ${GRADWIRE_SSL_KEYFILE:-}
       GRADWIRE_PORT: ${GRADWIRE_PORT:-8000}
       GRADWIRE_OPS: ${GRADWIRE_OPS:-/etc/gradwire/ops}
-    ports:
-      - ${PUBLISH_ADDRESS:-0.0.0.0}:${GRADWIRE_PORT:-8000}:${GRADWIRE_PORT:-8000}
     # The server's memory budget is half of this.
     mem_limit: ${MEMORY_LIMIT:-16g}
     # The server exits after a CUDA error that only a new process can clear.

@@ -2,7 +2,9 @@ name: gradwire
 
 services:
   gradwire:
-    extends: {file: common.yaml, service: gradwire}
+    extends:
+      file: common.yaml
+      service: gradwire${GRADWIRE_SSL_CERTFILE:+-https}
     image: gradwire:cuda
     pull_policy: build
     build:

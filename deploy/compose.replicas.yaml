@@ -22,8 +22,7 @@ services:
     build:
       context: ..
       target: cuda
-    extends: {file: common.yaml, service: gradwire}
-    ports: !reset []
+    extends: {file: common.yaml, service: server}
     deploy:
       resources:
         reservations:
@@ -31,24 +30,25 @@ services:
 
   replica-1:
     <<: *replica
-    extends: {file: common.yaml, service: gradwire}
-    ports: !reset []
+    extends: {file: common.yaml, service: server}
     deploy:
       resources:
         reservations:
           devices: [{driver: nvidia, device_ids: ["1"], capabilities: [gpu]}]
 
   gateway:
+    extends:
+      file: common.yaml
+      service: gateway${GATEWAY_PEM:+-https}
     image: haproxy:2.6
     environment:
       BIND: :8000${GATEWAY_PEM:+ ssl crt /etc/gradwire/tls/${GATEWAY_PEM}}
       RESOLVER: 127.0.0.11:53  # Docker's own
+      SILENCE_TIMEOUT: ${SILENCE_TIMEOUT:-40s}
       REPLICA_0: replica-0:8000
       REPLICA_1: replica-1:8000
     # So it stops first, and lets its calls finish.
     depends_on: [replica-0, replica-1]
-    ports:
-      - ${PUBLISH_ADDRESS:-0.0.0.0}:${GRADWIRE_PORT:-8000}:8000
     volumes:
       - ./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro
       - ./tls:/etc/gradwire/tls:ro

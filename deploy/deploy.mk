@@ -22,7 +22,8 @@ lint-deploy: $(DEPLOY_TOOLS)/.installed lint-kubernetes
 	@$(if $(filter $(CONDA_COMPOSE),$(COMPOSE)),$(MAKE) --silent --file deploy/deploy.mk $(CONDA_COMPOSE))
 	for file in deploy/compose.*.yaml; do \
 		GRADWIRE_API_KEYS=lint $(COMPOSE) --file $$file config --quiet || exit; \
-		GRADWIRE_API_KEYS= $(COMPOSE) --file $$file config --quiet 2>&1 | grep -q GRADWIRE_API_KEYS \
+		env -u GRADWIRE_API_KEYS $(COMPOSE) --env-file /dev/null --file $$file config --quiet 2>&1 \
+			| grep -q GRADWIRE_API_KEYS \
 			|| { echo "$$file must require GRADWIRE_API_KEYS"; exit 1; }; \
 		[ $$(GRADWIRE_API_KEYS=lint $(COMPOSE) --file $$file config | grep -c '^ *build:') = 1 ] \
 			|| { echo "$$file must build its image once"; exit 1; }; \

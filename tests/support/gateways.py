@@ -29,7 +29,7 @@ NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 HAS_RAY = importlib.util.find_spec("ray") is not None
 RAY_URL = "http://127.0.0.1:8000"
 
-_IP = shutil.which("ip") or "/usr/sbin/ip"
+IP = shutil.which("ip") or "/usr/sbin/ip"
 # These are only Ray's bookkeeping. One CPU leaves room for one replica on each node.
 GPUS = 2
 _NODES = f"""
@@ -57,7 +57,7 @@ def isolated(*command):
     """With no network but its own loopback, and with no process outliving it."""
     namespaces = ["--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
     # The shell stays as process 1, to collect orphans.
-    return ["unshare", *namespaces, "sh", "-c", '"$0" link set lo up && "$@"; exit', _IP, *command]
+    return ["unshare", *namespaces, "sh", "-c", '"$0" link set lo up && "$@"; exit', IP, *command]
 
 
 def can_isolate():
@@ -103,6 +103,22 @@ def free_address():
 
 
 @contextmanager
+def haproxy_before(*replicas, bind_options="", **variables):
+    """HAProxy alone, in front of each host:port. Gives its own, and its log."""
+    address = free_address()
+    variables |= {f"REPLICA_{number}": each for number, each in enumerate(replicas)}
+    command = [HAPROXY, "-db", "-f", ROOT / "deploy/haproxy.cfg"]
+    with _running(command, {"BIND": f"{address} {bind_options}".strip(), **variables}) as (_, log):
+        wait_for(lambda: log() is not None and _listens(address))
+        yield address, log
+
+
+def _listens(address):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", int(address.rpartition(":")[2]))) == 0
+
+
+@contextmanager
 def haproxy(*flags):
     with ExitStack() as stack:
 
@@ -115,10 +131,9 @@ def haproxy(*flags):
             assert old.process.wait(60) == 0, old.log
             servers[number] = start(httpx.URL(old.url).port)
 
-        servers, address = [start(), start()], free_address()
-        variables = {f"REPLICA_{n}": s.url.removeprefix("http://") for n, s in enumerate(servers)}
-        command = [HAPROXY, "-db", "-f", ROOT / "deploy/haproxy.cfg"]
-        _, log = stack.enter_context(_running(command, {"BIND": address, **variables}))
+        servers = [start(), start()]
+        replicas = [each.url.removeprefix("http://") for each in servers]
+        address, log = stack.enter_context(haproxy_before(*replicas))
         url = f"http://{address}"
         wait_for(lambda: log() is not None and len(answering(url)) == 2)
         yield Gateway(
@@ -154,11 +169,11 @@ http {{
 
 
 @contextmanager
-def nginx():
-    """A server with keys, whose `url` is nginx's: HTTPS, with a prefix. Also its authority."""
+def nginx(keys=KEY):
+    """A server whose `url` is nginx's: HTTPS, with a prefix. Also its authority."""
     needs(NGINX, "nginx")
     flags = "--root-path=/gradwire", "--forwarded-allow-ips=127.0.0.1"
-    with tempfile.TemporaryDirectory() as name, serve(*flags, GRADWIRE_API_KEYS=KEY) as server:
+    with tempfile.TemporaryDirectory() as name, serve(*flags, GRADWIRE_API_KEYS=keys) as server:
         folder, authority, address = Path(name), trustme.CA(), free_address()
         authority.cert_pem.write_to_path(ca_file := folder / "ca.pem")
         site = authority.issue_cert("127.0.0.1")

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from .. import __version__
+from .._client.local_server import NO_SERVER_ON_WINDOWS
 from .._core.errors import GradwireError
-from . import call, catalogue, check
+from . import call, catalogue, check, credentials
 
 _SERVER_PACKAGES = (
     "cachetools",
@@ -25,6 +26,8 @@ _SERVER_PACKAGES = (
 
 
 def _serve(arguments: Sequence[str]) -> int:
+    if sys.platform == "win32":
+        sys.exit(NO_SERVER_ON_WINDOWS)
     missing = [name for name in _SERVER_PACKAGES if find_spec(name) is None]
     if missing:
         sys.exit(
@@ -45,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Each command parses its own flags, which may come from the settings or the catalogue.
     handlers = {
         "serve": (_serve, "run a server"),
+        "init": (credentials.main, "write API keys and a certificate for a shared server"),
         "ops": (catalogue.main, "list a server's ops, or describe one"),
         "call": (call.main, "apply an op to tensors in files"),
         "check": (check.main, "check a server's results against known answers"),

@@ -12,6 +12,10 @@ from .._core.errors import UnavailableError
 from .sync_client import Client
 
 _STOP_SECONDS = 15
+NO_SERVER_ON_WINDOWS = (
+    "gradwire's server does not run on Windows. Run `gradwire serve` in WSL or on another "
+    "machine, and call it with gradwire.Client(url)"
+)
 
 
 def _stop(server: subprocess.Popen[str]) -> None:
@@ -30,6 +34,8 @@ def local(**settings: object) -> Iterator[Client]:
     or `ops="my_ops.py"`.
     Kernels are compiled when first used and cached on disk, so a first call can take seconds.
     """
+    if sys.platform == "win32":
+        raise UnavailableError(NO_SERVER_ON_WINDOWS)
     settings = {
         "warm_up": False,
         "log_level": "warning",
