@@ -6,9 +6,9 @@ metadata:
 spec:
   replicas: 2
   serviceName: gradwire-replicas
-  # A rollout waits this long after each replica, so that the gateway has found it through the
-  # DNS caches before the next one stops.
-  minReadySeconds: 45
+  # A rollout still takes one replica at a time. The default, OrderedReady, would also wait for a
+  # broken replica to be ready before replacing it, and so could not undo a bad rollout.
+  podManagementPolicy: Parallel
   selector:
     matchLabels: &labels
       app.kubernetes.io/name: gradwire
@@ -48,9 +48,13 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             failureThreshold: 150
+          # A pod is ready after 45 s of successes, by when the gateway has found it through the
+          # DNS caches. Rollouts and evictions both wait for that. They would not for
+          # minReadySeconds, which a disruption budget ignores.
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
+            successThreshold: 10
             timeoutSeconds: 10
           livenessProbe:  # patient, since a restart loses the kept tensors
             httpGet: {path: /healthz, port: http}
