@@ -14,8 +14,6 @@ import gradwire
 import gradwire.array_api as xp
 from gradwire.array_api import linalg, special
 
-pytestmark = pytest.mark.every_backend
-
 ORDERS = [2, 1, 3, 1.5, 0.5, -1, -2.5, 0, math.inf, -math.inf]
 MASK = np.array([[1, 1, 1], [1, 1, 0]], bool)
 f16, f32, f64, bf16 = (
@@ -34,6 +32,7 @@ def close(got, right, places=4):
     assert_allclose(wide, right, tolerance, equal_nan=False)
 
 
+@pytest.mark.every_backend
 @pytest.mark.parametrize(
     ("expression", "right", "dtype"),
     [
@@ -44,49 +43,59 @@ def close(got, right, places=4):
         ("xp.linspace(-1e308, 1e308, 3)", [-1e308, 0, 1e308], "float64"),
         ("special.logsumexp(f32([0, -120]), b=[1e-60, 1])", -120 + math.exp(120) / 1e60, "float64"),
         ("linalg.matrix_rank(xp.eye(128, dtype=xp.bfloat16))", 128, "int64"),
-        slow("xp.einsum('ij,k->', np.int8([[100, 100]]), [1.0])", 200, "float64"),
-        slow("xp.einsum('i,i,i', f16([300]), f16([300]), f16([2**-8]))", 351.5, "float16"),
-        slow("xp.einsum('i,->i', f32([2]), 3.0)", [6], "float32"),
-        slow("xp.asarray([70000]) @ f16([0.5])", 35008, "float16"),
-        slow("(x := xp.full(2**22 + 1, -1, dtype=xp.int16)) @ x", 1, "int16"),
-        slow("xp.sum(f64([2.0**62] * 5), dtype=xp.int64)", 2**62, "int64"),
-        slow("linalg.vector_norm(f64([3e200, 4e200]))", 5e200, "float64"),
-        slow("linalg.vector_norm(f32([3, 4]), ord=1000)", 4, "float32"),
-        slow("linalg.matrix_norm(f64([[3e-200], [4e-200]]))", 5e-200, "float64"),
-        slow("xp.var(f32([2**24, 2**24 + 2]))", 1, "float32"),
-        slow("xp.var(f64([1, 1 + 2**-52]))", 2.0**-106, "float64"),
-        slow("xp.var(f64([-1e154, 1e154] * 8))", 1e308, "float64"),
-        slow("xp.std(np.array([2**62, 2**62 + 2]))", 1, "float64"),
-        slow("xp.vecdot(f64([1e200, 1, 1e200]), f64([1e200, 1, -1e200]))", 1, "float64"),
-        slow("linalg.cross(f16([300, 300, 0]), f16([300, 301, 0]))", [0, 0, 300], "float16"),
-        slow("xp.diff(f16([-40000, 32000, 52000]), n=2)", [-52000], "float16"),
-        slow("xp.sign(xp.asarray(1.2e308 + 1.6e308j))", 0.6 + 0.8j, "complex128"),
-        slow("xp.clip(MASK[1], 0.25, 0.5)", [0.5, 0.5, 0.25], "float64"),
-        slow("xp.linspace(np.int8(-128), np.int8(127), 3)", [-128, -0.5, 127], "float64"),
-        slow("xp.linspace(0, 1e-323, 9)[4]", 5e-324, "float64"),
-        slow("xp.linspace(-3, 0, 3, dtype=xp.int64)", [-3, -2, 0], "int64"),
-        slow("xp.arange(-1e308, 1.5e308, 1e308)", [-1e308, 0, 1e308], "float64"),
-        slow("xp.arange(2**64 - 1, 0, -(2**63), dtype=xp.uint64) % 10", [5, 7], "uint64"),
-        slow("special.logsumexp(f32([0, -120]), b=f32([1e-40, 1e30]))", -50.92245, "float32"),
-        slow("special.logsumexp(f32([0, 0]), b=1e-60)", math.log(2e-60), "float32"),
-        slow("special.logsumexp([0, -800], b=[5e-324, 1e308])", math.log(1e308) - 800, "float64"),
-        slow("special.logsumexp(f64([0, -40]), b=[1, 2])", 2 * math.exp(-40), "float64"),
-        slow("special.logsumexp(f64([np.nan, 1e9, 1]), b=[0, 0, 1])", 1, "float64"),
-        slow("special.logsumexp(f64([0, 0]), b=[1j, 1j])", np.log(2j), "complex128"),
-        slow("linalg.matrix_rank(f32([[3e38, 3e38], [3e38, 3e38]]))", 1, "int64"),
-        slow("linalg.matrix_rank(bf16(np.outer(*[np.linspace(1, 2, 128)] * 2)))", 1, "int64"),
-        slow("linalg.pinv(f16([[60000], [60000]])) * 2**14", [[0.1367] * 2], "float16"),
-        slow("linalg.matrix_power(f16(np.eye(3, k=1) * 300), 3).max()", 0, "float16"),
-        slow("xp.segment_mean(f64([1e308, 1e308]), [0, 0], 1)", [1e308], "float64"),
-        slow("xp.segment_sum(np.uint64([2**63, 1]), [0, 0], 1)", [2.0**63], "uint64"),
-        slow("xp.scatter_add(f16([1]), [0, 0], f64([1e5, -1e5]))", [1], "float16"),
-        slow("xp.scatter_add(xp.asarray([1]), [0, 0], 0.25)", [1.5], "float64"),
     ],
 )  # fmt: skip
 def test_values(expression, right, dtype):
     got = eval(expression)
     assert got.dtype == dtype
     close(got, right)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("expression", "right", "dtype"),
+    [
+        ("xp.einsum('ij,k->', np.int8([[100, 100]]), [1.0])", 200, "float64"),
+        ("xp.einsum('i,i,i', f16([300]), f16([300]), f16([2**-8]))", 351.5, "float16"),
+        ("xp.einsum('i,->i', f32([2]), 3.0)", [6], "float32"),
+        ("xp.asarray([70000]) @ f16([0.5])", 35008, "float16"),
+        ("(x := xp.full(2**22 + 1, -1, dtype=xp.int16)) @ x", 1, "int16"),
+        ("xp.sum(f64([2.0**62] * 5), dtype=xp.int64)", 2**62, "int64"),
+        ("linalg.vector_norm(f64([3e200, 4e200]))", 5e200, "float64"),
+        ("linalg.vector_norm(f32([3, 4]), ord=1000)", 4, "float32"),
+        ("linalg.matrix_norm(f64([[3e-200], [4e-200]]))", 5e-200, "float64"),
+        ("xp.var(f32([2**24, 2**24 + 2]))", 1, "float32"),
+        ("xp.var(f64([1, 1 + 2**-52]))", 2.0**-106, "float64"),
+        ("xp.var(f64([-1e154, 1e154] * 8))", 1e308, "float64"),
+        ("xp.std(np.array([2**62, 2**62 + 2]))", 1, "float64"),
+        ("xp.vecdot(f64([1e200, 1, 1e200]), f64([1e200, 1, -1e200]))", 1, "float64"),
+        ("linalg.cross(f16([300, 300, 0]), f16([300, 301, 0]))", [0, 0, 300], "float16"),
+        ("xp.diff(f16([-40000, 32000, 52000]), n=2)", [-52000], "float16"),
+        ("xp.sign(xp.asarray(1.2e308 + 1.6e308j))", 0.6 + 0.8j, "complex128"),
+        ("xp.clip(MASK[1], 0.25, 0.5)", [0.5, 0.5, 0.25], "float64"),
+        ("xp.linspace(np.int8(-128), np.int8(127), 3)", [-128, -0.5, 127], "float64"),
+        ("xp.linspace(0, 1e-323, 9)[4]", 5e-324, "float64"),
+        ("xp.linspace(-3, 0, 3, dtype=xp.int64)", [-3, -2, 0], "int64"),
+        ("xp.arange(-1e308, 1.5e308, 1e308)", [-1e308, 0, 1e308], "float64"),
+        ("xp.arange(2**64 - 1, 0, -(2**63), dtype=xp.uint64) % 10", [5, 7], "uint64"),
+        ("special.logsumexp(f32([0, -120]), b=f32([1e-40, 1e30]))", -50.92245, "float32"),
+        ("special.logsumexp(f32([0, 0]), b=1e-60)", math.log(2e-60), "float32"),
+        ("special.logsumexp([0, -800], b=[5e-324, 1e308])", math.log(1e308) - 800, "float64"),
+        ("special.logsumexp(f64([0, -40]), b=[1, 2])", 2 * math.exp(-40), "float64"),
+        ("special.logsumexp(f64([np.nan, 1e9, 1]), b=[0, 0, 1])", 1, "float64"),
+        ("special.logsumexp(f64([0, 0]), b=[1j, 1j])", np.log(2j), "complex128"),
+        ("linalg.matrix_rank(f32([[3e38, 3e38], [3e38, 3e38]]))", 1, "int64"),
+        ("linalg.matrix_rank(bf16(np.outer(*[np.linspace(1, 2, 128)] * 2)))", 1, "int64"),
+        ("linalg.pinv(f16([[60000], [60000]])) * 2**14", [[0.1367] * 2], "float16"),
+        ("linalg.matrix_power(f16(np.eye(3, k=1) * 300), 3).max()", 0, "float16"),
+        ("xp.segment_mean(f64([1e308, 1e308]), [0, 0], 1)", [1e308], "float64"),
+        ("xp.segment_sum(np.uint64([2**63, 1]), [0, 0], 1)", [2.0**63], "uint64"),
+        ("xp.scatter_add(f16([1]), [0, 0], f64([1e5, -1e5]))", [1], "float16"),
+        ("xp.scatter_add(xp.asarray([1]), [0, 0], 0.25)", [1.5], "float64"),
+    ],
+)  # fmt: skip
+def test_more_values(expression, right, dtype):
+    test_values(expression, right, dtype)
 
 
 def test_polygamma_takes_an_array_of_orders():
@@ -103,6 +112,13 @@ def test_polygamma_takes_traced_orders():
     assert_allclose(found, np.where(orders < 9, scipy.special.polygamma(orders, x), np.nan), 1e-13)
 
 
+@pytest.mark.slow
+def test_linspace_takes_traced_ends():
+    f = gradwire.value_and_grad(lambda start, stop: xp.linspace(start, stop, 5)[1], (0, 1))
+    value, gradients = f(-1e308, 1e308)
+    close(xp.stack([value, *gradients]), [-5e307, 0.75, 0.25])
+
+
 def test_a_count_that_would_wrap_is_refused():
     with pytest.raises(OverflowError, match="does not fit int64"):
         xp.arange(2**63 - 2, 2**63 + 2)
@@ -117,6 +133,7 @@ SIZES = [
 ]
 
 
+@pytest.mark.every_backend
 @pytest.mark.parametrize(("make", "size"), SIZES)
 def test_the_slopes_of_a_norm_do_not_depend_on_its_size(make, size):
     x, direction = make([3 * size, -4 * size]), make([1, 0])

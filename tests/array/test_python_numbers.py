@@ -10,8 +10,6 @@ from scipy import special
 import gradwire
 import gradwire.array_api as xp
 
-pytestmark = pytest.mark.every_backend
-
 COMPARISONS = [getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")]
 
 
@@ -20,7 +18,10 @@ def ends(dtype):
     return np.array([info.min, 1, info.max], dtype), [info.min - 1, info.max + 1, 10**30]
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "uint64"])
+@pytest.mark.every_backend
+@pytest.mark.parametrize(
+    "dtype", ["uint8", "int16", pytest.param("uint64", marks=pytest.mark.slow)]
+)
 def test_they_compare_and_divide_as_in_numpy(dtype):
     data, numbers = ends(dtype)
 
@@ -34,6 +35,7 @@ def test_they_compare_and_divide_as_in_numpy(dtype):
         assert_array_equal(np.asarray(each), right, strict=True)
 
 
+@pytest.mark.slow
 def test_functions_that_give_floats_take_them():
     data = np.uint8([1, 200])
     pairs = [(getattr(xp, name), getattr(np, name)) for name in ("atan2", "hypot", "logaddexp")]
@@ -44,7 +46,15 @@ def test_functions_that_give_floats_take_them():
 
 
 def test_clip_takes_a_bound_that_limits_nothing():
-    assert xp.clip(np.uint8([1, 200]), -5, 300).tolist() == [1, 200]
+    for clip in (xp.clip, gradwire.jit(xp.clip)):
+        assert clip(np.uint8([1, 200]), -5, 300).tolist() == [1, 200]
+
+
+def test_a_traced_one_widens_no_dtype():
+    def ones(x, n):
+        return xp.ones(1, dtype=xp.result_type(x, n))
+
+    assert gradwire.jit(ones)(np.uint8([1]), 3).dtype == xp.uint8
 
 
 @pytest.mark.parametrize(

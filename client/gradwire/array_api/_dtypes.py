@@ -1,14 +1,14 @@
 """Questions about dtypes, and about the namespace itself. None needs a server."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from .._array.array import Array
 from .._array.devices import fallback_device
-from .._array.operands import dtype_of_pair, pair, to_dtype
+from .._array.operands import dtype_of_pair, pair, to_dtype, to_value
 from .._array.values import Value
 from .._core import (
     BFLOAT16,
@@ -28,6 +28,7 @@ from .._core import (
 )
 from .._core.ops.shapes import REALS, check_dtype
 
+_NUMBERS = bool, int, float, complex
 _KINDS = {
     "bool": (BOOL,),
     "signed integer": tuple(each for each in INTEGERS if each.kind == "i"),
@@ -88,21 +89,27 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     return to_dtype(dtype) in _KINDS[kind]
 
 
+def common_dtype(*operands: Any) -> DType:
+    """The dtype of arithmetic on them all, in which a Python number widens nothing."""
+    # Only a number's type counts, so it need not fit any dtype.
+    values = (to_value(type(x)(0) if type(x) in _NUMBERS else x) for x in operands)
+    stand_ins = (Value(TensorSpec(each.spec.dtype, ()), weak=each.weak) for each in values)
+    first, *others = sorted(stand_ins, key=lambda value: value.weak)
+    for other in others:
+        first = Value(TensorSpec(dtype_of_pair(*pair(first, other)), ()), weak=first.weak)
+    return first.spec.dtype
+
+
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """The dtype of arithmetic on these arrays, dtypes and Python numbers."""
-    numbers = [each for each in arrays_and_dtypes if type(each) in (bool, int, float, complex)]
-    typed = [
-        Value(TensorSpec(_dtype_of(each), ()))
-        for each in arrays_and_dtypes
-        if type(each) not in (bool, int, float, complex)
-    ]
-    if not typed:
+    if all(type(each) in _NUMBERS for each in arrays_and_dtypes):
         raise InvalidArgumentError("result_type needs at least one array or dtype")
-
-    def meet(x: Value, y: Any) -> Value:
-        return Value(TensorSpec(dtype_of_pair(*pair(x, y)), ()))
-
-    return functools.reduce(meet, [*typed[1:], *(type(n)(0) for n in numbers)], typed[0]).spec.dtype
+    return common_dtype(
+        *(
+            x if type(x) in (*_NUMBERS, Array) else Value(TensorSpec(_dtype_of(x), ()))
+            for x in arrays_and_dtypes
+        )
+    )
 
 
 def can_cast(from_: Any, to: Any, /) -> bool:

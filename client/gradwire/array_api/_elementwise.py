@@ -18,7 +18,7 @@ from .._array.operands import (
     to_value,
 )
 from .._array.values import Operand, Value, record
-from .._core import BOOL, COMPLEX, FLOAT64, INTEGERS, DType, InvalidArgumentError
+from .._core import BOOL, COMPLEX, FLOAT64, INT64, INTEGERS, DType, InvalidArgumentError
 from .._core.ops.complex import FUNCTIONS
 from ._manipulation import as_array
 
@@ -252,17 +252,24 @@ def reversed_order(x: Value) -> Value:
     return (bitwise_invert if x.spec.dtype in (BOOL, *INTEGERS) else negative)(x)._value
 
 
+def _within(bound: Any, dtype: DType, *, upper: bool) -> Any:
+    """A Python integer that limits nothing need not fit the dtype, so it is moved to its end."""
+    if dtype not in INTEGERS:
+        return bound
+    end = np.iinfo(dtype).max if upper else np.iinfo(dtype).min
+    if type(bound) is int:
+        return (builtins.min if upper else builtins.max)(bound, end)
+    if isinstance(bound, Array) and bound._value.weak and bound.dtype == INT64:
+        return (minimum if upper else maximum)(bound, builtins.min(end, 2**63 - 1))
+    return bound
+
+
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     """x, but no less than `min` and no more than `max`."""
     result = Array(to_value(x))
     dtype = result.dtype
-    for bound, limit in ((min, maximum), (max, minimum)):
-        if type(bound) is int and result.dtype in INTEGERS:  # one that limits nothing need not fit
-            info = np.iinfo(result.dtype)
-            bound = (
-                builtins.max(bound, info.min) if limit is maximum else builtins.min(bound, info.max)
-            )
-        result = result if bound is None else limit(result, bound)
+    result = result if min is None else maximum(result, _within(min, result.dtype, upper=False))
+    result = result if max is None else minimum(result, _within(max, result.dtype, upper=True))
     return in_own_dtype(result, dtype)
 
 

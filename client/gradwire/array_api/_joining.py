@@ -29,7 +29,7 @@ def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Array:
     parts = [as_array(each).ravel() if axis is None else as_array(each) for each in arrays]
     if not parts:
         raise InvalidArgumentError("there are no arrays to join", "arrays")
-    dtype, axis = result_type(*parts), to_axis(axis or 0, parts[0].ndim)
+    dtype, axis = result_type(*(each.dtype for each in parts)), to_axis(axis or 0, parts[0].ndim)
     return Array(_halves([cast(each._value, dtype) for each in parts], axis))
 
 

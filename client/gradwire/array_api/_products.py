@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._array.array import Array
-from .._array.operands import dtype_of_pair, pair, to_value
+from .._array.operands import to_value
 from .._array.values import Value, record
 from .._core import (
     BOOL,
@@ -18,11 +18,10 @@ from .._core import (
     FLOAT64,
     INT64,
     INTEGERS,
-    DType,
     InvalidArgumentError,
     InvalidShapeError,
-    TensorSpec,
 )
+from ._dtypes import common_dtype
 from ._elementwise import conj, imag, nextafter, real, stop_gradient, subtract, where
 from ._joining import stack, unstack
 from ._manipulation import as_array, broadcast_to, moveaxis, to_axes, to_axis
@@ -31,14 +30,6 @@ from ._scaling import at_least_single, converted, widened
 
 # A float64 product over _HUGE is added apart, from factors that are each _SHRINK times smaller.
 _HUGE, _SHRINK = 2.0**900, 2.0**512
-
-
-def common_dtype(*arrays: Any) -> DType:
-    """The dtype of a product of them all, in which a Python number widens nothing."""
-    first, *others = sorted(map(to_value, arrays), key=lambda value: value.weak)
-    for other in others:
-        first = Value(TensorSpec(dtype_of_pair(*pair(first, other)), ()), weak=first.weak)
-    return first.spec.dtype
 
 
 def _integer_matmul(x: Array, y: Array) -> Array:

@@ -5,12 +5,12 @@ from typing import Any
 
 from .._array.array import Array
 from .._array.indexing import to_indices
-from .._array.operands import number, to_value
+from .._array.operands import cast, number, to_value
 from .._array.values import record
 from .._core import BOOL, FLOAT64, INT64
+from ._dtypes import common_dtype
 from ._elementwise import in_own_dtype
 from ._manipulation import as_array
-from ._products import common_dtype
 from ._scaling import converted, with_headroom
 
 
@@ -22,7 +22,7 @@ def scatter_add(x: Any, indices: Any, updates: Any, axis: int = 0) -> Array:
     """
     array = as_array(x)
     dtype = common_dtype(array, updates)  # the op would round each update to x's dtype
-    terms = number(updates, dtype) if type(updates) is int else to_value(updates)
+    terms = number(updates, dtype) if type(updates) is int else cast(to_value(updates), dtype)
     start = converted(array, dtype)._value
     added = record("scatter_add", start, y=terms, indices=to_indices(indices), axis=axis)
     return in_own_dtype(Array(added), array.dtype)

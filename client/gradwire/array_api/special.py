@@ -9,7 +9,7 @@ from .._array import operands as _operands
 from .._array.array import Array as _Array
 from .._array.values import record as _record
 from .._core.ops.shapes import broadcast_shapes as _broadcast_shapes
-from . import _creation, _elementwise, _manipulation, _products, _scaling
+from . import _creation, _dtypes, _elementwise, _manipulation, _scaling
 from ._elementwise import stop_gradient as _stop_gradient
 from ._elementwise import unary as _unary
 from ._elementwise import where as _where
@@ -111,7 +111,7 @@ def logsumexp(
         if not return_sign:
             return out
         return out, _elementwise.where(out == -_math.inf, 0, _elementwise.sign(abs(out) + 1))
-    dtype = _scaling.floating(_products.common_dtype(a, b))
+    dtype = _scaling.floating(_dtypes.common_dtype(a, b))
     a, b = _manipulation.broadcast_arrays(_scaling.widened(a), _scaling.widened(b))
     out, total = _weighted_logsumexp(a, b, axis)
     if not keepdims:
