@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -147,15 +146,3 @@ def test_concurrent_use_and_deletion_during_use(mine):
             # New tensors would take the deleted one's memory, if that had been given up.
             mine.put(np.full(500_000, -1.0))
             assert all(call.result() in (None, {number + 20}) for call in calls)
-
-
-def test_an_idle_tensor_expires_and_use_renews_it():
-    with serve("--tensor-idle-seconds=1.5") as server, connect(server) as remote:
-        used, idle = remote.put([1]), remote.put([2])
-        while gauge(server, "kept_tensors") == 2:
-            assert used.numpy() == 1
-            time.sleep(0.05)
-        assert used.numpy() == 1
-        with pytest.raises(gradwire.UnknownTensorError, match="GRADWIRE_TENSOR_IDLE_SECONDS"):
-            idle.numpy()
-        wait_for(lambda: gauge(server, "kept_bytes") == 0)

@@ -37,10 +37,14 @@ class AsyncClient(
     _is_async = True
 
     def _new_sender(self) -> AsyncSender:
+        transport: AsyncDirectTransport | AsyncHttpxTransport
         if self._transport is None and not self._proxy:
-            return self._sender_over(AsyncSender, AsyncDirectTransport(self._tls, self._timeout))
-        inner = self._transport or httpx.AsyncHTTPTransport(**self._httpx_options)
-        return self._sender_over(AsyncSender, AsyncHttpxTransport(inner, self._timeout))
+            transport = AsyncDirectTransport(self._tls, self._timeout)
+        else:
+            inner = self._transport or httpx.AsyncHTTPTransport(**self._httpx_options)
+            transport = AsyncHttpxTransport(inner, self._timeout)
+        connect = self._own_transport() if self._transport is None else None
+        return self._sender_over(AsyncSender, transport, connect=connect)
 
     async def _send(self, call: Call[T]) -> T:
         return await self._sender.send(call)

@@ -13,9 +13,11 @@ import httpx
 from .._core import OPS
 from .._core.errors import InvalidArgumentError
 from .._http.call import Call
+from .._http.httpx_transports import HttpxTransport
 from .._http.proxies import proxy_for
 from .._http.requests import RequestBuilder
 from .._http.senders import AsyncSender, Sender
+from .._http.transport import DirectTransport
 from . import arguments, options, programs
 from .methods import Methods
 from .tracing import OpCall, lazy_kind, should_trace
@@ -76,9 +78,19 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
     @abstractmethod
     def _new_sender(self) -> S: ...
 
-    def _sender_over(self, kind: Callable[..., S], transport: object) -> S:
+    def _sender_over(self, kind: Callable[..., S], transport: object, **options: Any) -> S:
         requests = RequestBuilder(self._base, self._headers)
-        return kind(transport, requests, self._url, self._session, self._retries)
+        return kind(self, transport, requests, self._url, self._session, self._retries, **options)
+
+    def _own_transport(self) -> Callable[[], DirectTransport | HttpxTransport]:
+        """What makes a blocking transport to the server. It does not keep this client alive."""
+        if not self._proxy:
+            return functools.partial(DirectTransport, self._tls, self._timeout)
+        connect, timeout = (
+            functools.partial(httpx.HTTPTransport, **self._httpx_options),
+            self._timeout,
+        )
+        return lambda: HttpxTransport(connect(), timeout, connect)
 
     @property
     def _httpx_options(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ class RemoteTensor(SymbolicTensor):
     """A tensor in the server's memory. Ops, operators and indexing on it give another.
 
     The server frees it when the handle that `put` or an op gave is collected, when its client is
-    closed, or when it has gone unused for too long.
+    closed, or when the process that made it exits.
     """
 
     def __init__(self, client: Any, id: str, spec: TensorSpec) -> None:

@@ -1,6 +1,5 @@
 """The sync client."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
@@ -14,7 +13,6 @@ from .._http.call import Call
 from .._http.deletions import delete
 from .._http.httpx_transports import HttpxTransport
 from .._http.senders import Sender
-from .._http.transport import DirectTransport
 from . import calls, mapping, programs
 from .base_client import BaseClient
 from .remote_tensor import RemoteTensor
@@ -41,10 +39,7 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
     def _new_sender(self) -> Sender:
         if self._transport is not None:
             return self._sender_over(Sender, HttpxTransport(self._transport, self._timeout))
-        if self._proxy:
-            connect = functools.partial(httpx.HTTPTransport, **self._httpx_options)
-            return self._sender_over(Sender, HttpxTransport(connect(), self._timeout, connect))
-        return self._sender_over(Sender, DirectTransport(self._tls, self._timeout))
+        return self._sender_over(Sender, self._own_transport()())
 
     def _send(self, call: Call[T]) -> T:
         return self._sender.send(call)

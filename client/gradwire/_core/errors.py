@@ -48,7 +48,7 @@ class UnknownOpError(NotFoundError):
 
 
 class UnknownTensorError(NotFoundError):
-    """The kept tensor was deleted, has expired, or was lost with its server."""
+    """The kept tensor was deleted, expired, or is not on this server. The message says which."""
 
     code = "unknown_tensor"
 

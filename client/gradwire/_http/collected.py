@@ -40,6 +40,10 @@ class CollectedQueue(Generic[T]):
         reference.value, reference.waker = value, weakref.ref(holder, self._wake.put)
         self._watched[id(reference)] = reference
 
+    def watched(self) -> list[T]:
+        """The values that have not been popped. Any thread may ask."""
+        return [each.value for each in self._watched.copy().values()]
+
     def drop_all(self) -> None:
         """Queue every watched value now, even if its holder is alive."""
         watched, self._watched = self._watched, {}

@@ -1,4 +1,4 @@
-"""The kept tensors that a client has to free, and the calls that free them."""
+"""The kept tensors that a client owns, and the calls that renew and free them."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -16,6 +16,11 @@ _IDS_PER_REQUEST = 100  # a URL of 2.5 kB, which any gateway takes
 def delete(session: str, ids: str) -> Call[None]:
     path = f"/v1/tensors/{quote(ids, safe=',')}"
     return Call("DELETE", path, lambda _: None, (), {"x-session-id": session})
+
+
+def _renew(session: str, ids: str) -> Call[None]:
+    path = f"/v1/tensors/{quote(ids, safe=',')}/renew"
+    return Call("POST", path, lambda _: None, (), {"x-session-id": session})
 
 
 def delete_results(call: Call[Any]) -> Call[None]:
@@ -53,6 +58,18 @@ class DeletionQueue:
 
     def drop_all(self) -> None:
         self._collected.drop_all()
+
+    def _batches(self) -> list[str]:
+        ids, size = self._collected.watched(), _IDS_PER_REQUEST
+        return [",".join(ids[at : at + size]) for at in range(0, len(ids), size)]
+
+    def renewals(self) -> list[Call[None]]:
+        """The calls that put off the expiry of every leased tensor. Any thread may ask."""
+        return [_renew(self._session, ids) for ids in self._batches()]
+
+    def last_calls(self) -> list[Call[None]]:
+        """The calls that free everything, leased or not. Any thread may ask."""
+        return [*self._calls.copy(), *(delete(self._session, ids) for ids in self._batches())]
 
     @contextmanager
     def next_call(self) -> Iterator[Call[None]]:

@@ -1,9 +1,11 @@
 """Sending through an httpx transport: the caller's own, or httpx's for a proxy."""
 
+import asyncio
+import concurrent.futures
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import aclosing, closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import httpx
 
@@ -68,3 +70,24 @@ class AsyncHttpxTransport:
 
     async def aclose(self) -> None:
         await self._inner.aclose()
+
+
+class LoopTransport(NamedTuple):
+    """Lets a thread use an async transport, whose connections belong to `loop`."""
+
+    send_async: Callable[[Request, Reply], Coroutine[Any, Any, None]]
+    loop: asyncio.AbstractEventLoop | None
+
+    def send(self, request: Request, reply: Reply) -> None:
+        if self.loop and not self.loop.is_closed():
+            sending = asyncio.run_coroutine_threadsafe(self.send_async(request, reply), self.loop)
+            while not concurrent.futures.wait([sending], 1).done:
+                if self.loop.is_closed():
+                    raise httpx.ReadError("the event loop was closed")
+            sending.result()
+            return
+        request.headers["connection"] = "close"  # or the pool would keep one of a finished loop
+        try:
+            asyncio.run(self.send_async(request, reply))
+        except RuntimeError as error:  # the pool had such a connection, and has now dropped it
+            raise httpx.ReadError(str(error)) from error

@@ -29,7 +29,7 @@ class RequestBuilder:
     def build(self, call: Call[Any], body: RequestBody) -> Request:
         url, common = self._route(call.method, call.path)
         headers = {**common, **call.headers, **trace_headers()}
-        if body.size:
+        if body.size or call.method == "POST":  # some gateways refuse a POST with no length
             headers["content-length"] = str(body.size)
         if self.cookies:
             from_jar = httpx.Request(call.method, url, cookies=self.cookies).headers.get("cookie")

@@ -1,4 +1,4 @@
-"""A client's I/O: sending calls with retries, and freeing dropped tensors and buffers.
+"""A client's I/O: sending calls with retries, and looking after its kept tensors and buffers.
 
 A client has one sender in each process, because processes must not share what a sender holds:
 connections, locks, buffers, a background thread and the queue of tensors to delete.
@@ -7,68 +7,81 @@ connections, locks, buffers, a background thread and the queue of tensors to del
 import asyncio
 import threading
 import time
-import weakref
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import httpx
 
-from .._core.errors import AccessError, CallError, ServerError, StoreFullError, TransientError
+from .._core.errors import (
+    AccessError,
+    CallError,
+    GradwireError,
+    ServerError,
+    StoreFullError,
+    TransientError,
+)
 from .async_transport import AsyncDirectTransport
 from .call import Call
 from .deletions import DeletionQueue
 from .exchange import Exchange
 from .failures import is_refusal
-from .httpx_transports import AsyncHttpxTransport, HttpxTransport
+from .httpx_transports import AsyncHttpxTransport, HttpxTransport, LoopTransport
 from .messages import Progress, Reply, Request, RequestBody
 from .reply_buffers import ReplyBufferPool
 from .requests import RequestBuilder
 from .transport import DirectTransport
+from .upkeep import Upkeep
 
 T = TypeVar("T")
 Transport = TypeVar("Transport")
+BlockingTransport: TypeAlias = DirectTransport | HttpxTransport | LoopTransport
 
 _REFUSALS = AccessError, CallError, StoreFullError  # after these, the server has kept nothing
-_PAUSE_SECONDS = 0.05
 
 
 class BaseSender(ABC, Generic[Transport]):
+    """It outlives its `client` for as long as it takes to free that one's tensors."""
+
     def __init__(
-        self, transport: Transport, requests: RequestBuilder, url: str, session: str, retries: int
+        self,
+        client: object,
+        transport: Transport,
+        requests: RequestBuilder,
+        url: str,
+        session: str,
+        retries: int,
     ) -> None:
         self.transport, self.requests = transport, requests
         self.has_sent = self._is_closed = False
         self.progress: Progress | None = None
         self._url, self._retries = url, retries
-        self._wake = SimpleQueue[object]()
-        self.deletions, self._buffers = (
-            DeletionQueue(session, self._wake),
-            ReplyBufferPool(self._wake),
-        )
-        arguments = weakref.ref(self, self._wake.put), self._wake
-        threading.Thread(
-            target=self._free_in_background, name="gradwire", args=arguments, daemon=True
-        ).start()
+        self._wake = wake = SimpleQueue[object]()
+        self.deletions, self._buffers = DeletionQueue(session, wake), ReplyBufferPool(wake)
+        self._upkeep = Upkeep(client, wake, self._tidy, self._renew, self._free_all)
+        self._upkeep.start()
 
-    @staticmethod
-    def _free_in_background(
-        reference: "weakref.ref[BaseSender[Transport]]", wake: SimpleQueue[object]
-    ) -> None:
-        """Free what is dropped between calls, until the sender is closed or collected."""
-        pause = threading.Event()
-        while True:
-            wake.get()
-            while not wake.empty():
-                wake.get()
-            if not (sender := reference()) or sender._is_closed:
-                return
-            sender._buffers.trim()
-            if sender.deletions.pending:
-                sender._free_from_thread()
-            del sender
-            pause.wait(_PAUSE_SECONDS)  # waking for every result would slow a busy caller
+    def _tidy(self) -> None:
+        self._buffers.trim()
+        if self.deletions.pending:
+            self._free_from_thread()
+
+    def _renew(self) -> None:
+        self._send_from_thread(self.deletions.renewals())
+
+    def _free_all(self) -> None:
+        self._send_from_thread(self.deletions.last_calls())
+
+    def _send_from_thread(self, calls: list[Call[None]]) -> None:
+        if calls:
+            with self._blocking_transport() as transport:
+                for call in calls:
+                    self._exchange_over(transport, call, min(self._retries, 1))
+
+    @abstractmethod
+    def _blocking_transport(self) -> AbstractContextManager[BlockingTransport]: ...
 
     @abstractmethod
     def _free_from_thread(self) -> None: ...
@@ -83,58 +96,78 @@ class BaseSender(ABC, Generic[Transport]):
         if call.method == "POST" and body.started and not isinstance(error, _REFUSALS):
             self.deletions.abandon(call)
 
-    def _stop(self) -> None:
-        self._is_closed = True
-        self._buffers.clear()
-        self._wake.put(None)
+    def _result(self, request: Request, reply: Reply, exchange: Exchange[T]) -> T:
+        self.requests.keep_cookies(request, reply)
+        if idle_seconds := reply.headers.get(b"x-tensor-idle-seconds"):
+            self._upkeep.renew_within(float(idle_seconds))
+        return exchange.result(reply)
 
-
-class Sender(BaseSender[DirectTransport | HttpxTransport]):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._freeing = threading.Lock()
-
-    def _attempt(self, call: Call[T], body: RequestBody, exchange: Exchange[T]) -> T:
+    def _attempt_over(
+        self, transport: BlockingTransport, call: Call[T], body: RequestBody, exchange: Exchange[T]
+    ) -> T:
         request, reply = self._start(call, body)
         try:
-            self.transport.send(request, reply)
+            transport.send(request, reply)
         except httpx.RequestError:
             if not is_refusal(reply.status):
                 raise
-        self.requests.keep_cookies(request, reply)
-        return exchange.result(reply)
+        return self._result(request, reply, exchange)
 
-    def _exchange(self, call: Call[T], retries: int) -> T:
+    def _exchange_over(self, transport: BlockingTransport, call: Call[T], retries: int) -> T:
         exchange, body = Exchange(call, self._url, retries), RequestBody(call.body, self.progress)
         try:
             while True:
                 try:
-                    return self._attempt(call, body, exchange)
+                    return self._attempt_over(transport, call, body, exchange)
                 except (httpx.RequestError, TransientError) as error:
                     time.sleep(exchange.delay(error))
         except BaseException as error:
             self._give_up(call, body, error)
             raise
 
-    def _free(self) -> None:
+    def _stop(self) -> None:
+        self._is_closed = True
+        self._buffers.clear()
+        self._upkeep.stop()
+
+
+class Sender(BaseSender[DirectTransport | HttpxTransport]):
+    def __init__(self, *arguments: Any) -> None:
+        self._freeing = threading.Lock()
+        super().__init__(*arguments)
+
+    def _blocking_transport(self) -> AbstractContextManager[BlockingTransport]:
+        return nullcontext(self.transport)
+
+    def _exchange(self, call: Call[T], retries: int) -> T:
+        return self._exchange_over(self.transport, call, retries)
+
+    def _free(self, pauses: Callable[[], bool] = lambda: False) -> None:
         # If one deletion cannot get through, the rest stay queued for later.
         with self._freeing, suppress(TransientError):
-            while self.deletions.pending and not self._is_closed:
+            while self.deletions.pending and not (self._is_closed or pauses()):
                 with suppress(*_REFUSALS, ServerError), self.deletions.next_call() as call:
                     self._exchange(call, min(self._retries, 1))
 
     def _free_from_thread(self) -> None:
-        with suppress(RuntimeError):  # the client has been closed meanwhile
-            self._free()
+        """A steady stream of deletions must not hold up the renewals."""
+        if self._freeing.locked():
+            self._wake.put(None)
+        else:
+            self._free(pauses=self._upkeep.is_renewal_due)
 
     def send(self, call: Call[T]) -> T:
         self.has_sent = True
-        if call.urgent:
-            with suppress(StoreFullError):
-                return self._exchange(call, self._retries)
-        if call.urgent or self.deletions.pending:
-            self._free()  # this call may need the memory that they hold
-        return self._exchange(call, self._retries)
+        try:
+            if call.urgent:
+                with suppress(StoreFullError):
+                    return self._exchange(call, self._retries)
+            if call.urgent or self.deletions.pending:
+                self._free()  # this call may need the memory that they hold
+            return self._exchange(call, self._retries)
+        except GradwireError as error:
+            error.__traceback__ = None  # the frames below here say nothing about the fault
+            raise
 
     def close(self) -> None:
         try:
@@ -146,11 +179,23 @@ class Sender(BaseSender[DirectTransport | HttpxTransport]):
 
 
 class AsyncSender(BaseSender[AsyncDirectTransport | AsyncHttpxTransport]):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._freeing = asyncio.Lock()
+    """`connect` makes a transport for the background thread, since the loop may be busy or gone.
+
+    With none, that thread can only use the async one.
+    """
+
+    def __init__(
+        self, *arguments: Any, connect: Callable[[], DirectTransport | HttpxTransport] | None
+    ) -> None:
+        self._connect, self._freeing = connect, asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._background: asyncio.Task[None] | None = None
+        super().__init__(*arguments)
+
+    def _blocking_transport(self) -> AbstractContextManager[BlockingTransport]:
+        if self._connect:
+            return closing(self._connect())
+        return nullcontext(LoopTransport(self.transport.send, self._loop))
 
     async def _attempt(self, call: Call[T], body: RequestBody, exchange: Exchange[T]) -> T:
         request, reply = self._start(call, body)
@@ -159,8 +204,7 @@ class AsyncSender(BaseSender[AsyncDirectTransport | AsyncHttpxTransport]):
         except httpx.RequestError:
             if not is_refusal(reply.status):
                 raise
-        self.requests.keep_cookies(request, reply)
-        return exchange.result(reply)
+        return self._result(request, reply, exchange)
 
     async def _exchange(self, call: Call[T], retries: int) -> T:
         exchange, body = Exchange(call, self._url, retries), RequestBody(call.body, self.progress)
@@ -194,7 +238,11 @@ class AsyncSender(BaseSender[AsyncDirectTransport | AsyncHttpxTransport]):
         self.has_sent, self._loop = True, asyncio.get_running_loop()
         if self.deletions.pending:
             await self._free()  # this call may need the memory that they hold
-        return await self._exchange(call, self._retries)
+        try:
+            return await self._exchange(call, self._retries)
+        except GradwireError as error:
+            error.__traceback__ = None  # the frames below here say nothing about the fault
+            raise
 
     async def aclose(self) -> None:
         try:

@@ -46,6 +46,12 @@ def _flag(request: Request, known: str | None = None) -> bool:
     return bool(value)
 
 
+def _tell_idle_seconds(context: RequestContext, response: Response) -> None:
+    """From this a client knows how often to renew its tensors."""
+    seconds = context.service.settings.tensor_idle_seconds
+    response.raw_headers.append((b"x-tensor-idle-seconds", f"{seconds:g}".encode()))
+
+
 async def _answer(
     request: Request, program: BoundProgram, arrange: Callable[[dict[str, Any]], Any] = dict
 ) -> Reply:
@@ -58,7 +64,10 @@ async def _answer(
         size += json_bytes(fetched.values())
     outcome, kept = await context.compute(program, size)
     document = arrange(outcome.results.fetched | kept)
-    return await context.convert(lambda: Reply(document, format, server_timing(outcome)), size)
+    reply = await context.convert(lambda: Reply(document, format, server_timing(outcome)), size)
+    if kept:
+        _tell_idle_seconds(context, reply)
+    return reply
 
 
 async def _apply(request: Request, op: Op) -> Response:
@@ -162,6 +171,13 @@ async def tensor(request: Request) -> Response:
     return await _answer(request, program, lambda outputs: outputs[""])
 
 
+async def renew(request: Request) -> Response:
+    context, response = RequestContext.of(request), Response(status_code=204)
+    await context.service.store.renew(context.owner, request.path_params["id"].split(","))
+    _tell_idle_seconds(context, response)
+    return response
+
+
 class _Endpoint:
     """Starlette would wrap a plain function in error handling, which is the middleware's job."""
 
@@ -181,5 +197,6 @@ ROUTES = [
     Route("/v1/ops/{op}/shape", _Endpoint(shape), methods=["POST"]),
     Route("/v1/tensors", _Endpoint(tensors), methods=["GET", "POST", "DELETE"]),
     Route("/v1/tensors/{id}", _Endpoint(tensor), methods=["GET", "DELETE"]),
+    Route("/v1/tensors/{id}/renew", _Endpoint(renew), methods=["POST"]),
     *status.ROUTES,
 ]

@@ -18,6 +18,7 @@ from gradwire._wire import KeptTensor, count_offsets
 from ..backends import Buffer
 from .admission import Admission, Share
 from .idempotency import Key, Keys
+from .losses import Losses
 
 _ENTRY_BYTES = 1024
 OFFSET_BYTES = 40  # a Python integer, and its place in a tuple
@@ -49,7 +50,7 @@ class Store:
 
     def __init__(self, admission: Admission, idle_seconds: float) -> None:
         self._admission, self._ticket = admission, admission.kept
-        self._idle_seconds = idle_seconds
+        self._idle_seconds, self._losses = idle_seconds, Losses(idle_seconds)
         self.keys = Keys()
         self._numbers = itertools.count(1)
         self._places: dict[bytes, list[Place]] = {}  # for each owner, in order
@@ -74,15 +75,14 @@ class Store:
 
     def find(self, owner: bytes, id: str, field: str) -> Kept:
         kept = self._entries.get(id)
-        if kept is None or kept.owner != owner or self._expired(kept):
-            raise UnknownTensorError(
-                f"there is no kept tensor {brief(id)}. It may have been deleted, gone unused for "
-                f"{self._idle_seconds:g} s (GRADWIRE_TENSOR_IDLE_SECONDS), been lost when a server "
-                "restarted, or been made with another API key or session. Put it again",
-                field,
-            )
-        kept.last_used = time.monotonic()
-        return kept
+        if kept is None or kept.owner != owner:
+            cause = self._losses.explain(owner, id)
+        elif self._expired(kept):
+            cause = self._losses.expired
+        else:
+            kept.last_used = time.monotonic()
+            return kept
+        raise UnknownTensorError(f"there is no kept tensor {brief(id)}: {cause}", field)
 
     def count(self, owner: bytes) -> int:
         return len(self._places.get(owner, ()))
@@ -103,7 +103,8 @@ class Store:
         if not kept.holders:
             self._admission.settle(self._ticket, -self._cost(kept.spec))
 
-    def _remove(self, kept: Kept) -> None:
+    def _remove(self, kept: Kept, cause: str) -> None:
+        self._losses.add(kept.owner, kept.id, cause)
         places = self._places[kept.owner]
         del self._entries[kept.id], places[bisect.bisect_left(places, (kept.number,))]
         if kept.key:
@@ -120,13 +121,19 @@ class Store:
     async def delete(self, owner: bytes, ids: Iterable[str]) -> None:
         async for kept in self._in_batches(ids):
             if kept.owner == owner:
-                self._remove(kept)
+                self._remove(kept, self._losses.deleted)
+
+    async def renew(self, owner: bytes, ids: Iterable[str]) -> None:
+        """Count this as a use of each. One that has expired stays so."""
+        async for kept in self._in_batches(ids):
+            if kept.owner == owner and not self._expired(kept):
+                kept.last_used = time.monotonic()
 
     async def expire(self) -> None:
         # The newest go first, since that moves the fewest places.
         async for kept in self._in_batches(reversed(list(self._entries))):
             if self._expired(kept):
-                self._remove(kept)
+                self._remove(kept, self._losses.expired)
 
     @contextmanager
     def reading(self, tensors: Sequence[Kept]) -> Iterator[None]:

@@ -126,6 +126,9 @@ def _program_and_tensor_paths() -> Schema:
             "get": operation("fetch", "tensors", "A kept tensor's data.", result, by_id),
             "delete": operation("delete", "tensors", "Delete a kept tensor.", None, by_id),
         },
+        "/v1/tensors/{id}/renew": {
+            "post": operation("renew", "tensors", "Put off a kept tensor's expiry.", None, by_id)
+        },
     }
 
 

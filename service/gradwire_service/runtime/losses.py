@@ -1,0 +1,40 @@
+"""Why the store lacks a tensor. Only `explain` may be called off the event loop."""
+
+from collections import OrderedDict
+
+from .idempotency import is_from_this_process
+
+_REMEMBERED = 8192  # of each cause, so that a stream of deletions does not push out the expiries
+
+
+class Losses:
+    """What a caller is told never depends on whether another caller has, or had, that id."""
+
+    def __init__(self, idle_seconds: float) -> None:
+        self.deleted = "it was deleted"
+        self.expired = (
+            f"it expired, after {idle_seconds:g} s in which nothing used or renewed it "
+            "(GRADWIRE_TENSOR_IDLE_SECONDS)"
+        )
+        # For each cause, the owner of each id.
+        self._owners = {cause: OrderedDict[str, bytes]() for cause in (self.deleted, self.expired)}
+        self._has_forgotten = False
+
+    def add(self, owner: bytes, id: str, cause: str) -> None:
+        for owners in self._owners.values():
+            owners.pop(id, None)  # a repeated call makes the same id again
+        owners = self._owners[cause]
+        owners[id] = owner
+        if len(owners) > _REMEMBERED:
+            owners.popitem(last=False)
+            self._has_forgotten = True
+
+    def explain(self, owner: bytes, id: str) -> str:
+        for cause, owners in self._owners.items():
+            if owners.get(id) == owner:
+                return cause
+        if self._has_forgotten and is_from_this_process(id):
+            cause = "it was deleted or expired long ago"
+        else:
+            cause = "the server has restarted since it was made, or it is on another replica"
+        return f"{cause}, unless it belongs to another API key" if owner else cause
