@@ -5,7 +5,8 @@ backlog takes a walk, so that is done only once enough has been recorded since i
 """
 
 from .._core import bytes_of
-from .evaluation import device_of, evaluate, finish
+from . import unread
+from .evaluation import compute_ahead, device_of, evaluate, finish
 from .tracing import is_tracing
 from .values import Step, Value, lineage
 
@@ -16,31 +17,55 @@ _MODEST_BYTES = 1 << 20
 _recorded = 0.0
 
 
-def _weight(step: Step) -> float:
+def _unsent_bytes(step: Step) -> int:
     unsent = (each.data for each in step.operands if each.handle is None and not each.is_held)
+    return sum(data.nbytes for data in unsent if data is not None)
+
+
+def _weight(step: Step) -> float:
     inside = (_weight(each) for body in step.bodies.values() for each in body.steps)
-    return 1 + sum(inside) + sum(d.nbytes for d in unsent if d is not None) / _BYTES_PER_STEP
+    return 1 + sum(inside) + _unsent_bytes(step) / _BYTES_PER_STEP
 
 
-def note(value: Value) -> None:
-    """Count a value that an Array is about to hold."""
+def _count_new_steps(value: Value) -> None:
     global _recorded
-    if value.trace or not value.step or value.since <= _recorded or is_tracing():
-        return
     steps, origins = lineage([value], lambda each, _: each.since > _recorded)
     since = min([_recorded, *(each.since for each in origins)])
     _recorded += sum(map(_weight, steps))
+    unread.count_bytes(sum(map(_unsent_bytes, steps)))
     for each in filter(origins.get, origins):
         each.since = since
-    if _recorded - since < 2 * _MOST:
-        return
+
+
+def _is_due(value: Value) -> bool:
+    if _recorded - value.since < 2 * _MOST:
+        return False
     steps, origins = lineage([value], lambda *_: True)
     backlog = sum(map(_weight, steps))
-    value.since = _recorded - min(backlog, 1.9 * _MOST)
     # A large intermediate value is a poor place to stop, so the next few get their turn first.
     largest = max([_MODEST_BYTES, *(bytes_of(v.spec) for v, step in origins.items() if not step)])
     due = backlog > _MOST and len(steps) > 8
     if due and bytes_of(value.spec) > largest and backlog < 4 * _MOST:
-        value.since = since
-    elif due and not (client := device_of([value]))._is_async:
+        return False
+    value.since = _recorded - min(backlog, 1.9 * _MOST)
+    return due
+
+
+def note(value: Value) -> None:
+    """Count a value that an Array is about to hold."""
+    if value.trace or is_tracing():
+        return
+    if not value.step:
+        unread.count_bytes(bytes_of(value.spec))
+        return
+    unread.add(value)
+    if value.since <= _recorded:
+        return
+    _count_new_steps(value)
+    if _is_due(value) and not (client := device_of([value]))._is_async:
+        # The loop's other results go along, since each would otherwise take the same steps again.
+        if others := unread.slight(client, value):
+            finish(client, compute_ahead(client, [*others, value]))
         finish(client, evaluate(client, [value]))
+    elif unread.is_review_due() and (client := unread.home_of(value)) and not client._is_async:
+        finish(client, compute_ahead(client, unread.review(client)))

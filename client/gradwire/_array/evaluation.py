@@ -6,18 +6,29 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import CallError, InvalidArgumentError, UnknownTensorError, bytes_of
+from .._core import (
+    CallError,
+    GradwireError,
+    InvalidArgumentError,
+    StoreFullError,
+    TooLargeError,
+    UnknownTensorError,
+    bytes_of,
+)
 from .._core.errors import TracingError
 from .._http.call import Call
+from . import keeping, unread
 from .devices import common_device, fallback_device
 from .programs import Program, forget_handles, is_small, run_call
-from .values import Value, innermost_trace, lineage
+from .values import Step, Value, innermost_trace, lineage
 
 T = TypeVar("T")
 # Yields calls, and is sent each one's result or thrown its error.
 Work: TypeAlias = Generator[Call[Any], Any, T]
 
-_VIEWS = "reshape", "transpose", "slice", "broadcast_to"  # which cost nothing to do again
+_MAX_STEPS = 10_000  # in one of the server's programs
+_MAX_REPEATED_STEPS = 64  # past this, the other unread values would probably repeat them too
+_MAX_FAILURES = 24  # enough to single out a faulty value or two among thousands
 
 
 def device_of(values: Sequence[Value]) -> Any:
@@ -25,7 +36,34 @@ def device_of(values: Sequence[Value]) -> Any:
     return common_device(each.device for each in values) or fallback_device(remembered)
 
 
+def _making_room(client: Any, work: Work[T]) -> Work[T]:
+    """`work`, with unread values computed where they keep too much alive on the server."""
+    has_called = False
+    try:
+        call = next(work)
+        while True:
+            has_called = True
+            try:
+                try:
+                    reply = yield call
+                except StoreFullError:
+                    if not (values := unread.review(client, urgent=True)):
+                        raise
+                    yield from compute_ahead(client, values)
+                    reply = yield call
+            except (CallError, StoreFullError) as error:
+                call = work.throw(error)
+            else:
+                call = work.send(reply)
+    except StopIteration as end:
+        result: T = end.value
+    if has_called and unread.is_review_due():
+        yield from compute_ahead(client, unread.review(client))
+    return result
+
+
 def finish(client: Any, work: Work[T]) -> T:
+    work = _making_room(client, work)
     try:
         call = next(work)
         if client._is_async:
@@ -33,28 +71,33 @@ def finish(client: Any, work: Work[T]) -> T:
         while True:
             try:
                 reply = client._send(call)
-            except CallError as error:
+            except (CallError, StoreFullError) as error:
                 call = work.throw(error)
             else:
                 call = work.send(reply)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    except GradwireError as error:
+        raise error.with_traceback(None) from None  # the frames below say nothing about the fault
 
 
 async def finish_async(client: Any, work: Work[T]) -> T:
     if not client._is_async:
         return finish(client, work)
+    work = _making_room(client, work)
     try:
         call = next(work)
         while True:
             try:
                 reply = await client._send(call)
-            except CallError as error:
+            except (CallError, StoreFullError) as error:
                 call = work.throw(error)
             else:
                 call = work.send(reply)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    except GradwireError as error:
+        raise error.with_traceback(None) from None
 
 
 def check_concrete(values: Sequence[Value]) -> None:
@@ -66,25 +109,6 @@ def check_concrete(values: Sequence[Value]) -> None:
         )
 
 
-def _also_wanted(program: Program) -> list[Value]:
-    """What other arrays hold, so that it is not computed or sent again.
-
-    A value that is larger than any input is left out, since fusion may never have to store it.
-    """
-    most = max((bytes_of(each.spec) for each in program.inputs), default=0)
-    return [
-        value
-        for value, step in program.origins.items()
-        if value.is_held
-        and (
-            value.handle is None and not is_small(value)
-            if step is None
-            else step.op not in _VIEWS or is_small(value)
-        )
-        and (is_small(value) or bytes_of(value.spec) <= most)
-    ]
-
-
 def settle(value: Value, client: Any, result: Any) -> None:
     if isinstance(result, np.ndarray):
         value.data = np.asarray(result)
@@ -93,36 +117,99 @@ def settle(value: Value, client: Any, result: Any) -> None:
     value.step, value.since = None, float("inf")
 
 
-def evaluate(client: Any, values: Sequence[Value], read: Value | None = None) -> Work[Any]:
-    """Compute the values in one round trip. Gives the data of `read`, which is among them."""
-    check_concrete(values)
-    wanted = [each for each in values if each.step or (each is read and each.data is None)]
-    if not wanted:
-        return None if read is None else read.data
-    # A step with several results gives all that arrays hold, so that it runs only once.
-    several = (step for step in lineage(wanted, lambda *_: True)[0] if len(step.results) > 1)
-    program = Program([*wanted, *(each for step in several for each in step.held_results())])
-    names = {each: program.name(each) for each in (*wanted, *_also_wanted(program))}
-    fetch = {name: each for each, name in names.items() if is_small(each) or each is read}
+def _run(
+    client: Any, program: Program, values: Sequence[Value], read: Value | None
+) -> Work[NDArray[Any] | None]:
+    """Fetch `read` and the small ones among `values`, and keep the others."""
+    names = {each: program.name(each) for each in values}
     keep = {
         name: each for each, name in names.items() if not is_small(each) and each.handle is None
     }
+    fetch = {name: each for each, name in names.items() if is_small(each)}
     steps = program.steps
-    if read is not None and names[read] in keep:  # a name is either fetched or kept
-        steps = [*steps, {"op": "stop_gradient", "inputs": {"x": names[read]}, "out": "kept"}]
-        keep["kept"] = keep.pop(names[read])
+    if read is not None:
+        fetch[name := program.name(read)] = read
+        if name in keep:  # a name is either fetched or kept
+            steps = [*steps, {"op": "stop_gradient", "inputs": {"x": name}, "out": "kept"}]
+            keep["kept"] = keep.pop(name)
     fields = {"steps": steps, "fetch": list(fetch), "keep": list(keep)}
     inputs = {name: each for each, name in program.inputs.items()}
-    try:
-        outputs = (yield run_call(client, fields, inputs, bool(keep)))["outputs"]
-    except CallError as error:
-        if isinstance(error, UnknownTensorError) and forget_handles(program.inputs):
-            return (yield from evaluate(client, values, read))
-        raise program.located(error) from None
+    outputs = (yield run_call(client, fields, inputs, bool(keep)))["outputs"]
     for name, each in (fetch | keep).items():
         if name in keep or is_small(each):
             settle(each, client, outputs[name])
-    return None if read is None else outputs[names[read]]
+    for step in filter(None, program.origins.values()):
+        step.has_run = True
+    unread.count_bytes(sum(bytes_of(each.spec) for each in keep.values()))
+    return None if read is None else outputs[program.name(read)]
+
+
+def _in_one_call(
+    client: Any, wanted: Sequence[Value], steps: Sequence[Step], read: Value | None
+) -> Work[Any]:
+    # A step with several results gives all that arrays hold, so that it runs only once.
+    several = (each for step in steps if len(step.results) > 1 for each in step.held_results())
+    program = Program([*wanted, *several])
+    chosen = [*wanted, *keeping.held(program), *keeping.computed_again(program, steps)]
+    needed = [each for each in wanted if each is not read or is_small(each)]
+    try:
+        try:
+            return (yield from _run(client, program, chosen, read))
+        except (StoreFullError, TooLargeError):
+            if all(is_small(each) or each.handle is not None for each in {*chosen} - {*needed}):
+                raise
+        return (yield from _run(client, program, needed, read))
+    except CallError as error:
+        if not (isinstance(error, UnknownTensorError) and forget_handles(program.inputs)):
+            raise program.located(error) from None
+    return (yield from _compute(client, wanted, read))
+
+
+def _compute(
+    client: Any, values: Sequence[Value], read: Value | None = None, *, looks_ahead: bool = False
+) -> Work[Any]:
+    wanted = [each for each in values if each.step or (each is read and each.data is None)]
+    if not wanted:
+        return None if read is None else read.data
+    steps = lineage(wanted, lambda *_: True)[0]
+    is_repeating = looks_ahead and sum(each.has_run for each in steps) > _MAX_REPEATED_STEPS
+    if is_repeating and (others := unread.slight(client, wanted[0])):
+        yield from compute_ahead(client, others)
+        return (yield from _compute(client, values, read))
+    if keeping.count_steps(steps) <= _MAX_STEPS or not (first := keeping.halfway(wanted)):
+        try:
+            return (yield from _in_one_call(client, wanted, steps, read))
+        except TooLargeError:
+            if not (first := keeping.halfway(wanted)):
+                raise
+    del steps  # which would keep alive all that the pieces leave on the server
+    yield from _compute(client, first)
+    del first
+    return (yield from _compute(client, values, read))
+
+
+def evaluate(client: Any, values: Sequence[Value], read: Value | None = None) -> Work[Any]:
+    """Compute the values, in one round trip if that is within the server's limits.
+
+    Gives the data of `read`, which is among them.
+    """
+    check_concrete(values)
+    return (yield from _compute(client, values, read, looks_ahead=True))
+
+
+def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
+    """Compute values that nobody has asked for yet. One that fails will raise when it is read."""
+    unread.forget(values)
+    batches, failures = [values], 0
+    while batches and failures < _MAX_FAILURES:
+        try:
+            yield from _compute(client, batch := batches.pop())
+        except (InvalidArgumentError, UnknownTensorError, TooLargeError):
+            failures += 1
+            if half := len(batch) // 2:
+                batches += batch[half:], batch[:half]
+        except (CallError, StoreFullError):
+            return
 
 
 def reading(client: Any, value: Value) -> Work[NDArray[Any]]:

@@ -73,10 +73,7 @@ class Program:
             error.args = (f"{file}, line {line}: {detail}",)
             checked = [each.name for each in OPS[op].inputs if each.checked] if op in OPS else []
         elif isinstance(error, UnknownTensorError):
-            error.args = (
-                f"an array's kept tensor is gone: {error}. Make it again with xp.asarray. NumPy "
-                "arrays are sent with each call, so they outlast a restart of the server",
-            )
+            error.args = (f"an array's kept tensor is gone ({error}). Make the array again",)
         if type(error) is InvalidArgumentError and checked in (["indices"], ["x"]):
             fault = (LinAlgError if checked == ["x"] else IndexingError)(str(error))
             vars(fault).update(vars(error))

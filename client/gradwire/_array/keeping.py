@@ -1,0 +1,80 @@
+"""Which of a program's intermediate values to keep, and where to cut one that is too long."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from .._core import bytes_of
+from .programs import Program, is_small
+from .values import Step, Value, lineage
+
+_VIEWS = "reshape", "transpose", "slice", "broadcast_to"  # which cost nothing to do again
+_FEW_STEPS = 8
+_SPARE_BYTES = 1 << 26
+
+
+def count_steps(steps: Iterable[Step]) -> int:
+    """As the server counts them: with those in bodies."""
+    return sum(1 + sum(count_steps(body.steps) for body in s.bodies.values()) for s in steps)
+
+
+def held(program: Program) -> list[Value]:
+    """What other arrays hold, so that it is not computed or sent again.
+
+    A value that is larger than any input is left out, since fusion may never have to store it.
+    """
+    most = max((bytes_of(each.spec) for each in program.inputs), default=0)
+    return [
+        value
+        for value, step in program.origins.items()
+        if value.is_held
+        and (
+            value.handle is None and not is_small(value)
+            if step is None
+            else step.op not in _VIEWS or is_small(value)
+        )
+        and (is_small(value) or bytes_of(value.spec) <= most)
+    ]
+
+
+def computed_again(program: Program, steps: Sequence[Step]) -> list[Value]:
+    """What the new steps take from steps that have run before, such as a loop's latest weights.
+
+    With these kept, reading a loop's results in turn does not start from its beginning each time.
+    """
+    if count_steps(each for each in steps if each.has_run) < _FEW_STEPS:
+        return []
+    room = max(_SPARE_BYTES, 2 * sum(bytes_of(each.spec) for each in program.inputs))
+    newest_first = (v for step in reversed(steps) if not step.has_run for v in step.operands)
+    chosen = []
+    for value in dict.fromkeys(newest_first):
+        step, size = program.origins.get(value), bytes_of(value.spec)
+        if step and step.has_run and step.op != "broadcast_to" and size <= room:
+            chosen.append(value)
+            room -= size
+    return chosen
+
+
+def halfway(values: Sequence[Value]) -> list[Value]:
+    """What to compute first, to leave about half of the steps. It is empty if they are few.
+
+    These are the values that cross a cut in the middle third, where they take the fewest bytes.
+    """
+    steps, origins = lineage(values, lambda *_: True)
+    if (count := len(steps)) <= _FEW_STEPS:
+        return []
+    last_use = dict.fromkeys(values, count)
+    for place, step in reversed(list(enumerate(steps))):
+        # A broadcast is done again rather than stored, so its operand is needed for as long.
+        broadcast = step.results[0]() if step.op == "broadcast_to" else None
+        use = last_use.pop(broadcast, place) if broadcast else place
+        for each in step.operands:
+            last_use[each] = max(use, last_use.get(each, 0))
+    places: dict[Step | None, int] = {step: place for place, step in enumerate(steps)}
+    spans = {v: (places[origins[v]], use) for v, use in last_use.items() if origins[v]}
+    changes = [0] * (count + 1)
+    for value, (made, use) in spans.items():
+        changes[made] += bytes_of(value.spec)
+        changes[use] -= bytes_of(value.spec)
+    bytes_after = list(itertools.accumulate(changes))
+    cut = min(range(count // 3, 2 * count // 3), key=bytes_after.__getitem__)
+    return [value for value, (made, use) in reversed(spans.items()) if made <= cut < use]
