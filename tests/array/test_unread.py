@@ -167,3 +167,15 @@ def test_a_faulty_value_raises_only_when_it_is_read(runs):
     assert len(runs) < 30
     with pytest.raises(gradwire.InvalidArgumentError, match="ingular"):
         singular.tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [1, 10_000])
+def test_a_gradient_of_many_leaves_runs_a_few_times_at_most(runs, size):
+    def total(leaves):
+        return sum(xp.sum(each * each) for each in leaves)
+
+    leaves = [xp.full(size, float(k)) for k in range(100)]
+    leaves = [x - 0.25 * dx for x, dx in zip(leaves, gradwire.grad(total)(leaves), strict=True)]
+    assert [np.asarray(each)[0] for each in leaves] == [k / 2 for k in range(100)]
+    assert sum(sent > 10_000 for sent in runs) <= 3

@@ -2,19 +2,23 @@
 
 Work is counted in steps, and data that waits to be sent counts as some too. Counting a value's own
 backlog takes a walk, so that is done only once enough has been recorded since its oldest step.
+Each step that is recorded pays for a few visits of such walks, which keeps their total linear.
 """
 
 from .._core import bytes_of
 from . import unread
 from .evaluation import compute_ahead, device_of, evaluate, finish
+from .keeping import count_steps
 from .tracing import is_tracing
 from .values import Step, Value, lineage
 
 _MOST = 1000
 _BYTES_PER_STEP = 1 << 15
 _MODEST_BYTES = 1 << 20
+_VISITS_PER_STEP, _MOST_VISITS = 16, 100_000
 
 _recorded = 0.0
+_visits_left = 0
 
 
 def _unsent_bytes(step: Step) -> int:
@@ -28,19 +32,23 @@ def _weight(step: Step) -> float:
 
 
 def _count_new_steps(value: Value) -> None:
-    global _recorded
+    global _recorded, _visits_left
     steps, origins = lineage([value], lambda each, _: each.since > _recorded)
     since = min([_recorded, *(each.since for each in origins)])
     _recorded += sum(map(_weight, steps))
     unread.count_bytes(sum(map(_unsent_bytes, steps)))
-    for each in filter(origins.get, origins):
-        each.since = since
+    _visits_left = min(_visits_left + _VISITS_PER_STEP * count_steps(steps), _MOST_VISITS)
+    for step in steps:
+        for each in filter(None, (result() for result in step.results)):
+            each.since = since
 
 
 def _is_due(value: Value) -> bool:
-    if _recorded - value.since < 2 * _MOST:
+    global _visits_left
+    if _recorded - value.since < 2 * _MOST or _visits_left <= 0:
         return False
     steps, origins = lineage([value], lambda *_: True)
+    _visits_left -= len(origins) + count_steps(steps)
     backlog = sum(map(_weight, steps))
     # A large intermediate value is a poor place to stop, so the next few get their turn first.
     largest = max([_MODEST_BYTES, *(bytes_of(v.spec) for v, step in origins.items() if not step)])

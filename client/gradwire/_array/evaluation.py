@@ -19,6 +19,7 @@ from .._core.errors import TracingError
 from .._http.call import Call
 from . import keeping, unread
 from .devices import common_device, fallback_device
+from .placement import bring_to, keep_on
 from .programs import Program, forget_handles, is_small, run_call
 from .values import Step, Value, innermost_trace, lineage
 
@@ -27,7 +28,7 @@ T = TypeVar("T")
 Work: TypeAlias = Generator[Call[Any], Any, T]
 
 _MAX_STEPS = 10_000  # in one of the server's programs
-_MAX_REPEATED_STEPS = 64  # past this, the other unread values would probably repeat them too
+_MAX_REPEATED_VALUES = 64  # past this, the other unread values would probably repeat them too
 _MAX_FAILURES = 24  # enough to single out a faulty value or two among thousands
 
 
@@ -113,7 +114,7 @@ def settle(value: Value, client: Any, result: Any) -> None:
     if isinstance(result, np.ndarray):
         value.data = np.asarray(result)
     else:
-        value.handle, value.device = result, client
+        keep_on(client, value, result)
     value.step, value.since = None, float("inf")
 
 
@@ -147,9 +148,7 @@ def _run(
 def _in_one_call(
     client: Any, wanted: Sequence[Value], steps: Sequence[Step], read: Value | None
 ) -> Work[Any]:
-    # A step with several results gives all that arrays hold, so that it runs only once.
-    several = (each for step in steps if len(step.results) > 1 for each in step.held_results())
-    program = Program([*wanted, *several])
+    program = Program([*wanted, *keeping.other_results(steps)])
     chosen = [*wanted, *keeping.held(program), *keeping.computed_again(program, steps)]
     needed = [each for each in wanted if each is not read or is_small(each)]
     try:
@@ -172,8 +171,12 @@ def _compute(
     if not wanted:
         return None if read is None else read.data
     steps = lineage(wanted, lambda *_: True)[0]
-    is_repeating = looks_ahead and sum(each.has_run for each in steps) > _MAX_REPEATED_STEPS
-    if is_repeating and (others := unread.slight(client, wanted[0])):
+    repeated = sum(len(each.results) for each in steps if each.has_run)
+    if (
+        looks_ahead
+        and repeated > _MAX_REPEATED_VALUES
+        and (others := unread.slight(client, wanted[0]))
+    ):
         yield from compute_ahead(client, others)
         return (yield from _compute(client, values, read))
     if keeping.count_steps(steps) <= _MAX_STEPS or not (first := keeping.halfway(wanted)):
@@ -194,12 +197,14 @@ def evaluate(client: Any, values: Sequence[Value], read: Value | None = None) ->
     Gives the data of `read`, which is among them.
     """
     check_concrete(values)
+    bring_to(client, values)
     return (yield from _compute(client, values, read, looks_ahead=True))
 
 
 def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
     """Compute values that nobody has asked for yet. One that fails will raise when it is read."""
     unread.forget(values)
+    bring_to(client, values)
     batches, failures = [values], 0
     while batches and failures < _MAX_FAILURES:
         try:

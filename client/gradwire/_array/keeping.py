@@ -17,6 +17,16 @@ def count_steps(steps: Iterable[Step]) -> int:
     return sum(1 + sum(count_steps(body.steps) for body in s.bodies.values()) for s in steps)
 
 
+def _pending_results(step: Step) -> list[Value]:
+    results = (each() for each in step.results)
+    return [each for each in results if each and each.step]
+
+
+def other_results(steps: Iterable[Step]) -> list[Value]:
+    """A step with several results offers all that are still needed, so that it runs only once."""
+    return [each for step in steps if len(step.results) > 1 for each in _pending_results(step)]
+
+
 def held(program: Program) -> list[Value]:
     """What other arrays hold, so that it is not computed or sent again.
 
@@ -44,13 +54,14 @@ def computed_again(program: Program, steps: Sequence[Step]) -> list[Value]:
     if count_steps(each for each in steps if each.has_run) < _FEW_STEPS:
         return []
     room = max(_SPARE_BYTES, 2 * sum(bytes_of(each.spec) for each in program.inputs))
-    newest_first = (v for step in reversed(steps) if not step.has_run for v in step.operands)
+    taken = (v for step in reversed(steps) if not step.has_run for v in step.operands)
     chosen = []
-    for value in dict.fromkeys(newest_first):
-        step, size = program.origins.get(value), bytes_of(value.spec)
-        if step and step.has_run and step.op != "broadcast_to" and size <= room:
-            chosen.append(value)
-            room -= size
+    for step in dict.fromkeys(map(program.origins.get, taken)):  # the newest first
+        if step and step.has_run and step.op != "broadcast_to":
+            for value in _pending_results(step):
+                if bytes_of(value.spec) <= room:
+                    chosen.append(value)
+                    room -= bytes_of(value.spec)
     return chosen
 
 

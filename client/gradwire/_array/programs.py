@@ -7,7 +7,7 @@ from typing import Any
 from .._client import calls
 from .._client.remote_tensor import RemoteTensor
 from .._core import OPS, CallError, InvalidArgumentError, Tensor, UnknownTensorError, bytes_of
-from .._core.errors import IndexingError, LinAlgError
+from .._core.errors import IndexingError, LinAlgError, OutOfRangeError
 from .._http.call import Call
 from .._wire import msgpack_format
 from .values import Body, Step, Value, lineage
@@ -27,7 +27,7 @@ class Program:
         self.inputs = {value: f"a{k}" for k, value in enumerate(leaves)}
         self._names: dict[Value | Step, str] = {**self.inputs}  # type: ignore[dict-item]
         self._count = 0
-        self._lines: dict[str, tuple[str, str, int]] = {}  # a step's op and line, by its path
+        self._lines: dict[str, tuple[str, str, int, str | None]] = {}  # of a step, by its path
         self.steps = self._write(steps, "steps")
 
     def _new_name(self, named: Value | Step) -> str:
@@ -58,8 +58,8 @@ class Program:
             text |= {
                 key: self._write_body(b, f"{path}[{k}].{key}") for key, b in step.bodies.items()
             }
-            name, self._lines[f"{path}[{k}]"] = self._new_name(step), (step.op, *step.line)
-            count = len(step.results)
+            self._lines[f"{path}[{k}]"] = step.op, *step.line, step.out_of_range
+            name, count = self._new_name(step), len(step.results)
             text["out"] = name if count == 1 else [f"{name}.{n}" for n in range(count)]
             written.append(text)
         return written
@@ -67,15 +67,18 @@ class Program:
     def located(self, error: CallError) -> CallError:
         """The error with the user's line, and of the type that NumPy has for its fault."""
         checked = [error.field]  # of a step that the server derived
+        out_of_range = None
         if found := self._lines.get(error.field or ""):
-            op, file, line = found
+            op, file, line, out_of_range = found
             detail = re.sub(r"^steps[^:,]*[:,] ", "", str(error))
             error.args = (f"{file}, line {line}: {detail}",)
             checked = [each.name for each in OPS[op].inputs if each.checked] if op in OPS else []
         elif isinstance(error, UnknownTensorError):
             error.args = (f"an array's kept tensor is gone ({error}). Make the array again",)
         if type(error) is InvalidArgumentError and checked in (["indices"], ["x"]):
-            fault = (LinAlgError if checked == ["x"] else IndexingError)(str(error))
+            fault: CallError = (LinAlgError if checked == ["x"] else IndexingError)(str(error))
+            if out_of_range:
+                fault = OutOfRangeError(f"{file}, line {line}: {out_of_range}")
             vars(fault).update(vars(error))
             return fault
         return error
