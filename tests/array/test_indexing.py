@@ -93,6 +93,36 @@ def test_a_view_that_numpy_makes_read_only_refuses_a_write(view):
     np.testing.assert_array_equal(x, X)
 
 
+CALLS = [
+    *(f"lib.{name}(x)" for name in ("asarray", "real", "conj", "positive", "flip", "sort", "diag")),
+    *(f"lib.{name}(x)" for name in ("matrix_transpose", "linalg.diagonal", "round", "tril")),
+    *(f"lib.{name}([x])" for name in ("concat", "stack")),
+    *(f"lib.{name}(x, {n})" for name in ("tile", "repeat", "roll") for n in (1, 2)),
+    *(f"lib.einsum('{each}', x)" for each in ("ij", "ij->ji", "ii->i", "ij->i")),
+    *("lib.unstack(x)[0]", "lib.meshgrid(x[0], x[0])[0]", "lib.moveaxis(x, 0, 1)"),
+    *("lib.take(x, 0, axis=0)", "lib.linalg.matrix_power(x, 0)", "lib.clip(x, None, None)"),
+    *("lib.sum(x, axis=())", "lib.expand_dims(x, axis=0)", "lib.squeeze(x[None], axis=0)"),
+    *("x.flatten()", "x.astype(x.dtype)", "x.astype(x.dtype, copy=False)", "x[np.array(0)]"),
+]
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("call", CALLS)
+def test_a_result_is_a_view_where_numpys_is(call, size):
+    host = np.ones((size, size))
+    x = xp.asarray(host)
+    expected, got = (
+        eval(call, {"lib": np, "np": np, "x": host}),
+        eval(call, {"lib": xp, "np": np, "x": x}),
+    )
+    if expected.flags.writeable:
+        got[...] = expected[...] = 0
+        assert x.tolist() == host.tolist()
+    else:
+        with pytest.raises(ValueError, match="read-only"):
+            got[...] = 0
+
+
 def test_traced_indices_and_masks_can_be_assigned_to():
     def fill(x, k):
         x[k] = k * 2

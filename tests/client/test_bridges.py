@@ -109,16 +109,19 @@ def test_a_hessian_vector_product_on_a_long_line_with_a_zero(remote):
 
 
 def test_a_server_error_in_a_backward_pass_reaches_the_user(remote):
+    def step(x, _):  # only the server sees that this loop has no reverse mode
+        return gradwire.while_loop(lambda x: x.sum() < 1, lambda x: x + 1, x), None
+
     def f(x):
-        return xp.linalg.det(x)  # whose gradient needs an inverse
+        return gradwire.scan(step, x, length=1)[0].sum()
 
     out = gradwire.torch.bind(remote).function(f)(torch.zeros(2, 2, requires_grad=True))
-    with pytest.raises(gradwire.InvalidArgumentError, match="singular"):
+    with pytest.raises(gradwire.InvalidArgumentError, match="scan"):
         out.backward()
     gradient = jax.grad(gradwire.jax.bind(remote).function(f))
-    with pytest.raises(gradwire.InvalidArgumentError, match="singular"):
+    with pytest.raises(gradwire.InvalidArgumentError, match="scan"):
         gradient(jnp.zeros((2, 2)))
-    with pytest.raises(jax.errors.JaxRuntimeError, match="singular"):
+    with pytest.raises(jax.errors.JaxRuntimeError, match="scan"):
         jax.jit(gradient)(jnp.zeros((2, 2))).block_until_ready()
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,13 @@ from .views import Storage
 
 CLOSURE: ContextVar[Closure | None] = ContextVar("gradwire.closure", default=None)
 
+# Not a WeakKeyDictionary, which runs Python code in its callback, where a Ctrl-C is lost.
+_Noted: TypeAlias = dict[weakref.ref[Storage], Value]
+
+
+def _living(noted: _Noted) -> Iterator[tuple[Storage, Value]]:
+    return ((storage, value) for find, value in noted.items() if (storage := find()))
+
 
 class Closure:
     """Notes what is read and assigned within its block, and undoes the assignments at the end.
@@ -26,18 +33,14 @@ class Closure:
 
     def __init__(self) -> None:
         self._start = next(clock)
-        self._outside: weakref.WeakKeyDictionary[Storage, Value] = weakref.WeakKeyDictionary()
-        self._count = 0  # of those, to tell when one has been dropped
-        self._inside: weakref.WeakKeyDictionary[Storage, Value] = weakref.WeakKeyDictionary()
+        self._outside: _Noted = {}
+        self._inside: _Noted = {}  # which the function may store, and use again next time
         self._hosts: dict[int, tuple[Callable[[], NDArray[Any] | None], NDArray[Any]]] = {}
         self.assigned: dict[Storage, Value] = {}
 
     def note(self, storage: Storage) -> None:
-        if storage.made > self._start:  # the function may store it, and use it again next time
-            self._inside[storage] = storage.value
-        elif storage not in self._outside:
-            self._outside[storage] = storage.value
-            self._count += 1
+        noted = self._inside if storage.made > self._start else self._outside
+        noted.setdefault(weakref.ref(storage), storage.value)
 
     def note_host(self, array: NDArray[Any], copy: NDArray[Any]) -> None:
         # A temporary view may be of an array that lasts, so only an owner is left to die.
@@ -47,23 +50,22 @@ class Closure:
         self._token = CLOSURE.set(self)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *error: object) -> None:
         CLOSURE.reset(self._token)
         del self._token
-        for storage, value in self._outside.items():
+        for storage, value in _living(self._outside):
             if storage.value is not value:
                 self.assigned[storage], storage.value = storage.value, value
-        self._inside = weakref.WeakKeyDictionary(
-            {each: each.value for each in self._inside if not each.value.trace}
-        )
+        lasting = (each for each, _ in _living(self._inside) if not each.value.trace)
+        self._inside = {weakref.ref(each): each.value for each in lasting}
         self._hosts = {k: each for k, each in self._hosts.items() if each[0]() is not None}
         if outer := CLOSURE.get():
-            for storage in (*self._outside, *self._inside):
+            for storage, _ in _living(self._outside | self._inside):
                 outer.note(storage)
             outer._hosts |= self._hosts
 
     def reads(self, storage: Storage) -> bool:
-        return storage in self._outside
+        return weakref.ref(storage) in self._outside
 
     def host_arrays(self) -> list[NDArray[Any]]:
         return [array for find, _ in self._hosts.values() if (array := find()) is not None]
@@ -79,7 +81,7 @@ class Closure:
     def has_changed(self) -> bool:
         """Whether an array that the function read has been assigned to since."""
         for noted in (self._outside, self._inside):
-            if noted and any(storage.value is not value for storage, value in noted.items()):
+            if noted and any(storage.value is not value for storage, value in _living(noted)):
                 return True
         return any(
             (array := find()) is not None and not identical(np.asarray(array, copy.dtype), copy)
@@ -88,4 +90,4 @@ class Closure:
 
     def is_stale(self) -> bool:
         """An array that is gone has been replaced, as by `w = w + 1`."""
-        return len(self._outside) < self._count or self.has_changed()
+        return any(find() is None for find in self._outside) or self.has_changed()

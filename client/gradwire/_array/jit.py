@@ -73,10 +73,8 @@ class Traced:
     def run(
         self, client: Any, inputs: Mapping[str, Value], resends: bool = True
     ) -> Work[list[Value]]:
-        if kept := [
-            each for each in inputs.values() if each.handle is not None and not each.device
-        ]:
-            bring_to(client, kept)
+        if any(v.handle is not None and v.handle.client is not client for v in inputs.values()):
+            bring_to(client, inputs.values())
         if any(each.step for each in inputs.values()):
             yield from evaluate(client, list(inputs.values()))
         for each in self.constants.values():

@@ -2,13 +2,12 @@
 
 import dataclasses
 import numbers
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 
-def fingerprint(x: Any) -> Hashable:
+def fingerprint(x: Any) -> object:
     """What `==` overlooks and a function can see, such as 2 against 2.0, or 0.0 against -0.0."""
     if isinstance(x, numbers.Number | np.generic | range):
         return type(x), repr(x)

@@ -18,7 +18,7 @@ class _Keys(NamedTuple):
     """All that a dict has besides its values."""
 
     keys: tuple[Any, ...]
-    exact: Hashable  # tells the key 1 from 1.0
+    exact: object  # tells the key 1 from 1.0
     attributes: tuple[tuple[str, Static | None], ...]  # None if it mirrors the item of that name
 
     @staticmethod
