@@ -62,6 +62,11 @@ def test_eigenvalues_that_repeat_have_a_gradient():
     assert_allclose(gradwire.grad(lambda x: linalg.eigvalsh(x).sum())(np.eye(3)), np.eye(3))
 
 
+def test_an_empty_matrix_has_an_empty_gradient():
+    gradient = gradwire.grad(lambda x: linalg.eigvalsh(x).sum())(np.ones((2, 0, 0)))
+    assert np.asarray(gradient).shape == (2, 0, 0)
+
+
 def random_matrix(rng, shape, dtype="float64"):
     x, y = rng.normal(size=(2, *shape))
     return x + 1j * y if dtype == "complex128" else x

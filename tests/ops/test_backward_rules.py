@@ -87,7 +87,10 @@ def test_first_derivatives(http, row, rule, dtype):
         right[2, -1] = nan, 0, 0
     assert got["reverse"].dtype == dtype
     exact.assert_accurate(got["reverse"], right)
-    assert_array_equal(*(got[mode].astype(float) for mode in ("forward", "reverse")))
+    # An infinite tangent cannot tell what a zero derivative makes of it, unless that is a choice.
+    reverse = got["reverse"].astype(float)
+    undecided = (g == inf) & (reverse == 0) & (row.name not in ("maximum", "stop_gradient"))
+    assert_array_equal(got["forward"].astype(float), np.where(undecided, nan, reverse))
 
 
 @every_rule
@@ -161,6 +164,7 @@ def test_erfinv_grad_from_out(remote, dtype):
         ("pow-x", "float32", 1e-39, 0, 1, 0),
         ("pow-x", "float16", 1e-5, 0, 1, 0),
         ("pow-y", "float64", 0, -1, 1, 0),
+        ("pow-y", "float64", 0, 0, 1, -inf),
         ("pow-y", "float64", inf, -1, 1, 0),
         ("pow-y", "float64", 2, 1024, 1, 1.246e308),
         ("pow-x", "float16", 1e-5, 0.01, 1, 890),
@@ -184,7 +188,7 @@ def test_gradients_whose_parts_are_out_of_range(remote, by, dtype, x, y, g, righ
         (lambda x: ops.erfinv(x)[:0] + ops.digamma(x)[:0], [1, -2, 0], [0, 0, 0]),
         (lambda x: ops.log(ops.softmax(x))[1], [-inf, 0, 0], [0, 0.5, -0.5]),
         (lambda x: ops.sqrt(ops.sum(x**2)), [0, 0], [0, 0]),
-        (lambda x: ops.sqrt(x) ** 2, [0, 4], [0, 1]),  # the rule's cost: the true slope is 1
+        (lambda x: ops.sqrt(x) ** 2, [0, 4], [nan, 1]),
     ],
 )
 def test_masks_are_safe(remote, f, x, right):

@@ -133,6 +133,42 @@ def test_gradients_of_two(remote, name):
         assert_allclose(gradient, right, 1e-13)
 
 
+def test_betaln_of_negative_numbers(remote):
+    def logarithm(x, y):
+        with mp.workdps(120):  # beside a pole, in the direction in which y stays whole
+            x = mp.mpf(x) + mp.mpf("1e-60")
+            return float(mp.log(abs(mp.gamma(x) * mp.gamma(y) * mp.rgamma(x + y))))
+
+    x, y = np.transpose(
+        [
+            (-3, 2),
+            (-2, 2),
+            (-1e9, 3),
+            (-1e12 + 0.5, 2.25),
+            (-9.5, 1e10),
+            (-20.25, -1e9 - 0.5),
+            (-0.5, 3),
+        ]
+    )
+    for a, b in ((x, y), (y, x)):
+        found = xp.special.betaln(xp.asarray(a, device=remote), b)
+        assert_allclose(found, list(map(logarithm, x, y)), 1e-14)
+    poles = xp.special.betaln(
+        xp.asarray([-3, -3, -3, 0, -8.5], device=remote), [4, 1.5, -2, 2, 1.5]
+    )
+    assert_array_equal(poles, [inf, inf, inf, inf, -inf])
+
+
+def test_higher_derivatives_of_log_ndtr_far_to_the_left(remote):
+    x = np.array([-1e8, -1e3, -40, -5.5, -4.5, 0, 3])
+    f = gradwire.grad(lambda x: xp.sum(xp.special.log_ndtr(x)))
+    for order, tolerance in ((2, 1e-13), (3, 1e-10)):
+        f = gradwire.grad(lambda x, f=f: xp.sum(f(x)))
+        with mp.workdps(120):
+            right = [float(mp.diff(log_ndtr, mp.mpf(each), order)) for each in x]
+        assert_allclose(f(xp.asarray(x, device=remote)), right, tolerance)
+
+
 def test_log_softmax_and_weighted_logsumexp(remote):
     x = np.array([[40, 0, -inf], [1e4, 1e4 - 1, 3], [-800, -801, -802]])
     on_server, b = xp.asarray(x, device=remote), np.array([1, -3, 0.0])

@@ -50,7 +50,7 @@ def less(y, n):
 
 
 def by_exponent(x, y, order):
-    return mp.nan if x < 0 else product(power(x, y), mp.log(x) ** order) if x else 0
+    return mp.nan if x < 0 else product(power(x, y), mp.log(x) ** order) if x or not y else 0
 
 
 def polygamma(n, x):

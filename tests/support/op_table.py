@@ -226,7 +226,7 @@ ROWS = [
         ],
         refused=[
             ({"x": MATRIX, "dim": 2}, InvalidArgumentError, "dim"),
-            ({"x": MATRIX, "dim": [0]}, InvalidArgumentError, "dim"),
+            ({"x": MATRIX, "dim": [0, 1]}, InvalidArgumentError, "dim"),
             ({"x": MATRIX, "dtype": "uint8"}, InvalidDTypeError, "dtype"),
             ({"x": MATRIX, "dtype": "bool"}, InvalidDTypeError, "dtype"),
             ({"x": MATRIX + 0j, "dtype": "float32"}, InvalidDTypeError, "dtype"),

@@ -76,6 +76,7 @@ from .graph import (
 )
 from .lists import MAX_RANK
 from .ops import FORWARD_OPS, GRADIENTS, JVPS, OPS, add_op, find_derived, find_op, is_taken
+from .ops.chain_rule import Mode
 from .ops.diag import diagonal_length, padding_element
 from .ops.layout import permutation
 from .ops.reducing import reduced_axes
@@ -131,6 +132,7 @@ __all__ = [
     "LoD",
     "MalformedBodyError",
     "MethodNotAllowedError",
+    "Mode",
     "Node",
     "NotFoundError",
     "Op",

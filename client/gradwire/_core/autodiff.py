@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 from .dtypes import COMPLEX, FLOATS
 from .errors import InvalidDTypeError, InvalidShapeError, brief
-from .graph import RESULT, Node, ancestry, apply, full, placeholder, substitute
+from .graph import RESULT, Node, ancestry, full, placeholder
+from .masks import Gradient, added, given, substituted, summed_to, unused
 from .tensors import TensorSpec
 
 DIFFERENTIABLE = FLOATS + COMPLEX
@@ -28,15 +29,6 @@ def check_like(expected: TensorSpec, whose: str, given: TensorSpec, field: str) 
         raise InvalidDTypeError(f"{field} is {given.dtype}, but {whose} is {expected.dtype}", field)
 
 
-def _fit(gradient: Node, like: Node) -> Node:
-    """Undo broadcasting and promotion."""
-    padded = (1,) * (len(gradient.shape) - len(like.shape)) + like.shape
-    axes = tuple(k for k, size in enumerate(gradient.shape) if padded[k] == 1 != size)
-    into = like.dtype if gradient.dtype in FLOATS else gradient.dtype
-    summed = apply("sum", gradient, axis=axes, into=into) if axes else gradient
-    return summed.reshape(like.shape).astype(like.dtype)
-
-
 def moved_by(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     """The sources, and those of `nodes` through which a gradient can reach one."""
     active = set(sources)
@@ -47,26 +39,28 @@ def moved_by(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
     return {node for node in active if node.op.pullback or node.dtype in DIFFERENTIABLE}
 
 
-def gradients(
+def pull_back(
     nodes: Sequence[Node],
-    seeds: Iterable[tuple[Node, Node]],
+    seeds: Iterable[tuple[Node, Gradient]],
     wanted: Sequence[Node],
     made: Made = lambda nodes: None,
-) -> list[Node]:
+    keeps_masks: bool = True,
+) -> list[Gradient]:
     """The gradient of each wanted node, given some nodes' own. It is zeros where none arrives.
 
     `nodes` has all those that lie between, inputs first.
     """
-    found: dict[Node, Node] = {}
+    found: dict[Node, Gradient] = {}
 
-    def add(node: Node, gradient: Node) -> None:
-        found[node] = found[node] + gradient if node in found else gradient
-        made([found[node]])
+    def add(node: Node, gradient: Gradient) -> None:
+        gradient = gradient if keeps_masks else Gradient(gradient.value)
+        found[node] = added(found[node], gradient) if node in found else gradient
+        made([found[node].value])
 
     for seed in seeds:
         add(*seed)
     active = moved_by(nodes, wanted)
-    by_result: dict[Node, dict[int, Node]] = {}  # for the nodes that have several
+    by_result: dict[Node, dict[int, Gradient]] = {}  # for the nodes that have several
     for node in reversed(nodes):
         if node not in found and node not in by_result:
             continue
@@ -79,25 +73,30 @@ def gradients(
                 if each in active and each.dtype in DIFFERENTIABLE
             ]
             out_grads = by_result.get(node) or {0: found[node]}
-            pulled = node.op.pullback(node, out_grads, names) if names else []
+            pulled = node.op.pullback(node, out_grads, names, keeps_masks) if names else []
             for name, gradient in zip(names, pulled, strict=True):
                 add(node[name], gradient)
         else:
             for name, each in node.read.items():
                 if each in active and name in node.op.rules:
-                    add(each, _fit(node.op.rules[name](found[node], node), each))
-    return [(found.get(node) or full(node, 0)).described(node.spec) for node in wanted]
+                    add(each, summed_to(node.op.rules[name](found[node], node), each))
+    return [_described(found.get(node) or unused(node), node) for node in wanted]
 
 
-def tangents(
+def _described(gradient: Gradient, like: Node) -> Gradient:
+    return gradient._replace(value=gradient.value.described(like.spec))
+
+
+def push_forward(
     nodes: Sequence[Node],
-    seeds: Sequence[tuple[Node, Node]],
+    seeds: Sequence[tuple[Node, Gradient]],
     wanted: Sequence[Node],
     made: Made = lambda nodes: None,
-) -> list[Node]:
+) -> list[Gradient]:
     """The tangent of each wanted node, given some nodes' own.
 
     Gradients are linear in their seeds, so differentiating them by those seeds transposes them.
+    Those first gradients are never computed, and so keep no masks.
     """
     placeholders = [placeholder(TensorSpec(node.dtype, node.shape)) for node in wanted]
     backward: list[Node] = []
@@ -107,9 +106,32 @@ def tangents(
         made(newest)
 
     moving, directions = zip(*seeds, strict=True)
-    pulled = gradients(nodes, zip(wanted, placeholders, strict=True), moving, note)
+    out_grads = zip(wanted, map(Gradient, placeholders), strict=True)
+    pulled = [each.value for each in pull_back(nodes, out_grads, moving, note, keeps_masks=False)]
     order = ancestry([*backward, *pulled])
-    pushed = gradients(order, zip(pulled, directions, strict=True), placeholders, made)
+    pushed = pull_back(order, zip(pulled, directions, strict=True), placeholders, made)
     # No value depends on the placeholders, but a shape or the order of computing may.
-    pushed = substitute(pushed, {each: full(each, 0) for each in placeholders})
-    return [each.described(node.spec) for each, node in zip(pushed, wanted, strict=True)]
+    pushed = substituted(pushed, {each: full(each, 0) for each in placeholders})
+    return [_described(each, node) for each, node in zip(pushed, wanted, strict=True)]
+
+
+def gradients(
+    nodes: Sequence[Node],
+    seeds: Iterable[tuple[Node, Node]],
+    wanted: Sequence[Node],
+    made: Made = lambda nodes: None,
+) -> list[Node]:
+    """`pull_back`, from gradients that a caller gave."""
+    found = pull_back(nodes, [(node, given(seed)) for node, seed in seeds], wanted, made)
+    return [each.value for each in found]
+
+
+def tangents(
+    nodes: Sequence[Node],
+    seeds: Iterable[tuple[Node, Node]],
+    wanted: Sequence[Node],
+    made: Made = lambda nodes: None,
+) -> list[Node]:
+    """`push_forward`, from tangents that a caller gave."""
+    found = push_forward(nodes, [(node, given(seed)) for node, seed in seeds], wanted, made)
+    return [each.value for each in found]

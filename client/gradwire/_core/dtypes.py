@@ -15,6 +15,7 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+UINT64: DType = np.dtype(np.uint64)
 
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 COMPLEX: tuple[DType, ...] = (np.dtype(np.complex64), np.dtype(np.complex128))

@@ -11,6 +11,7 @@ import math
 import struct
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -31,6 +32,7 @@ _interned: dict[bytes, weakref.ref[Node]] = {}  # by digest
 _levels = itertools.count(1)
 # If set, it is called for each node that is built, and may raise to stop a graph from growing.
 ON_NODE: ContextVar[Callable[[], None] | None] = ContextVar("gradwire.on_node", default=None)
+_built: ContextVar[set[Node] | None] = ContextVar("gradwire.built", default=None)
 
 
 @dataclass(frozen=True)
@@ -171,8 +173,20 @@ def _intern(
     operands = [name.encode() + inputs[name].digest for name in sorted(inputs)]
     digest = digest_of(b"\0".join([head, *operands]))
     known = _interned.get(digest)
-    if known and (node := known()):
-        return node
+    node = (known and known()) or _new_node(op, inputs, attributes, head, digest, like)
+    if (built := _built.get()) is not None:
+        built.add(node)
+    return node
+
+
+def _new_node(
+    op: Op,
+    inputs: Mapping[str, Node],
+    attributes: Mapping[str, Any],
+    head: bytes,
+    digest: bytes,
+    like: Node | None,
+) -> Node:
     node = Node()
     node.op, node.inputs, node.attributes, node.body = op, inputs, attributes, None
     node.digest, node._head = digest, head
@@ -190,6 +204,19 @@ def _intern(
     # The callback is built in, since a Ctrl-C is lost if it lands in Python code that a GC runs.
     _interned[digest] = weakref.ref(node, partial(_interned.pop, digest))
     return node
+
+
+@contextmanager
+def recording() -> Iterator[set[Node]]:
+    """Gives a set that receives every node that is built meanwhile, new or not."""
+    outer, built = _built.get(), set[Node]()
+    token = _built.set(built)
+    try:
+        yield built
+    finally:
+        _built.reset(token)
+    if outer is not None:
+        outer |= built
 
 
 def build(op: Op, inputs: Mapping[str, Node], attributes: dict[str, Any]) -> Node:
@@ -222,7 +249,7 @@ def _infer_view(x: TensorSpec, spec: TensorSpec) -> TensorSpec:
 PARAMETER = Op(name="_parameter", inputs=(), infer=lambda spec, **_: spec)
 CONSTANT = Op(name="_constant", inputs=(), free=True, infer=lambda spec, data: spec)
 RESULT = Op(name="_result", infer=lambda x, index, spec: spec)
-Op(name="_view", infer=_infer_view, rules={"x": lambda g, out: g.reshape(out["x"].shape)})
+VIEW = Op(name="_view", infer=_infer_view)  # ops/layout.py gives it reshape's rule
 Op(name="_alias", infer=lambda x, name: x, rules={"x": lambda g, _: g})
 # x, with what an error about its values is to call the step that reads it.
 LABEL = Op(name="_label", free=True, infer=lambda x, text: x, rules={"x": lambda g, _: g})

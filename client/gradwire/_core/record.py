@@ -78,11 +78,10 @@ class Op:
     infer: Callable[..., Any] | None = None
     # Takes the inputs' nodes and the attributes by name, and gives a node, or one for each output.
     expand: Callable[..., Any] | None = None
-    # The backward rule of each input that has a gradient: (out_grad, the op's own node) -> that
-    # gradient, before it is summed over broadcast axes and cast.
+    # The backward rule of each input that has a gradient; see `Rule` in masks.py.
     rules: dict[str, Callable[..., Any]] = field(default_factory=dict)
     # In place of `rules`, for an op with a body: (the node, its results' gradients by their index,
-    # the names of some inputs) -> a gradient for each of those.
+    # the names of some inputs, whether to keep masks) -> a gradient for each of those.
     pullback: Callable[..., Any] | None = None
     # By the name of a boolean attribute, the op that takes this one's place if that is true.
     variants: dict[str, "Op"] = field(default_factory=dict)
@@ -111,10 +110,10 @@ class Op:
 
 
 def backward(op: Op, name: str = "x") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Enter a function of (out_grad, the op's node) as the backward rule of the input `name`.
+    """Enter a function as the backward rule of the input `name`.
 
-    A rule is written in other ops, and is linear in out_grad. Higher derivatives and forward mode
-    follow from that.
+    A rule is written in other ops, and is linear in its gradient. Higher derivatives and forward
+    mode follow from that.
     """
 
     def enter(rule: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradwire._core import DType, is_float
+from gradwire._core import BOOL, DType, is_float
 
 from ..formulas import paired
 from ..formulas.elements import elementwise
@@ -21,7 +21,7 @@ def _maps(part: Any) -> Any:
         return part._replace(arguments=_maps(part.arguments))
     arguments: Any = part.arguments
     formula, inputs, out = arguments
-    if formula in paired.MAPS and _is_narrow(*inputs, out):
+    if formula in paired.MAPS and _is_narrow(*(set(inputs) - {BOOL}), out):
         return Recipe(paired.elementwise, (paired.MAPS[formula], *arguments))
     return part
 

@@ -1,17 +1,22 @@
 """The product of a gradient and a derivative, which every elementwise backward rule ends in.
 
-It is 0 if either factor is, even where the other is infinite or NaN. A derivative that may be
+A formula gives 0 where its derivative is exactly 0, even if the gradient is not finite. That is
+right for reverse mode, and `in_mode` makes the other forms from it. A derivative that may be
 outside float64's range is passed as a `Scaled` number, so that only the product has to fit.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .elementary import ONE, exp_parts, exponent, ldexp, power_of_two
+from .elements import Complex, Formula, as_exact_as, formula_of, unwidened
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, rarely, where
 
@@ -19,13 +24,17 @@ _EXPONENT_BITS = 0x7FF << 52
 _EXP_REACH = 1600  # beyond it, exp times any finite number overflows or underflows
 
 
+# `masked` for the five ops' own gradients, where the caller gave out_grad, or else `unguarded`.
+Guard: TypeAlias = Callable[[Value, Value], Value]
+
+
 def zero_if(condition: Value, product: Value) -> Value:
     """`product`, with 0 in place of NaN where `condition` holds. Other zeros keep their sign."""
     return rarely(~product.equals(product), where(condition, 0.0, product), product)
 
 
-def times(a: Value, b: Value) -> Value:
-    return zero_if(a.equals(0) | b.equals(0), a * b)
+def times(derivative: Value, out_grad: Value) -> Value:
+    return zero_if(derivative.equals(0), derivative * out_grad)
 
 
 def masked(value: Value, out_grad: Value) -> Value:
@@ -33,9 +42,13 @@ def masked(value: Value, out_grad: Value) -> Value:
     return where(out_grad.equals(0), 0.0, value)
 
 
+def unguarded(value: Value, out_grad: Value) -> Value:
+    return value
+
+
 def over(out_grad: Value, divisor: Value) -> Value:
     """`times` for a derivative of 1 / divisor, with one rounding."""
-    return zero_if(out_grad.equals(0) | abs(divisor).equals(math.inf), out_grad / divisor)
+    return zero_if(abs(divisor).equals(math.inf), out_grad / divisor)
 
 
 @dataclass(frozen=True)
@@ -72,7 +85,8 @@ class Scaled:
 
     def times(self, other: Scaled) -> Scaled:
         """The product that is 0 if either factor is."""
-        return Scaled(times(self.mantissa, other.mantissa), self.exponent + other.exponent)
+        zero = self.mantissa.equals(0) | other.mantissa.equals(0)
+        return Scaled(zero_if(zero, self.mantissa * other.mantissa), self.exponent + other.exponent)
 
 
 def chain(derivative: Scaled, out_grad: Value, precision: Precision = Precision.DOUBLE) -> Value:
@@ -81,5 +95,52 @@ def chain(derivative: Scaled, out_grad: Value, precision: Precision = Precision.
         scale = power_of_two(at_most(at_least(derivative.exponent, -600), 600))
         return times(derivative.mantissa * scale, out_grad)
     product = derivative * Scaled.of(out_grad)
-    zero = derivative.mantissa.equals(0) | out_grad.equals(0)
-    return zero_if(zero, ldexp(product.mantissa, product.exponent))
+    return zero_if(derivative.mantissa.equals(0), ldexp(product.mantissa, product.exponent))
+
+
+def _parts(number: Value | Complex) -> tuple[Value, ...]:
+    return number.words if isinstance(number, Complex) else (number,)
+
+
+def _each_part(function: Callable[[Value], Value], number: Value | Complex) -> Value | Complex:
+    return (
+        Complex(*map(function, number.words)) if isinstance(number, Complex) else function(number)
+    )
+
+
+def is_zero(number: Value | Complex) -> Value:
+    return functools.reduce(Value.__and__, (part.equals(0) for part in _parts(number)))
+
+
+def _spoiled_by(out_grad: Value | Complex, product: Value | Complex) -> Value | Complex:
+    """`product`, with NaN where a zero derivative met an out_grad that is not finite."""
+    finite = functools.reduce(Value.__and__, (abs(part) < math.inf for part in _parts(out_grad)))
+    return _each_part(lambda x: rarely(~finite, where(is_zero(product), math.nan, x), x), product)
+
+
+@functools.cache
+def in_mode(formula: Formula, reverse: bool, has_mask: bool) -> Formula:
+    """A formula that ends in out_grad, for any mode. With `has_mask`, a last input is that mask."""
+
+    def adapted(precision: Precision, *inputs: Any) -> Value | Complex:
+        numbers = inputs[:-1] if has_mask else inputs
+        product = formula(precision, *numbers)
+        product = product if reverse else _spoiled_by(numbers[-1], product)
+        if not has_mask:
+            return product
+        return _each_part(functools.partial(zero_if, is_zero(inputs[-1])), product)
+
+    return formula if reverse and not has_mask else as_exact_as(formula, adapted)
+
+
+@formula_of("_masked")
+@functools.cache
+def without_unused(infinities: bool) -> Formula:
+    def formula(_: Precision, x: Any, used: Any) -> Value | Complex:
+        def cleaned(part: Value) -> Value:
+            sound = abs(part) < math.inf if infinities else part.equals(part)
+            return where(is_zero(used) & ~sound, 0.0, part)
+
+        return _each_part(cleaned, x)
+
+    return unwidened(formula)

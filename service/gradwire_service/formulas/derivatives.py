@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from .arithmetic import power
-from .chain_rule import Scaled, chain, over, times, zero_if
+from .chain_rule import Scaled, chain, is_zero, over, times, zero_if
 from .elementary import power_of_two, scaled_exp, two_sum
 from .elements import Complex, Formula, formula_of
 from .polynomials import Precision
@@ -19,9 +19,14 @@ from .transcendental import log
 @formula_of("_multiply_grad", exact=True)
 def multiply_grad(_: Precision, factor: Any, out_grad: Any) -> Any:
     if not isinstance(factor, Complex):
-        return times(factor, out_grad)
-    a, b = (z.real.equals(0) & z.imag.equals(0) for z in (factor, out_grad))
-    return Complex(*(zero_if(a | b, part) for part in (out_grad * factor.conjugate()).words))
+        return times(factor.astype(out_grad.dtype), out_grad)  # the factor may be a bool
+    product = out_grad * factor.conjugate()
+    return Complex(*(zero_if(is_zero(factor), part) for part in product.words))
+
+
+@formula_of("_abs_grad", exact=True)
+def abs_grad(_: Precision, x: Value, out_grad: Value) -> Value:
+    return where(x < 0, -out_grad, where(x >= 0, out_grad, math.nan))
 
 
 @formula_of("_dividend_grad", exact=True)
@@ -84,9 +89,10 @@ def base_grad(n: int) -> Formula:
 
 @formula_of("_exponent_grad")
 def exponent_grad(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
-    logarithm = where(x.equals(0), 0.0, log(Precision.DOUBLE, x))
+    # 0^y is constant on each side of y = 0, and falls from infinity to 0 there.
+    logarithm = where(x.equals(0) & ~y.equals(0), 0.0, log(Precision.DOUBLE, x))
     if precision is Precision.SINGLE:  # exact enough, and unlike the C library's it is vectorised
-        raised = Scaled.exp(precision, times(y, logarithm))
+        raised = Scaled.exp(precision, zero_if(y.equals(0) | logarithm.equals(0), y * logarithm))
     else:
         raised = _scaled_power(precision, where(x < 0, math.nan, x), y)
     return chain(raised.times(Scaled.of(logarithm)), out_grad)
@@ -156,10 +162,9 @@ def if_dominant(_: Precision, share: Value, out_grad: Value) -> Value:
 @formula_of("_weighted_difference")
 def weighted_difference(_: Precision, share: Value, a: Value, b: Value) -> Value:
     difference = a - b
-    product = where(abs(difference) < math.inf, share * difference, share * a - share * b)
-    return zero_if(share.equals(0) | difference.equals(0), product)
+    return where(abs(difference) < math.inf, share * difference, share * a - share * b)
 
 
 @formula_of("_less_share")
 def less_share(_: Precision, share: Value, term: Value, total: Value) -> Value:
-    return term - times(share, total)
+    return term - share * total

@@ -3,7 +3,7 @@
 import math
 
 from . import coefficients as fits
-from .chain_rule import masked
+from .chain_rule import Guard, masked, unguarded
 from .coefficients import DIGAMMA_ROOT, DIGAMMA_ROOT_LOW, LN2
 from .elementary import log1p_finite, log_normal
 from .elements import formula_of
@@ -82,11 +82,17 @@ def trigamma(precision: Precision, x: Value) -> Value:
     return rarely(*_trigamma_branches(precision, x))
 
 
-@formula_of("digamma_grad")
-def digamma_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
+def digamma_product(
+    precision: Precision, x: Value, out_grad: Value, guard: Guard = unguarded
+) -> Value:
     reflects, reflected, direct = _trigamma_branches(precision, x)
     if precision is Precision.SINGLE:
-        return out_grad * rarely(reflects, masked(reflected, out_grad), direct)
+        return out_grad * rarely(reflects, guard(reflected, out_grad), direct)
     # 1 / x^2 may overflow where the product does not.
     product = rarely(abs(x) < 1 / _FLAT, out_grad / x / x, out_grad * reflected)
-    return rarely(reflects, masked(product, out_grad), out_grad * direct)
+    return rarely(reflects, guard(product, out_grad), out_grad * direct)
+
+
+@formula_of("digamma_grad")
+def digamma_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
+    return digamma_product(precision, x, out_grad, masked)

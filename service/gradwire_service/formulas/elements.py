@@ -45,6 +45,18 @@ def formula_of(op: str, *, exact: bool = False, widens: bool = True) -> Callable
     return enter
 
 
+def as_exact_as(known: Formula, formula: F) -> F:
+    """`formula`, which rounds just as `known` does."""
+    if known in _EXACT_IN_SINGLE:
+        _EXACT_IN_SINGLE.add(formula)
+    return formula
+
+
+def unwidened(formula: F) -> F:
+    _UNWIDENED.add(formula)
+    return formula
+
+
 def word_layout(dtype: DType) -> tuple[DType, int]:
     """The dtype of an element's words, and how many it has."""
     if dtype.kind == "c":
@@ -154,7 +166,7 @@ def elementwise(
     formula: Formula | None, inputs: tuple[DType, ...], out: DType
 ) -> Callable[..., tuple[Words]]:
     """`formula` as the function of a Map with one output. None is a plain cast."""
-    single = formula in _EXACT_IN_SINGLE and {*inputs, out} == {FLOAT32}
+    single = formula in _EXACT_IN_SINGLE and out == FLOAT32 and {*inputs} <= {FLOAT32, BOOL}
     wide = None if single or formula in _UNWIDENED else out
 
     def apply(*elements: Words) -> tuple[Words]:

@@ -3,10 +3,11 @@
 A single result needs no logarithm: its fits are in the gap 1 - x^2 itself.
 """
 
+import functools
 import math
 
 from . import coefficients as fits
-from .chain_rule import Scaled, chain, masked
+from .chain_rule import Guard, Scaled, chain, masked, unguarded
 from .coefficients import HALF_SQRT_PI, HALF_SQRT_PI_LOW
 from .elementary import exp_parts, log_normal, power_of_two
 from .elements import formula_of
@@ -17,10 +18,13 @@ _TAIL_ROOT = 2.5
 TAIL_GAP = math.exp(-(_TAIL_ROOT**2))
 
 
-def _unless_tail(gap: Value, tail: Value, centre: Value, out_grad: Value | None = None) -> Value:
-    """`tail` gives way to infinity at |x| = 1, to NaN beyond, and to 0 where `out_grad` is 0."""
-    tail = where(gap > 0, tail, where(gap.equals(0), math.inf, math.nan))
-    return rarely(~(gap > TAIL_GAP), tail if out_grad is None else masked(tail, out_grad), centre)
+def _tail(gap: Value, tail: Value) -> Value:
+    """`tail` gives way to infinity at |x| = 1, and to NaN beyond."""
+    return where(gap > 0, tail, where(gap.equals(0), math.inf, math.nan))
+
+
+def _unless_tail(gap: Value, tail: Value, centre: Value) -> Value:
+    return rarely(~(gap > TAIL_GAP), tail, centre)
 
 
 @formula_of("erfinv")
@@ -28,16 +32,19 @@ def erfinv(precision: Precision, x: Value) -> Value:
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
         tail, centre = fits.ERFINV_TAIL_IN_GAP[precision], fits.ERFINV_IN_GAP[precision]
-        return x * _unless_tail(gap, tail(gap), centre(gap))
+        return x * _unless_tail(gap, _tail(gap, tail(gap)), centre(gap))
     w = early(-log_normal(precision, gap))
     # erfinv(x) / x is almost a line in w, so the fit supplies only a small correction.
     bend = fma(w, fits.ERFINV_CENTRE[precision](w), HALF_SQRT_PI_LOW)
     root = sqrt(w)
-    far = root + fits.ERFINV_TAIL[precision](root - _TAIL_ROOT)
+    far = _tail(gap, root + fits.ERFINV_TAIL[precision](root - _TAIL_ROOT))
     return copysign(_unless_tail(gap, far, fma(x, HALF_SQRT_PI, x * fma(w, 15 / 64, bend))), x)
 
 
-def erfinv_grad_from_x(precision: Precision, x: Value, out_grad: Value) -> Value:
+@formula_of("_erfinv_grad")
+def product_from_x(
+    precision: Precision, x: Value, out_grad: Value, guard: Guard = unguarded
+) -> Value:
     """(sqrt(pi) / 2) exp(out^2), with exp(-out^2) = (1 - x^2) times a slowly growing fit."""
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
@@ -47,10 +54,13 @@ def erfinv_grad_from_x(precision: Precision, x: Value, out_grad: Value) -> Value
         w = early(-log_normal(precision, gap))
         centre = HALF_SQRT_PI / fma(gap, w * fits.ERFINV_SLOPE_CENTRE[precision](w), gap)
         tail = HALF_SQRT_PI / (gap * fits.ERFINV_SLOPE_TAIL[precision](sqrt(w) - _TAIL_ROOT))
-    return out_grad * _unless_tail(gap, tail, centre, out_grad)
+    return out_grad * _unless_tail(gap, guard(_tail(gap, tail), out_grad), centre)
 
 
-def erfinv_grad_from_out(precision: Precision, out: Value, out_grad: Value) -> Value:
+@formula_of("_erfinv_grad_from_out")
+def product_from_out(
+    precision: Precision, out: Value, out_grad: Value, guard: Guard = unguarded
+) -> Value:
     """(sqrt(pi) / 2) exp(out^2); exp magnifies the square's rounding error, so that is kept."""
 
     def derivative(size: Value) -> Scaled:
@@ -60,4 +70,9 @@ def erfinv_grad_from_out(precision: Precision, out: Value, out_grad: Value) -> V
 
     usual = derivative(out)
     product = out_grad * (usual.mantissa * power_of_two(usual.exponent))
-    return rarely(~(abs(out) < 26), chain(derivative(at_most(abs(out), 40)), out_grad), product)
+    far = chain(derivative(at_most(abs(out), 40)), out_grad)
+    return rarely(~(abs(out) < 26), guard(far, out_grad), product)
+
+
+erfinv_grad_from_x = functools.partial(product_from_x, guard=masked)
+erfinv_grad_from_out = functools.partial(product_from_out, guard=masked)

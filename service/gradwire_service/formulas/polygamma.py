@@ -5,7 +5,7 @@ import math
 from fractions import Fraction
 
 from .chain_rule import Scaled, chain, times
-from .digamma import digamma, digamma_grad, trigamma
+from .digamma import digamma, digamma_product, trigamma
 from .elements import Formula, formula_of
 from .polynomials import Precision, polynomial
 from .symbolic import Value, fma, rarely, rint, where
@@ -70,7 +70,7 @@ def polygamma(n: int) -> Formula:
 def polygamma_grad(n: int) -> Formula:
     """out_grad times polygamma(n), also where only their product is in float64's range."""
     if n == 1:
-        return digamma_grad
+        return digamma_product
     sign = 1 if n % 2 else -1
 
     def formula(precision: Precision, x: Value, out_grad: Value) -> Value:

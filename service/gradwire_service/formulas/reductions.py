@@ -13,12 +13,13 @@ import numpy as np
 
 from gradwire._core import BOOL, FLOAT32, FLOAT64, DType, is_float
 
+from .chain_rule import masked
 from .elementary import compensated, log1p_finite, two_sum
 from .elements import Words, decode, encode
 from .exponentials import DIRECT, Exponentials
 from .polynomials import Precision
 from .summation import join_units, split_units
-from .symbolic import Value, at_least, at_most, constant, fma, rarely, rint, where
+from .symbolic import Value, at_least, constant, fma, rarely, rint, where
 
 # A count of some elements, a sum of terms, and that sum's rounding error.
 Total: TypeAlias = tuple[Value, Value, Value]
@@ -132,7 +133,8 @@ def logsumexp_grad_of(terms: Exponentials, out: DType) -> Reduction:
 
     def share(term: Words, factors: Words) -> Words:
         part = term[0].astype(np.float64) * factors[0]
-        return encode(out, (part if terms.working == FLOAT32 else part * factors[1],))
+        part = part if terms.working == FLOAT32 else part * factors[1]
+        return encode(out, (masked(part, factors[1]),))  # a line with a NaN may not be used
 
     one_pass = _one_pass(terms, lambda peak: abs(peak) < DIRECT)
     return Reduction(terms.working, terms.running_max, term, add, Spreading(weigh, share), one_pass)
@@ -171,17 +173,29 @@ def total_in_parts(dtype: DType, out: DType) -> Reduction:
     return _summing_doubles(lambda sums: (sums[0], compensated(*sums[1:])))
 
 
+def _wrapping_total(dtype: DType, out: DType) -> Reduction:
+    """The total's last word holds the bits of the sum so far."""
+
+    def plus(total: Total, bits: Value) -> Total:
+        return *total[:2], (total[2].view(np.uint64) + bits.view(np.uint64)).view(FLOAT64)
+
+    return Reduction(
+        FLOAT64,
+        None,
+        lambda element, _: element,
+        lambda total, number: plus(total, number[0].astype(out)),
+        lambda _, total: (total[2].view(out),),
+        merge=lambda a, b: plus(a, b[2]),
+    )
+
+
 def total(dtype: DType, out: DType) -> Reduction:
     if dtype == FLOAT64:
         return _summing_doubles(lambda sums: encode(out, (join_units(*sums),)))
 
-    def finish(_: Value, sums: Total) -> Words:
-        if is_float(out):
-            return encode(out, (compensated(*sums[1:]),))
-        high = at_most(sums[1], 2.0**63 - 1024)  # it may round up to 2^63 though the sum fits
-        return (high.astype(out) + (sums[1] - high + sums[2]).astype(out),)
-
-    return _summing(dtype, finish)
+    if not is_float(out):
+        return _wrapping_total(dtype, out)
+    return _summing(dtype, lambda _, sums: encode(out, (compensated(*sums[1:]),)))
 
 
 def mean(dtype: DType, out: DType) -> Reduction:

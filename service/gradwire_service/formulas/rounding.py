@@ -131,12 +131,11 @@ def right_shift(_: Precision, x: Value, y: Value) -> Value:
     return flipped(where(count < 64, flipped(x).view(np.uint64) >> (count & 63), 0).view(x.dtype))
 
 
-@formula_of("integer_pow")
+@formula_of("_integer_pow")
 def integer_pow(_: Precision, x: Value, y: Value) -> Value:
-    """By repeated squaring."""
-    count, powers, square = _magnitude(y), [constant(1, x.dtype)], x
+    """By repeated squaring. y is not negative."""
+    count, powers, square = y.view(np.uint64), [constant(1, x.dtype)], x
     for bit in range(64):
         powers.append(where((count & (1 << bit)).equals(0), powers[-1], powers[-1] * square))
         square = square * square
-    power = rarely(count > 63, powers[64], powers[6])
-    return where((y < 0) & ~_magnitude(x).equals(1), 0, power)
+    return rarely(count > 63, powers[64], powers[6])

@@ -47,6 +47,7 @@ class Shortcut:
     admits: Callable[[Words], Value]  # state -> whether it may start from there
     enter: Callable[[Words], Words]  # state -> the shortcut's state
     leave: Callable[[Words], Words]
+    takes_nan: bool = True  # whether elements that are not finite give the same bits too
 
 
 @dataclass(frozen=True)
@@ -87,20 +88,31 @@ def cumprod(source: DType, dtype: DType) -> OneWayScan:
     return replace(scan, shortcut=shortcut)
 
 
-def _compose(ring: Semiring, first: Words, second: Words) -> Words:
+def _times_gradient(ring: Semiring, masks: bool, factor: Words, gradient: Words) -> Words:
+    """Their product. With `masks`, a gradient of 0 stays 0 through a factor that is not finite."""
+    product = ring.multiply(factor, gradient)
+    if not masks:
+        return product
+    lost = ring.is_zero(gradient) & ~ring.is_zero(product)
+    return tuple(where(lost, *pair) for pair in zip(gradient, product, strict=True))
+
+
+def _compose(ring: Semiring, first: Words, second: Words, masks: bool = False) -> Words:
     """Two maps u -> a u + b, one after the other."""
     words = len(ring.one)
     a = ring.multiply(second[:words], first[:words])
-    b = ring.add(ring.multiply(second[:words], first[words:]), second[words:])
+    b = ring.add(_times_gradient(ring, masks, second[:words], first[words:]), second[words:])
     return ring.settle(a) + ring.settle(b)
 
 
-def cumprod_grad_in(ring: Semiring, before: OneWayScan, source: DType, dtype: DType) -> TwoWayScan:
+def cumprod_grad_in(
+    ring: Semiring, before: OneWayScan, source: DType, dtype: DType, masks: bool
+) -> TwoWayScan:
     """x_grad[i] = conj(x[0] … x[i - 1]) s[i], with s[i] = g[i] + u[i + 1], u[i] = conj(x[i]) s[i].
 
     A piece of the line maps the u that enters it to a u + b, so the state from the end is (a, b).
     """
-    words = len(ring.one)
+    words, times = len(ring.one), partial(_times_gradient, ring, masks)
 
     def entering(state: Words, out_grad: Words) -> Words:
         return ring.add(ring.lift(decode(dtype, out_grad)), state[words:])
@@ -108,24 +120,30 @@ def cumprod_grad_in(ring: Semiring, before: OneWayScan, source: DType, dtype: DT
     def step(state: Words, x: Words, out_grad: Words) -> Words:
         factor = ring.conjugate(ring.lift(decode(dtype, convert(source, dtype, x))))
         a = ring.multiply(factor, state[:words])
-        b = ring.multiply(factor, entering(state, out_grad))
+        b = times(factor, entering(state, out_grad))
         return ring.settle(a) + ring.settle(b)
 
     def finish(number: Words) -> Words:
         return convert(dtype, source, encode(dtype, ring.lower(number[-words:])))
 
     def meet(product: Words, state: Words, x: Words, out_grad: Words) -> Words:
-        return finish(ring.multiply(ring.conjugate(product), entering(state, out_grad)))
+        return finish(times(ring.conjugate(product), entering(state, out_grad)))
 
     after = OneWayScan(
-        (source, dtype), source, ring.one + ring.zero, step, partial(_compose, ring), finish
+        (source, dtype),
+        source,
+        ring.one + ring.zero,
+        step,
+        partial(_compose, ring, masks=masks),
+        finish,
     )
     return TwoWayScan(before, after, meet)
 
 
-def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
+def cumprod_grad(source: DType, dtype: DType, masks: bool = True) -> TwoWayScan:
+    """With `masks`, results whose out_grad is 0 are not used, as a caller means it."""
     ring, before = ring_of(dtype), cumprod(source, dtype)
-    scans = cumprod_grad_in(ring, before, source, dtype)
+    scans = cumprod_grad_in(ring, before, source, dtype, masks)
     if not scans.before.shortcut:
         return scans
 
@@ -133,15 +151,19 @@ def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
         m, e = state[2:]
         return m.equals(0) | ((abs(e) < _TERM_REACH) & (abs(m) < math.inf))
 
-    plain = cumprod_grad_in(plain_ring(dtype), before, source, dtype)
+    plain = cumprod_grad_in(plain_ring(dtype), before, source, dtype, masks=False)
     shortcut = Shortcut(
         plain.after,
         limits=(*scans.before.shortcut.limits, (lambda g: decode(dtype, g)[0], _GRADIENT_REACH)),
         admits=admits,
         enter=lambda state: (*state[:2], *plain_ring(dtype).lower(state[2:]), constant(0)),
         leave=lambda state: ring.settle(state[:2]) + ring.settle(state[2:]),
+        takes_nan=not masks,
     )
     return replace(scans, after=replace(scans.after, shortcut=shortcut), shortcut_meet=plain.meet)
+
+
+cumprod_pullback = partial(cumprod_grad, masks=False)
 
 
 def _cumsum_of_doubles(source: DType, dtype: DType) -> OneWayScan:

@@ -11,7 +11,7 @@ from gradwire._core import DType, is_float
 from .elementary import ONE, exponent, ldexp, power_of_two
 from .elements import Complex, Words
 from .polynomials import Precision
-from .symbolic import at_least, at_most, constant, fma, where
+from .symbolic import Value, at_least, at_most, constant, fma, where
 
 PLAIN_REACH = 800
 _EXPONENT = 0x7FF << 52
@@ -29,6 +29,7 @@ class Semiring:
     lower: Callable[[Words], Words]  # to something that can be encoded
     add: Callable[[Words, Words], Words]
     multiply: Callable[[Words, Words], Words]
+    is_zero: Callable[[Words], Value] = lambda number: number[0].equals(0)
     # Brings a number back into range; needed before it is carried to the next step.
     settle: Callable[[Words], Words] = _same
     conjugate: Callable[[Words], Words] = _same
@@ -115,6 +116,7 @@ _COMPLEX = Semiring(
     lower=_same,
     add=lambda a, b: (Complex(*a) + Complex(*b)).words,
     multiply=lambda a, b: (Complex(*a) * Complex(*b)).words,
+    is_zero=lambda z: z[0].equals(0) & z[1].equals(0),
     conjugate=lambda z: Complex(*z).conjugate().words,
 )
 

@@ -7,8 +7,9 @@ from .elementary import exp_parts, ldexp, two_sum
 from .elements import formula_of
 from .erfinv import erfinv
 from .polynomials import Precision, polynomial
-from .symbolic import Value, at_least, at_most, copysign, fma, library, rarely, sqrt, where
+from .symbolic import Value, at_least, at_most, copysign, fma, library, rarely, rint, sqrt, where
 from .transcendental import lgamma, log, log1p
+from .trigonometry import sin
 
 _DOUBLE = Precision.DOUBLE
 _SQRT_HALF, _SQRT_HALF_LOW = 0.7071067811865476, -4.833646656726457e-17
@@ -95,8 +96,7 @@ def _stirling_remainder(x: Value) -> Value:
     return inverse * fits.STIRLING[_DOUBLE](inverse * inverse)
 
 
-@formula_of("betaln")
-def betaln(_: Precision, x: Value, y: Value) -> Value:
+def _ordinary_betaln(x: Value, y: Value) -> Value:
     """For a large argument, the parts of Stirling's series that would cancel are left out."""
     a, b = where(x < y, x, y), where(x < y, y, x)
     total, small = a + b, lgamma(_DOUBLE, a)
@@ -108,3 +108,29 @@ def betaln(_: Precision, x: Value, y: Value) -> Value:
     large = where(b < math.inf, where(a < 8, one_large, both_large), where(a > 0, -b, math.nan))
     plain = small + (lgamma(_DOUBLE, b) - lgamma(_DOUBLE, total))
     return where((b >= 8) & (total >= 8) & (a > -8), large, plain)
+
+
+def _log_sine(*terms: Value) -> Value:
+    """ln |sin πx|, for the sum x of these terms."""
+    x = sum((each - rint(each) for each in terms[1:]), terms[0] - rint(terms[0]))
+    return log(_DOUBLE, abs(sin(_DOUBLE, (x - rint(x)) * math.pi)))
+
+
+@formula_of("betaln")
+def betaln(_: Precision, x: Value, y: Value) -> Value:
+    """Far to the left, and at a pole, Γ(z) Γ(1 - z) = π / sin πz gives positive arguments."""
+    a, b = where(x < y, x, y), where(x < y, y, x)
+    total, at_pole = a + b, (a <= 0) & rint(a).equals(a)
+    reflects = (at_pole | (a <= -8)) & (a > -math.inf) & (b < math.inf)
+    both_negative, negative_sum = b <= 0, total <= 0
+    first = where(negative_sum & ~both_negative, 1 - total, 1 - a)
+    second = where(both_negative, 1 - b, where(negative_sum, b, total))
+    beta = _ordinary_betaln(where(reflects, first, a), where(reflects, second, b))
+
+    # Poles of Γ(a) and Γ(a + b) cancel, for a whole b.
+    ratio = where(at_pole & rint(b).equals(b), 0.0, _log_sine(a, b) - _log_sine(a))
+    inverse = math.log(math.pi) - beta
+    negative = where(at_pole, math.inf, inverse + ratio - _log_sine(b) - log(_DOUBLE, 1 - total))
+    positive_sum = inverse - _log_sine(a) - log(_DOUBLE, b)
+    reflected = where(both_negative, negative, where(negative_sum, beta + ratio, positive_sum))
+    return rarely(reflects, reflected, beta)

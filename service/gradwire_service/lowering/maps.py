@@ -2,15 +2,18 @@
 
 from typing import Any
 
-from gradwire._core import FLOAT32, Op, TensorSpec
+from gradwire._core import FLOAT32, Mode, Op, TensorSpec
 
 from ..formulas import FORMULAS, erfinv
+from ..formulas.chain_rule import in_mode
 from .builder import Builder, lowers
 from .views import View
 
 
 def lower_elementwise(op: Op, builder: Builder, result: TensorSpec, **fields: Any) -> View:
-    formula, inputs = FORMULAS[op.name], [fields.pop(each.name) for each in op.inputs]
+    has_mask, mode = "used" in fields, fields.pop("mode", None)
+    formula = FORMULAS[op.name]
+    inputs = [fields.pop(each.name) for each in op.inputs if each.name in fields]
     fields.pop("dtype", None)
     if result.dtype == FLOAT32:  # so that exact arithmetic can stay in float32
         inputs = [builder.cast_constant(x, FLOAT32, exactly=True) or x for x in inputs]
@@ -19,6 +22,8 @@ def lower_elementwise(op: Op, builder: Builder, result: TensorSpec, **fields: An
     shape = tuple(map(max, zip(*(x.shape for x in inputs), strict=True)))
     out = builder.new(TensorSpec(result.dtype, shape))
     formula = formula(*fields.values()) if fields else formula
+    if mode:  # it is a step of the chain rule
+        formula = in_mode(formula, mode is Mode.REVERSE, has_mask)
     return builder.map(formula, inputs, out).broadcast(result.shape)
 
 

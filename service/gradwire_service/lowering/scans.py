@@ -38,8 +38,8 @@ lowers("cumprod")(partial(_cumulative, scans.cumprod))
 lowers("cumsum")(partial(_cumulative, scans.cumsum))
 
 
-@lowers("cumprod_grad")
 def _cumprod_grad(
+    make: Callable[..., Any],
     builder: Builder,
     result: TensorSpec,
     x: View,
@@ -57,9 +57,13 @@ def _cumprod_grad(
         x, lines = x.slice(1, slice(-1)), lines.slice(1, slice(-1))
         out_grad = out_grad.slice(1, slice(1, None))
     if lines.size:
-        recipe = Recipe(scans.cumprod_grad, (x.dtype, out_grad.dtype))
+        recipe = Recipe(make, (x.dtype, out_grad.dtype))
         builder.add(Scan(recipe, (x, out_grad), (lines,)), scratch=1 / 3)
     return out
+
+
+lowers("cumprod_grad")(partial(_cumprod_grad, scans.cumprod_grad))
+lowers("_cumprod_grad")(partial(_cumprod_grad, scans.cumprod_pullback))
 
 
 @lowers("_recur")

@@ -3,9 +3,24 @@
 from functools import partial
 
 from ..graph import Node, apply, constant
-from .chain_rule import MULTIPLY_GRAD, derivative, linear_rule, rule_of, times, wide
-from .elementwise import NUMBERS, binary, private_map, unary
+from ..masks import Gradient, Rule, both
+from .chain_rule import (
+    MULTIPLY_GRAD,
+    Mode,
+    chained,
+    derivative,
+    gradient_dtype,
+    is_infinite,
+    product_op,
+    rule_of,
+    times,
+    wide,
+    zero_times,
+)
+from .elementwise import NUMBERS, binary, unary
+from .masking import in_place
 
+_negated = in_place(lambda g, _: -g)
 _exact_on_integers = partial(binary, dtypes=NUMBERS, keeps_integers=True)
 
 
@@ -13,7 +28,7 @@ _exact_on_integers("add", lambda g, _: g, lambda g, _: g, summary="The sum.", fo
 _exact_on_integers(
     "subtract",
     lambda g, _: g,
-    lambda g, _: -g,
+    _negated,
     summary="The difference.",
     formula="out = x - y",
 )
@@ -31,11 +46,19 @@ def _over_square(y: Node, g: Node) -> Node:
     return apply("_divisor_grad", 1, y, g)
 
 
-DIVIDEND_GRAD = derivative("_dividend_grad", _over_square)
+DIVIDEND_GRAD = derivative("_dividend_grad", _over_square, vanishes=is_infinite)
+
+
+def _twice_by_divisor(x: Node, y: Node, g: Node) -> Node:
+    """2 g x / y³. An x of 0 stays exactly 0 while only y moves."""
+    return apply("_dividend_grad", y, apply("_divisor_grad", x, y, g, mode=Mode.REVERSE)) * -2
+
+
 _DIVISOR_GRAD = derivative(
     "_divisor_grad",
     lambda x, y, g: _over_square(y, g),
-    lambda x, y, g: apply("_dividend_grad", y, apply("_divisor_grad", x, y, g)) * -2,
+    _twice_by_divisor,
+    vanishes=lambda x, y: apply("logical_or", apply("equal", x, 0), is_infinite(y)),
 )
 binary(
     "divide",
@@ -52,18 +75,29 @@ def _pow_by_both(x: Node, y: Node, g: Node, n: int = 1) -> Node:
     f, slope = y, constant(1)
     for k in range(1, n):
         f, slope = f * (y - k), slope * (y - k) + f
-    return times(times(x ** (y - n), g), slope + times(f, apply("log", x)))
+    return times(zero_times(x ** (y - n), slope + zero_times(f, apply("log", x))), g)
+
+
+def _flat_in_base(x: Node, y: Node, n: int) -> Node:
+    at_origin = apply("logical_and", apply("equal", x, 0), apply("greater", y, n))
+    return apply("logical_or", at_origin, apply("equal", y, 0))
+
+
+def _twice_by_exponent(x: Node, y: Node, g: Node) -> Node:
+    return apply("_exponent_grad", x, y, times(apply("log", wide(x)), g), mode=Mode.REVERSE)
 
 
 _BASE_GRAD = derivative(
     "_base_grad",
     lambda x, y, g, n: apply("_base_grad", x, y, g, n=n + 1),
     _pow_by_both,
+    vanishes=_flat_in_base,
 )
 _EXPONENT_GRAD = derivative(
     "_exponent_grad",
     _pow_by_both,
-    lambda x, y, g: apply("_exponent_grad", x, y, times(apply("log", wide(x)), g)),
+    _twice_by_exponent,
+    vanishes=lambda x, y: apply("logical_or", apply("equal", x, 0), apply("equal", x, 1)),
 )
 binary(
     "pow",
@@ -73,19 +107,33 @@ binary(
     formula="out = x^y",
 )
 
-MAXIMUM_GRAD = private_map("_maximum_grad", "x", "y", "out_grad")
-MAXIMUM_GRAD.rules["out_grad"] = linear_rule  # its second derivatives are 0
+# All of out_grad where x is the larger, half at a tie, and none elsewhere.
+_MAXIMUM_GRAD = product_op("_maximum_grad", "x", "y")
+
+
+def if_larger(larger: str, smaller: str, by: str) -> Rule:
+    """The rule for the input `by`, which is used unless `larger` is in fact the smaller."""
+
+    def rule(g: Gradient, out: Node) -> Gradient:
+        x, y, dtype = out[larger], out[smaller], gradient_dtype(g.value, out[by])
+        value, used = chained(_MAXIMUM_GRAD, [x, y], g, dtype=dtype, mode=Mode.REVERSE)
+        return Gradient(value, both(used, apply("logical_not", apply("less", x, y))))
+
+    return rule
+
+
+_MAXIMUM_GRAD.rules["out_grad"] = if_larger("x", "y", by="out_grad")  # the others are 0
 binary(
     "maximum",
-    rule_of(MAXIMUM_GRAD, "x", "y"),
-    rule_of(MAXIMUM_GRAD, "y", "x", by="y"),
+    if_larger("x", "y", by="x"),
+    if_larger("y", "x", by="y"),
     keeps_integers=True,
     summary="The larger of the two, or NaN if either is.",
     formula="out = max(x, y)",
 )
 unary(
     "negative",
-    lambda g, _: -g,
+    _negated,
     dtypes=NUMBERS,
     keeps_integers=True,
     summary="The negation.",

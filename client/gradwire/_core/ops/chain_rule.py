@@ -1,22 +1,36 @@
 """Elementwise backward rules, each as one private op that is computed wide and rounded once.
 
-Such an op gives out_grad times a derivative, and 0 if either is 0. It is linear in out_grad, so
-its rule for out_grad is the op again. A mask on out_grad in its place would hide the second
-derivative wherever the first is 0.
+Such an op gives out_grad times a derivative. If one is 0 and the other is not finite, that is NaN,
+with two exceptions. Where `used` is 0, so is the result. And in reverse mode, a derivative that is
+exactly 0 gives 0 whatever arrives, which keeps the gradient of sqrt(Σ x²) at the origin finite.
+
+The op is linear in out_grad, so its rule for out_grad is the op again, in the opposite mode. In
+forward mode an exact zero starts a mask: the value does not move, whatever is done to it next.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any
 
 import numpy as np
 
+from ..attributes import TEXT, Attribute
 from ..dtypes import COMPLEX, FLOAT32, FLOAT64, DType
-from ..graph import Node, apply
-from ..record import Op, backward
+from ..graph import Node, Operand, apply
+from ..masks import Gradient, Rule, both
+from ..record import Op
 from .elementwise import conjugate, private_map
+from .masking import USED, masked
 
-Rule: TypeAlias = Callable[[Node, Node], Node]
+
+class Mode(Enum):
+    REVERSE = "reverse"
+    FORWARD = "forward"
+    PLAIN = "plain"  # no zero is special, since it may have underflowed or be about to move
+
+
+_OPPOSITE = {Mode.REVERSE: Mode.FORWARD, Mode.FORWARD: Mode.REVERSE, Mode.PLAIN: Mode.PLAIN}
 
 
 def wide(x: Node) -> Node:
@@ -33,67 +47,119 @@ def gradient_dtype(g: Node, target: Node) -> DType:
     return at_least_single(g.dtype) if summed or g.dtype in COMPLEX else target.dtype
 
 
+def product_op(name: str, *operands: str) -> Op:
+    """The record of such an op, without rules."""
+    mode = Attribute("mode", TEXT, Mode.PLAIN, "What an exactly zero derivative does.")
+    return private_map(name, *operands, "out_grad", optional=(USED,), attributes=(mode,))
+
+
+def chained(op: Op, operands: Sequence[Operand], g: Gradient, **attributes: Any) -> Gradient:
+    """g, times the op's derivative at these operands."""
+    mask = () if g.used is None else (g.used,)
+    return Gradient(apply(op.name, *operands, g.value, *mask, **attributes), g.used)
+
+
 def times(a: Node, b: Node, dtype: DType = FLOAT64) -> Node:
-    """conj(a) b, and 0 if either is 0."""
+    """conj(a) b, for use inside a rule. Unlike `multiply`'s, its derivatives let no zero win."""
     return apply("_multiply_grad", a, b, dtype=dtype)
 
 
-def derivative(name: str, *by_operand: Callable[..., Node]) -> Op:
+def zero_times(a: Node, b: Node, dtype: DType = FLOAT64) -> Node:
+    """conj(a) b, and 0 wherever a is."""
+    return apply("_multiply_grad", a, b, dtype=dtype, mode=Mode.REVERSE)
+
+
+def is_infinite(x: Node, **_: Any) -> Node:
+    return apply("equal", apply("abs", x), math.inf)
+
+
+def operands_of(grad: Node) -> list[Node]:
+    return [each for name, each in grad.inputs.items() if name not in ("out_grad", "used")]
+
+
+def _own_attributes(grad: Node) -> dict[str, Any]:
+    return {k: v for k, v in grad.attributes.items() if k not in ("dtype", "mode")}
+
+
+def _transposed(
+    h: Gradient, grad: Node, operands: Sequence[Node], vanishes: Callable[..., Node] | None
+) -> Gradient:
+    """The rule for out_grad."""
+    mode, own = _OPPOSITE[grad.attributes["mode"]], _own_attributes(grad)
+    dtype = gradient_dtype(h.value, grad["out_grad"])
+    value, used = chained(grad.op, operands, h, dtype=dtype, mode=mode, **own)
+    if mode is Mode.FORWARD and vanishes:  # an infinite tangent gave NaN, which must not be lost
+        still = apply("logical_and", vanishes(*operands, **own), apply("equal", value, 0))
+        used = both(used, apply("logical_not", still))
+    return Gradient(value, used)
+
+
+def derivative(
+    name: str, *by_operand: Callable[..., Node] | None, vanishes: Callable[..., Node] | None = None
+) -> Op:
     """A private op that gives out_grad times a derivative. It takes x, perhaps y, and out_grad.
 
-    `by_operand` has the second derivatives, one for each operand. Each takes the operands, a
-    float64 gradient and the op's attributes, and works in float64 too.
+    `by_operand` has the second derivatives, one for each operand, or None for 0. Each takes the
+    operands, a float64 gradient and the op's attributes, and works in float64 too. `vanishes` takes
+    the operands and the attributes, and says where the derivative is exactly 0.
     """
-    operands = ("x", "y")[: len(by_operand)]
-    op = private_map(name, *operands, "out_grad")
+    names = ("x", "y")[: len(by_operand)]
+    op = product_op(name, *names)
 
     def second(function: Callable[..., Node]) -> Rule:
-        def rule(h: Node, grad: Node) -> Node:
-            attributes = {k: v for k, v in grad.attributes.items() if k != "dtype"}
-            both = times(h, grad["out_grad"])
-            return function(*(grad[each] for each in operands), both, **attributes)
+        def rule(h: Gradient, grad: Node) -> Gradient:
+            used, weight = both(h.used, grad.inputs.get("used")), times(h.value, grad["out_grad"])
+            value = function(*operands_of(grad), weight, **_own_attributes(grad))
+            return Gradient(masked(value, used), used)
 
         return rule
 
-    op.rules.update(zip(operands, map(second, by_operand), strict=True))
-    op.rules["out_grad"] = linear_rule
+    op.rules.update({k: second(f) for k, f in zip(names, by_operand, strict=True) if f})
+    op.rules["out_grad"] = lambda h, grad: _transposed(h, grad, operands_of(grad), vanishes)
     return op
-
-
-def linear_rule(h: Node, grad: Node) -> Node:
-    """The rule for out_grad of a real op that multiplies it by a derivative."""
-    attributes = {**grad.attributes, "dtype": gradient_dtype(h, grad["out_grad"])}
-    return apply(grad.op.name, **{**grad.inputs, "out_grad": h}, **attributes)
 
 
 def rule_of(op: Op, *operands: str, by: str = "x", **attributes: Any) -> Rule:
     """The rule for the input `by`, which applies `op` to these inputs of the forward op."""
 
-    def rule(g: Node, out: Node) -> Node:
-        dtype = gradient_dtype(g, out[by])
-        return apply(op.name, *(out[each] for each in operands), g, dtype=dtype, **attributes)
+    def rule(g: Gradient, out: Node) -> Gradient:
+        dtype, inputs = gradient_dtype(g.value, out[by]), [out[each] for each in operands]
+        return chained(op, inputs, g, dtype=dtype, mode=Mode.REVERSE, **attributes)
 
     return rule
 
 
-MULTIPLY_GRAD = private_map("_multiply_grad", "x", "out_grad")
+MULTIPLY_GRAD = product_op("_multiply_grad", "x")
 
 
-@backward(MULTIPLY_GRAD, "x")
-def _by_factor(h: Node, grad: Node) -> Node:
-    return times(h, grad["out_grad"], gradient_dtype(h, grad["x"]))
+def scaled(g: Gradient, factor: Node, dtype: DType, mode: Mode = Mode.PLAIN) -> Gradient:
+    """conj(factor) g."""
+    return chained(MULTIPLY_GRAD, [factor], g, dtype=dtype, mode=mode)
 
 
-@backward(MULTIPLY_GRAD, "out_grad")
-def _by_out_grad(h: Node, grad: Node) -> Node:
-    return times(conjugate(grad["x"]), h, gradient_dtype(h, grad["out_grad"]))
+def _by_factor(h: Gradient, grad: Node) -> Gradient:
+    g = Gradient(grad["out_grad"], both(h.used, grad.inputs.get("used")))
+    return scaled(g, h.value, gradient_dtype(h.value, grad["x"]))
 
 
-def slope(function: Callable[..., Node], *operands: str, by: str = "x") -> Rule:
-    """The rule for the input `by`, from a derivative that takes these inputs in float64."""
+def _by_out_grad(h: Gradient, grad: Node) -> Gradient:
+    return _transposed(h, grad, [conjugate(grad["x"])], lambda x: apply("equal", x, 0))
 
-    def rule(g: Node, out: Node) -> Node:
+
+MULTIPLY_GRAD.rules.update(x=_by_factor, out_grad=_by_out_grad)
+
+
+def slope(
+    function: Callable[..., Node], *operands: str, by: str = "x", exact_zeros: bool = False
+) -> Rule:
+    """The rule for the input `by`, from a derivative that takes these inputs in float64.
+
+    `exact_zeros` says that the derivative can be 0, and never is through underflow or cancelling.
+    """
+
+    def rule(g: Gradient, out: Node) -> Gradient:
         found = function(*(wide(out[each]) for each in operands))
-        return times(found, g, gradient_dtype(g, out[by]))
+        mode = Mode.REVERSE if exact_zeros else Mode.PLAIN
+        return scaled(g, found, gradient_dtype(g.value, out[by]), mode)
 
     return rule

@@ -11,6 +11,7 @@ from ..record import Input, Op, X, Y, no_gradient
 from ..tensors import TensorSpec
 from .chain_rule import slope
 from .elementwise import NUMBERS, PAIR, conjugate, private_map
+from .masking import in_place
 from .shapes import broadcast_shapes, check_dtype, promote
 
 FUNCTIONS = (
@@ -36,9 +37,11 @@ def joined(x: Node, y: Node) -> Node:
 Op(
     name="_imag",
     infer=lambda x: replace(x, dtype=np.finfo(x.dtype).dtype),
-    rules={"x": lambda g, _: joined(full(g, 0), g)},
+    rules={"x": in_place(lambda g, _: joined(full(g, 0), g))},
 )
-private_map("_complex", "x", "y").rules.update(x=lambda g, _: real(g), y=lambda g, _: imag(g))
+private_map("_complex", "x", "y").rules.update(
+    x=in_place(lambda g, _: real(g)), y=in_place(lambda g, _: imag(g))
+)
 
 for _name, _summary, _expand in (
     ("real", "The real part.", real),

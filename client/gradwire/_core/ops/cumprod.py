@@ -1,14 +1,17 @@
+from dataclasses import replace
 from typing import Any
 
 from ..dtypes import COMPLEX
 from ..errors import InvalidDTypeError
 from ..graph import Node, apply
+from ..masks import Gradient, any_over, expanded
 from ..record import Op, X, Y, backward
 from ..tensors import TensorSpec
-from .chain_rule import wide
+from .chain_rule import scaled, times, wide
 from .elementwise import conjugate
 from .gradients import CHECKED_OUT, gradient
-from .scanning import cumulative
+from .masking import masked, mixing
+from .scanning import cumulative, mask_of_terms, reached
 from .shapes import check_operand
 
 CUMPROD = cumulative(
@@ -26,6 +29,17 @@ CUMPROD_GRAD = gradient(
     reads=(X, CHECKED_OUT),
     out_grad=[1.0, 1.0, 1.0],
 )
+# The same with the same rules, but in which an out_grad of 0 is a number like any other.
+replace(CUMPROD_GRAD, name="_cumprod_grad", summary="", aliases=(), variants={})
+
+
+@backward(CUMPROD)
+def _rule(g: Gradient, out: Node) -> Gradient:
+    used = mask_of_terms(g.used, out)
+    x = masked(out["x"], used, infinities=True)  # or it would spoil the terms before it
+    return Gradient(
+        masked(apply("_cumprod_grad", x, out_grad=g.value, **out.attributes), used), used
+    )
 
 
 # Second derivatives are written in the recurrence out[i + 1] = x[i] out[i] + y[i], out[0] = 0.
@@ -44,47 +58,66 @@ RECUR = Op(
 )
 
 
-@backward(RECUR, "y")
 def _recur_by_y(g: Node, out: Node) -> Node:
     dim, reverse = out.attributes["dim"], out.attributes["reverse"]
     return apply("_recur", conjugate(out["x"]), g, dim=dim, reverse=not reverse)
 
 
-@backward(RECUR, "x")
 def _recur_by_x(g: Node, out: Node) -> Node:
-    return apply("multiply", _recur_by_y(g, out), conjugate(out))
+    return times(out, _recur_by_y(g, out), out.dtype)
 
 
-def _pushed(h: Node, grad: Node) -> tuple[Node, Node, Node, dict[str, Any]]:
+def _whole_lines(used: Node, node: Node) -> Node:
+    rank, dim = len(node.shape), node.attributes["dim"]
+    return any_over(used, rank, range(rank) if dim is None or not rank else [dim % rank])
+
+
+RECUR.rules.update(x=mixing(_recur_by_x, _whole_lines), y=mixing(_recur_by_y, _whole_lines))
+
+
+def _in_shape(h: Gradient, shape: tuple[int, ...]) -> Gradient:
+    return Gradient(
+        h.value.reshape(shape), h.used and expanded(h.used, h.value.shape).reshape(shape)
+    )
+
+
+def _pushed(h: Gradient, grad: Node) -> tuple[Node, Node, Node, dict[str, Any]]:
     """x as it was scanned, h times the products before each element, and their recurrence.
 
     All are wide, so that only the rule's result is rounded to a narrow dtype.
     """
     along = {"dim": grad.attributes["dim"] or 0, "reverse": grad.attributes["reverse"]}
     g = grad["out_grad"]
-    x, h = wide(grad["x"].astype(g.dtype)).reshape(g.shape), h.reshape(g.shape)
-    steps = h * apply("cumprod", x, exclusive=True, **along)
+    x, h = wide(grad["x"].astype(g.dtype)).reshape(g.shape), _in_shape(h, g.shape)
+    before = apply("cumprod", x, exclusive=True, **along)
+    steps = scaled(h._replace(value=h.value.astype(x.dtype)), conjugate(before), x.dtype).value
     return x, steps, apply("_recur", x, steps, **along), along
 
 
 @backward(CUMPROD_GRAD, "out_grad")
-def _by_out_grad(h: Node, grad: Node) -> Node:
-    x, steps, earlier, _ = _pushed(h, grad)
-    return earlier if grad.attributes["exclusive"] else steps + x * earlier
+def _by_out_grad(h: Gradient, grad: Node) -> Gradient:
+    x, steps, earlier, along = _pushed(h, grad)
+    exclusive = grad.attributes["exclusive"]
+    used = reached(_in_shape(h, x.shape).used, x.shape, exclusive=exclusive, **along)
+    return Gradient(
+        masked(earlier if exclusive else steps + times(conjugate(x), earlier, x.dtype), used), used
+    )
 
 
-@backward(CUMPROD_GRAD, "x")
 def _by_x(h: Node, grad: Node) -> Node:
     """x_grad is the products before each element times `tails`, and x moves both."""
     g = wide(grad["out_grad"])
     if g.dtype in COMPLEX:
         raise InvalidDTypeError("complex tensors have first derivatives only", "x")
-    x, _, earlier, along = _pushed(h, grad)
+    x, _, earlier, along = _pushed(Gradient(h), grad)
     back = {**along, "reverse": not along["reverse"]}
     if grad.attributes["exclusive"]:
         tails = apply("_recur", x, g, **back)
     else:
-        tails = g + apply("_recur", x, x * g, **back)
-    weights = h.reshape(g.shape) * tails
-    through_products = apply("cumprod_grad", x, out_grad=weights, exclusive=True, **along)
-    return (through_products + earlier * tails).reshape(grad.shape)
+        tails = g + apply("_recur", x, times(x, g), **back)
+    weights = times(tails, h.reshape(g.shape))
+    through_products = apply("_cumprod_grad", x, out_grad=weights, exclusive=True, **along)
+    return (through_products + times(tails, earlier)).reshape(grad.shape)
+
+
+CUMPROD_GRAD.rules["x"] = mixing(_by_x, _whole_lines)

@@ -1,6 +1,7 @@
 from ..graph import Node, apply
+from ..masks import Gradient
 from ..record import backward
-from .scanning import cumulative
+from .scanning import cumulative, mask_of_terms
 
 CUMSUM = cumulative(
     "cumsum", summary="The running sum along an axis.", formula="out[i] = x[0] + … + x[i]"
@@ -8,6 +9,7 @@ CUMSUM = cumulative(
 
 
 @backward(CUMSUM)
-def _rule(g: Node, out: Node) -> Node:
+def _rule(g: Gradient, out: Node) -> Gradient:
     turned = {**out.attributes, "reverse": not out.attributes["reverse"]}
-    return apply("cumsum", g, **turned).reshape(out["x"].shape)
+    value = apply("cumsum", g.value, **turned).reshape(out["x"].shape)
+    return Gradient(value, mask_of_terms(g.used, out))

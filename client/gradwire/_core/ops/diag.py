@@ -5,13 +5,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..attributes import INTEGER, SCALAR, Attribute
-from ..dtypes import COMPLEX, FLOATS, INT32, INT64, DType
+from ..dtypes import COMPLEX, FLOAT32, FLOATS, INT32, INT64, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply
 from ..lists import to_array
-from ..record import Op, X, backward
+from ..record import Op, X
 from ..tensors import TensorSpec
 from .gradients import gradient
+from .masking import moving
 from .shapes import check_dtype, product
 
 _DTYPES = (*FLOATS, INT32, INT64, *COMPLEX)
@@ -68,6 +69,13 @@ DIAG_GRAD = gradient(
 )
 
 
-@backward(DIAG_GRAD, "out_grad")
+def _by_x(g: Node, out: Node) -> Node:
+    return apply("diag_grad", out["x"].astype(g.dtype), out_grad=g, offset=out.attributes["offset"])
+
+
 def _by_out_grad(h: Node, grad: Node) -> Node:
     return apply("diag", h, offset=grad.attributes["offset"])
+
+
+DIAG.rules["x"] = moving(_by_x, selects=True, dtype=FLOAT32)
+DIAG_GRAD.rules["out_grad"] = moving(_by_out_grad, selects=True, dtype=FLOAT32)

@@ -1,11 +1,11 @@
-from ..graph import Node, apply
-from ..record import backward
-from .chain_rule import times
+from .chain_rule import rule_of
 from .elementwise import unary
-from .gradients import gradient
+from .functions import POLYGAMMA_GRAD
+from .gradients import as_product, gradient
 
 DIGAMMA = unary(
     "digamma",
+    rule_of(POLYGAMMA_GRAD, "x", n=1),
     group="main",
     summary="The logarithmic derivative of the gamma function.",
     formula="out = Γ'(x) / Γ(x)",
@@ -19,13 +19,7 @@ DIGAMMA_GRAD = gradient(
     formula="x_grad = out_grad ψ'(x)",
     out_grad=[1.0, 1.0, 1.0],
 )
-
-
-@backward(DIGAMMA_GRAD, "x")
-def _by_x(h: Node, grad: Node) -> Node:
-    return apply("_polygamma_grad", grad["x"], times(h, grad["out_grad"]), n=2, dtype=h.dtype)
-
-
-@backward(DIGAMMA_GRAD, "out_grad")
-def _by_out_grad(h: Node, grad: Node) -> Node:
-    return apply("digamma_grad", grad["x"], h)
+DIGAMMA_GRAD.rules.update(
+    x=as_product(POLYGAMMA_GRAD, "x", by="x", n=1),
+    out_grad=as_product(POLYGAMMA_GRAD, "x", by="out_grad", n=1),
+)

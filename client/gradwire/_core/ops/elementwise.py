@@ -13,6 +13,7 @@ from ..dtypes import BOOL, COMPLEX, FLOAT64, INTEGERS, DType
 from ..graph import Node, WeakScalar, apply
 from ..record import Input, Op, X, Y
 from ..tensors import TensorSpec
+from .masking import in_place
 from .shapes import REALS, broadcast_shapes, check_dtype, promote
 
 NUMBERS = REALS + COMPLEX
@@ -20,19 +21,21 @@ ANY_DTYPE = (*NUMBERS, BOOL)
 PAIR = {"x": [[1.0, 2.0], [3.0, 4.0]], "y": [2.0, 0.5]}  # an example
 
 
-def private_map(name: str, *inputs: str) -> Op:
+def private_map(
+    name: str,
+    *inputs: str,
+    optional: tuple[Input, ...] = (),
+    attributes: tuple[Attribute, ...] = (),
+) -> Op:
     """An op for backward rules. Its inputs broadcast, and its `dtype` is float64 by default."""
+    records = *(Input(each, "") for each in inputs), *optional
 
     def infer(dtype: DType, **fields: Any) -> TensorSpec:
-        shapes = (fields[each].shape for each in inputs)
+        shapes = (fields[each.name].shape for each in records if each.name in fields)
         return TensorSpec(dtype, functools.reduce(broadcast_shapes, shapes))
 
-    return Op(
-        name=name,
-        inputs=tuple(Input(each, "") for each in inputs),
-        attributes=(Attribute("dtype", DTYPE, FLOAT64, "The result's dtype."),),
-        infer=infer,
-    )
+    dtype = Attribute("dtype", DTYPE, FLOAT64, "The result's dtype.")
+    return Op(name=name, inputs=records, attributes=(dtype, *attributes), infer=infer)
 
 
 def unary(
@@ -85,4 +88,4 @@ def conjugate(x: Node) -> Node:
     return apply("_conjugate", x) if x.dtype in COMPLEX else x
 
 
-unary("_conjugate", lambda g, _: conjugate(g), dtypes=COMPLEX)
+unary("_conjugate", in_place(lambda g, _: conjugate(g)), dtypes=COMPLEX)

@@ -1,13 +1,25 @@
 from dataclasses import replace
 
 from ..graph import Node, apply
+from ..masks import Gradient
 from ..record import Input, X, backward
-from .chain_rule import times, wide
+from .chain_rule import derivative, rule_of, times, wide
 from .elementwise import unary
-from .gradients import gradient
+from .gradients import as_product, gradient
 
+
+def _second_from_x(x: Node, g: Node) -> Node:
+    first = apply("_erfinv_grad", x, g)
+    return apply("_erfinv_grad", x, times(apply("erfinv", wide(x)), first)) * 2
+
+
+_FROM_X = derivative("_erfinv_grad", _second_from_x)
+_FROM_OUT = derivative(
+    "_erfinv_grad_from_out", lambda out, g: apply("_erfinv_grad_from_out", out, times(out, g)) * 2
+)
 ERFINV = unary(
     "erfinv",
+    rule_of(_FROM_X, "x"),
     group="main",
     summary="The inverse error function.",
     formula="erf(out) = x",
@@ -25,21 +37,12 @@ ERFINV_GRAD = gradient(
     ),
     out_grad=[1.0, 1.0, 1.0],
 )
-
-
-@backward(ERFINV_GRAD, "out")
-def _by_out(h: Node, grad: Node) -> Node:
-    out = wide(grad["out"])
-    return apply("erfinv_grad", out=out, out_grad=times(out, times(h, grad["out_grad"]))) * 2
-
-
-@backward(ERFINV_GRAD, "x")
-def _by_x(h: Node, grad: Node) -> Node:
-    x = wide(grad["x"])
-    first = apply("erfinv_grad", x, out_grad=times(h, grad["out_grad"]))
-    return apply("erfinv_grad", x, out_grad=times(apply("erfinv", x), first)) * 2
+ERFINV_GRAD.rules.update(
+    x=as_product(_FROM_X, "x", by="x"), out=as_product(_FROM_OUT, "out", by="x")
+)
 
 
 @backward(ERFINV_GRAD, "out_grad")
-def _by_out_grad(h: Node, grad: Node) -> Node:
-    return apply("erfinv_grad", **{**grad.inputs, "out_grad": h})
+def _by_out_grad(h: Gradient, grad: Node) -> Gradient:
+    op, operand = (_FROM_OUT, "out") if "out" in grad.inputs else (_FROM_X, "x")
+    return as_product(op, operand, by="out_grad")(h, grad)

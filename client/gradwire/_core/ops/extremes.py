@@ -1,20 +1,37 @@
 """The largest element over some axes."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS
 from ..errors import InvalidShapeError
 from ..graph import Node, apply, constant
+from ..masks import Gradient, both
 from ..record import Op
-from .reducing import ATTRIBUTES, against_x, reduced, reduced_axes
+from .masking import masked
+from .reducing import ATTRIBUTES, against_x, reduced, reduced_axes, used_lines
 from .shapes import REALS, check_dtype
 
 
-def _rule(g: Node, out: Node) -> Node:
-    """Ties share the gradient."""
-    ties = apply("equal", out["x"], against_x(out, out))
-    count = apply("sum", ties.astype(FLOAT64), **out.attributes)
-    return apply("where", ties, against_x((g / count).astype(g.dtype), out), 0)
+def shared_by_ties(g: Gradient, x: Node, peak: Node, count: Callable[[Node], Node]) -> Gradient:
+    """The gradient of x from that of its peak. All are NaN where that is.
+
+    `g` and `peak` broadcast against x, and so does what `count` makes of a mask of the ties.
+    """
+    ties = count(apply("equal", x, peak))
+    share = g.value / apply("where", apply("equal", ties, 0), math.nan, ties)
+    chosen = apply("logical_not", apply("less", x, peak))
+    value = apply("where", chosen, masked(share.astype(g.value.dtype), g.used), 0)
+    return Gradient(value, both(g.used, chosen))
+
+
+def _rule(g: Gradient, out: Node) -> Gradient:
+    def count(ties: Node) -> Node:
+        return against_x(apply("sum", ties.astype(FLOAT64), **out.attributes), out)
+
+    spread = Gradient(against_x(g.value, out), g.used and used_lines(g.used, out))
+    return shared_by_ties(spread, out["x"], against_x(out, out), count)
 
 
 # It compares in float64.

@@ -7,9 +7,11 @@ from typing import Any
 from ..autodiff import DIFFERENTIABLE, check_differentiable, check_like
 from ..dtypes import FLOAT64, DType
 from ..errors import InvalidArgumentError
-from ..graph import apply
+from ..graph import Node
+from ..masks import Gradient, Rule, given
 from ..record import Input, Op, X
 from ..tensors import TensorSpec
+from .chain_rule import Mode, chained
 
 CHECKED_OUT = Input(
     "out", "The forward result; only checked.", ("Out",), required=False, shape_only=True
@@ -24,7 +26,10 @@ def gradient(
     out_grad: Any,
     reads: tuple[Input, ...] = (X,),
 ) -> Op:
-    """The op that is `forward`'s backward rule. `out_grad` completes the forward op's example."""
+    """`forward`'s gradient, where an out_grad of 0 means "not used".
+
+    `out_grad` completes the forward op's example.
+    """
 
     def origin(x: TensorSpec | None, out: TensorSpec | None) -> tuple[TensorSpec, str]:
         if x is None and out is None:
@@ -58,10 +63,8 @@ def gradient(
         fitting = (lod for lod in lods if like.shape[:1] in ((lod[-1][-1],), (-1,)))
         return replace(like, lod=next(fitting, ()))
 
-    name = f"{forward.name}_grad"
-    forward.rules["x"] = lambda g, out: apply(name, out["x"], out_grad=g, **out.attributes)
     return Op(
-        name=name,
+        name=f"{forward.name}_grad",
         aliases=tuple(f"{alias}_grad" for alias in forward.aliases),
         summary=f"The gradient of {forward.name}.",
         formula=formula,
@@ -73,3 +76,15 @@ def gradient(
         example={**forward.example, "out_grad": out_grad},
         derived_from=forward,
     )
+
+
+def as_product(op: Op, operand: str, by: str, **attributes: Any) -> Rule:
+    """The rule for `by` of a gradient op whose value is that of `op`, from chain_rule.py."""
+
+    def rule(h: Gradient, grad: Node) -> Gradient:
+        g, fields = given(grad["out_grad"]), {"dtype": grad.dtype, "mode": Mode.REVERSE}
+        same = chained(op, [grad[operand]], g, **fields, **attributes).value
+        own: Rule = op.rules[by]
+        return own(h, same)
+
+    return rule

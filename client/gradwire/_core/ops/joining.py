@@ -5,6 +5,7 @@ from ..record import Op, X, Y
 from ..tensors import TensorSpec
 from .elementwise import ANY_DTYPE
 from .logic import promoted
+from .masking import moving
 from .shapes import resolve_axis
 
 
@@ -27,7 +28,7 @@ def _by_y(g: Node, out: Node) -> Node:
     return along(g, axis := out.attributes["axis"], out["x"].shape[axis], None)
 
 
-Op(name="_concat", inputs=(X, Y), infer=_infer, rules={"x": _by_x, "y": _by_y})
+Op(name="_concat", inputs=(X, Y), infer=_infer, rules={"x": moving(_by_x), "y": moving(_by_y)})
 
 
 def _concat(x: Node, y: Node, axis: int) -> Node:

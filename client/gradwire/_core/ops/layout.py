@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from ..attributes import DTYPE, INTEGER, INTEGERS, REQUIRED, Attribute
 from ..dtypes import BOOL, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import Node, apply
+from ..graph import VIEW, Node, apply
 from ..record import Op
 from ..tensors import TensorSpec
 from .elementwise import ANY_DTYPE
+from .masking import moving
 from .scanning import check_cast
 from .shapes import broadcast_shapes, check_operand, product, resolve_axis
 
 _MATRIX = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
 
 
-def _reshape_back(g: Node, out: Node) -> Node:
-    return g.reshape(out["x"].shape)
+_reshape_back = VIEW.rules["x"] = moving(lambda g, out: g.reshape(out["x"].shape))
 
 
 def _infer_convert(x: TensorSpec, shape: tuple[int, ...], dtype: DType) -> TensorSpec:
@@ -108,7 +108,7 @@ Op(
     infer=lambda x, perm: TensorSpec(
         x.dtype, tuple(x.shape[k] for k in permutation(len(x.shape), perm))
     ),
-    rules={"x": _transpose_back},
+    rules={"x": moving(_transpose_back)},
 )
 
 

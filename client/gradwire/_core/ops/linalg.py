@@ -12,6 +12,7 @@ from ..attributes import BOOLEAN, Attribute
 from ..dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, DType
 from ..errors import InvalidShapeError, TooLargeError, brief
 from ..graph import Node, apply
+from ..masks import Gradient, Rule, any_over, both, expanded
 from ..record import Input, Op, X, no_gradient
 from ..tensors import TensorSpec
 from .chain_rule import times, wide
@@ -19,8 +20,10 @@ from .complex import imag, joined, real
 from .elementwise import NUMBERS, conjugate
 from .joining import along
 from .logic import promoted
+from .masking import masked, mixing
 from .matrices import (
     adjoint,
+    in_lower_triangle,
     lower_half,
     lower_triangle,
     on_diagonal,
@@ -65,12 +68,32 @@ def _identity(x: Node) -> Node:
     return on_diagonal(x.shape[-1]).astype(x.dtype)
 
 
+def _whole_matrices(used: Node, out: Node) -> Node:
+    rank = len(out.shape)
+    return any_over(used, rank, [rank - 2, rank - 1])
+
+
+def _of_lower_triangle(rule: Rule) -> Rule:
+    """For an op that does not read the rest of x."""
+
+    def narrowed(g: Gradient, out: Node) -> Gradient:
+        value, used = rule(g, out)
+        return Gradient(value, both(used, in_lower_triangle(value.shape[-1])))
+
+    return narrowed
+
+
 def _solve(x: Node, y: Node) -> Node:
     return apply("_solve", x, y)
 
 
-def _packed(name: str, parts: Callable[..., list[Shape]], rule: Callable[..., Node]) -> Any:
-    """Gives a function of x and attributes, to the factors. `parts` gives their shapes."""
+def _packed(
+    name: str, parts: Callable[..., list[Shape]], rule: Callable[..., Node], lower: bool = False
+) -> Any:
+    """Gives a function of x and attributes, to the factors. `parts` gives their shapes.
+
+    `lower` says that only the lower triangle of x is read.
+    """
 
     def infer(x: TensorSpec, **attributes: Any) -> TensorSpec:
         shapes = parts(*x.shape[-2:], **attributes)
@@ -83,11 +106,17 @@ def _packed(name: str, parts: Callable[..., list[Shape]], rule: Callable[..., No
             found.append(part.reshape((*x.shape[:-2], *shape)))
         return found
 
-    def by_x(g: Node, out: Node) -> Node:
+    def by_x(g: Gradient, out: Node) -> Gradient:
         x, attributes = out["x"], out.attributes
-        return rule(unpack(g, x, **attributes), out, *unpack(out, x, **attributes))
+        whole = g.value, expanded(g.used, out.shape), out
+        values, masks, factors = (unpack(each, x, **attributes) for each in whole)
+        value = rule(list(map(Gradient, values, masks)), out, *factors)
+        used = g.used and any_over(g.used, len(out.shape), [len(out.shape) - 1])
+        used = used and used.reshape((*used.shape, 1))
+        return Gradient(masked(value, used), used)
 
-    Op(name=name, inputs=(_MATRIX,), contracts=True, infer=infer, rules={"x": by_x})
+    rules = {"x": _of_lower_triangle(by_x) if lower else by_x}
+    Op(name=name, inputs=(_MATRIX,), contracts=True, infer=infer, rules=rules)
     return lambda x, **attributes: unpack(apply(name, x, **attributes), x, **attributes)
 
 
@@ -136,11 +165,27 @@ Op(
     name="_cholesky",
     inputs=(_MATRIX,),
     infer=lambda x: replace(x, lod=()),
-    rules={"x": _cholesky_rule},
+    rules={"x": _of_lower_triangle(mixing(_cholesky_rule, _whole_matrices))},
 )
 _define("cholesky", "The lower factor of a positive definite matrix.", "out outᴴ = x")(
     lambda x: apply("_cholesky", x)
 )
+
+
+def _solve_by_y(g: Node, out: Node) -> Node:
+    return _solve(adjoint(out["x"]), g)
+
+
+def _used_columns(used: Node, out: Node) -> Node:
+    return any_over(used, len(out.shape), [len(out.shape) - 2])
+
+
+def _solve_by_x(g: Gradient, out: Node) -> Gradient:
+    """An unused right-hand side must not spoil the sum over them all."""
+    solutions = masked(out, g.used and _used_columns(g.used, out), infinities=True)
+    used = g.used and _whole_matrices(g.used, out)
+    return Gradient(masked(-product(_solve_by_y(g.value, out), adjoint(solutions)), used), used)
+
 
 Op(
     name="_solve",
@@ -149,10 +194,7 @@ Op(
     infer=lambda x, y: TensorSpec(
         x.dtype, (*broadcast_shapes(x.shape[:-2], y.shape[:-2]), *y.shape[-2:])
     ),
-    rules={
-        "x": lambda g, out: -product(_solve(adjoint(out["x"]), g), adjoint(out)),
-        "y": lambda g, out: _solve(adjoint(out["x"]), g),
-    },
+    rules={"x": _solve_by_x, "y": mixing(_solve_by_y, _used_columns)},
 )
 
 
@@ -180,11 +222,11 @@ def _for_each_element(x: Node) -> Node:
     return x.reshape((*x.shape, 1, 1))
 
 
-def _slogdet_rule(g: list[Node], out: Node, sign: Node, _: Node) -> Node:
+def _slogdet_rule(g: list[Gradient], out: Node, sign: Node, _: Node) -> Node:
     """It is NaN for a singular matrix, where the logarithm has a pole."""
-    (by_sign, by_logarithm), x = g, out["x"]
+    (by_sign, by_logarithm), x = (each.value for each in g), out["x"]
     if sign.dtype in COMPLEX:  # whose sign turns with x
-        by_logarithm = joined(real(by_logarithm), imag(by_sign * conjugate(sign)))
+        by_logarithm = joined(real(by_logarithm), imag(times(sign, by_sign, sign.dtype)))
     singular = _for_each_element(apply("equal", sign, 0))
     inverse = _solve(apply("where", singular, _identity(x), x), _identity(x))
     slopes = apply("where", singular, math.nan, transposed(inverse))
@@ -205,11 +247,13 @@ def _sign_and_logarithm(x: Node) -> list[Node]:
     return [sign, real(logarithm)]
 
 
-def _cofactors_rule(g: list[Node], _: Node, cofactors: Node, inverse: Node) -> Node:
+def _cofactors_rule(g: list[Gradient], _: Node, cofactors: Node, inverse: Node) -> Node:
     """With W the transposed inverse, dC = ⟨W, dx⟩ C - W dxᵀ C, and dW = -W dxᵀ W."""
     c, w = conjugate(cofactors), conjugate(inverse)
-    along_c = apply("sum", c * g[0], axis=(-2, -1), keepdim=True)
-    return w * along_c - product(product(c, transposed(g[0])) + product(w, transposed(g[1])), w)
+    by_c, by_w = (each.value for each in g)
+    along_c = apply("sum", times(cofactors, by_c, c.dtype), axis=(-2, -1), keepdim=True)
+    crossed = product(c, transposed(by_c)) + product(w, transposed(by_w))
+    return times(inverse, along_c, c.dtype) - product(crossed, w)
 
 
 # The cofactors, and the transposed inverse, which is NaN where x is nearly singular.
@@ -226,12 +270,12 @@ Op(
     inputs=(_MATRIX,),
     contracts=True,
     infer=lambda x: TensorSpec(x.dtype, x.shape[:-2]),
-    rules={"x": _det_rule},
+    rules={"x": mixing(_det_rule, lambda used, _: _for_each_element(used))},
 )
 _define("det", "The determinant.", "out = det x")(lambda x: apply("_det", x))
 
 
-_eigh = _packed("_eigh", lambda n, _, tolerance: [(n,), (n, n)], eigh_rule)
+_eigh = _packed("_eigh", lambda n, _, tolerance: [(n,), (n, n)], eigh_rule, lower=True)
 
 
 @_define(
@@ -293,7 +337,7 @@ def _singular(x: Node, full: bool) -> list[Node]:
 _thin_svd = _packed("_thin_svd", lambda m, n, tolerance: _svd_shapes(m, n, False), thin_svd_rule)
 
 
-def _svdvals_rule(g: list[Node], out: Node, _: Node) -> Node:
+def _svdvals_rule(g: list[Gradient], out: Node, _: Node) -> Node:
     u, _, vh = _thin_svd(out["x"], **out.attributes)
     return singular_values_rule(g[0], u, vh)
 

@@ -3,17 +3,29 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..dtypes import BOOL, DType
+import numpy as np
+
+from ..dtypes import BOOL, COMPLEX, FLOAT32, FLOATS, INTEGERS, UINT64, DType
 from ..graph import Node, apply, constant
+from ..masks import Gradient, both
 from ..record import Input, Op, X, Y
 from .elementwise import ANY_DTYPE, PAIR, private_map
 from .shapes import REALS, check_dtype, promote
 
 for _name in ("_less", "_less_equal", "_equal"):
     private_map(_name, "x", "y")
-_WHERE = private_map("_where", "condition", "x", "y")
-_WHERE.rules["x"] = lambda g, out: apply("where", out["condition"], g, 0)
-_WHERE.rules["y"] = lambda g, out: apply("where", out["condition"], 0, g)
+
+
+def _if_true(g: Gradient, out: Node) -> Gradient:
+    return Gradient(apply("where", out["condition"], g.value, 0), both(g.used, out["condition"]))
+
+
+def _if_false(g: Gradient, out: Node) -> Gradient:
+    used = both(g.used, _not(out["condition"]))
+    return Gradient(apply("where", out["condition"], 0, g.value), used)
+
+
+private_map("_where", "condition", "x", "y").rules.update(x=_if_true, y=_if_false)
 
 
 def promoted(x: Node, y: Node) -> tuple[Node, Node]:
@@ -23,6 +35,35 @@ def promoted(x: Node, y: Node) -> tuple[Node, Node]:
     else:
         dtype = promote(x.spec, y.spec)
     return x.astype(dtype), y.astype(dtype)
+
+
+def differ_in_sign(x: Node, y: Node) -> bool:
+    """Whether one is uint64 and the other signed, so that no dtype holds them both."""
+    return {x.dtype.kind, y.dtype.kind} == {"i", "u"} and UINT64 in (x.dtype, y.dtype)
+
+
+def comparable(x: Node, y: Node) -> tuple[Node, Node]:
+    """Both in one dtype, where an integer is not rounded to a narrow float beside it."""
+    for whole, other in ((x, y), (y, x)):
+        if whole.dtype in INTEGERS and other.dtype in FLOATS + COMPLEX:
+            dtype = np.promote_types(
+                whole.dtype, FLOAT32 if other.dtype.itemsize < 4 else other.dtype
+            )
+            return x.astype(dtype), y.astype(dtype)
+    return promoted(x, y)
+
+
+def _ordered_alike(x: Node, y: Node) -> tuple[Node, Node]:
+    """Two tensors of one dtype that compare just as x and y do."""
+    if not differ_in_sign(x, y):
+        return comparable(x, y)
+    negative = apply("less", signed := y if x.dtype == UINT64 else x, 0)
+    zero, one = (constant(k).astype(UINT64) for k in (0, 1))
+    first, second = (
+        apply("where", negative, zero if each is signed else one, each.astype(UINT64))
+        for each in (x, y)
+    )
+    return first, second
 
 
 def _where(condition: Node, x: Node, y: Node) -> Node:
@@ -53,7 +94,7 @@ def _predicate(
     def expand(x: Node, y: Node) -> Node:
         check_dtype(name, x.dtype, dtypes)
         check_dtype(name, y.dtype, dtypes, "y")
-        return test(*promoted(x, y))
+        return test(*_ordered_alike(x, y))
 
     logical = dtypes == (BOOL,)
     Op(

@@ -1,12 +1,18 @@
+from functools import partial
+
+from ..attributes import BOOLEAN, Attribute
 from ..dtypes import FLOAT32, FLOAT64, FLOATS
 from ..errors import InvalidShapeError, brief
 from ..graph import Node, apply
+from ..masks import Gradient, Mask, any_over, of_rank
 from ..record import Op, X, Y
 from ..tensors import TensorSpec
+from .chain_rule import Mode, scaled
+from .masking import masked
 from .shapes import REALS, broadcast_shapes, check_dtype, check_operand, promote
 
 
-def _infer(x: TensorSpec, y: TensorSpec) -> TensorSpec:
+def _infer(x: TensorSpec, y: TensorSpec, in_rule: bool) -> TensorSpec:
     a, b = x.shape, y.shape
     if -1 not in (a[-1], b[-2]):
         check_operand("a matrix product", b, (*b[:-2], a[-1], b[-1]))
@@ -17,20 +23,51 @@ def _transposed(x: Node) -> Node:
     return apply("transpose", x, perm=(*range(len(x.shape) - 2), -1, -2))
 
 
-# Matrices of one dtype that BLAS has.
+def _with_axis(x: Node, at: int) -> Node:
+    """A matrix's axes among three: rows, inner and columns. The one that it lacks has size 1."""
+    *batch, m, n = of_rank(x, max(len(x.shape), 2)).shape
+    return x.reshape((*batch, *[m, n][:at], 1, *[m, n][at:]))
+
+
+def _term_by_term(g: Gradient, out: Node, by: str) -> Gradient:
+    """The rule of sum(x * y), in which each term's zeros count, as in a product of elements."""
+    factor, axis = (_with_axis(out["y"], 0), -1) if by == "x" else (_with_axis(out["x"], 2), -3)
+    spread = Gradient(_with_axis(g.value, 1), g.used and _with_axis(g.used, 1))
+    terms = scaled(spread, factor, out.dtype, Mode.REVERSE).value
+    total = terms if terms.shape[axis] == 1 else apply("sum", terms, axis=(axis,))
+    value = total.reshape((*out.shape[:-2], *out[by].shape[-2:]))
+    return Gradient(value, _used_by(g, by))
+
+
+def _used_by(g: Gradient, name: str) -> Mask:
+    """A row of x is used if that row of the product is, and likewise a column of y."""
+    rank = len(g.value.shape)
+    return g.used and any_over(g.used, rank, [rank - 1 if name == "x" else rank - 2])
+
+
+def _rule(by: str, g: Gradient, out: Node) -> Gradient:
+    if 1 in out.shape[-2:] and not out.attributes["in_rule"]:
+        return _term_by_term(g, out, by)
+    # What is not used must not spoil the sums that it is a term of.
+    name = "y" if by == "x" else "x"
+    other = _transposed(masked(out[name], _used_by(g, name), infinities=True))
+    factors = (g.value, other) if by == "x" else (other, g.value)
+    used = _used_by(g, by)
+    return Gradient(masked(apply("_matmul", *factors, in_rule=True), used), used)
+
+
+# Matrices of one dtype that BLAS has. In a backward rule's own product, no zero may win.
 Op(
     name="_matmul",
     inputs=(X, Y),
+    attributes=(Attribute("in_rule", BOOLEAN, False, "Whether a backward rule made it."),),
     contracts=True,
     infer=_infer,
-    rules={
-        "x": lambda g, out: apply("_matmul", g, _transposed(out["y"])),
-        "y": lambda g, out: apply("_matmul", _transposed(out["x"]), g),
-    },
+    rules={name: partial(_rule, name) for name in "xy"},
 )
 
 
-def _matmul(x: Node, y: Node) -> Node:
+def matmul(x: Node, y: Node, in_rule: bool = False) -> Node:
     for field, each in (("x", x), ("y", y)):
         check_dtype("matmul", each.dtype, REALS, field)
         if not each.shape:
@@ -43,7 +80,7 @@ def _matmul(x: Node, y: Node) -> Node:
     dtype = promote(x.spec, y.spec)
     dtype = dtype if dtype in FLOATS else FLOAT64
     working = FLOAT64 if dtype == FLOAT64 else FLOAT32
-    out = apply("_matmul", a.astype(working), b.astype(working)).astype(dtype)
+    out = apply("_matmul", a.astype(working), b.astype(working), in_rule=in_rule).astype(dtype)
     *batch, rows, columns = out.shape
     return out.reshape((*batch, *[rows][: len(x.shape) - 1], *[columns][: len(y.shape) - 1]))
 
@@ -55,5 +92,5 @@ Op(
     dtypes=REALS,
     example={"x": [[1.0, 2.0], [3.0, 4.0]], "y": [2.0, 0.5]},
     inputs=(X, Y),
-    expand=_matmul,
+    expand=matmul,
 )

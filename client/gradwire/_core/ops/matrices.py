@@ -4,6 +4,7 @@ from ..dtypes import COMPLEX
 from ..graph import Node, apply
 from .complex import imag, joined, real
 from .elementwise import conjugate
+from .matmul import matmul
 from .sorting import positions
 
 
@@ -21,7 +22,7 @@ def hermitian_part(x: Node) -> Node:
 
 def product(x: Node, y: Node) -> Node:
     if x.dtype not in COMPLEX:
-        return apply("matmul", x, y)
+        return matmul(x, y, in_rule=True)
     (a, b), (c, d) = ((real(each), imag(each)) for each in (x, y))
     return joined(product(a, c) - product(b, d), product(a, d) + product(b, c))
 
@@ -39,8 +40,12 @@ def on_diagonal(n: int) -> Node:
     return apply("equal", _offsets(n), 0)
 
 
+def in_lower_triangle(n: int) -> Node:
+    return apply("less_equal", _offsets(n), 0)
+
+
 def lower_triangle(x: Node) -> Node:
-    return apply("where", apply("less_equal", _offsets(x.shape[-1]), 0), x, 0)
+    return apply("where", in_lower_triangle(x.shape[-1]), x, 0)
 
 
 def lower_half(x: Node) -> Node:

@@ -6,6 +6,7 @@ from ..attributes import BOOLEAN, INTEGERS, Attribute
 from ..dtypes import DType
 from ..errors import InvalidArgumentError, brief
 from ..graph import Node
+from ..masks import any_over, of_rank
 from ..tensors import TensorSpec
 from .shapes import resolve_axis
 
@@ -40,3 +41,25 @@ def against_x(per_line: Node, node: Node) -> Node:
     """A value for each line of `node`'s reduction, in a shape that broadcasts against its x."""
     kept = reduced(node["x"].spec, per_line.dtype, **{**node.attributes, "keepdim": True})
     return per_line.reshape(kept.shape)
+
+
+def used_lines(used: Node, node: Node) -> Node:
+    """The mask of a reduction's results, in a shape that broadcasts against its x."""
+    rank = len(node["x"].shape)
+    if node.attributes["keepdim"]:
+        return used
+    axes = reduced_axes(rank, **node.attributes)
+    sizes = iter(of_rank(used, rank - len(axes)).shape)
+    return used.reshape(tuple(1 if k in axes else next(sizes) for k in range(rank)))
+
+
+def whole_lines(used: Node, node: Node) -> Node:
+    """From a mask like x, whether any element is used on each line of `node`'s axes."""
+    rank = len(node["x"].shape)
+    return any_over(used, rank, reduced_axes(rank, **node.attributes))
+
+
+def used_results(used: Node, node: Node) -> Node:
+    """`whole_lines`, in a shape that broadcasts against the reduction's results."""
+    lines = whole_lines(used, node)
+    return lines.reshape(reduced(lines.spec, lines.dtype, **node.attributes).shape)

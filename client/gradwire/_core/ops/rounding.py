@@ -4,9 +4,10 @@ from functools import partial
 
 from ..dtypes import FLOATS
 from ..graph import Node, apply
+from ..masks import Gradient
 from ..record import Op, X, Y
-from .arithmetic import MAXIMUM_GRAD
-from .chain_rule import rule_of, slope
+from .arithmetic import if_larger
+from .chain_rule import Mode, chained, derivative, rule_of, slope
 from .elementwise import PAIR, binary, private_map, unary
 from .shapes import check_dtype, promote
 
@@ -23,22 +24,28 @@ for _name, _summary in (
     _unary(_name, summary=_summary, formula=f"out = {_name}(x)")
 
 
-def _signed(g: Node, x: Node) -> Node:
-    return apply("where", apply("less", x, 0), -g, g)
+# out_grad, negated where x is negative. Its second derivative is 0.
+_ABS_GRAD = derivative("_abs_grad", None)
 
 
-_unary("abs", lambda g, out: _signed(g, out["x"]), summary="The magnitude.", formula="out = |x|")
+def _copysign_rule(g: Gradient, out: Node) -> Gradient:
+    for sign in (out["x"], apply("copysign", 1, out["y"])):
+        g = chained(_ABS_GRAD, [sign], g, dtype=g.value.dtype, mode=Mode.REVERSE)
+    return g
+
+
+_unary("abs", rule_of(_ABS_GRAD, "x"), summary="The magnitude.", formula="out = |x|")
 _binary(
     "copysign",
-    lambda g, out: _signed(_signed(g, out["x"]), apply("copysign", 1, out["y"])),
+    _copysign_rule,
     keeps_integers=False,
     summary="The magnitude of x with the sign of y.",
     formula="out = ±|x|",
 )
 _binary(
     "minimum",
-    rule_of(MAXIMUM_GRAD, "y", "x"),
-    rule_of(MAXIMUM_GRAD, "x", "y", by="y"),
+    if_larger("y", "x", by="x"),
+    if_larger("x", "y", by="y"),
     summary="The smaller of the two, or NaN if either is.",
     formula="out = min(x, y)",
 )
@@ -50,7 +57,7 @@ _binary(
 _binary(
     "remainder",
     lambda g, _: g,
-    slope(lambda x, y: -apply("floor_divide", x, y), "x", "y", by="y"),
+    slope(lambda x, y: -apply("floor_divide", x, y), "x", "y", by="y", exact_zeros=True),
     summary="What floor_divide leaves, which has the sign of y.",
     formula="out = x - y floor(x / y)",
 )

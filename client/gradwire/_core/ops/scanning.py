@@ -3,8 +3,10 @@
 from typing import Any
 
 from ..attributes import BOOLEAN, BY_SEQUENCE, DTYPE, INTEGER, Attribute
-from ..dtypes import BOOL, COMPLEX, FLOATS, INT32, INT64, DType
+from ..dtypes import BOOL, COMPLEX, FLOAT32, FLOATS, INT32, INT64, DType
 from ..errors import InvalidDTypeError
+from ..graph import Node, apply
+from ..masks import Mask, expanded
 from ..record import Op
 from ..tensors import TensorSpec
 from .shapes import check_dtype, product, resolve_axis
@@ -46,3 +48,17 @@ def cumulative(name: str, **record: Any) -> Op:
         infer=infer,
         **record,
     )
+
+
+def reached(used: Mask, shape: tuple[int, ...], **along: Any) -> Mask:
+    """Whether any element so far is used, in a scan with cumsum's attributes."""
+    if used is None and not along["exclusive"]:
+        return None
+    return apply("cumsum", expanded(used, shape).astype(FLOAT32), **along).astype(BOOL)
+
+
+def mask_of_terms(used: Mask, out: Node) -> Mask:
+    """From the mask of a scan's results, that of its x: whatever comes before a used result."""
+    dim, exclusive, reverse = (out.attributes[k] for k in ("dim", "exclusive", "reverse"))
+    found = reached(used, out.shape, dim=dim, exclusive=exclusive, reverse=not reverse)
+    return found and found.reshape(out["x"].shape)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,33 +11,37 @@ from ..attributes import INTEGER, REQUIRED, Attribute
 from ..dtypes import BOOL, COMPLEX, FLOAT64, INT64, INTEGERS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply, constant
+from ..masks import Gradient, expanded
 from ..record import Input, Op, X, backward, custom_gradient
 from ..tensors import TensorSpec
-from .chain_rule import times, wide
+from .chain_rule import scaled, wide
 from .complex import imag, joined, real
 from .elementwise import NUMBERS
+from .extremes import shared_by_ties
 from .shapes import REALS, check_dtype, floating, resolve_axis
+from .sums import sum_dtype
 from .take import INDICES, as_terms
 
 _PART_BITS = 22  # so that 2^31 parts of integers add up exactly in float64
+_BY_ID = {"axis": 0, "refusal": "a segment id is {index}; expected 0 or more, and under {size}"}
 
 
 def _integer(number: int) -> Node:
     return constant(number).astype(INT64)
 
 
-def add_at(x: Node, indices: Node, shape: tuple[int, ...], axis: int = 0) -> Node:
-    """The sums in float64, complex128 or, wrapping, int64."""
+def add_at(x: Node, indices: Node, shape: tuple[int, ...], **along: Any) -> Node:
+    """The sums in float64, complex128 or, wrapping, int64. `along` has take's attributes."""
     if x.dtype in COMPLEX:
-        return joined(*(add_at(part, indices, shape, axis) for part in (real(x), imag(x))))
+        return joined(*(add_at(part, indices, shape, **along) for part in (real(x), imag(x))))
     if x.dtype not in INTEGERS:
-        return apply("_add_at", as_terms(x), indices, shape=shape, axis=axis)
+        return apply("_add_at", as_terms(x), indices, shape=shape, **along)
     total, whole, starts = _integer(0), x.astype(INT64), range(0, 8 * x.dtype.itemsize, _PART_BITS)
     for start in starts:
         part = apply("bitwise_right_shift", whole, _integer(start))
         if start != starts[-1]:
             part = apply("bitwise_and", part, _integer((1 << _PART_BITS) - 1))
-        sums = add_at(wide(part), indices, shape, axis).astype(INT64)
+        sums = add_at(wide(part), indices, shape, **along).astype(INT64)
         total += apply("bitwise_left_shift", sums, _integer(start))
     return total
 
@@ -51,7 +56,7 @@ def _scatter_add(x: Node, indices: Node, y: Node, axis: int) -> Node:
         return x
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
     updates = apply("broadcast_to", apply("cast", y, dtype=x.dtype), shape=shape)
-    sums = add_at(updates, indices, x.shape, axis)
+    sums = add_at(updates, indices, x.shape, axis=axis)
     return (x.astype(sums.dtype) + sums).astype(x.dtype)
 
 
@@ -87,18 +92,18 @@ class Segments:
         """From one row for each segment, to one for each id."""
         if each.dtype in COMPLEX:
             return joined(self.spread(real(each)), self.spread(imag(each)))
-        return apply("take", each, self._ids, axis=0)
+        return apply("take", each, self._ids, **_BY_ID)
 
     def total(self, x: Node) -> Node:
-        return add_at(x, self._ids, self._shape(x))
+        return add_at(x, self._ids, self._shape(x), **_BY_ID)
 
     def peak(self, x: Node) -> Node:
         """In float64, and -inf for an empty segment."""
-        return apply("_max_at", as_terms(x), self._ids, shape=self._shape(x), axis=0)
+        return apply("_max_at", as_terms(x), self._ids, shape=self._shape(x), **_BY_ID)
 
     def sum(self, x: Node) -> Node:
         check_dtype("a sum", x.dtype, NUMBERS)
-        return self.total(x).astype(INT64 if x.dtype in INTEGERS else x.dtype)
+        return self.total(x).astype(sum_dtype(x.dtype))
 
     def mean(self, x: Node) -> Node:
         ones = constant(1).broadcast((x.shape[0], *[1] * (len(x.shape) - 1)), BOOL)
@@ -146,30 +151,36 @@ class Segments:
         return self.shares(x).astype(x.dtype)
 
 
-def _max_rule(g: Node, out: Node) -> Node:
-    """Ties share the gradient."""
+def _spread(g: Gradient, segments: Segments) -> Gradient:
+    used = g.used and segments.spread(expanded(g.used, g.value.shape))
+    return Gradient(segments.spread(g.value), used)
+
+
+def _max_rule(g: Gradient, out: Node) -> Gradient:
     segments = Segments(out["indices"], out.shape[0])
-    ties = apply("equal", out["x"], segments.spread(out.astype(out["x"].dtype)))
-    return apply("where", ties, segments.spread(g / apply("maximum", segments.total(ties), 1)), 0)
+    peak = segments.spread(out.astype(out["x"].dtype))
+    return shared_by_ties(
+        _spread(g, segments), out["x"], peak, lambda ties: segments.spread(segments.total(ties))
+    )
 
 
 Op(
     name="_max_at",
     inputs=(X, INDICES),
-    infer=lambda x, indices, shape, axis: TensorSpec(FLOAT64, shape),
+    infer=lambda x, indices, shape, **_: TensorSpec(FLOAT64, shape),
     rules={"x": _max_rule},
 )
 
 
 @backward(custom_gradient("_segment_logsumexp", "logits", "ids"), "logits")
-def _logsumexp_rule(g: Node, out: Node) -> Node:
+def _logsumexp_rule(g: Gradient, out: Node) -> Gradient:
     segments = Segments(out["ids"], out.shape[0])
-    return times(segments.shares(out["logits"]), segments.spread(g), g.dtype)
+    return scaled(_spread(g, segments), segments.shares(out["logits"]), g.value.dtype)
 
 
 @backward(custom_gradient("_segment_total", "terms", "ids"), "terms")
-def _total_rule(g: Node, out: Node) -> Node:
-    return Segments(out["ids"], out.shape[0]).spread(g)
+def _total_rule(g: Gradient, out: Node) -> Gradient:
+    return _spread(g, Segments(out["ids"], out.shape[0]))
 
 
 def _segment_op(name: str, what: str, empty: str, dtypes: tuple[np.dtype[Any], ...]) -> None:
@@ -193,7 +204,7 @@ def _segment_op(name: str, what: str, empty: str, dtypes: tuple[np.dtype[Any], .
         formula=f"out[s] = {name} of x[k] where indices[k] = s",
         dtypes=dtypes,
         example={"x": [1.0, 2.0, 3.0], "indices": [0, 1, 0], "num_segments": 2},
-        inputs=(X, INDICES),
+        inputs=(X, replace(INDICES, description="Each row's segment.")),
         attributes=(Attribute("num_segments", INTEGER, REQUIRED, "How many ids there are."),),
         expand=expand,
     )

@@ -11,11 +11,13 @@ from ..autodiff import check_like, gradients
 from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import PARAMETER, Node, ancestry, apply, build, constant
+from ..masks import Gradient, expanded
 from ..record import REGISTRY, Input, Op, X, backward
 from ..tensors import Level, TensorSpec
-from .chain_rule import wide
+from .chain_rule import scaled, wide
 from .elementwise import conjugate
 from .joining import along
+from .masking import masked
 from .segments import Segments
 from .shapes import resolve_axis
 
@@ -87,24 +89,25 @@ def _shifted(x: Node, boundaries: Node, reverse: bool, fill: float) -> Node:
     return apply("where", starts, along(filler, 0, 0, 1), apply("concat", *parts))
 
 
-def _tails(g: Node, out: Node) -> Node:
+def _tails(g: Gradient, out: Node) -> Gradient:
     """What each step's result is worth, with all that follow from it."""
     boundaries, back = out["boundaries"], not out.attributes["reverse"]
+    used = g.used and _scan("cumsum", boundaries, back, wide(expanded(g.used, out.shape)))
     if out.attributes["kind"] == "cumsum":
-        return _scan("cumsum", boundaries, back, g)
-    factors = _shifted(conjugate(out["x"]), boundaries, back, 0)
-    return _scan("recurrence", boundaries, back, factors, g)
+        return Gradient(_scan("cumsum", boundaries, back, g.value), used)
+    factors = _shifted(conjugate(masked(out["x"], used, infinities=True)), boundaries, back, 0)
+    return Gradient(_scan("recurrence", boundaries, back, factors, g.value), used)
 
 
 _SCAN.rules["y"] = _tails
 
 
 @backward(_SCAN, "x")
-def _scan_by_x(g: Node, out: Node) -> Node:
+def _scan_by_x(g: Gradient, out: Node) -> Gradient:
     if (kind := out.attributes["kind"]) == "cumsum":
         return _tails(g, out)
     before = _shifted(out, out["boundaries"], out.attributes["reverse"], kind == "cumprod")
-    return conjugate(before) * _tails(g, out)
+    return scaled(_tails(g, out), before, out.dtype)
 
 
 def _cumulative(kind: str) -> Callable[..., Node]:

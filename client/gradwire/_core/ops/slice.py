@@ -8,6 +8,7 @@ from ..graph import Node, apply, constant
 from ..record import Op, X, Y
 from ..tensors import TensorSpec
 from .elementwise import ANY_DTYPE
+from .masking import moving
 from .shapes import check_operand, resolve_axis
 
 _ATTRIBUTES = (
@@ -48,6 +49,10 @@ def _infer(x: TensorSpec, **attributes: Any) -> TensorSpec:
     return TensorSpec(x.dtype, tuple(shape))
 
 
+def _rule(g: Node, out: Node) -> Node:
+    return apply("_unslice", g, shape=out["x"].shape, where=out.attributes)
+
+
 Op(
     name="slice",
     summary="Evenly spaced elements along some axes.",
@@ -56,7 +61,7 @@ Op(
     example={"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "axes": [1], "starts": [1], "ends": [3]},
     attributes=_ATTRIBUTES,
     infer=_infer,
-    rules={"x": lambda g, out: apply("_unslice", g, shape=out["x"].shape, where=out.attributes)},
+    rules={"x": lambda g, out: moving(_rule, selects=out.shape != out["x"].shape)(g, out)},
 )
 
 
@@ -69,7 +74,7 @@ def _infer_unslice(x: TensorSpec, shape: tuple[int, ...], where: dict[str, Any])
 Op(
     name="_unslice",
     infer=_infer_unslice,
-    rules={"x": lambda g, out: apply("slice", g, **out.attributes["where"])},
+    rules={"x": moving(lambda g, out: apply("slice", g, **out.attributes["where"]))},
 )
 
 

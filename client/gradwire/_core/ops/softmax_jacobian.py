@@ -4,12 +4,16 @@ With shares p, the product with h is p (h - Σ p h). Where one share is near 1 t
 cancels. So the h of that element is first taken from every h, which changes nothing else.
 """
 
+import math
 from typing import Any
 
 from ..graph import Node, apply, full
-from ..record import backward, custom_gradient
-from .chain_rule import at_least_single, times
+from ..masks import any_over
+from ..record import custom_gradient
+from .chain_rule import at_least_single, times, zero_times
 from .elementwise import private_map
+from .masking import mixing
+from .reducing import reduced_axes
 
 private_map("_if_dominant", "share", "out_grad")
 private_map("_weighted_difference", "share", "a", "b")
@@ -46,18 +50,22 @@ def jacobian_product(shares: Node, h: Node) -> Node:
     return apply("_softmax_grad", product, shares["logits"], shares, h)
 
 
-@backward(_SOFTMAX, "logits")
+def _lines(used: Node, node: Node) -> Node:
+    rank, shares = len(node.shape), node.inputs.get("shares", node)
+    return any_over(used, rank, reduced_axes(rank, **{"reduce_all": False, **shares.attributes}))
+
+
 def _softmax_rule(g: Node, out: Node) -> Node:
+    """A logit of -inf has a share of exactly 0, which any gradient leaves alone."""
+    g = zero_times(apply("not_equal", out["logits"], -math.inf), g, g.dtype)
     narrow = out.dtype != at_least_single(out.dtype)
     return jacobian_product(working_shares(out["logits"], **out.attributes) if narrow else out, g)
 
 
-@backward(_PRODUCT, "out_grad")
 def _by_out_grad(v: Node, product: Node) -> Node:
     return jacobian_product(product["shares"], v)  # the Jacobian is symmetric
 
 
-@backward(_PRODUCT, "logits")
 def _by_logits(v: Node, product: Node) -> Node:
     shares = product["shares"]
 
@@ -66,3 +74,7 @@ def _by_logits(v: Node, product: Node) -> Node:
         return shifted - _total(times(shares, shifted, shares.dtype), shares)
 
     return jacobian_product(shares, times(centred(v), centred(product["out_grad"])))
+
+
+_SOFTMAX.rules["logits"] = mixing(_softmax_rule, _lines)
+_PRODUCT.rules.update(out_grad=mixing(_by_out_grad, _lines), logits=mixing(_by_logits, _lines))

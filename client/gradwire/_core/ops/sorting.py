@@ -1,12 +1,12 @@
 """Sorting and searching. NaN counts as larger than any number."""
 
 from ..attributes import BOOLEAN, INTEGER, Attribute, one_of
-from ..dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64
+from ..dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, UINT64
 from ..errors import InvalidShapeError, brief
 from ..graph import Node, apply, constant
 from ..record import Input, Op, X, Y
 from ..tensors import TensorSpec
-from .logic import promoted
+from .logic import comparable, differ_in_sign
 from .shapes import REALS, check_dtype, resolve_axis
 
 _ORDERED = (*REALS, BOOL)
@@ -20,7 +20,7 @@ def positions(shape: tuple[int, ...], axis: int) -> Node:
     return counted.reshape((shape[axis], *[1] * (len(shape) - axis - 1)))
 
 
-def _comparable(x: Node) -> Node:
+def _sortable(x: Node) -> Node:
     """In a dtype that NumPy and CuPy sort."""
     return x.astype(FLOAT32) if x.dtype in FLOATS and x.dtype.itemsize == 2 else x
 
@@ -38,9 +38,9 @@ def _argsort(x: Node, axis: int, descending: bool) -> Node:
     if not x.shape:
         return constant(0).astype(INT64)
     if not descending:
-        return apply("_argsort", _comparable(x), axis=axis)
+        return apply("_argsort", _sortable(x), axis=axis)
     # Turned round twice, so that equal elements keep their order.
-    backward = _flipped(apply("_argsort", _comparable(_flipped(x, axis)), axis=axis), axis)
+    backward = _flipped(apply("_argsort", _sortable(_flipped(x, axis)), axis=axis), axis)
     return constant(x.shape[axis] - 1).astype(INT64) - backward
 
 
@@ -85,7 +85,12 @@ def _searchsorted(x: Node, y: Node, side: str) -> Node:
     check_dtype("searchsorted", y.dtype, _ORDERED, "y")
     if len(x.shape) != 1:
         raise InvalidShapeError(f"x has shape {brief(x.shape)}; expected one axis", "x")
-    return apply("_searchsorted", *map(_comparable, promoted(x, y)), side=side)
+    if not differ_in_sign(x, y):
+        return apply("_searchsorted", *map(_sortable, comparable(x, y)), side=side)
+    # A y that x's dtype cannot hold lies before all of x, or after it all.
+    x, end = (x, 0) if x.dtype == UINT64 else (x.astype(INT64), x.shape[0])
+    found = apply("_searchsorted", x, y.astype(x.dtype), side=side)
+    return apply("where", apply("less", y.astype(INT64), 0), constant(end).astype(INT64), found)
 
 
 Op(

@@ -3,13 +3,15 @@
 from functools import partial
 
 from ..graph import Node, apply
-from .chain_rule import slope
+from ..masks import Gradient
+from .chain_rule import rule_of, slope
 from .elementwise import binary, unary
+from .functions import ERF_GRAD, clipped
 
 _unary = partial(unary, group="special functions", example={"x": [0.25, 0.5]})
 _binary = partial(binary, group="special functions")
 
-unary("_normal_density", slope(lambda x: -x * apply("_normal_density", x), "x"))
+unary("_normal_density", slope(lambda x: -clipped(x) * apply("_normal_density", x), "x"))
 
 
 def _hazard(x: Node) -> Node:
@@ -17,11 +19,33 @@ def _hazard(x: Node) -> Node:
     return apply("_normal_hazard", x)
 
 
-unary("_normal_hazard", slope(lambda x: -_hazard(x) * (x + _hazard(x)), "x"))
+# Far to the left, x and the hazard cancel. Their sum is then 1 / (t + 2 / (t + 3 / (t + …))), for
+# t = -x. This many terms give float64's precision, in the first derivatives too.
+_FAR_LEFT, _FRACTION_TERMS = -5, 24
+
+
+def _hazard_slope(x: Node) -> Node:
+    """-h (x + h), for the hazard h."""
+    inner = t = -x
+    for k in range(_FRACTION_TERMS, 2, -1):
+        inner = t + k / inner
+    # With e = x + h, the product is 1 - e (2 / inner - e), whose own derivatives do not cancel.
+    excess = 1 / (t + 2 / inner)
+    far = excess * (2 / inner - excess) - 1
+    near = -_hazard(x) * (clipped(x) + _hazard(x))
+    return apply("where", apply("less", x, _FAR_LEFT), far, near)
+
+
+unary("_normal_hazard", slope(_hazard_slope, "x"))
+
+
+def _erfc_rule(g: Gradient, out: Node) -> Gradient:
+    return rule_of(ERF_GRAD, "x")(g._replace(value=-g.value), out)
+
 
 _unary(
     "erfc",
-    lambda g, out: apply("_erf_grad", out["x"], -g, dtype=g.dtype),
+    _erfc_rule,
     summary="1 - erf(x), accurate in the tail.",
     formula="out = 1 - erf(x)",
 )
@@ -51,8 +75,8 @@ _unary(
 )
 _binary(
     "xlogy",
-    slope(partial(apply, "log"), "y"),
-    slope(lambda x, y: apply("_dividend_grad", y, x), "x", "y", by="y"),
+    slope(partial(apply, "log"), "y", exact_zeros=True),
+    slope(lambda x, y: apply("_dividend_grad", y, x, used=x), "x", "y", by="y", exact_zeros=True),
     summary="x ln y, which is 0 where x is.",
     formula="out = x ln y",
 )

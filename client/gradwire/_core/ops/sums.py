@@ -3,26 +3,31 @@
 from typing import Any
 
 from ..attributes import BY_SEQUENCE
-from ..dtypes import INT64, INTEGERS, DType
+from ..dtypes import INT64, INTEGERS, UINT64, DType
 from ..graph import Node, apply
+from ..masks import Gradient
 from ..record import Op, backward, custom_gradient
 from ..tensors import TensorSpec
 from .elementwise import NUMBERS
-from .reducing import ATTRIBUTES, against_x, reduced, reduced_axes
+from .reducing import ATTRIBUTES, against_x, reduced, reduced_axes, used_lines, used_results
 from .shapes import REALS, check_dtype, floating, product
 
 _EXAMPLE = {"x": [[1.0, 2.0], [3.0, 4.0]], "axis": 1}
 
 
+def sum_dtype(dtype: DType) -> DType:
+    return INT64 if dtype in INTEGERS and dtype != UINT64 else dtype
+
+
 def _infer_sum(x: TensorSpec, into: DType | None = None, **attributes: Any) -> TensorSpec:
     """Backward rules give `into`, to round a sum of floats to another float dtype."""
     check_dtype("sum", x.dtype, NUMBERS)
-    own = INT64 if x.dtype in INTEGERS else x.dtype
-    return reduced(x, own if into is None else into, **attributes)
+    return reduced(x, sum_dtype(x.dtype) if into is None else into, **attributes)
 
 
-def _spread(g: Node, out: Node) -> Node:
-    return against_x(g, out).broadcast(out["x"].shape, out["x"].dtype)
+def _spread(g: Gradient, out: Node) -> Gradient:
+    value = against_x(g.value, out).broadcast(out["x"].shape, out["x"].dtype)
+    return Gradient(value, g.used and used_lines(g.used, out))
 
 
 Op(
@@ -38,16 +43,18 @@ Op(
 )
 
 
-def _mean_rule(g: Node, out: Node) -> Node:
+def _mean_rule(g: Gradient, out: Node) -> Gradient:
     shape = out["x"].shape
     count = product(shape[k] for k in reduced_axes(len(shape), **out.attributes))
-    return apply("_mean_grad", _spread(g / count, out), g, **out.attributes)
+    value, used = _spread(g._replace(value=g.value / count), out)
+    return Gradient(apply("_mean_grad", value, g.value, **out.attributes), used)
 
 
 @backward(custom_gradient("_mean_grad", "out_grad"), "out_grad")
-def _mean_again(h: Node, grad: Node) -> Node:
+def _mean_again(h: Gradient, grad: Node) -> Gradient:
     """A sum that was divided afterwards could overflow."""
-    return apply("mean", h, **grad.attributes)
+    value = apply("mean", h.value, **grad.attributes)
+    return Gradient(value, h.used and used_results(h.used, grad))
 
 
 Op(

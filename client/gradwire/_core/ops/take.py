@@ -1,8 +1,11 @@
+from typing import Any
+
 from ..attributes import INTEGER, Attribute
 from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS
 from ..graph import Node, apply
 from ..record import Input, Op, X
 from ..tensors import TensorSpec
+from .masking import moving
 from .shapes import REALS, check_dtype, check_operand, resolve_axis
 
 _DTYPES = (*REALS, BOOL)
@@ -13,9 +16,11 @@ INDICES = Input(
     list_dtype=lambda **_: INT64,
 )
 _INPUTS = X, INDICES
+# Other ops may give take, _add_at and _max_at a further attribute, `refusal`. A negative index is
+# then out of range too, and that text is the error's, with {index} and {size} filled in.
 
 
-def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorSpec:
+def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None, **_: Any) -> TensorSpec:
     check_dtype("take", x.dtype, _DTYPES)
     check_dtype("take", indices.dtype, INTEGERS, "indices")
     if axis is None:
@@ -42,12 +47,12 @@ Op(
     inputs=_INPUTS,
     attributes=(Attribute("axis", INTEGER, None, "The axis; by default x is flattened."),),
     infer=_infer,
-    rules={"x": _rule},
+    rules={"x": moving(_rule, selects=True)},
 )
 
 
 def _infer_add_at(
-    x: TensorSpec, indices: TensorSpec, shape: tuple[int, ...], axis: int | None
+    x: TensorSpec, indices: TensorSpec, shape: tuple[int, ...], axis: int | None, **_: Any
 ) -> TensorSpec:
     whole = TensorSpec(FLOAT64, shape)
     check_operand("take's gradient", x.shape, _infer(whole, indices, axis).shape)
@@ -55,12 +60,14 @@ def _infer_add_at(
 
 
 def _add_at_rule(g: Node, out: Node) -> Node:
-    return apply("take", g.astype(out["x"].dtype), out["indices"], axis=out.attributes["axis"])
+    terms = g if g.dtype == BOOL else g.astype(out["x"].dtype)
+    along = {name: value for name, value in out.attributes.items() if name != "shape"}
+    return apply("take", terms, out["indices"], **along)
 
 
 Op(
     name="_add_at",
     inputs=_INPUTS,
     infer=_infer_add_at,
-    rules={"x": _add_at_rule},
+    rules={"x": moving(_add_at_rule)},
 )

@@ -7,7 +7,7 @@ import math
 from functools import partial
 
 from ..graph import Node, apply
-from .chain_rule import derivative, rule_of, slope, times, wide
+from .chain_rule import derivative, is_infinite, rule_of, slope, times, wide
 from .elementwise import binary, unary
 
 _unary = partial(unary, group="elementwise", example={"x": [0.25, 0.5]})
@@ -35,7 +35,8 @@ for _name, _summary, _derivative in (
     ("log2", "The logarithm to base 2.", lambda x: 1 / math.log(2) / x),
     ("log10", "The logarithm to base 10.", lambda x: 1 / math.log(10) / x),
 ):
-    _unary(_name, slope(_derivative, "x"), summary=_summary, formula=f"out = {_name}(x)")
+    _rule = slope(_derivative, "x", exact_zeros=_name in ("cos", "cosh"))
+    _unary(_name, _rule, summary=_summary, formula=f"out = {_name}(x)")
 
 _unary(
     "acosh",
@@ -45,7 +46,9 @@ _unary(
     example={"x": [1.5, 2.0]},
 )
 _TANH_GRAD = derivative(
-    "_tanh_grad", lambda x, g: apply("_tanh_grad", x, times(apply("tanh", wide(x)) * -2, g))
+    "_tanh_grad",
+    lambda x, g: apply("_tanh_grad", x, times(apply("tanh", wide(x)) * -2, g)),
+    vanishes=is_infinite,
 )
 _unary(
     "tanh",
@@ -63,14 +66,14 @@ _binary(
 
 
 def _cosine(x: Node, y: Node) -> Node:
-    """It is 0 at the origin."""
-    return x / apply("where", apply("equal", _hypot(x, y), 0), 1, _hypot(x, y))
+    """It is 0 at the origin, where its own derivative is infinite."""
+    return apply("_dividend_grad", _hypot(x, y), x, used=_hypot(x, y))
 
 
 _binary(
     "hypot",
-    slope(_cosine, "x", "y"),
-    slope(_cosine, "y", "x", by="y"),
+    slope(_cosine, "x", "y", exact_zeros=True),
+    slope(_cosine, "y", "x", by="y", exact_zeros=True),
     summary="The length of a vector, without overflow.",
     formula="out = √(x² + y²)",
 )
@@ -78,7 +81,7 @@ _binary(
 
 def _share(x: Node, y: Node) -> Node:
     """Equal infinities share alike."""
-    both = apply("logical_and", apply("equal", x, y), apply("equal", apply("abs", x), math.inf))
+    both = apply("logical_and", apply("equal", x, y), is_infinite(x))
     return apply("sigmoid", apply("where", both, 0, x - y))
 
 

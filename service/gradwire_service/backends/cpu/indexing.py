@@ -242,7 +242,7 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
         if failed:
             given = array_at(addresses, indices)
             lowest = int(given.min())
-            raise outside_axis(lowest if lowest < -size else int(given.max()), size, kernel.label)
+            raise outside_axis(lowest if lowest < -size else int(given.max()), size, kernel)
         if pieces > 1:
             with np.errstate(all="ignore"):
                 ufunc.reduce(tables, out=array_at(addresses, out))

@@ -24,12 +24,19 @@ def no_ranges(shortcut: Shortcut) -> Words:
     return tuple(constant(1, number.dtype) for number in numbers for _ in range(2))
 
 
+def _greater(shortcut: Shortcut, a: Value, b: Value) -> Value:
+    if shortcut.takes_nan:
+        return at_least(a, b)
+    bits = f"i{a.dtype.itemsize}"  # in which a NaN is greater than infinity
+    return at_least(a.view(bits), b.view(bits)).view(a.dtype)
+
+
 def widened(shortcut: Shortcut, ranges: Words, elements: Sequence[Words]) -> Words:
     words: list[Value] = []
     for k, size in enumerate(map(abs, _numbers(shortcut, elements))):
         # Just below the bits of 0 are those of a NaN, which the comparison passes over.
         below = (size.view(f"u{size.dtype.itemsize}") - 1).view(size.dtype)
-        words += at_most(ranges[2 * k], below), at_least(ranges[2 * k + 1], size)
+        words += at_most(ranges[2 * k], below), _greater(shortcut, ranges[2 * k + 1], size)
     return tuple(words)
 
 
@@ -44,4 +51,5 @@ def within(shortcut: Shortcut, ranges: Words, milder: int = 1) -> Value:
 def cannot_matter(shortcut: Shortcut, n: int) -> bool:
     """Whether a whole line of n is within reach, whatever its elements."""
     infos = (np.finfo(word.dtype) for word in no_ranges(shortcut))
-    return all((n + 1) * (info.nmant - info.minexp) <= PLAIN_REACH for info in infos)
+    reaches = ((n + 1) * (info.nmant - info.minexp) for info in infos)
+    return shortcut.takes_nan and max(reaches) <= PLAIN_REACH

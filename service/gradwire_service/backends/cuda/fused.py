@@ -13,7 +13,7 @@ from gradwire._core import DType
 
 from ...formulas.composition import composed
 from ...formulas.elements import Words
-from ...formulas.reductions import Reduction, merge_totals
+from ...formulas.reductions import Reduction
 from ...formulas.symbolic import constant
 from ...lowering.kernels import Fused, Kernel, Map, Recipe, Reduce, Scan, Stage
 from ...lowering.views import View
@@ -32,8 +32,8 @@ def _unfinished(recipe: Recipe) -> Reduction:
     return replace(formulas, finish=lambda _, total: (*total, constant(0)))
 
 
-def _merging() -> Callable[[Words, Words], tuple[Words]]:
-    return lambda a, b: ((*merge_totals(a[:3], b[:3]), a[3]),)  # type: ignore[arg-type]
+def _merging(recipe: Recipe) -> Callable[[Words, Words], tuple[Words]]:
+    return lambda a, b: ((*recipe().merge(a[:3], b[:3]), a[3]),)
 
 
 def _finishing(recipe: Recipe) -> Callable[[Words], tuple[Words]]:
@@ -85,7 +85,7 @@ class _Blocks:
         self.last.append(Map(Recipe(_finishing, (kernel.recipe,)), (total,), (out,)))
         return [
             kernel._replace(recipe=Recipe(_unfinished, (kernel.recipe,)), outputs=(part,)),
-            Map(Recipe(_merging, ()), (total, part), (total,)),
+            Map(Recipe(_merging, (kernel.recipe,)), (total, part), (total,)),
         ]
 
     def _stage(self, stage: Stage) -> list[Kernel]:

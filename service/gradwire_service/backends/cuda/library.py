@@ -48,7 +48,7 @@ def _record_indexing(recorder: Recorder, buffers: Table, kernel: Call) -> None:
 
     def refuse(*_: object) -> None:
         _, below, above = current.channel.mailbox[:_BAD_INDICES_BYTES].view(np.uint64).tolist()
-        raise outside_axis(-below or above, size, kernel.label)
+        raise outside_axis(-below or above, size, kernel)
 
     with recorder.scratch(_BAD_INDICES_BYTES, 8 * sums, 4 * sums) as scratch:
         bad_indices, _, exponents = scratch

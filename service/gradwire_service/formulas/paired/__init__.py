@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import digamma, erfinv, reductions, scans
+from ..chain_rule import in_mode
 from . import cumprod, logsumexp, maps
 from .cumprod import LONGEST_LINE
 from .maps import elementwise
@@ -23,6 +24,23 @@ MAPS: dict[Callable[..., Any], maps.PairedFormula] = {
     erfinv.erfinv_grad_from_x: maps.erfinv_grad_from_x,
     erfinv.erfinv_grad_from_out: maps.erfinv_grad_from_out,
 }
+
+
+def _first_two(paired: maps.PairedFormula) -> maps.PairedFormula:
+    """A mode or a mask changes only results that are not finite, which are never trusted."""
+    return lambda x, out_grad, *_: paired(x, out_grad)
+
+
+MAPS |= {
+    in_mode(product, reverse, has_mask): _first_two(paired)
+    for product, paired in (
+        (digamma.digamma_product, maps.digamma_grad),
+        (erfinv.product_from_x, maps.erfinv_grad_from_x),
+        (erfinv.product_from_out, maps.erfinv_grad_from_out),
+    )
+    for reverse in (True, False)
+    for has_mask in (True, False)
+}
 REDUCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     reductions.logsumexp: logsumexp.logsumexp,
     reductions.logsumexp_grad: logsumexp.logsumexp_grad,
@@ -30,4 +48,5 @@ REDUCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
 SCANS: dict[Callable[..., Any], Callable[..., Any]] = {
     scans.cumprod: cumprod.cumprod,
     scans.cumprod_grad: cumprod.cumprod_grad,
+    scans.cumprod_pullback: cumprod.cumprod_pullback,
 }

@@ -85,6 +85,7 @@ def _ring(dtype: DType) -> Semiring:
         lower=partial(_lower, dtype),
         add=_add,
         multiply=_multiply,
+        is_zero=lambda number: _read(number)[0].high.equals(0),
         settle=_settle,
     )
 
@@ -93,5 +94,8 @@ def cumprod(source: DType, dtype: DType) -> OneWayScan:
     return cumprod_in(_ring(dtype), source, dtype)
 
 
-def cumprod_grad(source: DType, dtype: DType) -> TwoWayScan:
-    return cumprod_grad_in(_ring(dtype), cumprod(source, dtype), source, dtype)
+def cumprod_grad(source: DType, dtype: DType, masks: bool = True) -> TwoWayScan:
+    return cumprod_grad_in(_ring(dtype), cumprod(source, dtype), source, dtype, masks)
+
+
+cumprod_pullback = partial(cumprod_grad, masks=False)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from gradwire._core import FLOAT32, DType
 
+from ..chain_rule import masked
 from ..elementary import power_of_two
 from ..elements import Words, decode, encode
 from ..exponentials import Exponentials
@@ -60,10 +61,10 @@ def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
         grad = where(peak.astype(FLOAT32) > -math.inf, grad, grad * 0)
         weight = where(is_large, grad / found, grad * lift / (found * 2.0**-_SHIFT))
         rest = where(is_large, constant(1, FLOAT32), 2.0**-_SHIFT / lift)
-        return Pair(weight, rest).pack(), constant(0)
+        return Pair(weight, masked(rest, out_grad=decode(out, out_grad)[0])).pack(), constant(0)
 
     def share(term: Words, factors: Words) -> Words:
         both = Pair.unpack(factors[0])
-        return encode(out, (term[0] * both.high * both.low,))
+        return encode(out, (masked(term[0] * both.high * both.low, both.low),))
 
     return replace(logsumexp_grad_of(terms, out), finish=Spreading(weigh, share), merge=_merge)

@@ -11,7 +11,7 @@ from gradwire._core import BOOL, FLOAT64
 
 from ....formulas.composition import symbols_of
 from ....formulas.elements import Words, word_layout
-from ....formulas.reductions import Reduction, Spreading, merge_totals
+from ....formulas.reductions import Reduction, Spreading
 from ....formulas.scans import OneWayScan, TwoWayScan
 from ....formulas.symbolic import ancestry, at_least, constant
 from ....lowering.kernels import Reduce, Scan
@@ -184,8 +184,8 @@ def finish_totals(b: FusedBuilder, nest: Nest, pieces: Register, piece_bytes: Re
         total = State(b, _widened(_zeros(formulas)))
         with b.loop(pieces) as piece:
             part = _widened(totals.load(line, piece * piece_bytes))
-            total.update(lambda old: merge_totals(old, part))  # type: ignore[arg-type]
-        sums = merge_lanes(merge_totals, total.get(), b.lanes) if nest.along else total.get()
+            total.update(lambda old: formulas.merge(old, part))
+        sums = merge_lanes(formulas.merge, total.get(), b.lanes) if nest.along else total.get()
         walk.store(line, formulas.finish(constant(0), sums))
 
     walk.each_line(finish_line, loads=False)

@@ -1,0 +1,168 @@
+"""scan: a loop whose number of steps is known. Its gradient is another scan."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..autodiff import pull_back
+from ..errors import InvalidArgumentError, InvalidShapeError, brief
+from ..graph import Graph, Node, build, constant, substitute
+from ..masks import Gradient, added, expanded, nodes_of, of_rank, rebuilt, unused
+from ..record import Op
+from ..tensors import TensorSpec, bytes_of
+from .bodies import (
+    Function,
+    Trace,
+    Typed,
+    bound,
+    check_carries,
+    moving_carries,
+    named,
+    plain,
+    stand_ins,
+)
+
+_SAVED_PER_CARRY = 4  # the bytes that a scan may save on each step, for each byte of its carries
+
+
+def scan_length(xs: Sequence[Typed], length: int | None) -> int:
+    if not all(each.shape for each in xs):
+        raise InvalidShapeError("one of xs is 0-d, and has no axis to run along", "xs")
+    lengths = {each.shape[0] for each in xs} | ({length} if length is not None else set())
+    if not lengths:
+        raise InvalidArgumentError("scan needs xs or length", "length")
+    if len(lengths) > 1:
+        raise InvalidShapeError(f"xs and length disagree: {brief(sorted(lengths))}", "xs")
+    if (length := lengths.pop()) < 0:
+        raise InvalidArgumentError(f"length is {length}; expected 0 or more", "length")
+    return length
+
+
+def _infer_scan(body: Graph, carries: int, length: int, **_: Any) -> tuple[TensorSpec, ...]:
+    stacked = (TensorSpec(each.dtype, (length, *each.shape)) for each in body.results[carries:])
+    return *map(plain, body.results[:carries]), *stacked
+
+
+def _with_mask_like(gradient: Gradient, like: Gradient) -> Gradient:
+    """With a mask in the form that a carry has, which may be none."""
+    return Gradient(gradient.value, like.used and expanded(gradient.used, like.used.shape))
+
+
+def _fits(gradient: Gradient, carry: Gradient) -> bool:
+    if gradient.used is None or carry.used is None:
+        return gradient.used is None
+    return not gradient.used.shape or carry.used.shape == carry.value.shape
+
+
+def _by_steps(gradient: Gradient) -> Gradient:
+    """With a mask that has an axis of steps, as the value does."""
+    if gradient.used is None:
+        return gradient
+    length, *rest = gradient.value.shape
+    each = of_rank(gradient.used, 1 + len(rest)).shape[1:]
+    return Gradient(gradient.value, expanded(gradient.used, (length, *each)))
+
+
+def _one_step(gradient: Gradient) -> Gradient:
+    """Something in the form of one step's part of it."""
+    parts = (constant(0).broadcast(node.shape[1:], node.dtype) for node in nodes_of([gradient]))
+    return Gradient(*parts)
+
+
+def _as_carry(gradient: Gradient, widened: bool) -> Gradient:
+    """A mask that is carried is one bool, or has one for each element."""
+    if gradient.used is None and not widened:
+        return gradient
+    whole = widened or (gradient.used is not None and gradient.used.shape)
+    return Gradient(gradient.value, expanded(gradient.used, gradient.value.shape if whole else ()))
+
+
+def _scan_pullback(
+    node: Node, out_grads: Mapping[int, Gradient], names: list[str], keeps_masks: bool
+) -> list[Gradient]:
+    """Another scan, from the other end. Each step is recomputed from what was saved of it."""
+    body, carries, length, reverse, saved = (
+        node.attributes[name] for name in ("body", "carries", "length", "reverse", "saved")
+    )
+    moving, results = moving_carries(body, carries, names), node.results
+    summed, stacked = ([name for name in names if name[0] == kind] for kind in "kx")
+    y_grads = {k: _by_steps(gradient) for k, gradient in out_grads.items() if k >= carries}
+    sliced = {body.parameters[name]: x for name, x in node.inputs.items() if name[0] == "x"}
+    sliced |= {body.results[k]: results[k] for k in range(len(results) - saved, len(results))}
+    captured = bound(body, {name: k for name, k in node.inputs.items() if name[0] == "k"})
+    wanted = [*(f"c{k}" for k in moving), *summed, *stacked]
+    last = [out_grads.get(k) or unused(results[k]) for k in moving]
+
+    # The masks of the last carries will do, unless a step makes more detailed ones.
+    for widened in (False, True):
+        init = [_as_carry(each, widened) if keeps_masks else Gradient(each.value) for each in last]
+        seeds = stand_ins([*init, *map(_one_step, y_grads.values())])
+        pairs = zip([body.results[k] for k in (*moving, *y_grads)], seeds, strict=True)
+        parameters = [body.parameters[name] for name in wanted]
+        pulled = pull_back(body.nodes, pairs, parameters, keeps_masks=keeps_masks)
+        if not keeps_masks or all(map(_fits, pulled, init)):
+            break
+
+    totals: list[Gradient] = []
+    for name, term in zip(summed, pulled[len(moving) :], strict=False):
+        start = Gradient(unused(node[name]).value)
+        if keeps_masks and term.used is not None:
+            start = _with_mask_like(unused(node[name]), term)
+        totals.append(start)
+    init, total_seeds = [*init, *totals], stand_ins(totals)
+    for k, total in enumerate(total_seeds, len(moving)):
+        pulled[k] = added(total, pulled[k])
+    given = [*map(_with_mask_like, pulled, init), *pulled[len(init) :]]
+    taken = [*nodes_of([*seeds[: len(moving)], *total_seeds, *seeds[len(moving) :]]), *sliced]
+
+    def step(arguments: list[Node]) -> list[Node]:
+        return substitute(nodes_of(given), captured | dict(zip(taken, arguments, strict=True)))
+
+    xs = [*nodes_of(y_grads.values()), *sliced.values()]
+    outputs = rebuilt(given, scan(step, nodes_of(init), xs, length, not reverse))
+    found = dict(zip(wanted, outputs, strict=True))
+    for name in stacked:
+        value, used = found[name]
+        if used is not None:  # each step's may lack leading axes
+            missing = (1,) * (len(value.shape) - len(used.shape))
+            found[name] = Gradient(value, used.reshape((length, *missing, *used.shape[1:])))
+    return [found[name] for name in names]
+
+
+SCAN = Op(name="_scan", inputs=(), infer=_infer_scan, pullback=_scan_pullback)
+
+
+def scan(
+    step: Function, init: Sequence[Node], xs: Sequence[Node], length: int | None, reverse: bool
+) -> list[Node]:
+    """`step` takes the carries and a slice of each of xs, and gives the carries and any others.
+
+    The results are the last carries, and those others stacked.
+    """
+    length, carries, sliced = scan_length(xs, length), named("c", init), named("x", xs)
+    specs = {name: plain(each) for name, each in carries.items()}
+    specs |= {name: TensorSpec(x.dtype, x.shape[1:]) for name, x in sliced.items()}
+    trace = Trace(step, specs)
+    check_carries(init, trace.results)
+    if not length:  # so that nothing of the body is computed, not even outside the loop
+        ys = trace.results[len(init) :]
+        last = [each.described(plain(each)) for each in init]
+        return [*last, *(constant(0).broadcast((0, *y.shape), y.dtype) for y in ys)]
+    count, nodes = len(trace.results), trace.nodes()
+    # For a gradient, further results save each step's carries, and some small but costly values.
+    # Those that nothing reads are never computed.
+    saved = [trace.placeholders[name] for name in carries]
+    room = _SAVED_PER_CARRY * sum(bytes_of(each.spec) for each in saved)
+    for node in nodes:
+        if node.op.contracts and trace.is_inside(node) and bytes_of(node.spec) <= room:
+            room -= bytes_of(node.spec)
+            saved.append(node)
+    used = set(nodes)
+    for name in [name for name in sliced if trace.placeholders[name] not in used]:
+        del sliced[name], trace.placeholders[name]
+    if not count:
+        return []
+    trace.results += saved
+    body, captured = trace.close()
+    attributes = {"carries": len(init), "length": length, "reverse": reverse, "saved": len(saved)}
+    node = build(SCAN, carries | sliced | captured, {"body": body, **attributes})
+    return list(node.results[:count])

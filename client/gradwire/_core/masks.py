@@ -1,0 +1,119 @@
+"""A gradient, with a mask that says which of its elements belong to values that are used.
+
+An unused value's gradient is 0, and stays 0 through an infinite derivative. A zero that arithmetic
+produced looks the same, but there the product has to be NaN. Only the mask tells them apart.
+
+A mask is a node that broadcasts against its gradient, and is nonzero where the value is used. None
+means everywhere, so a function that selects nothing computes no mask. A mask only ever turns a NaN
+into 0, which keeps a rule linear in its gradient, and its own derivatives right.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from .dtypes import BOOL, FLOAT32, FLOATS
+from .graph import CONSTANT, Node, apply, constant, full, substitute
+
+Mask: TypeAlias = Node | None
+
+
+class Gradient(NamedTuple):
+    """In forward mode it is a tangent, and its mask says which values move."""
+
+    value: Node
+    used: Mask = None
+
+
+# A backward rule: from a result's gradient and the op's node, to the gradient of one input. That is
+# still to be summed over broadcast axes, and cast.
+Rule: TypeAlias = Callable[[Gradient, Node], Gradient]
+
+
+def _everywhere(holds: bool) -> Node:
+    return constant(float(holds)).astype(BOOL)
+
+
+def given(value: Node) -> Gradient:
+    """A gradient or a tangent from the caller, whose zeros mean "not used"."""
+    source = value
+    while source.op.name in ("_convert", "_view"):
+        source = source["x"]
+    if source.op is CONSTANT and np.frombuffer(source.attributes["data"], source.dtype).all():
+        return Gradient(value)
+    return Gradient(value, value)
+
+
+def unused(like: Node) -> Gradient:
+    return Gradient(full(like, 0), _everywhere(False))
+
+
+def as_bools(mask: Mask) -> Node:
+    return _everywhere(True) if mask is None else mask.astype(BOOL)
+
+
+def expanded(mask: Mask, shape: tuple[int, ...]) -> Node:
+    """Bools in exactly this shape."""
+    bools = as_bools(mask)
+    return bools if bools.shape == shape else bools.broadcast(shape, BOOL)
+
+
+def of_rank(mask: Node, rank: int) -> Node:
+    return mask.reshape((1,) * (rank - len(mask.shape)) + mask.shape)
+
+
+def both(a: Mask, b: Mask) -> Mask:
+    if a is None or b is None or a is b:
+        return a or b
+    return apply("logical_and", as_bools(a), as_bools(b))
+
+
+def either(a: Mask, b: Mask) -> Mask:
+    if a is None or b is None:
+        return None
+    return a if a is b else apply("logical_or", as_bools(a), as_bools(b))
+
+
+def any_over(mask: Node, rank: int, axes: Iterable[int]) -> Node:
+    """Whether any element is used along these axes, which stay with size 1."""
+    mask = of_rank(mask, rank)
+    if not (varying := tuple(axis for axis in axes if mask.shape[axis] != 1)):
+        return mask
+    return apply("sum", as_bools(mask).astype(FLOAT32), axis=varying, keepdim=True).astype(BOOL)
+
+
+def added(a: Gradient, b: Gradient) -> Gradient:
+    return Gradient(a.value + b.value, either(a.used, b.used))
+
+
+def summed_to(gradient: Gradient, like: Node) -> Gradient:
+    """Undo broadcasting and promotion."""
+    value, rank = gradient.value, len(gradient.value.shape)
+    padded = (1,) * (rank - len(like.shape)) + like.shape
+    axes = tuple(k for k, size in enumerate(value.shape) if padded[k] == 1 != size)
+    if axes:
+        into = like.dtype if value.dtype in FLOATS else value.dtype
+        value = apply("sum", value, axis=axes, into=into)
+    value = value.reshape(like.shape).astype(like.dtype)
+    if gradient.used is None:
+        return Gradient(value)
+    used = any_over(gradient.used, rank, axes)
+    kept = used.shape[len(used.shape) - len(like.shape) :] if like.shape else ()
+    return Gradient(value, used.reshape(() if math.prod(kept) == 1 else kept))
+
+
+def nodes_of(gradients: Iterable[Gradient]) -> list[Node]:
+    """Each one's value, and then its mask if it has one."""
+    return [node for gradient in gradients for node in gradient if node is not None]
+
+
+def rebuilt(like: Iterable[Gradient], nodes: Iterable[Node]) -> list[Gradient]:
+    """The inverse of `nodes_of`. It takes only as many nodes as it needs."""
+    each = iter(nodes)
+    return [Gradient(next(each), None if old.used is None else next(each)) for old in like]
+
+
+def substituted(gradients: Sequence[Gradient], new: Mapping[Node, Node]) -> list[Gradient]:
+    return rebuilt(gradients, substitute(nodes_of(gradients), new))
