@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -72,6 +73,15 @@ def sessions(gateway, stack):
     return tensors, transports
 
 
+def stalled_upload(gateway, session):
+    caller = socket.create_connection(("127.0.0.1", httpx.URL(gateway.url).port), 10)
+    caller.sendall(
+        f"POST /v1/tensors HTTP/1.1\r\nHost: gateway\r\nAuthorization: Bearer {gateways.KEY}\r\n"
+        f"X-Session-Id: {session}\r\nContent-Length: 1000\r\n\r\n[".encode()
+    )
+    return caller
+
+
 class TestGateway:
     """These share a gateway, so those that kill or replace replicas come last."""
 
@@ -116,6 +126,31 @@ class TestGateway:
             with connect(gateway) as remote:
                 budget = remote.info()["limits"]["memory_budget_bytes"]
             assert budget == machine.memory_bytes() // 2 // gateways.GPUS
+
+        @pytest.mark.parametrize(("count", "calls"), [(1, 20), (1, 200), (5, 16)])
+        def test_sessions_that_fill_their_replica_hold_up_no_other(self, gateway, count, calls):
+            with ExitStack() as stack:
+                tensors, transports = sessions(gateway, stack)
+                homes = defaultdict(list)
+                for tensor, transport in zip(tensors, transports, strict=True):
+                    homes[transport.answers[0]].append(tensor.client.session)
+                others, crowded = sorted(homes.values(), key=len)
+                http = stack.enter_context(httpx.Client(timeout=30, trust_env=False))
+
+                def assert_others_go_on():
+                    for headers in {"x-session-id": others[0]}, {}:
+                        assert http.get(f"{gateway.url}/healthz", headers=headers).is_success
+
+                uploads = []
+                for number, session in enumerate(crowded[:count] * calls, 1):
+                    uploads.append(stack.enter_context(stalled_upload(gateway, session)))
+                    if number in (16, count * calls):
+                        time.sleep(1)  # the first 16 fill the replica, and the rest wait for it
+                assert_others_go_on()
+                for abandoned in uploads[16:]:
+                    abandoned.close()
+                time.sleep(1)
+                assert_others_go_on()
 
     def test_killing_a_replica_loses_only_its_kept_tensors(self, gateway):
         before, transport, done = gateways.answering(gateway.url), Recording(), threading.Event()

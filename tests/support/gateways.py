@@ -205,6 +205,7 @@ def ray():
             GRADWIRE_API_KEYS=KEY, GRADWIRE_DEVICE="cpu", GRADWIRE_WARM_UP="false"
         )
         variables = {k: v for k, v in inherited.items() if not k.startswith("RAY_")} | {
+            "GRADWIRE_STALL_SECONDS": "600",  # so that stalled uploads can keep a replica full
             "HOME": home,
             "RAY_TMPDIR": home,
             "RAY_AUTH_MODE": "token",

@@ -3,9 +3,43 @@
 It imports nothing of the app's, since Ray kills a proxy that is slow to start.
 """
 
+import asyncio
+from weakref import WeakValueDictionary
+
+from starlette.datastructures import Headers
 from starlette.middleware import Middleware
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+# Twice ray.yaml's max_ongoing_requests, and a quarter of its max_queued_requests.
+_CALLS_PER_SESSION = 32
+
+
+class _MarkingForwarded:
+    """Gives the replica the caller's address, and makes one with no keys refuse the call."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        caller = scope["client"][0] if scope.get("client") else "unknown"
+        scope["headers"] = [*scope["headers"], (b"x-forwarded-for", caller.encode())]
+        await self._app(scope, receive, send)
+
+
+class _LimitingSessions:
+    """A session's further calls wait here, since Ray refuses everyone once its queue is full."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+        self._places: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if session := Headers(scope=scope).get("x-session-id"):
+            async with self._places.setdefault(session, asyncio.Semaphore(_CALLS_PER_SESSION)):
+                await self._app(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
 
 
 class _Mending:
@@ -32,4 +66,4 @@ class _Mending:
 
 
 def middleware() -> list[Middleware]:
-    return [Middleware(_Mending)]
+    return [Middleware(each) for each in (_MarkingForwarded, _LimitingSessions, _Mending)]
