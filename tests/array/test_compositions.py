@@ -168,6 +168,32 @@ def test_a_norm_has_no_slope_at_the_origin(ord):
     assert_array_equal(xp.concat([value[None], tangent[None], gradient]), np.zeros(5))
 
 
+@pytest.mark.parametrize("ord", [2, *map(slow, [1, 3, 0.5, math.inf])])
+def test_the_hessian_of_a_squared_norm_at_the_origin_is_right_or_not_finite(ord):
+    gradient = gradwire.grad(lambda x: linalg.vector_norm(x, ord=ord) ** 2)
+    forward = gradwire.jvp(gradient, [xp.zeros(1)], [xp.ones(1)])[1]
+    reverse = gradwire.grad(lambda x: gradient(x)[0])(xp.zeros(1))
+    for second in (forward.item(), reverse.item()):
+        assert second == 2 or not math.isfinite(second)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("expression", "right"),
+    [
+        ("xp.std(x * 0 + 1) + xp.std(x[:1])", [0, 0]),
+        ("linalg.vector_norm((x[:, None] - x)[..., None], axis=-1).sum()", [-2, 2]),
+        ("linalg.vector_norm(x * 0j) + linalg.matrix_norm(x[None] * 0, ord=1)", [0, 0]),
+        ("special.log_softmax(x + np.array([[0, -np.inf], [-np.inf] * 2]), axis=1)[0, 0]", [0, 0]),
+        ("special.logsumexp(x + np.array([0, -np.inf]), b=x + 1)", [2, 0]),
+        ("special.logsumexp(x, axis=1, b=np.array([[1, 0], [0, 0]]))[0]", [1, 0]),
+        ("xp.vecdot(x, np.array([[2, 3], [np.inf, np.nan]]))[0]", [2, 3]),
+    ],
+)  # fmt: skip
+def test_zeros_and_unused_lines_leave_a_gradient_finite(expression, right):
+    close(gradwire.grad(lambda x: eval(expression, globals(), {"x": x}))(f64([0, 1])), right)
+
+
 @pytest.mark.parametrize(
     ("make", "gap"), [(f32, 18), slow(f32, 60), slow(f64, 40), slow(f64, 700), slow(bf16, 30)]
 )

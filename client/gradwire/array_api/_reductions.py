@@ -33,13 +33,8 @@ def sum(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = Fal
     value = to_value(x)
     dtype = _summed_as(value, dtype)
     terms = cast(value, dtype)
-    if dtype not in (BOOL, *INTEGERS):
-        return Array(reduce("sum", terms, axis, keepdims))
-    whole = Array(cast(terms, INT64))
-    # The op saturates, so 64-bit integers are summed in halves, which wrap when they are joined.
-    parts = [whole & 0xFFFFFFFF, whole >> 32] if dtype.itemsize == 8 else [whole]
-    low, *high = (Array(reduce("sum", each._value, axis, keepdims)) for each in parts)
-    return Array(cast((low + (high[0] << 32) if high else low)._value, dtype))
+    total = reduce("sum", cast(terms, INT64) if dtype == BOOL else terms, axis, keepdims)
+    return Array(cast(total, dtype))
 
 
 def prod(x: Any, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:

@@ -36,8 +36,7 @@ def _by_segment(op: str, x: Any, segment_ids: Any, count: int) -> Array:
 
 def segment_sum(x: Any, segment_ids: Any, num_segments: int) -> Array:
     """The sum of the rows that have each id. An empty segment gives 0."""
-    sums = _by_segment("segment_sum", rows := as_array(x), segment_ids, num_segments)
-    return converted(sums, rows.dtype) if rows.dtype == "uint64" else sums  # the op gives int64
+    return _by_segment("segment_sum", x, segment_ids, num_segments)
 
 
 def segment_mean(x: Any, segment_ids: Any, num_segments: int) -> Array:
