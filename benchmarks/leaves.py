@@ -11,12 +11,12 @@ import numpy as np
 import gradwire
 import gradwire.array_api as xp
 
-FACTOR, MOST_GROWTH = 4, 6  # quadratic time would grow 16 times
+FACTOR, MOST_GROWTH = 2, 2.8  # quadratic time would grow 4 times
 ROUNDS = 3
 
 
 def descend(leaves):
-    gradients = gradwire.grad(lambda leaves: xp.sum(xp.stack(leaves) ** 2))(leaves)
+    gradients = gradwire.grad(lambda leaves: sum(xp.sum(x * x) for x in leaves))(leaves)
     return [leaf - 0.25 * gradient for leaf, gradient in zip(leaves, gradients, strict=True)]
 
 

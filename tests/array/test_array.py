@@ -115,11 +115,43 @@ def test_two_servers_meet_only_through_to_device(remote, monkeypatch):
         with pytest.raises(gradwire.InvalidArgumentError, match="to_device"):
             x + y
         assert (x.to_device(other) + y).tolist() == [2, 3]
+        free = xp.asarray(LARGE)
+        assert [float(xp.sum(free * each[0])) for each in (x, y, x)] == [LARGE.sum()] * 3
         monkeypatch.setenv("GRADWIRE_URL", server.url)
         with gradwire.default_device(None):
             z = xp.ones(2) * 3
             assert (z.device.url, z.tolist()) == (server.url, [3, 3])
             z.device.close()
+
+
+def test_dlpack_refuses_to_promise_no_copy():
+    x = xp.ones(2)
+    assert np.from_dlpack(x).tolist() == np.from_dlpack(x, copy=True).tolist() == [1, 1]
+    with pytest.raises(BufferError, match="copy"):
+        x.__dlpack__(copy=False)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: xp.asarray(LARGE),
+        lambda: xp.asarray(LARGE) * 1,
+        lambda: xp.arange(float(LARGE.size)),
+    ],
+    ids=["given", "computed", "counted"],
+)
+@pytest.mark.parametrize("use", ["eager", "read", "argument", "closure"])
+def test_a_large_array_with_no_device_works_with_one_client_after_another(server, make, use):
+    x = make()
+    total = {
+        "eager": lambda ones: xp.sum(x * ones),
+        "read": lambda ones: np.asarray(x).sum() * 0 + xp.sum(x * ones),
+        "argument": lambda ones: gradwire.jit(xp.vecdot)(x, ones),
+        "closure": gradwire.jit(lambda ones: xp.vecdot(x, ones)),
+    }[use]
+    for _ in range(2):
+        with gradwire.Client(server.url) as client, gradwire.default_device(client):
+            assert float(total(xp.asarray(np.ones(LARGE.size), device=client))) == LARGE.sum()
 
 
 def test_an_async_client_reads_with_await(server):

@@ -6,7 +6,7 @@ import functools
 import importlib
 import math
 import operator
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from .._core import (
     InvalidShapeError,
 )
 from .._core.errors import TracingError
-from . import backlog, indexing, numpy_dispatch, trees, views
+from . import backlog, indexing, numpy_dispatch, python_numbers, trees, views
 from .closures import CLOSURE
 from .evaluation import device_of, evaluate, finish, finish_async, read, reading
 from .operands import cast, from_host, kind_rank, number, on_device, to_value
@@ -39,8 +39,16 @@ def _namespace() -> Any:
     return importlib.import_module("gradwire.array_api")
 
 
+def _operate(name: str, *operands: Any) -> Array:
+    function: Callable[..., Array] = getattr(_namespace(), name)
+    if name not in python_numbers.ARITHMETIC or not all(map(python_numbers.is_weak, operands)):
+        return function(*operands)
+    numbers = [python_numbers.counted(each) for each in operands]
+    return Array(python_numbers.unless_wrapped(name, numbers, function(*numbers)._value))
+
+
 def _unary(name: str) -> Callable[[Array], Array]:
-    return lambda self: getattr(_namespace(), name)(self)
+    return lambda self: _operate(name, self)
 
 
 def _part(name: str) -> property:
@@ -58,18 +66,18 @@ def _binary(name: str, *, swap: bool = False) -> Callable[[Array, Any], Array]:
     def method(self: Array, other: Any) -> Any:
         if not _is_operand(other):
             return NotImplemented
-        return getattr(_namespace(), name)(*((other, self) if swap else (self, other)))
+        return _operate(name, other, self) if swap else _operate(name, self, other)
 
     return method
 
 
 def _in_place(name: str) -> Callable[[Array, Any], Array]:
     def method(self: Array, other: Any) -> Array:
-        result = getattr(_namespace(), name)(self, other)
+        result = _operate(name, self, other)
         if result.shape != self.shape:
             raise InvalidShapeError(f"a result of shape {result.shape} cannot replace {self.shape}")
         if self._value.weak:  # as a Python number would
-            return result  # type: ignore[no-any-return]
+            return result
         if kind_rank(result.dtype) > kind_rank(self.dtype):
             raise InvalidDTypeError(f"a result of {result.dtype} cannot replace {self.dtype}")
         self._set(cast(result._value, self.dtype))
@@ -456,12 +464,6 @@ def _unpickle(values: Any, *_: Any) -> Array:
             "tensor. While that tensor lasts, load it with that version and save np.asarray of it"
         )
     return Array(from_host(values))
-
-
-def arrays_of(values: Sequence[Value]) -> list[Array]:
-    """For a step's results. All are held first, so that computing one computes the others too."""
-    holds = [each.hold() for each in values]
-    return [Array(each.value) for each in holds]
 
 
 def compute(*arrays: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from .._core import FLOATS, InvalidArgumentError, InvalidShapeError, brief, control
 from .._core.autodiff import DIFFERENTIABLE, check_differentiable, check_like
 from . import trees
-from .array import Array, arrays_of
+from .array import Array
 from .closures import Closure
 from .effects import Effects, stand_in
 from .operands import cast, number, to_value
@@ -39,7 +39,7 @@ class _Function:
         self.body, self._is_traced = trace(run, inputs), closure.is_traced
 
     def arguments(self, values: Sequence[Value]) -> Any:
-        return trees.unflatten(self.structure, arrays_of(values))
+        return trees.unflatten(self.structure, map(Array, values))
 
     def finish(self, computed: Sequence[Value]) -> Any:
         """Make its assignments and give its result, from what a step made of the body's outputs."""

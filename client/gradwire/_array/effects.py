@@ -15,7 +15,7 @@ import numpy as np
 from .._core import size_of
 from .._core.errors import TracingError
 from . import trees, views
-from .array import Array, arrays_of
+from .array import Array
 from .closures import Closure
 from .evaluation import device_of, read
 from .operands import to_value
@@ -226,7 +226,7 @@ class Effects:
 
         for value, traced in zip(computed, self._values, strict=True):
             value.weak = traced.weak
-        results = arrays_of(computed)[: self._count]
+        results = [Array(each) for each in computed[: self._count]]
         for k, value in self._written.items():
             _assign(leaves[k], now(value))
         for storage, value in self.closure.assigned.items():

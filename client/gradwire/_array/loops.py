@@ -6,7 +6,7 @@ from typing import Any
 
 from .._core import InvalidArgumentError, TensorSpec, control
 from . import trees
-from .array import arrays_of
+from .array import Array
 from .closures import Closure
 from .operands import cast, kind_rank, to_value
 from .outputs import Outputs
@@ -27,7 +27,7 @@ class _Carry:
         self.values = [to_value(each) for each in leaves]
 
     def tree(self, values: Sequence[Value]) -> Any:
-        return trees.unflatten(self.structure, arrays_of(values[: len(self.values)]))
+        return trees.unflatten(self.structure, map(Array, values))
 
     def following(self, tree: Any) -> list[Value]:
         """The carry that a body gives. A Python number in it takes the dtype that came in."""
@@ -87,7 +87,7 @@ def scan(
     length = control.scan_length([v.spec for v in sliced], length)
 
     def step(inputs: list[Value]) -> list[Value]:
-        result = f(carry.tree(inputs), trees.unflatten(structure, arrays_of(inputs[count:])))
+        result = f(carry.tree(inputs), trees.unflatten(structure, map(Array, inputs[count:])))
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise InvalidArgumentError("scan's function must return (carry, y); y may be None")
         return carry.following(result[0]) + ys.take(result[1])

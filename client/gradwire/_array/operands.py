@@ -100,6 +100,16 @@ def to_value(x: Any) -> Value:
     return value
 
 
+def refused_if(condition: Value, x: Value, message: str) -> Value:
+    """x, whose computation raises OutOfRangeError if any of `condition` is true."""
+    # The server checks indices, and here any but 0 is out of bounds.
+    count = record("sum", record("cast", condition, dtype=INT64))
+    checked = record("take", reshape(x, (1, *x.spec.shape)), indices=count, axis=0)
+    assert checked.step
+    checked.step.out_of_range, checked.weak = message, x.weak
+    return checked
+
+
 def _narrowed(x: Value, dtype: DType) -> Value:
     """A Python integer in another integer dtype. One that does not fit is refused, as in NumPy."""
     step = x.step
@@ -109,15 +119,9 @@ def _narrowed(x: Value, dtype: DType) -> Value:
     ends = max(own.min, limits.min), min(own.max, limits.max)
     low, high = (number(each, x.spec.dtype) for each in ends)
     clipped = record("minimum", record("maximum", x, y=low), y=high)
-    misfits = record("sum", record("cast", record("not_equal", x, y=clipped), dtype=INT64))
-    # Only the server will see the number. It checks an index, and here any but 0 is out of bounds.
-    narrow = reshape(record("cast", x, dtype=dtype), (1, *x.spec.shape))
-    checked = record("take", narrow, indices=misfits, axis=0)
-    assert checked.step
-    checked.step.out_of_range = (
-        f"a Python integer does not fit {dtype}; widen the array with astype"
-    )
-    return checked
+    misfits = record("not_equal", x, y=clipped)
+    message = f"a Python integer does not fit {dtype}; widen the array with astype"
+    return refused_if(misfits, record("cast", x, dtype=dtype), message)
 
 
 def cast(x: Value, dtype: DType) -> Value:
@@ -154,7 +158,8 @@ def _meet(x: Any, other: Value) -> Operand:
     own = value.spec.dtype
     if value.weak and not other.weak and own in COMPLEX and dtype in FLOATS:
         return cast(value, COMPLEX[dtype == FLOAT64])
-    gives_way = own == BOOL or (value.weak and not other.weak)
+    # A Python integer past int64 is a uint64, and the two would otherwise meet in float64.
+    gives_way = own == BOOL or (value.weak and (not other.weak or dtype.kind == "u"))
     if gives_way and own != dtype and kind_rank(own) <= kind_rank(dtype):
         converted = cast(value, dtype)
         converted.weak = value.weak and other.weak

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import trees
-from .array import arrays_of
+from .array import Array
 from .operands import to_value
 from .values import Value
 
@@ -25,7 +25,7 @@ class Outputs:
         return [each for each in leaves if is_array_like(each)]
 
     def rebuild(self, values: Sequence[Value]) -> Any:
-        return self.fill(arrays_of(values))
+        return self.fill(map(Array, values))
 
     def fill(self, tensors: Iterable[Any]) -> Any:
         arrays = iter(tensors)

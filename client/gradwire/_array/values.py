@@ -100,11 +100,6 @@ class Step:
     has_run: bool = False  # in some program, though its results may not have been kept
     out_of_range: str | None = None  # what its failure means, if it checks a Python integer
 
-    def held_results(self) -> list[Value]:
-        """Those that are still to be computed."""
-        results = (each() for each in self.results)
-        return [each for each in results if each and each.is_held and each.step]
-
 
 def _users_line() -> tuple[str, int]:
     frame: FrameType = sys._getframe(2)
