@@ -44,14 +44,13 @@ def losses_of(count):
     ],
 )
 def test_losses_that_are_read_one_by_one_take_linear_work(runs, rng, order, size, count):
-    def bytes_sent(count):
-        runs.clear()
-        losses, places = train(count, size), np.arange(count)
-        places = {"forwards": places, "backwards": places[::-1]}.get(order, rng.permutation(count))
-        assert_allclose([float(losses[k]) for k in places], losses_of(count)[places], atol=1e-15)
-        return sum(runs)
-
-    assert bytes_sent(2 * count) < 2.6 * bytes_sent(count)
+    gradwire.compute(train(count, size))
+    all_at_once = sum(runs)
+    runs.clear()
+    losses, places = train(count, size), np.arange(count)
+    places = {"forwards": places, "backwards": places[::-1]}.get(order, rng.permutation(count))
+    assert_allclose([float(losses[k]) for k in places], losses_of(count)[places])
+    assert sum(runs) < 5 * all_at_once
 
 
 @pytest.mark.slow

@@ -49,7 +49,8 @@ class DirectTransport:
             return True
         sock.setblocking(False)
         try:
-            for unsent in map(memoryview, request_chunks(request)):
+            for data in request_chunks(request):
+                unsent = memoryview(data)
                 while unsent:
                     if wait_to_send(sock, self._timeout.write):
                         with suppress(*_WOULD_BLOCK):
