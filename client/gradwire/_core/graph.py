@@ -273,6 +273,13 @@ def constant(number: float) -> Node:
     return build(CONSTANT, {}, {"spec": WEAK_SCALAR, "data": struct.pack("d", number)})
 
 
+def number_of(x: Node) -> complex | None:
+    """The number, if x is a constant that was at most cast, broadcast and reshaped."""
+    while x.op.name in ("_convert", "_view", "_label"):
+        x = x["x"]
+    return np.frombuffer(x.attributes["data"], x.dtype).item() if x.op is CONSTANT else None
+
+
 def full(like: Node, number: float) -> Node:
     """A tensor of one number. Where a size is unknown nothing will be computed, so `like` does."""
     return like if -1 in like.shape else constant(number).broadcast(like.shape, like.dtype)

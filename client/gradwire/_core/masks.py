@@ -12,10 +12,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from .dtypes import BOOL, FLOAT32, FLOATS
-from .graph import CONSTANT, Node, apply, constant, full, substitute
+from .graph import Node, apply, constant, full, number_of, substitute
 
 Mask: TypeAlias = Node | None
 
@@ -38,12 +36,7 @@ def _everywhere(holds: bool) -> Node:
 
 def given(value: Node) -> Gradient:
     """A gradient or a tangent from the caller, whose zeros mean "not used"."""
-    source = value
-    while source.op.name in ("_convert", "_view"):
-        source = source["x"]
-    if source.op is CONSTANT and np.frombuffer(source.attributes["data"], source.dtype).all():
-        return Gradient(value)
-    return Gradient(value, value)
+    return Gradient(value, None if number_of(value) else value)
 
 
 def unused(like: Node) -> Gradient:
@@ -97,8 +90,8 @@ def summed_to(gradient: Gradient, like: Node) -> Gradient:
         into = like.dtype if value.dtype in FLOATS else value.dtype
         value = apply("sum", value, axis=axes, into=into)
     value = value.reshape(like.shape).astype(like.dtype)
-    if gradient.used is None:
-        return Gradient(value)
+    if gradient.used is None or not gradient.used.shape:
+        return Gradient(value, gradient.used)
     used = any_over(gradient.used, rank, axes)
     kept = used.shape[len(used.shape) - len(like.shape) :] if like.shape else ()
     return Gradient(value, used.reshape(() if math.prod(kept) == 1 else kept))

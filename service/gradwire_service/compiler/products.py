@@ -1,13 +1,12 @@
 """Matrix products that are better fused than left to BLAS: narrow ones, and tiny ones."""
 
-from gradwire._core import FLOAT64, TensorSpec
+from gradwire._core import TensorSpec
 
 from ..formulas import FORMULAS, reductions
 from ..lowering.builder import Builder, Instruction
 from ..lowering.kernels import Call, Recipe, Reduce
 
 _NARROW, _TINY = 4, 1 << 17
-_LONGEST_PLAIN_SUM = 1 << 10  # longer float32 sums are kept in float64
 
 
 def expand_product(builder: Builder, instruction: Instruction) -> None:
@@ -24,8 +23,7 @@ def expand_product(builder: Builder, instruction: Instruction) -> None:
             )
             terms = builder.new(TensorSpec(out.dtype, (*batch, rows, inner, columns)))
             builder.map(FORMULAS["multiply"], [left, right], terms)
-            plain = out.dtype == FLOAT64 or inner <= _LONGEST_PLAIN_SUM
-            total = Recipe(reductions.plain_total if plain else reductions.total, (out.dtype,) * 2)
+            total = Recipe(reductions.total_of_products(out.dtype, inner), (out.dtype,) * 2)
             builder.add(Reduce(total, (terms,), (out,), (len(batch) + 1,)))
             return
     builder.instructions.append(instruction)

@@ -26,6 +26,7 @@ Total: TypeAlias = tuple[Value, Value, Value]
 
 # The longest float64 line whose mean is one reduction.
 LONGEST_COUNTED = 2047
+_LONGEST_PLAIN_SUM = 1 << 10
 
 
 def merge_totals(a: Total, b: Total) -> Total:
@@ -223,6 +224,11 @@ def maximum(dtype: DType, out: DType) -> Reduction:
         return encode(out, (where(total[0] > 0, math.nan, peak),))
 
     return Reduction(terms.working, terms.running_max, lambda element, _: element, add, finish)
+
+
+def total_of_products(dtype: DType, terms: int) -> Callable[[DType, DType], Reduction]:
+    """How to add up this many terms of a matrix product. Long float32 sums are kept in float64."""
+    return plain_total if dtype == FLOAT64 or terms <= _LONGEST_PLAIN_SUM else total
 
 
 def plain_total(dtype: DType, out: DType) -> Reduction:

@@ -51,10 +51,15 @@ def _max(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> Vi
 
 
 @lowers("sum")
-def _sum(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> View:
+def _sum(
+    builder: Builder, result: TensorSpec, x: View, of_products: bool = False, **attributes: Any
+) -> View:
     if not x.size:
         return builder.number(0, result)
     axes, out = reduced_axes(len(x.shape), **attributes), builder.new(result)
+    if of_products:
+        total = reductions.total_of_products(x.dtype, x.size // out.size)
+        return _reduce(builder, total, [x], out, axes)
     if x.dtype not in COMPLEX:
         return _reduce(builder, reductions.total, [x], out, axes)
     _reduce(builder, reductions.total, [_as_pairs(x)], _as_pairs(out), axes)

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..autodiff import pull_back
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import Graph, Node, build, constant, substitute
-from ..masks import Gradient, added, expanded, nodes_of, of_rank, rebuilt, unused
+from ..graph import Graph, Node, build, constant, placeholder, substitute
+from ..masks import Gradient, added, as_bools, expanded, nodes_of, of_rank, rebuilt, unused
 from ..record import Op
 from ..tensors import TensorSpec, bytes_of
 from .bodies import (
@@ -42,38 +42,48 @@ def _infer_scan(body: Graph, carries: int, length: int, **_: Any) -> tuple[Tenso
     return *map(plain, body.results[:carries]), *stacked
 
 
-def _with_mask_like(gradient: Gradient, like: Gradient) -> Gradient:
-    """With a mask in the form that a carry has, which may be none."""
-    return Gradient(gradient.value, like.used and expanded(gradient.used, like.used.shape))
+def _with_mask_like(gradient: Gradient, carry: Gradient) -> Gradient:
+    """With a mask in the form that the carry has, which may be none."""
+    return Gradient(gradient.value, carry.used and expanded(gradient.used, carry.used.shape))
 
 
 def _fits(gradient: Gradient, carry: Gradient) -> bool:
+    """Whether the carry's mask can hold this one."""
     if gradient.used is None or carry.used is None:
         return gradient.used is None
     return not gradient.used.shape or carry.used.shape == carry.value.shape
 
 
+def _as_carry(gradient: Gradient, in_detail: bool) -> Gradient:
+    """A mask that is carried is one bool, or has one for each element."""
+    value, used = gradient
+    if in_detail or (used is not None and used.shape):
+        return Gradient(value, expanded(used, value.shape))
+    return Gradient(value, used and as_bools(used))
+
+
 def _by_steps(gradient: Gradient) -> Gradient:
     """With a mask that has an axis of steps, as the value does."""
-    if gradient.used is None:
+    value, used = gradient
+    if used is None:
         return gradient
-    length, *rest = gradient.value.shape
-    each = of_rank(gradient.used, 1 + len(rest)).shape[1:]
-    return Gradient(gradient.value, expanded(gradient.used, (length, *each)))
+    each_step = of_rank(used, len(value.shape)).shape[1:]
+    return Gradient(value, expanded(used, (value.shape[0], *each_step)))
 
 
 def _one_step(gradient: Gradient) -> Gradient:
-    """Something in the form of one step's part of it."""
-    parts = (constant(0).broadcast(node.shape[1:], node.dtype) for node in nodes_of([gradient]))
-    return Gradient(*parts)
+    """Placeholders for one step's part of it."""
+    nodes = nodes_of([gradient])
+    return Gradient(*(placeholder(TensorSpec(each.dtype, each.shape[1:])) for each in nodes))
 
 
-def _as_carry(gradient: Gradient, widened: bool) -> Gradient:
-    """A mask that is carried is one bool, or has one for each element."""
-    if gradient.used is None and not widened:
+def _stacked(gradient: Gradient) -> Gradient:
+    """A step's mask may lack leading axes, which belong after the axis of steps."""
+    value, used = gradient
+    if used is None:
         return gradient
-    whole = widened or (gradient.used is not None and gradient.used.shape)
-    return Gradient(gradient.value, expanded(gradient.used, gradient.value.shape if whole else ()))
+    missing = (1,) * (len(value.shape) - len(used.shape))
+    return Gradient(value, used.reshape((used.shape[0], *missing, *used.shape[1:])))
 
 
 def _scan_pullback(
@@ -91,41 +101,38 @@ def _scan_pullback(
     captured = bound(body, {name: k for name, k in node.inputs.items() if name[0] == "k"})
     wanted = [*(f"c{k}" for k in moving), *summed, *stacked]
     last = [out_grads.get(k) or unused(results[k]) for k in moving]
+    y_seeds = list(map(_one_step, y_grads.values()))
 
     # The masks of the last carries will do, unless a step makes more detailed ones.
-    for widened in (False, True):
-        init = [_as_carry(each, widened) if keeps_masks else Gradient(each.value) for each in last]
-        seeds = stand_ins([*init, *map(_one_step, y_grads.values())])
-        pairs = zip([body.results[k] for k in (*moving, *y_grads)], seeds, strict=True)
+    for in_detail in (False, True):
+        init = [_as_carry(g, in_detail) if keeps_masks else Gradient(g.value) for g in last]
+        seeds = stand_ins(init)
+        pairs = zip([body.results[k] for k in (*moving, *y_grads)], seeds + y_seeds, strict=True)
         parameters = [body.parameters[name] for name in wanted]
         pulled = pull_back(body.nodes, pairs, parameters, keeps_masks=keeps_masks)
         if not keeps_masks or all(map(_fits, pulled, init)):
             break
 
-    totals: list[Gradient] = []
-    for name, term in zip(summed, pulled[len(moving) :], strict=False):
-        start = Gradient(unused(node[name]).value)
-        if keeps_masks and term.used is not None:
-            start = _with_mask_like(unused(node[name]), term)
-        totals.append(start)
-    init, total_seeds = [*init, *totals], stand_ins(totals)
-    for k, total in enumerate(total_seeds, len(moving)):
-        pulled[k] = added(total, pulled[k])
-    given = [*map(_with_mask_like, pulled, init), *pulled[len(init) :]]
-    taken = [*nodes_of([*seeds[: len(moving)], *total_seeds, *seeds[len(moving) :]]), *sliced]
+    # A captured value's gradient is a total over the steps, and is used if any term is. That is
+    # certain where a term has only the mask of a carry that is all used after the first step.
+    filled = {seed.used for seed, new in zip(seeds, pulled, strict=False) if new.used is None}
+    for k, name in enumerate(summed, len(moving)):
+        term = pulled[k]
+        if not keeps_masks or (length > 1 and term.used in filled):
+            term = Gradient(term.value)
+        init.append(_with_mask_like(unused(node[name]), term))
+        seeds += stand_ins(init[-1:])
+        pulled[k] = added(seeds[-1], term)
+    outputs = [*map(_with_mask_like, pulled, init), *pulled[len(init) :]]
+    inputs = [*nodes_of(seeds + y_seeds), *sliced]
 
     def step(arguments: list[Node]) -> list[Node]:
-        return substitute(nodes_of(given), captured | dict(zip(taken, arguments, strict=True)))
+        return substitute(nodes_of(outputs), captured | dict(zip(inputs, arguments, strict=True)))
 
     xs = [*nodes_of(y_grads.values()), *sliced.values()]
-    outputs = rebuilt(given, scan(step, nodes_of(init), xs, length, not reverse))
-    found = dict(zip(wanted, outputs, strict=True))
-    for name in stacked:
-        value, used = found[name]
-        if used is not None:  # each step's may lack leading axes
-            missing = (1,) * (len(value.shape) - len(used.shape))
-            found[name] = Gradient(value, used.reshape((length, *missing, *used.shape[1:])))
-    return [found[name] for name in names]
+    gradients = rebuilt(outputs, scan(step, nodes_of(init), xs, length, not reverse))
+    found = dict(zip(wanted, gradients, strict=True))
+    return [_stacked(found[name]) if name in stacked else found[name] for name in names]
 
 
 SCAN = Op(name="_scan", inputs=(), infer=_infer_scan, pullback=_scan_pullback)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..dtypes import INT64, INTEGERS
-from ..graph import LABEL, Node, apply, constant
+from ..graph import LABEL, Node, apply, constant, number_of
 from ..record import Op, X, Y
 from ..tensors import TensorSpec
 from .shapes import broadcast_shapes, check_dtype, promote
@@ -43,7 +43,8 @@ Op(name="_integer_pow", inputs=(X, Y), infer=partial(_infer, "integer_pow"))
 
 def _integer_pow(x: Node, y: Node) -> Node:
     _infer("integer_pow", x.spec, y.spec)
-    if y.dtype.kind == "i":
+    is_small_constant = number_of(y) in range(128)  # which every dtype holds
+    if y.dtype.kind == "i" and not is_small_constant:
         # Taking from a table of one zero fails for any index but 0.
         negative = apply("minimum", y, constant(0).astype(y.dtype))
         negative = apply("_label", negative, **y.attributes) if y.op is LABEL else negative

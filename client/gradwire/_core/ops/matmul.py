@@ -34,7 +34,7 @@ def _term_by_term(g: Gradient, out: Node, by: str) -> Gradient:
     factor, axis = (_with_axis(out["y"], 0), -1) if by == "x" else (_with_axis(out["x"], 2), -3)
     spread = Gradient(_with_axis(g.value, 1), g.used and _with_axis(g.used, 1))
     terms = scaled(spread, factor, out.dtype, Mode.REVERSE).value
-    total = terms if terms.shape[axis] == 1 else apply("sum", terms, axis=(axis,))
+    total = terms if terms.shape[axis] == 1 else apply("sum", terms, axis=(axis,), of_products=True)
     value = total.reshape((*out.shape[:-2], *out[by].shape[-2:]))
     return Gradient(value, _used_by(g, by))
 

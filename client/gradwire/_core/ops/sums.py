@@ -20,7 +20,10 @@ def sum_dtype(dtype: DType) -> DType:
 
 
 def _infer_sum(x: TensorSpec, into: DType | None = None, **attributes: Any) -> TensorSpec:
-    """Backward rules give `into`, to round a sum of floats to another float dtype."""
+    """Backward rules give `into`, to round a sum of floats to another float dtype.
+
+    They give `of_products` where the sum need be no more accurate than a matrix product.
+    """
     check_dtype("sum", x.dtype, NUMBERS)
     return reduced(x, sum_dtype(x.dtype) if into is None else into, **attributes)
 
