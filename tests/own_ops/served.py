@@ -75,6 +75,11 @@ def total(x, *, axis: int | None = None):
 
 
 @gradwire.op
+def parts(x):
+    return {"head": x[:2], "strided": x[::128], "tail": x[9000:], "ends": xp.stack([x[0], x[-1]])}
+
+
+@gradwire.op
 def faulty(x, *, how: str):
     if how == "unpack":
         _rows, _columns = x.shape

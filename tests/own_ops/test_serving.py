@@ -143,6 +143,12 @@ def test_loops(remote):
         remote.call("compound", rate=1, years=10**12, unrolled=True)
 
 
+def test_a_size_that_follows_an_unknown_one_is_unknown(http):
+    reply = http.post("/v1/ops/parts/shape", json={"x": {"shape": [-1, 3]}}).json()
+    shapes = {name: x["shape"] for name, x in reply.items()}
+    assert shapes == {"head": [-1, 3], "strided": [-1, 3], "tail": [-1, 3], "ends": [2, 3]}
+
+
 def test_the_shape_route(http):
     reply = http.post("/v1/ops/moments/shape", json={"x": {"shape": [-1, 4, -1]}}).json()
     assert {k: x["shape"] for k, x in reply.items()} == {

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from gradwire._core import (
     FLOAT64,
     REQUIRED,
+    CallError,
     DType,
     Input,
     InvalidArgumentError,
@@ -32,6 +33,8 @@ from .programs import BoundProgram, compile_program
 T = TypeVar("T", Argument, Node)
 
 _TRIAL_SIZES = 2, 101
+# These show up x[:2] and x[::128]. A far larger one could fill memory with a NumPy constant.
+_FURTHER_TRIAL_SIZES = 1, 4099
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -105,7 +108,7 @@ def results_of(
 def _with_trial_sizes(
     op: Op, inputs: Mapping[str, Argument], attributes: dict[str, Any], meter: Meter
 ) -> dict[str, TensorSpec]:
-    """Python code needs numbers, so it is given two for -1. The sizes that then differ are -1."""
+    """Python code needs numbers, so it is given several for -1. Sizes that then differ are -1."""
 
     def sized(spec: TensorSpec, size: int) -> TensorSpec:
         return replace(spec, shape=tuple(size if n == -1 else n for n in spec.shape), lod=())
@@ -114,15 +117,25 @@ def _with_trial_sizes(
         nodes = {name: parameter(name, sized(each.spec, size)) for name, each in inputs.items()}
         return results_of(op, nodes, attributes, meter, op.name)
 
-    small, large = map(trial, _TRIAL_SIZES)
-    if [(k, len(x.shape)) for k, x in small.items()] != [
-        (k, len(x.shape)) for k, x in large.items()
-    ]:
+    def ranks(results: dict[str, Node]) -> list[tuple[str, int]]:
+        return [(name, len(x.shape)) for name, x in results.items()]
+
+    first, second = trials = list(map(trial, _TRIAL_SIZES))
+    if ranks(first) != ranks(second):
         raise InvalidShapeError(f"the results of {op.name} depend on the sizes that are -1")
-    pairs = {name: zip(x.shape, large[name].shape, strict=True) for name, x in small.items()}
+    for size in _FURTHER_TRIAL_SIZES:
+        with suppress(CallError):  # the function need not take every size
+            if ranks(results := trial(size)) == ranks(first):
+                trials.append(results)
+    # Unless an input is empty, a size of 0 means that every trial was too small, as for x[9000:].
+    may_be_empty = any(0 in each.spec.shape for each in inputs.values())
+
+    def common(*sizes: int) -> int:
+        return sizes[0] if len(set(sizes)) == 1 and (sizes[0] or may_be_empty) else -1
+
     return {
-        name: TensorSpec(x.dtype, tuple(a if a == b else -1 for a, b in pairs[name]))
-        for name, x in small.items()
+        name: TensorSpec(x.dtype, tuple(map(common, *(each[name].shape for each in trials))))
+        for name, x in first.items()
     }
 
 
