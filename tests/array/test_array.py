@@ -140,7 +140,10 @@ def test_dlpack_refuses_to_promise_no_copy():
     ],
     ids=["given", "computed", "counted"],
 )
-@pytest.mark.parametrize("use", ["eager", "read", "argument", "closure"])
+@pytest.mark.parametrize(
+    "use",
+    ["eager", *(pytest.param(x, marks=pytest.mark.slow) for x in ("read", "argument", "closure"))],
+)
 def test_a_large_array_with_no_device_works_with_one_client_after_another(server, make, use):
     x = make()
     total = {

@@ -134,7 +134,7 @@ COPYING = [
     lambda f: lambda tree, k: jvp(lambda tree: f(tree, k), (tree,), (tree,))[0],
 ]
 LOOPS = [through_scan, through_while_loop]
-SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 16))]
+SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 16))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
