@@ -22,6 +22,7 @@ from .operands import (
     to_value,
     transpose,
 )
+from .tracing import may_not_run
 from .values import Value, innermost_trace, record
 from .views import Strides, spread
 
@@ -141,6 +142,8 @@ def parse(index: Any, shape: tuple[int, ...]) -> Index:
     arrays: dict[int, Value] = {}
     for item in items:
         axis = len(parts)
+        if isinstance(item, int) and may_not_run() and not -shape[axis] <= item < shape[axis]:
+            item = from_host(item, INT64)  # the server checks an array
         if item is None:
             sizes.append(1)
         elif isinstance(item, slice):
@@ -155,7 +158,7 @@ def parse(index: Any, shape: tuple[int, ...]) -> Index:
                 if any(n not in (0, m) for n, m in zip(item.spec.shape, covered, strict=True)):
                     raise IndexingError(f"a mask of shape {item.spec.shape} does not fit {covered}")
                 item = true_positions(item)
-            elif item.data is not None:
+            elif item.data is not None and not may_not_run():
                 _check_bounds(item.data, shape[axis], axis)
             arrays[len(sizes)] = item
             parts += map(range, covered)

@@ -10,7 +10,7 @@ from .array import Array
 from .closures import Closure
 from .operands import cast, kind_rank, to_value
 from .outputs import Outputs
-from .tracing import placeholder, trace
+from .tracing import conditional, placeholder, trace
 from .values import Body, Value, add_step
 
 
@@ -95,7 +95,8 @@ def scan(
     def slices() -> list[Value]:
         return [placeholder(x, TensorSpec(x.spec.dtype, x.spec.shape[1:])) for x in sliced]
 
-    body = carry.trace(step, slices)
+    with conditional(length == 0):
+        body = carry.trace(step, slices)
     specs = [each.spec for each in carry.values]
     specs += [TensorSpec(y.spec.dtype, (length, *y.spec.shape)) for y in body.outputs[count:]]
     inputs, attributes = (
@@ -115,7 +116,8 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
         root = gradwire.while_loop(lambda x: abs(x * x - 2) > 1e-12, lambda x: x / 2 + 1 / x, 1.0)
     """
     carry = _Carry(init)
-    step = carry.trace(lambda inputs: carry.following(body(carry.tree(inputs))))
+    with conditional():
+        step = carry.trace(lambda inputs: carry.following(body(carry.tree(inputs))))
     inputs = [placeholder(each) for each in carry.values]
     test = _trace_body(lambda: Outputs().take(cond(carry.tree(inputs))), inputs)
     control.check_condition([each.spec for each in test.outputs])

@@ -1,16 +1,46 @@
 """Running a function once on placeholders, to record its steps."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 
-from .._core import TensorSpec
-from .values import Body, Trace, Value, add_step, innermost_trace, lineage
+from .._core import OPS, TensorSpec
+from .values import Body, Step, Trace, Value, add_step, innermost_trace, lineage
 
 _TRACING = ContextVar("gradwire.tracing_arrays", default=False)
+_MAY_NOT_RUN = ContextVar("gradwire.may_not_run", default=False)
 
 
 def is_tracing() -> bool:
     return _TRACING.get()
+
+
+@contextmanager
+def conditional(holds: bool = True) -> Iterator[None]:
+    """For tracing a body that may never run. What fails in it must fail only if it does."""
+    token = _MAY_NOT_RUN.set(holds or _MAY_NOT_RUN.get())
+    try:
+        yield
+    finally:
+        _MAY_NOT_RUN.reset(token)
+
+
+def may_not_run() -> bool:
+    return _MAY_NOT_RUN.get()
+
+
+def _can_fail(step: Step) -> bool:
+    return bool(step.bodies) or (step.op in OPS and any(x.checked for x in OPS[step.op].inputs))
+
+
+def _risky_steps(outputs: Iterable[Value], own: Trace) -> set[Step]:
+    """Of the steps that only this trace knows, those that can fail or follow one that can."""
+    risky: set[Step] = set()
+    for step in lineage(outputs, lambda _, step: step.order > own.start)[0]:
+        is_private = not any(each and each.is_held for each in (find() for find in step.results))
+        if is_private and (_can_fail(step) or any(each.step in risky for each in step.operands)):
+            risky.add(step)
+    return risky
 
 
 def placeholder(like: Value, spec: TensorSpec | None = None) -> Value:
@@ -18,7 +48,10 @@ def placeholder(like: Value, spec: TensorSpec | None = None) -> Value:
 
 
 def trace(f: Callable[[], Iterable[Value]], inputs: Sequence[Value]) -> Body:
-    """`inputs` are new placeholders for `f`. What none of them changes is left outside."""
+    """`inputs` are new placeholders for `f`. What none of them changes is left outside.
+
+    The exception is what could fail there, though the body never runs.
+    """
     own, outer = Trace(), _TRACING.get()
     for each in inputs:
         each.trace = own
@@ -29,8 +62,10 @@ def trace(f: Callable[[], Iterable[Value]], inputs: Sequence[Value]) -> Body:
     finally:
         own.is_open = False
         _TRACING.set(outer)
-    steps, origins = lineage(outputs, lambda value, _: value.trace is own)
-    return Body(list(inputs), outputs, steps, [each for each in origins if each.trace is not own])
+    risky = _risky_steps(outputs, own) if may_not_run() else set()
+    steps, origins = lineage(outputs, lambda value, step: value.trace is own or step in risky)
+    captured = [value for value, step in origins.items() if not step and value.trace is not own]
+    return Body(list(inputs), outputs, steps, captured)
 
 
 def record_call(body: Body, arguments: Sequence[Value]) -> list[Value]:
