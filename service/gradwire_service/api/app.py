@@ -20,7 +20,13 @@ class _Cors(CORSMiddleware):
     """Answers listed origins' preflights, and leaves the others for the middleware to refuse."""
 
     def __init__(self, app: ASGIApp, origins: list[str]) -> None:
-        exposed = ["Retry-After", "Server-Timing", "X-Replica", "X-Request-Id"]
+        exposed = [
+            "Retry-After",
+            "Server-Timing",
+            "X-Replica",
+            "X-Request-Id",
+            "X-Tensor-Idle-Seconds",
+        ]
         super().__init__(app, origins, ["*"], ["*"], expose_headers=exposed)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
