@@ -10,7 +10,7 @@ IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
 UNTIMED := bench-gpu_counts bench-every_float32
 SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
 SERVED += bench-kernel_churn bench-models bench-model_scale bench-segments bench-refusals
-SERVED += bench-stalls
+SERVED += bench-compositions bench-docs_page bench-leaves bench-stalls bench-unread
 REPORTS := bench-summary bench-plots
 
 .PHONY: demo test test-slow test-all lint serve bench gpu-report gpu-wheels stubs coefficients
