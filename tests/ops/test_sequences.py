@@ -188,5 +188,5 @@ def test_a_rare_term_among_many_scattered_ones_counts(remote, rng):
     assert_array_equal(np.asarray(xp.segment_max(kept, ids, 50)), peaks)
     assert_allclose(np.asarray(xp.segment_logsumexp(kept, ids, 50)), sums, 1e-13)
     ids[200_001] = 50
-    with pytest.raises(IndexError, match="contains 50,"):
+    with pytest.raises(IndexError, match="a segment id is 50;"):
         xp.segment_max(kept, ids, 50).tolist()

@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gradwire._core import TooLargeError
+
 from ..backends import Backend, Prepared, Step
 from ..lowering.kernels import Fused, Loop
 from ..lowering.views import View
 
 _STEP_BYTES, _VIEW_BYTES, _AXIS_BYTES = 1024, 256, 64  # roughly, with what a backend adds
 _STAGE_BYTES = 16 << 10  # of formulas and of loaded code
+_MOST_BYTES = (
+    1 << 56
+)  # so that offsets fit 64 bits. Admission, which comes later, refuses far less.
 
 
 @dataclass(eq=False)
@@ -51,6 +56,8 @@ class Plan:
     def prepare(self, backend: Backend, progress: Callable[[], None]) -> Prepared:
         """The first call for a backend compiles the steps."""
         if (found := self._prepared) is None or found[0] is not backend:
+            if self.peak_bytes > _MOST_BYTES:
+                raise TooLargeError(f"the call needs {self.peak_bytes} bytes, which no server has")
             found = backend, backend.prepare_steps(self.steps, self.buffers, progress)
             self._prepared = found
         return found[1]

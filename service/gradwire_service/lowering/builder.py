@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._core import FLOAT32, FLOAT64, DType, TensorSpec, TooLargeError, brief
+from gradwire._core import FLOAT32, FLOAT64, DType, TensorSpec
 
 from ..formulas.elements import Formula, elementwise
 from .kernels import Kernel, Map, Recipe
@@ -15,7 +15,6 @@ from .views import View
 CONSTANTS = 0  # the buffer that holds them all
 ARENA = 1  # in a plan, the buffer that many values share
 _CONSTANT_ALIGNMENT = 16
-_MOST_BYTES = 1 << 52  # of one buffer, so that offsets fit 64 bits. Admission refuses far less.
 
 # By the op's name. A rule takes a builder and the result's spec, and then the inputs and the
 # attributes by name. An input is a View if its data is read, and a TensorSpec if not. The rule
@@ -65,11 +64,6 @@ class Builder:
 
     def new(self, spec: TensorSpec | View) -> View:
         view = View.of(len(self.sizes), spec.dtype, spec.shape)
-        if view.nbytes > _MOST_BYTES:
-            detail = (
-                f"the program needs a value of shape {brief(view.shape)}, which no memory holds"
-            )
-            raise TooLargeError(detail)
         self.sizes.append(view.nbytes)
         return view
 
