@@ -5,25 +5,33 @@ from gradwire._core import TensorSpec
 from ..formulas import FORMULAS, reductions
 from ..lowering.builder import Builder, Instruction
 from ..lowering.kernels import Call, Recipe, Reduce
+from ..lowering.products import split_masked_product
 
 _NARROW, _TINY = 4, 1 << 17
+
+
+def _is_better_fused(kernel: Call) -> bool:
+    if kernel.name not in ("matmul", "masked_matmul"):
+        return False
+    out, inner = kernel.outputs[0], kernel.inputs[0].shape[-1]
+    return min(*out.shape[-2:], inner) <= _NARROW or out.size * inner <= _TINY
 
 
 def expand_product(builder: Builder, instruction: Instruction) -> None:
     """Add the instruction, or for such a product, a Map of its terms and a Reduce of those."""
     kernel = instruction.kernel
-    if isinstance(kernel, Call) and kernel.name == "matmul":
-        (x, y), (out,) = kernel.inputs, kernel.outputs
-        (*batch, rows, columns), inner = out.shape, x.shape[-1]
-        if min(rows, inner, columns) <= _NARROW or out.size * inner <= _TINY:
-            builder.op = instruction.op
-            left = x.strided((*x.shape, 1), (*x.strides, 0))
-            right = y.strided(
-                (*y.shape[:-2], 1, inner, columns), (*y.strides[:-2], 0, *y.strides[-2:])
-            )
-            terms = builder.new(TensorSpec(out.dtype, (*batch, rows, inner, columns)))
-            builder.map(FORMULAS["multiply"], [left, right], terms)
-            total = Recipe(reductions.total_of_products(out.dtype, inner), (out.dtype,) * 2)
-            builder.add(Reduce(total, (terms,), (out,), (len(batch) + 1,)))
-            return
-    builder.instructions.append(instruction)
+    if not (isinstance(kernel, Call) and _is_better_fused(kernel)):
+        builder.instructions.append(instruction)
+        return
+    builder.op = instruction.op
+    if kernel.name == "masked_matmul":
+        cleaning, kernel = split_masked_product(kernel)
+        builder.add(cleaning)
+    (x, y), (out,) = kernel.inputs, kernel.outputs
+    (*batch, rows, columns), inner = out.shape, x.shape[-1]
+    left = x.strided((*x.shape, 1), (*x.strides, 0))
+    right = y.strided((*y.shape[:-2], 1, inner, columns), (*y.strides[:-2], 0, *y.strides[-2:]))
+    terms = builder.new(TensorSpec(out.dtype, (*batch, rows, inner, columns)))
+    builder.map(FORMULAS["multiply"], [left, right], terms)
+    total = Recipe(reductions.total_of_products(out.dtype, inner), (out.dtype,) * 2)
+    builder.add(Reduce(total, (terms,), (out,), (len(batch) + 1,)))

@@ -19,7 +19,8 @@ from .transcendental import log
 @formula_of("_multiply_grad", exact=True)
 def multiply_grad(_: Precision, factor: Any, out_grad: Any) -> Any:
     if not isinstance(factor, Complex):
-        return times(factor.astype(out_grad.dtype), out_grad)  # the factor may be a bool
+        factor = factor.astype(out_grad.dtype)
+        return factor * where(factor.equals(0), 0.0, out_grad)  # the factor may be a bool
     product = out_grad * factor.conjugate()
     return Complex(*(zero_if(is_zero(factor), part) for part in product.words))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 
 from gradwire._core import LABEL, PARAMETER, RESULT, Graph, InvalidArgumentError, Node, control
 
-from . import calls, layout, reductions, routines, scans  # noqa: F401
+from . import indexing, layout, products, reductions, routines, scans  # noqa: F401
 from .builder import CONSTANTS, RULES, Builder, Lowered
 from .liveness import Liveness
 from .loops import lower_loop

@@ -59,6 +59,8 @@ class Call(NamedTuple):
 
     - matmul(x, y) is batched as in NumPy, in float32 or float64. Each input is contiguous, or would
       be with its last two axes swapped.
+    - masked_matmul(x, y, used) is the same, but one factor counts as 0 where it is neither finite
+      nor used. The option `masks` has its number, and a second output is room for it.
     - take(x, indices) sets out[:, k, :] = x[:, indices[k], :]. The inputs are contiguous, and x may
       have no elements, which puts every index out of range.
     - add_at(x, indices) adds x[:, k, :] to out[:, indices[k], :], in float64. out starts as zeros.
@@ -69,7 +71,7 @@ class Call(NamedTuple):
 
     name: str
     inputs: tuple[View, ...]
-    outputs: tuple[View]
+    outputs: tuple[View, ...]
     label: str = ""  # what an error about the values calls the program's step
     options: tuple[tuple[str, Any], ...] = ()
 

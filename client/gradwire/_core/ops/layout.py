@@ -1,22 +1,35 @@
 """Ops that move or convert elements without arithmetic."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ..attributes import DTYPE, INTEGER, INTEGERS, REQUIRED, Attribute
 from ..dtypes import BOOL, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import VIEW, Node, apply
+from ..masks import Gradient, expanded, of_rank
 from ..record import Op
 from ..tensors import TensorSpec
 from .elementwise import ANY_DTYPE
-from .masking import moving
 from .scanning import check_cast
 from .shapes import broadcast_shapes, check_operand, product, resolve_axis
 
 _MATRIX = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
 
 
-_reshape_back = VIEW.rules["x"] = moving(lambda g, out: g.reshape(out["x"].shape))
+def _reshape_back(g: Gradient, out: Node) -> Gradient:
+    """A mask stays as small as it is along the last axes, if they have not changed."""
+    value, used = g.value.reshape(shape := out["x"].shape), g.used
+    if used is None or product(used.shape) == 1:
+        return Gradient(value, used and used.reshape(()))
+    same = [a == b for a, b in zip(shape[::-1], out.shape[::-1], strict=False)]
+    kept = [*same, False].index(False)
+    last = of_rank(used, len(out.shape)).shape[len(out.shape) - kept :]
+    used = expanded(used, out.shape[: len(out.shape) - kept] + last)
+    return Gradient(value, used.reshape(shape[: len(shape) - kept] + last))
+
+
+VIEW.rules["x"] = _reshape_back
 
 
 def _infer_convert(x: TensorSpec, shape: tuple[int, ...], dtype: DType) -> TensorSpec:
@@ -93,9 +106,10 @@ def permutation(rank: int, perm: Sequence[int] | None) -> Sequence[int]:
     return order
 
 
-def _transpose_back(g: Node, out: Node) -> Node:
-    order = permutation(len(g.shape), out.attributes["perm"])
-    return apply("transpose", g, perm=tuple(map(order.index, range(len(order)))))
+def _transpose_back(g: Gradient, out: Node) -> Gradient:
+    order = permutation(rank := len(out.shape), out.attributes["perm"])
+    back = partial(apply, "transpose", perm=tuple(map(order.index, range(rank))))
+    return Gradient(back(g.value), g.used and back(of_rank(g.used, rank)))
 
 
 Op(
@@ -108,7 +122,7 @@ Op(
     infer=lambda x, perm: TensorSpec(
         x.dtype, tuple(x.shape[k] for k in permutation(len(x.shape), perm))
     ),
-    rules={"x": moving(_transpose_back)},
+    rules={"x": _transpose_back},
 )
 
 

@@ -1,18 +1,20 @@
+import math
 from functools import partial
+from typing import Any
 
 from ..attributes import BOOLEAN, Attribute
 from ..dtypes import FLOAT32, FLOAT64, FLOATS
 from ..errors import InvalidShapeError, brief
 from ..graph import Node, apply
-from ..masks import Gradient, Mask, any_over, of_rank
+from ..masks import Gradient, Mask, any_over, both, of_rank
 from ..record import Op, X, Y
 from ..tensors import TensorSpec
 from .chain_rule import Mode, scaled
-from .masking import masked
+from .masking import USED, masked
 from .shapes import REALS, broadcast_shapes, check_dtype, check_operand, promote
 
 
-def _infer(x: TensorSpec, y: TensorSpec, in_rule: bool) -> TensorSpec:
+def _infer(x: TensorSpec, y: TensorSpec, **_: Any) -> TensorSpec:
     a, b = x.shape, y.shape
     if -1 not in (a[-1], b[-2]):
         check_operand("a matrix product", b, (*b[:-2], a[-1], b[-1]))
@@ -48,23 +50,39 @@ def _used_by(g: Gradient, name: str) -> Mask:
 def _rule(by: str, g: Gradient, out: Node) -> Gradient:
     if 1 in out.shape[-2:] and not out.attributes["in_rule"]:
         return _term_by_term(g, out, by)
-    # What is not used must not spoil the sums that it is a term of.
-    name = "y" if by == "x" else "x"
-    other = _transposed(masked(out[name], _used_by(g, name), infinities=True))
-    factors = (g.value, other) if by == "x" else (other, g.value)
-    used = _used_by(g, by)
-    return Gradient(masked(apply("_matmul", *factors, in_rule=True), used), used)
+    name, used = "y" if by == "x" else "x", _used_by(g, by)
+    other = out[name]
+    if (own := out.attributes.get("masks")) == by:
+        used = both(used, out["used"])
+    elif own == name:
+        other = masked(other, out["used"], infinities=True)
+    # What is not used must not spoil the sums that it is a term of. The gradient itself needs
+    # no such pass: an unused row of it is NaN only where no used row is finite.
+    fields: dict[str, Any] = {by: g.value, name: _transposed(other)}
+    if (mask := _used_by(g, name)) is not None:
+        fields |= {"used": _transposed(mask), "masks": name}
+    value = apply("_matmul", **fields, in_rule=True)
+    return Gradient(masked(value, used) if own == by else value, used)
 
 
-# Matrices of one dtype that BLAS has. In a backward rule's own product, no zero may win.
+# Matrices of one dtype that BLAS has. In a backward rule's own product, no zero may win. There
+# `masks` may name a factor, which counts as 0 where it is neither finite nor `used`.
 Op(
     name="_matmul",
-    inputs=(X, Y),
+    inputs=(X, Y, USED),
     attributes=(Attribute("in_rule", BOOLEAN, False, "Whether a backward rule made it."),),
     contracts=True,
     infer=_infer,
     rules={name: partial(_rule, name) for name in "xy"},
 )
+
+
+def _product(a: Node, b: Node, in_rule: bool) -> Node:
+    """A batch with one right factor is a tall matrix, so that factor's gradient needs no sum."""
+    if len(b.shape) > 2 or len(a.shape) == 2 or -1 in (*a.shape, *b.shape):
+        return apply("_matmul", a, b, in_rule=in_rule)
+    tall = a.reshape((math.prod(a.shape[:-1]), a.shape[-1]))
+    return apply("_matmul", tall, b, in_rule=in_rule).reshape((*a.shape[:-1], b.shape[-1]))
 
 
 def matmul(x: Node, y: Node, in_rule: bool = False) -> Node:
@@ -80,7 +98,7 @@ def matmul(x: Node, y: Node, in_rule: bool = False) -> Node:
     dtype = promote(x.spec, y.spec)
     dtype = dtype if dtype in FLOATS else FLOAT64
     working = FLOAT64 if dtype == FLOAT64 else FLOAT32
-    out = apply("_matmul", a.astype(working), b.astype(working), in_rule=in_rule).astype(dtype)
+    out = _product(a.astype(working), b.astype(working), in_rule).astype(dtype)
     *batch, rows, columns = out.shape
     return out.reshape((*batch, *[rows][: len(x.shape) - 1], *[columns][: len(y.shape) - 1]))
 

@@ -78,6 +78,8 @@ class CpuBackend:
                 return scan.prepare(self._threads, kernel)
             case Call("take" | "add_at" | "max_at"):
                 return indexing.prepare(self._threads, kernel)
+            case Call("masked_matmul"):
+                return library.prepare_masked_product(self._threads, kernel)
             case Call():
                 return library.prepare(self._threads, kernel)
             case Fused():

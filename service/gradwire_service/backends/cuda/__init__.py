@@ -14,6 +14,7 @@ from gradwire._core import DType
 
 from ...buffers import BufferPool
 from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
+from ...lowering.products import split_masked_product
 from .. import Buffer, DeviceLost, Prepared, Step
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
@@ -102,6 +103,9 @@ class CudaBackend:
                 record_reduce(recorder, table, kernel)
             case Scan():
                 record_scan(recorder, table, kernel)
+            case Call("masked_matmul"):
+                for part in split_masked_product(kernel):
+                    self._record(recorder, table, part)
             case Call():
                 record_call(recorder, table, kernel)
             case Fused():

@@ -1,4 +1,4 @@
-"""Ops that call a routine of the backend's library."""
+"""Ops that take or combine elements at indices."""
 
 import math
 from functools import partial
@@ -11,22 +11,6 @@ from gradwire._core import INT32, TensorSpec
 from .builder import Builder, lowers
 from .kernels import Call
 from .views import View, around
-
-
-def _for_blas(builder: Builder, x: View) -> View:
-    order = [*range(len(x.shape) - 2), -1, -2]
-    if not x.is_contiguous and x.transpose(order).is_contiguous:
-        return builder.contiguous(x.transpose(order)).transpose(order)
-    return builder.contiguous(x)
-
-
-@lowers("_matmul")
-def _matmul(builder: Builder, result: TensorSpec, x: View, y: View, **_: Any) -> View:
-    if not x.size:
-        return builder.number(0, result)
-    inputs, out = (_for_blas(builder, x), _for_blas(builder, y)), builder.new(result)
-    builder.add(Call("matmul", inputs, (out,)), scratch=1)
-    return out
 
 
 def _indexing(
