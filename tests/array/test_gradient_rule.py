@@ -287,9 +287,10 @@ def test_a_zero_that_the_caller_gives_is_not_used():
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.both_arithmetics
-def test_so_is_one_in_the_five_ops_own_gradients(remote, dtype):
-    x, zeros = np.zeros((2, 300), dtype), np.zeros((2, 300), dtype)
-    x[0, 5], x[1, 200] = nan, inf
+@pytest.mark.parametrize("n", [4, 300])
+def test_so_is_one_in_the_five_ops_own_gradients(remote, dtype, n):
+    x, zeros = np.zeros((2, n), dtype), np.zeros((2, n), dtype)
+    x[0, 2], x[1, n * 2 // 3] = nan, inf
     assert_array_equal(remote.logsumexp_grad(x=x, out_grad=zeros[:, 0], axis=1), zeros)
     out_grad, right = zeros.copy(), zeros.copy()
     out_grad[:, 1], right[:, :2] = 1, 1

@@ -109,11 +109,9 @@ def _scanning(recipe: Recipe, n: int, way: int, exclusive: bool) -> Callable[...
         def results(short: bool) -> Words:
             return tuple(itertools.chain(*_scanned(formulas, steps, exclusive, short)[::way]))
 
-        if not shortcut or shortcuts.cannot_matter(shortcut, n):
+        if not shortcut:
             return (results(short=True),)
-        widen = functools.partial(shortcuts.widened, shortcut)
-        ranges = functools.reduce(widen, steps, shortcuts.no_ranges(shortcut))
-        choose = functools.partial(rarely, ~shortcuts.within(shortcut, ranges))
+        choose = functools.partial(rarely, ~shortcuts.admits_line(shortcut, steps))
         return (tuple(map(choose, results(short=False), results(short=True))),)
 
     return apply

@@ -4,9 +4,12 @@
 """
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+
+from gradwire._core import BOOL
 
 from ...formulas.elements import Words
 from ...formulas.scans import Shortcut
@@ -48,8 +51,18 @@ def within(shortcut: Shortcut, ranges: Words, milder: int = 1) -> Value:
     return functools.reduce(Value.__and__, each)
 
 
-def cannot_matter(shortcut: Shortcut, n: int) -> bool:
+def _is_always_in_reach(shortcut: Shortcut, n: int) -> bool:
     """Whether a whole line of n is within reach, whatever its elements."""
     infos = (np.finfo(word.dtype) for word in no_ranges(shortcut))
-    reaches = ((n + 1) * (info.nmant - info.minexp) for info in infos)
-    return shortcut.takes_nan and max(reaches) <= PLAIN_REACH
+    return all((n + 1) * (info.nmant - info.minexp) <= PLAIN_REACH for info in infos)
+
+
+def admits_line(shortcut: Shortcut, steps: Sequence[Sequence[Words]]) -> Value:
+    """Whether a whole line may take the shortcut, from the start."""
+    if not _is_always_in_reach(shortcut, len(steps)):
+        widen = functools.partial(widened, shortcut)
+        return within(shortcut, functools.reduce(widen, steps, no_ranges(shortcut)))
+    if shortcut.takes_nan:
+        return constant(True, BOOL)
+    first, *others = (_numbers(shortcut, elements)[0] for elements in steps)
+    return abs(sum(others, first)) < math.inf
