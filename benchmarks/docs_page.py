@@ -10,7 +10,7 @@ import sys
 from playwright.sync_api import sync_playwright
 
 from load import MIB, serve
-from page import table
+from page import publish, table
 
 FLAGS = [
     "--disable-gpu",
@@ -43,7 +43,7 @@ def main(runs):
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         visits = [visit(browser, server.url) for _ in range(runs)]
     medians = [f"{statistics.median(each):.2f} s" for each in zip(*visits, strict=True)]
-    print(table(["Loading /docs", "Opening an op"], [medians]))
+    publish("docs-page", table(["Loading /docs", "Opening an op"], [medians]))
 
 
 if __name__ == "__main__":

@@ -10,9 +10,11 @@ import numpy as np
 
 import gradwire
 import gradwire.array_api as xp
+from figures import at_most, digits
+from page import publish, table
 
 FACTOR, MOST_GROWTH = 2, 2.8  # quadratic time would grow 4 times
-ROUNDS = 3
+ROUNDS = 7
 
 
 def descend(leaves):
@@ -35,14 +37,16 @@ def seconds(halve, count):
 
 
 def main(count):
-    is_linear = True
+    rows, is_linear = [], True
     with gradwire.local(device="cpu") as remote, gradwire.default_device(remote):
         for name, halve in (("grad", descend), ("scan", loop)):
             few, many = (
                 min(seconds(halve, n) for _ in range(ROUNDS)) for n in (count // FACTOR, count)
             )
-            print(f"{name}: {few:.2f} s for {count // FACTOR} leaves, {many:.2f} s for {count}")
+            rows.append([f"`{name}`", digits(few), digits(many), at_most(MOST_GROWTH, many / few)])
             is_linear &= many / few <= MOST_GROWTH
+    sizes = (f"{n:,} leaves, s" for n in (count // FACTOR, count))
+    publish("leaves", table(["Transform", *sizes, "Growth"], rows))
     return is_linear
 
 
