@@ -32,11 +32,16 @@ def test_mixed_dtypes_compare_as_the_numbers_that_they_hold(a, b):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int64"])
-def test_a_negative_power_of_an_integer_is_refused(dtype):
+def test_a_negative_power_of_an_integer_is_refused(remote, dtype):
+    with pytest.raises(gradwire.InvalidArgumentError, match="the power -3;"):
+        remote.call("integer_pow", x=np.ones(2, dtype), y=-3)
     powers = xp.arange(3, dtype=dtype)
     assert_array_equal(2**powers, [1, 2, 4])
-    with pytest.raises(gradwire.InvalidArgumentError, match=r"the power -[12]; .* use floats"):
+    with pytest.raises(
+        gradwire.InvalidArgumentError, match=r"the power -[12]; .* use floats"
+    ) as error:
         np.asarray(2**-powers)
+    assert __file__ in str(error.value)
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "max", "logsumexp"])

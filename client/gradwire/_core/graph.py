@@ -275,7 +275,7 @@ def constant(number: float) -> Node:
 
 def number_of(x: Node) -> complex | None:
     """The number, if x is a constant that was at most cast, broadcast and reshaped."""
-    while x.op.name in ("_convert", "_view", "_label"):
+    while x.op.name in ("_convert", "_view"):
         x = x["x"]
     return np.frombuffer(x.attributes["data"], x.dtype).item() if x.op is CONSTANT else None
 

@@ -131,7 +131,7 @@ def right_shift(_: Precision, x: Value, y: Value) -> Value:
     return flipped(where(count < 64, flipped(x).view(np.uint64) >> (count & 63), 0).view(x.dtype))
 
 
-@formula_of("_integer_pow")
+@formula_of("integer_pow")
 def integer_pow(_: Precision, x: Value, y: Value) -> Value:
     """By repeated squaring. y is not negative."""
     count, powers, square = y.view(np.uint64), [constant(1, x.dtype)], x

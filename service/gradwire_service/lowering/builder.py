@@ -77,6 +77,14 @@ class Builder:
             self._constants += data.ljust(_CONSTANT_ALIGNMENT, b"\0")
         return View(CONSTANTS, self._offsets[data], dtype, (), ())
 
+    def value_of(self, x: View) -> Any:
+        """Its one number if it is a constant, or else None."""
+        if x.buffer != CONSTANTS:
+            return None
+        return np.frombuffer(
+            self._constants[x.offset : x.offset + x.dtype.itemsize], x.dtype
+        ).item()
+
     def cast_constant(self, x: View, dtype: DType, *, exactly: bool = False) -> View | None:
         """A float64 constant as another, if NumPy is sure to convert it as a kernel would."""
         if x.buffer != CONSTANTS or x.dtype != FLOAT64:

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._core import INT32, TensorSpec
+from gradwire._core import INT32, OPS, TensorSpec
 
+from ..formulas import FORMULAS
 from .builder import Builder, lowers
 from .kernels import Call
+from .maps import lower_elementwise
 from .views import View, around
+
+_NEGATIVE_POWER = "an integer was raised to the power {index}; for a negative power, use floats"
 
 
 def _indexing(
@@ -65,3 +69,16 @@ def _combine_at(
 
 lowers("_add_at")(partial(_combine_at, "add_at", 0))
 lowers("_max_at")(partial(_combine_at, "max_at", -math.inf))
+
+
+@lowers("integer_pow")
+def _integer_pow(builder: Builder, result: TensorSpec, x: View, y: View, label: str = "") -> View:
+    """To check y, its negative part indexes a table of one element, which only 0 can do."""
+    if y.dtype.kind == "i" and ((known := builder.value_of(y)) is None or known < 0):
+        each = y.distinct
+        negative = builder.map(
+            FORMULAS["minimum"], [each, builder.number(0, each)], builder.new(each)
+        )
+        table = builder.number(0, TensorSpec(y.dtype, (1,)))
+        _take(builder, TensorSpec(y.dtype, each.shape), table, negative, 0, label, _NEGATIVE_POWER)
+    return lower_elementwise(OPS["integer_pow"], builder, result, x=x, y=y)

@@ -31,6 +31,8 @@ class Mode(Enum):
 
 
 _OPPOSITE = {Mode.REVERSE: Mode.FORWARD, Mode.FORWARD: Mode.REVERSE, Mode.PLAIN: Mode.PLAIN}
+_NEVER_ZERO = "exp", "sigmoid", "softplus", "ndtr", "erfc"
+_MOVE_ELEMENTS = "_convert", "_view", "reshape", "unsqueeze", "transpose", "slice", "take"
 
 
 def wide(x: Node) -> Node:
@@ -119,12 +121,22 @@ def derivative(
     return op
 
 
+def reverse_mode(*operands: Node) -> Mode:
+    """REVERSE, unless an operand is of an op that is 0 only by underflow, which must not win."""
+    for operand in operands:
+        while operand.op.name in _MOVE_ELEMENTS:
+            operand = operand["x"]
+        if operand.op.name in _NEVER_ZERO:
+            return Mode.PLAIN
+    return Mode.REVERSE
+
+
 def rule_of(op: Op, *operands: str, by: str = "x", **attributes: Any) -> Rule:
     """The rule for the input `by`, which applies `op` to these inputs of the forward op."""
 
     def rule(g: Gradient, out: Node) -> Gradient:
         dtype, inputs = gradient_dtype(g.value, out[by]), [out[each] for each in operands]
-        return chained(op, inputs, g, dtype=dtype, mode=Mode.REVERSE, **attributes)
+        return chained(op, inputs, g, dtype=dtype, mode=reverse_mode(*inputs), **attributes)
 
     return rule
 

@@ -9,7 +9,7 @@ from ..graph import Node, apply
 from ..masks import Gradient, Mask, any_over, both, of_rank
 from ..record import Op, X, Y
 from ..tensors import TensorSpec
-from .chain_rule import Mode, scaled
+from .chain_rule import reverse_mode, scaled
 from .masking import USED, masked
 from .shapes import REALS, broadcast_shapes, check_dtype, check_operand, promote
 
@@ -35,7 +35,7 @@ def _term_by_term(g: Gradient, out: Node, by: str) -> Gradient:
     """The rule of sum(x * y), in which each term's zeros count, as in a product of elements."""
     factor, axis = (_with_axis(out["y"], 0), -1) if by == "x" else (_with_axis(out["x"], 2), -3)
     spread = Gradient(_with_axis(g.value, 1), g.used and _with_axis(g.used, 1))
-    terms = scaled(spread, factor, out.dtype, Mode.REVERSE).value
+    terms = scaled(spread, factor, out.dtype, reverse_mode(factor)).value
     total = terms if terms.shape[axis] == 1 else apply("sum", terms, axis=(axis,), of_products=True)
     value = total.reshape((*out.shape[:-2], *out[by].shape[-2:]))
     return Gradient(value, _used_by(g, by))
