@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
+# The tests start hundreds of servers, which must not each compile the source again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # GPU=cuda13, or cuda12 for an older driver, installs the CUDA backend as well.
 GPU ?=
 GPU_EXTRAS := test torch $(or $(GPU),cuda13)
