@@ -4,6 +4,7 @@ Arguments: the name of a function here, and a server's URL. It fails if an inter
 next call gets a stale reply, or if a tensor is left behind.
 """
 
+import gc
 import inspect
 import itertools
 import random
@@ -109,4 +110,5 @@ if __name__ == "__main__":
         before = {each.id for each in remote.tensors()}
         x = remote.put(SMALL)
         globals()[sys.argv[1]](remote, x)
+        gc.collect()  # an interrupted frame may be in a cycle, with the handles that it holds
         assert {each.id for each in remote.tensors()} - before == {x.id}
