@@ -1,6 +1,7 @@
 """Seeded random programs, with loops, give the same fused as unfused."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -33,8 +34,10 @@ def seeds(backend, count):
     return range(SEEDS or (count // 12 if backend.startswith("emulated") else count))
 
 
-def run(client, f, inputs):
+def run(client, f, inputs, *, fuses):
+    """The results, from a plan that has fused kernels or has none, as expected."""
     with gradwire.default_device(client):
+        assert bool(re.search(r"\d\. fused", gradwire.explain(f)(inputs))) == fuses
         return [np.asarray(each) for each in gradwire.jit(f)(inputs)]
 
 
@@ -46,7 +49,9 @@ def test_without_sums_every_bit_is_the_same(backend, fused, unfused, dtype):
         def f(inputs, seed=seed):
             return random_models.values(GRADWIRE, seed, inputs, exact=True)
 
-        for got, expected in zip(run(fused, f, inputs), run(unfused, f, inputs), strict=True):
+        for got, expected in zip(
+            run(fused, f, inputs, fuses=True), run(unfused, f, inputs, fuses=False), strict=True
+        ):
             if backend == "cuda":  # whose pow may differ from the host's in the last bit
                 np.testing.assert_allclose(
                     got, expected, 0, 64 * np.finfo(dtype).eps * abs(expected).max()
@@ -65,8 +70,10 @@ def test_values_and_two_derivatives_agree(backend, fused, unfused, dtype, tolera
         def f(inputs, seed=seed):
             return random_models.derivatives(GRADWIRE, seed, inputs)
 
-        first, expected = run(fused, f, inputs), run(unfused, f, inputs)
-        for got, again, want in zip(first, run(fused, f, inputs), expected, strict=True):
+        first, expected = run(fused, f, inputs, fuses=True), run(unfused, f, inputs, fuses=False)
+        for got, again, want in zip(
+            first, run(fused, f, inputs, fuses=True), expected, strict=True
+        ):
             np.testing.assert_array_equal(got, again, f"seed {seed}")
             scale = max(abs(want).max(), abs(expected[0]) / want.size)
             np.testing.assert_allclose(got, want, 0, tolerance * scale, err_msg=f"seed {seed}")
@@ -85,7 +92,7 @@ def test_lines_with_huge_peaks_alone_and_beside_others(fused, dtype, axis):
 
         return line_sums(x), gradwire.grad(lambda x: xp.sum(line_sums(x)))(x)
 
-    value, gradient = run(fused, f, -np.ascontiguousarray(np.moveaxis(lines, 1, axis)))
+    value, gradient = run(fused, f, -np.ascontiguousarray(np.moveaxis(lines, 1, axis)), fuses=True)
     tolerance, exact = 8 * np.finfo(dtype).eps, lines.astype(float)
     np.testing.assert_allclose(value, scipy.special.logsumexp(exact, 1), tolerance)
     shares = -np.moveaxis(gradient, axis, 1)
