@@ -13,6 +13,11 @@ SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing ben
 SERVED += bench-kernel_churn bench-models bench-model_scale bench-segments bench-refusals
 SERVED += bench-compositions bench-docs_page bench-leaves bench-stalls bench-unread
 REPORTS := bench-summary bench-plots
+# The file that bench-NAME runs is NAME.py or NAME/speed.py, unless it is given here.
+FILE_gpu_counts := benchmarks/gpu/counts.py
+FILE_model_scale := benchmarks/models/scale.py
+FILE_models := benchmarks/models/speed.py
+benchmark = $(or $(FILE_$1),$(wildcard $(addprefix benchmarks/,$1.py */$1.py $1/speed.py)))
 
 .PHONY: demo test test-slow test-all lint serve bench gpu-report gpu-wheels stubs coefficients
 .PHONY: $(IN_PROCESS) $(SERVED) $(UNTIMED) $(REPORTS)
@@ -43,7 +48,7 @@ bench:
 	$(MAKE) --jobs=1 --keep-going bench-calls $(SERVED) $(REPORTS)
 
 $(IN_PROCESS) $(SERVED) $(UNTIMED) $(REPORTS): bench-%: .venv/.bench
-	$(BIN)/python benchmarks/$*.py $(ARGS)
+	$(BIN)/python -m $(subst /,.,$(basename $(call benchmark,$*))) $(ARGS)
 
 gpu-report: $(GPU_EXTRAS:%=.venv/.%)
 	PYTHON=$(BIN)/python scripts/gpu_report.sh
@@ -74,4 +79,4 @@ $(BIN)/pip:
 	touch $@
 
 include deploy/deploy.mk
-include benchmarks/calls.mk
+include benchmarks/calls/calls.mk

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from page import DOCS, PUBLISHING, RESULTS
+from benchmarks.page import DOCS, PUBLISHING, RESULTS
 
 # Okabe and Ito's colours, each with its own shape, so that colour is never the only sign.
 STYLES = {

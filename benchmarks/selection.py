@@ -6,9 +6,8 @@ Such a run only prints, so that a part never replaces the whole.
 import json
 import sys
 
-import page
-import summary
-from page import RESULTS
+from benchmarks import page, summary
+from benchmarks.page import RESULTS
 
 WORDS = sys.argv[1:]
 

@@ -2,7 +2,7 @@
 
 import json
 
-from page import RESULTS, publish, table
+from benchmarks.page import RESULTS, publish, table
 
 NOTES = RESULTS / "summary"
 ROWS = {

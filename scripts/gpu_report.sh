@@ -43,8 +43,8 @@ for tool in "$memcheck" racecheck initcheck synccheck; do
         tests/*/test_{layouts,devices,check}.py &
 done
 wait
-section "5. The five ops" $ops_seconds "$python" benchmarks/gpu.py
-section "6. Whole models" $models_seconds "$python" benchmarks/gpu_models.py
+section "5. The five ops" $ops_seconds "$python" -m benchmarks.gpu.speed
+section "6. Whole models" $models_seconds "$python" -m benchmarks.gpu.models
 
 {
     echo "# gradwire on a GPU, $(date -u +%F)"

@@ -11,11 +11,11 @@ import threading
 from collections.abc import Sequence
 
 from . import logs
+from .api.access.keys import BadKeysFile
 from .api.app import create_app
-from .api.connections import raise_file_limit
-from .api.keys import BadKeysFile
-from .api.protocol import Server
 from .api.service import Service
+from .api.transport.connections import raise_file_limit
+from .api.transport.protocol import Server
 from .backends.cuda.driver import NoDevice
 from .command_line import read_settings
 from .runtime.own_ops import BadOps

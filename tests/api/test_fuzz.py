@@ -18,10 +18,10 @@ import pytest
 
 from gradwire._core import OPS, CallError, bytes_of
 from gradwire_service.api import bodies
-from gradwire_service.api.formats import Format
-from gradwire_service.runtime.arguments import Arguments
-from gradwire_service.runtime.calls import infer, prepare
-from gradwire_service.runtime.documents import read_program
+from gradwire_service.api.transport.formats import Format
+from gradwire_service.runtime.reading.arguments import Arguments
+from gradwire_service.runtime.reading.calls import infer, prepare
+from gradwire_service.runtime.reading.documents import read_program
 from gradwire_service.settings import Settings
 from support.callers import metric, records, request, serve_altered
 from support.servers import ROOT, environment

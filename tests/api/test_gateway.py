@@ -8,7 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 import gradwire
-from gradwire_service.api.gateway import ForwardedHeaders
+from gradwire_service.api.transport.gateway import ForwardedHeaders
 from gradwire_service.settings import Settings
 from support import gateways
 from support.callers import DIGAMMA, MIB, assert_digamma, bearer, logged, request, values

@@ -12,7 +12,8 @@ from jsonschema import Draft202012Validator
 from scipy import special
 
 import gradwire
-from gradwire_service.api import inference, routes
+from gradwire_service.api import v2
+from gradwire_service.api.v1 import routes
 from support.callers import DIGAMMA, MIB, assert_digamma, connect, head, pack, unpack, values
 
 MSGPACK = {"content-type": "application/msgpack"}
@@ -159,7 +160,7 @@ def test_every_example_in_openapi_works_and_fits_its_schemas(http):
 def test_openapi_has_every_route(http):
     served = {
         (method.lower(), route.path)
-        for route in (*routes.ROUTES, *inference.ROUTES)
+        for route in (*routes.ROUTES, *v2.ROUTES)
         for method in route.methods - {"HEAD"}
     }
     paths = http.get("/openapi.json").json()["paths"]

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire_service.api import keys_file
-from gradwire_service.api.keys import Keys
+from gradwire_service.api.access import keys_file
+from gradwire_service.api.access.keys import Keys
 from gradwire_service.settings import Settings
 from support.callers import bearer, logged, records, request
 from support.servers import run_gradwire, serve, wait_for

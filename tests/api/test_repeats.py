@@ -9,8 +9,8 @@ from gradwire import LoDTensor, UnknownTensorError
 from gradwire._core import OPS
 from gradwire._wire import msgpack_format
 from gradwire_service.api.repeats import Repeats
-from gradwire_service.runtime import calls
-from gradwire_service.runtime.arguments import Arguments
+from gradwire_service.runtime.reading import calls
+from gradwire_service.runtime.reading.arguments import Arguments
 from support.callers import MSGPACK
 
 

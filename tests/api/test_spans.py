@@ -173,5 +173,5 @@ def test_a_missing_exporter_is_a_warning():
 def test_the_sdk_of_opentelemetry_is_not_loaded_when_tracing_is_off():
     with serve(PYTHONPROFILEIMPORTTIME="1", OTEL_SERVICE_NAME="ops") as server:
         assert request(server, "POST", DIGAMMA, json={"x": 1}).status_code == 200
-        assert "gradwire_service.api.reports" in server.log
+        assert "gradwire_service.api.telemetry.reports" in server.log
         assert "opentelemetry.sdk" not in server.log

@@ -25,10 +25,10 @@ from gradwire_service.backends.cancellation import NEVER, Cancellation, Cancelle
 from gradwire_service.backends.cuda import CudaBackend, matmul, reduce, scan
 from gradwire_service.backends.cuda.driver import Card, Function
 from gradwire_service.buffers import BufferPool
-from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import cross_check, open_backend
-from gradwire_service.runtime.documents import read_program
 from gradwire_service.runtime.execution import execute
+from gradwire_service.runtime.reading.calls import prepare
+from gradwire_service.runtime.reading.documents import read_program
 from gradwire_service.runtime.warm_up import SAMPLES, gpu_programs, sample_programs
 from gradwire_service.settings import Settings
 from support.servers import KERNELS, needs, run_gradwire, serve, serve_emulated, serve_on

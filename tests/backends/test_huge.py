@@ -5,9 +5,9 @@ import pytest
 
 from gradwire._core import OPS
 from gradwire_service.buffers import BufferPool
-from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.devices import open_backend
 from gradwire_service.runtime.execution import execute
+from gradwire_service.runtime.reading.calls import prepare
 from gradwire_service.settings import Settings
 from support.servers import KERNELS
 

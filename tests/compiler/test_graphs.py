@@ -7,7 +7,7 @@ import pytest
 
 from gradwire import InvalidShapeError, TensorSpec, ops
 from gradwire._core import apply, parameter
-from gradwire_service.runtime.documents import read_program
+from gradwire_service.runtime.reading.documents import read_program
 from support.programs_over_http import step
 
 

@@ -8,8 +8,8 @@ from gradwire._core.record import REGISTRY
 from gradwire_service.compiler.cache import CACHE, MOST_BYTES
 from gradwire_service.formulas import FORMULAS
 from gradwire_service.lowering.builder import RULES
-from gradwire_service.runtime.calls import prepare
-from gradwire_service.runtime.documents import read_program
+from gradwire_service.runtime.reading.calls import prepare
+from gradwire_service.runtime.reading.documents import read_program
 from support.programs_over_http import step
 
 

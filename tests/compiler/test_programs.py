@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 from gradwire import ops
-from gradwire_service.runtime.documents import read_program
+from gradwire_service.runtime.reading.documents import read_program
 from support.servers import serve
 
 # Each step, for gradwire.ops and for torch. All keep values moderate, and the rank at 2.

@@ -15,7 +15,7 @@ import pytest
 import gradwire
 from gradwire_service import machine
 from gradwire_service.buffers import BufferPool
-from gradwire_service.runtime.admission import LARGE_CALLS, Admission, Share, Ticket
+from gradwire_service.runtime.scheduling.admission import LARGE_CALLS, Admission, Share, Ticket
 from gradwire_service.settings import Settings
 from support.callers import (
     DIAG,

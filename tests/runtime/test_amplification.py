@@ -10,8 +10,8 @@ import pytest
 from gradwire._core import OPS
 from gradwire_service.backends.cpu import CpuBackend
 from gradwire_service.buffers import BufferPool
-from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.execution import execute
+from gradwire_service.runtime.reading.calls import prepare
 from support.callers import MIB, MSGPACK, Caller, metric, serve_altered, values
 from support.servers import KERNELS, serve, wait_for
 

@@ -13,8 +13,8 @@ from gradwire._core import OPS
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cpu import CpuBackend, library
 from gradwire_service.buffers import BufferPool
-from gradwire_service.runtime.calls import prepare
 from gradwire_service.runtime.execution import execute
+from gradwire_service.runtime.reading.calls import prepare
 from support.callers import (
     DIGAMMA,
     MIB,

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from gradwire._core import OPS
 from gradwire_service import server
-from gradwire_service.api.metrics import Metrics
+from gradwire_service.api.telemetry.metrics import Metrics
 from gradwire_service.backends.cpu import CpuBackend, jit
 from gradwire_service.buffers import BufferPool
-from gradwire_service.runtime import steps
+from gradwire_service.runtime.reading import steps
 
 
 def watch_buffers():

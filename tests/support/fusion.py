@@ -6,7 +6,7 @@ import sys
 
 from gradwire_service.compiler.fusion import Budget
 from gradwire_service.lowering.kernels import Fused
-from gradwire_service.runtime import documents
+from gradwire_service.runtime.reading import documents
 
 BUDGETS = {
     "never": lambda: None,

@@ -10,10 +10,12 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from . import docs, gateway, inference
+from . import v2
 from .middleware import Middleware
-from .routes import ROUTES
+from .openapi import docs
 from .service import Service
+from .transport import gateway
+from .v1.routes import ROUTES
 
 
 class _Cors(CORSMiddleware):
@@ -44,7 +46,7 @@ def create_app(service: Service) -> ASGIApp:
         upkeep.cancel()
         service.engine.close()
 
-    routes: list[Route] = [*ROUTES, *inference.ROUTES, *docs.ROUTES]
+    routes: list[Route] = [*ROUTES, *v2.ROUTES, *docs.ROUTES]
     app = FastAPI(routes=[*routes], lifespan=lifespan, openapi_url=None)
     settings, prefix = service.settings, service.settings.root_path
     app.router.redirect_slashes = False

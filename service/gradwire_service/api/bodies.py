@@ -11,11 +11,11 @@ from gradwire._core import MalformedBodyError, TooLargeError, brief
 from gradwire._wire import json_format, msgpack_format
 
 from ..runtime.engine import INLINE_BYTES
-from ..runtime.meter import Meter
+from ..runtime.reading.meter import Meter
 from ..settings import Settings
 from . import compression
 from .context import RequestContext
-from .formats import Format, of_request
+from .transport.formats import Format, of_request
 
 T = TypeVar("T")
 

@@ -16,16 +16,16 @@ from gradwire._core import TooLargeError
 from gradwire._wire import KeptTensor
 
 from ..backends.cancellation import Cancellation
-from ..runtime.admission import Ticket
 from ..runtime.engine import Outcome
-from ..runtime.idempotency import Key, new_ids
-from ..runtime.meter import Meter
-from ..runtime.programs import BoundProgram
-from ..runtime.store import Kept
-from .phases import Phase
-from .protocol import Protocol
-from .rate_deadline import RateDeadline
+from ..runtime.reading.meter import Meter
+from ..runtime.reading.programs import BoundProgram
+from ..runtime.scheduling.admission import Ticket
+from ..runtime.store.idempotency import Key, new_ids
+from ..runtime.store.tensors import Kept
 from .service import Service
+from .telemetry.phases import Phase
+from .transport.protocol import Protocol
+from .transport.rate_deadline import RateDeadline
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gradwire._core import OverloadedError, RequestTimeoutError, ServerError
 
-from . import problems
-from .access import PROBES, Access
+from .access.checks import PROBES, Access
 from .context import SCOPE_KEY, RequestContext
-from .phases import Phase
-from .reports import Reports
 from .service import Service
+from .telemetry.phases import Phase
+from .telemetry.reports import Reports
+from .transport import problems
 
 logger = logging.getLogger("gradwire")
 

@@ -13,9 +13,9 @@ from gradwire._core import Tensor, TensorSpec, bytes_of
 from gradwire._wire import Buffer
 
 from ..compiler.cache import Cache
-from ..runtime.arguments import Arguments
 from ..runtime.engine import INLINE_BYTES
-from ..runtime.programs import BoundProgram
+from ..runtime.reading.arguments import Arguments
+from ..runtime.reading.programs import BoundProgram
 
 _MOST_BYTES = 4 << 20
 _ENTRY_BYTES = 1 << 10

@@ -21,8 +21,8 @@ from gradwire._wire import Buffer, KeptTensor, chunks, count_offsets, json_forma
 from ..runtime.engine import Outcome
 from ..settings import Settings
 from .context import SCOPE_KEY, RequestContext
-from .formats import Format, of_reply
-from .rate_deadline import RateDeadline
+from .transport.formats import Format, of_reply
+from .transport.rate_deadline import RateDeadline
 
 Header: TypeAlias = tuple[bytes, bytes]
 Document: TypeAlias = dict[str, Any] | Tensor | KeptTensor

@@ -12,16 +12,16 @@ from ..backends import DeviceLost
 from ..buffers import BufferPool
 from ..compiler.cache import CACHE, MOST_BYTES, Cache
 from ..runtime import devices, own_ops
-from ..runtime.admission import Admission
 from ..runtime.engine import Engine, Outcome
-from ..runtime.programs import BoundProgram
-from ..runtime.store import Store
+from ..runtime.reading.programs import BoundProgram
+from ..runtime.scheduling.admission import Admission
+from ..runtime.scheduling.workers import Gone
+from ..runtime.store.tensors import Store
 from ..runtime.warm_up import gpu_programs, sample_programs
-from ..runtime.workers import Gone
 from ..settings import Settings
-from .keys import Keys
-from .metrics import Metrics
+from .access.keys import Keys
 from .repeats import Repeats
+from .telemetry.metrics import Metrics
 
 _REPORT_SECONDS = 3
 # After a failure, how long probes and callers are still told of it.

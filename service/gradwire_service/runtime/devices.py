@@ -14,7 +14,7 @@ from ..buffers import BufferPool
 from ..lowering.kernels import Call
 from ..settings import Settings
 from .execution import execute
-from .programs import BoundProgram
+from .reading.programs import BoundProgram
 
 # Data-centre cards such as the A100 have a cost of 2, and the others 32 or 64.
 _CHEAP_FLOAT64 = 4

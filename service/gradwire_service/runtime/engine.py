@@ -12,11 +12,11 @@ from ..backends import Backend
 from ..backends.cache import NotCompiled
 from ..backends.cancellation import NEVER, Cancellation
 from ..compiler.plan import Plan
-from .admission import LARGE_CALLS, SMALL_BYTES
 from .execution import Results, execute
-from .meter import TooManyNodes
-from .programs import BoundProgram
-from .workers import Gone, Workers
+from .reading.meter import TooManyNodes
+from .reading.programs import BoundProgram
+from .scheduling.admission import LARGE_CALLS, SMALL_BYTES
+from .scheduling.workers import Gone, Workers
 
 T = TypeVar("T")
 

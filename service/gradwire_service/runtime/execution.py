@@ -7,8 +7,8 @@ from gradwire._core import OverloadedError, Tensor
 from ..backends import Backend, Buffer, Prepared
 from ..backends.cancellation import NEVER, Cancellation
 from ..lowering.builder import CONSTANTS
-from .programs import BoundProgram
-from .store import Kept
+from .reading.programs import BoundProgram
+from .store.tensors import Kept
 
 
 class Results(NamedTuple):

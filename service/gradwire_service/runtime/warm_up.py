@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from gradwire._core import GRADIENTS, OPS, DType, Op, TensorSpec
 from gradwire._wire import describe
 
-from .arguments import Arguments
-from .calls import infer, prepare
-from .documents import read_program
-from .programs import BoundProgram
+from .reading.arguments import Arguments
+from .reading.calls import infer, prepare
+from .reading.documents import read_program
+from .reading.programs import BoundProgram
 
 
 class Sample(NamedTuple):

@@ -3,7 +3,7 @@
 from gradwire import __version__
 from gradwire._core import FORWARD_OPS
 
-from .. import problems
+from ..transport import problems
 from . import v1, v2
 from .notation import Schema, ref, response
 from .schemas import SCHEMAS

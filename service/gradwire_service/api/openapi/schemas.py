@@ -2,7 +2,7 @@
 
 from gradwire._core import DTYPES, MAX_RANK, NON_FINITE
 
-from ...runtime.steps import MAX_STEPS
+from ...runtime.reading.steps import MAX_STEPS
 from .notation import (
     ANY_OBJECT,
     BOOLEAN,

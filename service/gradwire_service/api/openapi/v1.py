@@ -5,7 +5,7 @@ import textwrap
 
 from gradwire._core import FORWARD_OPS, GRADIENTS, JVPS, REQUIRED, Attribute, Op
 
-from ..listing import MAX_PAGE
+from ..v1.listing import MAX_PAGE
 from .notation import BOOLEAN, STRING, Schema, body, nullable, operation, parameter, record, ref
 from .schemas import DTYPE, NON_FINITE_NAME
 

@@ -1,6 +1,6 @@
 """The routes of the Open Inference Protocol, in their JSON form."""
 
-from ..inference import DATATYPES, MODEL_VERSION
+from ..v2 import DATATYPES, MODEL_VERSION
 from .notation import (
     ANY_OBJECT,
     BOOLEAN,

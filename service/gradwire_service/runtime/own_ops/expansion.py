@@ -17,11 +17,11 @@ from gradwire._core import (
 )
 
 from ...compiler.cache import CACHE
-from ..arguments import Arguments
-from ..meter import Meter
-from ..programs import embed
-from ..scope import Scope
-from ..steps import MAX_STEPS, Steps
+from ..reading.arguments import Arguments
+from ..reading.meter import Meter
+from ..reading.programs import embed
+from ..reading.scope import Scope
+from ..reading.steps import MAX_STEPS, Steps
 from .signatures import Signature
 
 # What code raises for arguments that do not suit it. Anything else is a fault of the function.

@@ -14,8 +14,8 @@ from gradwire._array import Definition, collecting_ops
 from gradwire._core import add_op, control, is_taken
 
 from ...backends import Backend
-from ..calls import prepare
 from ..execution import execute
+from ..reading.calls import prepare
 from .records import records
 
 _RESERVED = (*control.FORMS, "run", "put", "fetch")  # steps, and the metrics' labels for routes

@@ -28,9 +28,9 @@ from gradwire._core import (
     nearest,
 )
 
-from ..arguments import Arguments
-from ..calls import TracedOp, bind, infer
-from ..meter import Meter
+from ..reading.arguments import Arguments
+from ..reading.calls import TracedOp, bind, infer
+from ..reading.meter import Meter
 from .expansion import Expansion, expansion, plain
 from .signatures import Signature, as_json
 

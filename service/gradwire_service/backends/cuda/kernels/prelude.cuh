@@ -5,7 +5,7 @@
 // shuffles and atomics.
 //
 // The comments "hot" and "rare" mark the main loops, and the branches that ordinary input never
-// takes, for benchmarks/sass.py.
+// takes, for benchmarks/gpu/sass.py.
 
 typedef long long i64;
 typedef unsigned long long u64;

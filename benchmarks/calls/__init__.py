@@ -1,0 +1,1 @@
+"""What a round trip costs, beside other servers and behind gateways."""

@@ -1,0 +1,1 @@
+"""What a server spends on large, wrong, slow or many requests."""

@@ -1,0 +1,93 @@
+"""Who may call: API keys, forwarded requests, and the origins of browser pages."""
+
+import functools
+import re
+from collections.abc import Mapping
+
+from gradwire._core import ForbiddenOriginError, UnauthorizedError, brief
+
+from ...settings import Settings, is_loopback
+from .keys import Keys
+from .keys_file import Caller
+
+PROBES = ("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
+_OPEN = (*PROBES, "/", "/docs")
+# The headers that gateways, tunnels and CDNs add to what they forward.
+_FORWARDING_HEADER = re.compile(
+    r"(x-)?(original-)?forwarded(-.*)?|via|cdn-loop|(x-envoy|tailscale)-.*|x-original-(for|host|ur[il])"
+    r"|(\w+-){0,2}(real|client|connecting)-?ip"
+)
+_ANYONE = Caller(b"")
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+
+def _name_in(host: str) -> str:
+    """A Host header's name or address, without its port."""
+    return (host.rpartition("]")[0].lstrip("[") or host.partition(":")[0]).lower().rstrip(".")
+
+
+@functools.lru_cache(16)
+def _is_foreign(host: str) -> bool:
+    """Whether it is another machine's address, or a name that a site on the internet could have."""
+    name = _name_in(host)
+    local = is_loopback(name) or name in ("0.0.0.0", "::") or name.endswith(".localhost")
+    return not local and ("." in name or ":" in name)
+
+
+def _check_direct(headers: Mapping[str, str]) -> None:
+    """Listening on loopback keeps other machines out, until a gateway on this one lets them in.
+
+    A site that points its name at 127.0.0.1 gets in too, and its pages send no Origin with a GET.
+    """
+    if name := next(filter(_FORWARDING_HEADER.fullmatch, headers), None):
+        refused = f"a request that a gateway forwarded (it has the header {brief(name)})"
+    elif _is_foreign(host := headers.get("host", "")):
+        refused = f"a request for the host {brief(host)}"
+    else:
+        return
+    raise UnauthorizedError(
+        f"this server has no API keys, so it refuses {refused}. Start the server with "
+        "--api-keys-file or GRADWIRE_API_KEYS, or with --no-auth (GRADWIRE_NO_AUTH=true) if a "
+        "gateway checks callers itself"
+    )
+
+
+class Access:
+    def __init__(self, settings: Settings, keys: Keys) -> None:
+        self._keys = keys
+        self._origins = settings.origins
+        self._loopback_only = not keys.required and not settings.no_auth
+
+    def _check_origin(self, origin: str, host: str) -> None:
+        scheme, _, authority = origin.partition("://")
+        port = _DEFAULT_PORTS.get(scheme, "")  # which browsers leave out, and gateways may add
+        same = authority.lower().removesuffix(port) == host.lower().removesuffix(port)
+        # Any site can point its own name at 127.0.0.1, and so look like a keyless server's page.
+        own = same and (is_loopback(_name_in(host)) or not self._loopback_only)
+        if not (own or origin in self._origins or "*" in self._origins):
+            detail = f"pages from {brief(origin)} may not call this server"
+            raise ForbiddenOriginError(
+                f"{detail} at {brief(host)}; list the origin in GRADWIRE_ALLOWED_ORIGINS, or a "
+                "gateway that sends X-Forwarded-Host in GRADWIRE_FORWARDED_ALLOW_IPS"
+            )
+
+    def check(self, path: str, headers: Mapping[str, str]) -> Caller:
+        """Raise unless the request may go on."""
+        if (origin := headers.get("origin")) is not None:
+            self._check_origin(origin, headers.get("host", ""))
+        # A gateway whose probe failed would hide the refusal behind a 503 of its own.
+        if self._loopback_only and path not in PROBES:
+            _check_direct(headers)
+        if not self._keys.required or path in _OPEN or path.startswith("/docs/"):
+            return _ANYONE
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise UnauthorizedError(
+                "this server needs an API key: send Authorization: Bearer <key>, or give the SDK "
+                "api_key or GRADWIRE_API_KEY"
+            )
+        if (caller := self._keys.find(key.strip().encode("latin-1"))) is None:
+            raise UnauthorizedError("the API key is not one of this server's")
+        if caller.metrics_only and path != "/metrics":
+            raise UnauthorizedError("the API key is for /metrics alone")
+        return caller

@@ -1,0 +1,44 @@
+"""Prometheus metrics. Labels take only the registry's op names and the fixed error codes."""
+
+import functools
+from collections.abc import Callable, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from ...logs import DROPPED_LINES
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+
+
+class Metrics:
+    def __init__(self, gauges: Mapping[str, tuple[str, Callable[[], float]]]) -> None:
+        """`gauges` gives each one's description, and a function that reads it."""
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(DROPPED_LINES)
+
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(name, description, labels, "gradwire", registry=registry)
+
+        calls = counter("calls", "Requests, other than probes.", "op")
+        self._errors = counter("errors", "Requests that failed.", "op", "code")
+        self._received = counter("received_bytes", "Bytes of request bodies.")
+        self._sent = counter("sent_bytes", "Bytes of reply bodies.")
+        description = "From a request's first byte to its reply's last."
+        seconds = Histogram(
+            "call_seconds", description, ["op"], "gradwire", registry=registry, buckets=_SECONDS
+        )
+        self._series = functools.cache(lambda op: (calls.labels(op), seconds.labels(op)))
+        for name, (description, read) in gauges.items():
+            Gauge(name, description, namespace="gradwire", registry=registry).set_function(read)
+
+    def count_call(self, op: str, code: str | None, seconds: float) -> None:
+        calls, durations = self._series(op)
+        calls.inc()
+        durations.observe(seconds)
+        if code:
+            self._errors.labels(op, code).inc()
+
+    def count_bytes(self, received: int, sent: int) -> None:
+        self._received.inc(received)
+        self._sent.inc(sent)

@@ -1,0 +1,80 @@
+"""The metrics, log line and spans of each request that has ended."""
+
+import asyncio
+import logging
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+from starlette.types import Scope
+
+from ...logs import RequestLog
+from ..context import RequestContext
+from ..service import Service
+from .phases import trace_id_of
+
+if TYPE_CHECKING:
+    from .spans import Spans
+
+logger = logging.getLogger("gradwire")
+
+
+def _open_spans() -> "Spans | None":
+    """None unless OpenTelemetry's variables say where to send spans."""
+    endpoints = "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
+    names = os.getenv("OTEL_TRACES_EXPORTER") or ("otlp" if any(map(os.getenv, endpoints)) else "")
+    exporters = {name.strip() for name in names.lower().split(",")} - {"", "none"}
+    if not exporters or os.getenv("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return None
+    try:
+        from .spans import Spans
+
+        return Spans(exporters)
+    except (ImportError, ValueError) as error:  # platforms set these variables for every process
+        logger.warning("not tracing: %s. Check OTEL_*, and install gradwire's otel extra", error)
+        return None
+
+
+class Reports:
+    """They wait for the event loop's next turn, so that the replies of this one go out first."""
+
+    def __init__(self, service: Service) -> None:
+        self._metrics, self._log = service.metrics, RequestLog(service.settings)
+        self.spans = _open_spans()
+        self._behind_gateway = bool(service.settings.gateways)
+        self._pending: list[tuple[str, float, dict[str, Any]]] = []
+
+    def add(self, scope: Scope, context: RequestContext) -> None:
+        seconds = time.perf_counter() - context.started
+        fields = {
+            "request_id": context.id,
+            "method": scope["method"],
+            "path": scope["path"][:200],
+            "status": context.status,
+            "code": context.error_code,
+            "ms": round(seconds * 1e3, 2),
+            "received": context.received,
+            "sent": context.sent,
+        }
+        if context.caller:
+            fields["caller"] = context.caller
+        if self._behind_gateway and scope.get("client"):
+            fields["client"] = scope["client"][0]
+        if self.spans and scope["path"] != "/metrics":
+            fields["trace_id"] = self.spans.add(scope, context, context.started + seconds, fields)
+        elif "traceparent" in context.headers and (
+            id := trace_id_of(context.headers["traceparent"])
+        ):
+            fields["trace_id"] = id
+        if not self._pending:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._pending.append((context.op, seconds, fields))
+
+    def _flush(self) -> None:
+        ended, self._pending = self._pending, []
+        received = sent = 0
+        for op, seconds, fields in ended:
+            self._metrics.count_call(op, fields["code"], seconds)
+            received, sent = received + fields["received"], sent + fields["sent"]
+        self._metrics.count_bytes(received, sent)
+        self._log.write(fields for _, _, fields in ended)

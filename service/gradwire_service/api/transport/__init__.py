@@ -1,0 +1,1 @@
+"""HTTP itself: connections, gateways, media types and error replies."""

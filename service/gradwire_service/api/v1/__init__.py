@@ -1,0 +1,1 @@
+"""gradwire's own protocol under /v1, and the probes and metrics beside it."""

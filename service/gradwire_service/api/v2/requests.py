@@ -1,0 +1,157 @@
+"""The protocol's requests. An inference is rewritten as the fields that a call is prepared from."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gradwire._core import (
+    BOOLEAN,
+    Attribute,
+    InvalidArgumentError,
+    MalformedBodyError,
+    Op,
+    brief,
+    nearest,
+    unknown_field,
+    whole,
+)
+from gradwire._wire import json_format
+
+from ...runtime.reading.calls import with_fields
+from ...settings import Settings
+from . import datatypes
+from .framing import JSON_LENGTH
+
+# The extension's own example repeats the model's name in the body.
+_FIELDS = ("id", "parameters", "inputs", "outputs", "model_name")
+_INPUT_FIELDS = ("name", "shape", "datatype", "parameters", "data")
+# Parameters that change no result: hints to Triton's schedulers, the headers that it and MLServer
+# forward, and the Python type that MLServer would decode a tensor into.
+_IGNORED = re.compile(r"priority|timeout|sequence_(id|start|end)|triton_.*|headers|content_type")
+_ALL_BINARY = Attribute("binary_data_output", BOOLEAN, False, "Reply with binary tensors.")
+_BINARY = Attribute("binary_data", BOOLEAN, None, "Reply with this tensor in binary.")
+_READY = Attribute("ready", BOOLEAN, False, "List only the models that are ready.")
+_INTEGER = re.compile(r" *-?[0-9]{1,20} *")
+_MAX_CHARACTERS = 1024
+
+
+@dataclass(frozen=True)
+class Inference:
+    id: str | None
+    fields: dict[str, Any]  # tensors and attributes side by side, as under /v1
+    outputs: Any  # as received, since only the prepared call knows what it gives
+    all_binary: bool
+
+
+def _map(value: Any, place: str, known: Collection[str]) -> dict[str, Any]:
+    """Its entries, less the nulls that generated clients write for what they leave out."""
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise InvalidArgumentError(f"{place} is {brief(value)}; expected a map")
+    for name in value:
+        if name not in known:
+            raise unknown_field(name, known, place)
+    return {name: item for name, item in value.items() if item is not None}
+
+
+def _parameters(value: Any, place: str, known: Collection[str]) -> dict[str, Any]:
+    """As `_map`, less those that are meant for other servers."""
+    if isinstance(value, dict):
+        value = {name: item for name, item in value.items() if not _IGNORED.fullmatch(name)}
+    return _map(value, place, known)
+
+
+def _by_name(
+    value: Any, place: str, names: Collection[str], known: Collection[str]
+) -> dict[str, dict[str, Any]]:
+    if not isinstance(value, list):
+        raise InvalidArgumentError(f"{place} is {brief(value)}; expected a list of tensors")
+    entries: dict[str, dict[str, Any]] = {}
+    for number, item in enumerate(value):
+        entry = _map(item, f"{place}[{number}]", known)
+        name = entry.get("name")
+        if not isinstance(name, str) or name not in names:
+            detail = f"{place}[{number}].name is {brief(name)}"
+            raise InvalidArgumentError(f"{detail}. {nearest(brief(name), names)}")
+        if name in entries:
+            raise InvalidArgumentError(f"{place} names {name} more than once")
+        entries[name] = entry
+    return entries
+
+
+def _tensors(op: Op, inputs: Any, binary: memoryview) -> dict[str, Any]:
+    entries = inputs if isinstance(inputs, list) else []
+    op = with_fields(op, (str(each.get("name")) for each in entries if isinstance(each, dict)))
+    names = [name for each in op.inputs for name in (each.name, *each.aliases)]
+    tensors: dict[str, Any] = {}
+    for name, entry in _by_name(inputs, "inputs", names, _INPUT_FIELDS).items():
+        if "shape" not in entry:
+            raise InvalidArgumentError(f"{name} needs a shape")
+        dtype = datatypes.read(entry.get("datatype"), name)
+        tensors[name] = tensor = {"dtype": dtype.name, "shape": entry["shape"]}
+        parameters = _parameters(
+            entry.get("parameters"), f"{name}.parameters", ["binary_data_size"]
+        )
+        if parameters and "data" in entry:
+            raise InvalidArgumentError(f"{name} has both data and binary_data_size; give only one")
+        if "data" in entry:
+            tensor["data"] = entry["data"]
+        elif parameters:
+            size = whole(claimed := parameters["binary_data_size"])
+            if size is None or not 0 <= size <= len(binary):
+                raise MalformedBodyError(
+                    f"{name}'s binary_data_size is {brief(claimed)}, but {len(binary)} bytes are "
+                    f"left after the JSON, whose length is in {JSON_LENGTH}"
+                )
+            tensor["data"], binary = binary[:size], binary[size:]
+    if binary:
+        raise MalformedBodyError(f"the last {len(binary)} bytes are in no input's binary_data_size")
+    return tensors
+
+
+def _attribute(value: Any) -> Any:
+    """Parameters are scalars in the protocol, so "0,2" stands for [0, 2], and "" for []."""
+    if not isinstance(value, str) or len(value) > _MAX_CHARACTERS:
+        return value
+    if _INTEGER.fullmatch(value):
+        return int(value)
+    items = value.removesuffix(",").split(",") if value else []
+    return list(map(int, items)) if all(map(_INTEGER.fullmatch, items)) else value
+
+
+def read(op: Op, document: Mapping[str, Any], binary: memoryview) -> Inference:
+    request = _map(document, "the request", _FIELDS)
+    id = request.get("id")
+    if id is not None and not (isinstance(id, str) and len(id) <= _MAX_CHARACTERS):
+        detail = f"id is {brief(id)}; expected a string of up to {_MAX_CHARACTERS} characters"
+        raise InvalidArgumentError(detail)
+    names = [name for each in op.attributes for name in (each.name, *each.aliases)]
+    given = request.get("parameters", {})
+    parameters = _parameters(given, "parameters", [*names, _ALL_BINARY.name])
+    # A null attribute is passed on, since it may be a NaN that JavaScript has lost.
+    texts = {each.name for each in op.attributes if each.kind.annotation == "str"}
+    attributes = {k: given[k] if k in texts else _attribute(given[k]) for k in names if k in given}
+    fields = _tensors(op, request.get("inputs"), binary) | attributes
+    all_binary = _ALL_BINARY.read(parameters.get(_ALL_BINARY.name))
+    return Inference(id, fields, request.get("outputs", []), all_binary)
+
+
+def wanted(inference: Inference, names: Collection[str]) -> dict[str, bool]:
+    """Which of the results `names` to send, in order, and whether each goes as binary data."""
+    entries = _by_name(inference.outputs, "outputs", names, ("name", "parameters"))
+    outputs = {}
+    for name in entries or names:
+        given = entries.get(name, {}).get("parameters")
+        parameters = _parameters(given, f"{name}.parameters", [_BINARY.name])
+        binary = _BINARY.read(parameters.get(_BINARY.name))
+        outputs[name] = inference.all_binary if binary is None else binary
+    return outputs
+
+
+def read_index(text: memoryview, settings: Settings) -> bool:
+    """Whether a request for the repository's index asks only for the models that are ready."""
+    body = json_format.decode(text, settings.max_json_values) if text else None
+    ready: bool = _READY.read(_map(body, "the request", [_READY.name]).get(_READY.name))
+    return ready

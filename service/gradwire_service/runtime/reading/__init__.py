@@ -1,0 +1,1 @@
+"""From a decoded body to a program that is ready to run."""

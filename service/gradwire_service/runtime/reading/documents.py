@@ -1,0 +1,197 @@
+"""Reading the body of /v1/run. All of it is validated before any step runs."""
+
+import contextvars
+import marshal
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from gradwire._core import (
+    BOOLEAN,
+    FLOATS,
+    Attribute,
+    CallError,
+    InvalidArgumentError,
+    InvalidShapeError,
+    MalformedBodyError,
+    Node,
+    TooLargeError,
+    autodiff,
+    brief,
+    digest_of,
+    full,
+)
+from gradwire._wire import EncodedList, as_list, is_null, plain_reference
+
+from ...compiler.cache import CACHE
+from ...compiler.explain import explain
+from ...compiler.fusion import Budget
+from ..store.stored_programs import OwnPrograms
+from .arguments import Arguments
+from .programs import BoundProgram, Program, compile_program
+from .scope import Scope, check_known, field_of
+from .steps import MAX_STEPS, Steps
+
+_TEXT_FIELDS = ("steps", "loss", "out_grads", "tangents", "fetch", "keep")
+_FIELDS = ("inputs", *_TEXT_FIELDS, "store", "program", "explain")
+_STORE, _EXPLAIN = (Attribute(name, BOOLEAN, False, "") for name in ("store", "explain"))
+_TEXT_BYTES_PER_STEP = 64
+
+
+def _loss_seeds(scope: Scope, document: Mapping[str, Any]) -> list[tuple[Node, Node]]:
+    if is_null(document.get("loss")):
+        return scope.pairs(document, "out_grads")
+    if document.get("out_grads"):
+        raise InvalidArgumentError("give loss or out_grads, not both", "out_grads")
+    loss = scope.get(document["loss"], "loss")
+    autodiff.check_differentiable(loss.spec, "loss")
+    if loss.shape or loss.dtype not in FLOATS:
+        detail = f"loss is {loss.dtype} of shape {brief(loss.shape)}; it must be real and 0-d"
+        raise InvalidShapeError(f"{detail}. Reduce it with sum or mean, or give out_grads", "loss")
+    return [(loss, full(loss, 1))]
+
+
+def _results(
+    scope: Scope, document: Mapping[str, Any], fields: Mapping[str, str]
+) -> dict[str, Node]:
+    """The node for each name asked for. `fields` says where it was asked for."""
+    modes: dict[str, tuple[Callable[..., list[Node]], list[tuple[Node, Node]], str]] = {
+        "@GRAD": (autodiff.gradients, _loss_seeds(scope, document), "loss or out_grads"),
+        "@TANGENT": (autodiff.tangents, scope.pairs(document, "tangents"), "tangents"),
+    }
+    scope.add_nodes(seed for _, seeds, _ in modes.values() for _, seed in seeds)
+    forward = list(scope.order)
+    results: dict[str, Node] = {}
+    for suffix, (differentiate, seeds, needs) in modes.items():
+        names = [name for name in fields if name.endswith(suffix)]
+        wanted = [scope.get(name.removesuffix(suffix), fields[name]) for name in names]
+        for name, node in zip(names, wanted, strict=True):
+            if not seeds:
+                raise InvalidArgumentError(f"{brief(name)} needs {needs}", fields[name])
+            autodiff.check_differentiable(node.spec, name[:60].removesuffix(suffix))
+        if names:
+            derivatives = differentiate(forward, seeds, wanted, scope.add_nodes)
+            scope.add_nodes(derivatives)
+            results |= dict(zip(names, derivatives, strict=True))
+    return {name: results.get(name) or scope.get(name, field) for name, field in fields.items()}
+
+
+def _wanted(document: Mapping[str, Any]) -> dict[str, str]:
+    """Each name that is asked for, and whether in `fetch` or `keep`."""
+    fields: dict[str, str] = {}
+    for field in ("fetch", "keep"):
+        names = field_of(document, field, list)
+        if len(names) > 2 * MAX_STEPS:
+            raise TooLargeError(
+                f"{field} has {len(names)} names; the most is {2 * MAX_STEPS}", field
+            )
+        for name in as_list(names):
+            if type(name) is not str:
+                raise InvalidArgumentError(f"{field} contains {brief(name)}; expected names", field)
+            if fields.setdefault(name, field) != field:
+                raise InvalidArgumentError(f"{brief(name)} is both fetched and kept", field)
+    return fields
+
+
+def _compile(document: Mapping[str, Any], scope: Scope, arguments: Arguments) -> Program:
+    steps = document.get("steps")
+    steps = steps.decode() if type(steps) is EncodedList else field_of(document, "steps", list)
+    fields = _wanted(document)
+    scope.meter.expect(len(steps) + len(fields))
+    varied = {name.removesuffix("@GRAD") for name in fields if name.endswith("@GRAD")}
+    varied.update(field_of(document, "tangents", dict))
+    Steps(scope, varied).add(steps, "steps")
+    results = _results(scope, document, fields)
+    fetch, keep = ({n: results[n] for n in fields if fields[n] == f} for f in ("fetch", "keep"))
+    return compile_program(arguments, fetch, keep, scope.order, Budget())
+
+
+def _text(document: Mapping[str, Any]) -> bytes:
+    """All but the inputs. marshal serves only as a quick, exact way to bytes and back."""
+    text = {name: document[name] for name in _TEXT_FIELDS if not is_null(document.get(name))}
+    if type(text.get("steps")) is EncodedList:
+        text["encoded steps"] = text.pop("steps").data
+    try:
+        return marshal.dumps(text, 2)
+    except ValueError:  # the one ext type that msgpack decodes by itself
+        raise MalformedBodyError("the program contains a timestamp, which no field takes") from None
+
+
+def _document(text: bytes) -> dict[str, Any]:
+    document: dict[str, Any] = marshal.loads(text)
+    if "encoded steps" in document:
+        document["steps"] = EncodedList(memoryview(document.pop("encoded steps")))
+    return document
+
+
+def _program(
+    digest: bytes,
+    document: Callable[[], Mapping[str, Any]],
+    inputs: Mapping[str, Any],
+    arguments: Arguments,
+) -> Program:
+    """A program that has been seen before, with inputs of these shapes, is not read again."""
+    for name, value in inputs.items():
+        arguments.read(plain_reference(value), f"inputs.{name[:60]}")
+        arguments.meter.add_nodes(1)
+    kinds = [(name, isinstance(value, dict)) for name, value in inputs.items()]
+    key = digest_of(digest + marshal.dumps((kinds, arguments.signature()), 2))
+    if known := CACHE.get(key):
+        program: Program = known[0]
+        with suppress(CallError):  # reading the steps says which of them is at fault
+            for name, dtype in known[1]:
+                arguments.read(inputs[name], name, dtype)
+            return program
+        del arguments[len(inputs) :]
+    scope = Scope(arguments, inputs)
+    # In a context of its own, since steps may set ON_NODE.
+    program = contextvars.copy_context().run(_compile, document(), scope, arguments)
+    names_bytes = sum(4 * len(name) for name, _ in scope.rereads)
+    CACHE.put(key, (program, list(scope.rereads)), program.size_bytes + names_bytes)
+    return program
+
+
+class Run(NamedTuple):
+    """What a body asks for."""
+
+    program: BoundProgram | None  # None if it is only to be explained
+    reply: dict[str, str]  # the reply's fields, besides `outputs`
+
+
+def read_run(document: Mapping[str, Any], arguments: Arguments, stored: OwnPrograms) -> Run:
+    check_known(document, _FIELDS)
+    stores, explains = (each.read(document.get(each.name) or False) for each in (_STORE, _EXPLAIN))
+    inputs, reply = field_of(document, "inputs", dict), {}
+    if is_null(document.get("program")):
+        text = _text(document)
+        digest = digest_of(text)
+        program = _program(digest, lambda: document, inputs, arguments)
+    else:
+        if extra := [name for name in _TEXT_FIELDS if not is_null(document.get(name))]:
+            raise InvalidArgumentError(
+                f"a stored program has its own {extra[0]}; send only inputs", extra[0]
+            )
+        digest, text = stored.find(field_of(document, "program", str))
+
+        def recall() -> dict[str, Any]:
+            arguments.meter.expect(len(text) // _TEXT_BYTES_PER_STEP)
+            return _document(text)
+
+        program = _program(digest, recall, inputs, arguments)
+    bound = None if explains else BoundProgram(program, arguments)
+    if stores:
+        reply["program"] = stored.add(digest, text)
+    if explains:
+        reply["explanation"] = explain(program.plan)
+    return Run(bound, reply)
+
+
+def read_program(document: Mapping[str, Any], arguments: Arguments | None = None) -> BoundProgram:
+    """For a program that is neither stored nor explained."""
+    check_known(document, ("inputs", *_TEXT_FIELDS))
+    arguments, inputs = (
+        Arguments() if arguments is None else arguments,
+        field_of(document, "inputs", dict),
+    )
+    program = _program(digest_of(_text(document)), lambda: document, inputs, arguments)
+    return BoundProgram(program, arguments)

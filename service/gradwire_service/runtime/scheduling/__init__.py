@@ -1,0 +1,1 @@
+"""When a call may go on, and on which thread."""

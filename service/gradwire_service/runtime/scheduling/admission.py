@@ -1,0 +1,231 @@
+"""Admission of calls by the memory that they need.
+
+A call reserves twice: its body before that is read, and then all that computing it takes, in one
+step. Bodies that have yet to make the second step hold at most half of the budget, and kept
+tensors a quarter, so there is room for work to drain. A call that needs more than that room is
+refused if it and those already waiting could only wait for each other. Every wait has a deadline.
+
+Large calls go in order of arrival. One that waits is passed only by calls that had arrived when it
+began to, since their bodies may be what it waits for. There are only so many, so its turn comes.
+
+Only the event loop calls in here, but for `Ticket.check_body`.
+"""
+
+import asyncio
+import bisect
+import itertools
+import math
+import operator
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gradwire._core import OverloadedError, TooLargeError
+
+from ...buffers import BufferPool
+
+# A call this small skips the queue, and may use a sliver of the budget that larger ones may not.
+SMALL_BYTES = 1 << 18
+# Large calls that compute at once. Each uses every core, and a GPU has one stream more than this.
+LARGE_CALLS = 3
+_SLIVER = 32
+
+
+class Share(NamedTuple):
+    host: int = 0
+    waiting: int = 0  # the part of `host` that is a body whose call has not been admitted
+    device: int = 0
+    turns: int = 0  # of LARGE_CALLS
+
+    def plus(self, other: "Share") -> "Share":
+        # Each call adds six times, and the class's own constructor would be most of the cost.
+        return tuple.__new__(Share, map(operator.add, self, other))
+
+    def __neg__(self) -> "Share":
+        return Share(-self.host, -self.waiting, -self.device, -self.turns)
+
+
+@dataclass(eq=False)
+class _Waiter:
+    ticket: "Ticket"
+    change: Share
+    limits: Share
+    since: int  # tickets with lower numbers had arrived when it began to wait
+    granted: asyncio.Future[None]
+
+
+class Admission:
+    def __init__(
+        self, host: int, device: int, queue_length: int, queue_seconds: float, pool: BufferPool
+    ) -> None:
+        self.host, self.device = host, device
+        self.used = Share()
+        self._small = Share(host, host // 2 + host // _SLIVER, device, LARGE_CALLS)
+        self._large = Share(
+            host - host // _SLIVER, host // 2, device - device // _SLIVER, LARGE_CALLS
+        )
+        self._queue_length, self._queue_seconds = queue_length, queue_seconds
+        self._pool = pool
+        self._waiters: list[_Waiter] = []  # in order of their tickets
+        self.numbers = itertools.count()
+        self.kept = Ticket(self)  # of the kept tensors
+
+    @property
+    def queued(self) -> int:
+        return len(self._waiters)
+
+    def _limits(self, ticket: "Ticket", change: Share) -> Share:
+        held = ticket.held
+        size = max(held.host + change.host, held.device + change.device)
+        return self._small if size <= SMALL_BYTES else self._large
+
+    @staticmethod
+    def _fits(used: Share, change: Share, limits: Share) -> bool:
+        host, waiting, device, turns = change
+        return not (
+            (host > 0 and used.host + host > limits.host)
+            or (waiting > 0 and used.waiting + waiting > limits.waiting)
+            or (device > 0 and used.device + device > limits.device)
+            or (turns > 0 and used.turns + turns > limits.turns)
+        )
+
+    def _check_could_fit(self, total: Share, limits: Share) -> None:
+        for needed, limit, what, setting in (
+            (total.waiting, limits.waiting, "memory for its body", "half of GRADWIRE_MEMORY"),
+            (total.host, limits.host, "memory", "nearly all of GRADWIRE_MEMORY"),
+            (total.device, limits.device, "GPU memory", "nearly all of GRADWIRE_DEVICE"),
+        ):
+            if needed > limit:
+                raise TooLargeError(
+                    f"the call needs {needed} bytes of {what}; the limit is {limit} "
+                    f"({setting}_BUDGET_BYTES)"
+                )
+
+    def _waits_for_deletions(self, waiter: _Waiter) -> bool:
+        """Whether kept tensors alone are in its way. Holding others back would not help it."""
+        alone = self.kept.held.plus(waiter.ticket.held)
+        return not self._fits(alone, waiter.change, waiter.limits)
+
+    def _next(self, waiters: Sequence[_Waiter], used: Share) -> _Waiter | None:
+        """The first that fits, and that may pass those before it."""
+        bodies_stopped, since = False, math.inf
+        for waiter in waiters:
+            change, limits = waiter.change, waiter.limits
+            if self._fits(used, change, limits):
+                stopped = waiter.ticket.number > since or (bodies_stopped and change.waiting > 0)
+                if limits is self._small or not stopped:
+                    return waiter
+            elif limits is self._large and not self._waits_for_deletions(waiter):
+                bodies_stopped = True
+                # A body that waits only for other bodies loses nothing by their calls' work.
+                if not self._fits(used, change._replace(waiting=0), limits):
+                    since = min(since, waiter.since)
+        return None
+
+    def _would_deadlock(self) -> bool:
+        """Whether some waiters could not run even if all else ended, and they went one by one."""
+        waiters, used = list(self._waiters), self.kept.held
+        for each in waiters:
+            used = used.plus(each.ticket.held)
+        while waiter := self._next(waiters, used):
+            waiters.remove(waiter)
+            used = used.plus(-waiter.ticket.held)
+        return not all(map(self._waits_for_deletions, waiters))
+
+    def _record(self, ticket: "Ticket", change: Share) -> None:
+        ticket.held, self.used = ticket.held.plus(change), self.used.plus(change)
+        self._pool.limit_idle(self.host - self.used.host)
+
+    def settle(self, ticket: "Ticket", change: Share) -> None:
+        """Make a change that needs no room, and let in whoever now fits."""
+        self._record(ticket, change)
+        while self._waiters and (waiter := self._next(self._waiters, self.used)):
+            self._waiters.remove(waiter)
+            self._record(waiter.ticket, waiter.change)
+            waiter.granted.set_result(None)
+
+    def check_now(self, ticket: "Ticket", change: Share) -> None:
+        limits = self._limits(ticket, change)
+        if not self._fits(self.used, change, limits):
+            self._check_could_fit(ticket.held.plus(change), limits)
+            raise OverloadedError("the server's memory budget is in use")
+
+    def take_now(self, ticket: "Ticket", change: Share) -> None:
+        self.check_now(ticket, change)
+        self._record(ticket, change)
+
+    def _refusal(self, newcomer: _Waiter) -> str | None:
+        if newcomer.change.waiting > 0 and self.queued > self._queue_length:
+            return f"{self.queued - 1} calls are already waiting (GRADWIRE_MAX_QUEUE)"
+        if newcomer.ticket.held.host and self._would_deadlock():
+            return "the memory that the call needs is held by calls that are waiting"
+        return None
+
+    async def take(
+        self, ticket: "Ticket", change: Share, gone: Callable[[], Awaitable[object]] | None
+    ) -> None:
+        """Wait for room, until the deadline or until `gone` raises."""
+        limits = self._limits(ticket, change)
+        if (limits is self._small or not self._waiters) and self._fits(self.used, change, limits):
+            return self.settle(ticket, change)
+        self._check_could_fit(ticket.held.plus(change), limits)
+        granted = asyncio.get_running_loop().create_future()
+        waiter = _Waiter(ticket, change, limits, next(self.numbers), granted)
+        bisect.insort(self._waiters, waiter, key=lambda each: each.ticket.number)
+        self.settle(ticket, Share())
+        if granted.done():
+            return None
+        if refusal := self._refusal(waiter):
+            self._waiters.remove(waiter)
+            raise OverloadedError(refusal)
+        watch = [asyncio.ensure_future(gone())] if gone else []
+        try:
+            events: list[asyncio.Future[object]] = [waiter.granted, *watch]  # type: ignore[list-item]
+            await asyncio.wait(events, timeout=self._queue_seconds, return_when="FIRST_COMPLETED")
+        finally:
+            for task in watch:
+                task.cancel()
+            if not waiter.granted.done():
+                self._waiters.remove(waiter)
+                self.settle(ticket, Share())
+        for task in watch:
+            if task.done():
+                task.result()
+        if not waiter.granted.done():
+            seconds = f"{self._queue_seconds:g} s (GRADWIRE_QUEUE_SECONDS)"
+            raise OverloadedError(f"the server found no room for the call in {seconds}")
+        return None
+
+
+class Ticket:
+    """What one request holds, until it is closed."""
+
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self.number = next(admission.numbers)
+        self.held = Share()
+
+    async def admit_body(self, size: int) -> None:
+        await self._admission.take(self, Share(size, size), None)
+
+    def check_body(self, size: int) -> None:
+        """Raise if `grow_body` would. Any thread may ask."""
+        self._admission.check_now(self, Share(size, size))
+
+    def grow_body(self, size: int) -> None:
+        """For what a body turns out to need as it is read or decoded. This never waits."""
+        self._admission.take_now(self, Share(size, size))
+
+    async def admit_work(
+        self, host: int, device: int, large: bool, gone: Callable[[], Awaitable[object]] | None
+    ) -> None:
+        await self._admission.take(self, Share(host, -self.held.waiting, device, large), gone)
+
+    def end_work(self, freed: int) -> None:
+        """Give back the turn, the device and `freed` bytes. The rest stays for the reply."""
+        if freed or self.held.device or self.held.turns:
+            self._admission.settle(self, Share(-freed, 0, -self.held.device, -self.held.turns))
+
+    def close(self) -> None:
+        if any(self.held):
+            self._admission.settle(self, -self.held)

@@ -1,0 +1,1 @@
+"""What callers leave on the server between calls."""
