@@ -21,7 +21,7 @@ from benchmarks.gpu.cases import BYTES, LAYOUTS, program, shape_and_attributes
 from benchmarks.page import table
 from gradwire_service.backends import Buffer
 from gradwire_service.buffers import BufferPool
-from gradwire_service.lowering.builder import CONSTANTS
+from gradwire_service.compiler.lowering.builder import CONSTANTS
 from gradwire_service.runtime.devices import open_backend
 from gradwire_service.runtime.execution import execute
 from gradwire_service.settings import Settings

@@ -12,7 +12,7 @@ from benchmarks.kernels.libraries import LIBRARIES, PADDLE_LONGEST_LINE
 from benchmarks.kernels.race import race
 from benchmarks.page import table
 from benchmarks.selection import note, report, save, selected
-from gradwire_service.backends.cpu.jit import widest_lanes
+from gradwire_service.backends.llvm.jit import widest_lanes
 
 ROUNDS = 11
 LEAST_MEAN = 4 if widest_lanes() == 16 else 3.3  # with AVX-512, and without

@@ -14,11 +14,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from benchmarks.page import publish, table
-from gradwire_service.backends.cpu import jit
-from gradwire_service.backends.cpu.builder import Builder
 from gradwire_service.backends.cuda import nvrtc
 from gradwire_service.backends.cuda.driver import EntryPoints, Function
 from gradwire_service.backends.cuda.recorder import Recorder, Table
+from gradwire_service.backends.llvm import jit
+from gradwire_service.backends.llvm.builder import Builder
 
 KERNELS = int(sys.argv[1]) if sys.argv[1:] else 640
 SETTLING = 64  # kernels that come first, so that what is allocated once is not counted

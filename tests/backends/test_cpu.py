@@ -13,17 +13,18 @@ from scipy import special
 
 from gradwire._core import FLOAT32, FLOAT64
 from gradwire_service.backends import cache
-from gradwire_service.backends.cpu import CpuBackend, jit
+from gradwire_service.backends.cpu import CpuBackend
 from gradwire_service.backends.cpu.expressions import first_lanes
 from gradwire_service.backends.cpu.memory import load, store
 from gradwire_service.backends.cpu.table import Blocks, KernelBuilder, pack_arrays
 from gradwire_service.backends.cpu.threads import Threads
+from gradwire_service.backends.llvm import jit
 from gradwire_service.buffers import BufferPool
 from gradwire_service.formulas import FORMULAS, reductions, scans
 from gradwire_service.formulas.elements import elementwise
 from gradwire_service.formulas.polynomials import Precision
-from gradwire_service.lowering.kernels import Map, Recipe, Reduce, Scan
-from gradwire_service.lowering.views import Axis, View
+from gradwire_service.ir.kernels import Map, Recipe, Reduce, Scan
+from gradwire_service.ir.views import Axis, View
 from support.servers import KERNELS
 
 

@@ -9,8 +9,8 @@ import pytest
 from llvmlite import binding as llvm
 
 import gradwire
-from gradwire_service.backends.cpu import jit
-from gradwire_service.backends.cpu.builder import Builder
+from gradwire_service.backends.llvm import jit
+from gradwire_service.backends.llvm.builder import Builder
 from support.callers import assert_digamma, records, values
 from support.servers import serve
 

@@ -6,8 +6,8 @@ import pytest
 from gradwire._core import OPS, PARAMETER
 from gradwire._core.record import REGISTRY
 from gradwire_service.compiler.cache import CACHE, MOST_BYTES
+from gradwire_service.compiler.lowering.builder import RULES
 from gradwire_service.formulas import FORMULAS
-from gradwire_service.lowering.builder import RULES
 from gradwire_service.runtime.reading.calls import prepare
 from gradwire_service.runtime.reading.documents import read_program
 from support.programs_over_http import step

@@ -43,7 +43,7 @@ class Failing(EmulatedDriver):
 
 class Misindexing(EmulatedDriver):
     def load(self, source, name):
-        return super().load(source.replace("args.size - i64(magnitude)", "0"), name)
+        return super().load(source.replace("i64(index) + args.wrap", "0"), name)
 
 
 class Mistaken(EmulatedDriver):

@@ -23,6 +23,7 @@ unsigned fiber_shuffle(unsigned value, int lane, int line);
 #define __umul64hi(a, b) (unsigned long long)((unsigned __int128)(a) * (unsigned long long)(b) >> 64)
 #define atomicAdd(address, value) (*(address) += (value))
 #define atomicMax(address, value) (*(address) < (value) ? *(address) = (value) : 0)
+#define atomicCAS(address, old, value) __sync_val_compare_and_swap(address, old, value)
 #define memcpy __builtin_memcpy
 
 #define OVERLOAD(name)                                                                         \

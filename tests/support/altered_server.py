@@ -10,7 +10,8 @@ from pathlib import Path
 from gradwire._core import OPS
 from gradwire_service import server
 from gradwire_service.api.telemetry.metrics import Metrics
-from gradwire_service.backends.cpu import CpuBackend, jit
+from gradwire_service.backends.cpu import CpuBackend
+from gradwire_service.backends.llvm import jit
 from gradwire_service.buffers import BufferPool
 from gradwire_service.runtime.reading import steps
 

@@ -4,8 +4,8 @@ import functools
 import os
 import sys
 
-from gradwire_service.compiler.fusion import Budget
-from gradwire_service.lowering.kernels import Fused
+from gradwire_service.compiler.fusion.groups import Budget
+from gradwire_service.ir.kernels import Fused
 from gradwire_service.runtime.reading import documents
 
 BUDGETS = {

@@ -27,6 +27,7 @@ from .dtypes import (
     INT32,
     INT64,
     INTEGERS,
+    UINT64,
     DType,
     is_float,
 )
@@ -116,6 +117,7 @@ __all__ = [
     "REQUIRED",
     "RESULT",
     "TEXT",
+    "UINT64",
     "WEAK_SCALAR",
     "Attribute",
     "CallError",

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gradwire._core import DType
 
-from ..lowering.kernels import Kernel
+from ..ir.kernels import Kernel
 from .cancellation import NEVER, Cancellation
 
 # Each buffer's address, by its number.

@@ -6,7 +6,7 @@ from gradwire._core import BOOL, DType, is_float
 
 from ..formulas import paired
 from ..formulas.elements import elementwise
-from ..lowering.kernels import Fused, Kernel, Map, Recipe, Reduce, Scan, Stage
+from ..ir.kernels import Fused, Kernel, Map, Recipe, Reduce, Scan, Stage
 
 
 def _is_narrow(*dtypes: DType) -> bool:

@@ -4,9 +4,8 @@ from collections.abc import Set
 from typing import NamedTuple
 
 from ..formulas.composition import composed
-from ..lowering.builder import ARENA, CONSTANTS
-from ..lowering.kernels import Kernel, Loop, Map, Recipe
-from ..lowering.views import View
+from ..ir.kernels import Kernel, Loop, Map, Recipe
+from ..ir.views import ARENA, CONSTANTS, FAULT, NULL, View
 
 
 class Binding(NamedTuple):
@@ -48,7 +47,7 @@ def _bindings(loop: Loop) -> list[Binding]:
     slots, moves = [*arguments, *results, *further, ARENA], [*loop.moves, *[0] * (len(further) + 1)]
     triples = zip(slots, (*loop.inputs, *loop.outputs), moves, strict=True)
     found = [Binding(slot, view.buffer, view.offset, move) for slot, view, move in triples]
-    return [Binding(CONSTANTS, CONSTANTS, 0), *found]
+    return [*(Binding(shared, shared, 0) for shared in (CONSTANTS, NULL, FAULT)), *found]
 
 
 def unaligned_slots(loop: Loop, unaligned: Set[int], alignment: int) -> set[int]:
@@ -60,6 +59,13 @@ def unaligned_slots(loop: Loop, unaligned: Set[int], alignment: int) -> set[int]
     }
     rotating = list(zip(*_slots(loop), strict=False))[: loop.carries]
     return found.union(*(slots for slots in rotating if not found.isdisjoint(slots)))
+
+
+def has_checks(kernel: Kernel) -> bool:
+    """Whether it may refuse an index."""
+    if isinstance(kernel, Loop):
+        return any(has_checks(step.kernel) for step in kernel.body.steps)
+    return any(view.buffer == FAULT for view in kernel.inputs)
 
 
 def schedule(loop: Loop) -> Schedule:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradwire._core import InvalidArgumentError
 
-from ..lowering.kernels import Call
+from ..ir.kernels import Call
 from .cofactors import cofactors
 
 # The libraries cannot be interrupted, so they get about this many elements at a time.

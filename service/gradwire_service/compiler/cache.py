@@ -10,8 +10,8 @@ from cachetools import LRUCache
 
 from gradwire._core import Graph, digest_of
 
-from ..lowering import lower
-from .fusion import Budget, fuse, is_worth_fusing
+from .fusion.groups import Budget, fuse, is_worth_fusing
+from .lowering import lower
 from .memory import plan_memory
 from .plan import Plan
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..lowering.kernels import Fused, Loop
+from ..ir.kernels import Fused, Loop
 from .plan import Plan
 
 _MOST_LINES = 1000

@@ -10,10 +10,9 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from ..backends import Step
-from ..lowering import Lowered
-from ..lowering.builder import ARENA, CONSTANTS
-from ..lowering.kernels import Fused, Kernel, Loop, Map, Reduce, Scan
-from ..lowering.views import View
+from ..ir.kernels import Fused, Kernel, Loop, Map, Reduce, Scan
+from ..ir.views import ARENA, CONSTANTS, RESERVED, View
+from .lowering import Lowered
 from .plan import Plan
 
 SMALL_BUFFER_BYTES = 1 << 15
@@ -24,7 +23,8 @@ _ALIGNMENT = 64
 
 def _may_overwrite(kernel: Kernel, out: View, buffer: int) -> bool:
     """Whether the kernel reads each element of `buffer` only to write that same place of `out`."""
-    in_step = isinstance(kernel, Map) or (isinstance(kernel, Scan) and len(kernel.inputs) == 1)
+    is_plain_map = isinstance(kernel, Map) and not kernel.checks
+    in_step = is_plain_map or (isinstance(kernel, Scan) and len(kernel.inputs) == 1)
     same = out._replace(buffer=buffer)
     return in_step and all(each == same for each in kernel.inputs if each.buffer == buffer)
 
@@ -45,8 +45,8 @@ class _Places:
 
     def __init__(self, lowered: Lowered) -> None:
         self._sizes = lowered.sizes
-        self.found = {CONSTANTS: (CONSTANTS, 0)}
-        self.count, self.arena_bytes, self.live_bytes = 2, 0, 0
+        self.found = {buffer: (buffer, 0) for buffer in RESERVED}
+        self.count, self.arena_bytes, self.live_bytes = len(RESERVED), 0, 0
         self._owned: dict[int, int] = {}  # the bytes of each live buffer that is not an argument
         self._vacant: dict[int, list[int]] = defaultdict(list)  # offsets in the arena, by size
         self.arguments = {self.add(buffer): at for buffer, at in lowered.arguments.items()}
@@ -116,7 +116,7 @@ def plan_memory(
     """
     lowered = _with_planned_bodies(lowered, progress)
     sizes, places = lowered.sizes, _Places(lowered)
-    lasting = {CONSTANTS, *(view.buffer for view in lowered.results)}
+    lasting = {*RESERVED, *(view.buffer for view in lowered.results)}
     for view in lowered.results if in_loop else ():
         places.add(view.buffer)
     read_only = {buffer for buffer, at in lowered.arguments.items() if at not in donated}
@@ -163,6 +163,7 @@ def plan_memory(
         steps,
         places.count,
         np.frombuffer(lowered.constants, np.uint8),
+        lowered.checks,
         places.arguments,
         list(map(places.moved, lowered.results)),
         peak + places.arena_bytes + len(lowered.constants),

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from gradwire._core import TooLargeError
 
 from ..backends import Backend, Prepared, Step
-from ..lowering.kernels import Fused, Loop
-from ..lowering.views import View
+from ..ir.faults import Check
+from ..ir.kernels import Fused, Loop
+from ..ir.views import View
 
 _STEP_BYTES, _VIEW_BYTES, _AXIS_BYTES = 1024, 256, 64  # roughly, with what a backend adds
 _STAGE_BYTES = 16 << 10  # of formulas and of loaded code
-_MOST_BYTES = (
-    1 << 56
-)  # so that offsets fit 64 bits. Admission, which comes later, refuses far less.
+# So that offsets fit 64 bits. Admission, which comes later, refuses far less.
+_MOST_BYTES = 1 << 56
 
 
 @dataclass(eq=False)
@@ -25,6 +25,7 @@ class Plan:
     steps: list[Step]
     buffers: int  # how many there are
     constants: NDArray[np.uint8]  # the graph's own numbers, which are in the buffer CONSTANTS
+    checks: list[Check]
     arguments: dict[int, int]  # for the buffer of each argument that is read, its position
     results: list[View]
     peak_bytes: int  # the most that is held at once, beyond the arguments

@@ -18,6 +18,8 @@ from .symbolic import Value, at_least, at_most, constant, fma, half_conversion, 
 
 F = TypeVar("F", bound=Callable[..., Any])
 Words: TypeAlias = tuple[Value, ...]
+# The dtype of a view whose elements are not read: each is its own address, as one int64 word.
+ADDRESS: DType = np.dtype("V1")
 # Called with a Precision, then each input in the widest type of the result's kind.
 Formula: TypeAlias = Callable[..., "Value | Complex"]
 # By the name of the elementwise op. If it has attributes other than `dtype`, its entry is a
@@ -63,6 +65,8 @@ def word_layout(dtype: DType) -> tuple[DType, int]:
         return np.dtype(f"f{dtype.itemsize // 2}"), 2
     if dtype == BOOL:
         return np.dtype(np.uint8), 1
+    if dtype == ADDRESS:
+        return np.dtype(np.int64), 1
     if dtype.shape:  # a kernel's own record of float64 words
         return dtype.base, dtype.shape[0]
     return np.dtype(np.uint16) if dtype in (FLOAT16, BFLOAT16) else dtype, 1

@@ -1,6 +1,6 @@
 """Symbolic scalars. Calling a formula on them records the expression that a backend compiles.
 
-Every operation but `library` is one correctly rounded IEEE or wrapping integer instruction, which
+All arithmetic but `library` is in correctly rounded IEEE or wrapping integer instructions, which
 backends neither fuse nor reorder. So a formula's value does not depend on its lane. Devices may
 still differ in the bits of a NaN, and in the order in which a reduction or a scan takes its terms.
 """
@@ -163,6 +163,21 @@ def copysign(magnitude: Operand, sign: Value) -> Value:
 def library(name: str, *args: Value) -> Value:
     """A float64 function of the C library. It is not vectorised, and its last bit may vary."""
     return Value("library", args[0].dtype, args, name)
+
+
+def load(dtype: DType, address: Value, mask: Value) -> Value:
+    """The word at an address. Where `mask` is false nothing is read, and the value is 0."""
+    return Value("load", dtype, (address, mask))
+
+
+def store(word: Value, address: Value) -> Value:
+    """`address`, once `word` has been written there."""
+    return Value("store", address.dtype, (address, word))
+
+
+def checked(x: Value, fails: Value, record: Value, check: Value, index: Value) -> Value:
+    """`x`. Where `fails`, the check's number and the index are written to a clear fault record."""
+    return Value("checked", x.dtype, (x, fails, record, check, index))
 
 
 def at_least(x: Value, floor: Operand) -> Value:

@@ -11,7 +11,7 @@ from ..backends.cancellation import NEVER
 from ..backends.cpu import CpuBackend
 from ..backends.cuda.driver import Driver, NoDevice
 from ..buffers import BufferPool
-from ..lowering.kernels import Call
+from ..ir.kernels import Call
 from ..settings import Settings
 from .execution import execute
 from .reading.programs import BoundProgram

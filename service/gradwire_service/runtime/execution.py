@@ -6,7 +6,8 @@ from gradwire._core import OverloadedError, Tensor
 
 from ..backends import Backend, Buffer, Prepared
 from ..backends.cancellation import NEVER, Cancellation
-from ..lowering.builder import CONSTANTS
+from ..backends.faults import BadIndex
+from ..ir.views import CONSTANTS
 from .reading.programs import BoundProgram
 from .store.tensors import Kept
 
@@ -38,5 +39,7 @@ def execute(backend: Backend, program: BoundProgram, cancellation: Cancellation 
     try:
         with backend.session(cancellation):
             return _run(backend, program, program.plan.prepare(backend, cancellation.check))
+    except BadIndex as fault:
+        raise program.plan.checks[fault.check - 1].error(fault.index) from None
     except MemoryError:
         raise OverloadedError(f"{backend.device} has no memory left for this call") from None

@@ -2,11 +2,11 @@
 
 To write a new kind of kernel, start from map.py, which shows how these modules fit together:
 
-- builder: a function's integer arithmetic, variables, loops and branches.
+- llvm/builder: a function's integer arithmetic, variables, loops and branches.
 - expressions: a formula's values, on vectors with the builder's number of lanes.
 - memory: loads and stores of such vectors, with or without a mask.
 - table: the sizes and strides that a kernel reads at run time, and its loop over blocks of work.
-- jit: compiles, caches and loads the function.
+- llvm/jit: compiles, caches and loads the function.
 - threads: turns the function and its table into a launch, which shares the blocks among threads.
 """
 
@@ -22,11 +22,13 @@ from numpy.typing import NDArray
 from gradwire._core import DType
 
 from ...buffers import BufferPool
-from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
+from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
+from ...ir.views import FAULT
 from .. import Buffer, Launch, Prepared, Step
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
-from . import driver, fused, indexing, jit, library, map, reduce, scan, short_lines
+from ..llvm import jit
+from . import driver, fused, indexing, library, map, reduce, scan, short_lines
 from .threads import Threads
 
 
@@ -53,17 +55,21 @@ class CpuBackend:
             launches.append((self.prepare(step.kernel), step.allocates, step.frees))
 
         def run(held: dict[int, Buffer]) -> None:
-            addresses, check = table(), self._threads.session.cancellation.check
+            addresses, session = table(), self._threads.session
+            addresses[FAULT], check = session.faults.address, session.cancellation.check
             for number in held:
                 addresses[number] = held[number].address
-            for launch, allocates, frees in launches:
-                check()
-                for number, size in allocates:
-                    held[number] = self.allocate(size)
-                    addresses[number] = held[number].address
-                launch(addresses)
-                for number in frees:
-                    del held[number]
+            try:
+                for launch, allocates, frees in launches:
+                    check()
+                    for number, size in allocates:
+                        held[number] = self.allocate(size)
+                        addresses[number] = held[number].address
+                    launch(addresses)
+                    for number in frees:
+                        del held[number]
+            finally:  # a bad index comes before any other error, which it may have caused
+                session.faults.raise_if_set()
 
         return Prepared(run)
 
@@ -76,7 +82,7 @@ class CpuBackend:
                 return reduce.prepare(self._threads, kernel)
             case Scan():
                 return scan.prepare(self._threads, kernel)
-            case Call("take" | "add_at" | "max_at"):
+            case Call("add_at" | "max_at"):
                 return indexing.prepare(self._threads, kernel)
             case Call("masked_matmul"):
                 return library.prepare_masked_product(self._threads, kernel)

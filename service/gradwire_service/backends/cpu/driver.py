@@ -7,11 +7,12 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ...lowering.kernels import Kernel, Loop
+from ...ir.kernels import Kernel, Loop
+from ...ir.views import FAULT
 from .. import Addresses, Launch
+from ..llvm import jit
+from ..llvm.builder import Builder, Int, Register, Variable
 from ..loops import Schedule, schedule
-from . import jit
-from .builder import Builder, Int, Register, Variable
 from .table import pack
 from .threads import Direct, Threads
 
@@ -52,6 +53,7 @@ def _write_driver() -> Builder:
         put(slot, get(outer, buffer) + offset)
     with b.when(goes_on()), b.repeat(goes_on):
         call_each(4)
+        b.return_if(b.load("i64", get(own, FAULT)).differs(0))
         with each(3, 3) as (argument, result, spare):
             newest = get(own, result)
             put(argument, newest)
@@ -109,6 +111,7 @@ def _launch_from_python(
             for slot, _, _, move in moving:
                 own[slot] += move
             done += 1
+            threads.session.faults.raise_if_set()
         for copy in copies:
             copy(own)
 

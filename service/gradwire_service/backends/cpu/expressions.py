@@ -5,12 +5,12 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 
-from gradwire._core import BOOL, DType
+from gradwire._core import BOOL, INT64, DType
 
 from ...formulas.elements import Words
-from ...formulas.symbolic import Value
-from .builder import Builder, Int, Register, Variable
-from .jit import converts_halves
+from ...formulas.symbolic import Value, ancestry
+from ..llvm.builder import Builder, Int, Register, Variable
+from ..llvm.jit import converts_halves
 
 _FLOAT = {
     **{op: f"f{op}" for op in ("add", "sub", "mul", "div")},
@@ -107,6 +107,84 @@ def _convert_half(b: Builder, x: Register, target: DType) -> Register:
     return b.cast("bitcast", b.cast("fptrunc", x, halves), type)
 
 
+def lane_numbers(b: Builder) -> Register:
+    numbers = ", ".join(f"i64 {lane}" for lane in range(b.lanes))
+    return b.literal(vector_type(INT64, b.lanes), f"<{numbers}>")
+
+
+def lane_addresses(b: Builder, first: Int, stride: Int, lanes: "Int | None" = None) -> Register:
+    """Addresses that are `stride` bytes apart. After `lanes` of them, the last is repeated."""
+    numbers = lane_numbers(b)
+    if lanes is not None:
+        numbers = _intrinsic(b, "umin", [numbers, broadcast(b, b.register(lanes) - 1)], INT64)
+    return broadcast(b, b.register(first)) + numbers * broadcast(b, b.register(stride))
+
+
+def _lane_stride(value: Value) -> int | None:
+    """The difference between neighbouring lanes, if it is known. An input may state its own."""
+    strides: dict[Value, int | None] = {}
+    for node in ancestry([value]):
+        given = [strides[arg] for arg in node.args]
+        if node.op == "input":
+            strides[node] = node.literal
+        elif None in given or (any(given) and node.op != "add"):
+            strides[node] = None
+        else:
+            strides[node] = sum(filter(None, given))
+    return strides[value]
+
+
+def _lane(b: Builder, vector: Register, lane: Int = 0) -> Register:
+    return b.compute(vector.type.split()[-1][:-1], "extractelement {}, {}", vector, lane)
+
+
+def _pointers(b: Builder, addresses: Register) -> Register:
+    return b.cast("inttoptr", addresses, f"<{b.lanes} x ptr>")
+
+
+def _load(b: Builder, node: Value, addresses: Register, mask: Register) -> Register:
+    type, suffix = vector_type(node.dtype, b.lanes), type_suffix(node.dtype, b.lanes)
+    rest = b.literal("i32", "1"), mask, b.literal(type, "zeroinitializer")
+    if _lane_stride(node.args[0]) != node.dtype.itemsize:
+        name = f"llvm.masked.gather.{suffix}.v{b.lanes}p0"
+        return b.call(type, name, _pointers(b, addresses), *rest, pure=False)
+    first, result = _lane(b, addresses), Variable(b, rest[-1])
+
+    def load_some() -> None:
+        with b.when(any_lane(b, mask)):
+            name = f"llvm.masked.load.{suffix}.p0"
+            result.set(b.call(type, name, b.pointer(first), *rest, pure=False))
+
+    is_whole = b.cast("bitcast", mask, f"i{b.lanes}").equals(-1)
+    b.either(is_whole, lambda: result.set(b.load(type, first)), load_some)
+    return result.get()
+
+
+def _store(b: Builder, node: Value, addresses: Register, words: Register) -> None:
+    dtype = node.args[1].dtype
+    if _lane_stride(node.args[0]) == dtype.itemsize:
+        b.store(words, _lane(b, addresses))
+        return
+    name = f"llvm.masked.scatter.{type_suffix(dtype, b.lanes)}.v{b.lanes}p0"
+    rest = b.literal("i32", "1"), _constant(b, BOOL, True)
+    b.call("void", name, words, _pointers(b, addresses), *rest, pure=False)
+
+
+def report_fault(b: Builder, record: Register, check: Int, index: Register) -> None:
+    """Fill in the fault record, unless it has been already."""
+    swap = "cmpxchg {}, {}, {} monotonic monotonic"
+    outcome = b.do("{ i64, i1 }", swap, b.pointer(record), 0, check)
+    with b.when(b.do("i1", "extractvalue {}, 1", outcome)):
+        b.store(index, record + 8)
+
+
+def _check(b: Builder, fails: Register, *details: Register) -> None:
+    with b.when(any_lane(b, fails), rare=True):
+        bits = b.cast("zext", b.cast("bitcast", fails, f"i{b.lanes}"), "i64")
+        first = b.call("i64", "llvm.cttz.i64", bits, b.literal("i1", "true"))
+        report_fault(b, *(_lane(b, each, first) for each in details))
+
+
 def _operation(b: Builder, node: Value, args: Sequence[Register]) -> Register:
     op, type = node.op, vector_type(node.dtype, b.lanes)
     match op:
@@ -122,6 +200,14 @@ def _operation(b: Builder, node: Value, args: Sequence[Register]) -> Register:
             return shuffle(b, args[0], args[1], node.literal)
         case "library":
             return _call_on_each_lane(b, node.literal, args)
+        case "load":
+            return _load(b, node, *args)
+        case "store":
+            _store(b, node, *args)
+            return args[0]
+        case "checked":
+            _check(b, *args[1:])
+            return args[0]
         case "view":
             return b.cast("bitcast", args[0], type)
         case "convert":
@@ -150,8 +236,7 @@ def any_lane(b: Builder, mask: Register) -> Register:
 def first_lanes(b: Builder, count: Int) -> Register:
     """A mask of the first `count` lanes."""
     counts = broadcast(b, b.register(count))
-    numbers = ", ".join(f"i64 {lane}" for lane in range(b.lanes))
-    return b.compute(vector_type(BOOL, b.lanes), f"icmp sgt {{}}, <{numbers}>", counts)
+    return b.compute(vector_type(BOOL, b.lanes), "icmp sgt {}, {.name}", counts, lane_numbers(b))
 
 
 def emit(b: Builder, words: Words) -> list[Register]:

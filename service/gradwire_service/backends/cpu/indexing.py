@@ -1,11 +1,10 @@
-"""take, add_at and max_at, between a table (outer, size, inner) and its part (outer, count, inner).
+"""add_at and max_at, from terms (outer, count, inner) into a table (outer, size, inner).
 
-A block of work is a box of the part. Terms for one place are combined in their order. If the table
+A block of work is a box of terms. Terms for one place are combined in their order. If the table
 is small, they are cut into *pieces* that have a table each. The pieces depend on the shape alone,
 so results do not depend on the number of threads.
 """
 
-import ctypes
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,12 +16,11 @@ from gradwire._core import BOOL, FLOAT64, DType
 
 from ...formulas.elements import Words, convert
 from ...formulas.symbolic import Value, where
-from ...lowering.kernels import Call
-from ...lowering.views import Axis
+from ...ir.kernels import Call
+from ...ir.views import Axis, View
 from .. import Addresses, Launch
-from ..library import outside_axis
-from . import jit
-from .builder import WIDTH, Int, Register
+from ..llvm import jit
+from ..llvm.builder import WIDTH, Int, Register
 from .expressions import (
     any_lane,
     bind,
@@ -30,6 +28,7 @@ from .expressions import (
     emit,
     first_lanes,
     merge_lanes,
+    report_fault,
     scalar_type,
     shuffle,
     shuffled,
@@ -38,9 +37,9 @@ from .expressions import (
 from .library import array_at
 from .memory import Region, load, store
 from .table import KernelBuilder, divide_up, pack, pack_axes
-from .threads import GRAIN, Threads
+from .threads import GRAIN, Threads, in_sequence, renumbered
 
-_TABLE, _PART, _INDICES, _FAILED = range(4)  # the kernel's buffers; the last is a flag
+_TABLE, _TERMS, _INDICES, _FAULT = range(4)  # the kernel's views
 _BOX = 1 << 14  # elements
 _LEAST_RUN = 64  # elements of a row, that are worth a block of their own
 _MOST_PIECES, _MOST_PIECE_TOTALS, _TERMS_FOR_A_TOTAL = 8, 1 << 20, 4
@@ -61,7 +60,7 @@ class _Row(NamedTuple):
     """What a box has of one position on the outer axis."""
 
     table: Register  # the address of its first element for the index 0
-    part: Register  # likewise, for the first of all the indices
+    terms: Register  # likewise, for the first of all the indices
     first: Register  # of its indices
     end: Register
     width: Register  # along the inner axis
@@ -72,13 +71,12 @@ class _IndexBuilder(KernelBuilder):
         super().__init__()
         self.index = index
         self._outer, self._count, self.inner, self._size = self.read_numbers(4)
-
-    def buffer(self, number: int) -> Register:
-        return self.address_of(self.register(number))
+        self._check, self._wrap = self.read_numbers(2)  # what a negative index is moved up by
+        places = (self.read_numbers(2) for _ in range(4))
+        self._starts = [self.address_of(buffer) + offset for buffer, offset in places]
 
     @contextmanager
-    def each_row(self, table_bytes: int, part_bytes: int) -> Iterator[_Row]:
-        """The arguments are the sizes of the elements."""
+    def each_row(self, term_bytes: int) -> Iterator[_Row]:
         steps, locate = self.read_numbers(3), self.read_axes(4)
         with self.loop(self.job.end, start=self.job.first) as number:
             self.stop_if_cancelled()
@@ -88,8 +86,8 @@ class _IndexBuilder(KernelBuilder):
             with self.loop(ends[0], start=starts[0]) as at:
                 table = piece + at * self._size * self.inner + starts[2]
                 yield _Row(
-                    self.buffer(_TABLE) + table * table_bytes,
-                    self.buffer(_PART) + (at * self._count * self.inner + starts[2]) * part_bytes,
+                    self._starts[_TABLE] + table * 8,
+                    self._starts[_TERMS] + (at * self._count * self.inner + starts[2]) * term_bytes,
                     starts[1],
                     ends[1],
                     ends[2] - starts[2],
@@ -102,7 +100,7 @@ class _IndexBuilder(KernelBuilder):
         self.known, self.lanes = known, WIDTH
 
     def index_address(self, k: Int) -> Register:
-        return self.buffer(_INDICES) + self.register(k) * self.index.itemsize
+        return self._starts[_INDICES] + self.register(k) * self.index.itemsize
 
     def place(self, k: Int) -> Register:
         """Where index number k points. If that is outside the axis, the kernel ends."""
@@ -110,13 +108,12 @@ class _IndexBuilder(KernelBuilder):
         signed = self.index.kind == "i"
         if self.index.itemsize < 8:
             index = self.cast("sext" if signed else "zext", index, "i64")
-        if signed:
-            index = self.select(index < 0, index + self._size, index)
-        outside = self.compute("i1", "icmp uge {}, {.name}", index, self._size)
+        place = self.select(index < 0, index + self._wrap, index) if signed else index
+        outside = self.compute("i1", "icmp uge {}, {.name}", place, self._size)
         with self.when(outside, rare=True):
-            self.store(self.register(1), self.buffer(_FAILED))
+            report_fault(self, self._starts[_FAULT], self._check, index)
         self.return_if(outside)
-        return index
+        return place
 
     def gather(self, table: Register, k: Int) -> tuple[Value, Words]:
         """For a vector of indices: which are negative or too large, and the others' totals."""
@@ -138,19 +135,6 @@ class _IndexBuilder(KernelBuilder):
         return ~bind(self, symbols([BOOL]), [inside])[0], bind(self, symbols([FLOAT64]), [old])
 
 
-def _write_take(size: int, index: DType, has_rows: bool) -> KernelBuilder:
-    b = _IndexBuilder(index)
-    with b.each_row(size, size) as row, b.loop(row.end, start=row.first) as k:
-        pitch = b.inner * size if has_rows else size
-        source, target = row.table + b.place(k) * pitch, row.part + k * pitch
-        if has_rows:
-            copy = b.pointer(target), b.pointer(source), row.width * size, b.literal("i1", "false")
-            b.call("void", "llvm.memcpy.p0.p0.i64", *copy, pure=False)
-        else:
-            b.store(b.load(f"i{8 * size}", source), target)
-    return b
-
-
 def _write_combine(name: str, dtype: DType, index: DType, has_rows: bool) -> KernelBuilder:
     b, size = _IndexBuilder(index), dtype.itemsize
 
@@ -165,17 +149,17 @@ def _write_combine(name: str, dtype: DType, index: DType, has_rows: bool) -> Ker
         store(b, total, combine(load(b, total, mask=mask), term), mask)
 
     def whole_row(k: Register) -> None:
-        target, source = row.table + b.place(k) * b.inner * 8, row.part + k * b.inner * size
+        target, source = row.table + b.place(k) * b.inner * 8, row.terms + k * b.inner * size
         with b.loop(row.width, WIDTH) as at:
             mask = first_lanes(b, row.width - at)
             update(target + at * 8, terms(source + at * size, mask), mask)
 
     def one_by_one(first: Register, end: Register) -> None:
         with b.one_lane(), b.loop(end, start=first) as k:
-            update(row.table + b.place(k) * 8, terms(row.part + k * size))
+            update(row.table + b.place(k) * 8, terms(row.terms + k * size))
 
     def as_one(k: Register) -> None:
-        (merged,) = emit(b, merge_lanes(combine, terms(row.part + k * size), WIDTH))
+        (merged,) = emit(b, merge_lanes(combine, terms(row.terms + k * size), WIDTH))
         with b.one_lane():
             term = bind(b, symbols([FLOAT64]), [shuffle(b, merged, merged, [0])])
             update(row.table + b.place(k) * 8, term)
@@ -184,7 +168,7 @@ def _write_combine(name: str, dtype: DType, index: DType, has_rows: bool) -> Ker
         """Most vectors of bools are all false, and most terms are not a new maximum."""
         if name == "add_at" and dtype != BOOL:
             return one_by_one(k, k + WIDTH)
-        (found,), (outside, (old,)) = terms(row.part + k * size), b.gather(row.table, k)
+        (found,), (outside, (old,)) = terms(row.terms + k * size), b.gather(row.table, k)
         (changes,) = emit(b, (outside | ~(found <= old if name == "max_at" else found.equals(0)),))
         with b.when(any_lane(b, changes)):
             return one_by_one(k, k + WIDTH)
@@ -195,7 +179,7 @@ def _write_combine(name: str, dtype: DType, index: DType, has_rows: bool) -> Ker
         (differ,) = emit(b, (~ids.equals(shuffled(ids, ids, [0] * WIDTH)),))
         b.either(any_lane(b, differ), lambda: scattered(k), lambda: as_one(k))
 
-    with b.each_row(8, size) as row, b.loop(row.end, 1 if has_rows else WIDTH, row.first) as k:
+    with b.each_row(size) as row, b.loop(row.end, 1 if has_rows else WIDTH, row.first) as k:
         b.stop_if_cancelled()
         if has_rows:
             whole_row(k)
@@ -210,41 +194,36 @@ def _pieces(totals: int, terms: int) -> int:
 
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
-    (x, indices), (out,) = kernel.inputs, kernel.outputs
-    table, part = (x, out) if kernel.name == "take" else (out, x)
-    (outer, count, inner), size, pieces = part.shape, table.shape[1], 1
-    if kernel.name == "take":
-        code = jit.load(_write_take, x.dtype.itemsize, indices.dtype, inner > 1)
-        width = min(inner, _BOX)
-        length = min(count, _BOX // width)
-    else:
-        code = jit.load(_write_combine, kernel.name, x.dtype, indices.dtype, inner > 1)
-        pieces = _pieces(max(out.size, 1), x.size)
-        width = min(max(divide_up(inner, threads.count), _LEAST_RUN), inner, _BOX)
-        length = divide_up(count, pieces)
+    (terms, indices, fault), (out,), options = kernel.inputs, kernel.outputs, dict(kernel.options)
+    (outer, count, inner), size = terms.shape, out.shape[1]
+    code = jit.load(_write_combine, kernel.name, terms.dtype, indices.dtype, inner > 1)
+    pieces = _pieces(max(out.size, 1), terms.size)
+    width = min(max(divide_up(inner, threads.count), _LEAST_RUN), inner, _BOX)
+    length = divide_up(count, pieces)
     height = max(_BOX // (length * width), 1)
     boxes = [
         Axis(divide_up(outer, height), (height, 0, 0, 0)),
         Axis(divide_up(count, length), (0, length, 0, out.size * (pieces > 1))),
         Axis(divide_up(inner, width), (0, 0, width, 0)),
     ]
-    numbers = pack(outer, count, inner, size, height, length, width) + pack_axes(boxes)
-    run = threads.launch(code, numbers, math.prod(axis.size for axis in boxes), part.size)
 
-    def launch(addresses: Addresses) -> None:
-        failed = ctypes.c_int64()
-        starts = [addresses[view.buffer] + view.offset for view in (table, part, indices)]
-        if pieces > 1:
-            _, ufunc, neutral = _COMBINE[kernel.name]
-            tables = np.full((pieces, *out.shape), neutral, FLOAT64)
-            starts[_TABLE] = tables.ctypes.data
-        run((ctypes.c_int64 * 4)(*starts, ctypes.addressof(failed)))
-        if failed:
-            given = array_at(addresses, indices)
-            lowest = int(given.min())
-            raise outside_axis(lowest if lowest < -size else int(given.max()), size, kernel)
-        if pieces > 1:
-            with np.errstate(all="ignore"):
-                ufunc.reduce(tables, out=array_at(addresses, out))
+    def launch_on(views: list[View]) -> Launch:
+        sizes = outer, count, inner, size, options["check"], size * options["counts_from_end"]
+        places = (number for view in views for number in (view.buffer, view.offset))
+        table = pack(*sizes, *places, height, length, width) + pack_axes(boxes)
+        return threads.launch(code, table, math.prod(axis.size for axis in boxes), terms.size)
 
-    return launch
+    if pieces == 1:
+        return launch_on([out, terms, indices, fault])
+    *views, result = renumbered(given := [terms, indices, fault, out])
+    tables = View.of(len(given), FLOAT64, (pieces, *out.shape))
+    _, ufunc, neutral = _COMBINE[kernel.name]
+
+    def clear(addresses: Addresses) -> None:
+        array_at(addresses, tables).fill(neutral)
+
+    def merge(addresses: Addresses) -> None:
+        with np.errstate(all="ignore"):
+            ufunc.reduce(array_at(addresses, tables), out=array_at(addresses, result))
+
+    return in_sequence(given, [tables.nbytes], [clear, launch_on([tables, *views]), merge])

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from ...lowering.kernels import Call
-from ...lowering.products import split_masked_product
-from ...lowering.views import View
+from ...ir.kernels import Call
+from ...ir.products import split_masked_product
+from ...ir.views import View
 from .. import Addresses, Launch
 from ..routines import ROUTINES, run_routine
 from . import map

@@ -14,7 +14,7 @@ from gradwire._core import BOOL
 
 from ...formulas.elements import Words
 from ...formulas.symbolic import Value, ancestry, leaves, where
-from .builder import Builder, Int, Register, Variable
+from ..llvm.builder import Builder, Int, Register, Variable
 from .expressions import assume_false, bind, emit, first_lanes, if_all, symbols
 from .memory import SLOT, Region, Window, load, prefetch, records, store, words_of
 

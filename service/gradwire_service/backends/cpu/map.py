@@ -5,11 +5,11 @@ import math
 
 from gradwire._core import DType
 
-from ...lowering.kernels import Map, Recipe
-from ...lowering.views import coalesce
+from ...ir.kernels import Map, Recipe
+from ...ir.views import coalesce
 from .. import Launch
-from . import jit
-from .builder import WIDTH
+from ..llvm import jit
+from ..llvm.builder import WIDTH
 from .loops import Passes
 from .memory import CAPACITY, Region, Window, words_of
 from .table import Block, Blocks, KernelBuilder, innermost, pack_arrays, pack_streaming

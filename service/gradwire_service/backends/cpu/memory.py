@@ -10,9 +10,9 @@ from typing import NamedTuple, Self, TypeAlias
 
 from gradwire._core import DType
 
-from ...formulas.elements import Words, word_layout
-from .builder import WIDTH, Builder, Int, Register
-from .expressions import bind, emit, shuffle, symbols, type_suffix, vector_type
+from ...formulas.elements import ADDRESS, Words, word_layout
+from ..llvm.builder import WIDTH, Builder, Int, Register
+from .expressions import bind, emit, lane_addresses, shuffle, symbols, type_suffix, vector_type
 
 # Words of these dtypes that a kernel keeps for itself. All the lanes of each have one slot.
 Record: TypeAlias = tuple[DType, ...]
@@ -40,6 +40,7 @@ class Region(NamedTuple):
     ahead: Int = 0  # to memory that will be needed soon, and is prefetched meanwhile
     copier: Int = 0  # the address of the function that tiles.py has for this size of element
     streams: Register | None = None  # whether stores pass the caches by
+    lanes: Int = WIDTH  # that are in use, if its elements are addresses
 
     def at(self, vector: Int = 0, step: Int = 0) -> Self:
         return self._replace(address=self.address + vector * self.vector + step * self.step)
@@ -99,6 +100,8 @@ def load(
     Lanes outside the mask touch no memory, and are 0.
     """
     words = words_of(region.kind) if words is None else words
+    if region.kind is ADDRESS:
+        return bind(b, words, [lane_addresses(b, region.address, region.lane, region.lanes)])
     for address, run in _runs(b, region, words):
         dtype, count, size = run[0].dtype, len(run), len(run) * b.lanes
         if mask is None:
@@ -112,7 +115,7 @@ def load(
 def store(b: Builder, region: Region, words: Words, mask: Register | None = None) -> None:
     """Compute `words`, and store the lanes that are in the mask as the region's first vector."""
     emit(b, words)
-    for address, run in _runs(b, region, words):
+    for address, run in () if region.kind is ADDRESS else _runs(b, region, words):
         whole = concatenate(b, emit(b, run))
         order = (word * b.lanes + lane for lane in range(b.lanes) for word in range(len(run)))
         whole = shuffle(b, whole, whole, order)
@@ -127,5 +130,7 @@ def store(b: Builder, region: Region, words: Words, mask: Register | None = None
 
 def prefetch(b: Builder, region: Region) -> None:
     """The memory ahead, unless that is to be streamed to."""
+    if region.kind is ADDRESS:
+        return
     with nullcontext() if region.streams is None else b.when(region.streams.equals(0)):
         b.prefetch(region.address + region.ahead)

@@ -16,11 +16,11 @@ from gradwire._core import FLOAT32, FLOAT64, DType
 from ...formulas.elements import Words
 from ...formulas.reductions import Reduction, Spreading
 from ...formulas.symbolic import Value, at_least, constant
-from ...lowering.kernels import Recipe, Reduce
-from ...lowering.views import Axis, View, coalesce, row_major
+from ...ir.kernels import Recipe, Reduce
+from ...ir.views import Axis, View, coalesce, row_major
 from .. import Launch
-from . import jit
-from .builder import WIDTH, Int, Variable
+from ..llvm import jit
+from ..llvm.builder import WIDTH, Int, Variable
 from .expressions import merge_lanes
 from .loops import Passes, Step, fold
 from .memory import CAPACITY, SLOT, Record, Region, Window, load, store

@@ -12,11 +12,11 @@ from typing import cast
 from ...formulas.elements import Words
 from ...formulas.scans import SHORTCUT_STEPS, OneWayScan, TwoWayScan
 from ...formulas.symbolic import constant, where
-from ...lowering.kernels import Recipe, Scan
-from ...lowering.views import Axis, View, coalesce
+from ...ir.kernels import Recipe, Scan
+from ...ir.views import Axis, View, coalesce
 from .. import Launch
-from . import jit
-from .builder import WIDTH
+from ..llvm import jit
+from ..llvm.builder import WIDTH
 from .memory import CAPACITY, SLOT
 from .scan_kernels import MOST_VECTORS, Plan, carry_dtype, write_across, write_along, write_two_way
 from .table import Blocks, divide_up, innermost, pack, pack_arrays, pack_streaming

@@ -17,9 +17,9 @@ from gradwire._core import FLOAT64, DType
 from ...formulas.elements import Words
 from ...formulas.scans import SHORTCUT_STEPS, OneWayScan, Shortcut, TwoWayScan
 from ...formulas.symbolic import Value, ancestry, constant
-from ...lowering.kernels import Recipe
+from ...ir.kernels import Recipe
+from ..llvm.builder import WIDTH, Builder, Int, Register, Variable
 from . import shortcuts
-from .builder import WIDTH, Builder, Int, Register, Variable
 from .expressions import any_lane, emit, if_all, shuffled
 from .loops import Step, fold
 from .map import AHEAD

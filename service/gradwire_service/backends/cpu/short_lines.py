@@ -17,8 +17,8 @@ from ...formulas.elements import Words
 from ...formulas.reductions import Spreading
 from ...formulas.scans import OneWayScan, TwoWayScan
 from ...formulas.symbolic import constant, rarely
-from ...lowering.kernels import Kernel, Map, Recipe, Reduce, Scan
-from ...lowering.views import View, coalesce, row_major
+from ...ir.kernels import Kernel, Map, Recipe, Reduce, Scan
+from ...ir.views import View, coalesce, row_major
 from . import shortcuts
 
 _LONGEST_REDUCED, _LONGEST_SCANNED = 8, 4

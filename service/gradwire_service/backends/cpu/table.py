@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeVar
 
 from gradwire._core import DType
 
-from ...lowering.views import Axis, View
-from .builder import WIDTH, Builder, Int, Register, Variable
+from ...ir.views import Axis, View
+from ..llvm.builder import WIDTH, Builder, Int, Register, Variable
 from .memory import Region
 from .tiles import copier
 

@@ -10,10 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from ...lowering.views import View
+from ...ir.views import View
 from .. import Addresses, Launch
 from ..cancellation import NEVER
-from .jit import Code
+from ..faults import FAULT_BYTES, FaultRecord
+from ..llvm.jit import Code
 from .table import STACK_SCRATCH, Job, pack
 
 # Waking a thread takes about as long as computing this many elements.
@@ -57,6 +58,10 @@ class Direct(functools.partial[None]):
 
 class _Session(threading.local):
     cancellation = NEVER
+
+    def __init__(self) -> None:
+        memory = ctypes.create_string_buffer(FAULT_BYTES)
+        self.faults = FaultRecord(memory, ctypes.addressof(memory))
 
 
 class Threads:

@@ -11,8 +11,9 @@ from typing import cast
 
 from gradwire._core import DType
 
-from . import jit
-from .builder import STREAM_ALIGNMENT, WIDTH, Builder, Int, Register
+from ...formulas.elements import ADDRESS
+from ..llvm import jit
+from ..llvm.builder import STREAM_ALIGNMENT, WIDTH, Builder, Int, Register
 from .expressions import shuffle
 from .memory import Region, Window, concatenate
 
@@ -33,6 +34,8 @@ def consecutive(
     is_partial = b.register(window.lanes) < WIDTH
 
     def stage(region: Region) -> tuple[Register, Region]:
+        if region.kind is ADDRESS:  # which are computed, and so need no tile
+            return b.literal("i1", "false"), region._replace(lanes=window.lanes)
         size = cast(DType, region.kind).itemsize
         tile, step = b.stack(window.capacity * WIDTH * size), WIDTH * size
         tiled = is_partial | b.register(region.lane).differs(size)

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gradwire._core import DType
 
 from ...buffers import BufferPool
-from ...lowering.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
-from ...lowering.products import split_masked_product
+from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
+from ...ir.products import split_masked_product
 from .. import Buffer, DeviceLost, Prepared, Step
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation

@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from .. import Buffer
 from ..cancellation import NEVER
+from ..faults import FAULT_BYTES, FaultRecord
 from .driver import Driver, Event
 
 # Queued work cannot be stopped, so the host stays at most two batches of this size ahead of it.
 BATCH_BYTES = 1 << 28
-_MAILBOX_BYTES = 32
 
 
 class Channel:
@@ -21,7 +21,9 @@ class Channel:
         self.driver, self._size = driver, staging_bytes
         self.stream = driver.create_stream()
         self.blas = driver.create_blas(self.stream)
-        self.mailbox = driver.allocate_pinned(_MAILBOX_BYTES)  # for a flag that a script reads
+        self.mailbox = driver.allocate_pinned(8)  # for a flag that a script reads
+        record = driver.allocate_pinned(FAULT_BYTES)
+        self.faults = FaultRecord(record, record.ctypes.data)
         self._buffers = [driver.allocate_pinned(staging_bytes) for _ in range(2)]
         self._in_flight: list[Event | None] = [None, None]
         self._turn = 0

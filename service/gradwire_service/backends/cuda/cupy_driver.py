@@ -14,7 +14,7 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from ...lowering.views import View
+from ...ir.views import View
 from .. import Addresses, Buffer
 from . import nvrtc, wheels
 from .driver import Card, EntryPoints, Function, NoDevice, Stream, raising_memory_errors

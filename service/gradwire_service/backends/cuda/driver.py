@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ...lowering.views import View
+from ...ir.views import View
 from .. import Addresses, Buffer
 
 THREADS = 256  # in every block

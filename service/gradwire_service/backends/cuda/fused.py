@@ -15,8 +15,8 @@ from ...formulas.composition import composed
 from ...formulas.elements import Words
 from ...formulas.reductions import Reduction
 from ...formulas.symbolic import constant
-from ...lowering.kernels import Fused, Kernel, Map, Recipe, Reduce, Scan, Stage
-from ...lowering.views import View
+from ...ir.kernels import Fused, Kernel, Map, Recipe, Reduce, Scan, Stage
+from ...ir.views import View
 from .driver import LOAD_BYTES
 from .recorder import Recorder, Table
 from .steps import Record

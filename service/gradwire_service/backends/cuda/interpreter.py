@@ -10,8 +10,8 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
-from ..cpu import jit
-from ..cpu.builder import Builder, Int, Register, Variable
+from ..llvm import jit
+from ..llvm.builder import Builder, Int, Register, Variable
 
 Frame: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 

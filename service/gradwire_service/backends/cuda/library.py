@@ -1,14 +1,11 @@
-"""Call kernels: products from cuBLAS, indexing from kernels/index.cu, and the rest from CuPy."""
-
-import numpy as np
+"""Call kernels: products from cuBLAS, sums at indices from kernels/index.cu, the rest from CuPy."""
 
 from gradwire._core import FLOAT32, FLOAT64, DType
 
 from ...formulas.elements import elementwise, word_layout
-from ...lowering.kernels import Call, Map, Recipe
-from ...lowering.views import View
+from ...ir.kernels import Call, Map, Recipe
+from ...ir.views import View
 from ..cache import compiled_once
-from ..library import outside_axis
 from ..routines import ROUTINES, run_routine
 from .channel import current
 from .driver import THREADS, Driver, Function
@@ -21,43 +18,33 @@ from .structs import divide_up, divisor_struct, log2_up
 
 _FIND_EXPONENTS, _ADD_TERMS, _ROUND_SUMS = range(3)
 _FIND_KEYS, _READ_KEYS = range(2)
-_BAD_INDICES_BYTES = 24
 
 
 @compiled_once
 def _compile(driver: Driver, name: str, dtype: DType, index: DType) -> Function:
-    element = np.dtype(f"u{dtype.itemsize if name == 'take' else 8}")
-    taken = element if name == "take" else word_layout(dtype)[0]
-    types = {"Element": CType(element), "Taken": CType(taken), "Index": CType(index)}
+    types = {"Term": CType(word_layout(dtype)[0]), "Index": CType(index)}
     return driver.load(*assemble("index", name, (dtype, index), {**types, "REGISTERS": 64}))
 
 
-def _record_indexing(recorder: Recorder, buffers: Table, kernel: Call) -> None:
-    (x, indices), (out,) = kernel.inputs, kernel.outputs
-    function = _compile(recorder.driver, kernel.name, x.dtype, indices.dtype)
-    if kernel.name == "take":
-        table, taken, sums, stages = x, out, 0, {0: out.size}
-    elif kernel.name == "max_at":
-        table, taken, sums, stages = out, x, out.size, {_FIND_KEYS: x.size, _READ_KEYS: out.size}
+def _record_combining(recorder: Recorder, buffers: Table, kernel: Call) -> None:
+    (terms, indices, _), (out,), options = kernel.inputs, kernel.outputs, dict(kernel.options)
+    function = _compile(recorder.driver, kernel.name, terms.dtype, indices.dtype)
+    if kernel.name == "max_at":
+        stages = {_FIND_KEYS: terms.size, _READ_KEYS: out.size}
     else:
-        table, taken, sums = out, x, out.size
-        stages = {_FIND_EXPONENTS: x.size, _ADD_TERMS: x.size, _ROUND_SUMS: out.size}
-    size, count, inner = table.shape[1], *taken.shape[1:]
-    sizes = table.size, taken.size, size, 62 - log2_up(count)
-    layout = *sizes, *divisor_struct(count), *divisor_struct(inner)
-
-    def refuse(*_: object) -> None:
-        _, below, above = current.channel.mailbox[:_BAD_INDICES_BYTES].view(np.uint64).tolist()
-        raise outside_axis(-below or above, size, kernel)
-
-    with recorder.scratch(_BAD_INDICES_BYTES, 8 * sums, 4 * sums) as scratch:
-        bad_indices, _, exponents = scratch
-        recorder.zero(bad_indices, exponents.offset + 4 * sums - bad_indices.offset)
-        addresses = *map(buffers.address, (table, taken, indices)), *scratch
+        stages = {_FIND_EXPONENTS: terms.size, _ADD_TERMS: terms.size, _ROUND_SUMS: out.size}
+    size, count, inner = out.shape[1], *terms.shape[1:]
+    sizes = out.size, terms.size, size, 62 - log2_up(count)
+    check = options["check"], size * options["counts_from_end"]
+    layout = *sizes, *check, *divisor_struct(count), *divisor_struct(inner)
+    with recorder.scratch(8 * out.size, 4 * out.size) as (low, exponents):
+        if out.size:
+            recorder.zero(low, exponents.offset + 4 * out.size - low.offset)
+        addresses = *map(buffers.address, (out, *kernel.inputs)), low, exponents
         for stage, threads in stages.items():
-            recorder.launch(function, divide_up(threads, THREADS), (*addresses, *layout, stage))
-        with recorder.when(bad_indices, _BAD_INDICES_BYTES):
-            recorder.pause(refuse)
+            if threads:
+                recorder.launch(function, divide_up(threads, THREADS), (*addresses, *layout, stage))
+    recorder.spend(terms.nbytes)
 
 
 def _record_widening(recorder: Recorder, table: Table, x: View, address: Word) -> View:
@@ -90,7 +77,7 @@ def _record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
 def record_call(recorder: Recorder, table: Table, kernel: Call) -> None:
     if kernel.name == "matmul":
         record_matmul(recorder, table, kernel)
-    elif kernel.name in ("take", "add_at", "max_at"):
-        _record_indexing(recorder, table, kernel)
+    elif kernel.name in ("add_at", "max_at"):
+        _record_combining(recorder, table, kernel)
     else:
         _record_routine(recorder, table, kernel)

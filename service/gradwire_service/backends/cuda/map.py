@@ -2,12 +2,13 @@
 
 from gradwire._core import DType
 
-from ...lowering.kernels import Map, Recipe
-from ...lowering.views import coalesce
+from ...formulas.elements import ADDRESS
+from ...ir.kernels import Map, Recipe
+from ...ir.views import coalesce
 from ..cache import compiled_once
 from .driver import ARGUMENT_BYTES, LOAD_BYTES, THREADS, Driver, Function
 from .recorder import Operand, Recorder, Table
-from .source import CType, assemble, map_functions
+from .source import assemble, map_functions
 from .structs import axes_struct, divide_up, is_aligned, rank_class
 
 _LONG_FORMULA = 45_000  # characters of source, from which it spills with only 64 registers
@@ -16,7 +17,7 @@ _PACKS_BYTES = 64  # nor would packs that have more bytes than this, over all th
 
 
 def _pack(dtypes: tuple[DType, ...]) -> int:
-    sizes = [dtype.itemsize for dtype in dtypes]
+    sizes = [8 if dtype is ADDRESS else dtype.itemsize for dtype in dtypes]
     pack = min(LOAD_BYTES // min(sizes) or 1, _WIDEST_PACK)
     while pack > 1 and pack * sum(sizes) > _PACKS_BYTES:
         pack //= 2
@@ -34,7 +35,7 @@ def _compile(
 ) -> Function:
     """`dtypes` are the inputs' and then the outputs'. A `max_rank` of 0 is for adjacent packs."""
     pack = _pack(dtypes)
-    functions = map_functions(recipe(), pack, [CType.element(each) for each in dtypes[:inputs]])
+    functions = map_functions(recipe(), pack, dtypes[:inputs], dtypes[inputs:])
     registers = 64 if sum(map(len, functions)) < _LONG_FORMULA else 80
     names = {"ARRAYS": len(dtypes), "PACK": pack, "MAX_RANK": max_rank, "REGISTERS": registers}
     return driver.load(*assemble("map", "map", recipe, names, functions, by_address=by_address))
@@ -47,9 +48,13 @@ def record_map(recorder: Recorder, table: Table, kernel: Map) -> None:
     axes = coalesce(out.transpose(order).shape, *(view.transpose(order).strides for view in views))
     dtypes = tuple(view.dtype for view in views)
     pack, strides = _pack(dtypes), axes[0].strides
-    if len(axes) == 1 and all(
-        stride == 0 or (stride == 1 and table.aligns(view) and is_aligned(view, pack))
-        for view, stride in zip(views, strides, strict=True)
+    if (
+        len(axes) == 1
+        and ADDRESS not in dtypes
+        and all(
+            stride == 0 or (stride == 1 and table.aligns(view) and is_aligned(view, pack))
+            for view, stride in zip(views, strides, strict=True)
+        )
     ):
         max_rank, packs, layout = 0, 2, (out.size, *strides)
     else:

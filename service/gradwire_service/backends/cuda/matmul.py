@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from ...lowering.kernels import Call
-from ...lowering.views import View, coalesce
+from ...ir.kernels import Call
+from ...ir.views import View, coalesce
 from .channel import BATCH_BYTES
 from .interpreter import ZERO, Word
 from .recorder import Recorder, Table, slot_address

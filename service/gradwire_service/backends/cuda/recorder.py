@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
-from ...lowering.views import View
+from ...ir.views import View
 from .channel import BATCH_BYTES, current
 from .driver import ARGUMENT_BYTES, LOAD_BYTES, OUT_OF_MEMORY, THREADS, Driver, Function
 from .interpreter import ARGUMENTS, RESULT, ZERO, Frame, Op, Word
@@ -52,7 +52,7 @@ class Recorder:
         self._scratch_bytes = self._most_scratch_bytes = 0
         self.set(self._always, 1)
 
-    def finish(self, buffers: Table) -> Script:
+    def finish(self, buffers: Table, has_checks: bool = False) -> Script:
         self._add(Op.STOP, 0)
         return Script(
             self._code.tobytes(),
@@ -62,6 +62,7 @@ class Recorder:
             self._calls,
             list(dict.fromkeys(self._allocated)),
             list(self._functions),
+            has_checks,
         )
 
     # Instructions
@@ -123,19 +124,15 @@ class Recorder:
         self._jump(left, start)
 
     @contextmanager
-    def when(self, flag: Word, size: int = 1, *, again: bool = False) -> Iterator[None]:
-        """The block, if the device's byte at `flag` is not 0, or `again` and again while it is.
-
-        This waits for the stream. The `size` bytes at `flag` are then in the channel's mailbox.
-        """
+    def repeat_while(self, flag: Word) -> Iterator[None]:
+        """The block, for as long as the device's byte at `flag` is not 0. Each test waits."""
         start = self._position
-        self._copy(Word(MAILBOX), flag, size)
+        self._copy(Word(MAILBOX), flag, 1)
         self._add(Op.READ, Word(MAILBOX))
         self._jump(RESULT, self._position + 2)
         with self._unless(self._always):
             yield
-            if again:
-                self._jump(self._always, start)
+            self._jump(self._always, start)
 
     def spend(self, moved_bytes: int) -> None:
         """Count work that was just queued, so that the host never gets far ahead of the device."""

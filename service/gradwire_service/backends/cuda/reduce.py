@@ -8,8 +8,8 @@ from gradwire._core import BOOL, FLOAT64, DType
 from ...formulas.elements import Words
 from ...formulas.reductions import OnePass, Reduction, Spreading
 from ...formulas.symbolic import at_least, constant
-from ...lowering.kernels import Recipe, Reduce
-from ...lowering.views import Axis, View, coalesce, row_major
+from ...ir.kernels import Recipe, Reduce
+from ...ir.views import Axis, View, coalesce, row_major
 from ..cache import compiled_once
 from .driver import LOAD_BYTES, THREADS, Card, Driver, Function
 from .partition import WARP, Partition, power_of_two

@@ -8,7 +8,7 @@ from gradwire._core import BOOL, FLOAT64
 from ...formulas.elements import Words
 from ...formulas.scans import OneWayScan, Shortcut, TwoWayScan
 from ...formulas.symbolic import Value, constant
-from ...lowering.kernels import Recipe, Scan
+from ...ir.kernels import Recipe, Scan
 from ..cache import compiled_once
 from .driver import THREADS, Card, Driver, Function
 from .partition import WARP, Partition, power_of_two

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+from ...ir.views import FAULT
 from .. import Buffer
 from . import interpreter
 from .channel import BATCH_BYTES, current
@@ -37,13 +38,14 @@ class Script(NamedTuple):
     calls: dict[int, CallErrors]  # by the position of their CALL
     allocated: list[int]  # the slots that hold 0, or memory that the script has yet to free
     functions: list[Function]  # which stay loaded for as long as the script lives
+    has_checks: bool  # whether a kernel may refuse an index
 
     def replay(self, buffers: dict[int, Buffer]) -> None:
         """Queue all the work on the session's stream, and add the results to `buffers`."""
         channel, frame, run = current.channel, self.frame(), interpreter.load()
         frame[FRAME], frame[STREAM] = ctypes.addressof(frame), channel.stream.ptr
         frame[BLAS], frame[MAILBOX] = channel.blas, channel.mailbox.ctypes.data
-        frame[BUDGET] = BATCH_BYTES
+        frame[BUDGET], frame[self.first_buffer + FAULT] = BATCH_BYTES, channel.faults.address
         for number, buffer in buffers.items():
             frame[self.first_buffer + number] = buffer.address
         cancelled = ctypes.c_int64(channel.cancellation.address)
@@ -54,10 +56,13 @@ class Script(NamedTuple):
                 position = frame[POSITION]
                 if position in self.calls:
                     raise self.calls[position].for_status(frame[RESULT])
-                if position not in self.pauses:
+                if position not in self.pauses or channel.faults.is_set:
                     return
                 self.pauses[position](frame, buffers)
                 frame[POSITION] += 1
         finally:
             for address in filter(None, map(frame.__getitem__, self.allocated)):
                 channel.driver.free(address)
+            if self.has_checks:  # a bad index comes before any error that it may have caused
+                channel.stream.synchronize()
+                channel.faults.raise_if_set()

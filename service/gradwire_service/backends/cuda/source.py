@@ -13,7 +13,7 @@ import numpy as np
 
 from gradwire._core import DType
 
-from ...formulas.elements import Words, word_layout
+from ...formulas.elements import ADDRESS, Words, word_layout
 from ...formulas.symbolic import Value, leaves
 from .driver import THREADS
 
@@ -32,6 +32,8 @@ _PATTERNS = {op: f"{{}} {sign} {{}}" for op, sign in _INFIX.items()} | {
     "rint": "rint({})",
     "fma": "fma({}, {}, {})",
     "copysign": "copysign({}, {})",
+    "store": "store_word({}, {})",
+    "checked": "checked({}, {}, {}, {}, {})",
 }
 
 _WRAPPERS = "composed", "elementwise"  # which would say nothing in a kernel's name
@@ -72,6 +74,8 @@ def _expression(node: Value, args: list[str]) -> str:
         return f"::{node.literal}({', '.join(args)})"
     if node.op in ("add", "sub", "mul") and node.dtype.kind == "i":  # only unsigned types wrap
         args = [f"(unsigned long long){arg}" for arg in args]
+    if node.op == "load":
+        return f"load_word<{kind}>({', '.join(args)})"
     if node.op == "view":
         return f"reinterpret<{kind}>({args[0]})"
     if node.op == "convert" and node.args[0].dtype.kind == "f" and node.dtype.kind in "iu":
@@ -158,19 +162,24 @@ def function(name: str, formula: Callable[..., Any], *parameters: CType) -> str:
     return _definition(f"{kind} {name}({declared})", *body.lines, f"  return {returned};")
 
 
-def map_functions(formula: Callable[..., Any], pack: int, inputs: Sequence[CType]) -> list[str]:
+def map_functions(
+    formula: Callable[..., Any], pack: int, inputs: Sequence[DType], outputs: Sequence[DType]
+) -> list[str]:
     """What kernels/map.cu needs of a formula.
 
     A pack's elements go through it in step, so they share the instructions that load its constants.
     """
     body, members, loads, elements = _Body(pack), [], [], []
-    for k, kind in enumerate(inputs):
+    for k, dtype in enumerate(inputs):
+        kind = CType.element(dtype)
         members.append(f"  Pack<{kind}, PACK> p{k};")
-        loads.append(f"place.template load<{kind}>({k})")
+        method = "addresses" if dtype is ADDRESS else f"template load<{kind}>"
+        loads.append(f"place.{method}({k})")
         elements.append(body.parameter(kind, [f"in.p{k}.element[{e}]" for e in range(pack)]))
-    for k, result in enumerate(formula(*elements), len(inputs)):
+    for k, (dtype, result) in enumerate(zip(outputs, formula(*elements), strict=True), len(inputs)):
         kind, texts = body.evaluate(result)
-        body.lines.append(f"  place.store({k}, Pack<{kind}, PACK>{_braces(texts)});")
+        if dtype is not ADDRESS:
+            body.lines.append(f"  place.store({k}, Pack<{kind}, PACK>{_braces(texts)});")
     return [
         struct_definition("Inputs", *members),
         "template <class Place>",

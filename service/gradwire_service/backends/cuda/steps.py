@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from ...lowering.builder import ARENA
-from ...lowering.kernels import Kernel, Loop
+from ...ir.kernels import Kernel, Loop
+from ...ir.views import ARENA
 from .. import Buffer, Step
-from ..loops import schedule, unaligned_slots
+from ..loops import has_checks, schedule, unaligned_slots
 from .channel import current
 from .driver import LOAD_BYTES, Driver
 from .interpreter import Frame, Word
@@ -48,7 +48,7 @@ def record_steps(
             record(recorder, table, step.kernel)
         for number in own.intersection(step.frees):
             recorder.free(table.first + number)
-    return recorder.finish(table)
+    return recorder.finish(table, any(has_checks(step.kernel) for step in steps))
 
 
 def record_loop(recorder: Recorder, outer: Table, kernel: Loop, record: Record) -> None:
@@ -60,7 +60,7 @@ def record_loop(recorder: Recorder, outer: Table, kernel: Loop, record: Record) 
     with (
         recorder.repeat(loop.length)
         if loop.length
-        else recorder.when(Word(first + loop.carries[-1].argument), again=True)
+        else recorder.repeat_while(Word(first + loop.carries[-1].argument))
     ):
         for each in loop.steps:
             record(recorder, table, each)

@@ -6,7 +6,7 @@ arrays, the layout, and the stage if it has one. Only the addresses change from 
 
 from collections.abc import Sequence
 
-from ...lowering.views import Axis, View
+from ...ir.views import Axis, View
 from .driver import LOAD_BYTES
 
 

@@ -25,7 +25,7 @@ from gradwire._core import (
 from gradwire._wire import check_size, is_null, plain_reference, unboxed
 
 from ...compiler.cache import CACHE
-from ...compiler.fusion import Budget
+from ...compiler.fusion.groups import Budget
 from .arguments import Argument, Arguments
 from .meter import Meter
 from .programs import BoundProgram, compile_program

@@ -25,7 +25,7 @@ from gradwire._wire import EncodedList, as_list, is_null, plain_reference
 
 from ...compiler.cache import CACHE
 from ...compiler.explain import explain
-from ...compiler.fusion import Budget
+from ...compiler.fusion.groups import Budget
 from ..store.stored_programs import OwnPrograms
 from .arguments import Arguments
 from .programs import BoundProgram, Program, compile_program

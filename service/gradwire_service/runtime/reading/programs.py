@@ -20,7 +20,7 @@ from gradwire._core import (
 from gradwire._wire import check_size
 
 from ...compiler.cache import plan_of
-from ...compiler.fusion import Budget
+from ...compiler.fusion.groups import Budget
 from ...compiler.plan import Plan
 from ..store.tensors import Kept
 from .arguments import Arguments

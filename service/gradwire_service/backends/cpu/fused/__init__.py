@@ -10,11 +10,11 @@ are computed twice, and only sums need a mask. Sums across rows are kept apart f
 run of blocks that depends on the shape alone, so results do not depend on the number of threads.
 """
 
-from ....lowering.kernels import Fused
-from ....lowering.views import View
+from ....ir.kernels import Fused
+from ....ir.views import View
 from ... import Launch
 from ...cache import refuse_event_loop
-from .. import jit
+from ...llvm import jit
 from ..table import divide_up, pack
 from ..threads import GRAIN, Threads, in_sequence, renumbered
 from .access import transpose

@@ -10,9 +10,10 @@ import numpy as np
 
 from gradwire._core import DType
 
-from ....formulas.elements import Words, word_layout
-from ..builder import Int, Register
-from ..expressions import bind, broadcast, emit, scalar_type, shuffle, symbols, vector_type
+from ....formulas.elements import ADDRESS, Words, word_layout
+from ....formulas.symbolic import Value
+from ...llvm.builder import Int, Register
+from ..expressions import bind, broadcast, emit, lane_addresses, scalar_type, shuffle, vector_type
 from ..memory import concatenate
 from .blocking import MOST_SHUFFLED, Transposition, lanes_for
 
@@ -55,10 +56,18 @@ def _load_word(b: FusedBuilder, word: DType, address: Int, stride: int) -> Regis
 def load(b: FusedBuilder, dtype: DType, address: Int, stride: int) -> Words:
     """`stride` is in elements."""
     word, count = word_layout(dtype)
+    if dtype is ADDRESS:
+        addresses = (
+            lane_addresses(b, address, b.number(stride))
+            if stride
+            else broadcast(b, b.register(address))
+        )
+        return bind(b, (Value("input", word, literal=stride),), [addresses])
     loaded = [
         _load_word(b, word, address + k * word.itemsize, stride * count) for k in range(count)
     ]
-    return bind(b, symbols([word] * count), loaded)
+    known_stride = None if stride else 0
+    return bind(b, tuple(Value("input", word, literal=known_stride) for _ in loaded), loaded)
 
 
 def store(b: FusedBuilder, words: Words, address: Int, stride: int) -> None:

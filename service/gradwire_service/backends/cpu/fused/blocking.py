@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....formulas.composition import size_of_map
-from ....formulas.elements import word_layout
-from ....lowering.kernels import Fused, Reduce, Scan, Stage
-from ....lowering.views import Axis, View, coalesce
-from ..jit import widest_lanes
+from ....formulas.elements import ADDRESS, word_layout
+from ....ir.kernels import Fused, Reduce, Scan, Stage
+from ....ir.views import Axis, View, coalesce
+from ...llvm.jit import widest_lanes
 from ..table import divide_up
 
 LOCAL = -1  # the buffer of a block's own memory
@@ -62,6 +62,8 @@ def lanes_for(size: int, most: int) -> int:
 
 
 def _access_cost(view: View, stride: int, lanes: int, stores: bool) -> float:
+    if view.dtype is ADDRESS:  # whose stride is in bytes
+        return 1 if 0 <= stride <= 8 else 2.5 * lanes
     if stride == 0 or (abs(stride) == 1 and word_layout(view.dtype)[1] == 1):
         return 1
     return 3 * abs(stride) if abs(stride) <= MOST_SHUFFLED and not stores else 2.5 * lanes
@@ -140,7 +142,8 @@ class _Layout:
             return self._local(view, ~view.buffer, view.offset)
         span, strided = _span(view), view.strides[0] not in (0, 1)
         dense = span.size <= view.distinct.size * (MOST_SHUFFLED if inward else 1)
-        if not (self._across and strided and dense and word_layout(view.dtype)[1] == 1):
+        is_one_word = view.dtype is not ADDRESS and word_layout(view.dtype)[1] == 1
+        if not (self._across and strided and dense and is_one_word):
             return view
         if span not in self._copies:
             self._copies[span] = start = self.row_bytes

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from gradwire._core import BOOL, DType
 
 from ....formulas.composition import symbols_of
-from ....formulas.elements import Words
+from ....formulas.elements import ADDRESS, Words
 from ....formulas.symbolic import Value
-from ....lowering.views import Axis, View
-from ..builder import Int, Register, Variable
+from ....ir.views import Axis, View
+from ...llvm.builder import Int, Register, Variable
 from ..expressions import bind, broadcast, emit, symbols, vector_type
 from ..table import KernelBuilder, divide_up
 from . import access
@@ -164,7 +164,7 @@ class Walk:
     def _fetch_ahead(self, at: Cursor, k: int) -> None:
         b, view = self._b, self._views[k]
         moves = view.buffer != LOCAL and view.strides[0] and self._strides[k] == 1
-        if moves and k not in self._fetched:
+        if moves and k not in self._fetched and view.dtype is not ADDRESS:
             self._fetched.add(k)
             size, step = view.dtype.itemsize, self._axes[-1].strides[k]
             if abs(step) * size >= _PAGE:  # down a column, which the processor does not foresee
@@ -232,6 +232,9 @@ class Walk:
 
     def store(self, at: Cursor, *results: Words) -> None:
         for k, words in enumerate(results, len(self._inputs)):
+            if self._views[k].dtype is ADDRESS:  # the formula does its own storing
+                emit(self._b, words)
+                continue
             access.store(self._b, words, at.addresses[k], self._strides[k])
             if at.elements:
                 self._fetch_ahead(at, k)

@@ -14,8 +14,8 @@ from ....formulas.elements import Words, word_layout
 from ....formulas.reductions import Reduction, Spreading
 from ....formulas.scans import OneWayScan, TwoWayScan
 from ....formulas.symbolic import ancestry, at_least, constant
-from ....lowering.kernels import Reduce, Scan
-from ..builder import Register
+from ....ir.kernels import Reduce, Scan
+from ...llvm.builder import Register
 from ..expressions import any_lane, bind, emit, merge_lanes
 from . import access
 from .blocking import Nest

@@ -1,19 +1,15 @@
-// take, add_at and max_at. `table` is (outer, size, inner), and `taken` is (outer, indices, inner).
-// A thread has one element of `taken`. Those of `table` travel as their bits.
-
-// Whether any index is outside the axis, and the magnitudes of the lowest and highest that are.
-struct BadIndices {
-  u64 any, below, above;
-};
+// add_at and max_at. `table` is (outer, size, inner), and `terms` is (outer, indices, inner).
+// A thread has one of the terms.
 
 struct Arguments {
-  Element* table;
-  Taken* taken;
+  u64* table;  // the bits of its float64 elements
+  const Term* terms;
   const Index* indices;
-  BadIndices* bad;
+  i64 fault_record;
   i64* low;  // for each element of `table`
   int* exponents;
-  i64 table_elements, taken_elements, size, bits;
+  i64 table_elements, term_count, size, bits;
+  i64 check, wrap;  // the number of the indices' check, and what a negative one is moved up by
   Divisor count, inner;
   i64 stage;
 };
@@ -23,22 +19,15 @@ __device__ __forceinline__ i64 thread_number() { return i64(blockIdx.x) * THREAD
 // Where this thread's element falls in `table`, or -1.
 __device__ __forceinline__ i64 locate(const Arguments& args) {
   const i64 element = thread_number();
-  if (element >= args.taken_elements) return -1;
+  if (element >= args.term_count) return -1;
   const i64 row = args.inner.quotient(element), outer = args.count.quotient(row);
   const Index index = args.indices[row - outer * args.count.value];
   const bool negative = i64(index) < 0 && Index(-1) < Index(1);
-  const u64 magnitude = negative ? -u64(index) : u64(index);
-  if (magnitude - negative >= u64(args.size)) {
-    args.bad->any = 1;
-    atomicMax(negative ? &args.bad->below : &args.bad->above, magnitude);
-    return -1;
-  }
-  const i64 position = negative ? args.size - i64(magnitude) : i64(magnitude);
+  const i64 position = negative ? i64(index) + args.wrap : i64(index);
+  const bool outside = u64(position) >= u64(args.size);
+  checked(position, outside, args.fault_record, args.check, i64(index));
+  if (outside) return -1;
   return (outer * args.size + position) * args.inner.value + (element - row * args.inner.value);
-}
-
-__device__ __forceinline__ void take(const Arguments& args) {
-  if (const i64 at = locate(args); at >= 0) args.taken[thread_number()] = args.table[at];
 }
 
 // add_at adds up terms in float64. Threads come in no fixed order, and a sum of floats depends
@@ -48,7 +37,7 @@ __device__ __forceinline__ void take(const Arguments& args) {
 
 constexpr int NOT_FINITE = 0x7FF, BIAS = 1022;
 
-__device__ __forceinline__ double* floats(Element* array) {
+__device__ __forceinline__ double* floats(u64* array) {
   return reinterpret_cast<double*>(array);
 }
 
@@ -58,21 +47,21 @@ __device__ __forceinline__ int biased_exponent(double x) {
 
 __device__ __forceinline__ void find_exponents(const Arguments& args) {
   if (const i64 at = locate(args); at >= 0) {
-    atomicMax(args.exponents + at, biased_exponent(double(args.taken[thread_number()])));
+    atomicMax(args.exponents + at, biased_exponent(double(args.terms[thread_number()])));
   }
 }
 
 __device__ __forceinline__ void add_terms(const Arguments& args) {
   const i64 at = locate(args);
   if (at < 0) return;
-  const double term = double(args.taken[thread_number()]);
+  const double term = double(args.terms[thread_number()]);
   if (args.exponents[at] == NOT_FINITE) {
     if (biased_exponent(term) == NOT_FINITE) atomicAdd(floats(args.table) + at, term);
     return;
   }
   const double scaled = ldexp(term, int(args.bits) + BIAS - args.exponents[at]);
   const double high = rint(scaled), low = rint(ldexp(scaled - high, int(args.bits)));
-  atomicAdd(reinterpret_cast<u64*>(args.table + at), u64(i64(high)));
+  atomicAdd(args.table + at, u64(i64(high)));
   atomicAdd(reinterpret_cast<u64*>(args.low + at), u64(i64(low)));
 }
 
@@ -100,7 +89,7 @@ __device__ __forceinline__ void max_at(const Arguments& args) {
   if (args.stage == 0) {
     const i64 at = locate(args);
     if (at < 0) return;
-    const double term = double(args.taken[thread_number()]);
+    const double term = double(args.terms[thread_number()]);
     const u64 bits = reinterpret<u64>(term);
     atomicMax(keys + at, term != term ? ~u64(0) : bits & SIGN ? ~bits : bits | SIGN);
   } else if (const i64 at = thread_number(); at < args.table_elements && keys[at]) {

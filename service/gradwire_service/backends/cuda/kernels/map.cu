@@ -64,7 +64,7 @@ struct Arguments {
   Axes<ARRAYS, MAX_RANK> axes;
 };
 
-// A pack of every THREADS-th element, with any strides.
+// A pack of every THREADS-th element, with any strides. Past the end it has the first again.
 struct Strided {
   const Arguments& args;
   Words<i64, ARRAYS> at[PACK];
@@ -74,17 +74,25 @@ struct Strided {
 #pragma unroll
     for (int e = 0; e < PACK; e++) {
       const i64 index = i64(blockIdx.x) * STEP + e * THREADS + threadIdx.x;
-      at[e] = args.axes.locate(index), inside[e] = index < args.size;
+      inside[e] = index < args.size, at[e] = args.axes.locate(inside[e] ? index : 0);
     }
   }
 
   template <class Element>
   __device__ __forceinline__ Pack<Element, PACK> load(int which) const {
-    Pack<Element, PACK> pack = {};
+    Pack<Element, PACK> pack;
 #pragma unroll
     for (int e = 0; e < PACK; e++) {
-      if (inside[e]) pack.element[e] = static_cast<Element*>(args.array[which])[at[e].w[which]];
+      pack.element[e] = static_cast<Element*>(args.array[which])[at[e].w[which]];
     }
+    return pack;
+  }
+
+  // In place of `load`, for an array whose elements are their own addresses.
+  __device__ __forceinline__ Pack<Words<i64, 1>, PACK> addresses(int which) const {
+    Pack<Words<i64, 1>, PACK> pack;
+#pragma unroll
+    for (int e = 0; e < PACK; e++) pack.element[e].w[0] = i64(args.array[which]) + at[e].w[which];
     return pack;
   }
 

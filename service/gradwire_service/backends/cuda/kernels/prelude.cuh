@@ -59,6 +59,26 @@ __device__ __forceinline__ Value shuffle(Value value, int lane) {
   return reinterpret<Value>(words);
 }
 
+// A formula's own loads and stores: see formulas/symbolic.py.
+template <class Word>
+__device__ __forceinline__ Word load_word(i64 address, bool mask) {
+  return mask ? *reinterpret_cast<const Word*>(address) : Word(0);
+}
+
+template <class Word>
+__device__ __forceinline__ i64 store_word(i64 address, Word word) {
+  *reinterpret_cast<Word*>(address) = word;
+  return address;
+}
+
+// `x`. If `fails`, this fills in the fault record, unless it has been already. That is in pinned
+// memory of the host's, which reads it without a copy.
+__device__ __forceinline__ i64 checked(i64 x, bool fails, i64 record, i64 check, i64 index) {
+  u64* words = reinterpret_cast<u64*>(record);
+  if (fails && !atomicCAS(words, u64(0), u64(check))) words[1] = index;  // rare
+  return x;
+}
+
 // A GPU has no instruction that divides integers, so the host supplies a reciprocal.
 struct Divisor {
   i64 value, multiplier, shift;

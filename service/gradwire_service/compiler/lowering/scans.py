@@ -6,10 +6,10 @@ from typing import Any
 
 from gradwire._core import TensorSpec
 
-from ..formulas import scans
+from ...formulas import scans
+from ...ir.kernels import Recipe, Scan
+from ...ir.views import View, around
 from .builder import Builder, lowers
-from .kernels import Recipe, Scan
-from .views import View, around
 
 
 def _lines(builder: Builder, views: list[View], dim: int | None, reverse: bool) -> list[View]:

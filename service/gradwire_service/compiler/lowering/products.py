@@ -6,11 +6,9 @@ import numpy as np
 
 from gradwire._core import TensorSpec
 
-from ..formulas.chain_rule import without_unused
-from ..formulas.elements import elementwise
+from ...ir.kernels import Call
+from ...ir.views import View
 from .builder import Builder, lowers
-from .kernels import Call, Map, Recipe
-from .views import View
 
 
 def _swapped(x: View) -> View:
@@ -45,18 +43,3 @@ def _matmul(
     inputs, options = (*factors, used), (("masks", which),)
     builder.add(Call("masked_matmul", inputs, (out, room), options=options), scratch=1)
     return out
-
-
-def split_masked_product(kernel: Call) -> tuple[Map, Call]:
-    """The Map that cleans a factor into the spare room, and the plain product that follows it."""
-    (*factors, used), (out, room), which = (
-        kernel.inputs,
-        kernel.outputs,
-        dict(kernel.options)["masks"],
-    )
-    recipe = Recipe(elementwise, (without_unused(True), (room.dtype, used.dtype), room.dtype))
-    cleaning = Map(
-        recipe, (factors[which].broadcast(room.shape), used.broadcast(room.shape)), (room,)
-    )
-    factors[which] = room
-    return cleaning, Call("matmul", tuple(factors), (out,))

@@ -12,10 +12,9 @@ import numpy as np
 
 from gradwire._core import FLOAT32, FLOAT64, postorder
 
-from ..formulas.composition import composed, literal
-from ..lowering.builder import CONSTANTS
-from ..lowering.kernels import Fused, Map, Recipe, Scan, Stage
-from ..lowering.views import View, coalesce
+from ...formulas.composition import composed, literal
+from ...ir.kernels import Fused, Map, Recipe, Scan, Stage
+from ...ir.views import CONSTANTS, View, coalesce
 from . import rows
 
 _CHEAP = 4  # instructions
@@ -90,7 +89,7 @@ def _inline(kernels: list[rows.Fusible], stored: dict[int, View]) -> dict[View, 
     uses: dict[int, set[tuple[int, View]]] = defaultdict(set)  # (stage, view), by buffer
     for k, kernel in reversed(list(enumerate(kernels))):
         reads = [(k, list(kernel.inputs))]
-        if isinstance(kernel, Map) and uses[~k] and k not in stored:
+        if isinstance(kernel, Map) and uses[~k] and k not in stored and not kernel.checks:
             found = {(stage, view): _through(kernel, view) for stage, view in uses[~k]}
             (stage, view), *others = found
             twice = isinstance(kernels[stage], Scan) and len(kernels[stage].inputs) > 1

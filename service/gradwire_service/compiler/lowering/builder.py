@@ -8,12 +8,11 @@ import numpy as np
 
 from gradwire._core import FLOAT32, FLOAT64, DType, TensorSpec
 
-from ..formulas.elements import Formula, elementwise
-from .kernels import Kernel, Map, Recipe
-from .views import View
+from ...formulas.elements import Formula, elementwise
+from ...ir.faults import Check
+from ...ir.kernels import Kernel, Map, Recipe
+from ...ir.views import CONSTANTS, RESERVED, View
 
-CONSTANTS = 0  # the buffer that holds them all
-ARENA = 1  # in a plan, the buffer that many values share
 _CONSTANT_ALIGNMENT = 16
 
 # By the op's name. A rule takes a builder and the result's spec, and then the inputs and the
@@ -40,6 +39,7 @@ class Lowered(NamedTuple):
     instructions: list[Instruction]
     sizes: list[int]  # of each buffer, in bytes
     constants: bytes
+    checks: list[Check]
     arguments: dict[int, int]  # for the buffer of each parameter that is read, its position
     results: list[View]  # each is the whole of a buffer
 
@@ -48,16 +48,18 @@ class Builder:
     """Each value gets a new buffer here. The compiler later finds which may share memory."""
 
     def __init__(self, outer: "Builder | None" = None) -> None:
-        """The builder of a loop's body has its own buffers, but `outer`'s constants."""
+        """The builder of a loop's body has its own buffers, but `outer`'s constants and checks."""
         self.instructions: list[Instruction] = []
-        self.sizes = [0]  # of each buffer, in bytes
+        self.sizes = [0 for _ in RESERVED]  # of each buffer, in bytes
         self.op = ""
+        self.checks: list[Check] = outer.checks if outer else []
         self._constants: bytearray = outer._constants if outer else bytearray()
         self._offsets: dict[bytes, int] = outer._offsets if outer else {}
 
     def finish(self, arguments: dict[int, int], results: list[View]) -> Lowered:
         self.sizes[CONSTANTS] = len(self._constants)
-        return Lowered(self.instructions, self.sizes, bytes(self._constants), arguments, results)
+        constants = bytes(self._constants)
+        return Lowered(self.instructions, self.sizes, constants, self.checks, arguments, results)
 
     def is_whole(self, view: View) -> bool:
         return view.is_contiguous and view.nbytes == self.sizes[view.buffer]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 from gradwire._core import Node
 
-from .builder import CONSTANTS, Builder
-from .kernels import Loop
-from .views import View
+from ...ir.kernels import Loop
+from ...ir.views import CONSTANTS, View
+from .builder import Builder
 
 
 def _first_slice(view: View, reverse: bool) -> tuple[View, int]:

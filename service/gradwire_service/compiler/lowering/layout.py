@@ -4,8 +4,8 @@ from typing import Any
 
 from gradwire._core import TensorSpec, diagonal_length, padding_element, permutation, slices
 
+from ...ir.views import View
 from .builder import Builder, lowers
-from .views import View
 
 
 @lowers("_constant")

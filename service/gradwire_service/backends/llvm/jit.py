@@ -26,6 +26,7 @@ folder = Path()  # of the disk cache, set by the backend
 # All that decides a function's text, besides the arguments that it is written for.
 _SOURCES = [
     *sorted(Path(__file__).parent.glob("*.py")),
+    *sorted((Path(__file__).parents[1] / "cpu").rglob("*.py")),
     *sorted(Path(formulas.__file__).parent.rglob("*.py")),
     Path(inspect.getfile(is_float)),
 ]

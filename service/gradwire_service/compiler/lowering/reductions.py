@@ -8,10 +8,10 @@ import numpy as np
 
 from gradwire._core import COMPLEX, FLOAT64, TensorSpec, reduced_axes
 
-from ..formulas import reductions, summation
+from ...formulas import reductions, summation
+from ...ir.kernels import Recipe, Reduce
+from ...ir.views import View
 from .builder import Builder, lowers
-from .kernels import Recipe, Reduce
-from .views import View
 
 
 def _reduce(

@@ -4,10 +4,10 @@ from typing import Any
 
 from gradwire._core import FLOAT32, Mode, Op, TensorSpec
 
-from ..formulas import FORMULAS, erfinv
-from ..formulas.chain_rule import in_mode
+from ...formulas import FORMULAS, erfinv
+from ...formulas.chain_rule import in_mode
+from ...ir.views import View
 from .builder import Builder, lowers
-from .views import View
 
 
 def lower_elementwise(op: Op, builder: Builder, result: TensorSpec, **fields: Any) -> View:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 
 from gradwire._core import LABEL, PARAMETER, RESULT, Graph, InvalidArgumentError, Node, control
 
+from ...ir.views import CONSTANTS, View
 from . import indexing, layout, products, reductions, routines, scans  # noqa: F401
-from .builder import CONSTANTS, RULES, Builder, Lowered
+from .builder import RULES, Builder, Lowered
 from .liveness import Liveness
 from .loops import lower_loop
 from .maps import lower_elementwise
-from .views import View
 
 __all__ = ["Lowered", "lower"]
 

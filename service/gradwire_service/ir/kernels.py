@@ -21,11 +21,15 @@ class Map(NamedTuple):
 
     The recipe gives that function: from a stored element of each input, to a tuple with one of each
     output. An output may be the very same view as an input, and otherwise overlaps none.
+
+    From a view of addresses, the function may load and store by itself: that is how it gathers and
+    scatters. Nothing else is stored to an output of addresses, which only says what is written.
     """
 
     recipe: Recipe
     inputs: tuple[View, ...]
     outputs: tuple[View, ...]
+    checks: bool = False  # whether it checks indices, and so must run at every position
 
 
 class Reduce(NamedTuple):
@@ -61,11 +65,10 @@ class Call(NamedTuple):
       be with its last two axes swapped.
     - masked_matmul(x, y, used) is the same, but one factor counts as 0 where it is neither finite
       nor used. The option `masks` has its number, and a second output is room for it.
-    - take(x, indices) sets out[:, k, :] = x[:, indices[k], :]. The inputs are contiguous, and x may
-      have no elements, which puts every index out of range.
-    - add_at(x, indices) adds x[:, k, :] to out[:, indices[k], :], in float64. out starts as zeros.
-      x is float32, float64 or bool.
-    - max_at(x, indices) likewise keeps the largest, or NaN. out starts as -inf.
+    - add_at(x, indices, fault) adds x[:, k, :] to out[:, indices[k], :], in float64. out starts as
+      zeros. x is float32, float64 or bool. The options are the number of the indices' `check`, and
+      whether a negative one `counts_from_end`.
+    - max_at(x, indices, fault) likewise keeps the largest, or NaN. out starts as -inf.
     - The others are in backends/routines.py.
     """
 

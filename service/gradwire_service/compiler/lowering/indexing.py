@@ -4,30 +4,23 @@ import math
 from functools import partial
 from typing import Any
 
-import numpy as np
+from gradwire._core import OPS, TensorSpec
 
-from gradwire._core import INT32, OPS, TensorSpec
-
-from ..formulas import FORMULAS
+from ...formulas import FORMULAS, indexing
+from ...ir.faults import Check
+from ...ir.kernels import Call, Map, Recipe
+from ...ir.views import FAULT, View, around
 from .builder import Builder, lowers
-from .kernels import Call
 from .maps import lower_elementwise
-from .views import View, around
 
+_RECORD = View.immediate(0)._replace(buffer=FAULT)
+_OUTSIDE = "indices contains {index}, which is outside an axis of size {size}"
 _NEGATIVE_POWER = "an integer was raised to the power {index}; for a negative power, use floats"
 
 
-def _indexing(
-    builder: Builder, name: str, x: View, indices: View, out: View, label: str, refusal: str | None
-) -> Call:
-    """With `refusal`, the indices are read as unsigned, so that none counts from the end."""
-    if refusal is None:
-        return Call(name, (x, builder.contiguous(indices)), (out,), label)
-    if indices.dtype.itemsize < 4:  # or the bits of a negative one could be in range
-        indices = builder.map(None, [indices], builder.new(TensorSpec(INT32, indices.shape)))
-    options = ("refusal", refusal), ("signed", indices.dtype.kind == "i")
-    unsigned = builder.contiguous(indices)._replace(dtype=np.dtype(f"u{indices.dtype.itemsize}"))
-    return Call(name, (x, unsigned), (out,), label, options)
+def _new_check(builder: Builder, indices: View, size: int, label: str, refusal: str | None) -> int:
+    builder.checks.append(Check(refusal or _OUTSIDE, size, indices.dtype.kind == "i", label))
+    return len(builder.checks)
 
 
 @lowers("take")
@@ -40,10 +33,29 @@ def _take(
     label: str = "",
     refusal: str | None = None,
 ) -> View:
-    outer, _, inner = shape = around(x.shape, axis)
-    table, out = builder.contiguous(x, shape), builder.new(result)
+    outer, size, inner = shape = around(x.shape, axis)
+    table, out = (
+        builder.contiguous(x, shape)
+        if size
+        else builder.number(0, TensorSpec(x.dtype, (outer, 1, inner))),
+        builder.new(result),
+    )
     taken = out.packed((outer, indices.size, inner))
-    builder.add(_indexing(builder, "take", table, indices, taken, label, refusal), scratch=1)
+    check = _new_check(builder, indices, size, label, refusal)
+    stride = table.addresses.strides[1]
+    dense = stride == x.dtype.itemsize
+    inputs = [
+        table.slice(1, slice(1)).addresses,
+        _RECORD,
+        View.immediate(check),
+        builder.reshape(indices, (indices.size, 1)),
+        View.immediate(size),
+        *[View.immediate(stride)] * (not dense),
+    ]
+    recipe = Recipe(
+        indexing.gather, (x.dtype, ((indices.dtype, refusal is None, stride if dense else None),))
+    )
+    builder.add(Map(recipe, tuple(each.broadcast(taken.shape) for each in inputs), (taken,), True))
     return out
 
 
@@ -62,7 +74,11 @@ def _combine_at(
     out, shape = builder.filled(start, result), around(result.shape, axis)
     if x.size:
         terms = builder.contiguous(x, (shape[0], indices.size, shape[2]))
-        call = _indexing(builder, name, terms, indices, out.packed(shape), label, refusal)
+        check = _new_check(builder, indices, shape[1], label, refusal)
+        options = ("check", check), ("counts_from_end", refusal is None)
+        call = Call(
+            name, (terms, builder.contiguous(indices), _RECORD), (out.packed(shape),), "", options
+        )
         builder.add(call, scratch=1.5)  # a GPU holds 12 bytes beside each sum
     return out
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from gradwire._core import FLOAT64, TensorSpec
 
-from ..formulas.complex import FUNCTIONS
+from ...formulas.complex import FUNCTIONS
+from ...ir.kernels import Call
+from ...ir.views import View
 from .builder import Builder, lowers
-from .kernels import Call
-from .views import View
 
 # The library's working memory, over the bytes that are read and written. A GPU sorts and searches
 # float32 in float64, and LAPACK's divide and conquer takes several times the matrix.

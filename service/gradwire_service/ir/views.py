@@ -7,6 +7,15 @@ from typing import NamedTuple, Self
 
 from gradwire._core import DType
 
+from ..formulas.elements import ADDRESS
+
+# The buffers that every plan has.
+CONSTANTS = 0  # the graph's own numbers
+ARENA = 1  # which many small values share
+NULL = 2  # at address 0, with no memory. Its addresses serve as integers, such as positions.
+FAULT = 3  # the call's fault record: see faults.py
+RESERVED = range(4)
+
 
 @functools.lru_cache(1024)
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -52,6 +61,17 @@ class View(NamedTuple):
     def of(cls, buffer: int, dtype: DType, shape: tuple[int, ...]) -> Self:
         """A whole buffer, in row-major order."""
         return cls(buffer, 0, dtype, shape, row_major(shape))
+
+    @classmethod
+    def immediate(cls, number: int) -> Self:
+        """An integer that a kernel is given with its sizes and strides."""
+        return cls(NULL, number, ADDRESS, (), ())
+
+    @property
+    def addresses(self) -> Self:
+        """The address of each element, in place of the element."""
+        strides = tuple(stride * self.dtype.itemsize for stride in self.strides)
+        return self._replace(dtype=ADDRESS, strides=strides)
 
     @property
     def size(self) -> int:

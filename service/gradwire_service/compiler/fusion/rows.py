@@ -2,9 +2,9 @@
 
 from typing import TypeAlias
 
-from ..formulas.composition import Size, size_of_map
-from ..lowering.kernels import Map, Reduce, Scan
-from ..lowering.views import View, coalesce
+from ...formulas.composition import Size, size_of_map
+from ...ir.kernels import Map, Reduce, Scan
+from ...ir.views import View, coalesce
 
 Fusible: TypeAlias = Map | Reduce | Scan
 

@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...ir.kernels import Call, Loop, Map, Reduce, Scan
+from ...ir.views import View
 from ..lowering.builder import Builder, Instruction, Lowered
-from ..lowering.kernels import Call, Loop, Map, Reduce, Scan
-from ..lowering.views import View
 from . import rows
 from .products import expand_product
 from .rows import Fusible

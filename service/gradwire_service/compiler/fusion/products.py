@@ -2,10 +2,10 @@
 
 from gradwire._core import TensorSpec
 
-from ..formulas import FORMULAS, reductions
+from ...formulas import FORMULAS, reductions
+from ...ir.kernels import Call, Recipe, Reduce
+from ...ir.products import split_masked_product
 from ..lowering.builder import Builder, Instruction
-from ..lowering.kernels import Call, Recipe, Reduce
-from ..lowering.products import split_masked_product
 
 _NARROW, _TINY = 4, 1 << 17
 

@@ -1,0 +1,1 @@
+"""Writing a function as LLVM text, and loading it as machine code. Both backends do."""

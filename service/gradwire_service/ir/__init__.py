@@ -1,0 +1,1 @@
+"""What the compiler makes and the backends read: kernels, on strided views of buffers."""
