@@ -15,14 +15,12 @@ from .api.access.keys import BadKeysFile
 from .api.app import create_app
 from .api.service import Service
 from .api.transport.connections import raise_file_limit
-from .api.transport.protocol import Server
+from .api.transport.http_server import HttpServer
 from .backends.cuda.driver import NoDevice
 from .command_line import read_settings
 from .runtime.own_ops import BadOps
 from .settings import Settings
 
-# Longer than clients and gateways keep an idle connection, so that it is they who close it.
-_KEEP_ALIVE_SECONDS = 75
 # At Python's 700, a crowd of connections or a long graph is searched for cycles again and again.
 _OBJECTS_PER_COLLECTION = 20_000
 # A private server does not inherit these from a machine that is set up for a shared one.
@@ -48,7 +46,7 @@ def _listen(settings: Settings) -> tuple[socket.socket, str]:
 
 
 def _announce(service: Service, url: str, pipe: int) -> None:
-    service.takes_calls.wait()
+    service.health.takes_calls.wait()
     os.write(pipe, f"{url}\n".encode())
 
 
@@ -89,7 +87,7 @@ def main(arguments: Sequence[str]) -> int:
     except BadOps as cause:
         sys.exit(f"gradwire serve: {cause}")
     try:
-        server = Server(create_app(service), service, listener, _KEEP_ALIVE_SECONDS)
+        server = HttpServer(create_app(service), settings, service.health, listener)
     except ssl.SSLError as error:
         sys.exit(f"gradwire serve: --ssl-certfile and --ssl-keyfile are not a PEM pair: {error}")
     gc.freeze()  # a full collection would search all that start-up made, and stall calls meanwhile
@@ -99,4 +97,4 @@ def main(arguments: Sequence[str]) -> int:
         threading.Thread(target=_announce, args=(service, url, pipe), daemon=True).start()
         threading.Thread(target=_stop_with_parent, daemon=True).start()
     server.run()
-    return int(service.failure is not None)
+    return int(service.health.failure is not None)

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 from gradwire._core import OPS, CallError, bytes_of
-from gradwire_service.api import bodies
+from gradwire_service.api.handling import decoding
 from gradwire_service.api.transport.formats import Format
 from gradwire_service.runtime.reading.arguments import Arguments
 from gradwire_service.runtime.reading.calls import infer, prepare
@@ -161,7 +161,7 @@ def test_a_mutated_body_is_a_sound_call_or_is_refused(format):
         op, shapes_only = rng.choice(ops), rng.random() < 0.2
         body = mutated_body(op, format, rng)
         try:
-            document = bodies.decode(memoryview(body), format, settings)
+            document = decoding.decode(memoryview(body), format, settings)
             arguments, results = read(op, document, shapes_only)
         except CallError as error:
             outcome, detail = error.code, str(error)

@@ -12,8 +12,7 @@ from jsonschema import Draft202012Validator
 from scipy import special
 
 import gradwire
-from gradwire_service.api import v2
-from gradwire_service.api.v1 import routes
+from gradwire_service.api.routes import ROUTES
 from support.callers import DIGAMMA, MIB, assert_digamma, connect, head, pack, unpack, values
 
 MSGPACK = {"content-type": "application/msgpack"}
@@ -158,11 +157,8 @@ def test_every_example_in_openapi_works_and_fits_its_schemas(http):
 
 
 def test_openapi_has_every_route(http):
-    served = {
-        (method.lower(), route.path)
-        for route in (*routes.ROUTES, *v2.ROUTES)
-        for method in route.methods - {"HEAD"}
-    }
+    pages = "/", "/docs", "/docs/{name}", "/openapi.json"
+    served = {(route.method.lower(), route.path) for route in ROUTES if route.path not in pages}
     paths = http.get("/openapi.json").json()["paths"]
     documented = {
         (method, re.sub(r"^/v1/ops/\w+/", "/v1/ops/{op}/", path))

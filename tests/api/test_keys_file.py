@@ -12,7 +12,7 @@ import pytest
 
 import gradwire
 from gradwire_service.api.access import keys_file
-from gradwire_service.api.access.keys import Keys
+from gradwire_service.api.access.keys import ApiKeys
 from gradwire_service.settings import Settings
 from support.callers import bearer, logged, records, request
 from support.servers import run_gradwire, serve, wait_for
@@ -93,7 +93,7 @@ def test_many_bad_lines_make_a_short_warning():
 )
 def test_a_key_changes_once_two_reads_agree_on_it(tmp_path, monkeypatch, reads, working):
     (path := tmp_path / "keys.txt").write_text("old")
-    keys, seen, edits = Keys(Settings(api_keys_file=path)), [], iter(reads)
+    keys, seen, edits = ApiKeys(Settings(api_keys_file=path)), [], iter(reads)
 
     async def between_reads(seconds):
         assert seconds == 1

@@ -8,10 +8,11 @@ from numpy.testing import assert_array_equal
 from gradwire import LoDTensor, UnknownTensorError
 from gradwire._core import OPS
 from gradwire._wire import msgpack_format
-from gradwire_service.api.repeats import Repeats
+from gradwire_service.api.v1 import repeats
+from gradwire_service.compiler.cache import Cache
 from gradwire_service.runtime.reading import calls
 from gradwire_service.runtime.reading.arguments import Arguments
-from support.callers import MSGPACK
+from support.callers import MIB, MSGPACK
 
 
 def tensor(*values):
@@ -32,11 +33,11 @@ def packed(**fields):
     ],
 )
 def test_what_counts_as_a_repeat(first, second, found):
-    repeats, arguments, body = Repeats(), Arguments(), packed(**first)
+    cache, arguments, body = Cache(MIB), Arguments(), packed(**first)
     program = calls.prepare(OPS["cumprod"], msgpack_format.decode(body), arguments)
-    repeats.add("cumprod", body, arguments, program, [])
-    assert (repeats.find("cumprod", packed(**second)) is not None) == found
-    assert repeats.find("cumsum", packed(**second)) is None
+    repeats.add(cache, "cumprod", body, arguments, program, [])
+    assert (repeats.find(cache, "cumprod", packed(**second)) is not None) == found
+    assert repeats.find(cache, "cumsum", packed(**second)) is None
 
 
 def test_new_data_and_attributes_give_new_results(remote, rng):

@@ -10,6 +10,7 @@ from pathlib import Path
 from gradwire._core import OPS
 from gradwire_service import server
 from gradwire_service.api.telemetry.metrics import Metrics
+from gradwire_service.api.transport import http_server
 from gradwire_service.backends.cpu import CpuBackend
 from gradwire_service.backends.llvm import jit
 from gradwire_service.buffers import BufferPool
@@ -120,7 +121,7 @@ def skip_kernels():
 
 
 def shorten_keep_alive():
-    server._KEEP_ALIVE_SECONDS = 1
+    http_server._KEEP_ALIVE_SECONDS = 1
 
 
 if __name__ == "__main__":

@@ -38,13 +38,13 @@ def on_fastapi(port):
 
 def on_gradwire(port):
     # Imported here, so that the other stack does not carry them.
-    from gradwire_service.api.service import Service
-    from gradwire_service.api.transport.protocol import Server
+    from gradwire_service.api.health import Health
+    from gradwire_service.api.transport.http_server import HttpServer
     from gradwire_service.settings import Settings
 
     app = FastAPI(routes=[Route("/", Response(), methods=["POST"])], openapi_url=None)
-    service, listener = Service(Settings(device="cpu")), socket.create_server((HOST, port))
-    Server(app.router, service, listener, keep_alive_seconds=75).run()
+    settings, listener = Settings(), socket.create_server((HOST, port))
+    HttpServer(app.router, settings, Health(settings), listener).run()
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""HTTP, and nothing else."""
+"""HTTP, and nothing else. routes.py lists every route, and app.py serves them."""

@@ -5,48 +5,26 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
-from starlette.datastructures import Headers
-from starlette.middleware.cors import CORSMiddleware
-from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
-from . import v2
+from .access.cors import Cors
 from .middleware import Middleware
-from .openapi import docs
+from .routes import ROUTES
+from .routing import for_router
 from .service import Service
 from .transport import gateway
-from .v1.routes import ROUTES
-
-
-class _Cors(CORSMiddleware):
-    """Answers listed origins' preflights, and leaves the others for the middleware to refuse."""
-
-    def __init__(self, app: ASGIApp, origins: list[str]) -> None:
-        exposed = [
-            "Retry-After",
-            "Server-Timing",
-            "X-Replica",
-            "X-Request-Id",
-            "X-Tensor-Idle-Seconds",
-        ]
-        super().__init__(app, origins, ["*"], ["*"], expose_headers=exposed)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        origin = Headers(scope=scope).get("origin", "") if scope["type"] == "http" else ""
-        await (super().__call__ if self.is_allowed_origin(origin) else self.app)(
-            scope, receive, send
-        )
+from .upkeep import upkeep
 
 
 def create_app(service: Service) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        upkeep = asyncio.create_task(service.upkeep())
+        background = asyncio.create_task(upkeep(service))
         yield
-        upkeep.cancel()
+        background.cancel()
         service.engine.close()
 
-    routes: list[Route] = [*ROUTES, *v2.ROUTES, *docs.ROUTES]
+    routes = for_router(ROUTES)
     app = FastAPI(routes=[*routes], lifespan=lifespan, openapi_url=None)
     settings, prefix = service.settings, service.settings.root_path
     app.router.redirect_slashes = False
@@ -54,7 +32,7 @@ def create_app(service: Service) -> ASGIApp:
     # Ours handles every error, so the five middlewares of FastAPI would only slow each call.
     wrapped: ASGIApp = Middleware(app.router, service)
     if settings.origins:
-        wrapped = _Cors(wrapped, settings.origins)
+        wrapped = Cors(wrapped, settings.origins)
     # With a prefix such as /v1, a path that starts with it may have been stripped already.
     if prefix and not any(route.path.split("/")[1] == prefix.split("/")[1] for route in routes):
         wrapped = gateway.OptionalPrefix(wrapped, prefix)

@@ -10,9 +10,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gradwire._core import OverloadedError, RequestTimeoutError, ServerError
 
 from .access.checks import PROBES, Access
-from .context import SCOPE_KEY, RequestContext
+from .handling.context import SCOPE_KEY, RequestContext
 from .service import Service
-from .telemetry.phases import Phase
+from .telemetry.record import Phase
 from .telemetry.reports import Reports
 from .transport import problems
 
@@ -21,8 +21,9 @@ logger = logging.getLogger("gradwire")
 
 class Middleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
-        self._access, self._reports = Access(service.settings, service.keys), Reports(service)
+        self._app, self._service, self._health = app, service, service.health
+        self._access = Access(service.settings, service.api_keys)
+        self._reports = Reports(service.settings, service.metrics)
         self._traced = self._reports.spans is not None
         self._replica = b"x-replica", secrets.token_hex(4).encode()
 
@@ -32,55 +33,52 @@ class Middleware:
             await self._app(scope, receive, send)
             return
         scope[SCOPE_KEY] = context = RequestContext(self._service, scope, receive, self._traced)
-        send = partial(self._send, context, send)
+        record, send = context.record, partial(self._send, context, send)
         counted = scope["path"] not in PROBES
-        self._service.in_flight += counted
+        self._health.in_flight += counted
         try:
-            context.owner, context.caller, _ = self._access.check(scope["path"], context.headers)
+            context.owner, record.caller, _ = self._access.check(scope["path"], context.headers)
             await self._app(scope, receive, send)
         except Exception as error:
             problems.drop_locals(error)
             if isinstance(error, MemoryError):
                 error = OverloadedError("the system has no memory left for this call")
             elif not isinstance(error, problems.EXPECTED):
-                logger.exception("a bug", extra={"fields": {"request_id": context.id}})
-                error = ServerError(
-                    f"a bug in gradwire; the server's log has it under {context.id}"
-                )
-            response, context.error_code = problems.explain(error, scope)
-            if not context.status:
+                logger.exception("a bug", extra={"fields": {"request_id": record.id}})
+                error = ServerError(f"a bug in gradwire; the server's log has it under {record.id}")
+            response, record.error_code = problems.explain(error, scope)
+            if not record.status:
                 await response(scope, receive, send)
         finally:
             context.close()
-            self._service.in_flight -= counted
+            self._health.in_flight -= counted
             if counted:
-                self._reports.add(scope, context)
+                self._reports.add(scope, context.headers, record)
 
     async def _send(self, context: RequestContext, send: Send, message: Message) -> None:
-        connection = context.connection
+        connection, record = context.connection, context.record
         if message["type"] == "http.response.start":
-            context.status = message["status"]
-            ids = (b"x-request-id", context.id.encode()), self._replica
+            record.status = message["status"]
+            ids = (b"x-request-id", record.id.encode()), self._replica
             message["headers"] = [*message["headers"], *ids]
-            if self._traced:
-                context.begin(Phase.TRANSMIT)
+            record.begin(Phase.TRANSMIT)
             if connection:
-                connection.start_reply(self._service.is_stopping)
+                connection.start_reply(self._health.is_stopping)
         elif size := len(message.get("body", b"")):
             if connection and connection.transport.is_closing():
-                context.error_code = context.error_code or "disconnected"
+                record.error_code = record.error_code or "disconnected"
             else:
-                context.sent += size
+                record.sent += size
         if not (connection and connection.flow.write_paused) or message.get("more_body"):
             await send(message)
             return
 
         # A streamed body has its own deadline. This is for a caller that reads no reply at all.
         def give_up() -> None:
-            context.error_code = RequestTimeoutError.code
+            record.error_code = RequestTimeoutError.code
             connection.transport.abort()
 
-        seconds = self._service.settings.stall_seconds
+        seconds = context.settings.stall_seconds
         deadline = asyncio.get_running_loop().call_later(seconds, give_up)
         try:
             await send(message)

@@ -72,9 +72,10 @@ class Replica:
 
     async def check_health(self) -> None:
         """Ray sends no calls until the first check returns, and replaces a replica that fails."""
-        while self._service.not_ready:
-            if self._service.failure:
-                raise RuntimeError(self._service.failure)
+        health = self._service.health
+        while health.not_ready:
+            if health.failure:
+                raise RuntimeError(health.failure)
             await asyncio.sleep(_POLL_SECONDS)
 
 

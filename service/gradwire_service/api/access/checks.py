@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from gradwire._core import ForbiddenOriginError, UnauthorizedError, brief
 
 from ...settings import Settings, is_loopback
-from .keys import Keys
+from .keys import ApiKeys
 from .keys_file import Caller
 
 PROBES = ("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
@@ -53,7 +53,7 @@ def _check_direct(headers: Mapping[str, str]) -> None:
 
 
 class Access:
-    def __init__(self, settings: Settings, keys: Keys) -> None:
+    def __init__(self, settings: Settings, keys: ApiKeys) -> None:
         self._keys = keys
         self._origins = settings.origins
         self._loopback_only = not keys.required and not settings.no_auth

@@ -25,7 +25,7 @@ async def _read(path: Path) -> KeysFile:
         return KeysFile({}, f"it cannot be read within {_READ_SECONDS} s")
 
 
-class Keys:
+class ApiKeys:
     def __init__(self, settings: Settings) -> None:
         digests = [digest(key.encode()) for key in settings.accepted_keys]
         self._fixed = {each: Caller(each) for each in digests}

@@ -8,7 +8,3 @@ It describes the plain way to make each call, and the server accepts more. What 
 - A union of replies, or a second media type. Callers would have to cast every result.
 - An object with no `additionalProperties` and no properties, which TypeScript takes to be empty.
 """
-
-from .assembly import document
-
-__all__ = ["document"]

@@ -1,12 +1,14 @@
-"""The whole document, from its parts."""
+"""The whole document, from the table of routes."""
+
+from collections.abc import Sequence
 
 from gradwire import __version__
 from gradwire._core import FORWARD_OPS
 
+from ..routing import Route
 from ..transport import problems
-from . import v1, v2
+from . import ops, v1_schemas, v2_schemas
 from .notation import Schema, ref, response
-from .schemas import SCHEMAS
 
 _DESCRIPTION = """Tensor ops and their gradients.
 
@@ -15,16 +17,20 @@ msgpack (`Content-Type: application/msgpack`), with `data` as a bin of little-en
 has Triton's binary tensor extension."""
 
 
-def document() -> Schema:
-    first = [op.name for op in FORWARD_OPS if v1.tag_of(op) == op.name]
-    tags = *first, "programs", "tensors", *map(v1.tag_of, FORWARD_OPS), v2.TAG, "server"
+def assemble(routes: Sequence[Route]) -> Schema:
+    paths, op_schemas = ops.describe(routes)
+    for route in routes:
+        if isinstance(route.operation, dict):
+            paths.setdefault(route.path, {})[route.method.lower()] = route.operation
+    first = [op.name for op in FORWARD_OPS if ops.tag_of(op) == op.name]
+    tags = *first, "programs", "tensors", *map(ops.tag_of, FORWARD_OPS), "open inference", "server"
     return {
         "openapi": "3.1.0",
         "info": {"title": "gradwire", "version": __version__, "description": _DESCRIPTION},
         "tags": [{"name": name} for name in dict.fromkeys(tags)],
-        "paths": v1.paths() | v2.paths(),
+        "paths": paths,
         "components": {
-            "schemas": SCHEMAS | v1.op_schemas() | v2.SCHEMAS,
+            "schemas": v1_schemas.SCHEMAS | op_schemas | v2_schemas.SCHEMAS,
             "responses": {
                 "Problem": response(ref("Problem"), "An error.", problems.MEDIA_TYPE),
                 "InferenceError": response(ref("InferenceError"), "An error."),

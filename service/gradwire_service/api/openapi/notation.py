@@ -47,11 +47,12 @@ def response(schema: Schema, description: str = "Success.", media_type: str = JS
 
 
 def operation(
-    name: str,
     tag: str,
+    name: str,
     summary: str,
-    reply: Schema | None,
+    reply: Schema | None = None,
     parameters: Sequence[Schema] = (),
+    request: Schema | None = None,
     error: str = "Problem",
     media_type: str = JSON,
     **more: Any,
@@ -69,4 +70,5 @@ def operation(
         "parameters": list(parameters),
         "responses": success | {"4XX": failure, "5XX": failure},
         **more,
+        **({"requestBody": request} if request else {}),
     }

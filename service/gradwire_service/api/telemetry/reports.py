@@ -3,18 +3,25 @@
 import asyncio
 import logging
 import os
+import re
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from starlette.types import Scope
 
 from ...logs import RequestLog
-from ..context import RequestContext
-from ..service import Service
-from .phases import trace_id_of
+from ...settings import Settings
+from .metrics import Metrics
+from .record import RequestRecord
 
 if TYPE_CHECKING:
     from .spans import Spans
+
+# A valid header of W3C Trace Context. The group is the trace's id.
+_TRACEPARENT = re.compile(
+    r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}"
+)
 
 logger = logging.getLogger("gradwire")
 
@@ -38,37 +45,37 @@ def _open_spans() -> "Spans | None":
 class Reports:
     """They wait for the event loop's next turn, so that the replies of this one go out first."""
 
-    def __init__(self, service: Service) -> None:
-        self._metrics, self._log = service.metrics, RequestLog(service.settings)
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._metrics, self._log = metrics, RequestLog(settings)
         self.spans = _open_spans()
-        self._behind_gateway = bool(service.settings.gateways)
+        self._behind_gateway = bool(settings.gateways)
         self._pending: list[tuple[str, float, dict[str, Any]]] = []
 
-    def add(self, scope: Scope, context: RequestContext) -> None:
-        seconds = time.perf_counter() - context.started
+    def add(self, scope: Scope, headers: Mapping[str, str], record: RequestRecord) -> None:
+        seconds = time.perf_counter() - record.started
         fields = {
-            "request_id": context.id,
+            "request_id": record.id,
             "method": scope["method"],
             "path": scope["path"][:200],
-            "status": context.status,
-            "code": context.error_code,
+            "status": record.status,
+            "code": record.error_code,
             "ms": round(seconds * 1e3, 2),
-            "received": context.received,
-            "sent": context.sent,
+            "received": record.received,
+            "sent": record.sent,
         }
-        if context.caller:
-            fields["caller"] = context.caller
+        if record.caller:
+            fields["caller"] = record.caller
         if self._behind_gateway and scope.get("client"):
             fields["client"] = scope["client"][0]
         if self.spans and scope["path"] != "/metrics":
-            fields["trace_id"] = self.spans.add(scope, context, context.started + seconds, fields)
-        elif "traceparent" in context.headers and (
-            id := trace_id_of(context.headers["traceparent"])
-        ):
-            fields["trace_id"] = id
+            fields["trace_id"] = self.spans.add(
+                scope, headers, record, record.started + seconds, fields
+            )
+        elif "traceparent" in headers and (trace := _TRACEPARENT.match(headers["traceparent"])):
+            fields["trace_id"] = trace[1]
         if not self._pending:
             asyncio.get_running_loop().call_soon(self._flush)
-        self._pending.append((context.op, seconds, fields))
+        self._pending.append((record.op, seconds, fields))
 
     def _flush(self) -> None:
         ended, self._pending = self._pending, []

@@ -20,8 +20,7 @@ from starlette.types import Scope
 
 from gradwire import __version__
 
-from ..context import RequestContext
-from .phases import Phase
+from .record import Phase, RequestRecord
 
 _TRANSFERS = {Phase.RECEIVE: "receive", Phase.TRANSMIT: "transmit"}
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
@@ -67,7 +66,12 @@ class Spans:
         self._known_methods = {method.strip() for method in methods.split(",")}
 
     def add(
-        self, scope: Scope, context: RequestContext, ended: float, fields: Mapping[str, Any]
+        self,
+        scope: Scope,
+        headers: Mapping[str, str],
+        record: RequestRecord,
+        ended: float,
+        fields: Mapping[str, Any],
     ) -> str:
         """`fields` are those of the request's log line. Gives the trace's id."""
         epoch = time.time_ns() - time.perf_counter_ns()
@@ -76,7 +80,7 @@ class Spans:
             return epoch + round(counter * 1e9)
 
         route = _route(scope)
-        given = {"http.route": route, "url.scheme": scope["scheme"], "gradwire.op": context.op}
+        given = {"http.route": route, "url.scheme": scope["scheme"], "gradwire.op": record.op}
         given |= {name: fields.get(field) for field, name in _ATTRIBUTES.items()}
         if (method := scope["method"]) in self._known_methods:
             given["http.request.method"] = method
@@ -85,16 +89,15 @@ class Spans:
             method = "HTTP"
         request = self._tracer.start_span(
             f"{method} {route}" if route else method,
-            propagate.extract(context.headers, Context()),
+            propagate.extract(headers, Context()),
             SpanKind.SERVER,
             {name: value for name, value in given.items() if value is not None},
-            start_time=nanoseconds(context.started),
+            start_time=nanoseconds(record.started),
         )
         if request.is_recording():
             parent = set_span_in_context(request)
-            phases = context.phases or []
-            ends = [start for _, start in phases[1:]] + [ended]
-            for (phase, start), end in zip(phases, ends, strict=False):
+            ends = [start for _, start in record.phases[1:]] + [ended]
+            for (phase, start), end in zip(record.phases, ends, strict=False):
                 direction = _TRANSFERS.get(phase)
                 self._tracer.start_span(
                     "transfer" if direction else phase.name.lower(),
@@ -103,7 +106,7 @@ class Spans:
                     start_time=nanoseconds(start),
                 ).end(nanoseconds(end))
             # By OpenTelemetry's convention, a 4xx is not the server's error. A cut reply is.
-            if context.error_code and not 400 <= context.status < 500:
+            if record.error_code and not 400 <= record.status < 500:
                 request.set_status(StatusCode.ERROR)
         request.end(nanoseconds(ended))
         return format_trace_id(request.get_span_context().trace_id)

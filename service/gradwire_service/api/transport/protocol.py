@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol and server, extended. No other module imports uvicorn.
+"""uvicorn's HTTP protocol, extended. There is one for each connection.
 
 The protocol receives a large body straight into its buffer, where ASGI messages would copy each
 byte five times. The app finds the protocol in its scope, and works without it.
@@ -7,10 +7,7 @@ It also bounds what a connection may take outside its running call, which admiss
 """
 
 import asyncio
-import logging
 import re
-import signal
-import socket
 from collections.abc import Callable
 from typing import Any
 
@@ -18,11 +15,10 @@ import httptools
 import uvicorn
 from starlette.requests import ClientDisconnect
 from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Scope
+from starlette.types import Scope
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from ..service import Service
 from .connections import Connections
 
 _SCOPE_KEY = "gradwire.protocol"
@@ -33,16 +29,13 @@ _MAX_HEAD_BYTES = 1 << 16
 # goes on up to this much, so that a caller who leaves is noticed.
 _MAX_UNPARSED_BYTES = 1 << 16
 _PARSE_BYTES = 1 << 10
-_FLUSH_SECONDS = 5
 _LINGER_SECONDS = 5
-
-logger = logging.getLogger("gradwire")
 
 
 class _Intake(asyncio.BufferedProtocol):
     """Stands in for the HTTP protocol until the rest of a body has arrived."""
 
-    def __init__(self, http: "Protocol", target: memoryview, progress: Callable[[int], None]):
+    def __init__(self, http: "HttpProtocol", target: memoryview, progress: Callable[[int], None]):
         self._http, self._progress, self._left = http, progress, len(target)
         self.target: memoryview | None = target
         self.done = asyncio.get_running_loop().create_future()
@@ -113,7 +106,7 @@ class _FlowControl(FlowControl):
             super().resume_reading()
 
 
-class Protocol(HttpToolsProtocol):
+class HttpProtocol(HttpToolsProtocol):
     flow: _FlowControl
     _head_bytes = 0  # received since the parser last finished a head or gave some of a body
     _body_left = 0  # of the Content-Length of the request being parsed
@@ -121,12 +114,12 @@ class Protocol(HttpToolsProtocol):
     _valid_host = b""  # the last one, since a connection's requests seldom differ in it
     _lingering = False  # the last reply has been sent, and whatever arrives is discarded
 
-    def __init__(self, server: "Server") -> None:
+    def __init__(self, server: uvicorn.Server, connections: Connections) -> None:
         super().__init__(server.config, server.server_state, server.lifespan.state)
-        self._connections = server.connections
+        self._connections = connections
 
     @staticmethod
-    def of(scope: Scope) -> "Protocol | None":
+    def of(scope: Scope) -> "HttpProtocol | None":
         """None under another server."""
         return scope.get(_SCOPE_KEY)
 
@@ -318,54 +311,3 @@ class Protocol(HttpToolsProtocol):
         lines = [b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, version)]
         lines += [b"%s: %s" % pair for pair in self.headers if pair[0] != b"upgrade"]
         return b"\r\n".join([*lines, b"", b""])
-
-
-class Server(uvicorn.Server):
-    """Goes on listening while calls drain, so that probes can see that it is not ready."""
-
-    connections: Connections
-
-    def __init__(
-        self, app: ASGIApp, service: Service, listener: socket.socket, keep_alive_seconds: int
-    ) -> None:
-        """Raises SSLError if the certificate and its key cannot be used."""
-        config = uvicorn.Config(
-            app,
-            loop="uvloop",
-            http="httptools",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            timeout_keep_alive=keep_alive_seconds,
-            timeout_graceful_shutdown=_FLUSH_SECONDS,
-            ssl_certfile=service.settings.ssl_certfile,
-            ssl_keyfile=service.settings.ssl_keyfile,
-        )
-        config.load()
-        super().__init__(config)
-        self._service, self._listener = service, listener
-        self._signalled = False
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup([])
-        self.connections = Connections(self._listener, self.config.ssl, lambda: Protocol(self))
-
-    def handle_exit(self, sig: int, frame: object) -> None:
-        self.should_exit |= self._signalled and sig == signal.SIGINT
-        self._signalled = True
-        self._service.stop(drain=sig == signal.SIGTERM)
-
-    async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._service.has_stopped
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.connections.stop_accepting()
-        # Left to uvicorn, these would get a 500, which callers do not retry.
-        if self._service.in_flight:
-            logger.warning("stopping with %d calls unfinished", self._service.in_flight)
-            for connection in list(self.server_state.connections):
-                if isinstance(connection, Protocol):
-                    connection.cut_call()
-        await super().shutdown(sockets)

@@ -11,9 +11,9 @@ from gradwire._core import InvalidArgumentError, brief
 from gradwire._wire import KeptTensor, count_offsets
 
 from ...runtime.store.tensors import Place, Store
-from ..context import RequestContext
-from ..replies import ENTRY_BYTES, Reply, lod_bytes
-from ..transport import formats
+from ..handling.context import RequestContext
+from ..handling.reply_sizes import ENTRY_BYTES, lod_bytes
+from .replies import DocumentReply
 
 MAX_PAGE = 10_000
 _PAGE_OFFSETS = 1 << 18  # a page ends before the tensor whose LoD would take it past this
@@ -53,13 +53,12 @@ def _page(
     return tensors, None, size
 
 
-async def list_tensors(request: Request) -> Response:
-    context, (limit, after) = RequestContext.of(request), _read_query(request)
-    store, format = context.service.store, formats.of_reply(context.headers)
+async def list_tensors(context: RequestContext) -> Response:
+    store, (limit, after) = context.service.store, _read_query(context.request)
     entries = ENTRY_BYTES * min(store.count(context.owner), limit or sys.maxsize)
     await context.reserve(entries)
     places = store.places(context.owner, after, limit and limit + 1)  # one more shows if it ends
     tensors, cursor, lods = await context.convert(lambda: _page(store, places, limit), entries)
     await context.reserve(lods)
     document = {"tensors": tensors, "next": cursor}
-    return await context.convert(lambda: Reply(document, format), entries + lods)
+    return await context.convert(lambda: DocumentReply(context, document), entries + lods)

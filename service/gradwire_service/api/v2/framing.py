@@ -1,29 +1,27 @@
 """A body is JSON, then the bytes of its binary tensors. A header says where the JSON ends."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-from starlette.datastructures import Headers
-from starlette.requests import Request
 
 from gradwire._core import MalformedBodyError, TooLargeError, brief
 
 from ...settings import Settings
-from .. import bodies, compression
-from ..context import RequestContext
+from ..handling import bodies, decoding
+from ..handling.context import RequestContext
 from ..transport.formats import Format
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 _JSON_ADVICE = "(GRADWIRE_MAX_JSON_BYTES); send tensors as binary data"
 
 
-class Body(NamedTuple):
+class FramedBody(NamedTuple):
     text: memoryview
     binary: memoryview
 
 
-def _json_length(headers: Headers, limit: int) -> int | None:
-    if (header := headers.get(JSON_LENGTH)) is None:
+def _json_length(headers: Mapping[str, str], limit: int) -> int | None:
+    if (header := headers.get(JSON_LENGTH.lower())) is None:
         return None
     if not re.fullmatch(r"[0-9]{1,19}", header) or not (length := int(header)):
         detail = f"{JSON_LENGTH} is {brief(header)}; expected the JSON's length in bytes, from 1 up"
@@ -33,25 +31,19 @@ def _json_length(headers: Headers, limit: int) -> int | None:
     return length
 
 
-async def read(request: Request) -> Body:
-    context = RequestContext.of(request)
-    settings = context.service.settings
-    encoding = compression.encoding_of(request.headers)
-    length = _json_length(request.headers, settings.max_json_bytes)
-    limit, advice = bodies.limit(settings, length is None, _JSON_ADVICE)
-    body = await context.read(request, limit, advice)
-    if encoding:
-        body = await compression.inflate(context, body, encoding, limit, advice)
+async def read(context: RequestContext) -> FramedBody:
+    length = _json_length(context.headers, context.settings.max_json_bytes)
+    body = await bodies.receive(context, length is None, _JSON_ADVICE)
     if length is None:
         length = len(body)
     if length > len(body):
         raise MalformedBodyError(f"{JSON_LENGTH} is {length}, but the body has {len(body)} bytes")
-    return Body(body[:length], body[length:])
+    return FramedBody(body[:length], body[length:])
 
 
 def decode(text: memoryview, settings: Settings) -> dict[str, Any]:
     try:
-        document: dict[str, Any] = bodies.decode(text, Format.JSON, settings)
+        document: dict[str, Any] = decoding.decode(text, Format.JSON, settings)
         return document
     except (MalformedBodyError, TooLargeError) as error:
         fact = str(error).rsplit("; ", 1)[0]  # the advice that follows is for /v1

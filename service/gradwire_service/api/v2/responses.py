@@ -11,7 +11,8 @@ from gradwire._core import Tensor, TensorSpec, TooLargeError, size_of
 from gradwire._wire import Buffer, write_values
 
 from ...settings import Settings
-from ..replies import Header, Stream, check_fits, json_bytes
+from ..handling.replies import Header, StreamedReply
+from ..handling.reply_sizes import check_fits, json_bytes
 from ..transport.formats import Format
 from . import datatypes
 from .framing import JSON_LENGTH
@@ -65,11 +66,11 @@ def write(
     results: Mapping[str, Tensor],
     wanted: Mapping[str, bool],
     timing: Header,
-) -> Stream:
+) -> StreamedReply:
     text: list[Buffer] = [piece.encode() for piece in _text(fields, results, wanted)]
     tensors = [_data(results[name]).view(np.uint8).data for name in wanted if wanted[name]]
     if not tensors:
-        return Stream(text, Format.JSON.value, timing)
+        return StreamedReply(text, Format.JSON.value, timing)
     text.append(b" " * (-sum(map(len, text)) % 8))  # so that a reader can view the data in place
     length = JSON_LENGTH.lower().encode(), b"%d" % sum(map(len, text))
-    return Stream([*text, *tensors], "application/octet-stream", timing, length)
+    return StreamedReply([*text, *tensors], "application/octet-stream", timing, length)

@@ -16,7 +16,7 @@ _REMEMBERED_SECONDS, _REMEMBERED_KEYS = 60, 4096
 
 
 @dataclass(eq=False, slots=True)
-class Key:
+class IdempotencyKey:
     digest: bytes  # of the owner and the header, with the server's secret
     fingerprint: bytes | None = None  # of the call that it stands for
     ids: set[str] = field(default_factory=set)  # of the tensors that are kept now
@@ -40,7 +40,7 @@ class Key:
         self.fingerprint = fingerprint
 
 
-def new_ids(key: Key | None, count: int) -> list[str]:
+def new_ids(key: IdempotencyKey | None, count: int) -> list[str]:
     """Unguessable ids, which are the same whenever a call is repeated with its key."""
     seed = key.digest + (key.fingerprint or b"") if key else secrets.token_bytes(32)
     text = base64.urlsafe_b64encode(hashlib.shake_256(seed).digest(count * _ID_BYTES)).decode()
@@ -52,27 +52,27 @@ def is_from_this_process(id: str) -> bool:
     return id.startswith(_PROCESS_MARK)
 
 
-class Keys:
+class IdempotencyKeys:
     """A key is forgotten once it has no tensors and no holders."""
 
     def __init__(self) -> None:
         self._secret = secrets.token_bytes(32)
-        self._keys: dict[bytes, Key] = {}
-        self._deletions: deque[tuple[float, Key]] = deque()
+        self._keys: dict[bytes, IdempotencyKey] = {}
+        self._deletions: deque[tuple[float, IdempotencyKey]] = deque()
 
-    def hold(self, owner: bytes, header: str) -> Key:
+    def hold(self, owner: bytes, header: str) -> IdempotencyKey:
         """The caller must `release` it."""
         self._forget_old_deletions()
         digest = hashlib.blake2s(f"{owner.hex()} {header}".encode(), key=self._secret).digest()
-        key = self._keys.setdefault(digest, Key(digest))
+        key = self._keys.setdefault(digest, IdempotencyKey(digest))
         key.holders += 1
         return key
 
-    def release(self, key: Key) -> None:
+    def release(self, key: IdempotencyKey) -> None:
         key.holders -= 1
         self._forget_if_unused(key)
 
-    def remove_id(self, key: Key, id: str) -> None:
+    def remove_id(self, key: IdempotencyKey, id: str) -> None:
         key.ids.remove(id)
         self._forget_if_unused(key)
 
@@ -83,7 +83,7 @@ class Keys:
         self._deletions.append((time.monotonic(), key))
         return list(key.ids)
 
-    def _forget_if_unused(self, key: Key) -> None:
+    def _forget_if_unused(self, key: IdempotencyKey) -> None:
         if not (key.holders or key.ids):
             del self._keys[key.digest]
 

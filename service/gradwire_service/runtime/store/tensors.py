@@ -17,7 +17,7 @@ from gradwire._wire import KeptTensor, count_offsets
 
 from ...backends import Buffer
 from ..scheduling.admission import Admission, Share
-from .idempotency import Key, Keys
+from .idempotency import IdempotencyKey, IdempotencyKeys
 from .losses import Losses
 
 _ENTRY_BYTES = 1024
@@ -40,7 +40,7 @@ class Kept:
     spec: TensorSpec
     buffer: Buffer
     number: int
-    key: Key | None
+    key: IdempotencyKey | None
     last_used: float = field(default_factory=time.monotonic)
     holders: int = 1  # the store, and each call that is reading it
 
@@ -51,7 +51,7 @@ class Store:
     def __init__(self, admission: Admission, idle_seconds: float) -> None:
         self._admission, self._ticket = admission, admission.kept
         self._idle_seconds, self._losses = idle_seconds, Losses(idle_seconds)
-        self.keys = Keys()
+        self.idempotency_keys = IdempotencyKeys()
         self._numbers = itertools.count(1)
         self._places: dict[bytes, list[Place]] = {}  # for each owner, in order
         self._entries: dict[str, Kept] = {}
@@ -108,7 +108,7 @@ class Store:
         places = self._places[kept.owner]
         del self._entries[kept.id], places[bisect.bisect_left(places, (kept.number,))]
         if kept.key:
-            self.keys.remove_id(kept.key, kept.id)
+            self.idempotency_keys.remove_id(kept.key, kept.id)
         self._release(kept)
 
     async def _in_batches(self, ids: Iterable[str]) -> AsyncIterator[Kept]:
@@ -172,7 +172,9 @@ class Store:
         finally:
             self._promised = self._promised.plus(-cost)
 
-    def add(self, owner: bytes, key: Key | None, made: Iterable[tuple[KeptTensor, Buffer]]) -> None:
+    def add(
+        self, owner: bytes, key: IdempotencyKey | None, made: Iterable[tuple[KeptTensor, Buffer]]
+    ) -> None:
         """The first tensor to be given an id keeps it."""
         if key:
             key.check_not_deleted()

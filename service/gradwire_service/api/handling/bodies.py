@@ -1,0 +1,80 @@
+"""Receiving a request's body, once there is room for it."""
+
+import time
+
+from starlette.requests import ClientDisconnect
+
+from gradwire._core import TooLargeError
+
+from ..telemetry.record import Phase
+from ..transport.rate_deadline import RateDeadline
+from . import compression
+from .context import OVERHEAD_BYTES, RequestContext
+
+# With more than this still to come, the socket is read straight into the buffer.
+_DIRECT_BYTES = 1 << 18
+
+
+async def receive(context: RequestContext, all_json: bool, json_advice: str) -> memoryview:
+    """The body, inflated. `json_advice` follows the limit in a refusal of too much JSON."""
+    settings, record = context.settings, context.record
+    encoding = compression.encoding_of(context.headers)
+    limit, advice = settings.max_body_bytes, "(GRADWIRE_MAX_BODY_BYTES)"
+    if all_json and settings.max_json_bytes < limit:
+        limit, advice = settings.max_json_bytes, json_advice
+    context.service.health.check_serving()
+    header = context.headers.get("content-length")
+    declared = None if header is None else int(header)
+    if declared is not None and declared > limit:
+        raise TooLargeError(f"the body has {declared} bytes; the limit is {limit:d} {advice}")
+
+    record.begin(Phase.QUEUE)
+    await context.ticket.admit_body((declared or 0) + OVERHEAD_BYTES)
+    record.queue_seconds = time.perf_counter() - record.started
+
+    record.begin(Phase.RECEIVE)
+    if declared is None:
+        body = await _collect_chunks(context, limit, advice)
+    elif declared and context.connection and context.connection.has_whole_body:
+        message = await context.request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body, record.received = memoryview(message["body"]), declared
+    else:
+        body = await _collect(context, declared)
+
+    record.begin(Phase.PARSE)
+    return await compression.inflate(context, body, encoding, limit, advice) if encoding else body
+
+
+async def _collect_chunks(context: RequestContext, limit: int, advice: str) -> memoryview:
+    body = bytearray()
+    async with RateDeadline(context.settings) as deadline:
+        async for chunk in context.request.stream():
+            context.record.received += len(chunk)
+            if context.record.received > limit:
+                raise TooLargeError(f"the body is past the limit of {limit:d} bytes {advice}")
+            context.ticket.grow_body(len(chunk))
+            body += chunk
+            deadline.moved(len(chunk))
+    return memoryview(body)
+
+
+async def _collect(context: RequestContext, declared: int) -> memoryview:
+    buffer = context.service.buffers.take(declared).data
+    record, connection = context.record, context.connection
+
+    def arrived(size: int) -> None:
+        record.received += size
+        deadline.moved(size)
+
+    async with RateDeadline(context.settings) as deadline:
+        async for chunk in context.request.stream():
+            buffer[record.received : record.received + len(chunk)] = chunk
+            arrived(len(chunk))
+            if not (left := declared - record.received):
+                break
+            if left > _DIRECT_BYTES and connection and connection.scheme == "http":
+                await connection.receive_into(buffer[record.received :], arrived)
+                break
+    return buffer[: record.received]

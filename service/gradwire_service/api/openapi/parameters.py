@@ -1,0 +1,41 @@
+"""What the routes take in their paths, queries and headers, and examples of their bodies."""
+
+from ..v1.listing import MAX_PAGE
+from ..v2.models import VERSION
+from .notation import BOOLEAN, STRING, body, parameter, ref
+
+OP = parameter("op", "path", STRING, "Its name.", example="diag")
+KEEP = parameter("keep", "query", BOOLEAN, "Leave the result on the server.")
+_KEY = parameter("Idempotency-Key", "header", STRING, "A repeat gives the same ids.")
+_SESSION = parameter("X-Session-Id", "header", STRING, "What a gateway routes kept tensors by.")
+WRITING = [_KEY, _SESSION]
+BY_ID = [parameter("id", "path", STRING, "From the reply that kept it."), _SESSION]
+BY_KEY = [_KEY | {"description": "That of the call that made them.", "required": True}, _SESSION]
+_LIMIT = {"type": "integer", "minimum": 1, "maximum": MAX_PAGE}
+_CURSOR = STRING | {"pattern": "^[0-9]{1,18}$"}
+PAGE = [
+    parameter("limit", "query", _LIMIT, "The most in a page; by default all are listed."),
+    parameter("after", "query", _CURSOR, "The `next` of the page before."),
+    _SESSION,
+]
+MODEL = parameter("model", "path", STRING, "An op, or its gradient.", example="cumprod")
+MODEL_VERSION = parameter("version", "path", STRING, "There is only one.", example=VERSION)
+
+TENSOR = body(ref("Tensor"), {"dtype": "float32", "data": [[1, 2], [3, 4]]})
+PROGRAM = body(
+    ref("Program"),
+    {
+        "inputs": {"w": [0.1, 0.2]},
+        "steps": [
+            {"op": "multiply", "inputs": {"x": "w", "y": 3}, "out": "a"},
+            {"op": "logsumexp", "inputs": {"x": "a"}, "out": "loss"},
+        ],
+        "loss": "loss",
+        "fetch": ["loss", "w@GRAD"],
+    },
+)
+INFERENCE = body(
+    ref("InferenceRequest"),
+    {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3], "data": [2, 3, 4]}]},
+)
+INDEX = body(ref("IndexRequest"), {"ready": True}, required=False)

@@ -1,0 +1,93 @@
+"""Every route, in one table that both the router and /openapi.json are made from.
+
+A row has a method, a path, a handler and a description. The router tries the rows in order.
+"""
+
+from functools import partial
+
+from gradwire._core import GRADIENTS, JVPS
+
+from .openapi import docs
+from .openapi import parameters as takes
+from .openapi.notation import STRING, Schema, list_of, operation, ref
+from .routing import EachOp, Route
+from .v1 import listing, ops, programs, status, tensors
+from .v2 import handlers as v2
+
+# Descriptions, by their headings on the docs page.
+_programs, _tensors = partial(operation, "programs"), partial(operation, "tensors")
+_server = partial(operation, "server")
+_inference = partial(operation, "open inference", error="InferenceError")
+
+
+def _model_routes(path: str, suffix: str, parameters: list[Schema]) -> list[Route]:
+    """A model is at `path` both with and without its version. `suffix` keeps the names apart."""
+
+    def about(name: str, summary: str, reply: str, request: Schema | None = None) -> Schema:
+        return _inference(name + suffix, summary, ref(reply), parameters, request)
+
+    return [
+        Route("POST", f"{path}/infer", v2.infer,
+              about("infer", "Apply an op.", "InferenceReply", takes.INFERENCE)),
+        Route("GET", path, v2.model_metadata,
+              about("model_metadata", "An op's inputs and outputs.", "ModelMetadata")),
+        Route("GET", f"{path}/config", v2.model_configuration,
+              about("model_config", "The same, in Triton's form.", "ModelConfig")),
+        Route("GET", f"{path}/ready", v2.model_ready,
+              about("model_ready", "Whether an op can be called.", "ModelReadiness")),
+    ]  # fmt: skip
+
+
+ROUTES = [
+    Route("POST", "/v1/ops/{op}/forward", ops.forward, EachOp(lambda op: op)),
+    Route("POST", "/v1/ops/{op}/grad", partial(ops.derivative, GRADIENTS), EachOp(GRADIENTS.get)),
+    Route("POST", "/v1/ops/{op}/jvp", partial(ops.derivative, JVPS), EachOp(JVPS.get)),
+    Route("POST", "/v1/ops/{op}/shape", ops.shape, EachOp(lambda op: op, shapes_only=True)),
+    Route("POST", "/v1/run", programs.run,
+          _programs("run", "Run a program.", ref("ProgramReply"), takes.WRITING, takes.PROGRAM)),
+
+    Route("POST", "/v1/tensors", tensors.put,
+          _tensors("put", "Keep a tensor.", ref("Result"), takes.WRITING, takes.TENSOR)),
+    Route("GET", "/v1/tensors", listing.list_tensors,
+          _tensors("list", "The caller's kept tensors.", ref("TensorPage"), takes.PAGE)),
+    Route("DELETE", "/v1/tensors", tensors.delete_by_key,
+          _tensors("delete_by_key", "Delete what a call has kept.", None, takes.BY_KEY)),
+    Route("GET", "/v1/tensors/{id}", tensors.fetch,
+          _tensors("fetch", "A kept tensor's data.", ref("Result"), takes.BY_ID)),
+    Route("DELETE", "/v1/tensors/{id}", tensors.delete,
+          _tensors("delete", "Delete a kept tensor.", None, takes.BY_ID)),
+    Route("POST", "/v1/tensors/{id}/renew", tensors.renew,
+          _tensors("renew", "Put off a kept tensor's expiry.", None, takes.BY_ID)),
+
+    Route("GET", "/v1/ops", status.list_ops,
+          _server("list_ops", "The catalogue.", ref("Catalogue"))),
+    Route("GET", "/v1/ops/{op}", status.describe_op,
+          _server("describe_op", "One op of the catalogue.", ref("Op"), [takes.OP])),
+    Route("GET", "/v1/info", status.info,
+          _server("info", "The version, device and limits.", ref("Info"))),
+    Route("GET", "/healthz", status.healthz,
+          _server("healthz", "Whether the process works.", ref("Status"))),
+    Route("GET", "/readyz", status.readyz,
+          _server("readyz", "Whether it should be sent calls.", ref("Status"))),
+    Route("GET", "/metrics", status.metrics,
+          _server("metrics", "Prometheus metrics.", STRING, media_type="text/plain")),
+
+    *_model_routes("/v2/models/{model}", "", [takes.MODEL]),
+    *_model_routes("/v2/models/{model}/versions/{version}", "_by_version",
+                   [takes.MODEL, takes.MODEL_VERSION]),
+    Route("POST", "/v2/repository/index", v2.repository_index,
+          _inference("repository_index", "Every model.", list_of(ref("IndexEntry")),
+                     request=takes.INDEX)),
+    Route("GET", "/v2", v2.server_metadata,
+          _inference("server_metadata", "The server's version and extensions.",
+                     ref("ServerMetadata"))),
+    Route("GET", "/v2/health/live", v2.live,
+          _inference("server_live", "Whether the process works.", ref("ServerHealth"))),
+    Route("GET", "/v2/health/ready", v2.ready,
+          _inference("server_ready", "Whether to send it calls.", ref("ServerHealth"))),
+
+    Route("GET", "/", docs.to_page),
+    Route("GET", "/docs", docs.page),
+    Route("GET", "/docs/{name}", docs.asset),
+]  # fmt: skip
+ROUTES.append(Route("GET", "/openapi.json", docs.document_of(ROUTES)))

@@ -1,0 +1,53 @@
+"""The server's background work: warming up, expiring tensors and watching the keys file."""
+
+import asyncio
+import logging
+import time
+
+from gradwire._core import FLOAT32, FLOAT64
+
+from ..runtime import devices
+from ..runtime.warm_up import gpu_programs, sample_programs
+from .service import Service
+
+_REPORT_SECONDS = 3
+
+logger = logging.getLogger("gradwire")
+
+
+async def upkeep(service: Service) -> None:
+    await asyncio.gather(_warm_up(service), _expire_tensors(service), service.api_keys.watch())
+
+
+async def _expire_tensors(service: Service) -> None:
+    while True:
+        await asyncio.sleep(min(service.settings.tensor_idle_seconds / 4, 15))
+        await service.store.expire()
+
+
+async def _warm_up(service: Service) -> None:
+    started = reported = time.monotonic()
+    settings, engine, health = service.settings, service.engine, service.health
+    backend = engine.backend
+    cpu = None if backend.on_host else devices.open_cpu(settings, service.buffers)
+    dtypes = (FLOAT32, FLOAT64) if settings.warm_up else (FLOAT32,) if cpu else ()
+    calls = await engine.off_loop(sample_programs, dtypes)
+    calls += await engine.off_loop(gpu_programs, dtypes if cpu else ())
+    task = "compiling kernels" + (" and checking them against the CPU" if cpu else "")
+    if calls:
+        logger.info("%s; they are cached in %s", task, settings.cache_dir)
+    for done, (name, program) in enumerate(calls):
+        health.starting = f"{task} ({100 * done // len(calls)}%)"
+        if time.monotonic() - reported > _REPORT_SECONDS:
+            reported = time.monotonic()
+            logger.info(health.starting)
+        try:
+            if cpu:
+                await engine.off_loop(devices.cross_check, backend, cpu, program)
+            else:
+                await engine.run(program)
+        except Exception as error:
+            return health.fail(f"{name} failed its check: {error}")
+    health.starting = None
+    health.takes_calls.set()
+    return logger.info("ready on %s in %.1f s", backend.device, time.monotonic() - started)

@@ -1,0 +1,64 @@
+"""The routes under /v1/ops/{op}/. One handler serves every op."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from gradwire._core import Op, Tensor, TensorSpec, find_derived, find_op
+
+from ...runtime.reading import calls
+from ...runtime.reading.arguments import Arguments
+from ...runtime.reading.meter import Meter
+from ...runtime.reading.programs import BoundProgram
+from ..handling.computing import compute
+from ..handling.context import RequestContext
+from ..handling.replies import StreamedReply, server_timing
+from ..handling.reply_sizes import check_fits, description_bytes
+from ..transport import formats
+from ..transport.formats import Format
+from . import repeats, requests
+from .replies import VARY, DocumentReply, answer
+
+
+async def _apply(context: RequestContext, op: Op) -> Response:
+    context.record.op, keep = op.name, requests.read_query(context, "keep")
+    body, earlier = await requests.receive(context), context.service.repeats
+    both = formats.of_request(context.headers), formats.of_reply(context.headers)
+    may_repeat = not keep and Format.JSON not in both and repeats.suit(body)
+    if may_repeat and (repeat := repeats.find(earlier, op.name, body)):
+        outcome, _ = await compute(context, repeat.bind(body))
+        parts = repeat.reply(outcome.results.fetched.values())
+        return StreamedReply(parts, Format.MSGPACK.value, VARY, server_timing(outcome))
+
+    def prepare(document: Any, meter: Meter) -> tuple[Arguments, BoundProgram]:
+        arguments = Arguments(context.find, meter)
+        return arguments, calls.prepare(op, document, arguments, keep=keep)
+
+    arguments, program = await requests.parsed(context, body, prepare, views=may_repeat)
+    reply = await answer(context, program)
+    if may_repeat:
+        repeats.add(earlier, op.name, body, arguments, program, reply.parts)
+    return reply
+
+
+async def forward(context: RequestContext) -> Response:
+    return await _apply(context, find_op(context.request.path_params["op"]))
+
+
+async def derivative(records: dict[Op, Op], context: RequestContext) -> Response:
+    """`records` has one kind of derivative, such as the gradient, for each op that has it."""
+    return await _apply(context, find_derived(records, context.request.path_params["op"]))
+
+
+async def shape(context: RequestContext) -> Response:
+    op = find_op(context.request.path_params["op"])
+
+    def infer(document: Any, meter: Meter) -> dict[str, TensorSpec]:
+        return calls.infer(op, document, Arguments(context.find, meter, unknown_sizes=True))
+
+    specs = await requests.read(context, infer)
+    size = description_bytes(specs)
+    check_fits((), formats.of_reply(context.headers), context.settings, specs.values())
+    await context.reserve(size)
+    document = {name: Tensor(spec) for name, spec in specs.items()}
+    return await context.convert(lambda: DocumentReply(context, document), size)

@@ -1,0 +1,50 @@
+"""The replies of /v1, in JSON or msgpack as the request asks."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from starlette.responses import Response
+
+from gradwire._core import Tensor
+from gradwire._wire import KeptTensor, json_format, msgpack_format
+
+from ...runtime.reading.programs import BoundProgram
+from ..handling.computing import compute
+from ..handling.context import RequestContext
+from ..handling.replies import Header, StreamedReply, server_timing
+from ..handling.reply_sizes import check_fits, description_bytes, json_bytes
+from ..transport.formats import Format, of_reply
+
+Document: TypeAlias = dict[str, Any] | Tensor | KeptTensor
+
+VARY = b"vary", b"accept"
+
+
+class DocumentReply(StreamedReply):
+    def __init__(self, context: RequestContext, document: Document, *headers: Header) -> None:
+        codec = json_format if of_reply(context.headers) is Format.JSON else msgpack_format
+        self.parts = codec.encode(document)
+        super().__init__(self.parts, codec.MEDIA_TYPE, VARY, *headers)
+
+
+def tell_idle_seconds(context: RequestContext, response: Response) -> None:
+    """From this a client knows how often to renew its tensors."""
+    seconds = context.settings.tensor_idle_seconds
+    response.raw_headers.append((b"x-tensor-idle-seconds", f"{seconds:g}".encode()))
+
+
+async def answer(
+    context: RequestContext, program: BoundProgram, arrange: Callable[[dict[str, Any]], Any] = dict
+) -> DocumentReply:
+    """Run the program, and reply with what `arrange` makes of its named results."""
+    format, fetched, keep = of_reply(context.headers), program.fetch, program.keep
+    check_fits(fetched.values(), format, context.settings, keep.values())
+    size = description_bytes(fetched | keep)
+    if format is Format.JSON:
+        size += json_bytes(fetched.values())
+    outcome, kept = await compute(context, program, size)
+    document, timing = arrange(outcome.results.fetched | kept), server_timing(outcome)
+    reply = await context.convert(lambda: DocumentReply(context, document, timing), size)
+    if kept:
+        tell_idle_seconds(context, reply)
+    return reply
