@@ -1,12 +1,12 @@
-"""Write the type stubs of the SDK's op methods from the ops' records. `make stubs` runs this."""
+"""Write the type stub of the SDK's op methods from the ops' records. `make stubs` runs this."""
 
 import textwrap
 from pathlib import Path
 
 import gradwire
-from gradwire._client.signatures import FUNCTIONS, MAIN_OPS, Definition, definitions
+from gradwire._client.signatures import MAIN_OPS, MethodSource, definitions
 
-PACKAGE = Path(gradwire.__file__).parent
+PATH = Path(gradwire.__file__).parent / "_client/methods.pyi"
 NOTICE = """\
 # Written by `make stubs` from the records in _core/ops. Do not edit.
 # fmt: off
@@ -19,8 +19,8 @@ from typing import Any, Generic, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._calls.arguments import OpCall
 from .._core import TensorSpec
-from .tracing import OpCall
 
 R = TypeVar("R")
 
@@ -31,33 +31,19 @@ class MainMethods(ABC, Generic[R]):
 class Methods(MainMethods[R], metaclass=ABCMeta):
 {others}"""
 
-OPS = """
-from typing import Any
 
-from ._client.methods import Methods
-
-_tracer: Methods[Any]
-
-{functions}"""
-
-
-def declare(method: Definition) -> str:
+def declare(method: MethodSource) -> str:
     end = "\n" if "\n" in method.docstring else ""
     docstring = textwrap.indent(f'"""{method.docstring}{end}"""', " " * 8)
     return f"    {method.header}\n{docstring}\n"
 
 
-def stubs() -> dict[Path, str]:
-    """Each stub's path, and the text that it should have."""
+def stub() -> str:
+    """The text that the stub should have."""
     main = "".join(declare(each) for each in definitions() if each.name in MAIN_OPS)
     others = "".join(declare(each) for each in definitions() if each.name not in MAIN_OPS)
-    functions = "".join(f"{name} = _tracer.{name}\n" for name in FUNCTIONS)
-    return {
-        PACKAGE / "_client/methods.pyi": NOTICE + METHODS.format(main=main, others=others),
-        PACKAGE / "ops.pyi": NOTICE + OPS.format(functions=functions),
-    }
+    return NOTICE + METHODS.format(main=main, others=others)
 
 
 if __name__ == "__main__":
-    for path, text in stubs().items():
-        path.write_text(text, encoding="utf-8")
+    PATH.write_text(stub(), encoding="utf-8")

@@ -4,6 +4,7 @@ Exits with 1 if a target is missed.
 """
 
 import sys
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -13,7 +14,6 @@ import gradwire
 from benchmarks.figures import at_most, digits
 from benchmarks.page import publish
 from benchmarks.timing import medians
-from gradwire import ops
 
 ROWS, COLUMNS, COMPONENTS = 1_000_000, 4, 8
 MOST_CALLS = 3
@@ -46,7 +46,7 @@ def mixture(remote):
     points = rng.normal(size=(ROWS, COLUMNS)).astype(np.float32)
     shapes = (COMPONENTS,), (COMPONENTS, COLUMNS), (COMPONENTS, COLUMNS)
     parameters = tuple(rng.normal(size=shape).astype(np.float32) / 3 for shape in shapes)
-    step, kept = remote.value_and_grad(lambda *args: loss(ops, *args)), remote.put(points)
+    step, kept = gradwire.jit(gradwire.value_and_grad(partial(loss, remote))), remote.put(points)
 
     def eager():
         leaves = [torch.tensor(each, requires_grad=True) for each in parameters]
@@ -67,10 +67,10 @@ def mixture(remote):
 def tiny(remote):
     def chain(x):
         for _ in range(50):
-            x = ops.sigmoid(x) * x
+            x = remote.sigmoid(x) * x
         return x
 
-    x, program = np.ones(16, np.float32), remote.function(chain)
+    x, program = np.ones(16, np.float32), gradwire.jit(chain)
     single, long = medians([lambda: remote.sigmoid(x), lambda: program(x)], 500, pause=0)
     publish(
         "tiny-steps",

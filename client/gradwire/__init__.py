@@ -3,16 +3,16 @@
 from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 
-from . import ops
+from . import array_api
 from ._array.array import Array, compute
 from ._array.derivatives import checkpoint, grad, jvp, value_and_grad, vjp
+from ._array.devices import Device as _Device
 from ._array.devices import default_device
 from ._array.jit import explain, jit
 from ._array.loops import scan, while_loop
 from ._array.own_ops import op
 from ._client.async_client import AsyncClient
 from ._client.local_server import local
-from ._client.remote_tensor import RemoteTensor
 from ._client.sync_client import Client
 from ._core.errors import (
     AccessError,
@@ -62,7 +62,6 @@ __all__ = [
     "MethodNotAllowedError",
     "NotFoundError",
     "OverloadedError",
-    "RemoteTensor",
     "RequestTimeoutError",
     "ServerError",
     "StoreFullError",
@@ -86,21 +85,24 @@ __all__ = [
     "jvp",
     "local",
     "op",
-    "ops",
     "scan",
     "value_and_grad",
     "vjp",
     "while_loop",
 ]
 
+# Arrays need two things from the layers that import them: the functions behind their operators,
+# and a client for an array that has none.
+Array._xp = array_api
+_Device._connect = Client
+
 # Tracebacks and reprs show the public names.
 for _name in __all__:
-    if _name != "ops":
-        globals()[_name].__module__ = __name__
+    globals()[_name].__module__ = __name__
 
 
 def __getattr__(name: str) -> object:
     """Import gradwire.jax and gradwire.torch on first use, since they load their frameworks."""
-    if name in ("array_api", "jax", "torch"):
+    if name in ("jax", "torch"):
         return _import_module(f".{name}", __name__)
     raise AttributeError(f"module 'gradwire' has no attribute {name!r}")

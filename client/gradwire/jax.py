@@ -12,9 +12,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ._array.bridge import Bridged, RemoteFunction, apply_op, op_arguments
+from ._calls.arguments import OpCall
 from ._client.methods import MainMethods
 from ._client.sync_client import Client
-from ._client.tracing import OpCall
 from ._core.tensors import TensorSpec
 
 __all__ = ["bind"]

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from ._array.bridge import Bridged, RemoteFunction, apply_op, op_arguments
 from ._array.operands import to_dtype
+from ._calls.arguments import OpCall
 from ._client.methods import MainMethods
 from ._client.signatures import MAIN_OPS
 from ._client.sync_client import Client
-from ._client.tracing import OpCall
 from ._core import BFLOAT16, TensorSpec
 from ._core.errors import TracingError
 

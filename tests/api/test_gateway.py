@@ -113,7 +113,7 @@ def test_the_sdk_behind_nginx_with_a_prefix_and_tls():
         assert_digamma(asyncio.run(call_async()), x)
         with gradwire.Client(server.url, **options) as remote:
             assert_digamma(remote.digamma(x), x)
-            assert_digamma(remote.function(gradwire.ops.digamma)(x[:8]), x[:8])
+            assert_digamma(gradwire.jit(remote.digamma)(x[:8]).numpy(), x[:8])
             assert (remote.put(x[:8]).numpy() == x[:8]).all()
         wrong = gradwire.Client(server.url, **options | {"api_key": "wrong"})
         with wrong, pytest.raises(gradwire.UnauthorizedError, match="not one of"):

@@ -100,21 +100,14 @@ def test_kept_results_are_freed(remote):
     wait_for(lambda: {each.id for each in remote.tensors()} <= before)
 
 
-def test_the_released_interface_takes_and_gives_arrays(remote, runs):
-    kept = remote.put(LARGE)
-    x = xp.asarray(kept)
-    results = [gradwire.ops.exp(x * 0), kept * 0 + xp.ones(1), remote.cumprod(x * 0 + 1, axis=0)]
-    assert [float(each.mean()) for each in results] == [1, 1, 1]
-    assert remote.function(gradwire.ops.sum)(x) == LARGE.sum()
-    assert max(runs) < 1000
-
-
 def test_two_servers_meet_only_through_to_device(remote, monkeypatch):
     with serve() as server, gradwire.Client(server.url) as other:
         x, y = xp.ones(2, device=remote), xp.asarray([1.0, 2.0], device=other)
         with pytest.raises(gradwire.InvalidArgumentError, match="to_device"):
             x + y
-        assert (x.to_device(other) + y).tolist() == [2, 3]
+        with pytest.raises(gradwire.InvalidArgumentError, match="to_device"):
+            other.exp(x)
+        assert (x.to_device(other) + y).tolist() == (other.put(x) + y).tolist() == [2, 3]
         free = xp.asarray(LARGE)
         assert [float(xp.sum(free * each[0])) for each in (x, y, x)] == [LARGE.sum()] * 3
         monkeypatch.setenv("GRADWIRE_URL", server.url)

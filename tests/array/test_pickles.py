@@ -32,7 +32,7 @@ def offline(monkeypatch):
 def test_a_pickle_outlasts_its_client_and_names_no_server(server, offline, dtype):
     with gradwire.Client(server.url, api_key="a-secret-key") as client:
         x = xp.asarray(LARGE, device=client).astype(dtype)
-        arrays = [x, x[::-1], x[:3], x[1], x[:0], xp.asarray(LARGE, dtype=dtype, device=client)]
+        arrays = [x, x[::-1], x[:3], x[1], x[:0], client.put(LARGE.astype(dtype))]
         expected = [np.asarray(each) for each in arrays]
         texts = [pickle.dumps(arrays, protocol) for protocol in (2, 5)]
     offline()
@@ -75,10 +75,9 @@ def test_an_older_pickle_of_a_reference_is_refused(offline):
         pickle.loads((OLDER / "by_reference.pickle").read_bytes())
 
 
-def test_clients_and_their_handles_do_not_pickle(remote):
-    for each in (remote, remote.put(LARGE)):
-        with pytest.raises(TypeError, match="pickle"):
-            pickle.dumps(each)
+def test_a_client_does_not_pickle(remote):
+    with pytest.raises(TypeError, match="pickle"):
+        pickle.dumps(remote)
 
 
 def test_an_async_clients_array_is_awaited_first(server):

@@ -16,6 +16,8 @@ import gradwire
 from support.callers import MSGPACK, metric
 from support.servers import ROOT, environment, serve, wait_for
 
+LARGE = np.arange(1000.0)  # so that results of its size are kept
+
 
 @pytest.fixture(scope="module")
 def server():
@@ -54,10 +56,10 @@ class Stalling(httpx.AsyncHTTPTransport):
 
 KEEPING = {
     "put": lambda remote, x: remote.put([1]),
-    "op": lambda remote, x: remote.negative(x),
-    "in place": lambda remote, x: remote.cumprod_(x),
-    "expression": lambda remote, x: -x,
-    "function": lambda remote, x: remote.function(lambda: (-x, x + 1), keep=True)(),
+    "op": lambda remote, x: gradwire.compute(remote.negative(x)),
+    "expression": lambda remote, x: gradwire.compute(-x, x + 1),
+    "put of an array": lambda remote, x: remote.put(-x),
+    "jit": lambda remote, x: gradwire.compute(gradwire.jit(lambda: (-x, x + 1))()),
     "map": lambda remote, x: remote.map("negative", [x]),
 }
 
@@ -67,10 +69,10 @@ def test_a_call_cancelled_with_its_reply_on_the_way_keeps_nothing(server, start)
     async def main():
         transport = Stalling()
         async with gradwire.AsyncClient(server.url, transport=transport) as remote:
-            x = await remote.put([2, 3])
+            x = await remote.put(LARGE)
             await transport.cancel("POST", start(remote, x))
             await asyncio.to_thread(wait_for, lambda: kept(server) == before + 1, 10)
-            assert (await x.numpy()).tolist() == [2, 3]
+            assert (await x.numpy()).tolist() == LARGE.tolist()
 
     before = kept(server)
     asyncio.run(main())
@@ -194,7 +196,7 @@ def test_threads_that_make_and_drop_tensors_leave_none_and_no_thread(server):
     def work(number):
         x = remote.put([number])
         for _ in range(10):
-            x = x + 1
+            x = remote.put(x + 1)
         return x.numpy().item()
 
     before, threads = kept(server), set(threading.enumerate())

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import pickle
 import runpy
 from pathlib import Path
 
@@ -10,26 +9,22 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire import ops
 
-STUBS = runpy.run_path(str(Path(__file__).parents[2] / "scripts/write_stubs.py"))["stubs"]()
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/write_stubs.py"))
+STUB = SCRIPT["stub"]()
 X = np.arange(1.0, 7.0).reshape(2, 3)
 
 
-@pytest.mark.parametrize("path", STUBS, ids=lambda path: path.name)
-def test_the_stubs_are_current(path):
-    assert path.read_text(encoding="utf-8") == STUBS[path], "run `make stubs`"
+def test_the_stub_is_current():
+    assert SCRIPT["PATH"].read_text(encoding="utf-8") == STUB, "run `make stubs`"
 
 
-def test_the_stubs_declare_what_exists():
-    methods, functions = (ast.parse(text) for text in STUBS.values())
-    declared = [node for node in ast.walk(methods) if isinstance(node, ast.FunctionDef)]
+def test_the_stub_declares_what_exists():
+    declared = [node for node in ast.walk(ast.parse(STUB)) if isinstance(node, ast.FunctionDef)]
     inherited = dir(gradwire._client.methods.Methods)
     assert {node.name for node in declared} == {"_apply", *(n for n in inherited if n[0] != "_")}
     for node in declared[1:]:
         assert ast.get_docstring(node) == inspect.getdoc(getattr(gradwire.Client, node.name))
-    assigned = {node.targets[0].id for node in functions.body if isinstance(node, ast.Assign)}
-    assert assigned == {name for name in dir(ops) if name[0] != "_"}
 
 
 @pytest.mark.parametrize(
@@ -38,7 +33,7 @@ def test_the_stubs_declare_what_exists():
         (lambda remote: remote.digamma(), r"digamma\(\) missing .* 'x'"),
         (lambda remote: remote.digamma_grad(X, X), r"digamma_grad\(\) takes 1 positional"),
         (lambda remote: remote.cumprod(X, 0, None, True), r"cumprod\(\) takes from 2 to 4"),
-        (lambda _: ops.softmax(X, dim=0), r"softmax\(\) got an unexpected keyword argument 'dim'"),
+        (lambda remote: remote.softmax(X, dim=0), r"softmax\(\) got an unexpected keyword .*'dim'"),
     ],
 )
 def test_wrong_arguments_are_a_type_error_that_names_the_method(call, message):
@@ -50,7 +45,3 @@ def test_an_alias_sets_an_attribute_that_was_left_at_its_default(remote):
     assert remote.sum(X, dim=1, keepdims=True).tolist() == [[6], [15]]
     with pytest.raises(gradwire.InvalidArgumentError, match="keepdim"):
         remote.sum(X, keepdim=True, keepdims=False)
-
-
-def test_a_function_can_be_sent_to_another_process(remote):
-    assert remote.function(pickle.loads(pickle.dumps(ops.negative)))(2) == -2

@@ -17,7 +17,6 @@ import pytest
 import trustme
 
 import gradwire
-from gradwire import ops
 from support.servers import environment, serve, wait_for
 
 # Python warns of any fork among threads, and JAX of any fork once another test has loaded it.
@@ -136,6 +135,7 @@ def test_another_given_transport_is_refused_in_a_child_once_it_has_been_used(ser
 def test_only_the_maker_frees_a_tensor(server, ending):
     def child():
         own = handles[0] * 2
+        assert own.id in kept(remote)
         assert own.numpy().tolist() == [2, 4]
         if ending == "overwrite":
             assert remote.cumprod_(handles[0], reverse=True).numpy().tolist() == [2, 2]
@@ -229,7 +229,7 @@ def test_a_child_that_exits_leaves_a_local_server_and_its_tensors():
 def share_by_session(number, url, session, id):
     with gradwire.Client(url, session=session) as remote:
         (x,) = (each for each in remote.tensors() if each.id == id)
-        assert ops.multiply(x, number).numpy().tolist() == [number, 2 * number]
+        assert remote.multiply(x, number).numpy().tolist() == [number, 2 * number]
 
 
 def test_spawned_children_share_tensors_by_session(remote):

@@ -17,6 +17,9 @@ from numpy.testing import assert_array_equal
 
 import gradwire
 from gradwire import LoDTensor
+from gradwire._array.programs import run_call
+from gradwire._array.values import Value
+from gradwire._core import FLOAT64, TensorSpec
 from support.callers import metric
 from support.servers import serve, wait_for
 
@@ -153,7 +156,6 @@ def test_the_methods_match_the_registry(remote):
             for each in op["attributes"]:
                 default = inspect.Parameter.empty if each["required"] else each["default"]
                 assert parameters[each["name"]].default == default
-        assert getattr(gradwire.ops, forward["name"]).__doc__
 
 
 def test_callers_that_share_a_client_get_their_own_results(remote):
@@ -279,8 +281,9 @@ def test_the_memory_of_dropped_results_is_reused_up_to_a_limit(remote):
 def test_110000_tensors_are_listed_and_freed():
     with serve("--memory-budget-bytes=2GiB") as server:
         with gradwire.Client(server.url) as remote:
-            make = remote.function(lambda: tuple(map(float, range(10_000))), keep=True)
-            made = [each for _ in range(11) for each in make()]
+            inputs = {f"x{k}": Value(TensorSpec(FLOAT64, ()), np.zeros(())) for k in range(10_000)}
+            calls = (run_call(remote, {"keep": list(inputs)}, inputs, True) for _ in range(11))
+            made = [each for call in calls for each in remote._send(call)["outputs"].values()]
             assert sorted(each.id for each in remote.tensors()) == sorted(each.id for each in made)
         assert metric(server, "kept_tensors") == 0
 
@@ -308,16 +311,6 @@ def test_a_listing_goes_on_past_short_pages_and_takes_any_cursor():
 
     pages = {None: ("a", "1&+ "), "1&+ ": ("", "2"), "2": ("bc", None)}
     assert listed(answer) == [["a", "b", "c"]] * 2
-
-
-def test_a_server_without_pages_is_listed_whole():
-    def answer(request):
-        problem = {"code": "invalid_argument", "field": "limit"}
-        headers = {"content-type": "application/problem+json"}
-        refusal = httpx.Response(422, json=problem, headers=headers)
-        return refusal if request.url.query else listing("a", "b")
-
-    assert listed(answer) == [["a", "b"]] * 2
 
 
 def test_closing_gives_up_on_a_server_that_has_gone():

@@ -34,7 +34,7 @@ def ids(span):
 CALLS = {
     "op": lambda remote: remote.digamma(1),
     "map": lambda remote: remote.map("digamma", [1, 2, 3]),
-    "function": lambda remote: remote.function(gradwire.ops.digamma)(np.ones(2)),
+    "put": lambda remote: remote.put(np.ones(2)),
     "array": lambda remote: float(xp.sum(xp.ones(2, device=remote))),
     "jit": lambda remote: float(gradwire.jit(xp.sum)(xp.ones(2, device=remote))),
 }

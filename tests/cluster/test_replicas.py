@@ -113,7 +113,7 @@ class TestGateway:
             tensors, transports = sessions(gateway, stack)
             # More at once than Ray lets a replica have, so that some must wait for theirs.
             numbers = [0] * 72 + list(range(24)) * 2
-            results = pool.map(lambda n: tensors[n].client.digamma(tensors[n]).numpy(), numbers)
+            results = pool.map(lambda n: tensors[n].device.digamma(tensors[n]).numpy(), numbers)
             assert_allclose(list(results), [digamma(values(n)) for n in numbers], rtol=1e-5)
         assert all(len(set(each.answers)) == 1 for each in transports)
 
@@ -133,7 +133,7 @@ class TestGateway:
                 tensors, transports = sessions(gateway, stack)
                 homes = defaultdict(list)
                 for tensor, transport in zip(tensors, transports, strict=True):
-                    homes[transport.answers[0]].append(tensor.client.session)
+                    homes[transport.answers[0]].append(tensor.device.session)
                 others, crowded = sorted(homes.values(), key=len)
                 http = stack.enter_context(httpx.Client(timeout=30, trust_env=False))
 
@@ -192,7 +192,7 @@ class TestGateway:
                     assert_array_equal(tensor.numpy(), values(number))
                     found.add(number)
                 except gradwire.UnknownTensorError:
-                    assert_array_equal(tensor.client.put(values(number)).numpy(), values(number))
+                    assert_array_equal(tensor.device.put(values(number)).numpy(), values(number))
             spared = {n for n, each in enumerate(transports) if each.answers[0] == survivor}
             # Ray's new replica takes over some of the survivor's sessions.
             assert found <= spared if ON_RAY else found == spared

@@ -1,4 +1,5 @@
-"""Describes the public interface as JSON. release.json is what this printed at commit ba4adee.
+"""Describes the public interface as JSON. release.json is what this printed at commit 01cee91,
+less `RemoteTensor`, `ops`, `function` and `value_and_grad`, which the changelog replaces.
 
 Run it with a server's URL as its argument.
 """
@@ -13,9 +14,7 @@ import httpx
 
 import gradwire
 
-_SPECIAL = re.compile(
-    r"__(r?(add|sub|mul|truediv|pow|matmul)|neg|getitem|iter|len|float|bool|array|a?(enter|exit))__"
-)
+_TRANSFORMS = "jit", "grad", "value_and_grad", "vjp", "jvp", "scan", "while_loop", "checkpoint"
 
 
 def parameters(function):
@@ -34,10 +33,8 @@ def signatures():
     classes = gradwire.Client, gradwire.AsyncClient, gradwire.LoDTensor, gradwire.TensorSpec
     return {
         "gradwire": {each.__name__: parameters(each) for each in (*classes, gradwire.local)},
-        "ops": functions(gradwire.ops),
+        "transforms": {name: parameters(getattr(gradwire, name)) for name in _TRANSFORMS},
         "Client": functions(gradwire.Client),
-        "AsyncClient": functions(gradwire.AsyncClient),
-        "RemoteTensor": functions(gradwire.RemoteTensor),
     }
 
 
@@ -78,15 +75,11 @@ def names(url):
     with httpx.Client(base_url=url, trust_env=False) as http:
         paths, metrics = http.get("/openapi.json").json()["paths"], http.get("/metrics").text
         ops, limits = http.get("/v1/ops").json()["ops"], http.get("/v1/info").json()["limits"]
-    special = (gradwire.Client, gradwire.AsyncClient, gradwire.RemoteTensor)
     return {
         "exports": gradwire.__all__,
-        **{
-            f"{each.__name__}'s special methods": list(filter(_SPECIAL.fullmatch, dir(each)))
-            for each in special
-        },
+        "array_api": gradwire.array_api.__all__,
         **errors(),
-        **{f"gradwire {name}": flags(name) for name in ("serve", "ops", "call", "check")},
+        "gradwire serve": flags("serve"),
         "routes": [f"{method.upper()} {path}" for path in paths for method in paths[path]],
         "limits": list(limits),
         "metrics": re.findall(r"^# TYPE (gradwire_\w+(?<!_created) \w+)", metrics, re.M),

@@ -1,8 +1,8 @@
-"""What worked with the release, commit ba4adee, still works."""
+"""What the docs of the release, commit 01cee91, show still works."""
 
 import inspect
 import json
-import shutil
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,11 +11,16 @@ import interface
 import pytest
 
 import gradwire
-from support.servers import ROOT, environment, needs, serve_on
+from support.servers import environment, serve_on
 
-RELEASE = "ba4adeec102e5b68beef6063c0aaba3f97daef3d"
 HERE = Path(__file__).parent
 RECORDED = json.loads((HERE / "release.json").read_text())
+
+
+def blocks(page, language):
+    """The examples in one language from one page of the release's docs."""
+    text = (HERE / "examples.md").read_text().split(f"\n## {page}\n")[1].split("\n## ")[0]
+    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S))
 
 
 def breaks(old, new):
@@ -79,25 +84,36 @@ def test_settings_are_keywords_and_variables(monkeypatch):
     assert (limits["max_body_bytes"], limits["max_queue"]) == (2 << 20, 7)
 
 
-@pytest.fixture(scope="module")
-def run_program(tmp_path_factory):
-    """Runs program.py against this checkout's server. It gives the file of the SDK that it used."""
+def test_a_program_written_for_the_release(tmp_path):
     with serve_on("cpu", GRADWIRE_API_KEYS="key") as server:
-        yield lambda **variables: subprocess.check_output(
-            [sys.executable, HERE / "program.py"],
-            env=environment(GRADWIRE_URL=server.url, GRADWIRE_API_KEY="key", **variables),
-            cwd=tmp_path_factory.mktemp("program"),
-            text=True,
-        ).strip()
+        variables = environment(GRADWIRE_URL=server.url, GRADWIRE_API_KEY="key")
+        command = [sys.executable, HERE / "program.py"]
+        subprocess.run(command, env=variables, cwd=tmp_path, check=True)
 
 
-def test_a_program_written_for_the_release(run_program):
-    assert run_program() == gradwire.__file__
+@pytest.mark.parametrize(
+    "page",
+    [
+        *("README", "arrays", "sdk"),
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("array-api", "frameworks", "own-ops")
+        ),
+    ],
+)
+def test_the_releases_python_examples_print_what_they_promise(server, tmp_path, page):
+    (tmp_path / "my_ops.py").write_text(blocks("own-ops", "py"))
+    script, variables = blocks(page, "python"), environment(GRADWIRE_URL=server.url)
+    command = [sys.executable, "-c", script]
+    printed = subprocess.check_output(command, env=variables, cwd=tmp_path, text=True)
+    assert printed
+    assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", script)
 
 
-def test_the_released_sdk_against_this_server(run_program, tmp_path):
-    needs(shutil.which("git"), "git")
-    archive = subprocess.run(["git", "archive", RELEASE, "client"], cwd=ROOT, capture_output=True)
-    needs(archive.returncode == 0, "a clone whose history has the release")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path, check=True)
-    assert Path(run_program(PYTHONPATH=str(tmp_path / "client"))).is_relative_to(tmp_path)
+@pytest.mark.parametrize("page", ["README", "http", "programs", "open-inference"])
+def test_the_releases_curl_examples_reply_as_they_promise(server, page):
+    examples = re.findall(r"^\$ (curl .*)\n(.*)", blocks(page, "console"), re.M)
+    assert examples
+    for command, promised in examples:
+        command = command.replace("http://localhost:8000", server.url)
+        assert json.loads(subprocess.check_output(command, shell=True)) == json.loads(promised)

@@ -5,7 +5,7 @@ import cProfile
 import numpy as np
 import pytest
 
-from gradwire import InvalidShapeError, TensorSpec, ops
+from gradwire import InvalidShapeError, TensorSpec
 from gradwire._core import apply, parameter
 from gradwire_service.runtime.reading.documents import read_program
 from support.programs_over_http import step
@@ -28,11 +28,11 @@ def test_reshape_refuses_a_rest_that_could_be_any_size(remote, x, shape):
 @pytest.mark.parametrize("size", [6, 10**8])
 def test_a_program_cannot_make_elements_from_an_empty_tensor(remote, size):
     def f(x):
-        a = ops.reshape(x, [-1, 0])
-        return ops.reshape(a @ a.T, [size])
+        a = remote.reshape(x, [-1, 0])
+        return remote.reshape(a @ a.T, [size])
 
     with pytest.raises(InvalidShapeError):
-        remote.function(f)(np.zeros((0, 3)))
+        f(remote.put(np.zeros((0, 3)))).numpy()
 
 
 def test_unknown_sizes_are_for_the_shape_route_only(http):

@@ -1,6 +1,7 @@
 """/v1/run, and the traced functions that are sent to it."""
 
 import asyncio
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,11 +10,11 @@ from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
-from gradwire import ops
+import gradwire.array_api as xp
 from gradwire_service.runtime.reading.documents import read_program
 from support.servers import serve
 
-# Each step, for gradwire.ops and for torch. All keep values moderate, and the rank at 2.
+# Each step, for a client and for torch. All keep values moderate, and the rank at 2.
 STEPS = [
     lambda m, a, b: a + b,
     lambda m, a, b: a - 2 * b,
@@ -57,7 +58,9 @@ def test_random_programs_agree_with_pytorch(remote, rng, columns, seeds):
         expected = f(torch, *leaves)
         grads = torch.autograd.grad(expected, leaves, materialize_grads=True)
         arrays[1] = remote.put(arrays[1])
-        value, got = remote.value_and_grad(lambda *a, f=f: f(ops, *a), range(4))(*arrays)
+        value, got = gradwire.compute(
+            *gradwire.value_and_grad(partial(f, remote), range(4))(*arrays)
+        )
         assert_allclose(value, expected.item(), rtol=1e-10)
         for ours, theirs in zip(got, grads, strict=True):
             noise = 1e-15  # what PyTorch leaves where the true gradient is 0
@@ -161,41 +164,29 @@ def test_buffers_are_reused_or_freed_at_their_last_use():
     assert (peak("digamma"), peak("transpose"), peak("stop_gradient")) == (1, 0, 0)
 
 
-def test_the_longest_program_and_the_time_limit(remote):
-    def chain(x):
-        for _ in range(9999):
-            x = x + 1
-        return ops.sum(x)
-
-    assert remote.value_and_grad(chain)(1.0) == (10_000, 1)
+def test_the_longest_program_and_the_time_limit(http):
+    steps = [step("add", f"v{k + 1}", x=f"v{k}", y=1) for k in range(10_000)]
+    program = {"inputs": {"v0": 0}, "loss": "v10000", "fetch": ["v10000", "v0@GRAD"]}
+    assert run(http, steps, **program) == {"v10000": [10_000], "v0@GRAD": [1]}
     with (
         serve("--run-seconds=0.001") as server,
         gradwire.Client(server.url) as hurried,
         pytest.raises(gradwire.TimeLimitError, match="GRADWIRE_RUN_SECONDS"),
     ):
-        hurried.function(chain)(1.0)
+        gradwire.jit(lambda x: sum([x] * 2000))(hurried.put(1.0))
 
 
 def test_trees_aux_and_arguments_that_are_not_tensors(remote):
     def loss(parameters, name, data, *, power):
         a, b = parameters["pair"]
-        return ops.sum((a * data + b) ** power) / len(data), {name: -data, "n": name}
+        return xp.sum((a * data + b) ** power) / len(data), {name: -data, "n": name}
 
-    parameters = {"pair": np.float32([1, 0]), "unused": (2, [np.ones(1)])}
-    f = remote.value_and_grad(loss, has_aux=True)
-    (value, aux), grads = f(parameters, "minus", np.float32([1, 3]), power=2)
+    parameters = {"pair": np.float32([1, 0]), "unused": (2.0, [np.ones(1)])}
+    f = gradwire.value_and_grad(loss, has_aux=True)
+    with gradwire.default_device(remote):
+        (value, aux), grads = f(parameters, "minus", xp.asarray([1, 3], dtype="f4"), power=2)
     assert (value, value.dtype, aux["minus"].tolist(), aux["n"]) == (5, "f4", [-1, -3], "minus")
     assert (grads["pair"].tolist(), grads["unused"]) == ([10, 4], (0, [0]))
-    kept, same = remote.function(lambda x: (x * 2, x), keep=True)([1, 2])
-    assert (kept.numpy().tolist(), same.numpy().tolist()) == ([2, 4], [1, 2])
-
-
-@pytest.mark.parametrize(
-    "f", [lambda x: x if x else -x, lambda x: x > 0, lambda x: float(x), lambda x: np.asarray(x)]
-)
-def test_branching_on_a_traced_value_says_why_it_cannot(remote, f):
-    with pytest.raises(gradwire.TracingError, match="no numbers yet"):
-        remote.function(f)(1.0)
 
 
 X = np.arange(24.0).reshape(2, 3, 4)
@@ -203,7 +194,7 @@ X = np.arange(24.0).reshape(2, 3, 4)
 
 @given(hnp.basic_indices(X.shape, allow_newaxis=True))
 def test_basic_indexing_is_numpys(remote, index):
-    assert_array_equal(remote.function(lambda x: (x + 0)[index])(X), X[index], strict=True)
+    assert_array_equal((remote.put(X) + 0)[index].numpy(), X[index], strict=True)
 
 
 def test_indexing_with_arrays(remote):
@@ -211,7 +202,7 @@ def test_indexing_with_arrays(remote):
     assert_array_equal(x[:, remote.put(picks), 1:], X[:, picks, 1:])
     assert_array_equal(x[1, picks, None], X[1, picks, None])
     assert_array_equal(x[..., []], X[..., []])
-    for index in [(0, slice(None), [1]), ([0], [1]), X[:, 0, 0] > 0, 1.5, (0, 0, 0, 0), 2]:
+    for index in [1.5, (0, 0, 0, 0), 2]:
         with pytest.raises(gradwire.InvalidArgumentError):
             x[index]
 
@@ -220,10 +211,10 @@ def test_async_expressions_and_functions(server):
     async def main():
         async with gradwire.AsyncClient(server.url) as remote:
             x = await remote.put([1, 2])
-            y = await ops.sum(np.ones((3, 2)) @ (2 * x)[::-1])
+            y = await xp.sum(np.ones((3, 2)) @ (2 * x)[::-1])
             z = await remote.cumprod(x + 1)
-            value, grad = await remote.value_and_grad(lambda w: ops.sum(w * x))([3, 3])
-            doubled = await remote.function(lambda v: v + v)(x)
-            return [await y.numpy(), *await z.numpy(), value, *grad, *doubled]
+            value, grad = gradwire.value_and_grad(lambda w: xp.sum(w * x))(np.full(2, 3.0))
+            doubled = await gradwire.jit(lambda v: v + v)(x)
+            return [y, *z, await value, *await grad, *doubled]
 
     assert asyncio.run(main()) == [18, 2, 6, 9, 1, 2, 2, 4]

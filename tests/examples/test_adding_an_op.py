@@ -15,10 +15,10 @@ SECOND_DERIVATIVE = """
 import gradwire
 with gradwire.local() as remote:
     assert remote.half_square([2]) == 2
-    assert gradwire.ops.half_square(remote.put([2])).numpy() == 2
+    assert remote.half_square(remote.put([2])).numpy() == 2
     assert remote.jvp("half_square", x=[2], x_tangent=[1]) == 2
-    slope = remote.value_and_grad(lambda x: remote.half_square_grad(x=x, out_grad=1.0))
-    assert slope(3.0) == (3, 1)
+    slope = gradwire.value_and_grad(lambda x: remote.half_square_grad(x=x, out_grad=1.0))
+    assert tuple(map(float, slope(remote.put(3.0)))) == (3, 1)
 """
 
 

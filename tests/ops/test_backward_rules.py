@@ -10,7 +10,8 @@ import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gradwire import ops
+import gradwire
+import gradwire.array_api as xp
 from support import exact
 from support.derivatives import Derivative, bell, inverse, product
 from support.op_table import BY_NAME, ROWS
@@ -182,17 +183,17 @@ def test_gradients_whose_parts_are_out_of_range(remote, by, dtype, x, y, g, righ
 @pytest.mark.parametrize(
     ("f", "x", "right"),
     [
-        (lambda x: ops.sqrt(ops.maximum(x, 0)), [-1, 4], [0, 0.25]),
-        (lambda x: ops.log(x)[-1], [0, 2], [0, 0.5]),
-        (lambda x: ops.sqrt(x * [0, 1]), [9, 4], [0, 0.25]),
-        (lambda x: ops.erfinv(x)[:0] + ops.digamma(x)[:0], [1, -2, 0], [0, 0, 0]),
-        (lambda x: ops.log(ops.softmax(x))[1], [-inf, 0, 0], [0, 0.5, -0.5]),
-        (lambda x: ops.sqrt(ops.sum(x**2)), [0, 0], [0, 0]),
-        (lambda x: ops.sqrt(x) ** 2, [0, 4], [nan, 1]),
+        (lambda x: xp.sqrt(xp.maximum(x, 0)), [-1, 4], [0, 0.25]),
+        (lambda x: xp.log(x)[-1], [0, 2], [0, 0.5]),
+        (lambda x: xp.sqrt(x * [0, 1]), [9, 4], [0, 0.25]),
+        (lambda x: xp.special.erfinv(x)[:0] + xp.special.digamma(x)[:0], [1, -2, 0], [0, 0, 0]),
+        (lambda x: xp.log(xp.special.softmax(x))[1], [-inf, 0, 0], [0, 0.5, -0.5]),
+        (lambda x: xp.sqrt(xp.sum(x**2)), [0, 0], [0, 0]),
+        (lambda x: xp.sqrt(x) ** 2, [0, 4], [nan, 1]),
     ],
 )
 def test_masks_are_safe(remote, f, x, right):
-    assert_array_equal(remote.value_and_grad(lambda x: ops.sum(f(x)))(x)[1], right)
+    assert_array_equal(gradwire.grad(lambda x: xp.sum(f(x)))(remote.put(x)), right)
 
 
 def test_a_zero_gradient_stays_zero_through_a_complex_product(remote):

@@ -10,7 +10,7 @@ from scipy import special
 
 import gradwire
 import gradwire.array_api as xp
-from gradwire import LoDTensor, ops
+from gradwire import LoDTensor
 
 pytestmark = pytest.mark.every_backend
 
@@ -65,7 +65,7 @@ def test_long_sequences_and_narrow_floats(remote, rng, name, dtype):
 
 
 def test_by_sequence_in_a_program_follows_each_calls_lod(remote):
-    both = remote.value_and_grad(lambda x: ops.sum(ops.logsumexp(x * 2, by_sequence=True)))
+    both = gradwire.value_and_grad(lambda x: xp.sum(remote.logsumexp(x * 2, by_sequence=True)))
     for offsets, gradient in (([0, 1, 3], [2, 1, 1]), ([0, 2, 3], [1, 1, 2])):
         value, found = both(LoDTensor(np.zeros(3), [offsets]))
         assert (float(value), np.asarray(found).tolist()) == (pytest.approx(np.log(2)), gradient)

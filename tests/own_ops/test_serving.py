@@ -88,7 +88,7 @@ def test_attributes_follow_their_annotations(remote):
 
 def test_kept_tensors_and_built_in_ops(remote):
     out = remote.call("dirichlet_nll", alpha=ALPHA, p=remote.put(P))
-    assert isinstance(out, gradwire.RemoteTensor)
+    assert isinstance(out, gradwire.Array)
     assert out.numpy() == pytest.approx(NLL)
     assert remote.call("logsumexp", X=[[0, -np.inf]], axis=np.array([1])).tolist() == [0]
     assert remote.call("slogdet", x=np.eye(2)) == (1, 0)

@@ -69,17 +69,19 @@ def test_a_tensor_belongs_to_its_key(keyed, mine):
     with connect(keyed, "two") as other, connect(keyed, session=mine.session) as colleague:
         assert other.tensors() == []
         with pytest.raises(gradwire.UnknownTensorError, match="another API key"):
-            other.digamma(x)
-        other._delete(x)
+            other.digamma(x).numpy()
+        url, key = f"{keyed.url}/v1/tensors/{x.id}", {"authorization": "Bearer two"}
+        assert httpx.delete(url, headers=key, trust_env=False).status_code == 204
         assert [each.numpy().tolist() for each in colleague.tensors()] == [[1, 2]]
     assert x.numpy().tolist() == [1, 2]
 
 
-def test_a_dropped_handle_is_freed_without_another_call(keyed, mine):
+def test_a_dropped_array_is_freed_without_another_call(keyed, mine):
     x = mine.put([1, 2])
     old_id = x.id
     assert mine.cumprod_(x) is x
-    assert [each.id for each in mine.tensors()] == [x.id] != [old_id]
+    assert x.id != old_id
+    assert [each.id for each in mine.tensors()] == [x.id]
     del x
     wait_for(lambda: gauge(keyed, "kept_tensors") == 0)
 
@@ -109,9 +111,9 @@ def test_a_retried_call_leaks_nothing(keyed, mine):
             return response
 
     with connect(keyed, transport=LosingEveryOtherReply()) as flaky:
-        x = flaky.put([2, 3])
+        x = flaky.put(np.ones(1000))
         made = [x, flaky.cumprod(x), x * 2]
-        assert {each.id for each in mine.tensors()} == {each.id for each in made}
+        assert {each.id for each in made} == {each.id for each in mine.tensors()}
 
 
 def test_a_full_store_refuses_and_evicts_nothing(mine):
@@ -119,7 +121,7 @@ def test_a_full_store_refuses_and_evicts_nothing(mine):
     with pytest.raises(gradwire.StoreFullError, match="GRADWIRE_MEMORY_BUDGET_BYTES"):
         mine.put(np.ones(10 << 20, np.uint8))
     with pytest.raises(gradwire.StoreFullError):
-        mine.negative(first)
+        gradwire.compute(mine.negative(first))
     assert first.numpy().all()
     first.delete()
     assert mine.put(np.ones(10 << 20, np.uint8)).shape == (10 << 20,)
@@ -133,7 +135,7 @@ def test_concurrent_use_and_deletion_during_use(mine):
 
     def use(x):
         try:
-            return set(np.unique(mine.function(slow)(x)))
+            return set(np.unique(slow(x).numpy()))
         except gradwire.UnknownTensorError:
             return None
 

@@ -53,7 +53,7 @@ def test_results_last_while_their_process_runs(hasty):
         gradwire.Client(hasty.url, api_key="one") as idle,
     ):
         result = gradwire.compute(xp.asarray(VALUES, device=busy) * 2)
-        handles = [idle.put([k]) for k in range(120)]  # more than one renewal takes
+        arrays = [idle.put([k]) for k in range(120)]  # more than one renewal takes
         shifted = gradwire.jit(lambda x: x + result)
         shifted(VALUES)
         blocked = gradwire.AsyncClient(hasty.url, api_key="one")
@@ -66,7 +66,7 @@ def test_results_last_while_their_process_runs(hasty):
 
         np.testing.assert_array_equal(asyncio.run(block_the_loop()), 3 * VALUES)
         np.testing.assert_array_equal(np.asarray(shifted(VALUES)), 3 * VALUES)
-        assert [each.numpy()[0] for each in handles] == list(range(120))
+        assert [each.numpy()[0] for each in arrays] == list(range(120))
 
 
 @pytest.mark.slow
@@ -170,18 +170,17 @@ def test_a_killed_processs_tensors_expire(hasty):
     wait_for(lambda: id not in listed(hasty))
 
 
-def test_a_client_that_is_dropped_with_its_handles_frees_them(server):
+def test_a_client_that_is_dropped_with_its_arrays_frees_them(server):
     with httpx.HTTPTransport(verify=False) as transport:
         id = gradwire.Client(server.url, transport=transport).put([1]).id
         gc.collect()
         wait_for(lambda: id not in listed(server), 20)
 
 
-def test_the_error_names_the_one_cause_in_a_short_traceback(remote):
-    handle = remote.put(VALUES)
-    x = xp.asarray(handle)
-    handle.delete()
-    for use in (handle.numpy, lambda: float(x.sum()), lambda: gradwire.jit(xp.sum)(x)):
+def test_the_error_names_the_one_cause_in_a_short_traceback(remote, http):
+    x = remote.put(VALUES)
+    http.delete(f"/v1/tensors/{x.id}")
+    for use in (x.numpy, lambda: float(x.sum()), lambda: gradwire.jit(xp.sum)(x)):
         with pytest.raises(gradwire.UnknownTensorError, match="was deleted") as caught:
             use()
         assert not re.search("expired|restart|replica|API key", str(caught.value))

@@ -22,9 +22,10 @@ def calls(remote, x):
     return {
         "small": lambda: remote.negative(SMALL),
         "pooled": lambda: remote.negative(POOLED),
-        "kept": lambda: -remote.put(SMALL),
-        "in place": lambda: remote.cumprod_(x),
-        "traced": lambda: remote.function(lambda y: x * y + SMALL, keep=True)(SMALL),
+        "kept": lambda: (-remote.put(POOLED)).id,
+        "in place": lambda: remote.cumprod_(x).id,
+        "traced": lambda: gradwire.jit(lambda y: x[0] * y + POOLED)(POOLED),
+        "deleted": lambda: remote.put(SMALL).delete(),
     }
 
 
@@ -110,5 +111,5 @@ if __name__ == "__main__":
         before = {each.id for each in remote.tensors()}
         x = remote.put(SMALL)
         globals()[sys.argv[1]](remote, x)
-        gc.collect()  # an interrupted frame may be in a cycle, with the handles that it holds
-        assert {each.id for each in remote.tensors()} - before == {x.id}
+        gc.collect()  # an interrupted frame may be in a cycle, with the arrays that it holds
+        assert {x.id} == {each.id for each in remote.tensors()} - before

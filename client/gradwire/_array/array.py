@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 import math
 import operator
+import weakref
 from collections.abc import Callable, Generator, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._client.tracing import OpCall
+from .._calls.routes import KeptTensor
 from .._core import (
-    OPS,
     DType,
     InvalidArgumentError,
     InvalidDTypeError,
     InvalidShapeError,
+    UnknownTensorError,
 )
 from .._core.errors import TracingError
 from . import backlog, indexing, numpy_dispatch, python_numbers, trees, views
 from .closures import CLOSURE
-from .evaluation import device_of, evaluate, finish, finish_async, read, reading
+from .deletion import freeing
+from .evaluation import (
+    Work,
+    carry_out,
+    check_concrete,
+    device_of,
+    evaluate,
+    finish,
+    keep,
+    read,
+    reading,
+)
 from .operands import cast, from_host, kind_rank, number, on_device, to_value
-from .served import record_served
-from .values import Value, innermost_trace, record_all
+from .values import BaseArray, Value, innermost_trace, record
 from .views import Storage, Strides, View
 
 STANDARD = "2024.12"
@@ -34,13 +43,8 @@ _USE_XP = "Use gradwire.array_api's functions, such as xp.log in place of math.l
 _MAKE_STATIC = "If it is an argument of jit, name it in static_argnames"
 
 
-@functools.cache
-def _namespace() -> Any:
-    return importlib.import_module("gradwire.array_api")
-
-
 def _operate(name: str, *operands: Any) -> Array:
-    function: Callable[..., Array] = getattr(_namespace(), name)
+    function: Callable[..., Array] = getattr(Array._xp, name)
     if name not in python_numbers.ARITHMETIC or not all(map(python_numbers.is_weak, operands)):
         return function(*operands)
     numbers = [python_numbers.counted(each) for each in operands]
@@ -92,31 +96,39 @@ def _operators(name: str) -> tuple[Callable[[Array, Any], Array], ...]:
 
 def _reduction(name: str) -> Callable[..., Array]:
     def method(self: Array, axis: int | tuple[int, ...] | None = None, **options: Any) -> Any:
-        return getattr(_namespace(), name)(self, axis=axis, **options)
+        return getattr(self._xp, name)(self, axis=axis, **options)
 
     method.__doc__ = f"As `gradwire.array_api.{name}`."
     return method
 
 
-class Array:
+class Array(BaseArray):
     """An array on a server. Ops on it are only recorded, and run together when values are read.
 
-    Make one with `gradwire.array_api.asarray`. Read it with `np.asarray`, `float`, `bool`, `print`
-    or `tolist`, or with `await` if its device is an AsyncClient.
+    Make one with a client's `put` or with `gradwire.array_api.asarray`. Read it with `numpy`,
+    `np.asarray`, `float`, `bool`, `print` or `tolist`. With an AsyncClient, await it or `numpy()`.
 
     Example:
-        x = xp.asarray([1.0, 2.0], device=remote)
+        x = remote.put([1.0, 2.0])
         float((x * x).sum())  # 5.0
     """
 
     __slots__ = "__weakref__", "_hold", "_seen", "_storage", "_view"
 
+    # The module `gradwire.array_api`. The package sets it, since that module imports this one.
+    _xp: ClassVar[Any]
+
     def __init__(self, value: Value) -> None:
         if type(value) is not Value:
-            raise TypeError("make an Array with gradwire.array_api.asarray")
-        self._storage, self._seen, self._hold = Storage(value), value, value.hold()
+            raise TypeError("make an Array with a client's put, or gradwire.array_api.asarray")
+        self._storage, self._hold = Storage(value), value.hold()
+        self._seen: Value | None = value  # what the storage had when `_hold` was set; see `delete`
         self._view: View | None = None
         backlog.note(value)
+
+    @staticmethod
+    def _of_kept(kept: KeptTensor) -> Array:
+        return Array(Value(kept.spec, kept=kept, device=kept.client))
 
     # Views
 
@@ -132,6 +144,8 @@ class Array:
         if closure := CLOSURE.get():
             closure.note(self._storage)
         if self._seen is not (stored := self._storage.value):
+            if self._seen is None:
+                raise UnknownTensorError("this array was deleted")
             self._hold, self._seen = views.get(self._view, stored).hold(), stored
         return self._hold.value
 
@@ -142,8 +156,10 @@ class Array:
         stored = views.put(self._view, old, new)
         if stored.device is None and old.device:
             stored = on_device(stored, old.device)
-        self._storage.value = self._seen = stored
-        self._hold = (new if self._view else stored).hold()
+        if self._view:
+            stored.storage = weakref.ref(self._storage)
+        hold = (new if self._view else stored).hold()
+        self._storage.value, self._seen, self._hold = stored, stored, hold
         backlog.note(stored)
 
     def _viewed(
@@ -182,7 +198,7 @@ class Array:
         if type(new) in (int, float):
             value = number(new, self.dtype)
         else:
-            value = (new if isinstance(new, Array) else _namespace().asarray(new))._value
+            value = (new if isinstance(new, Array) else self._xp.asarray(new))._value
         self._set(indexing.assign(self._value, key, value))
 
     # What is known without computing
@@ -208,9 +224,19 @@ class Array:
         return self.size * self.dtype.itemsize
 
     @property
+    def _described(self) -> Value:
+        """The value, or for a deleted array one with only its spec and its device."""
+        return self._hold.value if self._seen is None else self._value
+
+    @property
+    def lod(self) -> list[list[int]]:
+        """The offsets that split axis 0 into nested sequences, as in `LoDTensor`, or []."""
+        return [list(level) for level in self._described.spec.lod]
+
+    @property
     def device(self) -> Any:
         """The client that computes it."""
-        return device_of([self._value])
+        return device_of([self._described])
 
     def __len__(self) -> int:
         if not self.shape:
@@ -248,16 +274,16 @@ class Array:
     real, imag = _part("real"), _part("imag")
 
     def var(self, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-        return _namespace().var(self, axis=axis, correction=ddof, keepdims=keepdims)  # type: ignore[no-any-return]
+        return self._xp.var(self, axis=axis, correction=ddof, keepdims=keepdims)  # type: ignore[no-any-return]
 
     def std(self, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-        return _namespace().std(self, axis=axis, correction=ddof, keepdims=keepdims)  # type: ignore[no-any-return]
+        return self._xp.std(self, axis=axis, correction=ddof, keepdims=keepdims)  # type: ignore[no-any-return]
 
     def argsort(self, axis: int = -1) -> Array:
-        return _namespace().argsort(self, axis=axis)  # type: ignore[no-any-return]
+        return self._xp.argsort(self, axis=axis)  # type: ignore[no-any-return]
 
     def clip(self, min: Any = None, max: Any = None) -> Array:
-        return _namespace().clip(self, min, max)  # type: ignore[no-any-return]
+        return self._xp.clip(self, min, max)  # type: ignore[no-any-return]
 
     def round(self) -> Array:
         return _unary("round")(self)
@@ -265,7 +291,7 @@ class Array:
     def dot(self, other: Any) -> Array:
         if not self.ndim or not (rank := len(to_value(other).spec.shape)):
             return self * other  # type: ignore[no-any-return]
-        return _namespace().tensordot(self, other, axes=(-1, max(rank - 2, 0)))  # type: ignore[no-any-return]
+        return self._xp.tensordot(self, other, axes=(-1, max(rank - 2, 0)))  # type: ignore[no-any-return]
 
     @property
     def T(self) -> Array:
@@ -277,10 +303,10 @@ class Array:
 
     def transpose(self, *axes: Any) -> Array:
         order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
-        return _namespace().permute_dims(self, order or range(self.ndim)[::-1])  # type: ignore[no-any-return]
+        return self._xp.permute_dims(self, order or range(self.ndim)[::-1])  # type: ignore[no-any-return]
 
     def reshape(self, *shape: Any) -> Array:
-        return _namespace().reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[no-any-return]
+        return self._xp.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[no-any-return]
 
     def ravel(self) -> Array:
         is_view = views.is_contiguous(self.shape, self._strides)  # NumPy's rule for ravel
@@ -290,15 +316,15 @@ class Array:
         return self.reshape(-1).copy()
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
-        return _namespace().astype(self, dtype, copy=copy)  # type: ignore[no-any-return]
+        return self._xp.astype(self, dtype, copy=copy)  # type: ignore[no-any-return]
 
     def cumsum(self, axis: int | None = None, dtype: Any = None) -> Array:
         x = self.ravel() if axis is None else self
-        return _namespace().cumulative_sum(x, axis=axis, dtype=dtype)  # type: ignore[no-any-return]
+        return self._xp.cumulative_sum(x, axis=axis, dtype=dtype)  # type: ignore[no-any-return]
 
     def cumprod(self, axis: int | None = None, dtype: Any = None) -> Array:
         x = self.ravel() if axis is None else self
-        return _namespace().cumulative_prod(x, axis=axis, dtype=dtype)  # type: ignore[no-any-return]
+        return self._xp.cumulative_prod(x, axis=axis, dtype=dtype)  # type: ignore[no-any-return]
 
     def copy(self) -> Array:
         """An array that later assignments to this one do not change. No data is copied."""
@@ -306,42 +332,61 @@ class Array:
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Array:
         """The array on another client. Between servers, its values pass through this process."""
-        return _namespace().asarray(self, device=device)  # type: ignore[no-any-return]
+        return self._xp.asarray(self, device=device)  # type: ignore[no-any-return]
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         if api_version is not None and not "2021.12" <= api_version <= STANDARD:
             raise InvalidArgumentError(f"api_version is {api_version!r}; the newest is {STANDARD}")
-        return _namespace()
+        return self._xp
 
+    # Ufuncs look this up on the class. A masked array's operators look on the instance, and would
+    # download it if they did not find None.
+    @numpy_dispatch.HiddenFromInstances
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return numpy_dispatch.apply_ufunc(_namespace(), ufunc, method, inputs, options)
+        return numpy_dispatch.apply_ufunc(self._xp, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return numpy_dispatch.apply_function(_namespace(), function, args, kwargs)
+        return numpy_dispatch.apply_function(self._xp, function, args, kwargs)
 
-    @staticmethod
-    def _record(op_call: OpCall) -> Any:
-        """For gradwire.ops and the client's methods, when one of their tensors is an Array."""
-        op = OPS[op_call.op]
-        given = {name: x for name, x in op_call.tensors.items() if x is not None}
-        inputs = {
-            k: float(x) if type(x) in (int, float) and k != "indices" else to_value(x)
-            for k, x in given.items()
-        }
-        attributes = {op.spellings.get(name, name): x for name, x in op_call.attributes.items()}
-        results = tuple(map(Array, record_all(op.name, inputs, attributes)))
-        if op_call.in_place:
-            given["x"][...] = results[0]
-            return given["x"]
-        return results if len(results) > 1 else results[0]
+    # On the server
 
-    @staticmethod
-    def _record_served(client: Any, op: str, fields: dict[str, Any]) -> Any:
-        """Likewise for `Client.call`, with an op that this package does not know."""
-        work = record_served(client, op, fields, Array)
-        return (finish_async if client._is_async else finish)(client, work)
+    @property
+    def id(self) -> str:
+        """The id of its tensor on the server. Asking computes the array, and keeps it there."""
+        value, client = self._value, self.device
+        if value.kept is None and client._is_async:
+            raise InvalidArgumentError("this array is not kept yet; use (await remote.put(x)).id")
+        if value.kept and (value.device or client._is_async):
+            return value.kept.id
+        return finish(client, keep(client, value)).id
+
+    def delete(self) -> Any:
+        """Free the array now. Using it afterwards is an `UnknownTensorError`.
+
+        Arrays that were made from it stay usable. With an AsyncClient, await this.
+
+        Example:
+            doubled = data * 2
+            data.delete()
+        """
+        client = self.device
+        return carry_out(client, self._let_go(client))
+
+    def _let_go(self, client: Any) -> Work[None]:
+        """Become a deleted array, which has only a spec. Gives the work of freeing its tensor."""
+        value = self._described
+        check_concrete([value])
+        storage, empty = weakref.ref(self._storage), Value(value.spec, device=client)
+        self._seen = self._view = None
+        self._storage, self._hold = Storage(empty), empty.hold()
+        return freeing(client, value.kept, is_shared=value.is_held or storage() is not None)
 
     # Reading
+
+    def numpy(self) -> Any:
+        """The values as a NumPy array, or a `LoDTensor`. With an AsyncClient, await this."""
+        client = self.device
+        return carry_out(client, reading(client, self._value))
 
     def _refuse_if_traced(self, use: str, advice: str) -> None:
         if innermost_trace([self._value]):
@@ -358,8 +403,8 @@ class Array:
         return np.asarray(read(self._value), dtype)
 
     def __await__(self) -> Generator[Any, None, NDArray[Any]]:
-        client = self.device
-        return finish_async(client, reading(client, self._value)).__await__()
+        is_async, result = self.device._is_async, self.numpy()
+        return (yield from result.__await__()) if is_async else result  # type: ignore[no-any-return]
 
     def item(self) -> Any:
         if self.size != 1:
@@ -396,7 +441,7 @@ class Array:
         return operator.index(self.item())
 
     def __contains__(self, x: Any) -> bool:
-        return bool(_namespace().any(self == x))
+        return bool(self._xp.any(self == x))
 
     def __dlpack__(
         self,
@@ -416,6 +461,8 @@ class Array:
         return np.empty(0).__dlpack_device__()
 
     def _is_readable(self) -> bool:
+        if self._seen is None:
+            return False
         value = self._value
         return value.data is not None or not (value.trace or self.device._is_async)
 
@@ -438,12 +485,6 @@ class Array:
 
     def __deepcopy__(self, memo: object) -> Array:
         return self.copy()
-
-    def _snapshot(self) -> Any:
-        """As an argument of a function that a client has wrapped."""
-        value, client = self._value, self.device
-        finish(client, evaluate(client, [value]))
-        return value.data if value.handle is None else value.handle
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the values, and names no server."""
@@ -480,11 +521,24 @@ def compute(*arrays: Any) -> Any:
         return result
     client = device_of(values)
 
-    async def later() -> Any:
-        await finish_async(client, evaluate(client, values))
+    def work() -> Work[Any]:
+        yield from evaluate(client, values)
         return result
 
-    if client._is_async:
-        return later()
-    finish(client, evaluate(client, values))
-    return result
+    return carry_out(client, work())
+
+
+def put_array(client: Any, x: Array) -> Work[Array]:
+    """A client's `put` of an Array, which moves no data that is on its server already."""
+    value = cast(x._value, x.dtype)
+    if value.device is not None and value.device.url != client.url:
+        value = on_device(from_host(read(value)), client)
+    elif value.device is not client:  # a tensor of this client's own, which outlasts the other
+        value = record("cast", value, dtype=x.dtype)
+        value.device = client
+
+    def work() -> Work[Array]:
+        yield from keep(client, value)
+        return Array(value)
+
+    return work()

@@ -22,7 +22,7 @@ _visits_left = 0
 
 
 def _unsent_bytes(step: Step) -> int:
-    unsent = (each.data for each in step.operands if each.handle is None and not each.is_held)
+    unsent = (each.data for each in step.operands if each.kept is None and not each.is_held)
     return sum(data.nbytes for data in unsent if data is not None)
 
 
@@ -47,7 +47,7 @@ def _is_due(value: Value) -> bool:
     global _visits_left
     if _recorded - value.since < 2 * _MOST or _visits_left <= 0:
         return False
-    steps, origins = lineage([value], lambda *_: True)
+    steps, origins = lineage([value])
     _visits_left -= len(origins) + count_steps(steps)
     backlog = sum(map(_weight, steps))
     # A large intermediate value is a poor place to stop, so the next few get their turn first.

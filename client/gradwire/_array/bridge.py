@@ -10,17 +10,17 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from .._client import arguments
-from .._client.sync_client import Client
-from .._client.tracing import OpCall
+from .._calls import arguments
+from .._calls.arguments import OpCall
 from .._core import TensorSpec, brief
 from .._core.autodiff import DIFFERENTIABLE
 from .._core.errors import TracingError
 from . import trees
 from .array import Array
+from .client_ops import record_op
 from .closures import Closure
 from .derivatives import jvp, vjp
-from .devices import common_device, default_device
+from .devices import Device, common_device, default_device
 from .evaluation import finish
 from .jit import MOST_SIGNATURES, Traced
 from .loops import scan
@@ -41,7 +41,7 @@ class RemoteFunction:
     """For one set of input specs, it takes NumPy arrays and gives a list of them, in one call."""
 
     def __init__(
-        self, remote: Client, f: Callable[..., Sequence[Any]], inputs: Sequence[TensorSpec]
+        self, remote: Device, f: Callable[..., Sequence[Any]], inputs: Sequence[TensorSpec]
     ) -> None:
         self._remote, self._function, self.inputs = remote, f, inputs
 
@@ -142,7 +142,7 @@ class Bridged:
     """
 
     def __init__(
-        self, remote: Client, f: Callable[..., Any], spec_of: Callable[[Any], TensorSpec | None]
+        self, remote: Device, f: Callable[..., Any], spec_of: Callable[[Any], TensorSpec | None]
     ) -> None:
         self._remote, self._f, self._spec_of = remote, f, spec_of
         self._known: dict[Any, tuple[RemoteFunction, Outputs]] = {}
@@ -176,7 +176,7 @@ class Bridged:
 
 
 def apply_op(x: Array, op: str, attributes: dict[str, Any]) -> Any:
-    return Array._record(OpCall(op, {"x": x}, attributes))
+    return record_op(None, OpCall(op, {"x": x}, attributes))
 
 
 def op_arguments(op_call: OpCall, x: Any) -> tuple[Any, ...]:

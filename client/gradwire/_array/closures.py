@@ -10,9 +10,9 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._client.snapshots import identical
 from .._core.errors import TracingError
-from .values import Value, clock
+from .copies import identical
+from .values import Value, clock, lod_of
 from .views import Storage
 
 CLOSURE: ContextVar[Closure | None] = ContextVar("gradwire.closure", default=None)
@@ -25,6 +25,11 @@ def _living(noted: _Noted) -> Iterator[tuple[Storage, Value]]:
     return ((storage, value) for find, value in noted.items() if (storage := find()))
 
 
+def _is_copy_of(array: NDArray[Any], copy: Value) -> bool:
+    same_values = identical(np.asarray(array, copy.spec.dtype), np.asarray(copy.data))
+    return same_values and lod_of(array) == copy.spec.lod
+
+
 class Closure:
     """Notes what is read and assigned within its block, and undoes the assignments at the end.
 
@@ -35,14 +40,14 @@ class Closure:
         self._start = next(clock)
         self._outside: _Noted = {}
         self._inside: _Noted = {}  # which the function may store, and use again next time
-        self._hosts: dict[int, tuple[Callable[[], NDArray[Any] | None], NDArray[Any]]] = {}
+        self._hosts: dict[int, tuple[Callable[[], NDArray[Any] | None], Value]] = {}
         self.assigned: dict[Storage, Value] = {}
 
     def note(self, storage: Storage) -> None:
         noted = self._inside if storage.made > self._start else self._outside
         noted.setdefault(weakref.ref(storage), storage.value)
 
-    def note_host(self, array: NDArray[Any], copy: NDArray[Any]) -> None:
+    def note_host(self, array: NDArray[Any], copy: Value) -> None:
         # A temporary view may be of an array that lasts, so only an owner is left to die.
         self._hosts[id(array)] = weakref.ref(array) if array.base is None else lambda: array, copy
 
@@ -84,7 +89,7 @@ class Closure:
             if noted and any(storage.value is not value for storage, value in _living(noted)):
                 return True
         return any(
-            (array := find()) is not None and not identical(np.asarray(array, copy.dtype), copy)
+            (array := find()) is not None and not _is_copy_of(array, copy)
             for find, copy in self._hosts.values()
         )
 

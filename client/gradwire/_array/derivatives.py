@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import FLOATS, InvalidArgumentError, InvalidShapeError, brief, control
+from .._core import BOOL, FLOATS, InvalidArgumentError, InvalidShapeError, brief, control
 from .._core.autodiff import DIFFERENTIABLE, check_differentiable, check_like
 from . import trees
 from .array import Array
@@ -13,7 +13,7 @@ from .effects import Effects, stand_in
 from .operands import cast, number, to_value
 from .outputs import Outputs, is_array_like
 from .tracing import placeholder, record_call, trace
-from .values import Body, Step, Value, add_step
+from .values import Body, Step, Value, add_step, record, without_lod
 
 
 class _Function:
@@ -67,13 +67,37 @@ def _refuse_while_loops(body: Body, seeded: Sequence[Value]) -> None:
         reached.update(each.step for each in step.operands if moves(each))
 
 
+def _with_lod_of(like: Value, derivative: Value) -> Value:
+    """The derivative with the LoD of `like`, in place of any that the server's rules left on it."""
+    dtype, shape = derivative.spec.dtype, derivative.spec.shape
+    if not shape:
+        return derivative
+    plain = record("reshape", derivative, shape=shape)
+    if not like.spec.lod or dtype not in DIFFERENTIABLE:
+        return plain
+    # No op only sets a LoD, but a difference takes that of either side.
+    finite = record("cast", record("cast", like, dtype=BOOL), dtype=dtype)
+    return record("subtract", plain, y=record("subtract", finite, y=finite))
+
+
+def _derive(
+    op: str, inputs: dict[str, list[Value]], body: Body, by: list[Value] | None = None
+) -> list[Value]:
+    """The body's outputs, and then a derivative like each of `by`, or else like each output."""
+    count, specs = len(body.outputs), [each.spec for each in body.outputs]
+    specs += [without_lod(each.spec) for each in (body.outputs if by is None else by)]
+    results = add_step(op, inputs, {}, {"body": body}, specs)
+    if any(each.spec.lod for group in (*inputs.values(), body.captured) for each in group):
+        results[count:] = map(_with_lod_of, results[:count] if by is None else by, results[count:])
+    return results
+
+
 def _pull_back(primals: list[Value], body: Body, out_grads: list[Value]) -> list[Value]:
     """The body's outputs, and then the gradients. `out_grads` are for the first outputs."""
     for each in primals:
         check_differentiable(each.spec, "an argument that is differentiated")
     _refuse_while_loops(body, body.outputs[: len(out_grads)])
-    specs = [each.spec for each in (*body.outputs, *primals)]
-    return add_step("vjp", {"primals": primals, "out_grads": out_grads}, {}, {"body": body}, specs)
+    return _derive("vjp", {"primals": primals, "out_grads": out_grads}, body, primals)
 
 
 def _partners(
@@ -209,12 +233,9 @@ def jvp(
     directions = _partners(
         tuple(tangents), function.structure, values, "the tangents", "the primals"
     )
-    inputs, specs = {"primals": values, "tangents": directions}, [v.spec for v in body.outputs]
-    found = add_step("jvp", inputs, {}, {"body": body}, specs * 2)
-    (result, aux), (tangent, _) = (
-        function.finish(found),
-        function.outputs.rebuild(found[len(specs) :]),
-    )
+    found = _derive("jvp", {"primals": values, "tangents": directions}, body)
+    result, aux = function.finish(found)
+    tangent, _ = function.outputs.rebuild(found[len(body.outputs) :])
     return (result, tangent, aux) if has_aux else (result, tangent)
 
 

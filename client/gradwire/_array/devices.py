@@ -2,22 +2,29 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-from .._client.async_client import AsyncClient
-from .._client.sync_client import Client
 from .._core.errors import InvalidArgumentError, brief
 
-D = TypeVar("D", Client, AsyncClient)
+
+class Device:
+    """The base of both clients. Arrays use a client's `url`, `session`, `put` and `_send`."""
+
+    # Makes the client for arrays that have none. The package sets it, since clients import arrays.
+    _connect: ClassVar[Callable[..., Any]]
+    _is_async = False
+
+
+D = TypeVar("D", bound=Device)
 
 DEFAULT: ContextVar[Any] = ContextVar("gradwire.default_device", default=None)
 
 
 def checked(device: Any) -> Any:
-    if device is not None and not isinstance(device, Client | AsyncClient):
+    if device is not None and not isinstance(device, Device):
         detail = f"device is {brief(device)}; expected a gradwire.Client or an AsyncClient"
         raise InvalidArgumentError(detail, "device")
     return device
@@ -50,8 +57,8 @@ def common_device(devices: Iterable[Any]) -> Any:
 
 
 @functools.cache
-def _shared_client(url: str | None, api_key: str | None) -> Client:
-    return Client(url, api_key=api_key)
+def _shared_client(url: str | None, api_key: str | None) -> Any:
+    return Device._connect(url, api_key=api_key)
 
 
 def fallback_device(remembered: Any) -> Any:

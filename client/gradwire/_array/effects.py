@@ -86,7 +86,7 @@ def _refill(tree: Any, changes: dict[int, Any]) -> None:
 
 
 def _assign(leaf: Any, new: Value) -> None:
-    """Any other kind of argument is a number or a handle, which `+=` does not change."""
+    """Any other kind of argument is a number, which `+=` does not change."""
     if isinstance(leaf, Array):
         leaf._set(new)
     elif isinstance(leaf, np.ndarray):

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .._calls import routes
 from .._core import (
     CallError,
     GradwireError,
@@ -16,11 +17,12 @@ from .._core import (
     bytes_of,
 )
 from .._core.errors import TracingError
+from .._core.tensors import LoDTensor
 from .._http.call import Call
 from . import keeping, unread
 from .devices import common_device, fallback_device
 from .placement import bring_to, keep_on
-from .programs import Program, forget_handles, is_small, run_call
+from .programs import ProgramWriter, forget_kept, is_small, run_call
 from .values import Step, Value, innermost_trace, lineage
 
 T = TypeVar("T")
@@ -68,7 +70,7 @@ def finish(client: Any, work: Work[T]) -> T:
     try:
         call = next(work)
         if client._is_async:
-            raise InvalidArgumentError("an AsyncClient's array is read with `await array`")
+            raise InvalidArgumentError("an AsyncClient's array is read with `await array.numpy()`")
         while True:
             try:
                 reply = client._send(call)
@@ -83,8 +85,6 @@ def finish(client: Any, work: Work[T]) -> T:
 
 
 async def finish_async(client: Any, work: Work[T]) -> T:
-    if not client._is_async:
-        return finish(client, work)
     work = _making_room(client, work)
     try:
         call = next(work)
@@ -99,6 +99,11 @@ async def finish_async(client: Any, work: Work[T]) -> T:
         return end.value  # type: ignore[no-any-return]
     except GradwireError as error:
         raise error.with_traceback(None) from None
+
+
+def carry_out(client: Any, work: Work[Any]) -> Any:
+    """The work's result, or with an AsyncClient a coroutine of it."""
+    return (finish_async if client._is_async else finish)(client, work)
 
 
 def check_concrete(values: Sequence[Value]) -> None:
@@ -119,13 +124,11 @@ def settle(value: Value, client: Any, result: Any) -> None:
 
 
 def _run(
-    client: Any, program: Program, values: Sequence[Value], read: Value | None
+    client: Any, program: ProgramWriter, values: Sequence[Value], read: Value | None
 ) -> Work[NDArray[Any] | None]:
     """Fetch `read` and the small ones among `values`, and keep the others."""
     names = {each: program.name(each) for each in values}
-    keep = {
-        name: each for each, name in names.items() if not is_small(each) and each.handle is None
-    }
+    keep = {name: each for each, name in names.items() if not is_small(each) and each.kept is None}
     fetch = {name: each for each, name in names.items() if is_small(each)}
     steps = program.steps
     if read is not None:
@@ -148,18 +151,20 @@ def _run(
 def _in_one_call(
     client: Any, wanted: Sequence[Value], steps: Sequence[Step], read: Value | None
 ) -> Work[Any]:
-    program = Program([*wanted, *keeping.other_results(steps)])
-    chosen = [*wanted, *keeping.held(program), *keeping.computed_again(program, steps)]
+    program = ProgramWriter([*wanted, *keeping.other_results(steps)])
+    useful = [*keeping.held(program), *keeping.computed_again(program, steps)]
+    # Another client's array must not come to depend on this one, which may be closed first.
+    chosen = [*wanted, *(v for v in useful if v.device in (client, None) or is_small(v))]
     needed = [each for each in wanted if each is not read or is_small(each)]
     try:
         try:
             return (yield from _run(client, program, chosen, read))
         except (StoreFullError, TooLargeError):
-            if all(is_small(each) or each.handle is not None for each in {*chosen} - {*needed}):
+            if all(is_small(each) or each.kept is not None for each in {*chosen} - {*needed}):
                 raise
         return (yield from _run(client, program, needed, read))
     except CallError as error:
-        if not (isinstance(error, UnknownTensorError) and forget_handles(program.inputs)):
+        if not (isinstance(error, UnknownTensorError) and forget_kept(program.inputs)):
             raise program.located(error) from None
     return (yield from _compute(client, wanted, read))
 
@@ -170,7 +175,7 @@ def _compute(
     wanted = [each for each in values if each.step or (each is read and each.data is None)]
     if not wanted:
         return None if read is None else read.data
-    steps = lineage(wanted, lambda *_: True)[0]
+    steps = lineage(wanted)[0]
     repeated = sum(len(each.results) for each in steps if each.has_run)
     if (
         looks_ahead
@@ -203,7 +208,8 @@ def evaluate(client: Any, values: Sequence[Value], read: Value | None = None) ->
 
 def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
     """Compute values that nobody has asked for yet. One that fails will raise when it is read."""
-    unread.forget(values)
+    for each in values:
+        each.was_tried = True
     bring_to(client, values)
     batches, failures = [values], 0
     while batches and failures < _MAX_FAILURES:
@@ -218,14 +224,28 @@ def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
 
 
 def reading(client: Any, value: Value) -> Work[NDArray[Any]]:
-    """The data, in an array that the caller may change."""
+    """The data, in an array that the caller may change. It is a LoDTensor if there is a LoD."""
+    if value.kept and value.data is None and value.recipe is None:
+        fetched: NDArray[Any] = yield routes.fetch(value.kept)
+        return fetched
     data = yield from evaluate(client, [value], value)
-    return np.asarray(data) if value.data is None else value.data.copy()
+    if value.data is not None:
+        return value.host_array().copy()
+    return LoDTensor(data, value.spec.lod) if value.spec.lod else np.asarray(data)
+
+
+def keep(client: Any, value: Value) -> Work[routes.KeptTensor]:
+    """Compute the value, and have the server keep it however small it is."""
+    yield from evaluate(client, [value])
+    if value.kept is None:
+        value.kept = yield routes.put(client, value.host_array())
+    assert value.kept
+    return value.kept
 
 
 def read(value: Value) -> NDArray[Any]:
     if value.data is not None:
-        return value.data.copy()
+        return value.host_array().copy()
     check_concrete([value])
     client = device_of([value])
     return finish(client, reading(client, value))

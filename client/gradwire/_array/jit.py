@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .._client.remote_tensor import RemoteTensor
 from .._core import (
     CallError,
     TensorSpec,
@@ -18,11 +17,11 @@ from .._core.errors import TracingError
 from . import trees
 from .array import Array
 from .effects import Effects, call_directly, stand_in, strides_of
-from .evaluation import Work, check_concrete, device_of, evaluate, finish, finish_async, settle
+from .evaluation import Work, carry_out, check_concrete, device_of, evaluate, finish, keep, settle
 from .operands import from_host, to_dtype, to_value
 from .outputs import is_array_like
 from .placement import bring_to
-from .programs import Program, forget_handles, is_small, run_call
+from .programs import ProgramWriter, forget_kept, is_small, run_call
 from .static import Static, is_hashable
 from .tracing import is_tracing, record_call, trace
 from .values import Value, clock
@@ -34,7 +33,7 @@ _Statics: TypeAlias = tuple[tuple[int | str, Static], ...]  # each with its posi
 
 def _argument(leaf: Any) -> Value:
     """A NumPy array is not copied, since it is sent before the call returns."""
-    if isinstance(leaf, Array | RemoteTensor):
+    if isinstance(leaf, Array):
         return to_value(leaf)
     if not is_array_like(leaf):
         raise TracingError(
@@ -53,13 +52,15 @@ class Traced:
         inputs = [Value(each.spec, weak=each.weak) for each in like]
         self.body = trace(lambda: f(inputs), inputs)
         # An array from outside the function is an input, so that it is computed only once.
-        program = self.program = Program(self.body.outputs, lambda _, step: step.order > start)
+        program = self.program = ProgramWriter(
+            self.body.outputs, lambda _, step: step.order > start
+        )
         self.places = {program.inputs[v]: k for k, v in enumerate(inputs) if v in program.inputs}
         self.constants = {name: v for v, name in program.inputs.items() if name not in self.places}
         self.results = [(program.name(each), each.spec) for each in self.body.outputs]
         small = {program.name(each): is_small(each) or not keeps for each in self.body.outputs}
-        fetch, keep = ([name for name in small if small[name] == kind] for kind in (True, False))
-        self.text = {"steps": program.steps, "fetch": fetch, "keep": keep}
+        fetched, kept = ([name for name in small if small[name] == kind] for kind in (True, False))
+        self.text = {"steps": program.steps, "fetch": fetched, "keep": kept}
         self.id: str | None = None
         self._stores = True
         self._is_placed = any(each.device for each in self.body.outputs)
@@ -73,14 +74,13 @@ class Traced:
     def run(
         self, client: Any, inputs: Mapping[str, Value], resends: bool = True
     ) -> Work[list[Value]]:
-        if any(v.handle is not None and v.handle.client is not client for v in inputs.values()):
+        if any(v.kept is not None and v.kept.client is not client for v in inputs.values()):
             bring_to(client, inputs.values())
         if any(each.step for each in inputs.values()):
             yield from evaluate(client, list(inputs.values()))
         for each in self.constants.values():
-            if each.handle is None and not is_small(each):
-                reply = yield run_call(client, {"keep": ["x"]}, {"x": each}, True)
-                each.handle = reply["outputs"]["x"]
+            if each.kept is None and not is_small(each):
+                yield from keep(client, each)
         fields = {"program": self.id} if self.id else {**self.text, "store": self._stores}
         try:
             reply = yield run_call(client, fields, inputs, bool(self.text["keep"]))
@@ -89,11 +89,7 @@ class Traced:
                 self.id = None
             elif isinstance(error, TooLargeError) and error.field == "store":
                 self._stores = False
-            elif (
-                isinstance(error, UnknownTensorError)
-                and resends
-                and forget_handles(inputs.values())
-            ):
+            elif isinstance(error, UnknownTensorError) and resends and forget_kept(inputs.values()):
                 resends = False
             else:
                 raise self.program.located(error) from None
@@ -113,7 +109,8 @@ class Traced:
     def record(self, arguments: Sequence[Value]) -> list[Value]:
         """The call as a step, which runs when its results are read."""
         copies = [
-            from_host(v.data) if v.data is not None and not v.is_held else v for v in arguments
+            from_host(v.host_array()) if v.data is not None and not v.is_held else v
+            for v in arguments
         ]
         return record_call(self.body, copies)
 
@@ -162,9 +159,9 @@ class _Signature:
 def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Callable[..., Any]:
     """`f` as a program that the server stores. A call sends only its id and the arguments.
 
-    `f` is traced once for each set of shapes, dtypes and static arguments, and again if an array
-    that it closes over has changed. One round trip computes all the results. Small ones come back
-    with it, and the rest stay on the server.
+    `f` is traced once for each set of shapes, dtypes, LoDs and static arguments, and again if an
+    array that it closes over has changed. One round trip computes all the results. Small ones come
+    back with it, and the rest stay on the server.
 
     Example:
         @gradwire.jit
@@ -183,7 +180,7 @@ def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Cal
             return call_directly(functools.partial(signature.call, static), tree)
         leaves, structure = trees.flatten(tree)
         arguments = [_argument(each) for each in leaves]
-        kinds = [(each.spec.dtype, each.spec.shape, each.weak) for each in arguments]
+        kinds = [(each.spec.dtype, each.spec.shape, each.spec.lod, each.weak) for each in arguments]
         key = structure, static, *kinds, *map(strides_of, leaves)
         if (found := known.get(key)) is None or found[1].closure.is_stale():
             if found is None and len(known) >= MOST_SIGNATURES:
@@ -194,10 +191,12 @@ def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Cal
             return call_directly(functools.partial(signature.call, static), tree)
         check_concrete(arguments)
         client = traced.device(arguments)
-        if client._is_async:
-            computed = traced.record(arguments)
-        else:
+        if not client._is_async:
             computed = finish(client, traced.run(client, traced.inputs(arguments)))
+        elif any(spec.lod for _, spec in traced.results):  # which `record` would drop
+            return call_directly(functools.partial(signature.call, static), tree)
+        else:
+            computed = traced.record(arguments)
         return effects.apply(tree, leaves, computed)
 
     wrapped._static_argnames = signature.names  # type: ignore[attr-defined]
@@ -216,7 +215,9 @@ def explain(f: Callable[..., Any]) -> Callable[..., Any]:
 
     def described(leaf: Any) -> Value:
         if isinstance(leaf, TensorSpec):
-            return Value(TensorSpec(to_dtype(leaf.dtype), tuple(leaf.shape)))
+            return Value(
+                TensorSpec(to_dtype(leaf.dtype), tuple(leaf.shape), tuple(map(tuple, leaf.lod)))
+            )
         return _argument(leaf)
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -230,6 +231,6 @@ def explain(f: Callable[..., Any]) -> Callable[..., Any]:
             reply = yield run_call(client, {**traced.text, "explain": True}, shapes, False)
             return reply["explanation"]
 
-        return (finish_async if client._is_async else finish)(client, work())
+        return carry_out(client, work())
 
     return wrapped

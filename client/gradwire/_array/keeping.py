@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from .._core import bytes_of
-from .programs import Program, is_small
+from .programs import ProgramWriter, is_small
 from .values import Step, Value, lineage
 
 _VIEWS = "reshape", "transpose", "slice", "broadcast_to"  # which cost nothing to do again
@@ -27,7 +27,7 @@ def other_results(steps: Iterable[Step]) -> list[Value]:
     return [each for step in steps if len(step.results) > 1 for each in _pending_results(step)]
 
 
-def held(program: Program) -> list[Value]:
+def held(program: ProgramWriter) -> list[Value]:
     """What other arrays hold, so that it is not computed or sent again.
 
     A value that is larger than any input is left out, since fusion may never have to store it.
@@ -38,7 +38,7 @@ def held(program: Program) -> list[Value]:
         for value, step in program.origins.items()
         if value.is_held
         and (
-            value.handle is None and not is_small(value)
+            value.kept is None and not is_small(value)
             if step is None
             else step.op not in _VIEWS or is_small(value)
         )
@@ -46,7 +46,7 @@ def held(program: Program) -> list[Value]:
     ]
 
 
-def computed_again(program: Program, steps: Sequence[Step]) -> list[Value]:
+def computed_again(program: ProgramWriter, steps: Sequence[Step]) -> list[Value]:
     """What the new steps take from steps that have run before, such as a loop's latest weights.
 
     With these kept, reading a loop's results in turn does not start from its beginning each time.
@@ -70,7 +70,7 @@ def halfway(values: Sequence[Value]) -> list[Value]:
 
     These are the values that cross a cut in the middle third, where they take the fewest bytes.
     """
-    steps, origins = lineage(values, lambda *_: True)
+    steps, origins = lineage(values)
     if (count := len(steps)) <= _FEW_STEPS:
         return []
     last_use = dict.fromkeys(values, count)

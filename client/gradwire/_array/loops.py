@@ -11,7 +11,7 @@ from .closures import Closure
 from .operands import cast, kind_rank, to_value
 from .outputs import Outputs
 from .tracing import conditional, placeholder, trace
-from .values import Body, Value, add_step
+from .values import Body, Value, add_step, without_lod
 
 
 def _trace_body(f: Callable[[], list[Value]], inputs: Sequence[Value]) -> Body:
@@ -25,6 +25,13 @@ class _Carry:
     def __init__(self, init: Any) -> None:
         leaves, self.structure = trees.flatten(init)
         self.values = [to_value(each) for each in leaves]
+
+    @property
+    def specs(self) -> list[TensorSpec]:
+        return [without_lod(each.spec) for each in self.values]
+
+    def placeholders(self) -> list[Value]:
+        return list(map(placeholder, self.values, self.specs))
 
     def tree(self, values: Sequence[Value]) -> Any:
         return trees.unflatten(self.structure, map(Array, values))
@@ -43,9 +50,9 @@ class _Carry:
     def trace(
         self, f: Callable[[Any], list[Value]], others: Callable[[], list[Value]] = list
     ) -> Body:
-        """Likewise a Python number in the first carry takes the dtype that the body makes of it."""
+        """The body. A Python number in the first carry takes the dtype that `f` makes of it."""
         while True:
-            inputs = [*map(placeholder, self.values), *others()]
+            inputs = [*self.placeholders(), *others()]
             body = _trace_body(lambda: f(inputs), inputs)  # noqa: B023
             pairs = list(zip(self.values, body.outputs, strict=False))
             changes = [
@@ -53,9 +60,7 @@ class _Carry:
                 for old, new in pairs
             ]
             if not any(changes):
-                control.check_carries(
-                    *([v.spec for v in each] for each in (self.values, body.outputs))
-                )
+                control.check_carries(self.specs, [each.spec for each in body.outputs])
                 return body
             self.values = [
                 cast(old, (new if _gives_way(old, new) else old).spec.dtype) if changed else old
@@ -97,13 +102,12 @@ def scan(
 
     with conditional(length == 0):
         body = carry.trace(step, slices)
-    specs = [each.spec for each in carry.values]
-    specs += [TensorSpec(y.spec.dtype, (length, *y.spec.shape)) for y in body.outputs[count:]]
+    stacked = [TensorSpec(y.spec.dtype, (length, *y.spec.shape)) for y in body.outputs[count:]]
     inputs, attributes = (
         {"init": carry.values, "xs": sliced},
         {"length": length, "reverse": bool(reverse)},
     )
-    results = add_step("scan", inputs, attributes, {"body": body}, specs)
+    results = add_step("scan", inputs, attributes, {"body": body}, carry.specs + stacked)
     return carry.tree(results), ys.rebuild(results[count:])
 
 
@@ -118,8 +122,8 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     carry = _Carry(init)
     with conditional():
         step = carry.trace(lambda inputs: carry.following(body(carry.tree(inputs))))
-    inputs = [placeholder(each) for each in carry.values]
+    inputs = carry.placeholders()
     test = _trace_body(lambda: Outputs().take(cond(carry.tree(inputs))), inputs)
     control.check_condition([each.spec for each in test.outputs])
-    bodies, specs = {"cond": test, "body": step}, [each.spec for each in carry.values]
-    return carry.tree(add_step("while_loop", {"init": carry.values}, {}, bodies, specs))
+    bodies = {"cond": test, "body": step}
+    return carry.tree(add_step("while_loop", {"init": carry.values}, {}, bodies, carry.specs))

@@ -14,6 +14,7 @@ import numpy as np
 
 from .._core.errors import TracingError
 from . import trees
+from .values import BaseArray
 
 _RENAMED = {
     "power": "pow",
@@ -75,6 +76,16 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+class HiddenFromInstances:
+    """A method that is None when it is looked up on an instance."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self._method if instance is None else None
+
+
 def _norm(xp: Any, x: Any, ord: Any = None, axis: int | None = None, keepdims: bool = False) -> Any:
     if axis is None and ord is not None and x.ndim == 2:
         return xp.linalg.matrix_norm(x, ord=ord, keepdims=keepdims)
@@ -124,7 +135,7 @@ def _is_called_by_scipy() -> bool:
 def apply_function(xp: Any, function: Any, given: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if _is_called_by_scipy():
         leaves, structure = trees.flatten((given, kwargs))
-        ours = {k: x for k, x in enumerate(leaves) if hasattr(type(x), "_value")}
+        ours = {k: x for k, x in enumerate(leaves) if isinstance(x, BaseArray)}
         if ours and not any(x._value.trace for x in ours.values()):
             read = (np.asarray(x) if k in ours else x for k, x in enumerate(leaves))
             given, kwargs = trees.unflatten(structure, read)

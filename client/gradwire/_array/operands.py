@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._client.arguments import dtype_name
-from .._client.remote_tensor import RemoteTensor
+from .._calls.arguments import dtype_name
 from .._core import BOOL, COMPLEX, DTYPES, FLOAT64, FLOATS, INT64, INTEGERS, DType, TensorSpec
 from .._core.dtypes import name_of
 from .._core.errors import (
@@ -21,10 +20,12 @@ from .._core.errors import (
 )
 from .._core.fields import read_dtype
 from .._core.ops.shapes import promote
-from .._core.tensors import as_array
+from .._core.tensors import LoDTensor, as_array
+from .._wire.tensors import read_lod
 from .closures import CLOSURE
-from .programs import is_small
-from .values import Operand, Value, record
+from .copies import shared_copy
+from .programs import SMALL_BYTES, is_small
+from .values import BaseArray, Operand, Value, record
 
 _OF_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX[1]}
 
@@ -40,7 +41,7 @@ def kind_rank(dtype: DType) -> int:
 def has_arrays(x: Any) -> bool:
     """Whether nested lists hold any of ours, which NumPy would download one by one."""
     kinds = set(map(type, x))
-    if any(hasattr(kind, "_snapshot") for kind in kinds):
+    if any(issubclass(kind, BaseArray) for kind in kinds):
         return True
     nested = x if kinds & {list, tuple} else ()
     return any(isinstance(each, list | tuple) and has_arrays(each) for each in nested)
@@ -71,12 +72,16 @@ def from_host(x: Any, dtype: DType | None = None, *, copy: bool = True) -> Value
     if (native := DTYPES.get(name_of(array.dtype))) is None:
         detail = f"{brief(x)} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
         raise InvalidDTypeError(detail, "x")
-    data = np.array(array, native, order="C", copy=copy or None)
+    if copy and array is given and array.nbytes > SMALL_BYTES and array.dtype == native:
+        data = shared_copy(given, array)  # so that a program sends it once for all its uses
+    else:
+        data = np.array(array, native, order="C", copy=copy or None)
+    lod = read_lod(given.lod, data.shape, "x") if isinstance(given, LoDTensor) else ()
+    weak = dtype is None and type(x) in _OF_NUMBERS
+    value = Value(TensorSpec(native, data.shape, lod), data, weak=weak)
     if isinstance(given, np.ndarray) and (closure := CLOSURE.get()):
-        closure.note_host(given, data)
-    return Value(
-        TensorSpec(native, data.shape), data, weak=dtype is None and type(x) in _OF_NUMBERS
-    )
+        closure.note_host(given, Value(value.spec, data))
+    return value
 
 
 def number(x: complex, dtype: DType) -> Value:
@@ -89,10 +94,8 @@ def number(x: complex, dtype: DType) -> Value:
 
 def to_value(x: Any) -> Value:
     """`x` as it is now. Later changes to it do not show."""
-    if hasattr(type(x), "_value"):
-        return x._value  # type: ignore[no-any-return]
-    if isinstance(x, RemoteTensor):
-        return Value(TensorSpec(x.dtype, x.shape), handle=x._snapshot(), device=x.client)
+    if isinstance(x, BaseArray):
+        return x._value
     if type(x) not in _OF_NUMBERS:
         return x if isinstance(x, Value) else from_host(x)
     value = number(x, _OF_NUMBERS[type(x)])

@@ -14,7 +14,7 @@ from .closures import Closure
 from .devices import DEFAULT
 from .operands import to_value
 from .outputs import is_array_like
-from .programs import Program
+from .programs import ProgramWriter
 from .tracing import trace
 from .values import ON_STEP, Value
 
@@ -116,11 +116,11 @@ def record_function(
         return list(results.values())
 
     with _setting(DEFAULT, _NoServer()), _setting(ON_STEP, on_step), Closure() as closure:
-        program = Program(trace(run, list(inputs.values())).outputs)
+        program = ProgramWriter(trace(run, list(inputs.values())).outputs)
     closure.refuse_assignments("an op", "assign to a .copy()")
     given = {program.inputs[v]: name for name, v in inputs.items() if v in program.inputs}
     constants = {name: v.data for v, name in program.inputs.items() if v.data is not None}
-    if len(given) + len(constants) < len(program.inputs):
+    if len(given) + len(constants) < len(set(program.inputs.values())):
         raise TracingError("it uses an array that is on a server; use a NumPy array")
     named = {key: (program.name(value), value.spec) for key, value in results.items()}
     return Recording(program.steps, given, constants, named)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from .._client.remote_tensor import RemoteTensor
+from .._calls.routes import KeptTensor
 from .._core import bytes_of
 from .values import Value, lineage
 
@@ -18,7 +18,7 @@ def _has_modest_recipe(value: Value) -> bool:
     while waiting:
         each = waiting.pop()
         step = each.step or each.recipe
-        if each.data is not None or each.handle is not None:
+        if each.data is not None or each.kept is not None:
             room -= bytes_of(each.spec)
         if each.device or room < 0 or len(seen) > _MOST_VALUES:
             return False
@@ -30,20 +30,20 @@ def _has_modest_recipe(value: Value) -> bool:
     return True
 
 
-def keep_on(client: Any, value: Value, handle: RemoteTensor) -> None:
+def keep_on(client: Any, value: Value, kept: KeptTensor) -> None:
     """Note the server's copy of a value, before its step is dropped."""
     if value.data is None:
         value.recipe = value.step if value.step and _has_modest_recipe(value) else None
         if value.recipe is None:
             value.device = client
-    value.handle = handle
+    value.kept = kept
 
 
 def bring_to(client: Any, values: Iterable[Value]) -> None:
     """Among all that these values need, drop the copies that this client cannot use."""
-    for value in lineage(values, lambda *_: True)[1]:
-        if (handle := value.handle) is None or (value.data is None and value.recipe is None):
+    for value in lineage(values)[1]:
+        if (kept := value.kept) is None or (value.data is None and value.recipe is None):
             continue
-        if handle.client._closed or handle.client.url != client.url:
-            value.step, value.recipe, value.handle = value.recipe, None, None
+        if kept.client._closed or kept.client.url != client.url:
+            value.step, value.recipe, value.kept = value.recipe, None, None
             bring_to(client, [value])

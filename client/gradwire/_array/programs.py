@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .._client import calls
-from .._client.remote_tensor import RemoteTensor
+from .._calls import routes
 from .._core import OPS, CallError, InvalidArgumentError, Tensor, UnknownTensorError, bytes_of
 from .._core.errors import IndexingError, LinAlgError, OutOfRangeError
 from .._http.call import Call
@@ -15,16 +14,29 @@ from .values import Body, Step, Value, lineage
 SMALL_BYTES = 1 << 12  # a result up to this size comes back with the reply, and is not kept
 
 
-class Program:
-    """Names count from 0, so one function gives the same text each time, and its plan is reused."""
+def _input_names(values: Iterable[Value]) -> dict[Value, str]:
+    """Uses of one NumPy array, which share their data, share a name too."""
+    names: dict[object, str] = {}
+
+    def name(value: Value) -> str:
+        is_use = value.data is not None and value.kept is None and not value.is_held
+        return names.setdefault(id(value.data) if is_use else value, f"a{len(names)}")
+
+    return {value: name(value) for value in values}
+
+
+class ProgramWriter:
+    """Writes the steps that some values need, and gives each value its name among them.
+
+    Names count from 0, so one function gives the same text each time, and its plan is reused.
+    """
 
     def __init__(
-        self, results: Iterable[Value], inside: Callable[[Value, Step], bool] = lambda *_: True
+        self, results: Iterable[Value], inside: Callable[[Value, Step], bool] | None = None
     ) -> None:
         """A value whose step is not `inside` is an input."""
         steps, self.origins = lineage(results, inside)
-        leaves = (value for value, step in self.origins.items() if step is None)
-        self.inputs = {value: f"a{k}" for k, value in enumerate(leaves)}
+        self.inputs = _input_names(value for value, step in self.origins.items() if step is None)
         self._names: dict[Value | Step, str] = {**self.inputs}  # type: ignore[dict-item]
         self._count = 0
         self._lines: dict[str, tuple[str, str, int, str | None]] = {}  # of a step, by its path
@@ -91,28 +103,30 @@ def is_small(value: Value) -> bool:
 def run_call(
     client: Any, fields: Mapping[str, Any], inputs: Mapping[str, Value], keeps: bool
 ) -> Call[Any]:
-    """Its result is the reply, with an array or a handle for each of the outputs."""
-    encoded: dict[str, Any] = {}
-    handles: list[RemoteTensor] = []
-    for name, value in inputs.items():
-        if (handle := value.handle) is None:
-            encoded[name] = Tensor(value.spec, value.data)
-        else:
-            encoded[name] = {"id": handle.id}
-            handles.append(handle)
+    """Its result is the reply, with an array or a kept tensor for each of the outputs."""
+    encoded = {
+        name: {"id": each.kept.id} if each.kept else Tensor(each.spec, each.data)
+        for name, each in inputs.items()
+    }
+    used = [each.kept for each in inputs.values() if each.kept]
+    # The call goes to the replica that has its inputs, so that is where its results will be.
+    session = used[0].session if used else client.session
+
+    def read(output: Any) -> Any:
+        is_kept = "id" in output
+        return routes.read_kept(client, session, output) if is_kept else routes.read_array(output)
 
     def finish(reply: Any) -> Any:
-        outputs = reply.get("outputs", {})
-        return reply | {"outputs": {k: calls.result(client, v) for k, v in outputs.items()}}
+        return reply | {"outputs": {k: read(x) for k, x in reply.get("outputs", {}).items()}}
 
     body = msgpack_format.encode({"inputs": encoded, **fields})
-    headers = calls.session_headers(client, handles, makes=keeps)
-    return Call("POST", "/v1/run", finish, body, headers, handles, urgent=True)
+    headers = routes.session_headers(session, keeps=keeps) if used or keeps else {}
+    return Call("POST", "/v1/run", finish, body, headers, used, urgent=True)
 
 
-def forget_handles(values: Iterable[Value]) -> bool:
+def forget_kept(values: Iterable[Value]) -> bool:
     """For after the server has lost a tensor. True if any of these can be sent again."""
-    copies = [each for each in values if each.handle is not None and each.data is not None]
+    copies = [each for each in values if each.kept is not None and each.data is not None]
     for each in copies:
-        each.handle = None
+        each.kept = None
     return bool(copies)

@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core import BOOL, FLOAT64, INT64, INTEGERS
 from .operands import binary, cast, refused_if, to_value
-from .values import Value, record
+from .values import BaseArray, Value, record
 
 # In these a bool counts as 0 or 1.
 ARITHMETIC = {
@@ -16,14 +16,14 @@ ARITHMETIC = {
 
 
 def is_weak(x: Any) -> bool:
-    return x._value.weak if hasattr(type(x), "_value") else type(x) in (bool, int, float, complex)
+    return x._value.weak if isinstance(x, BaseArray) else type(x) in (bool, int, float, complex)
 
 
 def counted(x: Any) -> Any:
     """A bool as an integer, and anything else as it is."""
-    if not hasattr(type(x), "_value"):
+    if not isinstance(x, BaseArray):
         return int(x) if type(x) is bool else x
-    if x.dtype != BOOL:
+    if x._value.spec.dtype != BOOL:
         return x
     value = cast(x._value, INT64)
     value.weak = True

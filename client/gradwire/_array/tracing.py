@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from .._core import OPS, TensorSpec
-from .values import Body, Step, Trace, Value, add_step, innermost_trace, lineage
+from .values import Body, Step, Trace, Value, add_step, innermost_trace, lineage, without_lod
 
 _TRACING = ContextVar("gradwire.tracing_arrays", default=False)
 _MAY_NOT_RUN = ContextVar("gradwire.may_not_run", default=False)
@@ -69,8 +69,8 @@ def trace(f: Callable[[], Iterable[Value]], inputs: Sequence[Value]) -> Body:
 
 
 def record_call(body: Body, arguments: Sequence[Value]) -> list[Value]:
-    """The body's outputs for these arguments, as one step."""
+    """The body's outputs for these arguments, as one step. Like a loop's, they have no LoD."""
     if not body.outputs:
         return []
-    specs = [each.spec for each in body.outputs]
+    specs = [without_lod(each.spec) for each in body.outputs]
     return add_step("checkpoint", {"args": arguments}, {}, {"body": body}, specs)

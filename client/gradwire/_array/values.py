@@ -11,17 +11,30 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from .._client import arguments
-from .._client.remote_tensor import RemoteTensor
-from .._core import OPS, TensorSpec, build, constant, parameter, postorder
-from .._core.errors import TracingError
+from .._calls import arguments
+from .._calls.routes import KeptTensor
+from .._core import (
+    OPS,
+    REQUIRED,
+    WEAK_SCALAR,
+    Level,
+    LoD,
+    Op,
+    TensorSpec,
+    build,
+    constant,
+    parameter,
+    postorder,
+)
+from .._core.errors import InvalidArgumentError, TracingError
+from .._core.tensors import LoDTensor
 from .._wire import check_size
 from .devices import DEFAULT, common_device
 
@@ -53,11 +66,11 @@ class Hold:
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Value:
-    """It has a `step`, or `data` or a `handle` or both. With none of them it is a placeholder."""
+    """It has a `step`, or else `data`, a `kept` tensor or both. With none it is a placeholder."""
 
     spec: TensorSpec
     data: NDArray[Any] | None = None  # which nothing changes
-    handle: RemoteTensor | None = None
+    kept: KeptTensor | None = None
     device: Any = None
     weak: bool = False  # it is from Python numbers alone, and takes the dtype of what it meets
     step: Step | None = None
@@ -65,7 +78,9 @@ class Value:
     trace: Trace | None = None  # the innermost one whose placeholders it is made from
     default_device: Any = field(default_factory=DEFAULT.get)
     since: float = float("inf")  # see backlog.py
+    was_tried: bool = False  # see unread.py
     recipe: Step | None = None  # the step that computed it, if another client may need to again
+    storage: weakref.ref[Any] | None = None  # that it was put in by an assignment through a view
     _hold: weakref.ref[Hold] | None = None
 
     def hold(self) -> Hold:
@@ -75,7 +90,33 @@ class Value:
 
     @property
     def is_held(self) -> bool:
-        return bool(self._hold and self._hold())
+        """Whether an array has this value, or will once it has followed an assignment to a view."""
+        if self._hold and self._hold():
+            return True
+        return bool(self.storage and (storage := self.storage()) and storage.value is self)
+
+    def host_array(self) -> NDArray[Any]:
+        """The data with its LoD, if it has one. This is no copy."""
+        assert self.data is not None
+        return LoDTensor(self.data, self.spec.lod) if self.spec.lod else self.data
+
+
+class BaseArray:
+    """What the modules beneath `Array` know of one: it stands for a value."""
+
+    __slots__ = ()
+
+    @property
+    def _value(self) -> Value:
+        raise NotImplementedError
+
+
+def lod_of(x: Any) -> LoD:
+    return tuple(map(tuple, x.lod)) if isinstance(x, LoDTensor) else ()
+
+
+def without_lod(spec: TensorSpec) -> TensorSpec:
+    return TensorSpec(spec.dtype, spec.shape)
 
 
 class Body(NamedTuple):
@@ -156,17 +197,45 @@ def add_step(
     return results
 
 
+def spec_of(operand: Operand) -> TensorSpec:
+    return operand.spec if isinstance(operand, Value) else WEAK_SCALAR
+
+
+def read_attributes(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every attribute of the op, as the server will read it."""
+    found = {a.name: a.read(given[a.name]) if a.name in given else a.default for a in op.attributes}
+    for name, value in found.items():
+        if value is REQUIRED:
+            raise InvalidArgumentError(f"{op.name} needs {name}", name)
+    return found
+
+
 @functools.lru_cache(4096)
 def _infer(
     name: str, inputs: tuple[tuple[str, TensorSpec | None], ...], attributes: tuple[Any, ...]
 ) -> tuple[TensorSpec, ...]:
     op, given = OPS[name], {key: value for key, _, value in attributes}
-    read = {a.name: a.read(given[a.name]) if a.name in given else a.default for a in op.attributes}
     nodes = {key: parameter(key, spec) if spec else constant(0) for key, spec in inputs}
-    specs = build(op, nodes, read).specs
+    specs = build(op, nodes, read_attributes(op, given)).specs
     for spec in specs:
         check_size(spec.shape, "the result")
-    return tuple(TensorSpec(spec.dtype, spec.shape) for spec in specs)
+    return tuple(TensorSpec(spec.dtype, spec.shape, spec.lod) for spec in specs)
+
+
+def _infer_with_lods(
+    name: str, inputs: tuple[tuple[str, Any], ...], attributes: tuple[Any, ...]
+) -> Sequence[TensorSpec]:
+    """Shape rules take a LoD as levels without offsets. Each says which input has the offsets."""
+
+    def with_levels(place: int, spec: TensorSpec) -> TensorSpec:
+        levels = (Level(place, k, len(each) - 1, each[-1]) for k, each in enumerate(spec.lod))
+        return replace(spec, lod=tuple(levels))
+
+    def with_offsets(spec: TensorSpec) -> TensorSpec:
+        return replace(spec, lod=tuple(inputs[level[0]][1].lod[level[1]] for level in spec.lod))
+
+    described = ((key, spec and with_levels(k, spec)) for k, (key, spec) in enumerate(inputs))
+    return [with_offsets(spec) for spec in _infer(name, tuple(described), attributes)]
 
 
 def _frozen(value: Any) -> Any:
@@ -179,8 +248,8 @@ def record_all(
     plain = {key: _frozen(value) for key, value in arguments.attributes(attributes).items()}
     specs = tuple((key, v.spec if isinstance(v, Value) else None) for key, v in inputs.items())
     typed: tuple[Any, ...] = tuple((key, type(value), value) for key, value in plain.items())
-    found = _infer(op, specs, typed)
-    return add_step(op, inputs, plain, {}, found)
+    infer = _infer_with_lods if any(spec and spec.lod for _, spec in specs) else _infer
+    return add_step(op, inputs, plain, {}, infer(op, specs, typed))
 
 
 def record(op: str, x: Operand, /, **fields: Any) -> Value:
@@ -192,7 +261,9 @@ def record(op: str, x: Operand, /, **fields: Any) -> Value:
     return result
 
 
-def lineage(values: Iterable[Value], inside: Any) -> tuple[list[Step], dict[Value, Step | None]]:
+def lineage(
+    values: Iterable[Value], inside: Callable[[Value, Step], bool] | None = None
+) -> tuple[list[Step], dict[Value, Step | None]]:
     """The steps that these values need, in order, and every value on the way with its step.
 
     A value has None if it has no step, or if `inside(value, step)` is false.
@@ -202,7 +273,7 @@ def lineage(values: Iterable[Value], inside: Any) -> tuple[list[Step], dict[Valu
 
     def sources(value: Value) -> list[Value]:
         step = value.step  # read once, since another thread may compute the value
-        found[value] = step = step if step and inside(value, step) else None
+        found[value] = step = step if step and (inside is None or inside(value, step)) else None
         if step is None or step in steps:  # its other results have the same operands
             return []
         steps.add(step)

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._client import calls
-from .._client.arguments import is_tensor
-from .._client.tracing import OpCall
+from .._calls import routes
+from .._calls.arguments import OpCall, is_tensor
 from .._core.errors import MalformedBodyError
 from .._wire import json_format
 from . import catalogue, connection, outputs, tables
@@ -126,9 +125,9 @@ def main(arguments: Sequence[str]) -> int:
         unread = [i["name"] for i in inputs if i["reads"] == "shape" or i.get("unless") in tensors]
         names = (each["name"] for each in op["attributes"])
         attributes = {name: given[name] for name in names if given[name] is not None}
-        if op.get("group") == "own":  # whose plain lists have a dtype that only the server knows
+        if op["group"] == "own":  # whose plain lists have a dtype that only the server knows
             attributes |= {k: tensors.pop(k) for k in list(tensors) if not is_tensor(tensors[k])}
         op_call = OpCall(op["name"], tensors, attributes, (), unread)
-        results = remote._send(calls.apply(remote, op_call, lambda _, results: results))
+        results = remote._send(routes.apply(op_call, lambda _, results: results))
     outputs.save(path, results, format)
     return 0

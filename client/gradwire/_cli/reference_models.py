@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import array_api as xp
-from .. import ops
 from .._array.derivatives import grad, value_and_grad
 from .._array.loops import scan, while_loop
 from .references import cumprod_case
@@ -32,7 +31,7 @@ def _fused(rng: np.random.Generator) -> Model:
     w_grad = [math.fsum(column) / len(picks) for column in slopes[picks].T]
 
     def compute(w: Any, x: Any) -> Any:
-        return value_and_grad(lambda w: xp.mean(ops.logsumexp(x * w, axis=1)))(w)
+        return value_and_grad(lambda w: xp.mean(xp.special.logsumexp(x * w, axis=1)))(w)
 
     results = float(sum(terms, Decimal(0)).ln()), w_grad
     return Model("fused rows", compute, (np.full(5, 2), levels[picks]), results, 16)

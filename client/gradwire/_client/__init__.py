@@ -1,1 +1,1 @@
-"""The two clients, their kept tensors, and the requests that their methods make."""
+"""The two clients, with a method for each op, and `local`."""

@@ -6,24 +6,32 @@ from typing import Any, NoReturn, Self, TypeVar
 import httpx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._core.errors import InvalidArgumentError
+from .._array.array import Array, put_array
+from .._array.evaluation import finish_async
+from .._calls import routes
+from .._calls.arguments import OpCall
 from .._core.tensors import TensorSpec
 from .._http.async_transport import AsyncDirectTransport
 from .._http.call import Call
-from .._http.deletions import delete
 from .._http.httpx_transports import AsyncHttpxTransport
 from .._http.senders import AsyncSender
-from . import calls, mapping, programs
+from . import mapping
 from .base_client import BaseClient
-from .remote_tensor import RemoteTensor
-from .snapshots import snapshot
-from .tracing import OpCall, evaluate, should_trace
+from .snapshots import snapshot, snapshot_call
 
 T = TypeVar("T")
 
 
 async def _raise(error: Exception) -> NoReturn:
     raise error
+
+
+def _raising_later(start: Callable[[], Coroutine[Any, Any, T]]) -> Coroutine[Any, Any, T]:
+    """Build a call now, to be sent when it is awaited. An error is also raised only then."""
+    try:
+        return start()
+    except Exception as error:
+        return _raise(error)
 
 
 class AsyncClient(
@@ -49,49 +57,31 @@ class AsyncClient(
     async def _send(self, call: Call[T]) -> T:
         return await self._sender.send(call)
 
-    def _prepare(self, build: Callable[[], Call[T]]) -> Coroutine[Any, Any, T]:
-        """Build a call now, and send it when it is awaited. An error is also raised only then."""
-        try:
-            return self._send(build())
-        except Exception as error:
-            return _raise(error)
+    def _send_op(self, op_call: OpCall) -> Any:
+        async def overwrite(target: NDArray[Any], call: Call[Any]) -> NDArray[Any]:
+            return routes.overwrite(target, await self._send(call))
 
-    def _apply(self, op_call: OpCall) -> Any:
-        if should_trace(op_call):
-            return evaluate(op_call)
-        if op_call.in_place:
-            return self._overwrite(op_call, op_call.snapshot())
-        return self._prepare(lambda: calls.apply(self, op_call.snapshot(skip=op_call.shape_only)))
+        def start() -> Coroutine[Any, Any, Any]:
+            call = routes.apply(snapshot_call(op_call))
+            if op_call.in_place:
+                return overwrite(routes.in_place_target(op_call), call)
+            return self._send(call)
 
-    async def _overwrite(self, original: OpCall, copied: OpCall) -> Any:
-        target = calls.in_place_target(original)
-        return calls.overwrite(target, await self._send(calls.apply(self, copied)))
+        return _raising_later(start)
 
-    def _evaluate(self, traced: Any) -> Any:
-        return self._compute(traced) if isinstance(traced, tuple) else traced
+    def put(self, x: ArrayLike) -> Coroutine[Any, Any, Array]:
+        """As `Client.put`. Read the Array, or any result of it, with `await array.numpy()`."""
 
-    async def _compute(self, traced: Any) -> Any:
-        return await self._send(programs.compute(self, traced, keep=True))
+        async def send(call: Call[routes.KeptTensor]) -> Array:
+            return Array._of_kept(await self._send(call))
 
-    def _fetch(self, tensor: RemoteTensor) -> Coroutine[Any, Any, NDArray[Any]]:
-        return self._send(calls.fetch(snapshot(tensor)))
+        if isinstance(x, Array):
+            return _raising_later(lambda: finish_async(self, put_array(self, x)))
+        return _raising_later(lambda: send(routes.put(self, snapshot(x))))
 
-    def _delete(self, tensor: RemoteTensor) -> Coroutine[Any, Any, None]:
-        return self._send(delete(self.session, tensor.id))
-
-    def put(self, x: ArrayLike) -> Coroutine[Any, Any, RemoteTensor]:
-        """Send a tensor once, to stay on the server. Expressions on it run when awaited."""
-        return self._prepare(lambda: calls.put(self, snapshot(x)))
-
-    async def tensors(self) -> list[RemoteTensor]:
+    async def tensors(self) -> list[Array]:
         """As `Client.tensors`."""
-        listing = calls.Listing(self)
-        while listing.next_call:
-            try:
-                await self._send(listing.next_call)
-            except InvalidArgumentError as error:
-                listing.refused(error)
-        return listing.tensors
+        return await finish_async(self, self._listing())
 
     async def map(
         self,
@@ -111,15 +101,15 @@ class AsyncClient(
         self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any
     ) -> Coroutine[Any, Any, TensorSpec]:
         """The shape and dtype that `op` would give, without computing. -1 is an unknown size."""
-        return self._prepare(lambda: calls.infer_shape(op, shape, dtype, attributes))
+        return _raising_later(lambda: self._send(routes.infer_shape(op, shape, dtype, attributes)))
 
     async def ops(self) -> list[dict[str, Any]]:
         """The server's catalogue: each op's inputs, attributes, dtypes, formula and an example."""
-        return await self._send(calls.OPS)
+        return await self._send(routes.OPS)
 
     async def info(self) -> dict[str, Any]:
         """The server's version, device and limits."""
-        return await self._send(calls.INFO)
+        return await self._send(routes.INFO)
 
     async def aclose(self) -> None:
         """As `Client.close`."""

@@ -4,23 +4,26 @@ import functools
 import math
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 import httpx
 
+from .._array.array import Array
+from .._array.client_ops import record_op, record_served
+from .._array.devices import Device
+from .._array.evaluation import Work, carry_out
+from .._calls import arguments, routes
+from .._calls.arguments import OpCall
 from .._core import OPS
 from .._core.errors import InvalidArgumentError
-from .._http.call import Call
 from .._http.httpx_transports import HttpxTransport
 from .._http.proxies import proxy_for
 from .._http.requests import RequestBuilder
 from .._http.senders import AsyncSender, Sender
 from .._http.transport import DirectTransport
-from . import arguments, options, programs
+from . import options
 from .methods import Methods
-from .tracing import OpCall, lazy_kind, should_trace
 
 S = TypeVar("S", Sender, AsyncSender)
 Transport = TypeVar("Transport")
@@ -41,10 +44,8 @@ def _disconnect_inherited(transport: object) -> None:
         )
 
 
-class BaseClient(Methods[R], Generic[S, Transport, R]):
+class BaseClient(Methods[R], Device, Generic[S, Transport, R]):
     """S is the kind of sender, and R is what an op's method gives."""
-
-    _is_async = False  # an async call's arguments may change before it is sent
 
     def __init__(
         self,
@@ -80,7 +81,7 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
 
     def _sender_over(self, kind: Callable[..., S], transport: object, **options: Any) -> S:
         requests = RequestBuilder(self._base, self._headers)
-        return kind(self, transport, requests, self._url, self._session, self._retries, **options)
+        return kind(self, transport, requests, self._url, self._retries, **options)
 
     def _own_transport(self) -> Callable[[], DirectTransport | HttpxTransport]:
         """What makes a blocking transport to the server. It does not keep this client alive."""
@@ -97,9 +98,23 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
         """For one of httpx's own transports."""
         return {"verify": self._tls or True, "proxy": self._proxy, "trust_env": False}
 
+    def _apply(self, op_call: OpCall) -> Any:
+        for each in op_call.tensors.values():
+            if isinstance(each, Array):
+                return record_op(self, op_call)
+        return self._send_op(op_call)
+
     @abstractmethod
-    def _prepare(self, build: Callable[[], Call[Any]]) -> Any:
-        """Build a call, and give its result or a coroutine of it."""
+    def _send_op(self, op_call: OpCall) -> R:
+        """Call the op's own route, with tensors that are all in this process."""
+
+    def _listing(self) -> Work[list[Array]]:
+        arrays, cursor = [], None
+        while True:
+            page, cursor = yield routes.list_page(self, cursor)
+            arrays += [Array._of_kept(each) for each in page]
+            if cursor is None:
+                return arrays
 
     @property
     def _sender(self) -> S:
@@ -145,10 +160,10 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
             tensors = {known.spellings[k]: x for k, x in given.items()}
             return self._apply(OpCall(op, tensors, attributes, known.outputs))
         tensors = {name: x for name, x in fields.items() if arguments.is_tensor(x)}
-        op_call = OpCall(op, tensors, {k: x for k, x in fields.items() if k not in tensors})
-        if lazy := lazy_kind(op_call):
-            return lazy._record_served(self, op, fields)
-        return self._apply(op_call if should_trace(op_call) else replace(op_call, outputs=()))
+        if any(isinstance(each, Array) for each in tensors.values()):
+            return carry_out(self, record_served(self, op, fields))
+        attributes = {name: x for name, x in fields.items() if name not in tensors}
+        return self._send_op(OpCall(op, tensors, attributes, outputs=()))
 
     def jvp(self, op: str, /, **fields: Any) -> R:
         """How `op`'s result changes as x moves along `x_tangent` (and y along `y_tangent`).
@@ -156,37 +171,6 @@ class BaseClient(Methods[R], Generic[S, Transport, R]):
         `fields` are those tangents, and the op's tensors and attributes.
         """
         return self.call(f"{op}_jvp", **fields)  # type: ignore[no-any-return]
-
-    def function(self, f: Callable[..., Any], keep: bool = False) -> Callable[..., Any]:
-        """Wrap `f`, which is written in gradwire.ops, so that each call is one round trip.
-
-        `f` takes and gives tensors, and tuples and dicts of them. Keyword arguments are passed to
-        it unchanged. The results are RemoteTensors with `keep`, and otherwise arrays. With an
-        AsyncClient, `f` is still an ordinary function, and each call of the wrapper is awaited.
-
-        Example:
-            remote.function(lambda x: ops.sum(x * x))([1, 2])  # 5.0
-        """
-        return self._wrap(f, functools.partial(programs.function, self, f, keep))
-
-    def value_and_grad(
-        self, f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-    ) -> Callable[..., Any]:
-        """Like `function`, giving f's 0-d value and its gradient for the arguments `argnums`.
-
-        With `has_aux`, f returns (value, aux), and the result is ((value, aux), gradient).
-
-        Example:
-            remote.value_and_grad(lambda x: ops.sum(x * x))([1, 2])  # 5.0, [2.0, 4.0]
-        """
-        return self._wrap(f, functools.partial(programs.value_and_grad, self, f, argnums, has_aux))
-
-    def _wrap(self, f: Callable[..., Any], build: Callable[..., Call[Any]]) -> Callable[..., Any]:
-        @functools.wraps(f)
-        def remote(*args: Any, **kwargs: Any) -> Any:
-            return self._prepare(lambda: build(args, kwargs))
-
-        return remote
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._url!r})"

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
+from .._array.array import compute
+from .._array.tracing import is_tracing
 from .._core.errors import InvalidArgumentError, UnknownOpError, brief
 from .methods import Methods
 from .snapshots import snapshot_tree
@@ -23,20 +25,25 @@ def has_method(op: str) -> bool:
     return isinstance(op, str) and not op.startswith("_") and hasattr(Methods, op)
 
 
+def _computed(result: Any) -> Any:
+    """An op on an Array is only recorded, and a map is for running many at once."""
+    return result if is_tracing() else compute(result)
+
+
 def caller(
     client: Any, op: str, attributes: dict[str, Any], catalogue: list[dict[str, Any]]
 ) -> Callable[[Any], Any]:
     """The server's catalogue is needed only for an op that has no method."""
     if has_method(op):
         method = getattr(client, op)
-        return lambda x: (
+        return lambda x: _computed(
             method(**x, **attributes) if isinstance(x, Mapping) else method(x, **attributes)
         )
     for entry in (each for forward in catalogue for each in (forward, forward["grad"]) if each):
         if entry["name"] == op and entry["inputs"]:
             first = entry["inputs"][0]["name"]
-            return lambda x: client.call(
-                op, **(x if isinstance(x, Mapping) else {first: x}), **attributes
+            return lambda x: _computed(
+                client.call(op, **(x if isinstance(x, Mapping) else {first: x}), **attributes)
             )
     raise UnknownOpError(f"{brief(op)} is not the name of an op, such as 'digamma'", "op")
 

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike
 
+from .._calls.arguments import OpCall
 from .._core import TensorSpec
-from .tracing import OpCall
 
 R = TypeVar("R")
 

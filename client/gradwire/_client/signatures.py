@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from .._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Input, Op
 
-# The JAX and PyTorch bridges have only these, and gradwire.ops has only these ops' gradients.
+# The JAX and PyTorch bridges have only these.
 MAIN_OPS = tuple(op.name for op in FORWARD_OPS if op.group == "main")
 _OPS = [op for op in FORWARD_OPS if op.has_methods]
-FUNCTIONS = (*(op.name for op in _OPS), *(f"{name}_grad" for name in MAIN_OPS))
 
 
-class Definition(NamedTuple):
+class MethodSource(NamedTuple):
     name: str
     header: str  # the line that starts with `def`
     docstring: str
@@ -81,11 +80,11 @@ def _body(op: Op, in_place: bool) -> str:
     return f"return self._apply(OpCall({fields}))"
 
 
-def _define(name: str, op: Op, docstring: str, in_place: bool = False) -> Definition:
-    return Definition(name, _header(name, op), docstring, _body(op, in_place))
+def _define(name: str, op: Op, docstring: str, in_place: bool = False) -> MethodSource:
+    return MethodSource(name, _header(name, op), docstring, _body(op, in_place))
 
 
-def definitions() -> Iterator[Definition]:
+def definitions() -> Iterator[MethodSource]:
     """The methods of every op: the op, its gradient and, if it has one, its in-place form."""
     for op in _OPS:
         gradient = GRADIENTS[op]

@@ -1,22 +1,22 @@
 """The sync client."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self, TypeVar
 
 import httpx
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._core.errors import InvalidArgumentError
+from .._array.array import Array, put_array
+from .._array.evaluation import finish
+from .._calls import routes
+from .._calls.arguments import OpCall
 from .._core.tensors import TensorSpec
 from .._http.call import Call
-from .._http.deletions import delete
 from .._http.httpx_transports import HttpxTransport
 from .._http.senders import Sender
-from . import calls, mapping, programs
+from . import mapping
 from .base_client import BaseClient
-from .remote_tensor import RemoteTensor
-from .tracing import OpCall, evaluate, should_trace
 
 T = TypeVar("T")
 
@@ -44,39 +44,26 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
     def _send(self, call: Call[T]) -> T:
         return self._sender.send(call)
 
-    def _prepare(self, build: Callable[[], Call[T]]) -> T:
-        return self._send(build())
-
-    def _apply(self, op_call: OpCall) -> Any:
-        if should_trace(op_call):
-            return evaluate(op_call)
+    def _send_op(self, op_call: OpCall) -> Any:
         if op_call.in_place:
-            target = calls.in_place_target(op_call)
-            return calls.overwrite(target, self._send(calls.apply(self, op_call)))
-        return self._send(calls.apply(self, op_call))
+            target = routes.in_place_target(op_call)
+            return routes.overwrite(target, self._send(routes.apply(op_call)))
+        return self._send(routes.apply(op_call))
 
-    def _evaluate(self, traced: Any) -> Any:
-        return self._send(programs.compute(self, traced, keep=True))
+    def put(self, x: ArrayLike) -> Array:
+        """Send a tensor once, to stay on the server. Ops on the Array run when values are read.
 
-    def _fetch(self, tensor: RemoteTensor) -> NDArray[Any]:
-        return self._send(calls.fetch(tensor))
+        Example:
+            data = remote.put(np.eye(2))
+            (2 * data)[0].numpy()  # [2.0, 0.0]
+        """
+        if isinstance(x, Array):
+            return finish(self, put_array(self, x))
+        return Array._of_kept(self._send(routes.put(self, x)))
 
-    def _delete(self, tensor: RemoteTensor) -> None:
-        self._send(delete(self.session, tensor.id))
-
-    def put(self, x: ArrayLike) -> RemoteTensor:
-        """Send a tensor once, to stay on the server. Ops on it leave their results there too."""
-        return self._send(calls.put(self, x))
-
-    def tensors(self) -> list[RemoteTensor]:
-        """List this API key's kept tensors. Dropping one of these handles frees nothing."""
-        listing = calls.Listing(self)
-        while listing.next_call:
-            try:
-                self._send(listing.next_call)
-            except InvalidArgumentError as error:
-                listing.refused(error)
-        return listing.tensors
+    def tensors(self) -> list[Array]:
+        """List this API key's kept tensors. Dropping one of these arrays frees nothing."""
+        return finish(self, self._listing())
 
     def map(
         self,
@@ -101,15 +88,15 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
         self, op: str, shape: Sequence[int], dtype: DTypeLike = "float64", /, **attributes: Any
     ) -> TensorSpec:
         """The shape and dtype that `op` would give, without computing. -1 is an unknown size."""
-        return self._send(calls.infer_shape(op, shape, dtype, attributes))
+        return self._send(routes.infer_shape(op, shape, dtype, attributes))
 
     def ops(self) -> list[dict[str, Any]]:
         """The server's catalogue: each op's inputs, attributes, dtypes, formula and an example."""
-        return self._send(calls.OPS)
+        return self._send(routes.OPS)
 
     def info(self) -> dict[str, Any]:
         """The server's version, device and limits."""
-        return self._send(calls.INFO)
+        return self._send(routes.INFO)
 
     def close(self) -> None:
         """Free the tensors that this client has made in this process, and close its connections."""

@@ -16,6 +16,6 @@ class Call(Generic[T]):
     finish: Callable[[Any], T]  # takes the decoded reply
     body: Collection[Buffer] = ()
     headers: Mapping[str, str] = field(default_factory=dict)
-    holds: object = None  # handles that must outlive the call
+    holds: object = None  # kept tensors that must outlive the call
     # It goes ahead of pending deletions, which the background thread then sends in batches.
     urgent: bool = False

@@ -1,6 +1,7 @@
 """The kept tensors that a client owns, and the calls that renew and free them."""
 
-from collections import deque
+import itertools
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
@@ -15,7 +16,7 @@ _IDS_PER_REQUEST = 100  # a URL of 2.5 kB, which any gateway takes
 
 def delete(session: str, ids: str) -> Call[None]:
     path = f"/v1/tensors/{quote(ids, safe=',')}"
-    return Call("DELETE", path, lambda _: None, (), {"x-session-id": session})
+    return Call("DELETE", path, lambda _: None, (), {"x-session-id": session}, urgent=True)
 
 
 def _renew(session: str, ids: str) -> Call[None]:
@@ -28,30 +29,24 @@ def delete_results(call: Call[Any]) -> Call[None]:
     return Call("DELETE", "/v1/tensors", lambda _: None, (), call.headers)
 
 
-class _Lease:
-    """A kept tensor is freed when its lease is garbage collected."""
-
-
 class DeletionQueue:
     """The deletions that one client owes in one process. Each new one puts an item in `wake`."""
 
-    def __init__(self, session: str, wake: SimpleQueue[object]) -> None:
-        self._session, self._wake = session, wake
-        self._collected = CollectedQueue[str](wake)
+    def __init__(self, wake: SimpleQueue[object]) -> None:
+        self._wake = wake
+        self._collected = CollectedQueue[tuple[str, str]](wake)  # of sessions and ids
         self._calls: deque[Call[None]] = deque()
 
     @property
     def pending(self) -> bool:
         return bool(self._collected or self._calls)
 
-    def lease(self, id: str) -> object:
-        """An object that keeps the tensor `id` on the server for as long as it is referenced."""
-        lease = _Lease()
-        self._collected.watch(lease, id)
-        return lease
+    def watch(self, holder: object, session: str, id: str) -> None:
+        """Keep the tensor `id` on the server until `holder` is collected."""
+        self._collected.watch(holder, (session, id))
 
     def abandon(self, call: Call[Any]) -> None:
-        """Free whatever `call` keeps, since its caller will get no handles."""
+        """Free whatever `call` keeps, since its caller will get no ids."""
         if "idempotency-key" in call.headers:
             self._calls.append(delete_results(call))
             self._wake.put(None)
@@ -59,24 +54,30 @@ class DeletionQueue:
     def drop_all(self) -> None:
         self._collected.drop_all()
 
-    def _batches(self) -> list[str]:
-        ids, size = self._collected.watched(), _IDS_PER_REQUEST
-        return [",".join(ids[at : at + size]) for at in range(0, len(ids), size)]
+    def _batches(self) -> Iterator[tuple[str, str]]:
+        by_session: dict[str, list[str]] = defaultdict(list)
+        for session, id in self._collected.watched():
+            by_session[session].append(id)
+        for session, ids in by_session.items():
+            for at in range(0, len(ids), _IDS_PER_REQUEST):
+                yield session, ",".join(ids[at : at + _IDS_PER_REQUEST])
 
     def renewals(self) -> list[Call[None]]:
-        """The calls that put off the expiry of every leased tensor. Any thread may ask."""
-        return [_renew(self._session, ids) for ids in self._batches()]
+        """The calls that put off the expiry of every watched tensor. Any thread may ask."""
+        return [_renew(session, ids) for session, ids in self._batches()]
 
     def last_calls(self) -> list[Call[None]]:
-        """The calls that free everything, leased or not. Any thread may ask."""
-        return [*self._calls.copy(), *(delete(self._session, ids) for ids in self._batches())]
+        """The calls that free everything, collected or not. Any thread may ask."""
+        return [*self._calls.copy(), *(delete(session, ids) for session, ids in self._batches())]
 
     @contextmanager
     def next_call(self) -> Iterator[Call[None]]:
         """The next deletion, which stays queued if it is interrupted. Use it under a lock."""
         if not self._calls:
-            ids = self._collected.peek(_IDS_PER_REQUEST)
-            self._calls.append(delete(self._session, ",".join(ids)))
+            oldest = self._collected.peek(_IDS_PER_REQUEST)
+            session = oldest[0][0]
+            ids = [id for _, id in itertools.takewhile(lambda x: x[0] == session, oldest)]
+            self._calls.append(delete(session, ",".join(ids)))
             for _ in ids:
                 self._collected.pop()
         try:

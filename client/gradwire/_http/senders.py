@@ -51,7 +51,6 @@ class BaseSender(ABC, Generic[Transport]):
         transport: Transport,
         requests: RequestBuilder,
         url: str,
-        session: str,
         retries: int,
     ) -> None:
         self.transport, self.requests = transport, requests
@@ -59,7 +58,7 @@ class BaseSender(ABC, Generic[Transport]):
         self.progress: Progress | None = None
         self._url, self._retries = url, retries
         self._wake = wake = SimpleQueue[object]()
-        self.deletions, self._buffers = DeletionQueue(session, wake), ReplyBufferPool(wake)
+        self.deletions, self._buffers = DeletionQueue(wake), ReplyBufferPool(wake)
         self._upkeep = Upkeep(client, wake, self._tidy, self._renew, self._free_all)
         self._upkeep.start()
 

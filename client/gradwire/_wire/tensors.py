@@ -62,7 +62,7 @@ def _read_shape(value: Any, field: str, smallest: int) -> tuple[int, ...]:
     return shape
 
 
-def _read_lod(value: Any, shape: tuple[int, ...], field: str) -> LoD:
+def read_lod(value: Any, shape: tuple[int, ...], field: str) -> LoD:
     def wrong(reason: str) -> Exception:
         return InvalidShapeError(f"{field}.lod is {brief(value)}, but {reason}", field)
 
@@ -177,7 +177,7 @@ def read_tensor(
         binary = _from_base64(data, field) if isinstance(data, str) else data
         data = _from_bytes(binary, dtype, shape, field)
 
-    lod = () if is_null(value.get("lod")) else _read_lod(value["lod"], shape, field)
+    lod = () if is_null(value.get("lod")) else read_lod(value["lod"], shape, field)
     return Tensor(TensorSpec(dtype, shape, lod), data)
 
 

@@ -24,7 +24,6 @@ from .._array.operands import (
 from .._array.programs import is_small
 from .._array.tracing import is_tracing
 from .._array.values import Value
-from .._client.remote_tensor import RemoteTensor
 from .._core import FLOAT64, INT64, INTEGERS, InvalidArgumentError, InvalidShapeError
 from ._elementwise import floor, where
 from ._joining import stack
@@ -39,7 +38,7 @@ def _on(device: Any, value: Value) -> Array:
 def asarray(
     obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None
 ) -> Array:
-    """An Array of a NumPy array, a number, nested lists, a RemoteTensor or another Array.
+    """An Array of a NumPy array, a number, nested lists or another Array.
 
     With a `device`, data of over 4 KiB is sent to that client's server now, and stays there. With
     none, the array joins whatever it is combined with.
@@ -49,7 +48,7 @@ def asarray(
     """
     dtype, checked_device = None if dtype is None else to_dtype(dtype), checked(device)
     sends = checked_device is not None and not device._is_async and not is_tracing()
-    if isinstance(obj, Array | RemoteTensor):
+    if isinstance(obj, Array):
         value = to_value(obj)
         converted = cast(value, value.spec.dtype if dtype is None else dtype)
         if device is not None and value.device is not None and value.device.url != device.url:
@@ -57,7 +56,7 @@ def asarray(
         if copy is False and converted.spec.dtype != value.spec.dtype:
             raise InvalidArgumentError("copy is False, but the dtype must change", "copy")
         same = isinstance(obj, Array) and converted is value and device in (None, value.device)
-        return obj if same and not copy else _on(device, converted)  # type: ignore[return-value]
+        return obj if same and not copy else _on(device, converted)
     if isinstance(obj, list | tuple) and has_arrays(obj):
         parts = [asarray(each, dtype=dtype, device=device) for each in obj]
         return stack(parts)
@@ -67,7 +66,7 @@ def asarray(
     value.weak = False
     if sends and is_small(value):  # it travels with each call that needs it
         value.data, sends = np.array(value.data), False
-    return Array(to_value(device.put(value.data))) if sends else _on(device, value)
+    return device.put(value.host_array()) if sends else _on(device, value)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
@@ -109,7 +108,7 @@ def empty(shape: int | Sequence[int], *, dtype: Any = None, device: Any = None) 
 
 def full_like(x: Any, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Array:
     """`full`, with x's shape, and by default its dtype and device."""
-    like = to_value(x) if isinstance(x, Array | RemoteTensor) else from_host(x, copy=False)
+    like = to_value(x) if isinstance(x, Array) else from_host(x, copy=False)
     dtype = like.spec.dtype if dtype is None else dtype
     return full(like.spec.shape, fill_value, dtype=dtype, device=device or like.device)
 

@@ -1,6 +1,7 @@
 """A caller's tensors and attributes, as a request's fields."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,21 @@ from .._core.errors import InvalidArgumentError, InvalidDTypeError, brief
 from .._core.lists import MAX_RANK
 from .._core.ops import OPS
 from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array, is_bare
-from .remote_tensor import RemoteTensor
-from .tracing import OpCall
 
 _LONGEST_LIST = 100_000
 _SIMPLE = (bool, str, float, type(None))
+
+
+@dataclass(eq=False, slots=True)
+class OpCall:
+    """An op and its arguments. A tensor that is None is left out."""
+
+    op: str
+    tensors: Mapping[str, Any]
+    attributes: Mapping[str, Any]
+    outputs: Sequence[str] = ("out",)  # none if only the server knows them
+    shape_only: Sequence[str] = ()  # the tensors whose data the op does not read
+    in_place: bool = False
 
 
 def dtype_name(dtype: Any, field: str = "dtype") -> str:
@@ -47,7 +58,8 @@ def _plain(value: Any, field: str) -> Any:
     if isinstance(value, list | tuple | range):
         return [_plain(item, field) for item in value]
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
-        return float(value) if value.bit_length() < 1024 else "-Infinity"[value > 0 :]
+        infinity = "Infinity" if value > 0 else "-Infinity"
+        return float(value) if value.bit_length() < 1024 else infinity
     if isinstance(value, int | float | str):
         return value
     raise InvalidArgumentError(f"{field} is {brief(value)}, which no attribute takes", field)
@@ -67,7 +79,7 @@ def is_tensor(value: Any) -> bool:
     return not isinstance(value, (*_SIMPLE, int, np.bool_, np.integer, np.floating, np.dtype, type))
 
 
-def takes_dtype_from_call(value: Any, field: str) -> bool:
+def _takes_dtype_from_call(value: Any, field: str) -> bool:
     """Such a list is sent as a list, since the server knows best what dtype it needs."""
     return is_bare(value) and field.startswith(("indices", "out", "x_", "y_"))
 
@@ -76,13 +88,11 @@ def tensor(value: Any, field: str, shape_only: bool = False, like: DType | None 
     """`like` is the dtype that a bare gradient or tangent is expected to have."""
     if type(value) in (int, float):
         return _plain(value, field)
-    if isinstance(value, RemoteTensor):
-        return {"id": value.id}
     if isinstance(value, TensorSpec):
         named = np.dtype(dtype_name(value.dtype, field))
         return Tensor(TensorSpec(named, _plain(value.shape, field), _plain(value.lod, field)))
     array = as_array(value, field)
-    if takes_dtype_from_call(value, field):
+    if _takes_dtype_from_call(value, field):
         if array.dtype.kind == "f" and array.size <= _LONGEST_LIST:
             return array.tolist()
         like = INT64 if field == "indices" and np.array_equal(array, np.rint(array)) else like

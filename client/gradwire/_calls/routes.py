@@ -2,7 +2,8 @@
 
 import functools
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -15,21 +16,29 @@ from .._http.call import Call
 from .._wire import msgpack_format
 from .._wire.tensors import FIELDS, read_tensor
 from . import arguments
-from .remote_tensor import RemoteTensor
-from .tracing import OpCall
+from .arguments import OpCall
 
 _PAGE_SIZE = 10_000  # the most that the server gives
 
 
-def session_headers(
-    client: Any, tensors: Iterable[Any] = (), *, makes: bool = False
-) -> dict[str, str]:
-    """Headers that route a call to the server with its kept tensors, if it uses or makes any."""
-    used = next((each for each in tensors if isinstance(each, RemoteTensor)), None)
-    if used is None and not makes:
-        return {}
-    headers = {"x-session-id": (client if used is None else used.client).session}
-    return headers | {"idempotency-key": secrets.token_urlsafe(12)} if makes else headers
+@dataclass(frozen=True, eq=False)
+class KeptTensor:
+    """A tensor in a server's memory."""
+
+    client: Any
+    session: str  # by which a gateway finds the replica that has it
+    id: str
+    spec: TensorSpec
+
+    def own(self) -> None:
+        """Have the client renew the tensor while this object lives, and free it afterwards."""
+        self.client._sender.deletions.watch(self, self.session, self.id)
+
+
+def session_headers(session: str, *, keeps: bool = False) -> dict[str, str]:
+    """For a call that uses kept tensors or `keeps` new ones, which must reach their replica."""
+    headers = {"x-session-id": session}
+    return headers | {"idempotency-key": secrets.token_urlsafe(12)} if keeps else headers
 
 
 def _read(value: dict[str, Any], *, unknown_sizes: bool = False) -> Tensor:
@@ -37,16 +46,14 @@ def _read(value: dict[str, Any], *, unknown_sizes: bool = False) -> Tensor:
     return read_tensor(known, "the reply", unknown_sizes=unknown_sizes)
 
 
-def _handle(client: Any, value: dict[str, Any]) -> RemoteTensor:
-    return RemoteTensor(client, value["id"], _read(value).spec)
+def read_kept(client: Any, session: str, value: dict[str, Any]) -> KeptTensor:
+    """A tensor that a call has kept, which the client now owns."""
+    kept = KeptTensor(client, session, value["id"], _read(value).spec)
+    kept.own()
+    return kept
 
 
-def result(client: Any, value: dict[str, Any]) -> Any:
-    """A reply's tensor as an array, or as a handle that the client now owns."""
-    if "id" in value:
-        handle = _handle(client, value)
-        handle._lease = client._sender.deletions.lease(handle.id)
-        return handle
+def read_array(value: dict[str, Any]) -> NDArray[Any]:
     tensor = _read(value)
     array = np.asarray(tensor.data)
     if not array.flags.behaved:  # aligned and writable
@@ -54,27 +61,28 @@ def result(client: Any, value: dict[str, Any]) -> Any:
     return LoDTensor(array, tensor.spec.lod) if tensor.spec.lod else array
 
 
-def in_place_target(op_call: OpCall) -> Any:
+def in_place_target(op_call: OpCall) -> NDArray[Any]:
     """The x that an in-place method will overwrite."""
     x = op_call.tensors["x"]
-    if not (isinstance(x, RemoteTensor) or (isinstance(x, np.ndarray) and x.flags.writeable)):
+    if not (isinstance(x, np.ndarray) and x.flags.writeable):
         detail = f"{op_call.op}_ overwrites x, which must be a writable ndarray"
         raise InvalidArgumentError(detail, "x")
     return x
 
 
-def overwrite(target: Any, new: Any) -> Any:
-    """Write an in-place method's result into its array, or point its handle at the result."""
+def check_replaces(target: Any, new: Any) -> None:
+    """Refuse an in-place method's result unless it has the shape and dtype of its x."""
     if new.shape != target.shape:
         detail = f"the result has shape {new.shape}, so it cannot replace x of {target.shape}"
         raise InvalidShapeError(detail, "x")
     if new.dtype.name != target.dtype.name:
         detail = f"the result is {new.dtype}, so it cannot replace x of {target.dtype}"
         raise InvalidDTypeError(detail, "x")
-    if isinstance(target, RemoteTensor):
-        vars(target).update(vars(new))
-    else:
-        target[...] = new
+
+
+def overwrite(target: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
+    check_replaces(target, new)
+    target[...] = new
     return target
 
 
@@ -98,21 +106,17 @@ def _tensors_of(reply: dict[str, Any]) -> dict[str, Any]:
     return {name: x for name, x in reply.items() if isinstance(x, dict) and "dtype" in x}
 
 
-def apply(client: Any, op_call: OpCall, arrange: Callable[..., Any] = arranged) -> Call[Any]:
+def apply(op_call: OpCall, arrange: Callable[..., Any] = arranged) -> Call[Any]:
     """If the call names no outputs, `arrange` is given the op's name and all that it replied."""
-    keep = any(isinstance(each, RemoteTensor) for each in op_call.tensors.values())
-    headers = session_headers(client, op_call.tensors.values(), makes=keep)
 
     def finish(reply: Any) -> Any:
         if not op_call.outputs:
-            return arrange(
-                op_call.op, {k: result(client, x) for k, x in _tensors_of(reply).items()}
-            )
-        results = tuple(result(client, reply[name]) for name in op_call.outputs)
+            return arrange(op_call.op, {k: read_array(x) for k, x in _tensors_of(reply).items()})
+        results = tuple(read_array(reply[name]) for name in op_call.outputs)
         return results if len(results) > 1 else results[0]
 
     body = msgpack_format.encode(arguments.fields(op_call))
-    return Call("POST", _op_path(op_call.op) + "?keep=true" * keep, finish, body, headers, op_call)
+    return Call("POST", _op_path(op_call.op), finish, body)
 
 
 def infer_shapes(op_call: OpCall) -> Call[dict[str, TensorSpec]]:
@@ -134,40 +138,29 @@ def describe(op: str) -> Call[dict[str, Any]]:
     return Call("GET", f"/v1/ops/{quote(op, safe='')}", _with_lists)
 
 
-def put(client: Any, x: Any) -> Call[RemoteTensor]:
+def put(client: Any, x: Any) -> Call[KeptTensor]:
     document = arguments.tensor(x if isinstance(x, LoDTensor) else as_array(x, "x"), "x")
-    body, headers = msgpack_format.encode(document), session_headers(client, makes=True)
-    return Call("POST", "/v1/tensors", functools.partial(result, client), body, headers)
+    body, headers = msgpack_format.encode(document), session_headers(client.session, keeps=True)
+    finish = functools.partial(read_kept, client, client.session)
+    return Call("POST", "/v1/tensors", finish, body, headers)
 
 
-def fetch(tensor: RemoteTensor) -> Call[NDArray[Any]]:
-    headers = session_headers(None, [tensor])
-    path = f"/v1/tensors/{quote(tensor.id, safe='')}"
-    return Call("GET", path, lambda reply: result(None, reply), (), headers, tensor)
+def fetch(kept: KeptTensor) -> Call[NDArray[Any]]:
+    path = f"/v1/tensors/{quote(kept.id, safe='')}"
+    return Call("GET", path, read_array, (), session_headers(kept.session), kept, urgent=True)
 
 
-class Listing:
-    """The calls that list a client's tensors. Send `next_call` until it is None."""
+def list_page(client: Any, after: str | None) -> Call[tuple[list[KeptTensor], str | None]]:
+    """Gives kept tensors, which the client does not own, and the next page's cursor if any."""
 
-    def __init__(self, client: Any) -> None:
-        self._client = client
-        self.tensors: list[RemoteTensor] = []
-        self.next_call: Call[None] | None = self._call(limit=_PAGE_SIZE)
+    def finish(reply: Any) -> tuple[list[KeptTensor], str | None]:
+        page = (
+            KeptTensor(client, client.session, x["id"], _read(x).spec) for x in reply["tensors"]
+        )
+        return list(page), reply.get("next")
 
-    def _call(self, **query: object) -> Call[None]:
-        path = f"/v1/tensors?{urlencode(query)}".removesuffix("?")
-        return Call("GET", path, self._add_page, (), {"x-session-id": self._client.session})
-
-    def _add_page(self, reply: Any) -> None:
-        self.tensors += [_handle(self._client, each) for each in reply["tensors"]]
-        cursor = reply.get("next")
-        self.next_call = None if cursor is None else self._call(limit=_PAGE_SIZE, after=cursor)
-
-    def refused(self, error: InvalidArgumentError) -> None:
-        """Ask for the whole list if the server is too old to know pages; else raise `error`."""
-        if error.field != "limit" or self.next_call == self._call():
-            raise error
-        self.tensors, self.next_call = [], self._call()
+    query = urlencode({"limit": _PAGE_SIZE} | ({"after": after} if after else {}))
+    return Call("GET", f"/v1/tensors?{query}", finish, (), session_headers(client.session))
 
 
 def _with_lists(value: Any) -> Any:

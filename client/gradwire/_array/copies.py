@@ -1,0 +1,31 @@
+"""Copies of a caller's NumPy arrays. One that has not changed since its last copy shares that."""
+
+import functools
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A weak reference to each source's latest copy, by the source's id.
+_latest: dict[int, weakref.ref[NDArray[Any]]] = {}
+
+
+def identical(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Whether two arrays are the same bit for bit, so that NaN equals NaN and -0 is not 0."""
+    kinds = [(type(a), a.dtype, a.shape, getattr(a, "lod", None)) for a in (first, second)]
+    if kinds[0] != kinds[1]:
+        return False
+    bits = f"u{min(first.itemsize, 8)}"
+    return np.array_equal(np.ravel(first).view(bits), np.ravel(second).view(bits))
+
+
+def shared_copy(source: object, array: NDArray[Any]) -> NDArray[Any]:
+    """A copy of `array`, which holds the values of `source`. Nothing may change the copy."""
+    reference = _latest.get(id(source))
+    latest = reference() if reference else None
+    if latest is None or not identical(latest, array):
+        latest = array.copy()
+        # A WeakValueDictionary would run Python code in its callback, where a Ctrl-C is lost.
+        _latest[id(source)] = weakref.ref(latest, functools.partial(_latest.pop, id(source)))
+    return latest
