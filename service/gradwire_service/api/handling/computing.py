@@ -24,7 +24,7 @@ async def compute(
     store, key = context.service.store, context.idempotency_key
     if key and program.keep:
         key.bind(context.fingerprint)
-    ids = new_ids(key, len(program.keep))
+    ids = new_ids(store.id_prefix, key, len(program.keep))
     kept = {
         name: KeptTensor(id, spec)
         for (name, spec), id in zip(program.keep.items(), ids, strict=True)

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 
 from gradwire._core import InvalidArgumentError, UnknownTensorError
 
-_PROCESS_MARK = secrets.token_urlsafe(3)  # the start of each id
-_ID_BYTES, _ID_CHARACTERS = 15, 20  # of the rest
+_ID_BYTES, _ID_CHARACTERS = 15, 20  # after an id's prefix
 # A deletion can overtake the call that it is meant for, so deleted keys are remembered.
 _REMEMBERED_SECONDS, _REMEMBERED_KEYS = 60, 4096
 
@@ -40,16 +39,12 @@ class IdempotencyKey:
         self.fingerprint = fingerprint
 
 
-def new_ids(key: IdempotencyKey | None, count: int) -> list[str]:
+def new_ids(prefix: str, key: IdempotencyKey | None, count: int) -> list[str]:
     """Unguessable ids, which are the same whenever a call is repeated with its key."""
     seed = key.digest + (key.fingerprint or b"") if key else secrets.token_bytes(32)
     text = base64.urlsafe_b64encode(hashlib.shake_256(seed).digest(count * _ID_BYTES)).decode()
     starts = range(0, len(text), _ID_CHARACTERS)
-    return [_PROCESS_MARK + text[at : at + _ID_CHARACTERS] for at in starts]
-
-
-def is_from_this_process(id: str) -> bool:
-    return id.startswith(_PROCESS_MARK)
+    return [prefix + text[at : at + _ID_CHARACTERS] for at in starts]
 
 
 class IdempotencyKeys:

@@ -2,15 +2,14 @@
 
 from collections import OrderedDict
 
-from .idempotency import is_from_this_process
-
 _REMEMBERED = 8192  # of each cause, so that a stream of deletions does not push out the expiries
 
 
 class Losses:
     """What a caller is told never depends on whether another caller has, or had, that id."""
 
-    def __init__(self, idle_seconds: float) -> None:
+    def __init__(self, idle_seconds: float, id_prefix: str) -> None:
+        self._id_prefix = id_prefix
         self.deleted = "it was deleted"
         self.expired = (
             f"it expired, after {idle_seconds:g} s in which nothing used or renewed it "
@@ -33,7 +32,7 @@ class Losses:
         for cause, owners in self._owners.items():
             if owners.get(id) == owner:
                 return cause
-        if self._has_forgotten and is_from_this_process(id):
+        if self._has_forgotten and id.startswith(self._id_prefix):
             cause = "it was deleted or expired long ago"
         else:
             cause = "the server has restarted since it was made, or it is on another replica"

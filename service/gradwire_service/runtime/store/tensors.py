@@ -6,6 +6,7 @@ Only `find` and `describe` may be called off the event loop.
 import asyncio
 import bisect
 import itertools
+import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -50,7 +51,8 @@ class Store:
 
     def __init__(self, admission: Admission, idle_seconds: float) -> None:
         self._admission, self._ticket = admission, admission.kept
-        self._idle_seconds, self._losses = idle_seconds, Losses(idle_seconds)
+        self.id_prefix = secrets.token_urlsafe(3)  # tells this store's ids from any other's
+        self._idle_seconds, self._losses = idle_seconds, Losses(idle_seconds, self.id_prefix)
         self.idempotency_keys = IdempotencyKeys()
         self._numbers = itertools.count(1)
         self._places: dict[bytes, list[Place]] = {}  # for each owner, in order
