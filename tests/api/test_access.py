@@ -23,7 +23,8 @@ from support.callers import (
     request,
     values,
 )
-from support.servers import ROOT, run_gradwire, serve, wait_for
+from support.forked import run_gradwire, serve
+from support.servers import ROOT, wait_for
 
 KEYS = FIRST, SECOND = "first-key-31f7", "second-key-9c2e"
 LISTED, OTHER = "https://app.example", "https://other.example"

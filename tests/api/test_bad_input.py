@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gradwire
-from support.servers import serve
+from support.forked import serve
 
 MSGPACK = {"content-type": "application/msgpack"}
 DIGAMMA = "/v1/ops/digamma/forward"

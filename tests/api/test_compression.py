@@ -17,7 +17,7 @@ from support.callers import (
     unpack,
     values,
 )
-from support.servers import serve
+from support.forked import serve
 
 GZIP = {"content-encoding": "gzip"}
 

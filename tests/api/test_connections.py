@@ -33,7 +33,7 @@ from support.callers import (
     wait_until_queued,
     wait_until_reserved,
 )
-from support.servers import needs, serve, wait_for
+from support.servers import needs, wait_for
 
 FILES = 256
 X = values(64)
@@ -52,15 +52,22 @@ def read_reply(replies):
 
 
 def serve_with_files(soft, hard, *flags):
-    limit = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, ({soft}, {hard}))"
-    start = "import runpy; runpy.run_module('gradwire', run_name='__main__')"
-    return serve(*flags, program=("-c", f"{limit}; {start}", "serve"))
+    return serve_altered("limit_files", *flags, FILE_LIMITS=f"{soft} {hard}")
 
 
 @pytest.fixture(scope="module")
 def cramped():
     flags = "--stall-seconds=600", "--memory-budget-bytes=64MiB"
     with serve_with_files(FILES, FILES, *flags) as server:
+        with gradwire.Client(server.url) as remote:
+            remote.digamma(X)
+        yield server
+        assert "Traceback" not in server.log
+
+
+@pytest.fixture(scope="module")
+def narrow():
+    with serve_altered("shrink_send_buffers", "--stall-seconds=600") as server:
         with gradwire.Client(server.url) as remote:
             remote.digamma(X)
         yield server
@@ -92,17 +99,17 @@ def is_closed(connection):
 @pytest.mark.parametrize(
     "one", [PROBE, CALL, chunked(pack(X)), UPGRADE], ids=["probe", "call", "chunked", "upgrade"]
 )
-def test_reading_pauses_while_replies_are_not_read(cramped, one):
+def test_reading_pauses_while_replies_are_not_read(narrow, one):
     most = 24 * MIB  # well past what the sockets' buffers hold
-    process = psutil.Process(cramped.process.pid)
-    with connect(cramped) as connection:
+    process = psutil.Process(narrow.process.pid)
+    with connect(narrow) as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16)
         before, stream, sent = process.memory_info().rss, memoryview(one * (most // len(one))), 0
         while select.select([], [connection], [], 1)[1]:
             sent += connection.send(stream[sent : sent + MIB])
             assert sent < len(stream)
             assert process.memory_info().rss - before < 8 * MIB
-        assert request(cramped, "GET", "/healthz").status_code == 200
+        assert request(narrow, "GET", "/healthz").status_code == 200
 
 
 def test_a_long_pipeline_of_every_framing_is_answered_in_order(server):

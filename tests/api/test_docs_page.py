@@ -10,7 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from gradwire._core import FORWARD_OPS
 from support import gateways
-from support.servers import ROOT, environment, needs, serve
+from support.forked import serve
+from support.servers import ROOT, environment, needs
 
 expect.set_options(timeout=60_000)  # a call may have to compile its kernel
 

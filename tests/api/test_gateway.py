@@ -12,7 +12,7 @@ from gradwire_service.api.transport.gateway import ForwardedHeaders
 from gradwire_service.settings import Settings
 from support import gateways
 from support.callers import DIGAMMA, MIB, assert_digamma, bearer, logged, request, values
-from support.servers import serve
+from support.forked import serve
 
 PUBLIC = "ml.example"
 

@@ -20,8 +20,9 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype, tri
 
 import gradwire
 from gradwire._core import FORWARD_OPS, GRADIENTS, REQUIRED
+from support.forked import serve
 from support.metadata import assert_called_by_metadata
-from support.servers import ROOT, serve, wait_for
+from support.servers import ROOT, wait_for
 
 LENGTH = "Inference-Header-Content-Length"
 KEY = {"Authorization": "Bearer secret"}

@@ -15,7 +15,8 @@ from gradwire_service.api.access import keys_file
 from gradwire_service.api.access.keys import ApiKeys
 from gradwire_service.settings import Settings
 from support.callers import bearer, logged, records, request
-from support.servers import run_gradwire, serve, wait_for
+from support.forked import run_gradwire, serve
+from support.servers import wait_for
 
 CLEAN = "team a:k1\nk2#=\nscraper:k3 metrics\n"
 

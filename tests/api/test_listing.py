@@ -5,7 +5,8 @@ import msgpack
 import pytest
 
 from support.callers import metric
-from support.servers import serve, wait_for
+from support.forked import serve
+from support.servers import wait_for
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,8 @@ from support.callers import (
     serve_altered,
     values,
 )
-from support.servers import ROOT, serve, serve_to_pipe, wait_for
+from support.forked import serve
+from support.servers import ROOT, serve_to_pipe, wait_for
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,8 @@ import pytest
 import gradwire
 from gradwire._cli import main
 from support import gateways
-from support.servers import ROOT, environment, needs, serve
+from support.forked import serve
+from support.servers import ROOT, environment, needs
 
 COMPOSE_FILES = sorted(each.name for each in ROOT.glob("deploy/compose.*.yaml"))
 

@@ -11,7 +11,8 @@ from starlette.routing import Route
 import gradwire
 from gradwire_service.cluster import proxy
 from support import gateways
-from support.servers import needs, serve
+from support.forked import serve
+from support.servers import needs
 
 
 def assert_refused(url, **options):

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gradwire
-from support.servers import KERNELS, ROOT, environment, run_gradwire, serve
+from support.forked import run_gradwire, serve
+from support.servers import KERNELS, ROOT, environment
 
 HEAD = "import gradwire\nimport gradwire.array_api as xp\n"
 

@@ -25,7 +25,8 @@ from support.callers import (
     values,
     wait_until_reserved,
 )
-from support.servers import KERNELS, serve, wait_for
+from support.forked import serve
+from support.servers import KERNELS, wait_for
 
 X = values(MIB)
 

@@ -7,7 +7,8 @@ import msgpack
 import pytest
 
 from support.callers import MIB, MSGPACK, Caller, metric, serve_altered, values, wait_until_reserved
-from support.servers import serve, wait_for
+from support.forked import serve
+from support.servers import wait_for
 
 SUM = "/v1/ops/sum/forward?keep=true"
 PROGRAM = {"inputs": {"a": [1], "b": [2]}, "keep": ["a", "b"]}

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gradwire
-from support.servers import serve, wait_for
+from support.forked import serve
+from support.servers import wait_for
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,8 @@ import pytest
 import gradwire
 import gradwire.array_api as xp
 from support.callers import metric, watch_requests
-from support.servers import environment, serve, wait_for
+from support.forked import serve
+from support.servers import environment, wait_for
 
 VALUES = np.arange(1000.0)  # too large to come back with a reply
 

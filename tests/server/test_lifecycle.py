@@ -31,7 +31,8 @@ from support.callers import (
     wait_until_queued,
     wait_until_reserved,
 )
-from support.servers import serve, wait_for
+from support.forked import serve
+from support.servers import wait_for
 
 X = values(4 * MIB)
 

@@ -17,7 +17,8 @@ from gradwire_service import machine
 from gradwire_service.command_line import read_settings
 from gradwire_service.settings import Settings
 from support.callers import request
-from support.servers import ROOT, environment, needs, run_gradwire, serve
+from support.forked import run_gradwire
+from support.servers import ROOT, environment, needs, serve
 
 # What Kubernetes and Docker's links set beside GRADWIRE_PORT, for a service named gradwire.
 LINK = {

@@ -2,6 +2,8 @@
 
 import gc
 import os
+import resource
+import socket
 import sys
 import time
 import weakref
@@ -118,6 +120,24 @@ def break_kernels():
 def skip_kernels():
     """Nothing is compiled or computed, so a result is whatever its memory held."""
     CpuBackend.prepare = lambda self, kernel: lambda addresses: None
+
+
+def limit_files():
+    """FILE_LIMITS has the soft limit and the hard one."""
+    soft, hard = map(int, os.environ["FILE_LIMITS"].split())
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def shrink_send_buffers():
+    """Replies that are not read back up after 128 KiB, and not after several megabytes."""
+    listen = server._listen
+
+    def shrunk(settings):
+        listener, url = listen(settings)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16)
+        return listener, url
+
+    server._listen = shrunk
 
 
 def shorten_keep_alive():

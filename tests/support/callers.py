@@ -13,7 +13,8 @@ import numpy as np
 import scipy.special
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.servers import ROOT, serve, wait_for
+from support.forked import serve
+from support.servers import ROOT, wait_for
 
 MIB = 1 << 20
 DIGAMMA, DIAG = "/v1/ops/digamma/forward", "/v1/ops/diag/forward"

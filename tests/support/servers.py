@@ -44,11 +44,11 @@ class Server:
 
 
 @contextmanager
-def serve(*flags, program=("-m", "gradwire", "serve"), **variables):
+def serve(*flags, program=("-m", "gradwire", "serve"), start=subprocess.Popen, **variables):
     command = [sys.executable, *program, *_QUICK_START, *flags]
     with (
         tempfile.NamedTemporaryFile() as log,
-        subprocess.Popen(command, stderr=log, env=environment(**variables)) as process,
+        start(command, stderr=log, env=environment(**variables)) as process,
     ):
         server = Server(process, Path(log.name))
 
