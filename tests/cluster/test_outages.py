@@ -4,13 +4,11 @@
 All the outages happen at once, since each must outlast one of the configuration's timers.
 """
 
-import os
 import signal
 import socket
 import socketserver
 import struct
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -25,7 +23,6 @@ from support import gateways
 from support.servers import needs, serve, wait_for
 
 pytestmark = pytest.mark.slow
-ISOLATED = "OUTAGES_ISOLATED" in os.environ
 VANISHING, STAYING = "127.0.0.2", "127.0.0.3"
 SILENCE, SERVFAIL, NXDOMAIN, REFUSED = None, 2, 3, 5
 
@@ -127,7 +124,7 @@ def outcome():
         )
 
 
-if ISOLATED:
+if gateways.IS_RERUN:
 
     def test_calls_on_a_silent_replica_are_retried_on_another(outcome):
         assert outcome.stuck
@@ -153,7 +150,4 @@ else:
 
     def test_outages():
         needs(gateways.HAPROXY, "HAProxy")
-        needs(gateways.can_isolate(), "unshare, ip and user namespaces, to drop packets")
-        command = gateways.isolated(sys.executable, "-m", "pytest", __file__)
-        variables = {**os.environ, "OUTAGES_ISOLATED": "1", "PYTEST_ADDOPTS": ""}
-        assert subprocess.run(command, env=variables, timeout=300).returncode == 0
+        gateways.rerun_isolated(__file__, seconds=300)

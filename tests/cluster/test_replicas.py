@@ -3,10 +3,7 @@
 `test_ray` runs this file again in a network namespace, where its tests are Ray's.
 """
 
-import os
 import socket
-import subprocess
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -25,7 +22,7 @@ from support import gateways
 from support.servers import needs, wait_for
 
 pytestmark = pytest.mark.slow
-ON_RAY = "REPLICAS_ON_RAY" in os.environ
+ON_RAY = gateways.IS_RERUN
 
 
 class Recording(httpx.HTTPTransport):
@@ -212,7 +209,4 @@ if not ON_RAY:
 
     def test_ray():
         needs(gateways.HAS_RAY, "Ray, from the ray extra")
-        needs(gateways.can_isolate(), "unshare, ip and user namespaces, to keep Ray on loopback")
-        command = gateways.isolated(sys.executable, "-m", "pytest", __file__)
-        variables = {**os.environ, "REPLICAS_ON_RAY": "1", "PYTEST_ADDOPTS": ""}
-        assert subprocess.run(command, env=variables, timeout=600).returncode == 0
+        gateways.rerun_isolated(__file__, seconds=600)

@@ -29,6 +29,7 @@ NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 HAS_RAY = importlib.util.find_spec("ray") is not None
 RAY_URL = "http://127.0.0.1:8000"
 
+IS_RERUN = "ISOLATED_RERUN" in os.environ  # by `rerun_isolated`
 IP = shutil.which("ip") or "/usr/sbin/ip"
 # These are only Ray's bookkeeping. One CPU leaves room for one replica on each node.
 GPUS = 2
@@ -63,6 +64,14 @@ def isolated(*command):
 def can_isolate():
     command = isolated("true")
     return shutil.which("unshare") and not subprocess.run(command, capture_output=True).returncode
+
+
+def rerun_isolated(file, seconds):
+    """Run a file's tests again inside `isolated`, where IS_RERUN is true."""
+    needs(can_isolate(), "unshare, ip and user namespaces, for a network of loopback alone")
+    command = isolated(sys.executable, "-m", "pytest", file)
+    variables = {**os.environ, "ISOLATED_RERUN": "1", "PYTEST_ADDOPTS": ""}
+    assert subprocess.run(command, env=variables, timeout=seconds).returncode == 0
 
 
 def answering(url):
