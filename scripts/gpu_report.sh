@@ -2,6 +2,7 @@
 # On a GPU host: run the backend tests, the sanitizers and the benchmarks, and write gpu-report.md.
 # PYTHON names an interpreter that has the test, torch and CUDA extras; by default it is .venv's.
 set -uo pipefail
+shopt -s globstar
 cd "$(dirname "$0")/.."
 python=${PYTHON:-.venv/bin/python}
 pytest=("$python" -m pytest -q --tb=short --backends cuda)
@@ -30,7 +31,7 @@ section() {
 
 section "1. Device" 5 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv
 # Left out are the tests beside other libraries, which would need the dev extra.
-mapfile -t files < <(grep -l every_backend tests/*/test_*.py | grep -Ev 'jax|bridges|libraries')
+mapfile -t files < <(grep -l every_backend tests/**/test_*.py | grep -Ev 'jax|bridges|libraries')
 section "2. Backend tests" $tests_seconds "${pytest[@]}" --numprocesses logical --maxprocesses 12 \
     --dist loadgroup -m "every_backend and not huge" "${files[@]}" &
 section "3. Past 2^31 elements" $tests_seconds "${pytest[@]}" -m huge tests/backends/test_huge.py &
@@ -40,7 +41,7 @@ memcheck='memcheck --padding 256 --track-stream-ordered-races all'
 for tool in "$memcheck" racecheck initcheck synccheck; do
     section "4. compute-sanitizer: ${tool%% *}" $tests_seconds compute-sanitizer --tool $tool \
         --error-exitcode 1 --target-processes all "${pytest[@]}" \
-        tests/*/test_{layouts,devices,check}.py &
+        tests/**/test_{layouts,devices,check}.py &
 done
 wait
 section "5. The five ops" $ops_seconds "$python" -m benchmarks.gpu.speed

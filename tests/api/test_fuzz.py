@@ -48,7 +48,7 @@ def test_schemathesis_finds_no_500_hang_or_mismatch(tmp_path):
         command += [f"--checks={','.join(CHECKS)}", f"--phases={phases}", f"--seed={SEED}"]
         command += [f"--max-examples={max(3, REQUESTS // operations)}", "--request-timeout=30"]
         command += ["--mode=all", "--generation-database=none", "--suppress-health-check=all"]
-        hooks = str(ROOT / "tests/support/fuzz_hooks.py")
+        hooks = str(ROOT / "tests/api/fuzz_hooks.py")
         variables = environment(SCHEMATHESIS_HOOKS=hooks, NO_PROXY="127.0.0.1")
         run = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
         print(run.stdout)

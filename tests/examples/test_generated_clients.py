@@ -23,7 +23,9 @@ KEY = "an-example-key"
 
 @pytest.fixture(scope="module")
 def server():
-    with serve_on("cpu", f"--ops={ROOT / 'tests/own_ops/served.py'}", GRADWIRE_API_KEYS=KEY) as it:
+    with serve_on(
+        "cpu", f"--ops={ROOT / 'tests/runtime/own_ops/served.py'}", GRADWIRE_API_KEYS=KEY
+    ) as it:
         yield it
         assert "Traceback" not in it.log
 

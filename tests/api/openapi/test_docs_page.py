@@ -98,7 +98,7 @@ def test_the_examples_at_the_top_run(page):
 
 
 def test_the_page_asks_for_a_key_before_it_shows_any_op(browser):
-    ops = f"--ops={ROOT / 'tests/own_ops/served.py'}"
+    ops = f"--ops={ROOT / 'tests/runtime/own_ops/served.py'}"
     with serve(ops, GRADWIRE_API_KEYS="a-key") as server, browser.new_context() as context:
         page = context.new_page()
         page.goto(server.url)
@@ -129,7 +129,7 @@ class TestBehindNginx:
 class TestOwnOps:
     @pytest.fixture
     def server(self):
-        with serve(f"--ops={ROOT / 'tests/own_ops/served.py'}") as server:
+        with serve(f"--ops={ROOT / 'tests/runtime/own_ops/served.py'}") as server:
             yield server
 
     def test_a_docstring_stays_text(self, page):

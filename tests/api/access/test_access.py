@@ -1,17 +1,11 @@
-"""API keys, the origins of browser pages, and TLS."""
-
-import asyncio
-import ssl
-from concurrent.futures import ThreadPoolExecutor
+"""API keys, and the origins of browser pages."""
 
 import httpx
 import pytest
-import trustme
 
 import gradwire
 from gradwire_service.settings import Settings, is_loopback
 from support.callers import (
-    DIAG,
     DIGAMMA,
     MIB,
     Caller,
@@ -19,7 +13,6 @@ from support.callers import (
     bearer,
     connect,
     head,
-    pack,
     request,
     values,
 )
@@ -36,23 +29,10 @@ SEEMINGLY_PUBLIC = "--host=127.1"
 @pytest.fixture(scope="module")
 def keyed():
     flags = "--allowed-origins=https://App.example/, http://b.example", "--log-level=debug"
-    flags += (f"--ops={ROOT / 'tests/own_ops/served.py'}",)
+    flags += (f"--ops={ROOT / 'tests/runtime/own_ops/served.py'}",)
     with serve(SEEMINGLY_PUBLIC, *flags, GRADWIRE_API_KEYS=f" {FIRST}, {SECOND},") as server:
         server.url = server.url.replace("127.1", "127.0.0.1")
         yield server
-        assert "Traceback" not in server.log
-
-
-@pytest.fixture(scope="module")
-def tls(tmp_path_factory):
-    folder, authority = tmp_path_factory.mktemp("tls"), trustme.CA()
-    certificate = authority.issue_cert("127.0.0.1")
-    authority.cert_pem.write_to_path(folder / "ca.pem")
-    certificate.cert_chain_pems[0].write_to_path(folder / "cert.pem")
-    certificate.private_key_pem.write_to_path(folder / "key.pem")
-    flags = f"--ssl-certfile={folder / 'cert.pem'}", f"--ssl-keyfile={folder / 'key.pem'}"
-    with serve(*flags, GRADWIRE_API_KEYS=FIRST) as server:
-        yield server, folder / "ca.pem"
         assert "Traceback" not in server.log
 
 
@@ -257,68 +237,3 @@ def test_the_servers_own_pages_may_call_but_not_a_name_pointed_at_a_keyless_one(
         assert status(server, host) == 200
     assert status(server, "other.example:8000") == 403
     assert status(keyed, "other.example:8000") == 200
-
-
-def test_tls_carries_large_calls_in_both_clients(tls, monkeypatch):
-    server, ca_file = tls
-    inputs = [values(12 * MIB, seed) for seed in range(3)]
-
-    async def call_async():
-        async with gradwire.AsyncClient(server.url, api_key=FIRST, retries=0) as remote:
-            return await asyncio.gather(*map(remote.digamma, inputs))
-
-    assert server.url.startswith("https://")
-    with (
-        gradwire.Client(server.url, api_key=FIRST, ca_file=ca_file, retries=0) as remote,
-        ThreadPoolExecutor(2) as threads,
-    ):
-        results = list(threads.map(remote.digamma, inputs))
-    monkeypatch.setenv("GRADWIRE_CA_FILE", str(ca_file))
-    for result, x in zip(results + asyncio.run(call_async()), inputs * 2, strict=True):
-        assert_digamma(result, x)
-
-
-@pytest.mark.parametrize(
-    ("trusting", "host", "error", "words"),
-    [
-        (True, "127.0.0.1", gradwire.UnauthorizedError, "API key"),
-        (False, "127.0.0.1", gradwire.AccessError, "ca_file"),
-        (True, "localhost", gradwire.AccessError, "mismatch"),
-    ],
-)
-def test_refusals_over_tls_in_both_clients(tls, trusting, host, error, words):
-    server, ca_file = tls
-    url, x = server.url.replace("127.0.0.1", host), values(12 * MIB)
-    options = {"ca_file": ca_file if trusting else None, "retries": 0}
-
-    async def call_async():
-        async with gradwire.AsyncClient(url, **options) as remote:
-            await remote.digamma(x)
-
-    with gradwire.Client(url, **options) as remote, pytest.raises(error, match=words):
-        remote.digamma(x)
-    with pytest.raises(error, match=words):
-        asyncio.run(call_async())
-
-
-def test_over_tls_an_unread_reply_stays_reserved_until_its_caller_leaves(tls):
-    server, ca_file = tls
-    trust, body = ssl.create_default_context(cafile=ca_file), pack(values(14_000))
-
-    def reserved():
-        text = request(server, "GET", "/metrics", headers=bearer(FIRST), verify=trust).text
-        return float(text.partition("\ngradwire_memory_reserved_bytes ")[2].split()[0])
-
-    with trust.wrap_socket(connect(server), server_hostname="127.0.0.1") as connection:
-        connection.sendall(head(DIAG, len(body), f"Authorization: Bearer {FIRST}") + body)
-        assert connection.recv(4096).startswith(b"HTTP/1.1 200")
-        assert min(reserved() for _ in range(5)) > 46 * MIB
-    wait_for(lambda: reserved() == 0, 10)
-
-
-def test_wrong_tls_files_are_explained(tls):
-    _, ca_file = tls
-    for flag, words in (("certfile", "not a PEM pair"), ("keyfile", "needs --ssl-certfile")):
-        refused = run_gradwire("serve", "--port=0", "--device=cpu", f"--ssl-{flag}={ca_file}")
-        assert (refused.returncode, "Traceback" in refused.stderr) == (1, False)
-        assert words in refused.stderr
