@@ -15,9 +15,17 @@ def table(header, rows):
 
 
 def publish(name, markdown):
-    """The page marks the block with <!-- name --> and <!-- /name -->."""
+    """Print a result, and fill the page from <!-- name --> to <!-- /name --> if it has those."""
     print(markdown, end="\n\n", flush=True)
-    if PUBLISHING:
-        page, start, end = DOCS / "performance.md", f"<!-- {name} -->", f"<!-- /{name} -->"
+    page, start, end = DOCS / "performance.md", f"<!-- {name} -->", f"<!-- /{name} -->"
+    if PUBLISHING and start in page.read_text():
         before, _, after = re.split(f"{start}|{end}", page.read_text())
-        page.write_text(f"{before}{start}\n{markdown}\n{end}{after}")
+        page.write_text(f"{before}{start}\n{without_targets(markdown)}\n{end}{after}")
+
+
+def without_targets(markdown):
+    """The figures alone: with no marks on misses, and no last column or row of targets."""
+    lines = re.sub(r"\*\*([^*]+)\*\* \(miss\)", r"\1", markdown).splitlines()
+    if lines[0].endswith("| Target |"):
+        lines = [re.sub(r"[^|]*\|$", "", line) for line in lines]
+    return "\n".join(line for line in lines if not line.startswith("| target |"))

@@ -1,4 +1,4 @@
-"""The table at the top of the performance page, from the figures that the other benchmarks note."""
+"""The main figures beside their targets, from what the other benchmarks have noted."""
 
 import json
 
@@ -6,16 +6,16 @@ from benchmarks.page import RESULTS, publish, table
 
 NOTES = RESULTS / "summary"
 ROWS = {
-    "kernel-mean": "[Single ops](#kernels): speed over the fastest peer, mean of 24 cells",
+    "kernel-mean": "Single ops: speed over the fastest peer, mean of 24 cells",
     "kernel-least": "The worst of those cells",
-    "diag": "[`diag`](#diag) to a matrix: speed over NumPy's, worst of 4 cells",
-    "models-float32": "[Four models](#whole-models) in float32: speed over `jax.jit` or PyTorch",
+    "diag": "`diag` to a matrix: speed over NumPy's, worst of 4 cells",
+    "models-float32": "Four models in float32: speed over `jax.jit` or PyTorch",
     "models-float64": "The same in float64",
     "models-least": "The worst of all 13 models",
-    "growth": "[`logsumexp` of rows ten times as long](#growth): times the time",
-    "small-call": "[A 64-byte call](#round-trips): speed over Triton's own Python backend",
-    "echo": "[A 16 MiB call](#beside-a-socket-echo): times a socket echo's time",
-    "refusal": "[Refusing 64 MiB of wrong JSON](#wrong-json): seconds, at worst",
+    "growth": "`logsumexp` of rows ten times as long: times the time",
+    "small-call": "A 64-byte call: speed over Triton's own Python backend",
+    "echo": "A 16 MiB call: times a socket echo's time",
+    "refusal": "Refusing 64 MiB of wrong JSON: seconds, at worst",
 }
 
 

@@ -1,4 +1,4 @@
-"""What Kustomize makes of the manifests, by the steps of docs/kubernetes.md."""
+"""What Kustomize makes of the manifests, by the steps of docs/scaling.md."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import pytest
 from support.servers import ROOT, needs
 
 pytestmark = pytest.mark.slow
-PAGE = (ROOT / "docs/kubernetes.md").read_text()
+PAGE = (ROOT / "docs/scaling.md").read_text()
 # `make lint-deploy` installs it there.
 KUSTOMIZE = shutil.which("kustomize", path=f"{ROOT}/build/kustomize/bin:{os.environ['PATH']}")
 STAND_INS = f"""

@@ -1,4 +1,4 @@
-"""The accuracy of the functions in docs/array-api.md against mpmath, in the tails too."""
+"""The accuracy of the functions in docs/companions.md against mpmath, in the tails too."""
 
 import mpmath as mp
 import numpy as np

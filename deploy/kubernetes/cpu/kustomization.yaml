@@ -1,4 +1,4 @@
-# The same set-up with no GPUs. See docs/kubernetes.md.
+# The same set-up with no GPUs. See docs/scaling.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,4 +1,4 @@
-# Two replicas with a GPU each, behind HAProxy. See docs/kubernetes.md.
+# Two replicas with a GPU each, behind HAProxy. See docs/scaling.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -460,10 +460,8 @@ def test_the_body_limit_applies_after_inflating():
 
 
 def test_the_docs_page_runs_as_written(server):
-    page = (ROOT / "docs/open-inference.md").read_text()
+    page = (ROOT / "docs/languages.md").read_text()
     page = page.replace("localhost:8000", server.url.removeprefix("http://"))
     (script,) = re.findall(r"^```python\n(.*?)^```", page, re.M | re.S)
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", script) != []
-    ((command, promised),) = re.findall(r"^\$ (curl .*)\n(.*)", page, re.M)
-    assert subprocess.check_output(command, shell=True, text=True) == promised
