@@ -53,6 +53,28 @@ def test_a_method_reads_lists_and_specs_as_its_route_does(remote, runs):
 
 
 @pytest.mark.parametrize(
+    ("op", "x", "lists"),
+    [
+        ("logical_and", np.array([True, True]), {"y": [True, False]}),
+        ("cumprod_grad", np.complex64([1 + 2j, 3 + 4j]), {"out_grad": [1j, 1]}),
+        ("cumprod_grad", np.complex64([1 + 2j, 3 + 4j]), {"out_grad": [1, 1]}),
+        ("exp_grad", np.zeros(100_001, "float32"), {"out_grad": [0.5] * 100_001}),
+        ("take", np.arange(3.0), {"indices": [2] * 100_001}),
+    ],
+    ids=["bools", "complex", "real for complex", "long", "long indices"],
+)
+def test_any_list_that_a_route_takes_may_stand_beside_an_array(remote, op, x, lists):
+    recorded = remote.call(op, x=remote.put(x), **lists)
+    assert_array_equal(recorded.numpy(), remote.call(op, x=x, **lists), strict=True)
+
+
+def test_an_error_about_values_comes_when_it_is_computed_and_names_the_users_line(remote):
+    wrong = remote.take(remote.put([1, 2]), [7])
+    with pytest.raises(IndexError, match=r"test_kept_arrays\.py, line \d+: indices contains 7"):
+        wrong.numpy()
+
+
+@pytest.mark.parametrize(
     ("wrong", "field"),
     [
         (lambda remote, x: remote.sum(x, axes=0), "axes"),
@@ -182,7 +204,8 @@ def test_with_an_async_client(server):
                 await x.numpy()
             sequences = gradwire.jit(xp.exp)(await remote.put(LoDTensor(np.zeros(3), LOD)))
             assert (await remote.sum(sequences, by_sequence=True)).tolist() == [1, 2]
-            return [(await each.numpy()).tolist() for each in (y, negated, z)]
+            results = await asyncio.gather(y.numpy(), negated.numpy(), z.numpy())
+            return [each.tolist() for each in results]
 
     assert asyncio.run(main()) == [[2, 6], [-1, -2], [3, 6]]
 

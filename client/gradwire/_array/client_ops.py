@@ -9,7 +9,7 @@ from .._calls import arguments, routes
 from .._calls.arguments import OpCall
 from .._core import FLOAT64, OPS, DType, InvalidArgumentError, Op, TensorSpec
 from .._core.fields import to_float, unknown_field
-from .._core.tensors import LoDTensor, as_array, is_bare
+from .._core.tensors import LoDTensor, Tensor, as_array, is_bare
 from .._wire.tensors import read_tensor
 from .array import Array, compute
 from .devices import common_device
@@ -55,7 +55,8 @@ def _from_list(x: Any, dtype: DType, field: str) -> Value:
     """A Python number or list, read as the op's route would read it."""
     if dtype == FLOAT64:
         return from_host(as_array(x, field))
-    return from_host(read_tensor(arguments.tensor(x, field, like=dtype), field, dtype).data)
+    sent = arguments.tensor(x, field, like=dtype)
+    return from_host((sent if isinstance(sent, Tensor) else read_tensor(sent, field, dtype)).data)
 
 
 def _inputs(op: Op, tensors: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Operand]:

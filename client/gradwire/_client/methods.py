@@ -32,7 +32,8 @@ def _add_methods() -> None:
     for name, header, docstring, body in definitions():
         owner = MainMethods if name in MAIN_OPS else Methods
         made: dict[str, Any] = {}
-        exec(compile(f"{header} {body}", f"<gradwire method {name}>", "exec"), globals(), made)
+        # A file name inside the package keeps an error from giving this as the user's line.
+        exec(compile(f"{header} {body}", f"{__file__}:{name}", "exec"), globals(), made)
         method = made[name]
         method.__doc__, method.__qualname__ = docstring, f"{owner.__name__}.{name}"
         setattr(owner, name, method)
