@@ -157,7 +157,7 @@ def list_page(client: Any, after: str | None) -> Call[tuple[list[KeptTensor], st
         page = (
             KeptTensor(client, client.session, x["id"], _read(x).spec) for x in reply["tensors"]
         )
-        return list(page), reply.get("next")
+        return list(page), reply["next"]
 
     query = urlencode({"limit": _PAGE_SIZE} | ({"after": after} if after else {}))
     return Call("GET", f"/v1/tensors?{query}", finish, (), session_headers(client.session))

@@ -11,7 +11,7 @@ from . import connection
 
 def find(ops: list[dict[str, Any]], name: str) -> dict[str, Any]:
     """The catalogue's entry for an op or its gradient."""
-    entries = [entry for op in ops for entry in (op, op.get("grad")) if entry]
+    entries = [entry for op in ops for entry in (op, op["grad"]) if entry]
     for entry in entries:
         if name == entry["name"] or name in entry["aliases"]:
             return entry
