@@ -1,6 +1,7 @@
 """What a caller can repeat (steps, names, lists, LoD) is counted, and holds nobody else up."""
 
 import tracemalloc
+from unittest.mock import Mock
 
 import httpx
 import msgpack
@@ -66,7 +67,7 @@ def test_a_list_that_many_steps_index_by_is_held_once(http):
 
 @pytest.mark.parametrize("op", ["take", "take_grad"])
 def test_narrow_indices_take_no_more_scratch_than_is_planned(op):
-    """The server cannot show this, so NumPy's own allocations are traced."""
+    """The server cannot show this, so the pool is watched, and NumPy's own allocations traced."""
     count = 4 * MIB
     fields = {
         "x": {"dtype": "int8" if op == "take" else "float16", "data": [1]},
@@ -74,15 +75,19 @@ def test_narrow_indices_take_no_more_scratch_than_is_planned(op):
     }
     if op == "take_grad":
         fields["out_grad"] = {"dtype": "float16", "shape": [count], "data": bytes(2 * count)}
-    cpu, program = CpuBackend(BufferPool(0), 1, KERNELS), prepare(OPS[op], fields)
+    pool = Mock(wraps=BufferPool(0))
+    cpu, program = CpuBackend(pool, 1, KERNELS), prepare(OPS[op], fields)
     execute(cpu, program)  # compiling allocates too
+    pool.reset_mock()
     tracemalloc.start()
     try:
         execute(cpu, program)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak < count < program.plan.peak_bytes - program.fetched_bytes
+    assert peak < count
+    pooled = sum(call.args[0] for call in pool.take.call_args_list)
+    assert program.fetched_bytes <= pooled <= program.plan.peak_bytes
 
 
 @pytest.mark.parametrize(
