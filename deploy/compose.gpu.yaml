@@ -3,7 +3,7 @@ name: gradwire
 services:
   gradwire:
     extends:
-      file: common.yaml
+      file: server.yaml
       service: gradwire${GRADWIRE_SSL_CERTFILE:+-https}
     image: gradwire:cuda
     pull_policy: build

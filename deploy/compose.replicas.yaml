@@ -22,7 +22,7 @@ services:
     build:
       context: ..
       target: cuda
-    extends: {file: common.yaml, service: server}
+    extends: {file: server.yaml, service: server}
     deploy:
       resources:
         reservations:
@@ -30,7 +30,7 @@ services:
 
   replica-1:
     <<: *replica
-    extends: {file: common.yaml, service: server}
+    extends: {file: server.yaml, service: server}
     deploy:
       resources:
         reservations:
@@ -38,7 +38,7 @@ services:
 
   gateway:
     extends:
-      file: common.yaml
+      file: server.yaml
       service: gateway${GATEWAY_PEM:+-https}
     image: haproxy:2.6
     environment:

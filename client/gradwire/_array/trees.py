@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .static import Static, fingerprint
 
-# LEAF, None, or (the container's type, a dict's _Keys, the structures of its items).
+# LEAF, None, or (the container's type, a dict's _DictLayout, the structures of its items).
 Structure: TypeAlias = Any
 LEAF: Hashable = "*"
 
 
-class _Keys(NamedTuple):
+class _DictLayout(NamedTuple):
     """All that a dict has besides its values."""
 
     keys: tuple[Any, ...]
@@ -22,7 +22,7 @@ class _Keys(NamedTuple):
     attributes: tuple[tuple[str, Static | None], ...]  # None if it mirrors the item of that name
 
     @staticmethod
-    def of(tree: dict[Any, Any]) -> "_Keys":
+    def of(tree: dict[Any, Any]) -> "_DictLayout":
         keys, own = tuple(tree), getattr(tree, "__dict__", {})
         attributes = [
             (name, None if name in tree and tree[name] is x else Static(x))
@@ -31,7 +31,7 @@ class _Keys(NamedTuple):
         if isinstance(tree, defaultdict):
             attributes.append(("default_factory", Static(tree.default_factory)))
         exact = None if set(map(type, keys)) <= {str} else fingerprint(keys)
-        return _Keys(keys, exact, tuple(attributes))
+        return _DictLayout(keys, exact, tuple(attributes))
 
     def build(self, kind: Any, items: list[Any]) -> Any:
         """A subclass is made without its __init__, whose arguments are unknown."""
@@ -53,7 +53,7 @@ def _walk(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None = 
     if not isinstance(tree, tuple | list | dict) or (is_leaf and is_leaf(tree)):
         leaves.append(tree)
         return LEAF
-    keys, items = (_Keys.of(tree), tree.values()) if isinstance(tree, dict) else (None, tree)
+    keys, items = (_DictLayout.of(tree), tree.values()) if isinstance(tree, dict) else (None, tree)
     return type(tree), keys, tuple([_walk(each, leaves, is_leaf) for each in items])
 
 

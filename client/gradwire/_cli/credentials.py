@@ -17,7 +17,7 @@ from pathlib import Path
 
 _KEYS, _CERTIFICATE = "keys/keys.txt", "tls/server.crt"
 _PRIVATE_KEY = f"{_CERTIFICATE}.key"  # where HAProxy looks for it
-_COMPOSE_FILE = "common.yaml"
+_COMPOSE_FILE = "server.yaml"
 _MOUNTS = "/etc/gradwire"
 _KEYS_SETTING = "GRADWIRE_API_KEYS_FILE"
 _TLS_SETTINGS = {

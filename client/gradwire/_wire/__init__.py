@@ -1,7 +1,7 @@
 """The wire formats, shared by the client and the server.
 
 A document is a tree of maps, lists and scalars. On the way out, its maps may also hold `Tensor`s,
-`KeptTensor`s and lists of `KeptTensor`s. The server imports only the names that are listed here.
+`KeptDescription`s and lists of those. The server imports only the names that are listed here.
 """
 
 from .._core.fields import NUMBER_NAMES, as_list, is_null, unboxed
@@ -9,7 +9,14 @@ from . import json_format, msgpack_format
 from .chunks import CHUNK_BYTES, Buffer, chunks
 from .json_format import write_values
 from .msgpack_format import MAX_BIN_BYTES, EncodedList
-from .tensors import KeptTensor, check_size, count_offsets, describe, plain_reference, read_tensor
+from .tensors import (
+    KeptDescription,
+    check_size,
+    count_offsets,
+    describe,
+    plain_reference,
+    read_tensor,
+)
 
 __all__ = [
     "CHUNK_BYTES",
@@ -17,7 +24,7 @@ __all__ = [
     "NUMBER_NAMES",
     "Buffer",
     "EncodedList",
-    "KeptTensor",
+    "KeptDescription",
     "as_list",
     "check_size",
     "chunks",

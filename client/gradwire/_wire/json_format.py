@@ -13,7 +13,7 @@ from .._core.errors import MalformedBodyError, TooLargeError
 from .._core.fields import MAX_FIELDS, repeated_field, too_many_fields
 from .._core.tensors import Tensor, TensorSpec
 from .chunks import BLOCK, Buffer
-from .tensors import KeptTensor, describe, is_listing
+from .tensors import KeptDescription, describe, is_listing
 
 MEDIA_TYPE = "application/json"
 BINARY_ADVICE = "send tensor data as binary: a msgpack bin, or base64"
@@ -62,7 +62,7 @@ def _write(value: Any) -> Iterator[str]:
             yield ',"data":['
             yield from write_values(value.data)
         yield "}" if value.data is None else "]}"
-    elif isinstance(value, KeptTensor):
+    elif isinstance(value, KeptDescription):
         yield f'{{"id":{_dumps(value.id)},{"".join(_write_spec(value.spec))}}}'
     elif is_listing(value):
         for number, item in enumerate(value):
@@ -73,7 +73,7 @@ def _write(value: Any) -> Iterator[str]:
         yield _dumps(value)
 
 
-def encode(document: dict[str, Any] | Tensor | KeptTensor) -> list[Buffer]:
+def encode(document: dict[str, Any] | Tensor | KeptDescription) -> list[Buffer]:
     return [piece.encode() for piece in _write(document)]
 
 

@@ -11,7 +11,7 @@ from .._core.errors import GradwireError, MalformedBodyError, TooLargeError
 from .._core.fields import MAX_FIELDS, map_of_pairs, too_many_fields, unique_map
 from .._core.tensors import LoD, Tensor
 from .chunks import BLOCK, Buffer
-from .tensors import KeptTensor, describe, is_listing
+from .tensors import KeptDescription, describe, is_listing
 
 MEDIA_TYPE = "application/msgpack"
 MAX_BIN_BYTES = (1 << 32) - 1
@@ -66,7 +66,7 @@ class _Writer:
                 self._write_fields(describe(value.spec))
             else:
                 self._write_tensor(describe(value.spec), value.data)
-        elif isinstance(value, KeptTensor):
+        elif isinstance(value, KeptDescription):
             self._write_fields({"id": value.id, **describe(value.spec)})
         elif is_listing(value):
             self._packer.pack_array_header(len(value))
@@ -107,7 +107,7 @@ class _Writer:
         self._written += len(head) + size
 
 
-def encode(document: dict[str, Any] | Tensor | KeptTensor) -> list[Buffer]:
+def encode(document: dict[str, Any] | Tensor | KeptDescription) -> list[Buffer]:
     writer = _Writer()
     writer.write(document)
     writer.flush()

@@ -30,7 +30,7 @@ _MAX_LOD_LEVELS = 32
 
 
 @dataclass(frozen=True, slots=True)
-class KeptTensor:
+class KeptDescription:
     """A tensor that stays on the server, as a reply describes it."""
 
     id: str
@@ -38,7 +38,7 @@ class KeptTensor:
 
 
 def is_listing(value: Any) -> bool:
-    return type(value) is list and bool(value) and type(value[0]) is KeptTensor
+    return type(value) is list and bool(value) and type(value[0]) is KeptDescription
 
 
 def count_offsets(spec: TensorSpec) -> int:

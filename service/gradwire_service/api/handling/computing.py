@@ -5,7 +5,7 @@ import time
 from starlette.requests import ClientDisconnect
 
 from gradwire._core import UnavailableError
-from gradwire._wire import KeptTensor
+from gradwire._wire import KeptDescription
 
 from ...backends import DeviceLost
 from ...runtime.engine import Outcome
@@ -17,7 +17,7 @@ from .context import RequestContext
 
 async def compute(
     context: RequestContext, program: BoundProgram, encoded_bytes: int = 0
-) -> tuple[Outcome, dict[str, KeptTensor]]:
+) -> tuple[Outcome, dict[str, KeptDescription]]:
     """The outcome and the kept results. The reply will take `encoded_bytes` more."""
     if not (program.keep or program.kept_inputs):
         return await _run(context, program, encoded_bytes, {}), {}
@@ -26,7 +26,7 @@ async def compute(
         key.bind(context.fingerprint)
     ids = new_ids(store.id_prefix, key, len(program.keep))
     kept = {
-        name: KeptTensor(id, spec)
+        name: KeptDescription(id, spec)
         for (name, spec), id in zip(program.keep.items(), ids, strict=True)
     }
     with store.reading(program.kept_inputs), store.making(kept.values()):
@@ -34,7 +34,10 @@ async def compute(
 
 
 async def _run(
-    context: RequestContext, program: BoundProgram, encoded_bytes: int, kept: dict[str, KeptTensor]
+    context: RequestContext,
+    program: BoundProgram,
+    encoded_bytes: int,
+    kept: dict[str, KeptDescription],
 ) -> Outcome:
     service, record = context.service, context.record
     needs, arrived = service.engine.needs(program), time.perf_counter()

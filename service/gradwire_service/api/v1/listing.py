@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from gradwire._core import InvalidArgumentError, brief
-from gradwire._wire import KeptTensor, count_offsets
+from gradwire._wire import KeptDescription, count_offsets
 
 from ...runtime.store.tensors import Place, Store
 from ..handling.context import RequestContext
@@ -38,9 +38,9 @@ def _read_query(request: Request) -> tuple[int | None, int]:
 
 def _page(
     store: Store, places: Sequence[Place], limit: int | None
-) -> tuple[list[KeptTensor], str | None, int]:
+) -> tuple[list[KeptDescription], str | None, int]:
     """The tensors, the cursor of the next page if there is one, and the bytes to write the LoDs."""
-    tensors: list[KeptTensor] = []
+    tensors: list[KeptDescription] = []
     offsets = size = 0
     for index, place in enumerate(places):
         if tensor := store.describe(place.id):

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from starlette.responses import Response
 
 from gradwire._core import Tensor
-from gradwire._wire import KeptTensor, json_format, msgpack_format
+from gradwire._wire import KeptDescription, json_format, msgpack_format
 
 from ...runtime.reading.programs import BoundProgram
 from ..handling.computing import compute
@@ -15,7 +15,7 @@ from ..handling.replies import Header, StreamedReply, server_timing
 from ..handling.reply_sizes import check_fits, description_bytes, json_bytes
 from ..transport.formats import Format, of_reply
 
-Document: TypeAlias = dict[str, Any] | Tensor | KeptTensor
+Document: TypeAlias = dict[str, Any] | Tensor | KeptDescription
 
 VARY = b"vary", b"accept"
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradwire._core import StoreFullError, TensorSpec, UnknownTensorError, brief, bytes_of
-from gradwire._wire import KeptTensor, count_offsets
+from gradwire._wire import KeptDescription, count_offsets
 
 from ...backends import Buffer
 from ..scheduling.admission import Admission, Share
@@ -95,10 +95,10 @@ class Store:
         start = bisect.bisect_left(places, (after + 1,))
         return places[start : None if limit is None else start + limit]
 
-    def describe(self, id: str) -> KeptTensor | None:
+    def describe(self, id: str) -> KeptDescription | None:
         """None if it has gone. This is no use of it, so it does not put off its expiry."""
         kept = self._entries.get(id)
-        return None if kept is None or self._expired(kept) else KeptTensor(id, kept.spec)
+        return None if kept is None or self._expired(kept) else KeptDescription(id, kept.spec)
 
     def _release(self, kept: Kept) -> None:
         kept.holders -= 1
@@ -152,7 +152,7 @@ class Store:
                 self._release(kept)
 
     @contextmanager
-    def making(self, tensors: Iterable[KeptTensor]) -> Iterator[None]:
+    def making(self, tensors: Iterable[KeptDescription]) -> Iterator[None]:
         """Hold room for these tensors while they are computed."""
         cost = Share()
         for tensor in tensors:
@@ -175,7 +175,10 @@ class Store:
             self._promised = self._promised.plus(-cost)
 
     def add(
-        self, owner: bytes, key: IdempotencyKey | None, made: Iterable[tuple[KeptTensor, Buffer]]
+        self,
+        owner: bytes,
+        key: IdempotencyKey | None,
+        made: Iterable[tuple[KeptDescription, Buffer]],
     ) -> None:
         """The first tensor to be given an id keeps it."""
         if key:
