@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import gradwire
+from support.callers import watch_requests
 from support.servers import serve_on
 
 settings.register_profile(
@@ -76,6 +77,19 @@ def remote(server):
 def http(server):
     with httpx.Client(base_url=server.url, timeout=120, trust_env=False) as client:
         yield client
+
+
+@pytest.fixture
+def runs(remote):
+    """The size of each body that is sent to /v1/run from here on."""
+    sizes = []
+
+    def note(request):
+        if request.url.path == "/v1/run":
+            sizes.append(int(request.headers["content-length"]))
+
+    with watch_requests(remote, note):
+        yield sizes
 
 
 @pytest.fixture
