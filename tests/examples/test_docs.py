@@ -62,7 +62,8 @@ def test_python_blocks(server, tmp_path, page):
 
 @pytest.mark.parametrize("page", pages_with("console"))
 def test_curl_blocks(server, page):
-    examples = re.findall(r"^\$ (curl .*)\n(.*)", "".join(blocks(page, "console")), re.M)
+    # The lines that continue a command are indented, and the reply is not.
+    examples = re.findall(r"^\$ (curl .*(?:\n .*)*)\n(.*)", "".join(blocks(page, "console")), re.M)
     assert examples
     for command, promised in examples:
         command = command.replace("http://localhost:8000", server.url)
