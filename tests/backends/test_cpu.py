@@ -21,9 +21,10 @@ from gradwire_service.backends.cpu.threads import Threads
 from gradwire_service.backends.llvm import jit
 from gradwire_service.buffers import BufferPool
 from gradwire_service.formulas import FORMULAS, reductions, scans
+from gradwire_service.formulas.composition import composed
 from gradwire_service.formulas.elements import elementwise
 from gradwire_service.formulas.polynomials import Precision
-from gradwire_service.ir.kernels import Map, Recipe, Reduce, Scan
+from gradwire_service.ir.kernels import Fused, Map, Recipe, Reduce, Scan, Stage
 from gradwire_service.ir.views import Axis, View
 from support.servers import KERNELS
 
@@ -158,6 +159,44 @@ def test_results_that_are_streamed_are_the_same_at_any_alignment(rng, monkeypatc
             patch.setattr("gradwire_service.backends.cpu.table._STREAMED_BYTES", 0)
             for offset in 0, 1, 2, 4:
                 assert_array_equal(results(x, offset), right)
+
+
+def fused_scan(recipe, inputs, outputs, exclusive):
+    """The Scan as the only stage of a Fused kernel, whose rows are the outer axis."""
+    found = [
+        view.strided((view.shape[0], 1, *view.shape[1:]), (view.strides[0], 0, *view.strides[1:]))
+        for view in (*inputs, *outputs)
+    ]
+    unchanged = Recipe(composed, ((), tuple(range(len(inputs)))))
+    stage = Stage(
+        unchanged, tuple(found[:-1]), (found[-1],), Scan(recipe, inputs, outputs, exclusive)
+    )
+    return Fused((stage,), inputs, outputs, 0)
+
+
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
+@pytest.mark.parametrize("n", [5, 32, 33, 300])
+def test_a_fused_cumprod_has_the_bits_of_a_single_one(rng, dtype, n):
+    """Each vector of 16 lines has ordinary factors, or some that leave the shortcut for a while."""
+    shape = 12, n, 16
+    x, out_grad = (rng.uniform(0.5, 2, shape) * rng.choice([-1, 1], shape) for _ in range(2))
+    there_and_back = np.where(np.arange(n) < n // 2, 1, -1)
+    for row, power in enumerate([19, -19, 21, -21, 100, -100]):
+        x[row, :, 3] *= 2.0 ** (power * there_and_back)
+    x[6, n // 3, 5], x[7, n // 2, 0], x[8, -2, 15] = 0, np.inf, np.nan
+    out_grad[8, -2:], out_grad[9, n // 2, 1] = 0, 2.0**120
+    x, out_grad = x.astype(dtype), out_grad.astype(dtype)
+    for make, inputs, exclusive in [
+        (scans.cumprod, [x], False),
+        (scans.cumprod, [x], True),
+        (scans.cumprod_grad, [x, out_grad], False),
+        (scans.cumprod_pullback, [x, out_grad], False),
+    ]:
+        single, fused = (
+            run(kind, Recipe(make, (dtype, dtype)), inputs, [np.empty_like(x)], exclusive)
+            for kind in (Scan, fused_scan)
+        )
+        assert_array_equal(fused, single)
 
 
 def chain(links):

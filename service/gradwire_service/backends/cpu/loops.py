@@ -16,7 +16,7 @@ from ...formulas.elements import Words
 from ...formulas.symbolic import Value, ancestry, leaves, where
 from ..llvm.builder import Builder, Int, Register, Variable
 from .expressions import assume_false, bind, emit, first_lanes, if_all, symbols
-from .memory import SLOT, Region, Window, load, prefetch, records, store, words_of
+from .memory import Region, Window, load, prefetch, stack_records, store, words_of
 
 # (state, an element of each input) -> (state, an element of each output)
 Step: TypeAlias = Callable[..., Sequence[Words]]
@@ -154,8 +154,8 @@ class Passes:
             return [(region.at(vector), words) for region, words in accesses]
 
         for words in self.handed_on:
-            memory = b.stack(window.capacity * SLOT * len(words))
-            room = records(tuple(word.dtype for word in words), memory, window.steps)
+            record = tuple(word.dtype for word in words)
+            room = stack_records(b, record, window.capacity, window.steps)
             with b.loop(window.vectors) as vector:
                 load(b, self._fixed.at(vector), self._constants)
                 handed = of_vector([(room, words)])

@@ -49,10 +49,15 @@ class Region(NamedTuple):
         return self.at(step=steps - 1)._replace(step=self.step * -1)
 
 
-def records(record: Record, address: Int, steps: Int = 1) -> Region:
+def records(b: Builder, record: Record, address: Int, steps: Int = 1) -> Region:
     """A record for each step of each vector."""
-    size = SLOT * len(record)
+    size = 8 * b.lanes * len(record)
     return Region(record, address, steps * size, size)
+
+
+def stack_records(b: Builder, record: Record, count: int = 1, steps: Int = 1) -> Region:
+    """`records` in new memory, which has room for `count` of them."""
+    return records(b, record, b.stack(count * 8 * b.lanes * len(record)), steps)
 
 
 def words_of(kind: DType | Record) -> Words:

@@ -1,9 +1,10 @@
 """Fused kernels: one function, which takes a block of rows through a loop nest for each stage.
 
 - blocking: chooses the size of a block, the layout of its memory, and each stage's vector axis.
+- builder: where the buffers are, and which sizes are read from the table.
 - access: loads and stores of a vector with any stride, and the copies that transpose a block.
 - nest: the loops of one stage.
-- stages: what each kind of stage does in those loops.
+- stages and scans: what each kind of stage does in those loops.
 
 No vector and no block is partial. The last of either is moved back until it fits, so a few elements
 are computed twice, and only sums need a mask. Sums across rows are kept apart for each *piece*, a
@@ -19,7 +20,7 @@ from ..table import divide_up, pack
 from ..threads import GRAIN, Threads, in_sequence, renumbered
 from .access import transpose
 from .blocking import Blocking, Nest, Transposition, choose_blocking
-from .nest import FusedBuilder
+from .builder import FusedBuilder
 from .stages import finish_totals, totals_bytes, write_stage
 
 _ROWS, _TOTALS = 1, 2  # the parts of the function that a launch runs, as bits

@@ -2,10 +2,6 @@
 than that from its first lane to its last, and a store touches only its lanes'.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from gradwire._core import DType
@@ -16,9 +12,7 @@ from ...llvm.builder import Int, Register
 from ..expressions import bind, broadcast, emit, lane_addresses, scalar_type, shuffle, vector_type
 from ..memory import concatenate
 from .blocking import MOST_SHUFFLED, Transposition, lanes_for
-
-if TYPE_CHECKING:
-    from .nest import FusedBuilder
+from .builder import FusedBuilder
 
 _CACHE_LINE = 64
 

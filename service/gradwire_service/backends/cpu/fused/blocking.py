@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ....formulas.composition import size_of_map
+from ....formulas.composition import Size, size_of_map
 from ....formulas.elements import ADDRESS, word_layout
 from ....ir.kernels import Fused, Reduce, Scan, Stage
 from ....ir.views import Axis, View, coalesce
@@ -61,6 +61,11 @@ def lanes_for(size: int, most: int) -> int:
     return min(1 << (size.bit_length() - 1), most)
 
 
+def size_of_stage(stage: Stage) -> Size:
+    """The size of its elementwise steps."""
+    return size_of_map(stage.recipe, tuple(view.dtype for view in stage.inputs))
+
+
 def _access_cost(view: View, stride: int, lanes: int, stores: bool) -> float:
     if view.dtype is ADDRESS:  # whose stride is in bytes
         return 1 if 0 <= stride <= 8 else 2.5 * lanes
@@ -74,7 +79,7 @@ def _cost(stage: Stage, outer: list[Axis], inner: list[Axis], along: bool, lanes
     vectors = divide_up(size, lanes) / size
     lines = math.prod(axis.size for axis in outer) * (1 if along else vectors)
     steps = math.prod(axis.size for axis in (*outer, *inner)) * vectors
-    each = 1.0 + size_of_map(stage.recipe, tuple(view.dtype for view in stage.inputs)).usual
+    each = 1.0 + size_of_stage(stage).usual
     each_line = 0.0
     for k, view in enumerate((*stage.inputs, *stage.outputs)):
         cost = _access_cost(view, strides[k], lanes, k >= len(stage.inputs))

@@ -1,75 +1,20 @@
-"""The builder of a Fused kernel, and the loops that walk one stage's views."""
+"""The loops that walk one stage's views."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
-
-from gradwire._core import BOOL, DType
 
 from ....formulas.composition import symbols_of
 from ....formulas.elements import ADDRESS, Words
 from ....formulas.symbolic import Value
-from ....ir.views import Axis, View
-from ...llvm.builder import Int, Register, Variable
-from ..expressions import bind, broadcast, emit, symbols, vector_type
-from ..table import KernelBuilder, divide_up
+from ....ir.views import Axis
+from ...llvm.builder import Register, Variable
+from ..expressions import bind, emit, symbols
+from ..table import divide_up
 from . import access
 from .blocking import LOCAL, Nest
+from .builder import SHORT, FusedBuilder
 
-_SHORT = 64  # the longest axis, or stride, whose size goes into the code
 _PAGE, _STEPS_AHEAD = 4096, 16
-
-
-class FusedBuilder(KernelBuilder):
-    # Addresses: of the block's local buffers, of a stage's tape, and of the next sum's totals.
-    locals: Register
-    tapes: Register
-    totals: Register
-    row: Register  # the block's first
-    block_rows: int
-    repeated_rows: Register  # how many of its rows the block before had too
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.numbers: list[int] = []  # the end of the table
-        self.tape_bytes = 0
-
-    def read_buffers(self, count: int) -> None:
-        places = (self.read_numbers(2) for _ in range(count))
-        self._buffers = [self.address_of(buffer) + offset for buffer, offset in places]
-
-    def number(self, number: int, most: int = _SHORT) -> Register:
-        """A large one is read from the table, so that other sizes can use the same code."""
-        if abs(number) <= most:
-            return self.register(number)
-        self.numbers.append(number)
-        return self.read_numbers(1)[0]
-
-    def start_of(self, view: View) -> Register:
-        if view.buffer == LOCAL:
-            return self.locals + self.number(view.offset, 1 << 16)
-        size = view.dtype.itemsize
-        start = self._buffers[view.buffer] + self.number(view.offset, _SHORT * size)
-        return start + self.row * (self.number(view.strides[0]) * size)
-
-    def zero(self, address: Register, size: Register) -> None:
-        arguments = self.literal("i8", "0"), size, self.literal("i1", "false")
-        self.call("void", "llvm.memset.p0.i64", self.pointer(address), *arguments, pure=False)
-
-    @contextmanager
-    def vectors(
-        self, size: int, lanes: int, most: int = _SHORT
-    ) -> Iterator[tuple[Register, Register]]:
-        """Gives where each vector starts, and where it would if the last were not moved back."""
-        stop = self.number(size, most)
-        with self.loop(stop, lanes) as index:
-            yield (self.min(index, stop - lanes) if size % lanes else index), index
-
-    def lanes_from(self, first: Register, step: int = 1) -> Register:
-        """A mask of the lanes k with k * step >= first."""
-        firsts = broadcast(self, self.cast("trunc", first, "i32"))
-        numbers = ", ".join(f"i32 {lane * step}" for lane in range(self.lanes))
-        return self.compute(vector_type(BOOL, self.lanes), f"icmp sle {{}}, <{numbers}>", firsts)
 
 
 class Cursor(NamedTuple):
@@ -101,28 +46,6 @@ class State:
                 variable.set(new if mask is None else b.select(mask, new, old))
 
 
-class Tape:
-    """Memory with a vector of each of some words, for every step along a line."""
-
-    def __init__(self, b: FusedBuilder, dtypes: Sequence[DType], steps: int) -> None:
-        self._b, self._dtypes = b, dtypes
-        self._slot = b.lanes * max(dtype.itemsize for dtype in dtypes)
-        b.tape_bytes = max(b.tape_bytes, steps * self._slot * len(dtypes))
-
-    def _addresses(self, step: Int) -> list[Register]:
-        start = self._b.tapes + step * (self._slot * len(self._dtypes))
-        return [start + k * self._slot for k in range(len(self._dtypes))]
-
-    def write(self, step: Int, words: Words) -> None:
-        for value, address in zip(emit(self._b, words), self._addresses(step), strict=True):
-            self._b.store(value, address)
-
-    def read(self, step: Int) -> Words:
-        pairs = zip(self._dtypes, self._addresses(step), strict=True)
-        loaded = [self._b.load(vector_type(dtype, self._b.lanes), at) for dtype, at in pairs]
-        return bind(self._b, symbols(self._dtypes), loaded)
-
-
 class Walk:
     """The loops of one stage. Each input is loaded outside the loops that do not move it."""
 
@@ -139,13 +62,8 @@ class Walk:
         return divide_up(self._axes[depth].size, self._b.lanes if depth == self._vector_axis else 1)
 
     @property
-    def lines(self) -> int:
-        """How many times `each_line` takes its step."""
-        return count_lines(self._nest)
-
-    @property
     def steps(self) -> int:
-        """Likewise for `each_step`."""
+        """How many times `each_step` takes its step."""
         found = 1
         for depth in range(len(self._nest.outer), len(self._axes)):
             found *= self._trips(depth)
@@ -177,51 +95,47 @@ class Walk:
         b, sizes = self._b, [*(view.dtype.itemsize for view in self._views), 1]
         scales = [b.block_rows if view.buffer == LOCAL else 1 for view in self._views] + [1]
         return [
-            address + index * (b.number(stride, _SHORT * scale) * size) if stride else address
+            address + index * (b.number(stride, SHORT * scale) * size) if stride else address
             for address, stride, size, scale in zip(
                 at.addresses, axis.strides, sizes, scales, strict=True
             )
         ]
 
-    def _each(
-        self, at: Cursor, depths: range, step: Callable[[Cursor], None], loads: bool, backward: bool
-    ) -> None:
+    def _each(self, at: Cursor, depths: range, step: Callable[[Cursor], None], loads: bool) -> None:
         b, depth = self._b, depths.start
         at = self._load(at, depth) if loads else at
         if not depths:
             return step(at)
         if self._trips(depth) == 1:
-            return self._each(at, depths[1:] or range(depth + 1, depth + 1), step, loads, backward)
+            return self._each(at, range(depth + 1, depths.stop), step, loads)
         axis, lanes = self._axes[depth], b.lanes if depth == self._vector_axis else 1
-        most = _SHORT * b.block_rows
-        with b.vectors(axis.size, lanes, most if not axis.size % b.block_rows else _SHORT) as (
+        most = SHORT * b.block_rows
+        with b.vectors(axis.size, lanes, most if not axis.size % b.block_rows else SHORT) as (
             index,
             nominal,
         ):
-            if backward:
-                index = nominal = b.number(axis.size) - 1 - index
             fresh = at.fresh
             if self._nest.along and axis.size % lanes:
                 fresh = b.lanes_from(nominal - index)
             count = at.before * b.number(self._trips(depth)) + nominal // lanes
             inside = Cursor(self._moved(at, axis, index), at.elements, count, fresh)
-            return self._each(inside, range(depth + 1, depths.stop), step, loads, backward)
+            return self._each(inside, range(depth + 1, depths.stop), step, loads)
 
     def each_line(self, step: Callable[[Cursor], None], *, loads: bool = True) -> None:
         b = self._b
         start = Cursor([*map(b.start_of, self._views), b.register(0)], {}, b.register(0))
-        self._each(start, range(len(self._nest.outer)), step, loads, False)
+        self._each(start, range(len(self._nest.outer)), step, loads)
 
     def each_step(
-        self,
-        line: Cursor,
-        step: Callable[[Cursor], None],
-        *,
-        loads: bool = True,
-        backward: bool = False,
+        self, line: Cursor, step: Callable[[Cursor], None], *, loads: bool = True
     ) -> None:
         depths = range(len(self._nest.outer), len(self._axes))
-        self._each(line._replace(before=self._b.register(0)), depths, step, loads, backward)
+        self._each(line._replace(before=self._b.register(0)), depths, step, loads)
+
+    def step_of(self, line: Cursor, step: Register, *, loads: bool = True) -> Cursor:
+        """One place on a line that has a single axis, and whose vectors lie across it."""
+        at = Cursor(self._moved(line, self._axes[-1], step), line.elements, step)
+        return self._load(at, len(self._axes)) if loads else at
 
     def values(self, at: Cursor) -> tuple[tuple[Value, ...], ...]:
         """What the stage's recipe gives. One may be used only if its inputs have been loaded."""
@@ -248,6 +162,7 @@ class Walk:
 
 
 def count_lines(nest: Nest) -> int:
+    """How many times `Walk.each_line` takes its step."""
     *others, last = nest.outer
     found = last.size if nest.along else divide_up(last.size, nest.lanes)
     for axis in others:

@@ -12,14 +12,16 @@ from gradwire._core import BOOL, FLOAT64
 from ....formulas.composition import symbols_of
 from ....formulas.elements import Words, word_layout
 from ....formulas.reductions import Reduction, Spreading
-from ....formulas.scans import OneWayScan, TwoWayScan
 from ....formulas.symbolic import ancestry, at_least, constant
 from ....ir.kernels import Reduce, Scan
 from ...llvm.builder import Register
 from ..expressions import any_lane, bind, emit, merge_lanes
+from ..memory import load, store
 from . import access
-from .blocking import Nest
-from .nest import Cursor, FusedBuilder, State, Tape, Walk, count_lines
+from .blocking import Nest, size_of_stage
+from .builder import FusedBuilder
+from .nest import Cursor, State, Walk, count_lines
+from .scans import write_scan
 
 _MOST_TAPE_BYTES = 1 << 19  # past which a line's operands are computed again in each pass
 
@@ -56,19 +58,13 @@ def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
     walk, formulas = Walk(b, nest), kernel.recipe()
     finish, (word, count) = formulas.finish, word_layout(kernel.inputs[0].dtype)
     fits = walk.steps * b.lanes * 8 * count <= 2 * _MOST_TAPE_BYTES
-    is_computed = bool(nest.stage.recipe.arguments[0])
-    operands = (
-        Tape(b, [word] * count, walk.steps)
-        if fits and formulas.running_max and is_computed
-        else None
-    )
+    is_computed = size_of_stage(nest.stage).total > 0
+    keeps_operands = fits and formulas.running_max and is_computed
+    operands = b.new_tapes((kernel.inputs[0].dtype, walk.steps))[0] if keeps_operands else None
     # Terms take the operands' place, so each is no wider.
     spreads = isinstance(finish, Spreading)
-    terms = (
-        Tape(b, [formulas.working], walk.steps)
-        if fits and spreads and word == formulas.working
-        else None
-    )
+    keeps_terms = fits and spreads and word == formulas.working
+    terms = b.new_tapes((formulas.working, walk.steps))[0] if keeps_terms else None
 
     def merged(merge: Callable[..., Words], state: Words) -> Words:
         return merge_lanes(merge, state, b.lanes) if nest.along else state
@@ -80,7 +76,7 @@ def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
             x = walk.values(at)[0]
             peak.update(lambda old: (formulas.running_max(old[0], x),))
             if operands:
-                operands.write(at.before, x)
+                store(b, operands.at(step=at.before), x)
 
         walk.each_step(line, step)
         return merged(lambda x, y: (at_least(*x, *y),), peak.get())[0]
@@ -93,14 +89,15 @@ def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
         found = tuple(formulas.term(element, peak))
 
         def term(at: Cursor) -> Words:
-            bind(b, element, emit(b, operands.read(at.before) if operands else walk.values(at)[0]))
+            x = load(b, operands.at(step=at.before)) if operands else walk.values(at)[0]
+            bind(b, element, emit(b, x))
             return found
 
         def add(at: Cursor) -> None:
             term(at)
             total.update(lambda old: formulas.add(old, found), at.fresh)
             if terms:
-                terms.write(at.before, found)
+                store(b, terms.at(step=at.before), found)
 
         # A long log-likelihood has a huge peak in every lane, so its rare terms are the rule.
         rare = _rare_conditions(found, element)
@@ -111,7 +108,8 @@ def _reduce(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
         factors = State(b, finish.weigh(peak.astype(FLOAT64), sums, walk.values(line)[1])).get()
 
         def share(at: Cursor) -> None:
-            walk.store(at, finish.share(terms.read(at.before) if terms else term(at), factors))
+            own = load(b, terms.at(step=at.before)) if terms else term(at)
+            walk.store(at, finish.share(own, factors))
 
         return walk.each_step(line, share, loads=not (terms or operands))
 
@@ -191,47 +189,11 @@ def finish_totals(b: FusedBuilder, nest: Nest, pieces: Register, piece_bytes: Re
     walk.each_line(finish_line, loads=False)
 
 
-def _start(b: FusedBuilder, scan: OneWayScan) -> State:
-    return State(b, tuple(map(constant, scan.start)))
-
-
-def _scan_one_way(
-    b: FusedBuilder, walk: Walk, line: Cursor, scan: OneWayScan, exclusive: bool
-) -> None:
-    state = _start(b, scan)
-
-    def step(at: Cursor) -> None:
-        before = state.get()
-        state.update(lambda old: scan.step(old, *walk.values(at)))
-        walk.store(at, scan.finish(before if exclusive else state.get()))
-
-    walk.each_step(line, step)
-
-
-def _scan_both_ways(b: FusedBuilder, walk: Walk, line: Cursor, scans: TwoWayScan) -> None:
-    before, after = _start(b, scans.before), _start(b, scans.after)
-    tape = Tape(b, [FLOAT64] * len(scans.before.start), walk.steps)
-
-    def forward(at: Cursor) -> None:
-        tape.write(at.before, before.get())
-        before.update(lambda old: scans.before.step(old, walk.values(at)[0]))
-
-    def backward(at: Cursor) -> None:
-        values, state = walk.values(at), after.get()
-        walk.store(at, scans.meet(tape.read(at.before), state, *values))
-        after.update(lambda _: scans.after.step(state, *values))
-
-    walk.each_step(line, forward)
-    walk.each_step(line, backward, backward=True)
-
-
 def write_stage(b: FusedBuilder, nest: Nest) -> None:
     kernel, walk = nest.stage.then, Walk(b, nest)
     if isinstance(kernel, Reduce):
         (_sum_across_rows if nest.stage.crosses_rows else _reduce)(b, nest, kernel)
-    elif isinstance(kernel, Scan) and isinstance(scans := kernel.recipe(), TwoWayScan):
-        walk.each_line(lambda line: _scan_both_ways(b, walk, line, scans))
     elif isinstance(kernel, Scan):
-        walk.each_line(lambda line: _scan_one_way(b, walk, line, scans, kernel.exclusive))
+        write_scan(b, walk, kernel)
     else:
         walk.each_line(lambda at: walk.store(at, *walk.values(at)))
