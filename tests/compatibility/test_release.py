@@ -11,6 +11,7 @@ import interface
 import pytest
 
 import gradwire
+from support.forked import serve
 from support.servers import environment, serve_on
 
 HERE = Path(__file__).parent
@@ -94,7 +95,7 @@ def test_a_program_written_for_the_release(tmp_path):
 @pytest.mark.parametrize(
     "page",
     [
-        *("README", "arrays", "sdk"),
+        *("README", "arrays", "sdk", "open-inference"),
         *(
             pytest.param(name, marks=pytest.mark.slow)
             for name in ("array-api", "frameworks", "own-ops")
@@ -103,17 +104,34 @@ def test_a_program_written_for_the_release(tmp_path):
 )
 def test_the_releases_python_examples_print_what_they_promise(server, tmp_path, page):
     (tmp_path / "my_ops.py").write_text(blocks("own-ops", "py"))
-    script, variables = blocks(page, "python"), environment(GRADWIRE_URL=server.url)
-    command = [sys.executable, "-c", script]
+    script = blocks(page, "python").replace("localhost:8000", server.url.removeprefix("http://"))
+    command, variables = [sys.executable, "-c", script], environment(GRADWIRE_URL=server.url)
     printed = subprocess.check_output(command, env=variables, cwd=tmp_path, text=True)
     assert printed
     assert printed.splitlines() == re.findall(r"print\(.*\)  # (.*)", script)
 
 
+def curl_examples(server, page):
+    """For each example, the server's reply and the one that the page promises."""
+    text = blocks(page, "console").replace("http://localhost:8000", server.url)
+    examples = re.findall(r"^\$ (curl .*)\n(.*)", text, re.M)
+    assert examples
+    return [
+        (json.loads(subprocess.check_output(command, shell=True)), json.loads(promised))
+        for command, promised in examples
+    ]
+
+
 @pytest.mark.parametrize("page", ["README", "http", "programs", "open-inference"])
 def test_the_releases_curl_examples_reply_as_they_promise(server, page):
-    examples = re.findall(r"^\$ (curl .*)\n(.*)", blocks(page, "console"), re.M)
-    assert examples
-    for command, promised in examples:
-        command = command.replace("http://localhost:8000", server.url)
-        assert json.loads(subprocess.check_output(command, shell=True)) == json.loads(promised)
+    for reply, promised in curl_examples(server, page):
+        assert reply == promised
+
+
+def test_the_releases_own_op_replies_as_it_promises(tmp_path):
+    """The release held this example to 1e-14, since its own last digits differ from the page's."""
+    (file := tmp_path / "my_ops.py").write_text(blocks("own-ops", "py"))
+    with serve(f"--ops={file}") as server:
+        ((reply, promised),) = curl_examples(server, "own-ops")
+    for name, tensor in promised.items():
+        assert reply[name] == tensor | {"data": pytest.approx(tensor["data"], rel=1e-14, abs=0)}
