@@ -1,7 +1,8 @@
 """Small msgpack calls that differ from an earlier one only in their tensors' data.
 
 The bytes around the data settle what decoding, validation and planning give, and the bytes around
-the results' data too. So a repeat skips all of that, and a 64-byte call is about 1.2 times as fast.
+the results' data too. So a repeat skips all of that. A client's 64-byte call is about 1.2 times as
+fast as it is to a server whose `suit` is always false.
 """
 
 from collections.abc import Iterable, Sequence
