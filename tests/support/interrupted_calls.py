@@ -25,6 +25,7 @@ def calls(remote, x):
         "kept": lambda: (-remote.put(POOLED)).id,
         "in place": lambda: remote.cumprod_(x).id,
         "traced": lambda: gradwire.jit(lambda y: x[0] * y + POOLED)(POOLED),
+        "loop": lambda: gradwire.scan(lambda carry, _: (x, None), x, length=1),
         "deleted": lambda: remote.put(SMALL).delete(),
     }
 

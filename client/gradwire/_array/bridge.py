@@ -44,11 +44,13 @@ class RemoteFunction:
         self, remote: Device, f: Callable[..., Sequence[Any]], inputs: Sequence[TensorSpec]
     ) -> None:
         self._remote, self._function, self.inputs = remote, f, inputs
+        self.closure = Closure()
 
         def run(values: list[Value]) -> list[Value]:
-            return [to_value(each) for each in f(*map(Array, values))]
+            with self.closure:
+                return [to_value(each) for each in f(*map(Array, values))]
 
-        with default_device(remote), Closure() as self.closure:
+        with default_device(remote):
             self._traced = Traced(run, [Value(spec) for spec in inputs], keeps=False)
         self.closure.refuse_assignments("a framework's op", "return the new value")
         common_device([remote, *(each.device for each in self._traced.body.outputs)])

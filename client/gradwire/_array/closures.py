@@ -33,7 +33,8 @@ def _is_copy_of(array: NDArray[Any], copy: Value) -> bool:
 class Closure:
     """Notes what is read and assigned within its block, and undoes the assignments at the end.
 
-    Make it before the trace begins, and enter it once.
+    Make it before the trace begins, and enter it once. Where a Ctrl-C may come, enter it inside the
+    trace, whose context is then dropped.
     """
 
     def __init__(self) -> None:

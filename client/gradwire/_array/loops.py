@@ -15,8 +15,13 @@ from .values import Body, Value, add_step, without_lod
 
 
 def _trace_body(f: Callable[[], list[Value]], inputs: Sequence[Value]) -> Body:
-    with Closure() as closure:
-        body = trace(f, inputs)
+    closure = Closure()
+
+    def run() -> list[Value]:
+        with closure:
+            return f()
+
+    body = trace(run, inputs)
     closure.refuse_assignments("a loop's function", "put that array in the carry")
     return body
 

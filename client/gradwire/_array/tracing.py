@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 
 from .._core import OPS, TensorSpec
 from .values import Body, Step, Trace, Value, add_step, innermost_trace, lineage, without_lod
@@ -47,21 +47,22 @@ def placeholder(like: Value, spec: TensorSpec | None = None) -> Value:
     return Value(spec or like.spec, device=like.device, weak=like.weak)
 
 
-def trace(f: Callable[[], Iterable[Value]], inputs: Sequence[Value]) -> Body:
+def trace(f: Callable[[], Sequence[Value]], inputs: Sequence[Value]) -> Body:
     """`inputs` are new placeholders for `f`. What none of them changes is left outside.
 
     The exception is what could fail there, though the body never runs.
     """
-    own, outer = Trace(), _TRACING.get()
+    own = Trace()
     for each in inputs:
         each.trace = own
+    # In a context of its own, no Ctrl-C can leave a variable set once the trace has ended.
+    context = copy_context()
+    context.run(_TRACING.set, True)
     try:
-        _TRACING.set(True)
-        outputs = list(f())
+        outputs = list(context.run(f))
         innermost_trace(outputs)
     finally:
         own.is_open = False
-        _TRACING.set(outer)
     risky = _risky_steps(outputs, own) if may_not_run() else set()
     steps, origins = lineage(outputs, lambda value, step: value.trace is own or step in risky)
     captured = [value for value, step in origins.items() if not step and value.trace is not own]
