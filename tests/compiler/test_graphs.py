@@ -50,9 +50,6 @@ def test_unknown_sizes_are_for_the_shape_route_only(http):
     assert http.post("/v1/run", json={"inputs": {"x": x}, "fetch": ["x"]}).status_code == 422
 
 
-WHERE = {"axes": (0,), "starts": (0,), "ends": (1,), "strides": None}
-
-
 @pytest.mark.parametrize(
     "slip",
     [
@@ -65,11 +62,12 @@ WHERE = {"axes": (0,), "starts": (0,), "ends": (1,), "strides": None}
         lambda x: apply("_convert", x, shape=(3,), dtype=x.dtype),
         lambda x: apply("_convert", x, shape=(-1, 2, 3), dtype=x.dtype),
         lambda x: apply("_matmul", x, x),
-        lambda x: apply("_unslice", x, shape=(5, 3), where=WHERE),
+        lambda x: apply("_pad", x, shape=(5, 3), part=(range(1), None)),
+        lambda x: apply("_pad_diagonal", x.reshape((6,)), shape=(5, 5), offset=0, fill=0),
         lambda x: apply(
-            "_add_at", x, parameter("x", TensorSpec(np.dtype(int), (9,))), shape=(4, 3), axis=0
+            "_add_at", x, parameter("x", TensorSpec(np.dtype(int), (9,))), size=4, axis=0
         ),
-        lambda x: apply("_recur", x, x.reshape((3, 2)), dim=0, reverse=False),
+        lambda x: apply("_recur", x, x.reshape((3, 2)), axis=0, reverse=False),
     ],
 )
 def test_a_slip_in_a_rule_never_becomes_a_node(slip):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gradwire._core import OPS, PARAMETER
+from gradwire._core import OPS, PARAMETER, Kind, Primitive
 from gradwire._core.record import REGISTRY
 from gradwire_service.compiler.cache import CACHE, MOST_BYTES
 from gradwire_service.compiler.lowering.builder import RULES
@@ -22,8 +22,11 @@ def plan(x, *steps):
 
 
 def test_every_primitive_can_be_lowered():
-    primitives = {name for name, op in REGISTRY.items() if op.infer and not op.pullback}
-    assert primitives - set(RULES) - set(FORMULAS) == {PARAMETER.name, "_result"}
+    own_rules = Kind.IDENTITY, Kind.CONTROL, Kind.RESULT
+    primitives = {
+        name for name, op in REGISTRY.items() if type(op) is Primitive and op.kind not in own_rules
+    }
+    assert primitives - set(RULES) - set(FORMULAS) == {PARAMETER.name}
 
 
 def test_other_values_and_other_names_find_the_same_plan():

@@ -1,10 +1,11 @@
-"""Nodes are interned, and may have many results and a body."""
+"""Nodes are interned, and hold only primitives, whose attributes are canonical."""
 
 import gc
 
 import numpy as np
+import pytest
 
-from gradwire._core import OPS, Graph, TensorSpec, apply, build, graph, parameter
+from gradwire._core import OPS, Graph, Kind, TensorSpec, apply, expand, graph, parameter
 
 X = parameter("x", TensorSpec(np.dtype("float32"), (2, 3)))
 
@@ -24,12 +25,35 @@ def test_a_node_that_nothing_uses_is_forgotten():
     assert len(graph._interned) == before
 
 
-def test_a_node_with_two_results_holds_its_body():
-    y = parameter("y", TensorSpec(np.dtype("float64"), (3,)))
-    node = build(OPS["multiply_grad"], {"x": X, "y": y, "out_grad": X * y}, {})
-    assert [each.spec for each in node.results] == [X.spec, y.spec]
-    assert [each.spec for each in node.inlined()] == [X.spec, y.spec]
-    assert set(node.body.parameters) == {"x", "y", "out_grad"}
+@pytest.mark.parametrize(
+    ("op", "one", "other"),
+    [
+        ("sum", {"axis": None}, {"axis": (1, 0)}),
+        ("logsumexp", {"axis": (0,), "reduce_all": True}, {"axis": (-2, -1)}),
+        ("cumprod", {"dim": -1}, {"dim": 1, "dtype": X.dtype}),
+        ("reshape", {"shape": (0, -1, 1)}, {"shape": (2, 3, 1)}),
+        ("transpose", {}, {"perm": (-1, 0)}),
+        (
+            "slice",
+            {"axes": (1,), "starts": (-2,), "ends": (99,)},
+            {"axes": (0, -1), "starts": (None, 1), "ends": (None, 3), "strides": (1, 1)},
+        ),
+    ],
+)
+def test_two_spellings_of_a_call_are_one_node(op, one, other):
+    assert apply(op, X, **one) is apply(op, X, **other)
+
+
+def test_a_factorisation_is_one_node_with_several_results():
+    u, s, vh = expand(OPS["svd"], {"x": X}, {"full": False})
+    assert u["x"] is s["x"] is vh["x"]
+    assert u["x"].op.kind is Kind.LIBRARY
+    assert [each.shape for each in u["x"].specs] == [(2, 2), (2,), (2, 3)]
+
+
+def test_a_gradient_op_tells_equal_inputs_apart():
+    x_grad, y_grad = expand(OPS["subtract_grad"], {"x": X, "y": X, "out_grad": X}, {})
+    assert (x_grad, y_grad) == (X, -X)
 
 
 def test_a_graph_is_a_function_of_its_parameters():

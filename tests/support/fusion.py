@@ -4,9 +4,9 @@ import functools
 import os
 import sys
 
-from gradwire_service.compiler.fusion.groups import Budget
+from gradwire_service.compiler import pipeline
+from gradwire_service.compiler.job import Budget
 from gradwire_service.ir.kernels import Fused
-from gradwire_service.runtime.reading import documents
 
 BUDGETS = {
     "never": lambda: None,
@@ -17,7 +17,7 @@ BUDGETS = {
 
 def apply_from_environment():
     if name := os.getenv("FUSE"):
-        documents.Budget = BUDGETS[name]
+        pipeline.Budget = BUDGETS[name]
     if room := os.getenv("BLOCK_ROWS"):  # so that a GPU too takes several blocks
         Fused.block_room = property(lambda k: int(room) * (k.row_bytes + k.operand_bytes))
 

@@ -188,8 +188,8 @@ class Array(BaseArray):
         if not index.gives_view:
             return Array(indexing.get(self._value, index))
         return self._viewed(
-            lambda x, *indices: indexing.get(x, index.at(indices)),
-            lambda x, new, *indices: indexing.put(x, index.at(indices), new),
+            lambda x, *indices: indexing.get(x, index.with_arrays(indices)),
+            lambda x, new, *indices: indexing.put(x, index.with_arrays(indices), new),
             index.view_strides(self._strides),
             tuple(index.arrays.values()),
         )

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from .._calls import arguments
 from .._calls.arguments import OpCall
 from .._core import TensorSpec, brief
-from .._core.autodiff import DIFFERENTIABLE
 from .._core.errors import TracingError
+from .._core.transforms.autodiff import DIFFERENTIABLE
 from . import trees
 from .array import Array
 from .client_ops import record_op

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import BOOL, FLOATS, InvalidArgumentError, InvalidShapeError, brief, control
-from .._core.autodiff import DIFFERENTIABLE, check_differentiable, check_like
+from .._core import BOOL, FLOATS, NO_REVERSE_MODE, InvalidArgumentError, InvalidShapeError, brief
+from .._core.transforms.autodiff import DIFFERENTIABLE, check_differentiable, check_like
 from . import trees
 from .array import Array
 from .closures import Closure
@@ -63,7 +63,7 @@ def _refuse_while_loops(body: Body, seeded: Sequence[Value]) -> None:
     reached = {each.step for each in seeded if moves(each)}
     for step in filter(reached.__contains__, reversed(body.steps)):
         if step.op == "while_loop":
-            raise InvalidArgumentError(control.NO_REVERSE_MODE)
+            raise InvalidArgumentError(NO_REVERSE_MODE)
         reached.update(each.step for each in step.operands if moves(each))
 
 

@@ -1,5 +1,6 @@
 """NumPy's indexing, for reading and for assignment."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -7,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core import BOOL, COMPLEX, FLOAT64, INT64, INTEGERS, brief
+from .._core import BOOL, INT64, INTEGERS, brief
 from .._core.errors import IndexingError, InvalidShapeError, TracingError
+from .._core.shapes import broadcast_shapes
 from .evaluation import read
 from .operands import (
-    binary,
     broadcast,
     cast,
     choose,
@@ -20,7 +21,6 @@ from .operands import (
     rearranged,
     reshape,
     to_value,
-    transpose,
 )
 from .tracing import may_not_run
 from .values import Value, innermost_trace, record
@@ -28,12 +28,13 @@ from .views import Strides, spread
 
 
 class Index(NamedTuple):
-    """Slices, then a new shape, and then the arrays of integers, if there are any."""
+    """What an index selects from an array, once the axes that a mask covers have become one."""
 
-    parts: list[range]  # one for each axis
-    shape: tuple[int, ...]
-    arrays: dict[int, Value]  # by their axis in that shape
-    together: bool  # whether the arrays and integers were side by side
+    merged: tuple[int, ...]  # the array's shape then
+    parts: list[range]  # one for each of those axes
+    arrays: dict[int, Value]  # of integers, by those axes
+    at: int  # how many of the other axes come before the arrays' shape
+    shape: tuple[int, ...]  # of the result
     gives_view: bool
 
     def slice_attributes(self) -> dict[str, Any]:
@@ -45,15 +46,29 @@ class Index(NamedTuple):
             "strides": [part.step for part in parts],
         }
 
-    def at(self, indices: Sequence[Value]) -> "Index":
+    def with_arrays(self, indices: Sequence[Value]) -> "Index":
         """The same index, with these in place of its arrays."""
         return self._replace(arrays=dict(zip(self.arrays, indices, strict=True)))
 
     def view_strides(self, strides: Strides) -> Strides:
         """The view's strides, from those of the array that is indexed."""
-        pairs = zip(self.parts, strides, strict=True)
-        sliced = spread((part.step * each for part, each in pairs if len(part) > 1), self.shape)
-        return tuple(each for k, each in enumerate(sliced) if k not in self.arrays)
+        pairs = enumerate(zip(self.parts, strides, strict=True))
+        steps = (part.step * n for k, (part, n) in pairs if len(part) > 1 and k not in self.arrays)
+        return spread(steps, self.shape)
+
+    def record(self, op: str, x: Value, **inputs: Value) -> Value:
+        inputs |= {f"indices{axis}": each for axis, each in self.arrays.items()}
+        return record(op, reshape(x, self.merged), at=self.at, **inputs, **self.slice_attributes())
+
+    @property
+    def selected(self) -> tuple[int, ...]:
+        """The result's shape with an axis of size 1 for each integer, and none for None."""
+        others = [len(part) for k, part in enumerate(self.parts) if k not in self.arrays]
+        return *others[: self.at], *_common_shape(self.arrays), *others[self.at :]
+
+
+def _common_shape(arrays: dict[int, Value]) -> tuple[int, ...]:
+    return functools.reduce(broadcast_shapes, (each.spec.shape for each in arrays.values()), ())
 
 
 def _item(item: Any) -> Any:
@@ -93,13 +108,6 @@ def true_positions(mask: Value) -> Value:
     return record("searchsorted", record("cumsum", ones), y=ranks, side="right")
 
 
-def take(x: Value, indices: Value, axis: int) -> Value:
-    if x.spec.dtype not in COMPLEX:
-        return record("take", x, indices=indices, axis=axis)
-    real, imaginary = (take(record(part, x), indices, axis) for part in ("real", "imag"))
-    return record("complex", real, y=imaginary)
-
-
 def _is_mask(item: Any) -> bool:
     return isinstance(item, Value) and item.spec.dtype == BOOL
 
@@ -121,6 +129,17 @@ def _check_bounds(indices: Any, size: int, axis: int) -> None:
             raise IndexingError(f"index {end} is out of bounds for axis {axis} with size {size}")
 
 
+def _positions(item: Value, covered: tuple[int, ...], axis: int) -> Value:
+    """From an array of integers or a mask, on the axes of these sizes."""
+    if _is_mask(item):
+        if any(n not in (0, m) for n, m in zip(item.spec.shape, covered, strict=True)):
+            raise IndexingError(f"a mask of shape {item.spec.shape} does not fit {covered}")
+        return true_positions(item)
+    if item.data is not None and not may_not_run():
+        _check_bounds(item.data, covered[0], axis)
+    return item
+
+
 def parse(index: Any, shape: tuple[int, ...]) -> Index:
     """A mask is counted here, since the result's shape depends on it."""
     given = index if isinstance(index, tuple) else (index,)
@@ -138,61 +157,45 @@ def parse(index: Any, shape: tuple[int, ...]) -> Index:
     at = dots[0] if dots else len(items)
     items[at : at + 1] = [slice(None)] * spare
     parts: list[range] = []
-    sizes: list[int] = []
+    merged: list[int] = []
+    sizes: list[int] = []  # of the result, but for the arrays' shape
     arrays: dict[int, Value] = {}
+    axis, before = 0, (0, 0)  # how many parts, and sizes, come before the first array
     for item in items:
-        axis = len(parts)
-        if isinstance(item, int) and may_not_run() and not -shape[axis] <= item < shape[axis]:
+        covered = shape[axis : axis + _axes_used(item)]
+        size = math.prod(covered)
+        if isinstance(item, int) and may_not_run() and not -size <= item < size:
             item = from_host(item, INT64)  # the server checks an array
         if item is None:
             sizes.append(1)
-        elif isinstance(item, slice):
-            parts.append(range(shape[axis])[item])
+            continue
+        if isinstance(item, slice):
+            parts.append(range(size)[item])
             sizes.append(len(parts[-1]))
         elif isinstance(item, int):
-            _check_bounds(item, shape[axis], axis)
-            parts.append(range(item % shape[axis], item % shape[axis] + 1))
+            _check_bounds(item, size, axis)
+            parts.append(range(item % size, item % size + 1))
         else:
-            covered = shape[axis : axis + _axes_used(item)]
-            if _is_mask(item):
-                if any(n not in (0, m) for n, m in zip(item.spec.shape, covered, strict=True)):
-                    raise IndexingError(f"a mask of shape {item.spec.shape} does not fit {covered}")
-                item = true_positions(item)
-            elif item.data is not None and not may_not_run():
-                _check_bounds(item.data, shape[axis], axis)
-            arrays[len(sizes)] = item
-            parts += map(range, covered)
-            sizes.append(math.prod(covered))
-    together = not picks or picks[-1] - picks[0] < len(picks)
-    is_scalar = len(sizes) == len(arrays) and not dots  # which NumPy copies
-    return Index(parts, tuple(sizes), arrays, together, is_basic and not is_scalar)
-
-
-def _take(x: Value, index: Index) -> Value:
-    axes, shape = list(index.arrays), index.shape
-    before = list(range(axes[0])) if index.together else []
-    after = [k for k in range(len(shape)) if k not in before + axes]
-    x = transpose(x, before + axes + after)
-    flat = index.arrays[axes[0]]
-    if len(axes) > 1:  # each is looked up in its own axis first, which checks it
-        flat, *others = (record("take", count_up(shape[k]), indices=index.arrays[k]) for k in axes)
-        for axis, each in zip(axes[1:], others, strict=True):
-            flat = binary("add", binary("multiply", flat, shape[axis]), each)
-    merged = (
-        *(shape[k] for k in before),
-        math.prod(shape[k] for k in axes),
-        *(shape[k] for k in after),
-    )
-    return take(reshape(x, merged), flat, len(before))
+            before = before if arrays else (len(parts), len(sizes))
+            arrays[len(parts)] = _positions(item, covered, axis)
+            parts.append(range(size))
+        merged.append(size)
+        axis += len(covered)
+    # As in NumPy, the arrays' shape comes first unless they and the integers are side by side.
+    at, place = before if not picks or picks[-1] - picks[0] < len(picks) else (0, 0)
+    result = *sizes[:place], *_common_shape(arrays), *sizes[place:]
+    is_scalar = not sizes and not dots  # which NumPy copies
+    return Index(tuple(merged), parts, arrays, at, result, is_basic and not is_scalar)
 
 
 def get(x: Value, index: Index) -> Value:
-    if index.parts != list(map(range, x.spec.shape)):
+    if index.arrays:
+        x = index.record("xp.index", x)
+    elif index.parts != list(map(range, x.spec.shape)):
         x = rearranged(
             "slice", x, lambda data: data[np.ix_(*index.parts)], **index.slice_attributes()
         )
-    x = reshape(x, index.shape)
-    return _take(x, index) if index.arrays else x
+    return reshape(x, index.shape)
 
 
 def _fitted(new: Value, x: Value, shape: tuple[int, ...]) -> Value:
@@ -208,24 +211,10 @@ def _fitted(new: Value, x: Value, shape: tuple[int, ...]) -> Value:
         raise InvalidShapeError(detail) from None
 
 
-def _scatter(x: Value, index: Index, new: Value) -> Value:
-    """Each element looks up which new one, if any, is to replace it. The last one wins."""
-    shape, size = x.spec.shape, math.prod(x.spec.shape)
-    places = get(reshape(count_up(size), shape), index)
-    count = math.prod(places.spec.shape)
-    new, places = reshape(_fitted(new, x, places.spec.shape), (count,)), reshape(places, (count,))
-    if not count:
-        return x
-    order = cast(count_up(count), FLOAT64)
-    last = reshape(record("segment_max", order, indices=places, num_segments=size), shape)
-    sources = cast(binary("maximum", last, 0), INT64)
-    return choose(binary("less", last, 0), x, take(new, sources, 0))
-
-
 def put(x: Value, index: Index, new: Value) -> Value:
+    new = reshape(_fitted(new, x, index.shape), index.selected)
     if index.arrays:
-        return _scatter(x, index, new)
-    new = reshape(_fitted(new, x, index.shape), tuple(map(len, index.parts)))
+        return reshape(index.record("xp.assign", x, y=new), x.spec.shape)
     if index.parts == list(map(range, x.spec.shape)):
         return new
     return record("assign_slice", x, y=new, **index.slice_attributes())

@@ -4,7 +4,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import InvalidArgumentError, TensorSpec, control
+from .._core import InvalidArgumentError, TensorSpec
+from .._core.transforms.bodies import check_carries
+from .._core.transforms.scan import scan_length
+from .._core.transforms.while_loop import check_condition
 from . import trees
 from .array import Array
 from .closures import Closure
@@ -65,7 +68,7 @@ class _Carry:
                 for old, new in pairs
             ]
             if not any(changes):
-                control.check_carries(self.specs, [each.spec for each in body.outputs])
+                check_carries(self.specs, [each.spec for each in body.outputs])
                 return body
             self.values = [
                 cast(old, (new if _gives_way(old, new) else old).spec.dtype) if changed else old
@@ -94,7 +97,7 @@ def scan(
     carry, ys, (leaves, structure) = _Carry(init), Outputs(), trees.flatten(xs)
     sliced, count = [to_value(each) for each in leaves], len(carry.values)
     length = None if length is None else operator.index(length)
-    length = control.scan_length([v.spec for v in sliced], length)
+    length = scan_length([v.spec for v in sliced], length)
 
     def step(inputs: list[Value]) -> list[Value]:
         result = f(carry.tree(inputs), trees.unflatten(structure, map(Array, inputs[count:])))
@@ -129,6 +132,6 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
         step = carry.trace(lambda inputs: carry.following(body(carry.tree(inputs))))
     inputs = carry.placeholders()
     test = _trace_body(lambda: Outputs().take(cond(carry.tree(inputs))), inputs)
-    control.check_condition([each.spec for each in test.outputs])
+    check_condition([each.spec for each in test.outputs])
     bodies = {"cond": test, "body": step}
     return carry.tree(add_step("while_loop", {"init": carry.values}, {}, bodies, carry.specs))

@@ -19,13 +19,13 @@ from .._core.errors import (
     brief,
 )
 from .._core.fields import read_dtype
-from .._core.ops.shapes import promote
+from .._core.shapes import promote
 from .._core.tensors import LoDTensor, as_array
-from .._wire.tensors import read_lod
+from .._wire.tensors import check_size, read_lod
 from .closures import CLOSURE
 from .copies import shared_copy
 from .programs import SMALL_BYTES, is_small
-from .values import BaseArray, Operand, Value, record
+from .values import BaseArray, Operand, Value, record, record_all
 
 _OF_NUMBERS = {bool: BOOL, int: INT64, float: FLOAT64, complex: COMPLEX[1]}
 
@@ -253,6 +253,8 @@ def broadcast(x: Value, shape: tuple[int, ...]) -> Value:
     return x if shape == x.spec.shape else record("broadcast_to", x, shape=shape)
 
 
-def count_up(n: int) -> Value:
-    """0 to n - 1."""
-    return record("cumsum", broadcast(number(1, INT64), (n,)), exclusive=True)
+def count_up(n: int, start: int = 0, step: int = 1) -> Value:
+    """n numbers in int64, which wrap."""
+    check_size((n,), "the result")
+    start, step = ((each + 2**63) % 2**64 - 2**63 for each in (start, step))
+    return record_all("xp.arange", {}, {"size": n, "start": start, "step": step})[0]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .._calls import routes
-from .._core import OPS, CallError, InvalidArgumentError, Tensor, UnknownTensorError, bytes_of
+from .._core import CallError, InvalidArgumentError, Tensor, UnknownTensorError, bytes_of
 from .._core.errors import IndexingError, LinAlgError, OutOfRangeError
 from .._http.call import Call
 from .._wire import msgpack_format
@@ -39,7 +39,9 @@ class ProgramWriter:
         self.inputs = _input_names(value for value, step in self.origins.items() if step is None)
         self._names: dict[Value | Step, str] = {**self.inputs}  # type: ignore[dict-item]
         self._count = 0
-        self._lines: dict[str, tuple[str, str, int, str | None]] = {}  # of a step, by its path
+        self._lines: dict[
+            str, tuple[list[str], str, int, str | None]
+        ] = {}  # of a step, by its path
         self.steps = self._write(steps, "steps")
 
     def _new_name(self, named: Value | Step) -> str:
@@ -70,7 +72,7 @@ class ProgramWriter:
             text |= {
                 key: self._write_body(b, f"{path}[{k}].{key}") for key, b in step.bodies.items()
             }
-            self._lines[f"{path}[{k}]"] = step.op, *step.line, step.out_of_range
+            self._lines[f"{path}[{k}]"] = step.checked, *step.line, step.out_of_range
             name, count = self._new_name(step), len(step.results)
             text["out"] = name if count == 1 else [f"{name}.{n}" for n in range(count)]
             written.append(text)
@@ -78,17 +80,17 @@ class ProgramWriter:
 
     def located(self, error: CallError) -> CallError:
         """The error with the user's line, and of the type that NumPy has for its fault."""
-        checked = [error.field]  # of a step that the server derived
+        checked = [error.field or ""]  # of a step that the server derived
         out_of_range = None
         if found := self._lines.get(error.field or ""):
-            op, file, line, out_of_range = found
+            checked, file, line, out_of_range = found
             detail = re.sub(r"^steps[^:,]*[:,] ", "", str(error))
             error.args = (f"{file}, line {line}: {detail}",)
-            checked = [each.name for each in OPS[op].inputs if each.checked] if op in OPS else []
         elif isinstance(error, UnknownTensorError):
             error.args = (f"an array's kept tensor is gone ({error}). Make the array again",)
-        if type(error) is InvalidArgumentError and checked in (["indices"], ["x"]):
-            fault: CallError = (LinAlgError if checked == ["x"] else IndexingError)(str(error))
+        of_indices = any(name.startswith("indices") for name in checked)
+        if type(error) is InvalidArgumentError and (of_indices or checked == ["x"]):
+            fault: CallError = (IndexingError if of_indices else LinAlgError)(str(error))
             if out_of_range:
                 fault = OutOfRangeError(f"{file}, line {line}: {out_of_range}")
             vars(fault).update(vars(error))

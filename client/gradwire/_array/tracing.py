@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 
-from .._core import OPS, TensorSpec
+from .._core import TensorSpec
 from .values import Body, Step, Trace, Value, add_step, innermost_trace, lineage, without_lod
 
 _TRACING = ContextVar("gradwire.tracing_arrays", default=False)
@@ -30,7 +30,7 @@ def may_not_run() -> bool:
 
 
 def _can_fail(step: Step) -> bool:
-    return bool(step.bodies) or (step.op in OPS and any(x.checked for x in OPS[step.op].inputs))
+    return bool(step.bodies or step.checked)
 
 
 def _risky_steps(outputs: Iterable[Value], own: Trace) -> set[Step]:

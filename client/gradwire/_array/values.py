@@ -21,15 +21,15 @@ from numpy.typing import NDArray
 from .._calls import arguments
 from .._calls.routes import KeptTensor
 from .._core import (
-    OPS,
     REQUIRED,
+    STEPS,
     WEAK_SCALAR,
     Level,
     LoD,
     Op,
     TensorSpec,
-    build,
     constant,
+    expand,
     parameter,
     postorder,
 )
@@ -141,6 +141,12 @@ class Step:
     has_run: bool = False  # in some program, though its results may not have been kept
     out_of_range: str | None = None  # what its failure means, if it checks a Python integer
 
+    @property
+    def checked(self) -> list[str]:
+        """The inputs whose values the server may refuse."""
+        inputs = STEPS[self.op].inputs if self.op in STEPS else ()
+        return [each.name for each in inputs if each.checked and each.name in self.inputs]
+
 
 def _users_line() -> tuple[str, int]:
     frame: FrameType = sys._getframe(2)
@@ -214,9 +220,9 @@ def read_attributes(op: Op, given: Mapping[str, Any]) -> dict[str, Any]:
 def _infer(
     name: str, inputs: tuple[tuple[str, TensorSpec | None], ...], attributes: tuple[Any, ...]
 ) -> tuple[TensorSpec, ...]:
-    op, given = OPS[name], {key: value for key, _, value in attributes}
+    op, given = STEPS[name], {key: value for key, _, value in attributes}
     nodes = {key: parameter(key, spec) if spec else constant(0) for key, spec in inputs}
-    specs = build(op, nodes, read_attributes(op, given)).specs
+    specs = [each.spec for each in expand(op, nodes, read_attributes(op, given))]
     for spec in specs:
         check_size(spec.shape, "the result")
     return tuple(TensorSpec(spec.dtype, spec.shape, spec.lod) for spec in specs)

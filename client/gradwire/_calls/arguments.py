@@ -39,7 +39,7 @@ def dtype_name(dtype: Any, field: str = "dtype") -> str:
 def to_send(op: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """A method's attributes without those left at their defaults, which an alias may then set."""
     return {
-        each.name: dtype_name(value) if each.kind is DTYPE else value
+        each.name: dtype_name(value) if each.type is DTYPE else value
         for each in OPS[op].attributes
         if (value := given[each.name]) is not each.default
     }

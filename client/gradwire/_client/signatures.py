@@ -28,7 +28,7 @@ def _tensor_parameter(tensor: Input) -> str:
 def _attribute_parameter(attribute: Attribute) -> str:
     nullable = " | None" if attribute.default is None else ""
     default = "" if attribute.default is REQUIRED else f" = {attribute.default!r}"
-    return f"{attribute.name}: {attribute.kind.annotation}{nullable}{default}"
+    return f"{attribute.name}: {attribute.type.annotation}{nullable}{default}"
 
 
 def _has_aliases(op: Op) -> bool:

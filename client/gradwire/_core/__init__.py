@@ -3,7 +3,6 @@
 The server imports only the names that are listed here.
 """
 
-from . import autodiff, control
 from .attributes import (
     BOOLEAN,
     INTEGER,
@@ -11,7 +10,7 @@ from .attributes import (
     REQUIRED,
     TEXT,
     Attribute,
-    Kind,
+    AttributeType,
     one_of,
 )
 from .attributes import INTEGERS as INTEGER_LIST
@@ -60,6 +59,7 @@ from .graph import (
     ON_NODE,
     PARAMETER,
     RESULT,
+    VIEW,
     WEAK_SCALAR,
     Graph,
     Node,
@@ -69,33 +69,78 @@ from .graph import (
     build,
     constant,
     digest_of,
+    expand,
     fingerprint,
     full,
-    needed,
+    number_of,
     parameter,
     postorder,
 )
 from .lists import MAX_RANK
-from .ops import FORWARD_OPS, GRADIENTS, JVPS, OPS, add_op, find_derived, find_op, is_taken
-from .ops.chain_rule import Mode
-from .ops.diag import diagonal_length, padding_element
+from .masks import summed
+from .naming import origins, tracking_origins
+from .ops import (
+    FORWARD_OPS,
+    GRADIENTS,
+    JVPS,
+    OPS,
+    STEPS,
+    add_op,
+    find_derived,
+    find_op,
+    is_taken,
+)
+from .ops.array_steps import ARRAY_STEPS
 from .ops.layout import permutation
-from .ops.reducing import reduced_axes
-from .ops.slice import slices
-from .record import GROUPS, Input, Op
+from .primitives.elementwise.chain_rule import Mode
+from .primitives.indexing import (
+    SCATTER,
+    Selection,
+    common_shape,
+    gather,
+    indices_of,
+    last_writers,
+    may_repeat,
+    places_of,
+    same_places,
+    scatter,
+    take,
+)
+from .primitives.joins import CONCATENATE, PAD, concatenate, pieces_of
+from .primitives.layout import CONVERT, Part, diagonal_length, permuted, sliced
+from .primitives.segments import add_at
+from .record import GROUPS, Input, Kind, Op, Primitive
+from .slots import Role
 from .tensors import Level, LoD, Tensor, TensorSpec, bytes_of, size_of
+from .transforms.autodiff import (
+    DIFFERENTIABLE,
+    check_differentiable,
+    check_like,
+    gradients,
+    tangents,
+)
+from .transforms.bodies import Function, carry
+from .transforms.derivatives import CHECKPOINT, jvp, vjp
+from .transforms.forms import FORMS
+from .transforms.while_loop import NO_REVERSE_MODE, WHILE, WHILE_TRANSPOSED
 
 __all__ = [
+    "ARRAY_STEPS",
     "BFLOAT16",
     "BOOL",
     "BOOLEAN",
+    "CHECKPOINT",
     "COMPLEX",
+    "CONCATENATE",
     "CONSTANT",
+    "CONVERT",
+    "DIFFERENTIABLE",
     "DTYPES",
     "FLOAT16",
     "FLOAT32",
     "FLOAT64",
     "FLOATS",
+    "FORMS",
     "FORWARD_OPS",
     "GRADIENTS",
     "GROUPS",
@@ -110,19 +155,28 @@ __all__ = [
     "MAX_FIELDS",
     "MAX_RANK",
     "NON_FINITE",
+    "NO_REVERSE_MODE",
     "ON_NODE",
     "OPS",
+    "PAD",
     "PARAMETER",
     "REAL",
     "REQUIRED",
     "RESULT",
+    "SCATTER",
+    "STEPS",
     "TEXT",
     "UINT64",
+    "VIEW",
     "WEAK_SCALAR",
+    "WHILE",
+    "WHILE_TRANSPOSED",
     "Attribute",
+    "AttributeType",
     "CallError",
     "DType",
     "ForbiddenOriginError",
+    "Function",
     "GradwireError",
     "Graph",
     "Input",
@@ -139,7 +193,11 @@ __all__ = [
     "NotFoundError",
     "Op",
     "OverloadedError",
+    "Part",
+    "Primitive",
     "RequestTimeoutError",
+    "Role",
+    "Selection",
     "ServerError",
     "StoreFullError",
     "Tensor",
@@ -150,34 +208,54 @@ __all__ = [
     "UnavailableError",
     "UnknownProgramError",
     "UnknownTensorError",
+    "add_at",
     "add_op",
     "alias",
     "ancestry",
     "apply",
-    "autodiff",
     "brief",
     "build",
     "bytes_of",
+    "carry",
+    "check_differentiable",
+    "check_like",
+    "common_shape",
+    "concatenate",
     "constant",
-    "control",
     "diagonal_length",
     "digest_of",
+    "expand",
     "find_derived",
     "find_op",
     "fingerprint",
     "full",
+    "gather",
+    "gradients",
+    "indices_of",
     "is_float",
     "is_taken",
+    "jvp",
+    "last_writers",
+    "may_repeat",
     "nearest",
-    "needed",
+    "number_of",
     "one_of",
-    "padding_element",
+    "origins",
     "parameter",
     "permutation",
+    "permuted",
+    "pieces_of",
+    "places_of",
     "postorder",
-    "reduced_axes",
+    "same_places",
+    "scatter",
     "size_of",
-    "slices",
+    "sliced",
+    "summed",
+    "take",
+    "tangents",
+    "tracking_origins",
     "unknown_field",
+    "vjp",
     "whole",
 ]

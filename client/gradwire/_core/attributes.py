@@ -1,4 +1,4 @@
-"""The kinds of attribute: how each is read from a request, and described in OpenAPI."""
+"""The types of attribute: how each is read from a request, and described in OpenAPI."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,10 +24,10 @@ REQUIRED = object()  # the default of an attribute that has none
 
 
 @dataclass(frozen=True)
-class Kind:
+class AttributeType:
     accepts: str
     schema: dict[str, Any]
-    # Takes the value and its field. Gives None if the value is not of this kind.
+    # Takes the value and its field. Gives None if the value is not of this type.
     read: Callable[[Any, str], Any]
     annotation: str  # its type in the SDK's methods
     nullable: bool = True
@@ -36,20 +36,20 @@ class Kind:
 @dataclass(frozen=True)
 class Attribute:
     name: str
-    kind: Kind
+    type: AttributeType
     default: Any
     description: str
     aliases: tuple[str, ...] = ()
     keyword_only: bool = False  # in the SDK's methods
 
     def read(self, value: Any) -> Any:
-        if is_null(value) and self.kind.nullable:
+        if is_null(value) and self.type.nullable:
             return self.default
         if value is None:
             raise InvalidArgumentError(f"{self.name} is null. {NULL_ADVICE}", self.name)
-        result = self.kind.read(unboxed(value), self.name)
+        result = self.type.read(unboxed(value), self.name)
         if result is None:
-            detail = f"{self.name} is {brief(value)}; expected {self.kind.accepts}"
+            detail = f"{self.name} is {brief(value)}; expected {self.type.accepts}"
             raise InvalidArgumentError(detail, self.name)
         return result
 
@@ -111,29 +111,31 @@ _INTEGER_SCHEMA = {"type": "integer", "format": "int64"}
 _PAIR_SCHEMA = {"type": "array", "items": _NUMBER_SCHEMA, "minItems": 2, "maxItems": 2}
 _LIST_SCHEMA = {"type": "array", "items": _INTEGER_SCHEMA, "maxItems": MAX_RANK}
 
-BOOLEAN = Kind("true or false", {"type": "boolean"}, _boolean, "bool")
-INTEGER = Kind("a 64-bit integer", _INTEGER_SCHEMA, _integer, "int")
-INTEGERS = Kind(
+BOOLEAN = AttributeType("true or false", {"type": "boolean"}, _boolean, "bool")
+INTEGER = AttributeType("a 64-bit integer", _INTEGER_SCHEMA, _integer, "int")
+INTEGERS = AttributeType(
     f"an integer or a list of up to {MAX_RANK}",
     {"anyOf": [_INTEGER_SCHEMA, _LIST_SCHEMA]},
     _integers,
     "int | Sequence[int]",
 )
-BOUNDS = Kind(
+BOUNDS = AttributeType(
     "a list of integers and nulls",
     {"anyOf": [_INTEGER_SCHEMA, {"type": "array", "items": {"type": ["integer", "null"]}}]},
     _bounds,
     "Sequence[int | None]",
 )
-REAL = Kind('a number, "NaN", "Infinity" or "-Infinity"', _NUMBER_SCHEMA, _float, "float", False)
-TEXT = Kind(
+REAL = AttributeType(
+    'a number, "NaN", "Infinity" or "-Infinity"', _NUMBER_SCHEMA, _float, "float", False
+)
+TEXT = AttributeType(
     f"a string of up to {_MOST_CHARACTERS} characters",
     {"type": "string", "maxLength": _MOST_CHARACTERS},
     _text,
     "str",
 )
-DTYPE = Kind("a dtype", {"type": "string", "enum": list(DTYPES)}, read_dtype, "DTypeLike")
-SCALAR = Kind(
+DTYPE = AttributeType("a dtype", {"type": "string", "enum": list(DTYPES)}, read_dtype, "DTypeLike")
+SCALAR = AttributeType(
     'a number, "NaN", "Infinity", "-Infinity" or [real, imaginary]',
     {"anyOf": [*_NUMBER_SCHEMA["anyOf"], _PAIR_SCHEMA]},
     _scalar,
@@ -142,12 +144,12 @@ SCALAR = Kind(
 )
 
 
-def one_of(*names: str) -> Kind:
+def one_of(*names: str) -> AttributeType:
     def read(value: Any, field: str) -> str | None:
         return value if type(value) is str and value in names else None
 
     schema = {"type": "string", "enum": list(names)}
-    return Kind(f"one of {', '.join(names)}", schema, read, "str")
+    return AttributeType(f"one of {', '.join(names)}", schema, read, "str")
 
 
 BY_SEQUENCE = Attribute(

@@ -1,4 +1,4 @@
-"""Graphs of ops. Applying an op infers its result's shape, and computes nothing.
+"""Graphs of primitives. Applying an op infers its result's shape, and computes nothing.
 
 A graph holds no tensor data. Nodes are immutable and interned, so equal expressions are one node.
 """
@@ -14,7 +14,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,7 +22,9 @@ import numpy as np
 from .dtypes import FLOAT64, DType, name_of
 from .errors import InvalidShapeError, brief
 from .lists import MAX_RANK
-from .record import REGISTRY, Op
+from .naming import ORIGINS
+from .record import REGISTRY, Kind, Op, Primitive
+from .slots import Role
 from .tensors import TensorSpec
 
 Operand: TypeAlias = "Node | float"
@@ -61,25 +63,14 @@ def _operator(op: str, *, swap: bool = False) -> Callable[[Node, Operand], Node]
 
 
 class Node:
-    """An op with its inputs and attributes. Only `build` and `with_inputs` make one."""
+    """A primitive with its inputs and attributes. Only `build` and `with_inputs` make one."""
 
-    __slots__ = (
-        "__weakref__",
-        "_head",
-        "attributes",
-        "body",
-        "digest",
-        "inputs",
-        "level",
-        "op",
-        "specs",
-    )
+    __slots__ = "__weakref__", "_head", "attributes", "digest", "inputs", "level", "op", "specs"
 
-    op: Op
+    op: Primitive
     inputs: Mapping[str, Node]
     attributes: Mapping[str, Any]
     specs: tuple[TensorSpec, ...]  # one for each result
-    body: Graph | None  # what a composite op stands for
     digest: bytes  # a hash of the whole expression
     level: int  # that of the newest placeholder that it is made from, or 0
     _head: bytes  # the op and its attributes, as they go into the digest
@@ -108,12 +99,13 @@ class Node:
         """The inputs whose data is read."""
         if self.op.reads_everything:
             return self.inputs
-        names = (each.name for each in self.op.inputs if each.reads_data(self.inputs))
-        return {name: self.inputs[name] for name in names if name in self.inputs}
+        return {each.name: self[each.name] for each in self.op.inputs if not each.shape_only}
 
-    def inlined(self) -> tuple[Node, ...]:
-        """The results, with a composite op's body in its place."""
-        return self.body(self.inputs) if self.op.expand and self.body else self.results
+    @property
+    def checked(self) -> list[Node]:
+        """The inputs whose values may be refused while it runs."""
+        named = (self[each.name] for each in self.op.inputs if each.checked)
+        return [*named, *Role.INDEX.among(self.inputs).values()]
 
     def __getitem__(self, name: str) -> Node:
         return self.inputs[name]
@@ -152,17 +144,24 @@ def has_unknown_sizes(nodes: Iterable[Node]) -> bool:
     return any(-1 in node.shape for node in nodes)
 
 
-def _check_result(shape: tuple[int, ...], inputs: Mapping[str, Node]) -> None:
+def _inferred(
+    infer: Callable[..., Any], inputs: Mapping[str, Node], attributes: Mapping[str, Any]
+) -> tuple[TensorSpec, ...]:
     """Kernels trust their shapes, so every result's is checked here, whichever rule inferred it."""
-    if len(shape) > MAX_RANK:
-        raise InvalidShapeError(f"the result would have rank {len(shape)}; the most is {MAX_RANK}")
-    # Only the shape route, which runs nothing, has parameters of unknown size.
-    if shape and min(shape) < 0 and (min(shape) < -1 or not has_unknown_sizes(inputs.values())):
-        raise InvalidShapeError(f"the result cannot have shape {brief(shape)}")
+    found = infer(**{name: each.spec for name, each in inputs.items()}, **attributes)
+    specs = found if type(found) is tuple else (found,)
+    for shape in (spec.shape for spec in specs if inputs):
+        if (rank := len(shape)) > MAX_RANK:
+            raise InvalidShapeError(f"the result would have rank {rank}; the most is {MAX_RANK}")
+        # Only the shape route, which runs nothing, has parameters of unknown size.
+        least = min(shape, default=0)
+        if least < -1 or (least < 0 and not has_unknown_sizes(inputs.values())):
+            raise InvalidShapeError(f"the result cannot have shape {brief(shape)}")
+    return specs
 
 
 def _intern(
-    op: Op,
+    op: Primitive,
     inputs: Mapping[str, Node],
     attributes: Mapping[str, Any],
     head: bytes,
@@ -176,11 +175,13 @@ def _intern(
     node = (known and known()) or _new_node(op, inputs, attributes, head, digest, like)
     if (built := _built.get()) is not None:
         built.add(node)
+    if origins := ORIGINS.get():
+        origins.note(digest, like.digest if like else b"")
     return node
 
 
 def _new_node(
-    op: Op,
+    op: Primitive,
     inputs: Mapping[str, Node],
     attributes: Mapping[str, Any],
     head: bytes,
@@ -188,19 +189,10 @@ def _new_node(
     like: Node | None,
 ) -> Node:
     node = Node()
-    node.op, node.inputs, node.attributes, node.body = op, inputs, attributes, None
+    node.op, node.inputs, node.attributes = op, inputs, attributes
     node.digest, node._head = digest, head
     node.level = max([each.level for each in inputs.values()], default=attributes.get("level", 0))
-    if like:
-        node.specs, node.body = like.specs, like.body
-    elif op.infer:
-        found = op.infer(**{name: each.spec for name, each in inputs.items()}, **attributes)
-        node.specs = found if type(found) is tuple else (found,)
-        for spec in node.specs if inputs else ():
-            _check_result(spec.shape, inputs)
-    else:
-        node.body = body_of(op, {name: each.spec for name, each in inputs.items()}, attributes)
-        node.specs = tuple(result.spec for result in node.body.results)
+    node.specs = like.specs if like else _inferred(op.infer, inputs, attributes)
     # The callback is built in, since a Ctrl-C is lost if it lands in Python code that a GC runs.
     _interned[digest] = weakref.ref(node, partial(_interned.pop, digest))
     return node
@@ -219,15 +211,28 @@ def recording() -> Iterator[set[Node]]:
         outer |= built
 
 
-def build(op: Op, inputs: Mapping[str, Node], attributes: dict[str, Any]) -> Node:
-    """The node for one application of `op`. That of a composite op holds its body."""
-    for name, variant in op.variants.items():
-        op = variant if attributes.get(name) else op
+def build(op: Primitive, inputs: Mapping[str, Node], attributes: dict[str, Any]) -> Node:
     return _intern(op, inputs, attributes, (op.name + fingerprint(attributes)).encode())
 
 
+def expand(op: Op, inputs: Mapping[str, Node], attributes: dict[str, Any]) -> tuple[Node, ...]:
+    """The results of any op, written in primitives."""
+    for name, variant in op.variants.items():
+        op = variant if attributes.get(name) else op
+    if isinstance(op, Primitive):
+        return build(op, inputs, attributes).results
+    assert op.expand
+    if op.infer is None:
+        found = op.expand(**inputs, **attributes)
+        return (found,) if isinstance(found, Node) else tuple(found)
+    (spec,) = _inferred(op.infer, inputs, attributes)
+    if has_unknown_sizes(inputs.values()):  # so only the spec is asked for
+        return (parameter("unknown", spec),)
+    return (op.expand(**inputs, **attributes).described(spec),)
+
+
 def apply(name: str, /, *operands: Operand, **fields: Any) -> Node:
-    """An op's first result, in primitive ops. Among `fields`, the nodes are inputs."""
+    """An op's first result. Among `fields`, the nodes are inputs."""
     op = REGISTRY[name]
     inputs = {
         each.name: operand if isinstance(operand, Node) else constant(operand)
@@ -236,7 +241,7 @@ def apply(name: str, /, *operands: Operand, **fields: Any) -> Node:
     attributes = dict(op.defaults)
     for field, value in fields.items():
         (inputs if isinstance(value, Node) else attributes)[field] = value
-    return build(op, inputs, attributes).inlined()[0]
+    return expand(op, inputs, attributes)[0]
 
 
 def _infer_view(x: TensorSpec, spec: TensorSpec) -> TensorSpec:
@@ -246,13 +251,22 @@ def _infer_view(x: TensorSpec, spec: TensorSpec) -> TensorSpec:
     return spec
 
 
-PARAMETER = Op(name="_parameter", inputs=(), infer=lambda spec, **_: spec)
-CONSTANT = Op(name="_constant", inputs=(), free=True, infer=lambda spec, data: spec)
-RESULT = Op(name="_result", infer=lambda x, index, spec: spec)
-VIEW = Op(name="_view", infer=_infer_view)  # ops/layout.py gives it reshape's rule
-Op(name="_alias", infer=lambda x, name: x, rules={"x": lambda g, _: g})
-# x, with what an error about its values is to call the step that reads it.
-LABEL = Op(name="_label", free=True, infer=lambda x, text: x, rules={"x": lambda g, _: g})
+PARAMETER = Primitive(name="_parameter", kind=Kind.SOURCE, inputs=(), infer=lambda spec, **_: spec)
+CONSTANT = Primitive(
+    name="_constant", kind=Kind.SOURCE, inputs=(), free=True, infer=lambda spec, data: spec
+)
+RESULT = Primitive(name="_result", kind=Kind.RESULT, infer=lambda x, index, spec: spec)
+VIEW = Primitive(name="_view", kind=Kind.LAYOUT, infer=_infer_view)  # see primitives/layout.py
+
+
+def _identity(name: str, free: bool) -> Primitive:
+    rules = {"x": lambda g, _: g}
+    return Primitive(name=name, kind=Kind.IDENTITY, free=free, infer=lambda x, **_: x, rules=rules)
+
+
+_identity("_alias", free=False)
+# x, with the `text` by which an error about its values is to call the step that reads it.
+LABEL = _identity("_label", free=True)
 
 
 def parameter(name: str, spec: TensorSpec) -> Node:
@@ -356,18 +370,3 @@ class Graph:
         """The results, with these nodes in place of the parameters."""
         replacements = {node: arguments[name] for name, node in self.parameters.items()}
         return tuple(substitute(self.results, replacements))
-
-
-def body_of(op: Op, specs: dict[str, TensorSpec], attributes: Mapping[str, Any]) -> Graph:
-    """A composite op as a graph of primitive ones."""
-    return _expand(op, tuple(specs.items()), tuple(attributes.items()), fingerprint(attributes))
-
-
-@lru_cache(256)
-def _expand(
-    op: Op, specs: tuple[Any, ...], attributes: tuple[Any, ...], _fingerprint: str
-) -> Graph:
-    assert op.expand is not None
-    parameters = {name: parameter(name, spec) for name, spec in specs}
-    results = op.expand(**parameters, **dict(attributes))
-    return Graph.of(parameters, [results] if isinstance(results, Node) else results)

@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
-from .dtypes import BOOL, FLOAT32, FLOATS
+from .dtypes import BOOL, FLOAT32, FLOATS, DType
 from .graph import Node, apply, constant, full, number_of, substitute
 
 Mask: TypeAlias = Node | None
@@ -69,12 +69,17 @@ def either(a: Mask, b: Mask) -> Mask:
     return a if a is b else apply("logical_or", as_bools(a), as_bools(b))
 
 
+def summed(x: Node, axes: Iterable[int], dtype: DType | None = None) -> Node:
+    """The sum over these axes, which stay with size 1. It is rounded to `dtype`, or x's own."""
+    return apply("_sum", x, axes=tuple(sorted(axes)), dtype=x.dtype if dtype is None else dtype)
+
+
 def any_over(mask: Node, rank: int, axes: Iterable[int]) -> Node:
     """Whether any element is used along these axes, which stay with size 1."""
     mask = of_rank(mask, rank)
     if not (varying := tuple(axis for axis in axes if mask.shape[axis] != 1)):
         return mask
-    return apply("sum", as_bools(mask).astype(FLOAT32), axis=varying, keepdim=True).astype(BOOL)
+    return summed(as_bools(mask).astype(FLOAT32), varying).astype(BOOL)
 
 
 def added(a: Gradient, b: Gradient) -> Gradient:
@@ -87,8 +92,7 @@ def summed_to(gradient: Gradient, like: Node) -> Gradient:
     padded = (1,) * (rank - len(like.shape)) + like.shape
     axes = tuple(k for k, size in enumerate(value.shape) if padded[k] == 1 != size)
     if axes:
-        into = like.dtype if value.dtype in FLOATS else value.dtype
-        value = apply("sum", value, axis=axes, into=into)
+        value = summed(value, axes, like.dtype if value.dtype in FLOATS else None)
     value = value.reshape(like.shape).astype(like.dtype)
     if gradient.used is None or not gradient.used.shape:
         return Gradient(value, gradient.used)

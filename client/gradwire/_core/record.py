@@ -5,12 +5,15 @@ Its routes, validation, catalogue entry, OpenAPI and SDK methods all derive from
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from .attributes import Attribute
 from .dtypes import DType
 from .errors import InvalidArgumentError
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # The catalogue's order. A server's operator may add ops of their own.
 GROUPS = (
@@ -53,9 +56,9 @@ Y = Input("y", "The second input.", ("Y",))
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Op:
-    """A primitive op has a shape rule, and the server lowers it. A composite op has `expand`.
+    """What a caller can name. Unless it is a `Primitive`, `expand` writes it in primitives.
 
-    An op without a summary is private: other ops use it, but callers cannot.
+    An op without a summary is private: it has no route, and is not in the catalogue.
     """
 
     name: str
@@ -69,20 +72,14 @@ class Op:
     attributes: tuple[Attribute, ...] = ()
     outputs: tuple[str, ...] = ("out",)
     in_place: bool = False  # whether the SDK has an in-place form
-    contracts: bool = False  # whether each element of the result takes many terms to compute
-    free: bool = False  # whether it takes no computing, so that a loop need not hoist it
     derived_from: "Op | None" = None  # for a gradient or a jvp
 
     # The shape rule. It takes the inputs' specs and the attributes by name, and gives the result's
-    # spec, or a tuple of them. It raises if they do not fit together.
+    # spec, or a tuple of them. It raises if they do not fit together. Without one, the specs are
+    # those of what `expand` gives.
     infer: Callable[..., Any] | None = None
     # Takes the inputs' nodes and the attributes by name, and gives a node, or one for each output.
     expand: Callable[..., Any] | None = None
-    # The backward rule of each input that has a gradient; see `Rule` in masks.py.
-    rules: dict[str, Callable[..., Any]] = field(default_factory=dict)
-    # In place of `rules`, for an op with a body: (the node, its results' gradients by their index,
-    # the names of some inputs, whether to keep masks) -> a gradient for each of those.
-    pullback: Callable[..., Any] | None = None
     # By the name of a boolean attribute, the op that takes this one's place if that is true.
     variants: dict[str, "Op"] = field(default_factory=dict)
 
@@ -104,32 +101,67 @@ class Op:
     def defaults(self) -> dict[str, Any]:
         return {each.name: each.default for each in self.attributes}
 
+
+class Kind(Enum):
+    """How a primitive's results depend on its inputs. A pass has a rule for each kind."""
+
+    SOURCE = auto()  # it has no inputs
+    IDENTITY = auto()  # x itself, with another gradient, name or time to be computed
+    LAYOUT = auto()  # x's elements, some of them or all, rearranged, repeated or converted
+    JOIN = auto()  # its inputs' elements, each at a fixed place in the result
+    ELEMENTWISE = auto()  # one formula at each position of inputs that broadcast
+    REDUCTION = auto()  # over `axes`, which stay with size 1
+    SCAN = auto()  # along `axis`
+    GATHER = auto()  # reads at indices
+    SCATTER = auto()  # writes at indices
+    PRODUCT = auto()  # of the matrices in the last two axes
+    LIBRARY = auto()  # a routine of NumPy's or CuPy's
+    CONTROL = auto()  # it holds a graph as its `body`
+    RESULT = auto()  # one of the results of a node that has several
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Primitive(Op):
+    """An op that graphs hold, and that the server lowers. Its axes count from the front."""
+
+    kind: Kind
+    infer: Callable[..., Any]
+    costly: bool = False  # whether a loop should save a small result rather than compute it again
+    free: bool = False  # whether it takes no computing, so that a loop need not hoist it
+    # The backward rule of each input that has a gradient; see `Rule` in masks.py.
+    rules: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    # In place of `rules`, for any number of inputs or results: (the node, its results' gradients by
+    # their index, the names of some inputs, whether to keep masks) -> a gradient for each of those.
+    pullback: Callable[..., Any] | None = None
+
     @cached_property
     def reads_everything(self) -> bool:
-        return not any(each.shape_only or each.unless for each in self.inputs)
+        return not any(each.shape_only for each in self.inputs)
 
 
-def backward(op: Op, name: str = "x") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def backward(op: Primitive, name: str = "x") -> Callable[[F], F]:
     """Enter a function as the backward rule of the input `name`.
 
     A rule is written in other ops, and is linear in its gradient. Higher derivatives and forward
     mode follow from that.
     """
 
-    def enter(rule: Callable[..., Any]) -> Callable[..., Any]:
+    def enter(rule: F) -> F:
         op.rules[name] = rule
         return rule
 
     return enter
 
 
-def custom_gradient(name: str, *inputs: str) -> Op:
+def custom_gradient(name: str, *inputs: str) -> Primitive:
     """A private op that gives x itself, but is differentiated by `inputs`, from which x was made.
 
     Use it where the rules of the ops that made x would lose accuracy.
     """
     tensors = X, *(Input(each, "") for each in inputs)
-    return Op(name=name, inputs=tensors, free=True, infer=lambda x, **_: x)
+    return Primitive(
+        name=name, kind=Kind.IDENTITY, inputs=tensors, free=True, infer=lambda x, **_: x
+    )
 
 
 def no_gradient(out_grad: Any, out: Any) -> Any:

@@ -144,9 +144,9 @@ def _whole_numbers(numbers: range, dtype: Any) -> Array:
     if wanted not in INTEGERS and max(abs(first), abs(last)) >= 2**63:
         return places * float(numbers.step) + float(first)
     working = wanted if wanted == "uint64" else INT64
-    number(last, working)  # which refuses one that does not fit
-    steps = places.astype("uint64") * (numbers.step % 2**64)  # they wrap, but the sum is right
-    return steps.astype(working) + first
+    for end in (first, last):
+        number(end, working)  # which refuses one that does not fit
+    return Array(cast(count_up(count, first, numbers.step), working))
 
 
 def arange(
@@ -158,7 +158,7 @@ def arange(
     dtype: Any = None,
     device: Any = None,
 ) -> Array:
-    """Evenly spaced numbers up to, but without, `stop`. Integers give int64."""
+    """Evenly spaced numbers from `start`, which end before `stop`. Integers give int64."""
     ends = (0, start, step) if stop is None else (start, stop, step)
     start, stop, step = (np.asarray(each).item() for each in ends)
     if not step:

@@ -26,7 +26,7 @@ from .._core import (
     TensorSpec,
     brief,
 )
-from .._core.ops.shapes import REALS, check_dtype
+from .._core.shapes import REALS, check_dtype
 
 _NUMBERS = bool, int, float, complex
 _KINDS = {

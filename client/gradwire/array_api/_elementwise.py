@@ -19,7 +19,7 @@ from .._array.operands import (
 )
 from .._array.values import Operand, Value, record
 from .._core import BOOL, COMPLEX, FLOAT64, INT64, INTEGERS, DType, InvalidArgumentError
-from .._core.ops.complex import FUNCTIONS
+from .._core.primitives.elementwise.complex import FUNCTIONS
 from ._manipulation import as_array
 
 _Unary = Callable[[Any], Array]

@@ -4,13 +4,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from .._array import indexing, operands
+from .._array import operands
 from .._array.array import Array
 from .._array.evaluation import read
 from .._array.operands import cast, count_up, to_value
 from .._array.values import Value, record
 from .._core import BOOL, FLOAT64, INT64, INTEGERS, InvalidArgumentError, InvalidShapeError
-from .._core.ops.shapes import check_dtype
+from .._core.shapes import check_dtype
 from ._dtypes import result_type
 from ._elementwise import by_parts
 from ._manipulation import along, as_array, broadcast_to, expand_dims, to_axes, to_axis, to_shape
@@ -55,10 +55,10 @@ def roll(
     shifts, axes = to_shape(shift), to_axes(axis, array.ndim, repeats=True)
     if len(shifts) not in (1, len(axes)):
         raise InvalidArgumentError(f"shift has {len(shifts)} items for {len(axes)} axes", "shift")
+    totals = [0] * array.ndim
     for k, by in zip(axes, shifts * len(axes), strict=False):
-        cut = -by % max(array.shape[k], 1)
-        array = concat([along(array, k, slice(cut, None)), along(array, k, slice(cut))], axis=k)
-    return array
+        totals[k] = (totals[k] + by) % max(array.shape[k], 1)
+    return Array(record("xp.roll", array._value, shifts=totals))
 
 
 def _repeated(x: Array, axis: int, count: int, each: bool) -> Array:
@@ -99,7 +99,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Array:
     if least < 0:
         raise InvalidArgumentError(f"an element cannot be repeated {least} times", "repeats")
     sources = record("searchsorted", record("cumsum", counts), y=count_up(total), side="right")
-    return Array(indexing.take(array._value, sources, axis))
+    return along(array, axis, Array(sources))
 
 
 def diff(

@@ -14,7 +14,7 @@ from .._array.operands import count_up, to_value
 from .._array.values import record
 from .._core import InvalidArgumentError, InvalidShapeError, permutation
 from .._core.errors import AxisError
-from .._core.ops.shapes import broadcast_shapes
+from .._core.shapes import broadcast_shapes
 
 
 def to_shape(shape: Any) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from .._array.array import Array
 from .._array.operands import broadcast, cast, number, reshape, to_dtype, to_value
 from .._array.values import Value, record
 from .._core import BOOL, INT64, INTEGERS, DType, InvalidArgumentError
-from .._core.ops.shapes import resolve_axis
+from .._core.shapes import resolve_axis
 from ._elementwise import by_parts, numeric, reversed_order
 from ._manipulation import along, as_array, moveaxis, to_axes
 

@@ -8,7 +8,7 @@ import numpy as _np
 from .._array import operands as _operands
 from .._array.array import Array as _Array
 from .._array.values import record as _record
-from .._core.ops.shapes import broadcast_shapes as _broadcast_shapes
+from .._core.shapes import broadcast_shapes as _broadcast_shapes
 from . import _creation, _dtypes, _elementwise, _manipulation, _scaling
 from ._elementwise import stop_gradient as _stop_gradient
 from ._elementwise import unary as _unary

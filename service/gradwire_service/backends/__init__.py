@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gradwire._core import DType
 
-from ..ir.kernels import Kernel
+from ..ir.kernels import Step
 from .cancellation import NEVER, Cancellation
 
 # Each buffer's address, by its number.
@@ -20,14 +20,6 @@ Launch: TypeAlias = Callable[[Addresses], None]
 class Buffer(NamedTuple):
     memory: Any  # keeps `address` valid
     address: int
-
-
-class Step(NamedTuple):
-    kernel: Kernel
-    op: str  # the ops that it computes
-    moved_bytes: int  # that it reads and writes
-    allocates: tuple[tuple[int, int], ...]  # before it runs: buffers, with their sizes
-    frees: tuple[int, ...]  # after it has run
 
 
 class Prepared(NamedTuple):

@@ -38,8 +38,7 @@ def _slots(loop: Loop) -> tuple[list[int], list[int], range]:
     """Those of the body's arguments, of its results, and of the loop's further outputs."""
     body = loop.body
     further = range(body.buffers, body.buffers + len(loop.outputs) - 1 - len(body.results))
-    arguments = sorted(body.arguments, key=body.arguments.__getitem__)
-    return arguments, [view.buffer for view in body.results], further
+    return list(body.arguments), list(body.results), further
 
 
 def _bindings(loop: Loop) -> list[Binding]:

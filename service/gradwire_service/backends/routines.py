@@ -1,6 +1,7 @@
 """Call kernels that the backend's array library computes: sorting, factorisations, complex numbers.
 
-A routine takes NumPy or CuPy, and then that library's arrays and the kernel's options.
+A routine takes NumPy or CuPy, and then that library's arrays and the kernel's options. It
+gives an array, or a sequence of one for each of the kernel's outputs.
 """
 
 import math
@@ -22,13 +23,8 @@ _FAULTS = {"cholesky": "a matrix is not positive definite", "solve": "a matrix i
 Routine: TypeAlias = Callable[..., Any]
 
 
-def side_by_side(xp: Any, x: Any, factors: Sequence[Any]) -> Any:
-    """The factors of each matrix of x, flattened and joined."""
-    return xp.concatenate([each.reshape(*x.shape[:-2], -1) for each in factors], axis=-1)
-
-
-def factoring(compute: Callable[..., Sequence[Any]], lower: bool = False) -> Routine:
-    """A routine from a function that gives several factors, and needs finite input.
+def factoring(compute: Routine, lower: bool = False) -> Routine:
+    """A routine from a function that needs finite input.
 
     With `lower`, the function reads only the lower triangle.
     """
@@ -37,7 +33,7 @@ def factoring(compute: Callable[..., Sequence[Any]], lower: bool = False) -> Rou
         # LAPACK may never end on other input.
         if not xp.isfinite(x).all() and not (lower and xp.isfinite(xp.tril(x)).all()):
             raise np.linalg.LinAlgError("a matrix has NaN or an infinity")
-        return side_by_side(xp, x, compute(xp, x, **options))
+        return compute(xp, x, **options)
 
     return routine
 
@@ -62,12 +58,12 @@ ROUTINES: dict[str, Routine] = {
     "cholesky": lambda xp, x: xp.linalg.cholesky(x),
     "solve": lambda xp, x, y: xp.linalg.solve(x, y),
     "det": lambda xp, x: xp.linalg.det(x),
-    "cofactors": lambda xp, x: side_by_side(xp, x, cofactors(xp, x, xp.linalg.slogdet)),
-    "slogdet": lambda xp, x: side_by_side(xp, x, xp.linalg.slogdet(x)),
+    "cofactors": lambda xp, x: cofactors(xp, x, xp.linalg.slogdet),
+    "slogdet": lambda xp, x: xp.linalg.slogdet(x),
     "eigh": factoring(_eigh, lower=True),
     "qr": factoring(lambda xp, x, full: xp.linalg.qr(x, "complete" if full else "reduced")),
     "svd": factoring(lambda xp, x, full: xp.linalg.svd(x, full_matrices=full)),
-    "svdvals": factoring(lambda xp, x: [xp.linalg.svd(x, compute_uv=False)]),
+    "svdvals": factoring(lambda xp, x: xp.linalg.svd(x, compute_uv=False)),
 }
 
 
@@ -94,7 +90,8 @@ def run_routine(
     xp: Any, routine: Routine, kernel: Call, arrays: Sequence[Any], check: Callable[[], None]
 ) -> None:
     """`arrays` are the kernel's views. `check` may raise between two pieces of the work."""
-    for *inputs, out in _pieces(kernel, arrays):
+    for piece in _pieces(kernel, arrays):
+        inputs, outputs = piece[: len(kernel.inputs)], piece[len(kernel.inputs) :]
         check()
         try:
             found = routine(xp, *inputs, **dict(kernel.options))
@@ -108,4 +105,5 @@ def run_routine(
             raise InvalidArgumentError(
                 f"{label}: {detail}" if label else detail, label or "x"
             ) from None
-        out[...] = found
+        for out, values in zip(outputs, found if len(outputs) > 1 else [found], strict=True):
+            out[...] = values

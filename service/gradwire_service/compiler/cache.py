@@ -1,19 +1,11 @@
 """The cache of plans, and of the programs that lead to them. All callers share it."""
 
 import threading
-from collections.abc import Callable, Collection, Hashable
-from dataclasses import replace
+from collections.abc import Hashable
 from operator import itemgetter
 from typing import Any
 
 from cachetools import LRUCache
-
-from gradwire._core import Graph, digest_of
-
-from .fusion.groups import Budget, fuse, is_worth_fusing
-from .lowering import lower
-from .memory import plan_memory
-from .plan import Plan
 
 MOST_BYTES = 64 << 20
 
@@ -47,27 +39,3 @@ class Cache:
 
 
 CACHE = Cache()
-
-
-def plan_of(
-    graph: Graph,
-    kept: int,
-    donated: Collection[int],
-    budget: Budget | None,
-    progress: Callable[[], None],
-    before_fusing: Callable[[], None],
-) -> Plan:
-    """See `lower` for `kept`, and `plan_memory` for `donated`. With no `budget`, nothing is fused.
-
-    Either function may raise, to stop.
-    """
-    key = digest_of(graph.digest + repr((kept, sorted(donated), budget)).encode())
-    plan: Plan | None = CACHE.get(key)
-    if plan is None:
-        lowered = lower(graph, kept, progress)
-        if budget and is_worth_fusing(lowered, budget):
-            before_fusing()
-            lowered = fuse(lowered, replace(budget), progress)
-        plan = plan_memory(lowered, donated, progress)
-        CACHE.put(key, plan, plan.size_bytes)
-    return plan

@@ -1,8 +1,8 @@
 """A plan in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ..ir.kernels import Fused, Loop
+from ..ir.kernels import Fused, Loop, Step
 from .plan import Plan
 
 _MOST_LINES = 1000
@@ -13,15 +13,13 @@ def _bytes(size: int) -> str:
     return f"{size / 1024**unit:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[unit]}"
 
 
-def _lines(plan: Plan, indent: str) -> Iterator[str]:
-    for number, step in enumerate(plan.steps, 1):
+def _lines(steps: Sequence[Step], indent: str) -> Iterator[str]:
+    for number, step in enumerate(steps, 1):
         kernel, start = step.kernel, f"{indent}{number}."
         if isinstance(kernel, Loop):
-            steps = (
-                "while its condition holds" if kernel.length is None else f"{kernel.length} times"
-            )
-            yield f"{start} loop, {steps}:"
-            yield from _lines(kernel.body, indent + "   ")
+            times = f"{kernel.length} times" if kernel.length else "while its condition holds"
+            yield f"{start} loop, {times}:"
+            yield from _lines(kernel.body.steps, indent + "   ")
             continue
         kind = type(kernel).__name__.lower()
         if isinstance(kernel, Fused) and kernel.rows > 1:
@@ -30,7 +28,7 @@ def _lines(plan: Plan, indent: str) -> Iterator[str]:
 
 
 def explain(plan: Plan) -> str:
-    lines = list(_lines(plan, ""))
+    lines = list(_lines(plan.steps, ""))
     more = [f"and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
     peak = f"The peak of memory is {_bytes(plan.peak_bytes)}, besides the arguments."
     return "\n".join([*lines[:_MOST_LINES], *more, peak])

@@ -4,15 +4,20 @@ A large buffer lives from its first use to its last, and may then become the res
 that last reads it. Small ones are parts of one arena, so a call allocates once for them all.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from ..backends import Step
-from ..ir.kernels import Fused, Kernel, Loop, Map, Reduce, Scan
+from gradwire._core import DType
+
+from ..ir.kernels import Body, Fused, Kernel, Loop, Map, Reduce, Scan, Step
 from ..ir.views import ARENA, CONSTANTS, RESERVED, View
-from .lowering import Lowered
+from .instructions import Join, Lowered, LoweredLoop
+from .job import Job
 from .plan import Plan
 
 SMALL_BUFFER_BYTES = 1 << 15
@@ -32,9 +37,6 @@ def _may_overwrite(kernel: Kernel, out: View, buffer: int) -> bool:
 def _traffic(kernel: Kernel, sizes: list[int]) -> int:
     """A broadcast input counts for its own size, unless it is what the kernel's time goes with."""
     views = (*kernel.inputs, *kernel.outputs)
-    if isinstance(kernel, Loop):
-        each = kernel.body.traffic_bytes + _LAUNCH_BYTES * (len(kernel.body.steps) + 1)
-        return int(each * (kernel.length or _UNKNOWN_STEPS))
     if isinstance(kernel, Reduce):
         return sum(view.nbytes for view in views)
     return sum(min(view.nbytes, sizes[view.buffer]) for view in views)
@@ -88,46 +90,68 @@ class _Places:
         return View(number, view.offset + offset, *view[2:])
 
 
-def _with_planned_bodies(lowered: Lowered, progress: Callable[[], None]) -> Lowered:
-    instructions = []
-    for instruction in lowered.instructions:
-        if isinstance(loop := instruction.kernel, Loop):
-            body = plan_memory(loop.body, (), progress, in_loop=True)
-            arena = View.of(len(lowered.sizes), np.dtype(np.uint8), (max(body.arena_bytes, 1),))
-            lowered.sizes.append(arena.nbytes)
-            loop = loop._replace(body=body, outputs=(*loop.outputs, arena))
-            instruction = instruction._replace(kernel=loop)
-        instructions.append(instruction)
-    return lowered._replace(instructions=instructions)
+class _Sized(NamedTuple):
+    kernel: Kernel
+    op: str
+    moved: int  # the bytes that it reads and writes
+    scratch: int  # the bytes that a backend takes for it
 
 
-def _scratch(kernel: Kernel) -> int:
-    if isinstance(kernel, Loop):
-        return int(kernel.body.peak_bytes - kernel.body.arena_bytes)
-    return kernel.block_room + kernel.totals_room if isinstance(kernel, Fused) else 0
+def _sized_loop(loop: LoweredLoop, op: str, sizes: list[int], job: Job) -> _Sized:
+    """With buffers for every other step's carries, and for the values of its body."""
+
+    def new(dtype: DType, shape: tuple[int, ...]) -> View:
+        sizes.append(math.prod(shape) * dtype.itemsize)
+        return View.of(len(sizes) - 1, dtype, shape)
+
+    plan, length = _plan(loop.body, replace(job, donated=()), in_loop=True), loop.length
+    last, stacked = loop.outputs[: loop.carries], loop.outputs[loop.carries : len(plan.results)]
+    # A scan's last step is to write the results themselves.
+    one, other = (
+        last if length and length % 2 == odd else [new(view.dtype, view.shape) for view in last]
+        for odd in (1, 0)
+    )
+    arena = new(np.dtype(np.uint8), (max(plan.arena_bytes, 1),))
+    outputs = *one, *stacked, *other, *(last if length is None else ()), arena
+    arguments = tuple(sorted(plan.arguments, key=plan.arguments.__getitem__))
+    body = Body(plan.steps, plan.buffers, arguments, tuple(view.buffer for view in plan.results))
+    each_step = plan.traffic_bytes + _LAUNCH_BYTES * (len(plan.steps) + 1)
+    kernel = Loop(body, loop.inputs, outputs, loop.carries, loop.moves, length)
+    moved = each_step * (length or _UNKNOWN_STEPS)
+    return _Sized(kernel, op, moved, plan.peak_bytes - plan.arena_bytes)
 
 
-def plan_memory(
-    lowered: Lowered, donated: Collection[int], progress: Callable[[], None], in_loop: bool = False
-) -> Plan:
-    """The arguments at the positions in `donated` may be written over.
+def _sized(lowered: Lowered, job: Job) -> Iterator[_Sized]:
+    for kernel, scratch, op, _ in lowered.instructions:
+        assert not isinstance(kernel, Join)
+        if isinstance(kernel, LoweredLoop):
+            yield _sized_loop(kernel, op, lowered.sizes, job)
+            continue
+        moved = _traffic(kernel, lowered.sizes)
+        room = kernel.block_room + kernel.totals_room if isinstance(kernel, Fused) else 0
+        yield _Sized(kernel, op, moved, int(moved * scratch) + room)
 
-    A loop's body allocates nothing: the loop gives it an arena for all its values, and its results.
-    """
-    lowered = _with_planned_bodies(lowered, progress)
+
+def plan_memory(lowered: Lowered, job: Job) -> Plan:
+    return _plan(lowered, job, in_loop=False)
+
+
+def _plan(lowered: Lowered, job: Job, in_loop: bool) -> Plan:
+    """A loop's body allocates nothing: the loop gives it an arena, and its results' buffers."""
+    kernels = list(_sized(lowered, job))
     sizes, places = lowered.sizes, _Places(lowered)
     lasting = {*RESERVED, *(view.buffer for view in lowered.results)}
     for view in lowered.results if in_loop else ():
         places.add(view.buffer)
-    read_only = {buffer for buffer, at in lowered.arguments.items() if at not in donated}
+    read_only = {buffer for buffer, at in lowered.arguments.items() if at not in job.donated}
     last_use = {
         view.buffer: index
-        for index, (kernel, *_) in enumerate(lowered.instructions)
+        for index, (kernel, *_) in enumerate(kernels)
         for view in (*kernel.inputs, *kernel.outputs)
     }
     steps, peak, traffic = [], 0, 0
-    for index, (kernel, scratch, op) in enumerate(lowered.instructions):
-        progress()
+    for index, (kernel, op, moved, scratch) in enumerate(kernels):
+        job.progress()
         views = {view.buffer: view for view in (*kernel.inputs, *kernel.outputs)}
         dead = [buffer for buffer in views if last_use[buffer] == index and buffer not in lasting]
         assert all(view.buffer in places.found for view in kernel.inputs if view.size), op
@@ -146,8 +170,7 @@ def plan_memory(
             else:
                 places.found[buffer] = places.found[reused]
                 dead.remove(reused)
-        moved = _traffic(kernel, sizes)
-        peak = max(peak, places.live_bytes + int(moved * scratch) + _scratch(kernel))
+        peak = max(peak, places.live_bytes + scratch)
         traffic += max(moved, 4 * kernel.work if isinstance(kernel, Fused) else 0)
         frees = tuple(number for buffer in dead for number in places.release(buffer))
         inputs, outputs = (

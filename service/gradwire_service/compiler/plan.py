@@ -1,6 +1,6 @@
 """A plan: the kernels that a graph becomes, and the memory that they need. It holds no data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,15 +9,25 @@ from numpy.typing import NDArray
 
 from gradwire._core import TooLargeError
 
-from ..backends import Backend, Prepared, Step
+from ..backends import Backend, Prepared
 from ..ir.faults import Check
-from ..ir.kernels import Fused, Loop
+from ..ir.kernels import Fused, Loop, Step
 from ..ir.views import View
 
 _STEP_BYTES, _VIEW_BYTES, _AXIS_BYTES = 1024, 256, 64  # roughly, with what a backend adds
 _STAGE_BYTES = 16 << 10  # of formulas and of loaded code
 # So that offsets fit 64 bits. Admission, which comes later, refuses far less.
 _MOST_BYTES = 1 << 56
+
+
+def _size_of(steps: Sequence[Step], results: Sequence[View] = ()) -> int:
+    kernels: list[Any] = [step.kernel for step in steps]
+    bodies = sum(_size_of(kernel.body.steps) for kernel in kernels if isinstance(kernel, Loop))
+    stages = [stage for kernel in kernels if isinstance(kernel, Fused) for stage in kernel.stages]
+    kernels += stages
+    views = [*results, *(view for k in kernels for view in (*k.inputs, *k.outputs))]
+    views_bytes = sum(_VIEW_BYTES + _AXIS_BYTES * len(view.shape) for view in views)
+    return _STEP_BYTES * (len(kernels) + 1) + _STAGE_BYTES * len(stages) + views_bytes + bodies
 
 
 @dataclass(eq=False)
@@ -36,16 +46,7 @@ class Plan:
     @property
     def size_bytes(self) -> int:
         """About how much memory the plan itself takes."""
-        kernels: list[Any] = [step.kernel for step in self.steps]
-        bodies = sum(kernel.body.size_bytes for kernel in kernels if isinstance(kernel, Loop))
-        stages = [
-            stage for kernel in kernels if isinstance(kernel, Fused) for stage in kernel.stages
-        ]
-        kernels += stages
-        views = [*self.results, *(view for k in kernels for view in (*k.inputs, *k.outputs))]
-        views_bytes = sum(_VIEW_BYTES + _AXIS_BYTES * len(view.shape) for view in views)
-        own = _STEP_BYTES * (len(kernels) + 1) + _STAGE_BYTES * len(stages) + self.constants.size
-        return int(own + views_bytes + bodies)
+        return _size_of(self.steps, self.results) + self.constants.size
 
     @property
     def has_loops(self) -> bool:

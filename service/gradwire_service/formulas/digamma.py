@@ -93,6 +93,6 @@ def digamma_product(
     return rarely(reflects, guard(product, out_grad), out_grad * direct)
 
 
-@formula_of("digamma_grad")
+@formula_of("_digamma_grad")
 def digamma_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     return digamma_product(precision, x, out_grad, masked)

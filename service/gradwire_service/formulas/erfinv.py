@@ -76,3 +76,5 @@ def product_from_out(
 
 erfinv_grad_from_x = functools.partial(product_from_x, guard=masked)
 erfinv_grad_from_out = functools.partial(product_from_out, guard=masked)
+formula_of("_erfinv_grad_of_x")(erfinv_grad_from_x)
+formula_of("_erfinv_grad_of_out")(erfinv_grad_from_out)

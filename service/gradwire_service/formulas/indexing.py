@@ -75,14 +75,11 @@ def scatter(types: Sequence[IndexType]) -> Callable[..., tuple[Words]]:
     return apply
 
 
-def join(
-    dtype: DType, pieces: Sequence[tuple[int, bool]], has_fill: bool
-) -> Callable[..., tuple[Words]]:
-    """The element of whichever piece covers this place, or 0 if none does.
+def join(dtype: DType, pieces: Sequence[tuple[int, bool]]) -> Callable[..., tuple[Words]]:
+    """The element of the first piece that covers this place. The last has all that are left.
 
     A piece is a number of bounded axes, and whether it is read by its address. Its arguments are
     its element or address, and for each of those axes the position within it and its length.
-    Without a fill, the last piece has all the places that are left. Put the largest first.
     """
 
     def apply(*elements: Words) -> tuple[Words]:
@@ -90,10 +87,9 @@ def join(
         for axes, by_address in pieces:
             source = next(arguments)
             tests = [_is_below(*next(arguments), *next(arguments)) for _ in range(axes)]
-            inside = functools.reduce(operator.and_, tests)
+            inside = functools.reduce(operator.and_, tests or [constant(True, BOOL)])
             parts.append((inside, _load(dtype, source[0], inside) if by_address else source))
-        word, count = word_layout(dtype)
-        result = (constant(0, word),) * count if has_fill else parts.pop()[1]
+        result = parts.pop()[1]
         for inside, words in reversed(parts):
             pairs = zip(words, result, strict=True)
             result = tuple(_either(inside, own, other) for own, other in pairs)
@@ -104,6 +100,6 @@ def join(
 
 def _either(condition: Value, usual: Value, other: Value) -> Value:
     """A vector seldom lies across two pieces, so the other is loaded only when it must be."""
-    if other.op in ("input", "constant"):
-        return where(condition, usual, other)
-    return rarely(~condition, other, usual)
+    if other.op in ("load", "rarely"):
+        return rarely(~condition, other, usual)
+    return where(condition, usual, other)

@@ -1,6 +1,6 @@
 """The kinds of kernel. No view in one is empty, and the elements of an output are all distinct."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .views import View
@@ -59,7 +59,7 @@ class Scan(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A routine of the backend's library. The output is contiguous, and overlaps no input.
+    """A routine of the backend's library. Each output is contiguous, and overlaps no input.
 
     - matmul(x, y) is batched as in NumPy, in float32 or float64. Each input is contiguous, or would
       be with its last two axes swapped.
@@ -142,18 +142,38 @@ class Fused(NamedTuple):
         return max(totals, min(512 * totals, 8 << 20))
 
 
+class Step(NamedTuple):
+    """A kernel in a plan."""
+
+    kernel: "Kernel"
+    op: str  # the ops that it computes
+    moved_bytes: int  # that it reads and writes
+    allocates: tuple[tuple[int, int], ...]  # before it runs: buffers, with their sizes
+    frees: tuple[int, ...]  # after it has run
+
+
+class Body(NamedTuple):
+    """A loop's steps. They have buffers of their own, whose addresses the loop gives them."""
+
+    steps: Sequence[Step]
+    buffers: int  # how many there are
+    arguments: tuple[int, ...]  # the buffer of each
+    results: tuple[int, ...]  # likewise
+
+
 class Loop(NamedTuple):
     """Runs `body` for `length` steps or, with none, while its last carry is true.
 
     The body's arguments are `inputs`, and its results are the first `outputs`. Both begin with the
     carries, whose results are the next step's arguments. Every other step writes those to the
-    outputs that come next. With no length, the outputs after those get the final carries. After
-    each step, each argument and then each result moves on by its bytes in `moves`.
+    outputs that come next. With no length, the outputs after those get the final carries. The last
+    output holds the body's other values. After each step, each argument and then each result moves
+    on by its bytes in `moves`.
 
-    The body is `Lowered` at first. Once it is a `Plan`, a last output holds its values.
+    A carry that is updated in place is not among `carries`: it is an argument that the body writes.
     """
 
-    body: Any
+    body: Body
     inputs: tuple[View, ...]
     outputs: tuple[View, ...]
     carries: int

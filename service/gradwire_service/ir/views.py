@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from gradwire._core import DType
+from gradwire._core import DType, Part
 
 from ..formulas.elements import ADDRESS
 
@@ -130,6 +130,13 @@ class View(NamedTuple):
         shape[axis] = len(indices)
         strides[axis] *= indices.step if len(indices) > 1 else 1  # a lone step may be huge
         return self.strided(tuple(shape), tuple(strides), indices.start * self.strides[axis])
+
+    def part(self, part: Part) -> Self:
+        for axis, places in enumerate(part):
+            if places is not None:
+                stop = places.stop if places.stop >= 0 else None
+                self = self.slice(axis, slice(places.start, stop, places.step))
+        return self
 
     def broadcast(self, shape: tuple[int, ...]) -> Self:
         if shape == self.shape:

@@ -1,14 +1,18 @@
-"""The registry of ops. An op's gradient and its jvp are ops too, named after it."""
+"""The ops that callers name, written in primitives.
+
+An op's gradient and its jvp are ops too, named after it.
+"""
 
 from ..errors import UnknownOpError, brief
 from ..fields import nearest
 
 # Importing a module registers its ops, and this is their order in the catalogue.
+from .. import primitives  # noqa: F401  # isort: skip
 from . import digamma, erfinv, logsumexp, diag, cumprod  # noqa: F401  # isort: skip
-from . import arithmetic, functions, sums, softmax, cumsum, matmul, take, layout, slice  # noqa: F401  # isort: skip
-from . import trigonometry, rounding, integers, special, logic, complex, joining  # noqa: F401  # isort: skip
+from . import sums, softmax, cumsum, matmul, take, layout, slice, joining  # noqa: F401  # isort: skip
 from . import extremes, sorting, segments, sequences, linalg  # noqa: F401  # isort: skip
 from ..record import GROUPS, REGISTRY, Op
+from .array_steps import ARRAY_STEPS
 from .derived import gradient_op, is_differentiable, jvp_op
 
 _PUBLIC = [op for op in REGISTRY.values() if op.summary and not op.derived_from]
@@ -19,6 +23,7 @@ GRADIENTS = {
 }
 JVPS = {op: jvp_op(op) for op in GRADIENTS}
 OPS = {op.name: op for op in REGISTRY.values() if op.summary}
+STEPS = OPS | ARRAY_STEPS  # all that the SDK records
 _SPELLINGS = {name: op for op in OPS.values() for name in (op.name, *op.aliases)}
 
 

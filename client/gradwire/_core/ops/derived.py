@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from ..autodiff import DIFFERENTIABLE, check_differentiable, check_like, gradients, tangents
 from ..dtypes import FLOAT64, DType
 from ..errors import InvalidArgumentError
 from ..graph import Node, ancestry, apply, has_unknown_sizes, needed, parameter
 from ..record import Input, Op
 from ..tensors import TensorSpec
+from ..transforms.autodiff import (
+    DIFFERENTIABLE,
+    check_differentiable,
+    check_like,
+    gradients,
+    isolated,
+    tangents,
+)
 from .gradients import OUT_GRAD
 
 
@@ -87,7 +94,7 @@ def gradient_op(op: Op) -> Op:
         ),
         attributes=op.attributes,
         outputs=tuple(f"{name}_grad" for name in names),
-        expand=expand,
+        expand=isolated(expand),
         derived_from=op,
     )
 
@@ -129,6 +136,6 @@ def jvp_op(op: Op) -> Op:
         inputs=(*_marking_unread(op, fields, lambda: expand(**fields)), *map(tangent_input, names)),
         attributes=op.attributes,
         outputs=("out_tangent",),
-        expand=expand,
+        expand=isolated(expand),
         derived_from=op,
     )

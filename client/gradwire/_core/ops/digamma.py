@@ -1,7 +1,8 @@
-from .chain_rule import rule_of
-from .elementwise import unary
-from .functions import POLYGAMMA_GRAD
-from .gradients import as_product, gradient
+from ..graph import apply
+from ..primitives.elementwise.chain_rule import rule_of
+from ..primitives.elementwise.families import unary
+from ..primitives.elementwise.functions import POLYGAMMA_GRAD
+from .gradients import elementwise_gradient, gradient
 
 DIGAMMA = unary(
     "digamma",
@@ -14,12 +15,10 @@ DIGAMMA = unary(
 )
 
 
-DIGAMMA_GRAD = gradient(
+elementwise_gradient("_digamma_grad", POLYGAMMA_GRAD, n=1)
+gradient(
     DIGAMMA,
+    lambda x, out_grad: apply("_digamma_grad", x, out_grad),
     formula="x_grad = out_grad ψ'(x)",
     out_grad=[1.0, 1.0, 1.0],
-)
-DIGAMMA_GRAD.rules.update(
-    x=as_product(POLYGAMMA_GRAD, "x", by="x", n=1),
-    out_grad=as_product(POLYGAMMA_GRAD, "x", by="out_grad", n=1),
 )

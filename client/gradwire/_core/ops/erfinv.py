@@ -1,11 +1,10 @@
 from dataclasses import replace
 
 from ..graph import Node, apply
-from ..masks import Gradient
-from ..record import Input, X, backward
-from .chain_rule import derivative, rule_of, times, wide
-from .elementwise import unary
-from .gradients import as_product, gradient
+from ..primitives.elementwise.chain_rule import derivative, rule_of, times, wide
+from ..primitives.elementwise.families import unary
+from ..record import Input, X
+from .gradients import elementwise_gradient, gradient
 
 
 def _second_from_x(x: Node, g: Node) -> Node:
@@ -28,8 +27,18 @@ ERFINV = unary(
 )
 
 
-ERFINV_GRAD = gradient(
+elementwise_gradient("_erfinv_grad_of_x", _FROM_X)
+elementwise_gradient("_erfinv_grad_of_out", _FROM_OUT)
+
+
+def _gradient(out_grad: Node, **given: Node) -> Node:
+    field = "out" if "out" in given else "x"
+    return apply(f"_erfinv_grad_of_{field}", given[field], out_grad)
+
+
+gradient(
     ERFINV,
+    _gradient,
     formula="x_grad = out_grad (√π / 2) exp(out²)",
     reads=(
         replace(X, description="The input; read if there is no out.", required=False, unless="out"),
@@ -37,12 +46,3 @@ ERFINV_GRAD = gradient(
     ),
     out_grad=[1.0, 1.0, 1.0],
 )
-ERFINV_GRAD.rules.update(
-    x=as_product(_FROM_X, "x", by="x"), out=as_product(_FROM_OUT, "out", by="x")
-)
-
-
-@backward(ERFINV_GRAD, "out_grad")
-def _by_out_grad(h: Gradient, grad: Node) -> Gradient:
-    op, operand = (_FROM_OUT, "out") if "out" in grad.inputs else (_FROM_X, "x")
-    return as_product(op, operand, by="out_grad")(h, grad)

@@ -1,17 +1,19 @@
-"""The constructor of gradient ops that are primitives themselves."""
+"""The constructor of the five main ops' gradients, each of which has a kernel of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ..autodiff import DIFFERENTIABLE, check_differentiable, check_like
 from ..dtypes import FLOAT64, DType
 from ..errors import InvalidArgumentError
 from ..graph import Node
 from ..masks import Gradient, Rule, given
-from ..record import Input, Op, X
+from ..primitives.elementwise.chain_rule import Mode, chained
+from ..primitives.elementwise.families import elementwise
+from ..record import Input, Op, Primitive, X
 from ..tensors import TensorSpec
-from .chain_rule import Mode, chained
+from ..transforms.autodiff import DIFFERENTIABLE, check_differentiable, check_like
 
 CHECKED_OUT = Input(
     "out", "The forward result; only checked.", ("Out",), required=False, shape_only=True
@@ -21,6 +23,7 @@ OUT_GRAD = Input("out_grad", "The gradient of the forward result.", ("Out@GRAD",
 
 def gradient(
     forward: Op,
+    expand: Callable[..., Node],
     *,
     formula: str,
     out_grad: Any,
@@ -73,18 +76,23 @@ def gradient(
         attributes=forward.attributes,
         outputs=("x_grad",),
         infer=infer,
+        expand=expand,
         example={**forward.example, "out_grad": out_grad},
         derived_from=forward,
     )
 
 
-def as_product(op: Op, operand: str, by: str, **attributes: Any) -> Rule:
-    """The rule for `by` of a gradient op whose value is that of `op`, from chain_rule.py."""
+def elementwise_gradient(name: str, product: Primitive, **attributes: Any) -> None:
+    """A primitive of x and out_grad with the value of `product`, from chain_rule.py, and its rules.
 
-    def rule(h: Gradient, grad: Node) -> Gradient:
+    It needs no mask, since an out_grad of 0 is its own.
+    """
+
+    def rule(by: str, h: Gradient, grad: Node) -> Gradient:
         g, fields = given(grad["out_grad"]), {"dtype": grad.dtype, "mode": Mode.REVERSE}
-        same = chained(op, [grad[operand]], g, **fields, **attributes).value
-        own: Rule = op.rules[by]
+        same = chained(product, [grad["x"]], g, **fields, **attributes).value
+        own: Rule = product.rules[by]
         return own(h, same)
 
-    return rule
+    rules: dict[str, Rule] = {by: partial(rule, by) for by in ("x", "out_grad")}
+    elementwise(name=name, inputs=(X, OUT_GRAD), infer=lambda x, out_grad: x, rules=rules)

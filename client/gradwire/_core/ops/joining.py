@@ -1,34 +1,11 @@
 from ..attributes import INTEGER, Attribute
 from ..errors import InvalidShapeError, brief
-from ..graph import Node, apply
+from ..graph import Node
+from ..primitives.elementwise.families import ANY_DTYPE
+from ..primitives.elementwise.logic import promoted
+from ..primitives.joins import concatenate
 from ..record import Op, X, Y
-from ..tensors import TensorSpec
-from .elementwise import ANY_DTYPE
-from .logic import promoted
-from .masking import moving
-from .shapes import resolve_axis
-
-
-def along(x: Node, axis: int, start: int | None, end: int | None) -> Node:
-    """x[start:end] on one axis."""
-    return apply("slice", x, axes=(axis,), starts=(start,), ends=(end,))
-
-
-def _infer(x: TensorSpec, y: TensorSpec, axis: int) -> TensorSpec:
-    a, b = x.shape[axis], y.shape[axis]
-    size = -1 if -1 in (a, b) else a + b
-    return TensorSpec(x.dtype, (*x.shape[:axis], size, *x.shape[axis + 1 :]))
-
-
-def _by_x(g: Node, out: Node) -> Node:
-    return along(g, axis := out.attributes["axis"], None, out["x"].shape[axis])
-
-
-def _by_y(g: Node, out: Node) -> Node:
-    return along(g, axis := out.attributes["axis"], out["x"].shape[axis], None)
-
-
-Op(name="_concat", inputs=(X, Y), infer=_infer, rules={"x": moving(_by_x), "y": moving(_by_y)})
+from ..shapes import resolve_axis
 
 
 def _concat(x: Node, y: Node, axis: int) -> Node:
@@ -38,7 +15,7 @@ def _concat(x: Node, y: Node, axis: int) -> Node:
     if differ or not x.shape or len(x.shape) != len(y.shape):
         shapes = f"shapes {brief(x.shape)} and {brief(y.shape)}"
         raise InvalidShapeError(f"{shapes} cannot be joined along axis {axis}", "y")
-    return apply("_concat", *promoted(x, y), axis=axis)
+    return concatenate(promoted(x, y), axis)
 
 
 Op(

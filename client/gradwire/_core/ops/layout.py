@@ -1,47 +1,25 @@
 """Ops that move or convert elements without arithmetic."""
 
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 from ..attributes import DTYPE, INTEGER, INTEGERS, REQUIRED, Attribute
 from ..dtypes import BOOL, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import VIEW, Node, apply
-from ..masks import Gradient, expanded, of_rank
-from ..record import Op
+from ..graph import Node
+from ..primitives.elementwise.families import ANY_DTYPE
+from ..primitives.layout import permuted
+from ..record import Kind, Op, Primitive
+from ..shapes import broadcast_shapes, product, resolve_axis
 from ..tensors import TensorSpec
-from .elementwise import ANY_DTYPE
 from .scanning import check_cast
-from .shapes import broadcast_shapes, check_operand, product, resolve_axis
 
 _MATRIX = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
 
 
-def _reshape_back(g: Gradient, out: Node) -> Gradient:
-    """A mask stays as small as it is along the last axes, if they have not changed."""
-    value, used = g.value.reshape(shape := out["x"].shape), g.used
-    if used is None or product(used.shape) == 1:
-        return Gradient(value, used and used.reshape(()))
-    same = [a == b for a, b in zip(shape[::-1], out.shape[::-1], strict=False)]
-    kept = [*same, False].index(False)
-    last = of_rank(used, len(out.shape)).shape[len(out.shape) - kept :]
-    used = expanded(used, out.shape[: len(out.shape) - kept] + last)
-    return Gradient(value, used.reshape(shape[: len(shape) - kept] + last))
-
-
-VIEW.rules["x"] = _reshape_back
-
-
-def _infer_convert(x: TensorSpec, shape: tuple[int, ...], dtype: DType) -> TensorSpec:
-    check_operand("a broadcast", broadcast_shapes(x.shape, shape), shape)
-    return TensorSpec(dtype, shape, x.lod if shape == x.shape else ())
-
-
-Op(
-    name="_convert",  # casts and broadcasts
-    infer=_infer_convert,
-    rules={"x": lambda g, _: g},
-)
+def _same_elements(x: Node, **_: Any) -> Node:
+    """The op's shape rule says what shape they then take."""
+    return x
 
 
 def _infer_reshape(x: TensorSpec, shape: tuple[int, ...]) -> TensorSpec:
@@ -74,7 +52,7 @@ Op(
         Attribute("shape", INTEGERS, REQUIRED, "The sizes; -1 is the rest, and 0 keeps x's own."),
     ),
     infer=_infer_reshape,
-    rules={"x": _reshape_back},
+    expand=_same_elements,
 )
 
 
@@ -91,7 +69,7 @@ Op(
     example={"x": _MATRIX, "axis": 1},
     attributes=(Attribute("axis", INTEGER, REQUIRED, "The new axis's place in the result."),),
     infer=_infer_unsqueeze,
-    rules={"x": _reshape_back},
+    expand=_same_elements,
 )
 
 
@@ -106,12 +84,6 @@ def permutation(rank: int, perm: Sequence[int] | None) -> Sequence[int]:
     return order
 
 
-def _transpose_back(g: Gradient, out: Node) -> Gradient:
-    order = permutation(rank := len(out.shape), out.attributes["perm"])
-    back = partial(apply, "transpose", perm=tuple(map(order.index, range(rank))))
-    return Gradient(back(g.value), g.used and back(of_rank(g.used, rank)))
-
-
 Op(
     name="transpose",
     summary="The axes in another order.",
@@ -122,7 +94,7 @@ Op(
     infer=lambda x, perm: TensorSpec(
         x.dtype, tuple(x.shape[k] for k in permutation(len(x.shape), perm))
     ),
-    rules={"x": _transpose_back},
+    expand=lambda x, perm: permuted(x, permutation(len(x.shape), perm)),
 )
 
 
@@ -160,8 +132,9 @@ Op(
     attributes=(Attribute("dtype", DTYPE, REQUIRED, "The result's dtype."),),
     expand=_cast,
 )
-Op(
+Primitive(
     name="stop_gradient",
+    kind=Kind.IDENTITY,
     summary="x itself, with a gradient of zero.",
     formula="out = x",
     dtypes=ANY_DTYPE,

@@ -3,13 +3,12 @@
 from typing import Any
 
 from ..attributes import BOOLEAN, BY_SEQUENCE, DTYPE, INTEGER, Attribute
-from ..dtypes import BOOL, COMPLEX, FLOAT32, FLOATS, INT32, INT64, DType
+from ..dtypes import BOOL, COMPLEX, FLOATS, INT32, INT64, DType
 from ..errors import InvalidDTypeError
 from ..graph import Node, apply
-from ..masks import Mask, expanded
 from ..record import Op
+from ..shapes import check_dtype, product, resolve_axis
 from ..tensors import TensorSpec
-from .shapes import check_dtype, product, resolve_axis
 
 _DTYPES = (*FLOATS, INT32, INT64, *COMPLEX)
 _ATTRIBUTES = (
@@ -29,6 +28,15 @@ def check_cast(source: DType, dtype: DType) -> None:
         raise InvalidDTypeError(detail, "dtype")
 
 
+def as_lines(
+    x: Node, dim: int | None, exclusive: bool, reverse: bool, **_: Any
+) -> tuple[Node, dict[str, Any]]:
+    """x with an axis to run along, and the primitive's attributes."""
+    x = x.reshape((product(x.shape),)) if dim is None or not x.shape else x
+    axis = resolve_axis(dim or 0, len(x.shape), "dim")
+    return x, {"axis": axis, "exclusive": exclusive, "reverse": reverse}
+
+
 def cumulative(name: str, **record: Any) -> Op:
     def infer(x: TensorSpec, dim: int | None, dtype: DType | None, **_: Any) -> TensorSpec:
         if dtype is None or x.dtype == BOOL:
@@ -40,25 +48,16 @@ def cumulative(name: str, **record: Any) -> Op:
         resolve_axis(dim, len(x.shape), "dim")
         return TensorSpec(dtype, x.shape, x.lod)
 
+    def expand(x: Node, dtype: DType | None, **attributes: Any) -> Node:
+        x, way = as_lines(x, **attributes)
+        return apply(f"_{name}", x, dtype=x.dtype if dtype is None else dtype, **way)
+
     return Op(
         name=name,
         dtypes=_DTYPES,
         example={"x": [2.0, 3.0, 4.0], "dim": 0},
         attributes=_ATTRIBUTES,
         infer=infer,
+        expand=expand,
         **record,
     )
-
-
-def reached(used: Mask, shape: tuple[int, ...], **along: Any) -> Mask:
-    """Whether any element so far is used, in a scan with cumsum's attributes."""
-    if used is None and not along["exclusive"]:
-        return None
-    return apply("cumsum", expanded(used, shape).astype(FLOAT32), **along).astype(BOOL)
-
-
-def mask_of_terms(used: Mask, out: Node) -> Mask:
-    """From the mask of a scan's results, that of its x: whatever comes before a used result."""
-    dim, exclusive, reverse = (out.attributes[k] for k in ("dim", "exclusive", "reverse"))
-    found = reached(used, out.shape, dim=dim, exclusive=exclusive, reverse=not reverse)
-    return found and found.reshape(out["x"].shape)

@@ -2,16 +2,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..attributes import BOUNDS, INTEGERS, REQUIRED, Attribute
-from ..dtypes import BOOL
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import Node, apply, constant
+from ..graph import Node, apply
+from ..primitives.elementwise.families import ANY_DTYPE
+from ..primitives.indexing import Selection, scatter
+from ..primitives.layout import Part, part_of, sliced
 from ..record import Op, X, Y
+from ..shapes import resolve_axis
 from ..tensors import TensorSpec
-from .elementwise import ANY_DTYPE
-from .masking import moving
-from .shapes import check_operand, resolve_axis
 
-_ATTRIBUTES = (
+ATTRIBUTES = (
     Attribute("axes", INTEGERS, REQUIRED, "The axes to slice."),
     Attribute("starts", BOUNDS, REQUIRED, "Where each begins, as in Python; null is open."),
     Attribute("ends", BOUNDS, REQUIRED, "Where each ends, as in Python; null is open."),
@@ -19,7 +19,7 @@ _ATTRIBUTES = (
 )
 
 
-def slices(
+def _slices(
     rank: int,
     axes: Sequence[int],
     starts: Sequence[int | None],
@@ -44,13 +44,13 @@ def slices(
 
 def _infer(x: TensorSpec, **attributes: Any) -> TensorSpec:
     shape = list(x.shape)
-    for axis, part in slices(len(shape), **attributes):
+    for axis, part in _slices(len(shape), **attributes):
         shape[axis] = -1 if shape[axis] < 0 else len(range(shape[axis])[part])
     return TensorSpec(x.dtype, tuple(shape))
 
 
-def _rule(g: Node, out: Node) -> Node:
-    return apply("_unslice", g, shape=out["x"].shape, where=out.attributes)
+def part_given(x: Node, **attributes: Any) -> Part:
+    return part_of(x.shape, _slices(len(x.shape), **attributes))
 
 
 Op(
@@ -59,35 +59,18 @@ Op(
     formula="out = x[start:end:stride] on each axis",
     dtypes=ANY_DTYPE,
     example={"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "axes": [1], "starts": [1], "ends": [3]},
-    attributes=_ATTRIBUTES,
+    attributes=ATTRIBUTES,
     infer=_infer,
-    rules={"x": lambda g, out: moving(_rule, selects=out.shape != out["x"].shape)(g, out)},
+    expand=lambda x, **attributes: sliced(x, part_given(x, **attributes)),
 )
 
 
-def _infer_unslice(x: TensorSpec, shape: tuple[int, ...], where: dict[str, Any]) -> TensorSpec:
-    whole = TensorSpec(x.dtype, shape)
-    check_operand("slice's gradient", x.shape, _infer(whole, **where).shape)
-    return whole
-
-
-Op(
-    name="_unslice",
-    infer=_infer_unslice,
-    rules={"x": moving(lambda g, out: apply("slice", g, **out.attributes["where"]))},
-)
-
-
-def _assign(x: Node, y: Node, **where: Any) -> Node:
-    part = _infer(x.spec, **where).shape
-    filled, chosen = (
-        apply("_unslice", each, shape=x.shape, where=where)
-        for each in (
-            apply("broadcast_to", apply("cast", y, dtype=x.dtype), shape=part),
-            constant(1).broadcast(part, BOOL),
-        )
-    )
-    return apply("where", chosen, filled, x)
+def _assign(x: Node, y: Node, **attributes: Any) -> Node:
+    shape = _infer(x.spec, **attributes).shape
+    updates = apply("broadcast_to", apply("cast", y, dtype=x.dtype), shape=shape)
+    if -1 in x.shape:
+        return x.described(TensorSpec(x.dtype, x.shape))
+    return scatter(x, updates, [], Selection(part_given(x, **attributes)))
 
 
 Op(
@@ -98,6 +81,6 @@ Op(
     dtypes=ANY_DTYPE,
     example={"x": [1.0, 2.0, 3.0], "y": [9.0], "axes": [0], "starts": [1], "ends": [3]},
     inputs=(X, Y),
-    attributes=_ATTRIBUTES,
+    attributes=ATTRIBUTES,
     expand=_assign,
 )

@@ -1,7 +1,17 @@
+from typing import Any
+
 from ..attributes import BY_SEQUENCE, INTEGER, Attribute
+from ..graph import Node
+from ..primitives.softmax import softmax
 from ..record import Op
-from .shapes import REALS, floating
-from .softmax_jacobian import softmax
+from ..shapes import REALS, floating
+from .reducing import reduced_axes
+
+
+def _softmax(x: Node, axis: int, **_: Any) -> Node:
+    x = x.astype(floating("softmax", x.spec))
+    return softmax(x, reduced_axes(len(x.shape), (axis,), reduce_all=False))
+
 
 Op(
     name="softmax",
@@ -10,5 +20,5 @@ Op(
     dtypes=REALS,
     example={"x": [[1.0, 2.0], [3.0, 3.0]]},
     attributes=(Attribute("axis", INTEGER, -1, "The axis to normalise."), BY_SEQUENCE),
-    expand=lambda x, axis, **_: softmax(x.astype(floating("softmax", x.spec)), axis=(axis,)),
+    expand=_softmax,
 )

@@ -4,20 +4,13 @@ from ..attributes import BOOLEAN, INTEGER, Attribute, one_of
 from ..dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, UINT64
 from ..errors import InvalidShapeError, brief
 from ..graph import Node, apply, constant
-from ..record import Input, Op, X, Y
-from ..tensors import TensorSpec
-from .logic import comparable, differ_in_sign
-from .shapes import REALS, check_dtype, resolve_axis
+from ..primitives.elementwise.logic import comparable, differ_in_sign
+from ..primitives.layout import along, positions
+from ..record import Input, Op, X
+from ..shapes import REALS, check_dtype, resolve_axis
 
 _ORDERED = (*REALS, BOOL)
 _AXIS = Attribute("axis", INTEGER, -1, "The axis to work along.")
-
-
-def positions(shape: tuple[int, ...], axis: int) -> Node:
-    """Each element's index on one axis, in a shape that broadcasts to `shape`."""
-    ones = constant(1).broadcast((shape[axis],), INT64)
-    counted = apply("cumsum", ones, exclusive=True)
-    return counted.reshape((shape[axis], *[1] * (len(shape) - axis - 1)))
 
 
 def _sortable(x: Node) -> Node:
@@ -26,10 +19,7 @@ def _sortable(x: Node) -> Node:
 
 
 def _flipped(x: Node, axis: int) -> Node:
-    return apply("slice", x, axes=(axis,), starts=(None,), ends=(None,), strides=(-1,))
-
-
-Op(name="_argsort", infer=lambda x, axis: TensorSpec(INT64, x.shape))
+    return along(x, axis, None, None, -1)
 
 
 def _argsort(x: Node, axis: int, descending: bool) -> Node:
@@ -37,7 +27,7 @@ def _argsort(x: Node, axis: int, descending: bool) -> Node:
     axis = resolve_axis(axis, len(x.shape), "axis")
     if not x.shape:
         return constant(0).astype(INT64)
-    if not descending:
+    if not descending or -1 in x.shape:
         return apply("_argsort", _sortable(x), axis=axis)
     # Turned round twice, so that equal elements keep their order.
     backward = _flipped(apply("_argsort", _sortable(_flipped(x, axis)), axis=axis), axis)
@@ -76,8 +66,6 @@ Op(
     attributes=(_AXIS,),
     expand=_argmax,
 )
-
-Op(name="_searchsorted", inputs=(X, Y), infer=lambda x, y, side: TensorSpec(INT64, y.shape))
 
 
 def _searchsorted(x: Node, y: Node, side: str) -> Node:

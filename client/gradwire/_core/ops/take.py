@@ -1,12 +1,10 @@
-from typing import Any
-
 from ..attributes import INTEGER, Attribute
-from ..dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS
-from ..graph import Node, apply
+from ..dtypes import BOOL, INT64, INTEGERS
+from ..graph import Node
+from ..primitives.indexing import take
 from ..record import Input, Op, X
+from ..shapes import REALS, check_dtype, product, resolve_axis
 from ..tensors import TensorSpec
-from .masking import moving
-from .shapes import REALS, check_dtype, check_operand, resolve_axis
 
 _DTYPES = (*REALS, BOOL)
 INDICES = Input(
@@ -15,12 +13,9 @@ INDICES = Input(
     checked=True,
     list_dtype=lambda **_: INT64,
 )
-_INPUTS = X, INDICES
-# Other ops may give take, _add_at and _max_at a further attribute, `refusal`. A negative index is
-# then out of range too, and that text is the error's, with {index} and {size} filled in.
 
 
-def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None, **_: Any) -> TensorSpec:
+def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorSpec:
     check_dtype("take", x.dtype, _DTYPES)
     check_dtype("take", indices.dtype, INTEGERS, "indices")
     if axis is None:
@@ -29,13 +24,9 @@ def _infer(x: TensorSpec, indices: TensorSpec, axis: int | None, **_: Any) -> Te
     return TensorSpec(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
-def as_terms(x: Node) -> Node:
-    """In a dtype that `_add_at` and `_max_at` read. Their results are float64."""
-    return x if x.dtype in (FLOAT32, BOOL) else x.astype(FLOAT64)
-
-
-def _rule(g: Node, out: Node) -> Node:
-    return apply("_add_at", as_terms(g), out["indices"], shape=out["x"].shape, **out.attributes)
+def _take(x: Node, indices: Node, axis: int | None) -> Node:
+    x = x.reshape((product(x.shape),)) if axis is None or not x.shape else x
+    return take(x, indices, resolve_axis(axis or 0, len(x.shape), "axis"))
 
 
 Op(
@@ -44,30 +35,8 @@ Op(
     formula="out[…, k, …] = x[…, indices[k], …]",
     dtypes=_DTYPES,
     example={"x": [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], "indices": [2, 0, 2], "axis": 1},
-    inputs=_INPUTS,
+    inputs=(X, INDICES),
     attributes=(Attribute("axis", INTEGER, None, "The axis; by default x is flattened."),),
     infer=_infer,
-    rules={"x": moving(_rule, selects=True)},
-)
-
-
-def _infer_add_at(
-    x: TensorSpec, indices: TensorSpec, shape: tuple[int, ...], axis: int | None, **_: Any
-) -> TensorSpec:
-    whole = TensorSpec(FLOAT64, shape)
-    check_operand("take's gradient", x.shape, _infer(whole, indices, axis).shape)
-    return whole
-
-
-def _add_at_rule(g: Node, out: Node) -> Node:
-    terms = g if g.dtype == BOOL else g.astype(out["x"].dtype)
-    along = {name: value for name, value in out.attributes.items() if name != "shape"}
-    return apply("take", terms, out["indices"], **along)
-
-
-Op(
-    name="_add_at",
-    inputs=_INPUTS,
-    infer=_infer_add_at,
-    rules={"x": moving(_add_at_rule)},
+    expand=_take,
 )

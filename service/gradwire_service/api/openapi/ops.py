@@ -35,7 +35,7 @@ def _shared(schema: Schema) -> Schema:
 
 
 def _attribute(each: Attribute) -> Schema:
-    schema = _shared(nullable(each.kind.schema) if each.kind.nullable else each.kind.schema)
+    schema = _shared(nullable(each.type.schema) if each.type.nullable else each.type.schema)
     default = "" if each.default is REQUIRED else f" Default: `{json.dumps(each.default)}`."
     aliases = dict.fromkeys(each.aliases, schema | {"description": f"Alias of {each.name}."})
     return {each.name: schema | {"description": (each.description + default).strip()}, **aliases}

@@ -21,7 +21,7 @@ def _attribute(each: Attribute) -> dict[str, Any]:
         "name": each.name,
         "aliases": each.aliases,
         "description": each.description,
-        "accepts": each.kind.accepts,
+        "accepts": each.type.accepts,
         "required": each.default is REQUIRED,
         "default": None if each.default is REQUIRED else each.default,
     }

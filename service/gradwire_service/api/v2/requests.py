@@ -131,7 +131,7 @@ def read(op: Op, document: Mapping[str, Any], binary: memoryview) -> Inference:
     given = request.get("parameters", {})
     parameters = _parameters(given, "parameters", [*names, _ALL_BINARY.name])
     # A null attribute is passed on, since it may be a NaN that JavaScript has lost.
-    texts = {each.name for each in op.attributes if each.kind.annotation == "str"}
+    texts = {each.name for each in op.attributes if each.type.annotation == "str"}
     attributes = {k: given[k] if k in texts else _attribute(given[k]) for k in names if k in given}
     fields = _tensors(op, request.get("inputs"), binary) | attributes
     all_binary = _ALL_BINARY.read(parameters.get(_ALL_BINARY.name))

@@ -22,9 +22,9 @@ from numpy.typing import NDArray
 from gradwire._core import DType
 
 from ...buffers import BufferPool
-from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
+from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan, Step
 from ...ir.views import FAULT
-from .. import Buffer, Launch, Prepared, Step
+from .. import Buffer, Launch, Prepared
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..llvm import jit

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg  # type: ignore[import-untyped]
 
 from ..cofactors import cofactors
-from ..routines import Routine, factoring, side_by_side
+from ..routines import Routine, factoring
 
 _FEW_RESULTS = 500
 
@@ -38,19 +38,19 @@ def _qr(_: Any, x: Any, full: bool) -> Any:
 def _svdvals(_: Any, x: Any) -> Any:
     """Those of a thin matrix are those of its small triangular factor."""
     if min(x.shape) > _FEW_RESULTS:
-        return [np.linalg.svdvals(x)]
+        return np.linalg.svdvals(x)
     tall = x if x.shape[0] > x.shape[1] else x.T
     # Scaled, so that no column's norm overflows or is subnormal.
     scale = 2.0 ** np.clip(np.frexp(abs(x).max())[1], -1000, 1000)
     scaled = np.divide(tall, scale, order="F")
     _, triangle = linalg.qr(scaled, overwrite_a=True, mode="raw", check_finite=False)
-    return [np.linalg.svdvals(triangle) * scale]
+    return np.linalg.svdvals(triangle) * scale
 
 
 ROUTINES: dict[str, Routine] = {
     "det": _det,
-    "slogdet": lambda xp, x: side_by_side(xp, x, _slogdet(x)),
-    "cofactors": lambda xp, x: side_by_side(xp, x, cofactors(xp, x, _slogdet)),
+    "slogdet": lambda _, x: _slogdet(x),
+    "cofactors": lambda xp, x: cofactors(xp, x, _slogdet),
     "qr": factoring(_qr),
     "svdvals": factoring(_svdvals),
 }

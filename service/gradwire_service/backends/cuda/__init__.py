@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from gradwire._core import DType
 
 from ...buffers import BufferPool
-from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan
+from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan, Step
 from ...ir.products import split_masked_product
-from .. import Buffer, DeviceLost, Prepared, Step
+from .. import Buffer, DeviceLost, Prepared
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from . import interpreter

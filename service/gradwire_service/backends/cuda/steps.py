@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from ...ir.kernels import Kernel, Loop
+from ...ir.kernels import Kernel, Loop, Step
 from ...ir.views import ARENA
-from .. import Buffer, Step
+from .. import Buffer
 from ..loops import has_checks, schedule, unaligned_slots
 from .channel import current
 from .driver import LOAD_BYTES, Driver

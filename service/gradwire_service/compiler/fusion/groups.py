@@ -9,36 +9,25 @@ needs it and never stored. That is why N by M pairwise terms take O(N + M) memor
 """
 
 import heapq
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...ir.kernels import Call, Loop, Map, Reduce, Scan
-from ...ir.views import View
-from ..lowering.builder import Builder, Instruction, Lowered
+from ...formulas.elements import ADDRESS
+from ...ir.kernels import Map, Reduce, Scan
+from ...ir.views import NULL, View
+from ..instructions import Instruction, Lowered
+from ..job import Budget, Job
 from . import rows
-from .products import expand_product
+from .dependencies import Dependencies
+from .products import MOST_INSTRUCTIONS
 from .rows import Fusible
 from .stages import Member, fused_kernel
 
-_MOST_INSTRUCTIONS = 20_000  # past which the search itself would take too long
 _LOOK_AHEAD = 400  # instructions
 _CHEAP = 6  # instructions for each element
 _MOST_RECOMPUTED = 400  # likewise
 _EXPANSION = 4
-_UNKNOWN_STEPS = 1000  # that a while_loop is taken to have
-_LAUNCH_WORK = 256  # elements that take as long as starting a kernel
-
-
-@dataclass
-class Budget:
-    """What fusion may spend on one plan, since compiling takes time in proportion to the code."""
-
-    least_work: int = 1 << 16  # elements. A program with less in every kernel is not fused.
-    small_work: int = 1 << 17  # a kernel with no more than this is not cut into rows
-    kernel_code: int = 4_000  # instructions
-    plan_code: int = 24_000
 
 
 class _Key(NamedTuple):
@@ -62,33 +51,29 @@ class _Scheduler:
     def __init__(self, lowered: Lowered, budget: Budget, progress: Callable[[], None]) -> None:
         self._lowered, self._budget, self._progress = lowered, budget, progress
         self._results = {view.buffer for view in lowered.results}
-        self._writers: dict[int, list[int]] = defaultdict(list)
-        self._readers: dict[int, list[int]] = defaultdict(list)
-        self._parents: list[set[int]] = []
-        self._ancestors: list[int] = []  # as bits, with the instruction's own
-        for index, (kernel, *_) in enumerate(lowered.instructions):
-            views = *kernel.inputs, *kernel.outputs
-            self._parents.append({k for view in views for k in self._writers[view.buffer]})
-            self._ancestors.append(1 << index)
-            for parent in self._parents[index]:
-                self._ancestors[index] |= self._ancestors[parent]
-            for buffer in {view.buffer for view in kernel.inputs}:
-                self._readers[buffer].append(index)
-            for buffer in {view.buffer for view in kernel.outputs}:
-                self._writers[buffer].append(index)
+        self._order = order = Dependencies(lowered)
         self._fusible = {
             index: rows.in_one_shape(kernel)
             for index, (kernel, *_) in enumerate(lowered.instructions)
-            if isinstance(kernel, Map | Reduce | Scan)
-            and self._writers[(out := kernel.outputs[0]).buffer] == [index]
-            and out.nbytes == lowered.sizes[out.buffer]
+            if isinstance(kernel, Map) or (isinstance(kernel, Reduce | Scan) and order.fills(index))
+        }
+        # By buffer, the kernel that alone gives all its values. Only those need not be stored.
+        self._producers = {
+            buffer: index
+            for index, kernel in self._fusible.items()
+            if order.fills(index) and order.writers[buffer := kernel.outputs[0].buffer] == [index]
         }
         self._recomputed = self._find_recomputed()
         self._done: set[int] = set()
         self._waiting = 0  # as bits: the members of groups whose needs are being scheduled
 
     def _consumers(self, index: int) -> list[int]:
-        return self._readers[self._fusible[index].outputs[0].buffer]
+        return self._order.readers[self._fusible[index].outputs[0].buffer]
+
+    def _must_be_stored(self, index: int) -> bool:
+        buffer = self._fusible[index].outputs[0].buffer
+        in_memory = buffer in self._results or buffer in self._order.addressed
+        return in_memory or buffer not in self._producers
 
     def _find_recomputed(self) -> set[int]:
         sizes = self._lowered.sizes
@@ -96,14 +81,14 @@ class _Scheduler:
         found: dict[int, tuple[dict[int, int], int]] = {}
         for index, kernel in self._fusible.items():
             buffer = kernel.outputs[0].buffer
-            if buffer in self._results or not all(
-                k in self._fusible for k in self._consumers(index)
-            ):
+            may_wait = not self._must_be_stored(index) and index not in self._order.overtaken
+            if not may_wait or not all(k in self._fusible for k in self._consumers(index)):
                 continue
             sources, cost = {}, rows.size(kernel).usual
-            for view in kernel.inputs:
-                writer = next(iter(self._writers[view.buffer]), -1)
-                stored, earlier = found.get(writer, ({view.buffer: view.distinct.nbytes}, 0))
+            for view in (view for view in kernel.inputs if view.buffer != NULL):
+                size = (kernel.outputs[0] if view.dtype is ADDRESS else view).dtype.itemsize
+                own = {view.buffer: view.distinct.size * size}, 0
+                stored, earlier = found.get(self._producers.get(view.buffer, -1), own)
                 sources.update(stored)
                 cost += earlier
             read = sum(sources.values())
@@ -116,8 +101,8 @@ class _Scheduler:
 
     def _source(self, group: _Group, view: View, pulls: bool) -> tuple[_Key, Fusible] | None:
         """The kernel that could give each row of `view` within the group."""
-        index = next(iter(self._writers[view.buffer]), -1)
-        if index not in self._fusible or index in self._done:
+        index = self._producers.get(view.buffer)
+        if index is None or index in self._done:
             return None
         whole, axis = self._fusible[index], None
         if group.rows > 1:
@@ -146,19 +131,21 @@ class _Scheduler:
                 new.owned |= 1 << each.at
             new.code += rows.size(kernel).total + 4 * len(kernel.inputs)
             new.sources[each] = []
+            new.needs |= self._order.overwritten[each.at] - self._done
             for view in kernel.inputs:
                 source = self._source(group, view, pulls)
                 new.sources[each].append(source and source[0])
                 if not source:
-                    new.needs.update(set(self._writers[view.buffer]) - self._done)
+                    new.needs.update(self._order.sources[each.at][view.buffer] - self._done)
                 elif source[0] not in group.kernels and source[0] not in new.kernels:
                     new.kernels[source[0]] = source[1]
                     pending.append(source[0])
         earlier = group.earlier
         for index in new.needs:
-            earlier |= self._ancestors[index]
+            earlier |= self._order.ancestors[index]
         most_code = min(self._budget.kernel_code, self._budget.plan_code)
-        if earlier & new.owned or self._ancestors[key.at] & self._waiting:
+        needs_itself = earlier & new.owned
+        if needs_itself or self._order.ancestors[key.at] & self._waiting:
             return []
         if group.code + new.code > most_code or (group.rows == 1 and group.kernels and new.needs):
             return []
@@ -172,8 +159,8 @@ class _Scheduler:
         """The kernels that read the rows of what this member writes, or of a large input."""
         kernel = group.kernels[key]
         large = (view for view in kernel.inputs if view.distinct.size > self._budget.small_work)
-        for view in (*kernel.outputs, *large):
-            for index in self._readers[view.buffer] if view.strides[0] else ():
+        for view in (view for view in (*kernel.outputs, *large) if view.dtype is not ADDRESS):
+            for index in self._order.readers[view.buffer] if view.strides[0] else ():
                 for read in self._fusible[index].inputs if index in self._fusible else ():
                     axis = rows.axis_with_pitch(read, group.rows, view.strides[0])
                     if read.buffer == view.buffer and axis is not None:
@@ -210,9 +197,11 @@ class _Scheduler:
                 k not in self._done and (k not in inside or (k in stored and k in self._recomputed))
                 for k in self._consumers(index)
             )
-            if any(elsewhere) or self._fusible[index].outputs[0].buffer in self._results:
+            if any(elsewhere) or self._must_be_stored(index):
                 stored.add(index)
-        stored = stored - self._recomputed | {seed} & self._recomputed
+        stored -= self._recomputed
+        if seed in self._recomputed:  # it is scheduled only because something needs it in memory
+            stored.add(seed)
         used, members = set(), {}
         for key in sorted(group.kernels, key=lambda key: key.at, reverse=True):
             stores = key.at in stored or rows.crosses_rows(group.kernels[key])
@@ -258,7 +247,7 @@ class _Scheduler:
     def _schedule(self, seed: int) -> Iterator[int | Instruction]:
         """The indices of the instructions that must come first, and then one that includes this."""
         if (found := self._best_group(seed)) is None:
-            yield from sorted(self._parents[seed])
+            yield from sorted(self._order.parents(seed))
             if seed not in self._done:  # a parent's group may have taken it in
                 self._done.add(seed)
                 yield self._lowered.instructions[seed]
@@ -268,7 +257,8 @@ class _Scheduler:
         self._waiting |= group.owned
         for key in members:
             for view, source in zip(group.kernels[key].inputs, group.sources[key], strict=True):
-                yield from () if source else self._writers[view.buffer]
+                yield from () if source else sorted(self._order.sources[key.at][view.buffer])
+            yield from sorted(self._order.overwritten[key.at])
         self._waiting &= ~group.owned
         self._done.update(key.at for key in group.kernels if key.at not in self._recomputed)
         self._done.add(seed)
@@ -287,33 +277,11 @@ class _Scheduler:
                 stack.append(self._schedule(item))
 
 
-def _heaviest(lowered: Lowered) -> int:
-    """The most elements that one of its kernels works on, counting every step of a loop."""
-    most = 0
-    for kernel, *_ in lowered.instructions:
-        if isinstance(kernel, Loop):
-            steps = kernel.length or _UNKNOWN_STEPS
-            most = max(most, steps * (_heaviest(kernel.body) + _LAUNCH_WORK))
-        elif isinstance(kernel, Map | Reduce | Scan | Call):
-            most = max(most, *(view.size for view in kernel.inputs))
-    return most
-
-
-def fuse(lowered: Lowered, budget: Budget, progress: Callable[[], None]) -> Lowered:
-    if len(lowered.instructions) > _MOST_INSTRUCTIONS:
+def fuse(lowered: Lowered, job: Job) -> Lowered:
+    if not job.budget or len(lowered.instructions) > MOST_INSTRUCTIONS:
         return lowered
-    builder = Builder()
-    builder.sizes = lowered.sizes
-    for instruction in lowered.instructions:
-        if isinstance(loop := instruction.kernel, Loop):  # loops have first call on the budget
-            loop = loop._replace(body=fuse(loop.body, budget, progress))
-            instruction = instruction._replace(kernel=loop)
-        expand_product(builder, instruction)
-    lowered = lowered._replace(instructions=builder.instructions)
-    return lowered._replace(instructions=list(_Scheduler(lowered, budget, progress).instructions()))
-
-
-def is_worth_fusing(lowered: Lowered, budget: Budget) -> bool:
-    """A lone kernel, or a program that takes less time to run than to compile, stays as it is."""
-    alone = len(lowered.instructions) == 1 and not isinstance(lowered.instructions[0].kernel, Loop)
-    return not alone and _heaviest(lowered) >= budget.least_work
+    lowered = lowered.with_bodies(
+        lambda body: fuse(body, job)
+    )  # they have first call on the budget
+    scheduler = _Scheduler(lowered, job.budget, job.progress)
+    return lowered._replace(instructions=list(scheduler.instructions()))

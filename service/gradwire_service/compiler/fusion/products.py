@@ -5,8 +5,11 @@ from gradwire._core import TensorSpec
 from ...formulas import FORMULAS, reductions
 from ...ir.kernels import Call, Recipe, Reduce
 from ...ir.products import split_masked_product
-from ..lowering.builder import Builder, Instruction
+from ..instructions import Instruction, Lowered
+from ..job import Job
+from ..lowering.builder import Builder
 
+MOST_INSTRUCTIONS = 20_000  # that are fused, since the search itself would take too long for more
 _NARROW, _TINY = 4, 1 << 17
 
 
@@ -17,7 +20,7 @@ def _is_better_fused(kernel: Call) -> bool:
     return min(*out.shape[-2:], inner) <= _NARROW or out.size * inner <= _TINY
 
 
-def expand_product(builder: Builder, instruction: Instruction) -> None:
+def _expand(builder: Builder, instruction: Instruction) -> None:
     """Add the instruction, or for such a product, a Map of its terms and a Reduce of those."""
     kernel = instruction.kernel
     if not (isinstance(kernel, Call) and _is_better_fused(kernel)):
@@ -35,3 +38,12 @@ def expand_product(builder: Builder, instruction: Instruction) -> None:
     builder.map(FORMULAS["multiply"], [left, right], terms)
     total = Recipe(reductions.total_of_products(out.dtype, inner), (out.dtype,) * 2)
     builder.add(Reduce(total, (terms,), (out,), (len(batch) + 1,)))
+
+
+def expand_products(lowered: Lowered, job: Job) -> Lowered:
+    if not job.budget or len(lowered.instructions) > MOST_INSTRUCTIONS:
+        return lowered
+    builder = Builder.continuing(lowered)
+    for instruction in lowered.with_bodies(lambda body: expand_products(body, job)).instructions:
+        _expand(builder, instruction)
+    return lowered._replace(instructions=builder.instructions)

@@ -1,32 +1,58 @@
-"""Each primitive op as a view, or as kernels: the one form from which the backends make code."""
+"""Each primitive as a view, or as kernels: the one form from which the backends make code."""
 
-import functools
 from collections.abc import Callable, Collection, Mapping
+from functools import cache, partial
+from typing import Any
 
-from gradwire._core import LABEL, PARAMETER, RESULT, Graph, InvalidArgumentError, Node, control
+from gradwire._core import (
+    CHECKPOINT,
+    LABEL,
+    NO_REVERSE_MODE,
+    PARAMETER,
+    RESULT,
+    WHILE_TRANSPOSED,
+    Graph,
+    InvalidArgumentError,
+    Kind,
+    Node,
+    origins,
+)
 
 from ...ir.views import CONSTANTS, View
-from . import indexing, layout, products, reductions, routines, scans  # noqa: F401
-from .builder import RULES, Builder, Lowered
+from ..instructions import Lowered
+from ..job import Job
+from . import indexing, joins, layout, products, reductions, routines, scans  # noqa: F401
+from .builder import RULES, Builder
 from .liveness import Liveness
 from .loops import lower_loop
 from .maps import lower_elementwise
 
-__all__ = ["Lowered", "lower"]
+__all__ = ["lower"]
 
 
-def _lower_node(builder: Builder, node: Node, views: dict[Node, View]) -> View:
-    if 0 in node.shape:
-        return builder.new(node.spec)
-    read = node.read
-    inputs = {k: views[each] if k in read else each.spec for k, each in node.inputs.items()}
-    checked = (node[each.name] for each in node.op.inputs if each.checked)
-    texts = [each.attributes["text"] for each in checked if each.op is LABEL]
-    labels = {"label": texts[0]} if texts else {}
-    rule = RULES.get(node.op.name) or functools.partial(lower_elementwise, node.op)
-    view = rule(builder, node.spec, **inputs, **node.attributes, **labels)
-    assert (view.dtype, view.shape) == (node.dtype, node.shape), node.op.name
-    return view
+def _labels(node: Node) -> dict[str, str]:
+    """What an error about the node's values is to call its step, if that has a name."""
+    for each in node.checked:
+        while each.op is not LABEL and each.op.kind is Kind.LAYOUT:
+            each = each["x"]
+        if each.op is LABEL:
+            return {"label": each.attributes["text"]}
+    return {}
+
+
+def _lower_node(builder: Builder, node: Node, views: Mapping[Node, View]) -> dict[int, View]:
+    if all(0 in spec.shape for spec in node.specs):
+        return dict(enumerate(map(builder.new, node.specs)))
+    if node.op.kind is Kind.IDENTITY:
+        return {0: views[node["x"]]}
+    fields: dict[str, Any] = {name: views[each] for name, each in node.inputs.items()}
+    fields |= {**node.attributes, **_labels(node)}
+    rule: Callable[..., Any] = RULES.get(node.op.name) or partial(lower_elementwise, node.op)
+    several = len(node.specs) > 1
+    found = rule(builder, node.specs, **fields) if several else [rule(builder, node.spec, **fields)]
+    for view, spec in zip(found, node.specs, strict=True):
+        assert (view.dtype, view.shape) == (spec.dtype, spec.shape), node.op.name
+    return dict(enumerate(found))
 
 
 def _lower_graph(
@@ -37,39 +63,40 @@ def _lower_graph(
     arguments: Mapping[str, View],
 ) -> dict[int, View]:
     """The views of these results. Nothing else is computed."""
-    used = liveness.of_graph(graph, results)
+    used, names = liveness.of_graph(graph, results), origins().names
     views = {graph.parameters[name]: view for name, view in arguments.items()}
     several: dict[Node, dict[int, View]] = {}
     for node in graph.nodes:
         if node not in used or node.op is PARAMETER:
             continue
         liveness.progress()
-        builder.op = node.op.name.lstrip("_")
+        builder.op = names.get(node.digest) or node.op.name.lstrip("_")
         if node.op is RESULT:
-            views[node] = several[node["x"]][node.attributes["index"]]
-        elif node.op is control.WHILE_TRANSPOSED:
-            raise InvalidArgumentError(control.NO_REVERSE_MODE)
-        elif node.op.pullback:
-            wanted, names = liveness.of_body(node, used[node])
-            inputs, body = {name: views[node[name]] for name in names}, node.attributes["body"]
+            found = {0: several[node["x"]][node.attributes["index"]]}
+        elif node.op.kind is not Kind.CONTROL:
+            found = _lower_node(builder, node, views)
+        elif node.op is WHILE_TRANSPOSED:
+            raise InvalidArgumentError(NO_REVERSE_MODE)
+        else:
+            wanted, needed = liveness.of_body(node, used[node])
+            inputs, body = {name: views[node[name]] for name in needed}, node.attributes["body"]
 
             def lower_body(inner: Builder, given: Mapping[str, View]) -> dict[int, View]:
                 return _lower_graph(liveness, inner, body, wanted, given)  # noqa: B023
 
-            if node.op is control.CHECKPOINT:
-                several[node] = lower_body(builder, inputs)
+            if node.op is CHECKPOINT:
+                found = lower_body(builder, inputs)
             else:
-                several[node] = lower_loop(builder, node, wanted, inputs, lower_body)
-            if len(node.specs) == 1:
-                views[node] = several[node][0]
+                found = lower_loop(builder, node, wanted, inputs, lower_body)
+        if len(node.specs) == 1:
+            views[node] = found[0]
         else:
-            views[node] = _lower_node(builder, node, views)
+            several[node] = found
     return {k: views[graph.results[k]] for k in results}
 
 
-def lower(graph: Graph, kept: int, progress: Callable[[], None]) -> Lowered:
-    """The last `kept` results outlive the call, so they may not be in an argument's memory."""
-    builder, liveness, every = Builder(), Liveness(progress), range(len(graph.results))
+def lower(graph: Graph, job: Job) -> Lowered:
+    builder, liveness, every = Builder(), Liveness(job.progress), range(len(graph.results))
     used = liveness.of_graph(graph, every)
     given = {
         name: builder.new(node.spec) for name, node in graph.parameters.items() if node in used
@@ -77,14 +104,18 @@ def lower(graph: Graph, kept: int, progress: Callable[[], None]) -> Lowered:
     arguments = {
         given[name].buffer: at for at, name in enumerate(graph.parameters) if name in given
     }
-    views = _lower_graph(liveness, builder, graph, every, given)
-    builder.op = "copy"
+    views, names = _lower_graph(liveness, builder, graph, every, given), origins().names
 
-    @functools.cache
+    @cache
     def whole(view: View, is_kept: bool) -> View:
+        """A kept result outlives the call, so it may not be in an argument's memory."""
         borrowed = view.buffer == CONSTANTS or (is_kept and view.buffer in arguments)
         if builder.is_whole(view) and not borrowed:
             return view
         return builder.copy(view) if view.size else builder.new(view)
 
-    return builder.finish(arguments, [whole(views[k], k >= len(every) - kept) for k in every])
+    results = []
+    for k, node in enumerate(graph.results):
+        builder.op = names.get(node.digest) or "copy"
+        results.append(whole(views[k], k >= len(every) - job.kept))
+    return builder.finish(arguments, results)

@@ -2,46 +2,42 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
 from gradwire._core import FLOAT32, FLOAT64, DType, TensorSpec
 
-from ...formulas.elements import Formula, elementwise
+from ...formulas.elements import ADDRESS, Formula, elementwise
 from ...ir.faults import Check
-from ...ir.kernels import Kernel, Map, Recipe
-from ...ir.views import CONSTANTS, RESERVED, View
+from ...ir.kernels import Call, Map, Recipe, Reduce, Scan
+from ...ir.views import CONSTANTS, NULL, RESERVED, View
+from ..instructions import Instruction, Join, Lowered, LoweredLoop
 
 _CONSTANT_ALIGNMENT = 16
 
-# By the op's name. A rule takes a builder and the result's spec, and then the inputs and the
-# attributes by name. An input is a View if its data is read, and a TensorSpec if not. The rule
-# gives a view of the result, which is not empty.
-RULES: dict[str, Callable[..., View]] = {}
+# By the primitive's name. A rule takes a builder and the result's spec, and then the inputs' views
+# and the attributes by name. It gives a view of the result, which is not empty. Where there are
+# several results, it takes and gives a tuple.
+RULES: dict[str, Callable[..., Any]] = {}
 
 
-def lowers(*names: str) -> Callable[[Callable[..., View]], Callable[..., View]]:
-    def enter(rule: Callable[..., View]) -> Callable[..., View]:
+def lowers(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def enter(rule: Callable[..., Any]) -> Callable[..., Any]:
         RULES.update(dict.fromkeys(names, rule))
         return rule
 
     return enter
 
 
-class Instruction(NamedTuple):
-    kernel: Kernel
-    scratch: float  # the most working memory, as a fraction of the bytes read and written
-    op: str  # that it is a part of
+def is_iota(view: View) -> bool:
+    """Whether it is a view of 0, 1, 2, …, which are in no memory."""
+    return view.buffer == NULL and view.dtype is not ADDRESS
 
 
-class Lowered(NamedTuple):
-    instructions: list[Instruction]
-    sizes: list[int]  # of each buffer, in bytes
-    constants: bytes
-    checks: list[Check]
-    arguments: dict[int, int]  # for the buffer of each parameter that is read, its position
-    results: list[View]  # each is the whole of a buffer
+def as_addresses(iota: View) -> View:
+    """The same numbers, as a Map computes them."""
+    return iota._replace(dtype=ADDRESS, offset=iota.offset // iota.dtype.itemsize)
 
 
 class Builder:
@@ -56,6 +52,13 @@ class Builder:
         self._constants: bytearray = outer._constants if outer else bytearray()
         self._offsets: dict[bytes, int] = outer._offsets if outer else {}
 
+    @classmethod
+    def continuing(cls, lowered: Lowered) -> Self:
+        """For a pass that writes the instructions again. It may add buffers, but no constants."""
+        builder = cls()
+        builder.sizes = lowered.sizes
+        return builder
+
     def finish(self, arguments: dict[int, int], results: list[View]) -> Lowered:
         self.sizes[CONSTANTS] = len(self._constants)
         constants = bytes(self._constants)
@@ -69,7 +72,13 @@ class Builder:
         self.sizes.append(view.nbytes)
         return view
 
-    def add(self, kernel: Kernel, scratch: float = 0) -> None:
+    def add(
+        self, kernel: Map | Reduce | Scan | Call | Join | LoweredLoop, scratch: float = 0
+    ) -> None:
+        if any(map(is_iota, kernel.inputs)):
+            readable = as_addresses if isinstance(kernel, Map) else self.in_memory
+            inputs = tuple(readable(x) if is_iota(x) else x for x in kernel.inputs)
+            kernel = kernel._replace(inputs=inputs)
         self.instructions.append(Instruction(kernel, scratch, self.op))
 
     def constant(self, data: bytes, dtype: DType) -> View:
@@ -115,9 +124,19 @@ class Builder:
     def copy(self, x: View) -> View:
         return self.map(None, [x], self.new(x))
 
+    def defensive_copy(self, x: View, out: View) -> View:
+        """A copy that is about to be written to. It is dropped if x itself may be."""
+        self.map(None, [x], out)
+        self.instructions[-1] = self.instructions[-1]._replace(defensive=True)
+        return out
+
+    def in_memory(self, x: View) -> View:
+        return self.copy(x.distinct).broadcast(x.shape) if is_iota(x) else x
+
     def contiguous(self, x: View, shape: tuple[int, ...] | None = None) -> View:
         """x in row-major order, and in `shape` if one is given. It is copied only if it must be."""
-        return (x if x.is_contiguous else self.copy(x)).packed(x.shape if shape is None else shape)
+        x = x if x.is_contiguous and not is_iota(x) else self.copy(x)
+        return x.packed(x.shape if shape is None else shape)
 
     def reshape(self, x: View, shape: tuple[int, ...]) -> View:
         return x.reshape(shape) or self.contiguous(x, shape)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 
-from gradwire._core import RESULT, Graph, Node, control
+from gradwire._core import RESULT, WHILE, WHILE_TRANSPOSED, Graph, Kind, Node, carry
 
 
 class Liveness:
@@ -20,7 +20,7 @@ class Liveness:
         for node in filter(used.__contains__, reversed(graph.nodes)):
             if node.op is RESULT:
                 used[node["x"]].add(node.attributes["index"])
-            elif node.op.pullback and node.op is not control.WHILE_TRANSPOSED:
+            elif node.op.kind is Kind.CONTROL and node.op is not WHILE_TRANSPOSED:
                 for name in self.of_body(node, used[node])[1]:
                     used[node[name]].add(0)
             else:
@@ -32,11 +32,11 @@ class Liveness:
     def of_body(self, node: Node, results: Collection[int]) -> tuple[list[int], list[str]]:
         """The results that the node's body must compute to give these, and the inputs it needs."""
         body, carries = node.attributes["body"], range(node.attributes.get("carries", 0))
-        wanted = {*results, *(carries[-1:] if node.op is control.WHILE else ())}
+        wanted = {*results, *(carries[-1:] if node.op is WHILE else ())}
         while True:
             used = self.of_graph(body, wanted)
             names = {name for name, each in body.parameters.items() if each in used}
-            if not (more := {k for k in carries if f"c{k}" in names} - wanted):
-                names.update(f"c{k}" for k in carries if k in wanted)
+            if not (more := {k for k in carries if carry(k) in names} - wanted):
+                names.update(carry(k) for k in carries if k in wanted)
                 return sorted(wanted), [name for name in body.parameters if name in names]
             wanted |= more

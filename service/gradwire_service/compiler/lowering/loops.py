@@ -1,11 +1,11 @@
-"""scan and while_loop, as a Loop kernel whose body is lowered like any other graph."""
+"""scan and while_loop, as a loop whose body is lowered like any other graph."""
 
 from collections.abc import Callable, Mapping
 
-from gradwire._core import Node
+from gradwire._core import Node, Role
 
-from ...ir.kernels import Loop
 from ...ir.views import CONSTANTS, View
+from ..instructions import LoweredLoop
 from .builder import Builder
 
 
@@ -25,8 +25,6 @@ def lower_loop(
     """The views of the `wanted` results, from those of the inputs that they need."""
     carries, length = node.attributes["carries"], node.attributes.get("length")
     reverse = node.attributes.get("reverse", False)
-    if length == 0:
-        return {k: given[f"c{k}"] if k < carries else outer.new(node.specs[k]) for k in wanted}
     found = {k: outer.new(node.specs[k]) for k in wanted}
     if not (computed := [k for k in wanted if found[k].size]):
         return found
@@ -36,10 +34,11 @@ def lower_loop(
     parameters: dict[str, View] = {}
     arguments: dict[int, int] = {}
     for name, view in given.items():  # the carries come first
-        view, move = _first_slice(view, reverse) if name[0] == "x" else (view, 0)
+        view = outer.in_memory(view) if view.size else view
+        view, move = _first_slice(view, reverse) if Role.SLICE.holds(name) else (view, 0)
         parameters[name] = inner.new(view)
         if view.size:
-            view = outer.contiguous(view) if name[0] == "c" else view
+            view = outer.contiguous(view) if Role.CARRY.holds(name) else view
             parameters[name] = parameters[name].strided(view.shape, view.strides)
             if not view.is_contiguous:  # so that no view of it is taken for the whole buffer
                 inner.sizes[parameters[name].buffer] += 1
@@ -49,22 +48,18 @@ def lower_loop(
 
     views, taken, results = lower_body(inner, parameters), {CONSTANTS, *arguments}, []
     inner.op = "copy"
-    for view in map(views.__getitem__, computed):
-        results.append(
-            view if inner.is_whole(view) and view.buffer not in taken else inner.copy(view)
-        )
-        taken.add(results[-1].buffer)
+    for at, view in enumerate(map(views.__getitem__, computed)):
+        if computed[at] < carries and arguments.get(view.buffer) == at:  # it is handed on as it is
+            view = inner.defensive_copy(view, inner.new(view))
+        elif not inner.is_whole(view) or view.buffer in taken:
+            view = inner.copy(view)
+        results.append(view)
+        taken.add(view.buffer)
 
     last = [found[k] for k in computed if k < carries]
     stacked = [_first_slice(found[k], reverse) for k in computed if k >= carries]
-    # A scan's last step is to write the results themselves.
-    one, other = (
-        last if length and length % 2 == odd else [outer.new(view) for view in last]
-        for odd in (1, 0)
-    )
-    outputs = *one, *(view for view, _ in stacked), *other, *(last if length is None else ())
+    outputs = *last, *(view for view, _ in stacked)
     moves += [0] * len(last) + [move for _, move in stacked]
-    outer.op = node.op.name.lstrip("_")
     body = inner.finish(arguments, results)
-    outer.add(Loop(body, tuple(inputs), outputs, len(last), tuple(moves), length))
+    outer.add(LoweredLoop(body, tuple(inputs), outputs, len(last), tuple(moves), length))
     return found

@@ -4,10 +4,10 @@ from typing import Any
 
 from gradwire._core import FLOAT32, Mode, Op, TensorSpec
 
-from ...formulas import FORMULAS, erfinv
+from ...formulas import FORMULAS
 from ...formulas.chain_rule import in_mode
 from ...ir.views import View
-from .builder import Builder, lowers
+from .builder import Builder
 
 
 def lower_elementwise(op: Op, builder: Builder, result: TensorSpec, **fields: Any) -> View:
@@ -25,12 +25,3 @@ def lower_elementwise(op: Op, builder: Builder, result: TensorSpec, **fields: An
     if mode:  # it is a step of the chain rule
         formula = in_mode(formula, mode is Mode.REVERSE, has_mask)
     return builder.map(formula, inputs, out).broadcast(result.shape)
-
-
-@lowers("erfinv_grad")
-def _erfinv_grad(builder: Builder, result: TensorSpec, out_grad: View, **given: View) -> View:
-    if "out" in given:
-        return builder.map(
-            erfinv.erfinv_grad_from_out, [given["out"], out_grad], builder.new(result)
-        )
-    return builder.map(erfinv.erfinv_grad_from_x, [given["x"], out_grad], builder.new(result))

@@ -1,4 +1,4 @@
-"""Ops that reduce axes."""
+"""Primitives that reduce axes."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._core import COMPLEX, FLOAT64, TensorSpec, reduced_axes
+from gradwire._core import COMPLEX, FLOAT64, TensorSpec
 
 from ...formulas import reductions, summation
 from ...ir.kernels import Recipe, Reduce
@@ -27,36 +27,38 @@ def _as_pairs(z: View) -> View:
     return View(z.buffer, z.offset, np.finfo(z.dtype).dtype, (*z.shape, 2), strides)
 
 
-@lowers("logsumexp")
-def _logsumexp(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> View:
+@lowers("_logsumexp")
+def _logsumexp(builder: Builder, result: TensorSpec, x: View, axes: tuple[int, ...]) -> View:
     if not x.size:
         return builder.number(-math.inf, result)
-    axes = reduced_axes(len(x.shape), **attributes)
     return _reduce(builder, reductions.logsumexp, [x], builder.new(result), axes)
 
 
-@lowers("logsumexp_grad")
+@lowers("_logsumexp_grad")
 def _logsumexp_grad(
-    builder: Builder, result: TensorSpec, x: View, out_grad: View, **attributes: Any
+    builder: Builder, result: TensorSpec, x: View, out_grad: View, axes: tuple[int, ...]
 ) -> View:
     inputs = [builder.contiguous(x), builder.contiguous(out_grad)]
-    axes = reduced_axes(len(x.shape), **attributes)
     return _reduce(builder, reductions.logsumexp_grad, inputs, builder.new(result), axes)
 
 
 @lowers("_max")
-def _max(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> View:
-    axes = reduced_axes(len(x.shape), **attributes)
+def _max(builder: Builder, result: TensorSpec, x: View, axes: tuple[int, ...]) -> View:
     return _reduce(builder, reductions.maximum, [x], builder.new(result), axes)
 
 
-@lowers("sum")
+@lowers("_sum")
 def _sum(
-    builder: Builder, result: TensorSpec, x: View, of_products: bool = False, **attributes: Any
+    builder: Builder,
+    result: TensorSpec,
+    x: View,
+    axes: tuple[int, ...],
+    of_products: bool = False,
+    **_: Any,
 ) -> View:
     if not x.size:
         return builder.number(0, result)
-    axes, out = reduced_axes(len(x.shape), **attributes), builder.new(result)
+    out = builder.new(result)
     if of_products:
         total = reductions.total_of_products(x.dtype, x.size // out.size)
         return _reduce(builder, total, [x], out, axes)
@@ -66,11 +68,11 @@ def _sum(
     return out
 
 
-@lowers("mean")
-def _mean(builder: Builder, result: TensorSpec, x: View, **attributes: Any) -> View:
+@lowers("_mean")
+def _mean(builder: Builder, result: TensorSpec, x: View, axes: tuple[int, ...]) -> View:
     if not x.size:
         return builder.number(math.nan, result)
-    axes, out = reduced_axes(len(x.shape), **attributes), builder.new(result)
+    out = builder.new(result)
     count = x.size // out.size
     if x.dtype != FLOAT64 or count <= reductions.LONGEST_COUNTED:
         return _reduce(builder, reductions.mean, [x], out, axes)

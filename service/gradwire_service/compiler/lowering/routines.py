@@ -1,10 +1,11 @@
-"""Ops that the backend's array library computes. Each takes a batch along its views' first axis.
+"""Primitives that the backend's array library computes, on a batch along their first axis.
 
 The library gets floats in double precision, on every backend. Our own maps convert them, since
 CuPy's would flush subnormals to zero.
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -23,10 +24,15 @@ _SORTING, _SEARCHING, _MAPPING, _FACTORING = 3, 2, 1, 6
 
 
 def _call(
-    builder: Builder, name: str, inputs: list[View], out: View, scratch: float, **options: Any
+    builder: Builder,
+    name: str,
+    inputs: list[View],
+    outputs: list[View],
+    scratch: float,
+    **options: Any,
 ) -> None:
     label = options.pop("label", "")
-    builder.add(Call(name, tuple(inputs), (out,), label, tuple(options.items())), scratch)
+    builder.add(Call(name, tuple(inputs), tuple(outputs), label, tuple(options.items())), scratch)
 
 
 def _in_double(like: TensorSpec | View) -> TensorSpec:
@@ -42,7 +48,7 @@ def _argsort(builder: Builder, result: TensorSpec, x: View, axis: int) -> View:
     order = [*(k for k in range(len(x.shape)) if k != axis), axis]
     moved, shape = x.transpose(order), (x.size // x.shape[axis], x.shape[axis])
     out = builder.new(TensorSpec(result.dtype, moved.shape))
-    _call(builder, "argsort", [builder.contiguous(moved, shape)], out.packed(shape), _SORTING)
+    _call(builder, "argsort", [builder.contiguous(moved, shape)], [out.packed(shape)], _SORTING)
     return out.transpose([order.index(k) for k in range(len(order))])
 
 
@@ -52,7 +58,7 @@ def _searchsorted(builder: Builder, result: TensorSpec, x: View, y: View, side: 
         return builder.number(0, result)
     table, out = builder.contiguous(x).broadcast((y.size, x.size)), builder.new(result)
     inputs = [table, builder.contiguous(y, (y.size,))]
-    _call(builder, "searchsorted", inputs, out.packed((y.size,)), _SEARCHING, side=side)
+    _call(builder, "searchsorted", inputs, [out.packed((y.size,))], _SEARCHING, side=side)
     return out
 
 
@@ -62,31 +68,49 @@ def _complex_function(builder: Builder, result: TensorSpec, x: View, function: s
         return builder.map(FUNCTIONS[function], [x], builder.new(result))
     wide = _in_double(result)
     flat, out = builder.contiguous(_cast(builder, x, wide), (x.size,)), builder.new(wide)
-    _call(builder, "complex_function", [flat], out.packed(flat.shape), _MAPPING, function=function)
-    return _cast(builder, out, result)
-
-
-def _of_matrices(name: str, builder: Builder, result: TensorSpec, **fields: Any) -> View:
-    fields.pop("tolerance", None)  # only the backward rule needs it
-    given = [fields.pop(key) for key in ("x", "y") if key in fields]
-    batch = result.shape[:-2] if len(given) > 1 else given[0].shape[:-2]
-    count = math.prod(batch)
-    if not given[0].size:  # the determinant of no rows is 1, and an empty matrix's square factor I
-        filled, square = builder.filled(0, result), max(given[0].shape[-2:])
-        ones = filled.strided((count, square or 1), (filled.size // count, square + 1))
-        builder.map(None, [builder.number(1, ones)], ones)
-        return filled
-    inputs = []
-    for x in given:
-        wide = _cast(builder, x, _in_double(x)).broadcast((*batch, *x.shape[-2:]))
-        inputs.append(builder.contiguous(wide, (count, *x.shape[-2:])))
-    out = builder.new(_in_double(result))
     _call(
-        builder, name, inputs, out.packed((count, *out.shape[len(batch) :])), _FACTORING, **fields
+        builder, "complex_function", [flat], [out.packed(flat.shape)], _MAPPING, function=function
     )
     return _cast(builder, out, result)
 
 
-for _name in ("cholesky", "solve", "det", "cofactors", "slogdet", "eigh", "qr", "svd", "svdvals"):
-    lowers(f"_{_name}")(partial(_of_matrices, _name))
-lowers("_thin_svd")(partial(_of_matrices, "svd", full=False))
+def _of_no_elements(builder: Builder, result: TensorSpec, batch: int, one: bool) -> View:
+    """What an empty matrix gives: a determinant of 1, and the identity for a square factor."""
+    if 0 in result.shape:
+        return builder.new(result)
+    if len(result.shape) == batch:
+        return builder.number(one, result)
+    out, side = builder.filled(0, result), result.shape[-1]
+    ones = out.strided((out.size // side**2, side), (side**2, side + 1))
+    builder.map(None, [builder.number(1, ones)], ones)
+    return out
+
+
+def _factors(
+    name: str, builder: Builder, results: Sequence[TensorSpec], **fields: Any
+) -> list[View]:
+    fields.pop("tolerance", None)  # only the backward rule needs it
+    given = [fields.pop(key) for key in ("x", "y") if key in fields]
+    batch = results[0].shape[:-2] if len(given) > 1 else given[0].shape[:-2]
+    count = math.prod(batch)
+    if not given[0].size:  # only the logarithm of a determinant is then 0
+        return [_of_no_elements(builder, x, len(batch), not k) for k, x in enumerate(results)]
+    inputs = []
+    for x in given:
+        wide = _cast(builder, x, _in_double(x)).broadcast((*batch, *x.shape[-2:]))
+        inputs.append(builder.contiguous(wide, (count, *x.shape[-2:])))
+    outputs = [builder.new(_in_double(result)) for result in results]
+    packed = [out.packed((count, *out.shape[len(batch) :])) for out in outputs]
+    _call(builder, name, inputs, packed, _FACTORING, **fields)
+    return [_cast(builder, out, result) for out, result in zip(outputs, results, strict=True)]
+
+
+def _one_factor(name: str, builder: Builder, result: TensorSpec, **fields: Any) -> View:
+    return _factors(name, builder, [result], **fields)[0]
+
+
+for _name in ("cholesky", "solve", "det", "svdvals"):
+    lowers(f"_{_name}")(partial(_one_factor, _name))
+for _name in ("cofactors", "slogdet", "eigh", "qr", "svd"):
+    lowers(f"_{_name}")(partial(_factors, _name))
+lowers("_thin_svd")(partial(_factors, "svd", full=False))

@@ -11,14 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gradwire._array import Definition, collecting_ops
-from gradwire._core import add_op, control, is_taken
+from gradwire._core import FORMS, add_op, is_taken
 
 from ...backends import Backend
 from ..execution import execute
 from ..reading.calls import prepare
 from .records import records
 
-_RESERVED = (*control.FORMS, "run", "put", "fetch")  # steps, and the metrics' labels for routes
+_RESERVED = (*FORMS, "run", "put", "fetch")  # steps, and the metrics' labels for routes
 
 logger = logging.getLogger("gradwire")
 

@@ -11,6 +11,7 @@ from gradwire._array import Definition
 from gradwire._core import (
     BOOL,
     COMPLEX,
+    DIFFERENTIABLE,
     DTYPES,
     FLOAT64,
     INT64,
@@ -22,10 +23,12 @@ from gradwire._core import (
     InvalidDTypeError,
     Node,
     TensorSpec,
-    autodiff,
     brief,
-    control,
+    check_differentiable,
+    check_like,
+    jvp,
     nearest,
+    vjp,
 )
 
 from ..reading.arguments import Arguments
@@ -38,7 +41,7 @@ Nodes = Mapping[str, Node]
 
 
 def _moves(value: Node | TensorSpec) -> bool:
-    return value.dtype in autodiff.DIFFERENTIABLE
+    return value.dtype in DIFFERENTIABLE
 
 
 def _partners(
@@ -50,10 +53,10 @@ def _partners(
         if (name := field.removesuffix(suffix)) not in specs:
             detail = f"{brief(field)} is for no {whose}"
             raise InvalidArgumentError(f"{detail}. {nearest(name, specs)}", field[:60])
-        autodiff.check_differentiable(specs[name], name)
+        check_differentiable(specs[name], name)
         fits = node.dtype not in COMPLEX or specs[name].dtype in COMPLEX
         found[name] = plain(node).astype(specs[name].dtype) if fits else node
-        autodiff.check_like(specs[name], f"the {whose} {name}", found[name].spec, field)
+        check_like(specs[name], f"the {whose} {name}", found[name].spec, field)
     if not found:
         fields = [name + suffix for name, spec in specs.items() if _moves(spec)]
         if not fields:
@@ -92,7 +95,7 @@ class _Function(NamedTuple):
             results = expand(inputs | dict(zip(names, primals, strict=True)), meter, label)
             return [results[key] for key in seeds]
 
-        found = control.vjp(f, [inputs[name] for name in names], list(seeds.values()))
+        found = vjp(f, [inputs[name] for name in names], list(seeds.values()))
         return {f"{name}_grad": node for name, node in zip(names, found[len(seeds) :], strict=True)}
 
     def jvp(self, nodes: Nodes, attributes: Any, meter: Meter, label: str) -> dict[str, Node]:
@@ -105,7 +108,7 @@ class _Function(NamedTuple):
             results = expand(inputs | dict(zip(seeds, primals, strict=True)), meter, label)
             return [results[key] for key in keys]
 
-        found = control.jvp(f, [inputs[name] for name in seeds], list(seeds.values()))
+        found = jvp(f, [inputs[name] for name in seeds], list(seeds.values()))
         return {f"{key}_tangent": node for key, node in zip(keys, found[len(keys) :], strict=True)}
 
 

@@ -18,8 +18,8 @@ from gradwire._core import (
     REQUIRED,
     TEXT,
     Attribute,
+    AttributeType,
     Input,
-    Kind,
     one_of,
 )
 
@@ -44,7 +44,7 @@ def as_json(value: Any) -> Any:
     return value
 
 
-def _kind(annotation: Any) -> Kind | None:
+def _kind(annotation: Any) -> AttributeType | None:
     origin, arguments = typing.get_origin(annotation), set(typing.get_args(annotation))
     if origin in (typing.Union, UnionType):
         kinds = {id(kind): kind for kind in map(_kind, arguments - {NoneType})}

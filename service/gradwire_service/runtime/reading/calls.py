@@ -1,4 +1,4 @@
-"""A call of one op, which is a graph of one node unless the op is the operator's own."""
+"""A call of one op: its fields, and the graph that it expands into."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -16,16 +16,17 @@ from gradwire._core import (
     Node,
     Op,
     TensorSpec,
-    build,
     digest_of,
+    expand,
     fingerprint,
+    origins,
     parameter,
+    tracking_origins,
     unknown_field,
 )
 from gradwire._wire import check_size, is_null, plain_reference, unboxed
 
 from ...compiler.cache import CACHE
-from ...compiler.fusion.groups import Budget
 from .arguments import Argument, Arguments
 from .meter import Meter
 from .programs import BoundProgram, compile_program
@@ -46,7 +47,7 @@ class TracedOp(Op):
     takes_any_gradient: bool = False  # whether each field that ends in _grad is an input
 
     def __post_init__(self) -> None:
-        """No other op is written in it, so it stays out of the registry of primitives."""
+        """No other op is written in it, so it stays out of the registry."""
 
 
 def with_fields(op: Op, names: Iterable[str]) -> Op:
@@ -83,7 +84,7 @@ def bind(
         name = attribute.name
         attributes[name] = attribute.read(fields[name]) if name in fields else attribute.default
         if attributes[name] is REQUIRED:
-            raise InvalidArgumentError(f"{op.name} needs {name}: {attribute.kind.accepts}", name)
+            raise InvalidArgumentError(f"{op.name} needs {name}: {attribute.type.accepts}", name)
     inputs: dict[str, T] = {}
     for each in op.inputs:
         if not is_null(value := fields.get(each.name)):
@@ -102,7 +103,8 @@ def results_of(
 ) -> dict[str, Node]:
     if isinstance(op, TracedOp):
         return op.trace(inputs, attributes, meter, label)
-    return dict(zip(op.outputs, build(op, inputs, attributes).inlined(), strict=True))
+    origins().current = op.name.removeprefix("xp.")
+    return dict(zip(op.outputs, expand(op, inputs, attributes), strict=True))
 
 
 def _with_trial_sizes(
@@ -161,13 +163,13 @@ def _bound(
     arguments: Arguments,
     results: Callable[[], dict[str, Node]],
     keep: bool,
-    fuses: bool = False,
 ) -> BoundProgram:
     """`text` and the arguments' signature must settle what `results` gives."""
     key = digest_of(f"{text} {keep} {arguments.signature()}".encode())
     if (program := CACHE.get(key)) is None:
-        fetched, kept = ({}, results()) if keep else (results(), {})
-        program = compile_program(arguments, fetched, kept, (), Budget() if fuses else None)
+        with tracking_origins():
+            fetched, kept = ({}, results()) if keep else (results(), {})
+            program = compile_program(arguments, fetched, kept)
         CACHE.put(key, program, program.size_bytes)
     return BoundProgram(program, arguments)
 
@@ -179,9 +181,8 @@ def prepare(
     arguments = Arguments() if arguments is None else arguments
     inputs, attributes = bind(op, document, arguments.read)
     text, meter = f"{op.name}{list(inputs)}{fingerprint(attributes)}", arguments.meter
-    fuses = isinstance(op, TracedOp)
     try:
-        return _bound(text, arguments, lambda: _outputs(op, inputs, attributes, meter), keep, fuses)
+        return _bound(text, arguments, lambda: _outputs(op, inputs, attributes, meter), keep)
     except InvalidShapeError as error:
         # R writes a number as a list of one, which is that number where only a 0-d tensor fits.
         given = document.get(field := error.field or "")

@@ -16,16 +16,18 @@ from gradwire._core import (
     MalformedBodyError,
     Node,
     TooLargeError,
-    autodiff,
     brief,
+    check_differentiable,
     digest_of,
     full,
+    gradients,
+    tangents,
+    tracking_origins,
 )
 from gradwire._wire import EncodedList, as_list, is_null, plain_reference
 
 from ...compiler.cache import CACHE
 from ...compiler.explain import explain
-from ...compiler.fusion.groups import Budget
 from ..store.stored_programs import OwnPrograms
 from .arguments import Arguments
 from .programs import BoundProgram, Program, compile_program
@@ -44,7 +46,7 @@ def _loss_seeds(scope: Scope, document: Mapping[str, Any]) -> list[tuple[Node, N
     if document.get("out_grads"):
         raise InvalidArgumentError("give loss or out_grads, not both", "out_grads")
     loss = scope.get(document["loss"], "loss")
-    autodiff.check_differentiable(loss.spec, "loss")
+    check_differentiable(loss.spec, "loss")
     if loss.shape or loss.dtype not in FLOATS:
         detail = f"loss is {loss.dtype} of shape {brief(loss.shape)}; it must be real and 0-d"
         raise InvalidShapeError(f"{detail}. Reduce it with sum or mean, or give out_grads", "loss")
@@ -56,8 +58,8 @@ def _results(
 ) -> dict[str, Node]:
     """The node for each name asked for. `fields` says where it was asked for."""
     modes: dict[str, tuple[Callable[..., list[Node]], list[tuple[Node, Node]], str]] = {
-        "@GRAD": (autodiff.gradients, _loss_seeds(scope, document), "loss or out_grads"),
-        "@TANGENT": (autodiff.tangents, scope.pairs(document, "tangents"), "tangents"),
+        "@GRAD": (gradients, _loss_seeds(scope, document), "loss or out_grads"),
+        "@TANGENT": (tangents, scope.pairs(document, "tangents"), "tangents"),
     }
     scope.add_nodes(seed for _, seeds, _ in modes.values() for _, seed in seeds)
     forward = list(scope.order)
@@ -68,7 +70,7 @@ def _results(
         for name, node in zip(names, wanted, strict=True):
             if not seeds:
                 raise InvalidArgumentError(f"{brief(name)} needs {needs}", fields[name])
-            autodiff.check_differentiable(node.spec, name[:60].removesuffix(suffix))
+            check_differentiable(node.spec, name[:60].removesuffix(suffix))
         if names:
             derivatives = differentiate(forward, seeds, wanted, scope.add_nodes)
             scope.add_nodes(derivatives)
@@ -103,7 +105,7 @@ def _compile(document: Mapping[str, Any], scope: Scope, arguments: Arguments) ->
     Steps(scope, varied).add(steps, "steps")
     results = _results(scope, document, fields)
     fetch, keep = ({n: results[n] for n in fields if fields[n] == f} for f in ("fetch", "keep"))
-    return compile_program(arguments, fetch, keep, scope.order, Budget())
+    return compile_program(arguments, fetch, keep, scope.order)
 
 
 def _text(document: Mapping[str, Any]) -> bytes:
@@ -145,7 +147,8 @@ def _program(
         del arguments[len(inputs) :]
     scope = Scope(arguments, inputs)
     # In a context of its own, since steps may set ON_NODE.
-    program = contextvars.copy_context().run(_compile, document(), scope, arguments)
+    with tracking_origins():
+        program = contextvars.copy_context().run(_compile, document(), scope, arguments)
     names_bytes = sum(4 * len(name) for name, _ in scope.rereads)
     CACHE.put(key, (program, list(scope.rereads)), program.size_bytes + names_bytes)
     return program

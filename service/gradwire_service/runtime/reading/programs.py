@@ -19,8 +19,7 @@ from gradwire._core import (
 )
 from gradwire._wire import check_size
 
-from ...compiler.cache import plan_of
-from ...compiler.fusion.groups import Budget
+from ...compiler.pipeline import compile
 from ...compiler.plan import Plan
 from ..store.tensors import Kept
 from .arguments import Arguments
@@ -63,7 +62,6 @@ def compile_program(
     fetch: Mapping[str, Node],
     keep: Mapping[str, Node],
     order: Iterable[Node] = (),
-    budget: Budget | None = None,
 ) -> Program:
     """Only what `fetch` and `keep` need is planned."""
     parameters = {str(each.position): each.parameter for each in arguments}
@@ -75,7 +73,7 @@ def compile_program(
             check_size(node.shape, "the result")
     donated = [] if keep else arguments.donated()  # a kept result must not pin the request's body
     checks = arguments.meter.cancellation.check, arguments.meter.expect_slow_work
-    plan = plan_of(graph, len(keep), donated, budget, *checks)
+    plan = compile(graph, len(keep), donated, *checks)
     fetched, kept = ({name: node.spec for name, node in each.items()} for each in (fetch, keep))
     return Program(plan, fetched, kept, [node.attributes["source"] for node in further])
 

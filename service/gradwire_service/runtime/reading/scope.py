@@ -16,9 +16,10 @@ from gradwire._core import (
     InvalidArgumentError,
     Node,
     ancestry,
-    autodiff,
     brief,
     build,
+    check_differentiable,
+    check_like,
     constant,
     nearest,
     unknown_field,
@@ -123,7 +124,7 @@ class Scope:
         pairs = []
         for name, partner in field_of(document, field, dict).items():
             node = self.get(name, field)
-            autodiff.check_differentiable(node.spec, name[:60])
+            check_differentiable(node.spec, name[:60])
             pairs.append((node, self.read(partner, field, node.dtype)))
-            autodiff.check_like(node.spec, brief(name), pairs[-1][1].spec, field)
+            check_like(node.spec, brief(name), pairs[-1][1].spec, field)
         return pairs

@@ -4,17 +4,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gradwire._core import (
+    ARRAY_STEPS,
     FLOAT64,
+    FORMS,
     ON_NODE,
     CallError,
+    Function,
     InvalidArgumentError,
     Node,
     TooLargeError,
     alias,
     apply,
     brief,
-    control,
     find_op,
+    origins,
 )
 from gradwire._wire import as_list, check_size, is_null
 
@@ -56,7 +59,7 @@ class Steps:
         if type(step) is not dict:
             raise InvalidArgumentError(f"the step is {brief(step)}; expected a map")
         scope, op = self._scope, field_of(step, "op", str)
-        if op in control.FORMS:
+        if op in FORMS:
             nodes = self._control(step, label)
             what = f"its {len(nodes)} results"
         else:
@@ -76,12 +79,13 @@ class Steps:
     def _apply(self, step: Mapping[str, Any], label: str) -> dict[str, Node]:
         check_known(step, _STEP_FIELDS)
         name, given = field_of(step, "op", str), field_of(step, "inputs", dict)
-        op, fields = find_op(name), {**field_of(step, "attrs", dict), **given}
+        op = ARRAY_STEPS.get(name) or find_op(name)
+        fields = {**field_of(step, "attrs", dict), **given}
         if len(fields) < len(given) + len(step.get("attrs") or ()):
             raise InvalidArgumentError("a field is among both inputs and attrs")
         inputs, attributes = bind(op, fields, self._scope.read)
         for each in op.inputs:
-            if each.checked:
+            if each.checked and each.name in inputs:
                 inputs[each.name] = apply("_label", inputs[each.name], text=label)
         return results_of(op, inputs, attributes, self._scope.meter, label)
 
@@ -91,7 +95,7 @@ class Steps:
         self._scope.meter.add_nodes(len(values))
         return [self._scope.read(value, field, FLOAT64) for value in values]
 
-    def _function(self, step: Mapping[str, Any], field: str, label: str) -> control.Function:
+    def _function(self, step: Mapping[str, Any], field: str, label: str) -> Function:
         scope, body = self._scope, field_of(step, field, dict)
         if not body:
             detail = f"it needs {field}; expected a map of inputs, steps and outputs"
@@ -107,12 +111,14 @@ class Steps:
                 for name, node in zip(names, arguments, strict=True):
                     scope.assign(name, node, f"{field}.inputs")
                 self.add(field_of(body, "steps", list), f"{label}.{field}.steps")
-                return self._values(body, "outputs")
+                outputs = self._values(body, "outputs")
+            origins().current = field_of(step, "op", str)  # for the node that holds the body
+            return outputs
 
         return function
 
     def _control(self, step: Mapping[str, Any], label: str) -> list[Node]:
-        form, meter = control.FORMS[field_of(step, "op", str)], self._scope.meter
+        form, meter = FORMS[field_of(step, "op", str)], self._scope.meter
         if self._scope.depth == MAX_DEPTH:
             raise TooLargeError(f"{label}: bodies may be nested at most {MAX_DEPTH} deep", "steps")
         ON_NODE.set(lambda: meter.add_nodes(1))  # a body's nodes are built again by each derivative

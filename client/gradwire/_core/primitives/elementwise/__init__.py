@@ -1,0 +1,5 @@
+"""Elementwise ops. Most need no expanding, so the primitive is itself the op that callers name."""
+
+# Importing a module registers its ops, and this is their order in the catalogue.
+from . import arithmetic, functions, trigonometry, rounding, integers  # noqa: F401  # isort: skip
+from . import special, logic, complex  # noqa: F401  # isort: skip

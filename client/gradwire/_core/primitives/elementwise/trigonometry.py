@@ -1,0 +1,94 @@
+"""Circular and hyperbolic functions, their inverses, and more logarithms.
+
+Each backward rule is out_grad times a derivative that is written in other ops, in float64.
+"""
+
+import math
+from functools import partial
+
+from ...graph import Node, apply
+from .chain_rule import derivative, is_infinite, rule_of, slope, times, wide
+from .families import binary, unary
+
+_unary = partial(unary, group="elementwise", example={"x": [0.25, 0.5]})
+_binary = partial(binary, group="elementwise")
+_sqrt, _sin, _cos = (partial(apply, name) for name in ("sqrt", "sin", "cos"))
+_sinh, _cosh, _hypot = (partial(apply, name) for name in ("sinh", "cosh", "hypot"))
+
+
+def _gap(x: Node) -> Node:
+    """1 - x², which does not cancel."""
+    return (1 - x) * (1 + x)
+
+
+for _name, _summary, _derivative in (
+    ("sin", "The sine.", _cos),
+    ("cos", "The cosine.", lambda x: -_sin(x)),
+    ("tan", "The tangent.", lambda x: 1 / (_cos(x) * _cos(x))),
+    ("asin", "The inverse sine.", lambda x: 1 / _sqrt(_gap(x))),
+    ("acos", "The inverse cosine.", lambda x: -1 / _sqrt(_gap(x))),
+    ("atan", "The inverse tangent.", lambda x: 1 / (x * x + 1)),
+    ("sinh", "The hyperbolic sine.", _cosh),
+    ("cosh", "The hyperbolic cosine.", _sinh),
+    ("asinh", "The inverse hyperbolic sine.", lambda x: 1 / _hypot(x, 1)),
+    ("atanh", "The inverse hyperbolic tangent.", lambda x: 1 / _gap(x)),
+    ("log2", "The logarithm to base 2.", lambda x: 1 / math.log(2) / x),
+    ("log10", "The logarithm to base 10.", lambda x: 1 / math.log(10) / x),
+):
+    _rule = slope(_derivative, "x", exact_zeros=_name in ("cos", "cosh"))
+    _unary(_name, _rule, summary=_summary, formula=f"out = {_name}(x)")
+
+_unary(
+    "acosh",
+    slope(lambda x: 1 / (_sqrt(x - 1) * _sqrt(x + 1)), "x"),
+    summary="The inverse hyperbolic cosine.",
+    formula="out = acosh(x)",
+    example={"x": [1.5, 2.0]},
+)
+_TANH_GRAD = derivative(
+    "_tanh_grad",
+    lambda x, g: apply("_tanh_grad", x, times(apply("tanh", wide(x)) * -2, g)),
+    vanishes=is_infinite,
+)
+_unary(
+    "tanh",
+    rule_of(_TANH_GRAD, "x"),
+    summary="The hyperbolic tangent.",
+    formula="out = tanh(x)",
+)
+_binary(
+    "atan2",
+    slope(lambda x, y: y / _hypot(x, y) / _hypot(x, y), "x", "y"),
+    slope(lambda x, y: -x / _hypot(x, y) / _hypot(x, y), "x", "y", by="y"),
+    summary="The angle of the point that is y across and x up.",
+    formula="out = atan(x / y), in that point's quadrant",
+)
+
+
+def _cosine(x: Node, y: Node) -> Node:
+    """It is 0 at the origin, where its own derivative is infinite."""
+    return apply("_dividend_grad", _hypot(x, y), x, used=_hypot(x, y))
+
+
+_binary(
+    "hypot",
+    slope(_cosine, "x", "y", exact_zeros=True),
+    slope(_cosine, "y", "x", by="y", exact_zeros=True),
+    summary="The length of a vector, without overflow.",
+    formula="out = √(x² + y²)",
+)
+
+
+def _share(x: Node, y: Node) -> Node:
+    """Equal infinities share alike."""
+    both = apply("logical_and", apply("equal", x, y), is_infinite(x))
+    return apply("sigmoid", apply("where", both, 0, x - y))
+
+
+_binary(
+    "logaddexp",
+    slope(_share, "x", "y"),
+    slope(_share, "y", "x", by="y"),
+    summary="The logarithm of the sum of two exponentials, without overflow.",
+    formula="out = ln(e^x + e^y)",
+)

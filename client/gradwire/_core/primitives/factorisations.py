@@ -1,0 +1,216 @@
+"""Factorisations of the matrices in the last two axes, which LAPACK or cuSOLVER computes."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import COMPLEX
+from ..errors import TooLargeError
+from ..graph import Node, apply, build
+from ..masks import Gradient, any_over, both, either, expanded, summed, unused
+from ..record import Kind, Primitive, X, Y, no_gradient
+from ..shapes import broadcast_shapes
+from ..tensors import TensorSpec
+from .elementwise.chain_rule import times, wide
+from .elementwise.complex import imag, joined
+from .elementwise.families import conjugate
+from .layout import transposed
+from .masking import masked, mixing
+from .matrices import (
+    adjoint,
+    in_lower_triangle,
+    lower_half,
+    lower_triangle,
+    on_diagonal,
+    onto_lower_triangle,
+    product,
+)
+from .spectral_rules import eigh_rule, singular_values_rule, thin_svd_rule
+
+Shape = tuple[int, ...]
+
+# Of rows * columns * the fewer of the two. One factorisation cannot be stopped once it has begun.
+MOST_WORK = 4096**3
+MATRIX = replace(X, checked=True, description="The matrices.")
+_routine = partial(Primitive, kind=Kind.LIBRARY, inputs=(MATRIX,))
+
+
+def identity(x: Node) -> Node:
+    return on_diagonal(x.shape[-1]).astype(x.dtype)
+
+
+def _whole_matrices(used: Node, out: Node) -> Node:
+    rank = len(out.shape)
+    return any_over(used, rank, [rank - 2, rank - 1])
+
+
+def _for_each_element(x: Node) -> Node:
+    """One number for each matrix, in a shape that broadcasts over it."""
+    return x.reshape((*x.shape, 1, 1))
+
+
+def _in_lower_triangle(g: Gradient) -> Gradient:
+    """For an op that does not read the rest of x."""
+    return Gradient(g.value, both(g.used, in_lower_triangle(g.value.shape[-1])))
+
+
+def _factorisation(
+    name: str,
+    shapes: Callable[..., list[Shape]],
+    rule: Callable[..., Node],
+    real: int | None = None,
+    lower: bool = False,
+) -> Callable[..., tuple[Node, ...]]:
+    """Gives a function from x and the attributes to the factors.
+
+    `shapes` takes x's rows, its columns and the attributes. `rule` takes the factors' gradients,
+    the node and the factors. The factor numbered `real` is never complex. With `lower`, only the
+    lower triangle of x is read.
+    """
+
+    def infer(x: TensorSpec, **attributes: Any) -> tuple[TensorSpec, ...]:
+        return tuple(
+            TensorSpec(np.finfo(x.dtype).dtype if k == real else x.dtype, x.shape[:-2] + shape)
+            for k, shape in enumerate(shapes(*x.shape[-2:], **attributes))
+        )
+
+    def pullback(node: Node, out_grads: Mapping[int, Gradient], *_: Any) -> list[Gradient]:
+        factors, batch = node.results, node["x"].shape[:-2]
+        given = (out_grads.get(k) or unused(factor) for k, factor in enumerate(factors))
+        g = [Gradient(value, expanded(used, value.shape)) for value, used in given]
+
+        def used_matrices(each: Gradient) -> Node | None:
+            rank = len(each.value.shape)
+            found = each.used and any_over(each.used, rank, range(len(batch), rank))
+            return found and _for_each_element(found.reshape(found.shape[: len(batch)]))
+
+        used = reduce(either, map(used_matrices, out_grads.values()))
+        found = Gradient(masked(rule(g, node, *factors), used), used)
+        return [_in_lower_triangle(found) if lower else found]
+
+    op = _routine(name=name, costly=True, infer=infer, pullback=pullback)
+    return lambda x, **attributes: build(op, {"x": x}, attributes).results
+
+
+def solve(x: Node, y: Node) -> Node:
+    return apply("_solve", x, y)
+
+
+def _cholesky_rule(g: Node, factor: Node) -> Node:
+    """L^-H Φ(L^H g) L^-1, where Φ takes the lower triangle and halves its diagonal."""
+    upper = adjoint(factor)
+    middle = lower_half(product(upper, lower_triangle(g)))
+    return onto_lower_triangle(solve(upper, adjoint(solve(upper, middle))))
+
+
+_routine(
+    name="_cholesky",
+    infer=lambda x: replace(x, lod=()),
+    rules={"x": lambda g, out: _in_lower_triangle(mixing(_cholesky_rule, _whole_matrices)(g, out))},
+)
+
+
+def _solve_by_y(g: Node, out: Node) -> Node:
+    return solve(adjoint(out["x"]), g)
+
+
+def _used_columns(used: Node, out: Node) -> Node:
+    return any_over(used, len(out.shape), [len(out.shape) - 2])
+
+
+def _solve_by_x(g: Gradient, out: Node) -> Gradient:
+    """An unused right-hand side must not spoil the sum over them all."""
+    solutions = masked(out, g.used and _used_columns(g.used, out), infinities=True)
+    used = g.used and _whole_matrices(g.used, out)
+    return Gradient(masked(-product(_solve_by_y(g.value, out), adjoint(solutions)), used), used)
+
+
+_routine(
+    name="_solve",
+    inputs=(MATRIX, Y),
+    costly=True,
+    infer=lambda x, y: TensorSpec(
+        x.dtype, (*broadcast_shapes(x.shape[:-2], y.shape[:-2]), *y.shape[-2:])
+    ),
+    rules={"x": _solve_by_x, "y": mixing(_solve_by_y, _used_columns)},
+)
+
+
+def _slogdet_rule(g: list[Gradient], out: Node, sign: Node, _: Node) -> Node:
+    """It is NaN for a singular matrix, where the logarithm has a pole."""
+    (by_sign, by_logarithm), x = (each.value for each in g), out["x"]
+    if sign.dtype in COMPLEX:  # whose sign turns with x
+        by_logarithm = joined(by_logarithm, imag(times(sign, by_sign, sign.dtype)))
+    singular = _for_each_element(apply("equal", sign, 0))
+    inverse = solve(apply("where", singular, identity(x), x), identity(x))
+    slopes = apply("where", singular, math.nan, transposed(inverse))
+    return times(slopes, _for_each_element(by_logarithm), x.dtype)
+
+
+slogdet = _factorisation("_slogdet", lambda *_: [(), ()], _slogdet_rule, real=1)
+
+
+def _cofactors_rule(g: list[Gradient], _: Node, cofactors: Node, inverse: Node) -> Node:
+    """With W the transposed inverse, dC = ⟨W, dx⟩ C - W dxᵀ C, and dW = -W dxᵀ W."""
+    c, w = conjugate(cofactors), conjugate(inverse)
+    by_c, by_w = (each.value for each in g)
+    along_c = summed(times(cofactors, by_c, c.dtype), range(len(c.shape))[-2:])
+    crossed = product(c, transposed(by_c)) + product(w, transposed(by_w))
+    return times(inverse, along_c, c.dtype) - product(crossed, w)
+
+
+# The cofactors, and the transposed inverse, which is NaN where x is nearly singular.
+_cofactors = _factorisation("_cofactors", lambda n, _: [(n, n)] * 2, _cofactors_rule)
+
+
+def _det_rule(g: Node, out: Node) -> Node:
+    cofactors, _ = _cofactors(wide(out["x"]))
+    return times(cofactors, _for_each_element(g), g.dtype)
+
+
+_routine(
+    name="_det",
+    costly=True,
+    infer=lambda x: TensorSpec(x.dtype, x.shape[:-2]),
+    rules={"x": mixing(_det_rule, lambda used, _: _for_each_element(used))},
+)
+eigh = _factorisation(
+    "_eigh", lambda n, _, tolerance: [(n,), (n, n)], eigh_rule, real=0, lower=True
+)
+
+
+def _inner(rows: int, columns: int, full: bool) -> tuple[int, int]:
+    if full and max(rows, columns) ** 2 * min(rows, columns) > MOST_WORK:
+        raise TooLargeError(f"the full factors of {rows} by {columns} are too large", "x")
+    return (rows, columns) if full else (min(rows, columns),) * 2
+
+
+def _refuse(_: Any, out: Node, *__: Node) -> Any:
+    return no_gradient(out, out)
+
+
+qr = _factorisation("_qr", lambda m, n, full: [(m, k := _inner(m, n, full)[0]), (k, n)], _refuse)
+
+
+def _svd_shapes(m: int, n: int, full: bool) -> list[Shape]:
+    left, right = _inner(m, n, full)
+    return [(m, left), (min(m, n),), (right, n)]
+
+
+svd = _factorisation("_svd", _svd_shapes, _refuse, real=1)
+# The factors for the gradient of svdvals, which their phases do not change. So these have a rule.
+_thin_svd = _factorisation(
+    "_thin_svd", lambda m, n, tolerance: _svd_shapes(m, n, False), thin_svd_rule, real=1
+)
+
+
+def _svdvals_rule(g: list[Gradient], out: Node, _: Node) -> Node:
+    u, _, vh = _thin_svd(out["x"], **out.attributes)
+    return singular_values_rule(g[0], u, vh)
+
+
+svdvals = _factorisation("_svdvals", lambda m, n, tolerance: [(min(m, n),)], _svdvals_rule, real=0)

@@ -1,0 +1,158 @@
+"""Reverse mode from the primitive ops' backward rules, and forward mode as its transpose."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from ..dtypes import COMPLEX, FLOATS
+from ..errors import InvalidDTypeError, InvalidShapeError, brief
+from ..graph import RESULT, Node, ancestry, full, parameter, placeholder, substitute
+from ..masks import Gradient, added, given, substituted, summed_to, unused
+from ..naming import origins
+from ..tensors import TensorSpec
+
+DIFFERENTIABLE = FLOATS + COMPLEX
+# Is told of the newest nodes as a derivative grows, and may raise to stop it.
+Made: TypeAlias = Callable[[Iterable[Node]], None]
+
+
+def check_differentiable(spec: TensorSpec, field: str) -> None:
+    if spec.dtype not in DIFFERENTIABLE:
+        detail = f"{field} is {spec.dtype}, and integer tensors have no gradient; use a float dtype"
+        raise InvalidDTypeError(detail, field)
+
+
+def check_like(expected: TensorSpec, whose: str, given: TensorSpec, field: str) -> None:
+    known = (a == b or -1 in (a, b) for a, b in zip(given.shape, expected.shape, strict=False))
+    if len(given.shape) != len(expected.shape) or not all(known):
+        detail = f"{field} has shape {brief(given.shape)}, but {whose} has {brief(expected.shape)}"
+        raise InvalidShapeError(detail, field)
+    if given.dtype != expected.dtype:
+        raise InvalidDTypeError(f"{field} is {given.dtype}, but {whose} is {expected.dtype}", field)
+
+
+def moved_by(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
+    """The sources, and those of `nodes` through which a gradient can reach one."""
+    active = set(sources)
+    for node in nodes:
+        has_rule = node.op.rules or node.op.pullback or node.op is RESULT
+        if has_rule and _can_move(node) and not active.isdisjoint(node.read.values()):
+            active.add(node)
+    return set(filter(_can_move, active))
+
+
+def _can_move(node: Node) -> bool:
+    return len(node.specs) > 1 or node.dtype in DIFFERENTIABLE
+
+
+def pull_back(
+    nodes: Sequence[Node],
+    seeds: Iterable[tuple[Node, Gradient]],
+    wanted: Sequence[Node],
+    made: Made = lambda nodes: None,
+    keeps_masks: bool = True,
+) -> list[Gradient]:
+    """The gradient of each wanted node, given some nodes' own. It is zeros where none arrives.
+
+    `nodes` has all those that lie between, inputs first.
+    """
+    found: dict[Node, Gradient] = {}
+
+    def add(node: Node, gradient: Gradient) -> None:
+        gradient = gradient if keeps_masks else Gradient(gradient.value)
+        found[node] = added(found[node], gradient) if node in found else gradient
+        made([found[node].value])
+
+    for seed in seeds:
+        add(*seed)
+    active = moved_by(nodes, wanted)
+    by_result: dict[Node, dict[int, Gradient]] = {}  # for the nodes that have several
+    naming, derivative = origins(), "_grad" if keeps_masks else "_jvp"
+    outer = naming.current
+    for node in reversed(nodes):
+        if node not in found and node not in by_result:
+            continue
+        naming.take_from(node.digest, derivative)
+        if node.op is RESULT:
+            by_result.setdefault(node["x"], {})[node.attributes["index"]] = found[node]
+        elif node.op.pullback:
+            names = [name for name, each in node.inputs.items() if each in active]
+            out_grads = by_result.get(node) or {0: found[node]}
+            pulled = node.op.pullback(node, out_grads, names, keeps_masks) if names else []
+            for name, gradient in zip(names, pulled, strict=True):
+                add(node[name], gradient)
+        else:
+            for name, each in node.read.items():
+                if each in active and name in node.op.rules:
+                    add(each, summed_to(node.op.rules[name](found[node], node), each))
+    naming.current = outer
+    return [_described(found.get(node) or unused(node), node) for node in wanted]
+
+
+def _described(gradient: Gradient, like: Node) -> Gradient:
+    return gradient._replace(value=gradient.value.described(like.spec))
+
+
+def push_forward(
+    nodes: Sequence[Node],
+    seeds: Sequence[tuple[Node, Gradient]],
+    wanted: Sequence[Node],
+    made: Made = lambda nodes: None,
+) -> list[Gradient]:
+    """The tangent of each wanted node, given some nodes' own.
+
+    Gradients are linear in their seeds, so differentiating them by those seeds transposes them.
+    Those first gradients are never computed, and so keep no masks.
+    """
+    placeholders = [placeholder(TensorSpec(node.dtype, node.shape)) for node in wanted]
+    backward: list[Node] = []
+
+    def note(newest: Iterable[Node]) -> None:
+        backward.extend(newest)
+        made(newest)
+
+    moving, directions = zip(*seeds, strict=True)
+    out_grads = zip(wanted, map(Gradient, placeholders), strict=True)
+    pulled = [each.value for each in pull_back(nodes, out_grads, moving, note, keeps_masks=False)]
+    order = ancestry([*backward, *pulled])
+    pushed = pull_back(order, zip(pulled, directions, strict=True), placeholders, made)
+    # No value depends on the placeholders, but a shape or the order of computing may.
+    pushed = substituted(pushed, {each: full(each, 0) for each in placeholders})
+    return [_described(each, node) for each, node in zip(pushed, wanted, strict=True)]
+
+
+def isolated(expand: Callable[..., Any]) -> Callable[..., list[Node]]:
+    """An op's `expand`, run on a parameter for each input.
+
+    It can then differentiate by one input alone, though another is equal to it or made from it.
+    """
+
+    def on_parameters(**fields: Any) -> list[Node]:
+        inputs = {k: each for k, each in fields.items() if isinstance(each, Node)}
+        parameters = {k: parameter(k, each.spec) for k, each in inputs.items()}
+        found = expand(**(fields | parameters))
+        given = {parameters[k]: each for k, each in inputs.items()}
+        return substitute([found] if isinstance(found, Node) else found, given)
+
+    return on_parameters
+
+
+def gradients(
+    nodes: Sequence[Node],
+    seeds: Iterable[tuple[Node, Node]],
+    wanted: Sequence[Node],
+    made: Made = lambda nodes: None,
+) -> list[Node]:
+    """`pull_back`, from gradients that a caller gave."""
+    found = pull_back(nodes, [(node, given(seed)) for node, seed in seeds], wanted, made)
+    return [each.value for each in found]
+
+
+def tangents(
+    nodes: Sequence[Node],
+    seeds: Iterable[tuple[Node, Node]],
+    wanted: Sequence[Node],
+    made: Made = lambda nodes: None,
+) -> list[Node]:
+    """`push_forward`, from tangents that a caller gave."""
+    found = push_forward(nodes, [(node, given(seed)) for node, seed in seeds], wanted, made)
+    return [each.value for each in found]

@@ -1,0 +1,130 @@
+"""The body of a loop or of a transform: a function, as a closed graph.
+
+Its parameters are named by their roles: carries, slices of a scan, and values that it captured.
+The inputs of the node that holds it have the same names.
+"""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from ..dtypes import DType
+from ..errors import InvalidArgumentError
+from ..graph import CONSTANT, Graph, Node, next_level, parameter, placeholder, postorder, substitute
+from ..masks import Gradient, nodes_of, rebuilt, substituted, unused
+from ..slots import Role, Slot
+from ..tensors import TensorSpec
+from .autodiff import check_like, moved_by, pull_back, push_forward
+
+Function: TypeAlias = Callable[[list[Node]], Sequence[Node]]
+
+
+class Typed(Protocol):
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+def plain(value: Typed) -> TensorSpec:
+    return TensorSpec(value.dtype, value.shape)
+
+
+def check_carries(before: Sequence[Typed], after: Sequence[Typed]) -> None:
+    if len(after) < len(before):
+        raise InvalidArgumentError(f"the body takes {len(before)} carries, but gives {len(after)}")
+    for k, (old, new) in enumerate(zip(before, after, strict=False)):
+        check_like(plain(old), "the one that enters", plain(new), f"the body's carry {k}")
+
+
+class Trace:
+    """A function's results on placeholders. The nodes in `held` stay in the body in any case."""
+
+    def __init__(
+        self, f: Function, specs: Mapping[str, TensorSpec], held: Container[Node] = ()
+    ) -> None:
+        self._level, self._held = next_level(), held
+        self.placeholders = {name: placeholder(spec) for name, spec in specs.items()}
+        self.results = list(f(list(self.placeholders.values())))
+
+    def is_inside(self, node: Node) -> bool:
+        """What no placeholder changes is computed once, outside, unless it takes no computing."""
+        if node.level > self._level or node.op.free or node in self._held:
+            return True
+        if node.op.name != "_convert":
+            return False
+        return node["x"].op is CONSTANT or node["x"].shape != node.shape
+
+    def nodes(self) -> list[Node]:
+        """Those of the body, and those that it captures."""
+        return postorder(self.results, lambda n: n.inputs.values() if self.is_inside(n) else ())
+
+    def close(self) -> tuple[Graph, dict[str, Node]]:
+        """The body, and the values that it captures."""
+        captured = Role.CAPTURED.slots(node for node in self.nodes() if not self.is_inside(node))
+        given = self.placeholders | captured
+        parameters = {name: parameter(name, node.spec) for name, node in given.items()}
+        results = substitute(self.results, {given[name]: parameters[name] for name in given})
+        return Graph.of(parameters, results), captured
+
+
+def stand_ins(gradients: Iterable[Gradient]) -> list[Gradient]:
+    """Placeholders for these, since a name in a body may mean something else outside it."""
+    gradients = list(gradients)
+    return rebuilt(gradients, [placeholder(plain(node)) for node in nodes_of(gradients)])
+
+
+def _in_place_of(stand_ins: Iterable[Gradient], real: Iterable[Gradient]) -> dict[Node, Node]:
+    return dict(zip(nodes_of(stand_ins), nodes_of(real), strict=True))
+
+
+def pulled_back(
+    body: Graph,
+    out_grads: Mapping[int, Gradient],
+    names: Iterable[str],
+    given: Mapping[Node, Node],
+    keeps_masks: bool = True,
+) -> list[Gradient]:
+    """The gradients of a body's parameters, with `given` in place of some of its nodes."""
+    seeds = stand_ins(out_grads.values())
+    pairs = zip([body.results[k] for k in out_grads], seeds, strict=True)
+    wanted = [body.parameters[name] for name in names]
+    pulled = pull_back(body.nodes, pairs, wanted, keeps_masks=keeps_masks)
+    return substituted(pulled, {**given, **_in_place_of(seeds, out_grads.values())})
+
+
+def pushed_forward(
+    body: Graph,
+    directions: Mapping[str, Gradient],
+    results: Iterable[int],
+    given: Mapping[Node, Node],
+) -> list[Gradient]:
+    """The tangents of a body's results, with `given` in place of some of its nodes."""
+    seeds = stand_ins(directions.values())
+    pairs = list(zip([body.parameters[name] for name in directions], seeds, strict=True))
+    wanted = [body.results[k] for k in results]
+    pushed = push_forward(body.nodes, pairs, wanted) if pairs else list(map(unused, wanted))
+    return substituted(pushed, {**given, **_in_place_of(seeds, directions.values())})
+
+
+def bound(body: Graph, arguments: Mapping[str, Node]) -> dict[Node, Node]:
+    return {body.parameters[name]: node for name, node in arguments.items()}
+
+
+def moving_carries(body: Graph, carries: int, names: Iterable[str]) -> list[int]:
+    """The carries that come to depend on these inputs, after any number of steps."""
+    moving, results = set(names), Role.CARRY.slots(body.results[:carries])
+    while True:
+        active = moved_by(body.nodes, (body.parameters[name] for name in moving))
+        found = {name for name, result in results.items() if result in active}
+        if found <= moving:
+            return [k for k, name in enumerate(results) if name in moving]
+        moving |= found
+
+
+def carry(position: int) -> str:
+    return Slot(Role.CARRY, position)
+
+
+def infer_results(body: Graph, **_: Any) -> tuple[TensorSpec, ...]:
+    return tuple(map(plain, body.results))

@@ -1,0 +1,79 @@
+"""The derivatives of a whole function, and checkpoints, which change what a gradient stores."""
+
+from collections.abc import Mapping, Sequence
+
+from ..errors import InvalidArgumentError
+from ..graph import Graph, Node, apply, build, full
+from ..masks import Gradient, given
+from ..record import Input, Kind, Primitive, X
+from ..slots import Role
+from .autodiff import DIFFERENTIABLE, check_differentiable, check_like
+from .bodies import Function, Trace, bound, infer_results, pulled_back, pushed_forward
+
+# x as a node of its own, which is computed no sooner than `after`.
+Primitive(
+    name="_barrier",
+    kind=Kind.IDENTITY,
+    inputs=(Input("after", "", shape_only=True), X),
+    infer=lambda after, x: x,
+    rules={"x": lambda g, _: g},
+)
+
+
+def _checkpoint_pullback(
+    node: Node, out_grads: Mapping[int, Gradient], names: list[str], keeps_masks: bool
+) -> list[Gradient]:
+    body, after = node.attributes["body"], next(iter(out_grads.values())).value
+    again = {name: apply("_barrier", after, x) for name, x in node.inputs.items()}
+    return pulled_back(body, out_grads, names, bound(body, again), keeps_masks)
+
+
+CHECKPOINT = Primitive(
+    name="_checkpoint",
+    kind=Kind.CONTROL,
+    inputs=(),
+    infer=infer_results,
+    pullback=_checkpoint_pullback,
+)
+
+
+def _closed(f: Function, arguments: Sequence[Node]) -> tuple[Graph, dict[str, Node]]:
+    """f as a body, and the value of each of its parameters."""
+    values = Role.CARRY.slots(arguments)
+    body, captured = Trace(f, {name: each.spec for name, each in values.items()}).close()
+    return body, values | captured
+
+
+def checkpoint(f: Function, arguments: Sequence[Node]) -> list[Node]:
+    body, inputs = _closed(f, arguments)
+    return list(build(CHECKPOINT, inputs, {"body": body}).results) if body.results else []
+
+
+def _check_partners(values: Sequence[Node], whose: str, seeds: Sequence[Node], field: str) -> None:
+    if len(seeds) > len(values):
+        raise InvalidArgumentError(f"{field} has {len(seeds)} items for {len(values)}", field)
+    for k, (value, partner) in enumerate(zip(values, seeds, strict=False)):
+        check_differentiable(value.spec, f"{whose}[{k}]")
+        check_like(value.spec, f"{whose}[{k}]", partner.spec, f"{field}[{k}]")
+
+
+def vjp(f: Function, primals: Sequence[Node], out_grads: Sequence[Node]) -> list[Node]:
+    """f's results, and then each primal's gradient. `out_grads` are those of the first results."""
+    body, inputs = _closed(f, primals)
+    _check_partners(body.results, "outputs", out_grads, "out_grads")
+    _check_partners(primals, "primals", primals, "primals")
+    seeds, names = dict(enumerate(map(given, out_grads))), Role.CARRY.slots(primals)
+    pulled = pulled_back(body, seeds, names, bound(body, inputs))
+    return [*body(inputs), *(each.value for each in pulled)]
+
+
+def jvp(f: Function, primals: Sequence[Node], directions: Sequence[Node]) -> list[Node]:
+    """f's results, and then their tangents. `directions` are those of the first primals."""
+    body, inputs = _closed(f, primals)
+    _check_partners(primals, "primals", directions, "tangents")
+    moving = [k for k, each in enumerate(body.results) if each.dtype in DIFFERENTIABLE]
+    pushed = pushed_forward(
+        body, Role.CARRY.slots(map(given, directions)), moving, bound(body, inputs)
+    )
+    found = {k: tangent.value for k, tangent in zip(moving, pushed, strict=True)}
+    return [*body(inputs), *(found.get(k) or full(each, 0) for k, each in enumerate(body.results))]

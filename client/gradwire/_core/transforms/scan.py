@@ -1,0 +1,180 @@
+"""scan: a loop whose number of steps is known. Its gradient is another scan."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..errors import InvalidArgumentError, InvalidShapeError, brief
+from ..graph import Graph, Node, build, constant, placeholder, substitute
+from ..masks import Gradient, added, as_bools, expanded, nodes_of, of_rank, rebuilt, unused
+from ..record import Kind, Primitive
+from ..slots import Role
+from ..tensors import TensorSpec, bytes_of
+from .autodiff import pull_back
+from .bodies import (
+    Function,
+    Trace,
+    Typed,
+    bound,
+    carry,
+    check_carries,
+    moving_carries,
+    plain,
+    stand_ins,
+)
+
+_SAVED_PER_CARRY = 4  # the bytes that a scan may save on each step, for each byte of its carries
+
+
+def scan_length(xs: Sequence[Typed], length: int | None) -> int:
+    if not all(each.shape for each in xs):
+        raise InvalidShapeError("one of xs is 0-d, and has no axis to run along", "xs")
+    lengths = {each.shape[0] for each in xs} | ({length} if length is not None else set())
+    if not lengths:
+        raise InvalidArgumentError("scan needs xs or length", "length")
+    if len(lengths) > 1:
+        raise InvalidShapeError(f"xs and length disagree: {brief(sorted(lengths))}", "xs")
+    if (length := lengths.pop()) < 0:
+        raise InvalidArgumentError(f"length is {length}; expected 0 or more", "length")
+    return length
+
+
+def _infer_scan(body: Graph, carries: int, length: int, **_: Any) -> tuple[TensorSpec, ...]:
+    stacked = (TensorSpec(each.dtype, (length, *each.shape)) for each in body.results[carries:])
+    return *map(plain, body.results[:carries]), *stacked
+
+
+def _with_mask_like(gradient: Gradient, carried: Gradient) -> Gradient:
+    """With a mask in the form that the carry has, which may be none."""
+    return Gradient(gradient.value, carried.used and expanded(gradient.used, carried.used.shape))
+
+
+def _fits(gradient: Gradient, carried: Gradient) -> bool:
+    """Whether the carry's mask can hold this one."""
+    if gradient.used is None or carried.used is None:
+        return gradient.used is None
+    return not gradient.used.shape or carried.used.shape == carried.value.shape
+
+
+def _as_carry(gradient: Gradient, in_detail: bool) -> Gradient:
+    """A mask that is carried is one bool, or has one for each element."""
+    value, used = gradient
+    if in_detail or (used is not None and used.shape):
+        return Gradient(value, expanded(used, value.shape))
+    return Gradient(value, used and as_bools(used))
+
+
+def _by_steps(gradient: Gradient) -> Gradient:
+    """With a mask that has an axis of steps, as the value does."""
+    value, used = gradient
+    if used is None:
+        return gradient
+    each_step = of_rank(used, len(value.shape)).shape[1:]
+    return Gradient(value, expanded(used, (value.shape[0], *each_step)))
+
+
+def _one_step(gradient: Gradient) -> Gradient:
+    """Placeholders for one step's part of it."""
+    nodes = nodes_of([gradient])
+    return Gradient(*(placeholder(TensorSpec(each.dtype, each.shape[1:])) for each in nodes))
+
+
+def _stacked(gradient: Gradient) -> Gradient:
+    """A step's mask may lack leading axes, which belong after the axis of steps."""
+    value, used = gradient
+    if used is None:
+        return gradient
+    missing = (1,) * (len(value.shape) - len(used.shape))
+    return Gradient(value, used.reshape((used.shape[0], *missing, *used.shape[1:])))
+
+
+def _scan_pullback(
+    node: Node, out_grads: Mapping[int, Gradient], names: list[str], keeps_masks: bool
+) -> list[Gradient]:
+    """Another scan, from the other end. Each step is recomputed from what was saved of it."""
+    body, carries, length, reverse, saved = (
+        node.attributes[name] for name in ("body", "carries", "length", "reverse", "saved")
+    )
+    moving, results = moving_carries(body, carries, names), node.results
+    summed, stacked = (list(filter(role.holds, names)) for role in (Role.CAPTURED, Role.SLICE))
+    y_grads = {k: _by_steps(gradient) for k, gradient in out_grads.items() if k >= carries}
+    sliced = {body.parameters[name]: x for name, x in Role.SLICE.among(node.inputs).items()}
+    sliced |= {body.results[k]: results[k] for k in range(len(results) - saved, len(results))}
+    captured = bound(body, Role.CAPTURED.among(node.inputs))
+    wanted = [*map(carry, moving), *summed, *stacked]
+    last = [out_grads.get(k) or unused(results[k]) for k in moving]
+    y_seeds = list(map(_one_step, y_grads.values()))
+
+    # The masks of the last carries will do, unless a step makes more detailed ones.
+    for in_detail in (False, True):
+        init = [_as_carry(g, in_detail) if keeps_masks else Gradient(g.value) for g in last]
+        seeds = stand_ins(init)
+        pairs = zip([body.results[k] for k in (*moving, *y_grads)], seeds + y_seeds, strict=True)
+        parameters = [body.parameters[name] for name in wanted]
+        pulled = pull_back(body.nodes, pairs, parameters, keeps_masks=keeps_masks)
+        if not keeps_masks or all(map(_fits, pulled, init)):
+            break
+
+    # A captured value's gradient is a total over the steps, and is used if any term is. That is
+    # certain where a term has only the mask of a carry that is all used after the first step.
+    filled = {seed.used for seed, new in zip(seeds, pulled, strict=False) if new.used is None}
+    for k, name in enumerate(summed, len(moving)):
+        term = pulled[k]
+        if not keeps_masks or (length > 1 and term.used in filled):
+            term = Gradient(term.value)
+        init.append(_with_mask_like(unused(node[name]), term))
+        seeds += stand_ins(init[-1:])
+        pulled[k] = added(seeds[-1], term)
+    outputs = [*map(_with_mask_like, pulled, init), *pulled[len(init) :]]
+    inputs = [*nodes_of(seeds + y_seeds), *sliced]
+
+    def step(arguments: list[Node]) -> list[Node]:
+        return substitute(nodes_of(outputs), captured | dict(zip(inputs, arguments, strict=True)))
+
+    xs = [*nodes_of(y_grads.values()), *sliced.values()]
+    gradients = rebuilt(outputs, scan(step, nodes_of(init), xs, length, not reverse))
+    found = dict(zip(wanted, gradients, strict=True))
+    return [_stacked(found[name]) if name in stacked else found[name] for name in names]
+
+
+SCAN = Primitive(
+    name="_scan", kind=Kind.CONTROL, inputs=(), infer=_infer_scan, pullback=_scan_pullback
+)
+
+
+def scan(
+    step: Function, init: Sequence[Node], xs: Sequence[Node], length: int | None, reverse: bool
+) -> list[Node]:
+    """`step` takes the carries and a slice of each of xs, and gives the carries and any others.
+
+    The results are the last carries, and those others stacked.
+    """
+    length, carries, sliced = scan_length(xs, length), Role.CARRY.slots(init), Role.SLICE.slots(xs)
+    specs = {name: plain(each) for name, each in carries.items()}
+    specs |= {name: TensorSpec(x.dtype, x.shape[1:]) for name, x in sliced.items()}
+    trace = Trace(step, specs)
+    check_carries(init, trace.results)
+    if not length:  # so that nothing of the body is computed, not even outside the loop
+        ys = trace.results[len(init) :]
+        last = [each.described(plain(each)) for each in init]
+        return [*last, *(constant(0).broadcast((0, *y.shape), y.dtype) for y in ys)]
+    count, nodes = len(trace.results), trace.nodes()
+    # For a gradient, further results save each step's carries, and some small but costly values.
+    # Those that nothing reads are never computed.
+    saved = [trace.placeholders[name] for name in carries]
+    room = _SAVED_PER_CARRY * sum(bytes_of(each.spec) for each in saved)
+    for node in nodes:
+        if node.op.costly and trace.is_inside(node):
+            size = sum(map(bytes_of, node.specs))
+            if size <= room:
+                room -= size
+                saved += node.results
+    used = set(nodes)
+    for name in [name for name in sliced if trace.placeholders[name] not in used]:
+        del sliced[name], trace.placeholders[name]
+    if not count:
+        return []
+    trace.results += saved
+    body, captured = trace.close()
+    attributes = {"carries": len(init), "length": length, "reverse": reverse, "saved": len(saved)}
+    node = build(SCAN, carries | sliced | captured, {"body": body, **attributes})
+    return list(node.results[:count])

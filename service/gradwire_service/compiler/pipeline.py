@@ -1,0 +1,53 @@
+"""From a graph to a plan. A call, a program and an operator's op all come this way."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from gradwire._core import Graph, digest_of, origins
+
+from .cache import CACHE
+from .fusion.groups import fuse
+from .fusion.products import expand_products
+from .fusion.worth import decide_on_fusion
+from .in_place import update_in_place
+from .job import Budget, Job
+from .joins import expand_joins
+from .lowering import lower
+from .memory import plan_memory
+from .plan import Plan
+from .scatters import resolve_scatters
+from .simplify import simplify
+
+# Each takes what the one before it gives, and the job.
+PASSES: tuple[Callable[[Any, Job], Any], ...] = (
+    simplify,  # a Graph
+    resolve_scatters,
+    lower,  # from here on, Lowered
+    decide_on_fusion,
+    expand_joins,
+    update_in_place,
+    expand_products,
+    fuse,
+    plan_memory,  # a Plan
+)
+
+
+def compile(
+    graph: Graph,
+    kept: int,
+    donated: Collection[int],
+    progress: Callable[[], None],
+    before_fusing: Callable[[], None],
+) -> Plan:
+    """`Job` says what the arguments mean."""
+    job, names = Job(kept, donated, Budget(), progress, before_fusing), origins().names
+    ops = [names.get(node.digest) for node in graph.nodes]  # which the plan holds, for `explain`
+    key = digest_of(graph.digest + repr((kept, sorted(donated), job.budget, ops)).encode())
+    found = CACHE.get(key)
+    if found is None:
+        found = graph
+        for each in PASSES:
+            found = each(found, job)
+        CACHE.put(key, found, found.size_bytes)
+    plan: Plan = found
+    return plan

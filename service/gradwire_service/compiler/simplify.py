@@ -1,0 +1,114 @@
+"""Rewrites of a graph that leave its values as they are, and make them cheaper to compute."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+from gradwire._core import (
+    BOOL,
+    CONCATENATE,
+    PAD,
+    SCATTER,
+    VIEW,
+    Graph,
+    Kind,
+    Node,
+    Selection,
+    build,
+    concatenate,
+    indices_of,
+    number_of,
+    origins,
+    pieces_of,
+    scatter,
+)
+
+from .job import Job
+
+# From a node whose inputs are rewritten, and how often each of those is used, to an equal node.
+Rewrite: TypeAlias = Callable[[Node, Mapping[Node, int]], Node]
+
+_MOST_PIECES, _MOST_TERMS = 128, 64  # so that no rewrite takes more than linear time
+_SPARSE, _FEWEST_ELEMENTS = 8, 64
+
+
+def rewritten(graph: Graph, rewrite: Rewrite, job: Job) -> Graph:
+    """The graph with each node rewritten, inputs first, and those of its bodies too."""
+    counts = Counter(each for node in graph.nodes for each in node.inputs.values())
+    counts.update(graph.results)
+    new: dict[Node, Node] = {}
+    uses, naming = Counter[Node](), origins()
+    for node in graph.nodes:
+        job.progress()
+        found = node.with_inputs({name: new[each] for name, each in node.inputs.items()})
+        if node.op.kind is Kind.CONTROL:
+            body = rewritten(node.attributes["body"], rewrite, job)
+        naming.take_from(node.digest)
+        if node.op.kind is Kind.CONTROL:
+            found = build(node.op, found.inputs, {**node.attributes, "body": body})
+        else:
+            found = rewrite(found, uses).described(node.spec)
+        new[node] = found
+        uses[found] += counts[node]
+    if all(old is each for old, each in new.items()):
+        return graph
+    return Graph.of(graph.parameters, map(new.__getitem__, graph.results), new.values())
+
+
+def _flattened(node: Node, uses: Mapping[Node, int]) -> Node:
+    """One concatenation in place of a tree of them, which would copy at each level."""
+    axis, pieces = node.attributes["axis"], []
+    for piece in pieces_of(node):
+        joins = piece.op is CONCATENATE and piece.attributes["axis"] == axis
+        pieces += pieces_of(piece) if joins and uses[piece] == 1 else [piece]
+    return concatenate(pieces, axis) if len(pieces) <= _MOST_PIECES else node
+
+
+def _sparse_terms(node: Node) -> list[Node] | None:
+    """If the node is zeros with a few elements added, the pads and scatters that add them."""
+    terms: list[Node] = []
+    size, count = math.prod(node.shape), 0
+    while len(terms) < _MOST_TERMS and _SPARSE * count <= size:
+        while node.op is VIEW:
+            node = node["x"]
+        if number_of(node) == 0 or (terms and terms[-1].op is PAD):
+            return terms[::-1]
+        if node.op is not PAD and not (node.op is SCATTER and node.attributes["adds"]):
+            break
+        terms.append(node)
+        count += math.prod(node["x" if node.op is PAD else "updates"].shape)
+        node = node["x"]
+    return None
+
+
+def _added_in_place(node: Node, x: Node, y: Node) -> Node:
+    """x + y, where one is mostly zeros, as a scatter into the other.
+
+    The gradient of x[i] is such a term, so a loop then adds it as fast whatever x's size.
+    """
+    if math.prod(node.shape) <= _FEWEST_ELEMENTS or not x.dtype == y.dtype == node.dtype:
+        return node
+    for total, sparse in ((x, y), (y, x)):
+        if sparse.shape == node.shape and (terms := _sparse_terms(sparse)):
+            total = total if total.shape == node.shape else total.broadcast(node.shape, node.dtype)
+            for term in terms:
+                if term.op is PAD:
+                    updates, where = term["x"], Selection(term.attributes["part"])
+                else:
+                    updates, where = term["updates"], term.attributes["where"]
+                total = total.reshape(term.shape)
+                total = scatter(total, updates, indices_of(term), where, adds=True)
+            return total
+    return node
+
+
+def _simplified(node: Node, uses: Mapping[Node, int]) -> Node:
+    if node.op is CONCATENATE:
+        return _flattened(node, uses)
+    is_or = node.op.name == "_where" and node["condition"] is node["x"] and node.dtype == BOOL
+    return _added_in_place(node, node["x"], node["y"]) if node.op.name == "add" or is_or else node
+
+
+def simplify(graph: Graph, job: Job) -> Graph:
+    return rewritten(graph, _simplified, job)
