@@ -7,7 +7,7 @@ import pytest
 
 import gradwire
 import gradwire.array_api as xp
-from support.servers import serve
+from support.forked import serve
 
 DATA = np.linspace(0, 1, 10_000)
 

@@ -11,13 +11,13 @@ from llvmlite import binding as llvm
 import gradwire
 from gradwire_service.backends.llvm import jit
 from gradwire_service.backends.llvm.builder import Builder
+from support import forked, servers
 from support.callers import assert_digamma, records, values
-from support.servers import serve
 
 X = values(4000)
 
 
-def compute_with(folder):
+def compute_with(folder, serve=forked.serve):
     """The warnings of a server that has used the folder for a kernel and some routines."""
     with serve(f"--cache-dir={folder}") as server, gradwire.Client(server.url, retries=0) as remote:
         for x in (X, X.astype("float64")):
@@ -37,8 +37,9 @@ def stamps(folder):
 
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
+    """A new process fills it, so the forked servers that read it have another hash seed."""
     folder = tmp_path_factory.mktemp("kernels")
-    assert not compute_with(folder)
+    assert not compute_with(folder, servers.serve)
     assert len(files(folder)) >= 3
     return folder
 

@@ -17,7 +17,8 @@ import pytest
 import trustme
 
 import gradwire
-from support.servers import environment, serve, wait_for
+from support.forked import serve
+from support.servers import environment, wait_for
 
 # Python warns of any fork among threads, and JAX of any fork once another test has loaded it.
 pytestmark = pytest.mark.filterwarnings(r"ignore:.*fork\(\)")

@@ -14,7 +14,8 @@ import pytest
 
 import gradwire
 from support.callers import MSGPACK, metric
-from support.servers import ROOT, environment, serve, wait_for
+from support.forked import serve
+from support.servers import ROOT, environment, wait_for
 
 LARGE = np.arange(1000.0)  # so that results of its size are kept
 
