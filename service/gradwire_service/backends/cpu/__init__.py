@@ -28,7 +28,7 @@ from .. import Buffer, Launch, Prepared
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..llvm import jit
-from . import driver, fused, indexing, library, map, reduce, scan, short_lines
+from . import driver, fused, indexing, library, map, reduce, runs, scan, short_lines
 from .threads import Threads
 
 
@@ -76,6 +76,8 @@ class CpuBackend:
     def prepare(self, kernel: Kernel) -> Launch:
         kernel = in_float32(kernel) if self._avoids_float64 else kernel
         match kernel := short_lines.as_map(kernel) or kernel:
+            case Map() if runs.suits(kernel):
+                return runs.prepare(self._threads, kernel)
             case Map():
                 return map.prepare(self._threads, kernel)
             case Reduce():

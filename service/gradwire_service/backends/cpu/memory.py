@@ -40,7 +40,7 @@ class Region(NamedTuple):
     ahead: Int = 0  # to memory that will be needed soon, and is prefetched meanwhile
     copier: Int = 0  # the address of the function that tiles.py has for this size of element
     streams: Register | None = None  # whether stores pass the caches by
-    lanes: Int = WIDTH  # that are in use, if its elements are addresses
+    lanes: "Int | None" = None  # that are in use, if its elements are addresses and not all are
 
     def at(self, vector: Int = 0, step: Int = 0) -> Self:
         return self._replace(address=self.address + vector * self.vector + step * self.step)

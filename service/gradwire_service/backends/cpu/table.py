@@ -36,6 +36,11 @@ def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def lanes_for(size: int, most: int) -> int:
+    """The most lanes that `size` elements can fill, which are a power of two."""
+    return min(1 << (size.bit_length() - 1), most)
+
+
 def pack(*numbers: Int) -> bytes:
     return struct.pack(f"{len(numbers)}q", *numbers)
 

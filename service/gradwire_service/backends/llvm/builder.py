@@ -93,6 +93,14 @@ class Builder:
         body = *self._allocations, *self._scopes[0].lines, "ret void"
         return "\n".join((*self._declarations, head, *body, "}"))
 
+    @contextmanager
+    def one_lane(self) -> Iterator[None]:
+        """Meanwhile formulas are emitted on vectors of one lane, and no wider value is known."""
+        outside = self.known, self.lanes
+        self.known, self.lanes = {}, 1
+        yield
+        self.known, self.lanes = outside
+
     # Instructions
 
     def literal(self, type: str, text: str) -> Register:

@@ -11,7 +11,8 @@ from ....formulas.symbolic import Value
 from ...llvm.builder import Int, Register
 from ..expressions import bind, broadcast, emit, lane_addresses, scalar_type, shuffle, vector_type
 from ..memory import concatenate
-from .blocking import MOST_SHUFFLED, Transposition, lanes_for
+from ..table import lanes_for
+from .blocking import MOST_SHUFFLED, Transposition
 from .builder import FusedBuilder
 
 _CACHE_LINE = 64

@@ -14,7 +14,7 @@ from ....formulas.elements import ADDRESS, word_layout
 from ....ir.kernels import Fused, Reduce, Scan, Stage
 from ....ir.views import Axis, View, coalesce
 from ...llvm.jit import widest_lanes
-from ..table import divide_up
+from ..table import divide_up, lanes_for
 
 LOCAL = -1  # the buffer of a block's own memory
 MOST_SHUFFLED = 4  # the largest stride that is read as whole vectors
@@ -55,10 +55,6 @@ class Blocking(NamedTuple):
     rows: int
     steps: list[Nest | Transposition]
     local_bytes: int
-
-
-def lanes_for(size: int, most: int) -> int:
-    return min(1 << (size.bit_length() - 1), most)
 
 
 def size_of_stage(stage: Stage) -> Size:
