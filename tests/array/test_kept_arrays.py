@@ -154,6 +154,14 @@ def test_a_deleted_tensor_stays_while_a_copy_a_view_or_a_larger_result_needs_it(
     wait_for(lambda: id not in kept(remote))
 
 
+def test_deleting_does_not_keep_many_results_in_place_of_one_tensor(remote):
+    a = remote.put(np.zeros(100_000))
+    results, before = [a + k for k in range(5)], kept(remote)
+    a.delete()
+    assert kept(remote) <= before
+    assert [float(each.max()) for each in results] == [0, 1, 2, 3, 4]
+
+
 def test_a_result_that_fails_survives_the_deletion_of_both_its_sources(remote):
     x, indices = remote.put([1.0]), remote.put(np.array([5]))
     wrong = x[indices]

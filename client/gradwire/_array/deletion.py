@@ -23,14 +23,14 @@ def _readers(kept: KeptTensor) -> list[Value]:
 def freeing(client: Any, kept: KeptTensor | None, is_shared: bool) -> Work[None]:
     """Compute what needs the tensor, and delete it.
 
-    It stays until its last user is gone if it `is_shared` with a copy or a view, or if a result
-    that needs it is larger than itself or cannot be computed now.
+    It stays until its last user is gone if it `is_shared` with a copy or a view, or if the results
+    that need it would take more room than it does, or cannot be computed now.
     """
     if kept is None:
         return
     if not is_shared and (readers := _readers(kept)):
-        most = max(bytes_of(kept.spec), unread.SLIGHT_BYTES)
-        if all(bytes_of(v.spec) <= most and v.device in (client, None) for v in readers):
+        growth = sum(bytes_of(each.spec) for each in readers) - bytes_of(kept.spec)
+        if growth <= unread.SLIGHT_BYTES and all(v.device in (client, None) for v in readers):
             yield from compute_ahead(client, readers)
         is_shared = any(each.step for each in readers)
     if is_shared:

@@ -129,14 +129,16 @@ def test_a_full_store_refuses_and_evicts_nothing(mine):
 
 
 def test_concurrent_use_and_deletion_during_use(mine):
-    def slow(x):
+    @gradwire.jit
+    def extremes(x):
+        """Its results are small, so the calls keep nothing that could fill the store."""
         for _ in range(20):
             x = x + 1
-        return x
+        return x.min(), x.max()
 
     def use(x):
         try:
-            return set(np.unique(slow(x).numpy()))
+            return set(map(float, extremes(x)))
         except gradwire.UnknownTensorError:
             return None
 
