@@ -94,7 +94,7 @@ def test_every_kernel_compiles(sources, architecture):
     needs(sys.platform == "linux", "NVRTC, which has no build for macOS")
     from gradwire_service.backends.cuda import nvrtc
 
-    entries = "map", "reduce", "reduce_pieces", "scan", "take", "add_at"
+    entries = "map", "reduce", "reduce_pieces", "scan", "map_gather", "map_scatter", "add_at"
     assert all(any(name.startswith(entry) for name in sources.values()) for entry in entries)
     compile = functools.partial(nvrtc.compile_cubin, architecture=architecture)
     with ThreadPoolExecutor(2) as pool:
@@ -161,7 +161,8 @@ def test_a_device_number_past_the_last_is_refused(monkeypatch, tmp_path):
     [
         ("logsumexp", "reduce_logsumexp_float32_"),
         ("matmul", "cuBLAS"),
-        ("take", "take_float32_"),
+        ("take", "map_gather_float32_"),
+        ("scatter_add", ".*map_scatter_"),
         ("cholesky", "cuSOLVER"),
     ],
 )

@@ -4,7 +4,9 @@ A routine takes NumPy or CuPy, and then that library's arrays and the kernel's o
 gives an array, or a sequence of one for each of the kernel's outputs.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -67,43 +69,48 @@ ROUTINES: dict[str, Routine] = {
 }
 
 
-def _pieces(kernel: Call, arrays: Sequence[Any]) -> Iterator[list[Any]]:
-    """The arrays for each call of the library. Their first axis is a batch."""
-    moving = (view for view in (*kernel.inputs, *kernel.outputs) if view.strides[0])
-    step = max(_PIECE_ELEMENTS // max((math.prod(v.shape[1:]) for v in moving), default=1), 1)
-    count = len(arrays[-1])
+def _pieces(kernel: Call) -> Iterator[list[Any]]:
+    """For each call of the library, an index into each of the kernel's views."""
+    views = *kernel.inputs, *kernel.outputs
+    each = max((math.prod(view.shape[1:]) for view in views if view.strides[0]), default=1)
+    step, (count, *last) = max(_PIECE_ELEMENTS // each, 1), views[-1].shape
     # One matrix gets no batch axis, with which CuPy would choose its routines for many small ones.
-    alone = arrays[0].ndim == 3 and 1 in (step, count)
+    alone = len(views[0].shape) == 3 and 1 in (step, count)
     for start in range(0, count, step):
-        piece = [x[start, ...] if alone else x[start : start + step] for x in arrays]
+        batch = start if alone else slice(start, start + step)
         if kernel.name != "solve":
-            yield piece
+            yield [(batch, ...)] * len(views)
             continue
-        x, y, out = piece
         # Each call factorises x again, which adds at most a sixth to its work.
-        width = max(_PIECE_OF_SIDES // x.shape[-1], 2 * x.shape[-1])
-        for first in range(0, y.shape[-1], width):
-            yield [x, y[..., first : first + width], out[..., first : first + width]]
+        width = max(_PIECE_OF_SIDES // last[0], 2 * last[0])
+        for first in range(0, last[1], width):
+            yield [batch, *[(batch, ..., slice(first, first + width))] * 2]
 
 
-def run_routine(
-    xp: Any, routine: Routine, kernel: Call, arrays: Sequence[Any], check: Callable[[], None]
-) -> None:
-    """`arrays` are the kernel's views. `check` may raise between two pieces of the work."""
-    for piece in _pieces(kernel, arrays):
-        inputs, outputs = piece[: len(kernel.inputs)], piece[len(kernel.inputs) :]
-        check()
-        try:
-            found = routine(xp, *inputs, **dict(kernel.options))
-            # A pivot may be too small to divide by, and yet not 0.
-            overflows = kernel.name in _FAULTS and not xp.isfinite(found).all()
-            if overflows and all(xp.isfinite(x).all() for x in inputs):
-                raise np.linalg.LinAlgError
-        except np.linalg.LinAlgError as error:
-            detail = _FAULTS.get(kernel.name, str(error))
-            label = kernel.label
-            raise InvalidArgumentError(
-                f"{label}: {detail}" if label else detail, label or "x"
-            ) from None
-        for out, values in zip(outputs, found if len(outputs) > 1 else [found], strict=True):
-            out[...] = values
+class RoutineCall:
+    """A kernel's work, cut into pieces once, since a loop may run a tiny one very many times."""
+
+    def __init__(self, routine: Routine, kernel: Call) -> None:
+        self._routine = functools.partial(routine, **dict(kernel.options))
+        self._kernel, self._pieces = kernel, list(_pieces(kernel))
+
+    def run(self, xp: Any, arrays: Sequence[Any], check: Callable[[], None]) -> None:
+        """`arrays` are the kernel's views. `check` may raise between two pieces of the work."""
+        name, label, count = self._kernel.name, self._kernel.label, len(self._kernel.inputs)
+        for indices in self._pieces:
+            check()
+            piece: list[Any] = list(map(operator.getitem, arrays, indices))
+            inputs, outputs = piece[:count], piece[count:]
+            try:
+                found = self._routine(xp, *inputs)
+                # A pivot may be too small to divide by, and yet not 0.
+                overflows = name in _FAULTS and not xp.isfinite(found).all()
+                if overflows and all(xp.isfinite(x).all() for x in inputs):
+                    raise np.linalg.LinAlgError
+            except np.linalg.LinAlgError as error:
+                detail = _FAULTS.get(name, str(error))
+                raise InvalidArgumentError(
+                    f"{label}: {detail}" if label else detail, label or "x"
+                ) from None
+            for out, values in zip(outputs, found if len(outputs) > 1 else [found], strict=True):
+                out[...] = values

@@ -22,6 +22,7 @@ from gradwire._core import (
     origins,
     pieces_of,
     scatter,
+    transposed,
 )
 
 from .job import Job
@@ -103,9 +104,22 @@ def _added_in_place(node: Node, x: Node, y: Node) -> Node:
     return node
 
 
+def _transposed_product(product: Node) -> Node:
+    """(x y)ᵀ as yᵀ xᵀ. BLAS reads a transposed factor as it is, but a result may need copying."""
+    other = {"x": "y", "y": "x", "used": "used"}
+    inputs = {other[name]: transposed(each) for name, each in product.inputs.items()}
+    swapped = {"masks": other[masks]} if (masks := product.attributes.get("masks")) else {}
+    return build(product.op, inputs, {**product.attributes, **swapped})
+
+
 def _simplified(node: Node, uses: Mapping[Node, int]) -> Node:
     if node.op is CONCATENATE:
         return _flattened(node, uses)
+    if node.op.name == "_transpose" and node["x"].op.kind is Kind.PRODUCT:
+        *batch, rows, columns = range(len(node.shape))
+        if uses[node["x"]] == 1 and node.attributes["order"] == (*batch, columns, rows):
+            origins().take_from(node["x"].digest)
+            return _transposed_product(node["x"])
     is_or = node.op.name == "_where" and node["condition"] is node["x"] and node.dtype == BOOL
     return _added_in_place(node, node["x"], node["y"]) if node.op.name == "add" or is_or else node
 

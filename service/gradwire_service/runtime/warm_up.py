@@ -78,9 +78,10 @@ def sample_programs(dtypes: Iterable[DType]) -> list[tuple[str, BoundProgram]]:
 
 
 def _model(dtype: DType) -> BoundProgram:
-    """A gradient through a loop, whose body is fused by rows and sums across them."""
+    """A gradient through a loop, whose body joins pieces, is fused by rows and sums across them."""
     steps = [
-        {"op": "multiply", "inputs": {"x": "x", "y": "w"}, "out": "scores"},
+        {"op": "xp.roll", "inputs": {"x": "w"}, "attrs": {"shifts": [3]}, "out": "rolled"},
+        {"op": "multiply", "inputs": {"x": "x", "y": "rolled"}, "out": "scores"},
         {"op": "logsumexp", "inputs": {"x": "scores"}, "attrs": {"axis": 1}, "out": "rows"},
         {"op": "mean", "inputs": {"x": "rows"}, "out": "mean"},
         {"op": "add", "inputs": {"x": "w", "y": "mean"}, "out": "next"},
@@ -124,6 +125,7 @@ def gpu_programs(dtypes: Sequence[DType]) -> list[tuple[str, BoundProgram]]:
         ("matmul", {"x": (20,), "y": (20,)}, {}),
         ("take", {"x": (3, 20, 5)}, {"indices": indices, "axis": 1}),
         ("take_grad", {"x": (20,), "out_grad": (300,)}, {"indices": indices}),
+        ("scatter_add", {"x": (50, 5), "y": (3, 5)}, {"indices": [7, -1, 7]}),
     ]
     programs = []
     for dtype, (name, shapes, attributes) in itertools.product(dtypes, calls):

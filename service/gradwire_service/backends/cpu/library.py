@@ -14,7 +14,7 @@ from ...ir.kernels import Call
 from ...ir.products import split_masked_product
 from ...ir.views import View
 from .. import Addresses, Launch
-from ..routines import ROUTINES, run_routine
+from ..routines import ROUTINES, RoutineCall
 from . import map
 from .sorting import argsort_in_pieces, is_long
 from .threads import Threads
@@ -106,6 +106,7 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
         from . import large_matrices  # here, since SciPy takes a while to import
 
         routine, package = large_matrices.ROUTINES[name], "scipy"
+    call = routine and RoutineCall(routine, kernel)
 
     def launch(addresses: Addresses) -> None:
         arrays = [array_at(addresses, view) for view in (*kernel.inputs, *kernel.outputs)]
@@ -118,7 +119,7 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
                 for line, order in zip(*arrays, strict=True):
                     argsort_in_pieces(line, order, check)
             else:
-                assert routine
-                run_routine(np, routine, kernel, arrays, check)
+                assert call
+                call.run(np, arrays, check)
 
     return launch

@@ -6,7 +6,7 @@ from ...formulas.elements import elementwise, word_layout
 from ...ir.kernels import Call, Map, Recipe
 from ...ir.views import View
 from ..cache import compiled_once
-from ..routines import ROUTINES, run_routine
+from ..routines import ROUTINES, RoutineCall
 from .channel import current
 from .driver import THREADS, Driver, Function
 from .interpreter import Frame, Word
@@ -59,7 +59,7 @@ def _record_widening(recorder: Recorder, table: Table, x: View, address: Word) -
 
 def _record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
     """CuPy compares float32's subnormals as zeros, so it sorts and searches in float64."""
-    inputs = list(kernel.inputs)
+    inputs, call = list(kernel.inputs), RoutineCall(ROUTINES[kernel.name], kernel)
     narrow = [k for k, x in enumerate(inputs) if x.dtype == FLOAT32]
     with recorder.scratch(*(2 * inputs[k].distinct.nbytes for k in narrow)) as addresses:
         for k, address in zip(narrow, addresses, strict=True):
@@ -69,7 +69,7 @@ def _record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
         def run(frame: Frame, _: object) -> None:
             channel = current.channel
             with channel.driver.arrays(frame, views) as (library, arrays):
-                run_routine(library, ROUTINES[kernel.name], kernel, arrays, channel.end_batch)
+                call.run(library, arrays, channel.end_batch)
 
         recorder.pause(run)
 
