@@ -51,8 +51,10 @@ class Collecting(EmulatedDriver):
 
     @contextlib.contextmanager
     def arrays(self, addresses, views):
-        """No kernel has run, so there is nothing for a library to work on."""
-        yield np, [np.empty(0) for _ in views]
+        """No kernel has run, so a library gets zeros and, for its matrices, the identity."""
+        matrices = (np.eye(*view.shape[1:]) if len(view.shape) == 3 else 0 for view in views)
+        pairs = zip(views, matrices, strict=True)
+        yield np, [np.full(view.shape, each, view.dtype) for view, each in pairs]
 
 
 def in_dtype(example, dtype):

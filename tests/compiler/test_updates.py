@@ -154,17 +154,13 @@ def with_arange(u, xp=xp):
     return xp.tril(u) * xp.arange(3, 3 + 2 * u.shape[1], 2) + 1
 
 
-def with_a_gather(u, xp=xp):
-    return u[np.arange(u.shape[0]) // 2] * u
-
-
 def with_a_concatenation(u, xp=xp):
     return xp.concat([u[100:], u[:60], u[60:100]]) - u
 
 
 @pytest.mark.every_backend
 @pytest.mark.parametrize(
-    "f", [by_rolls, by_slices, with_arange, with_a_gather, with_a_concatenation]
+    "f", [by_rolls, by_slices, with_arange, with_a_concatenation]
 )
 def test_it_is_one_kernel_that_stores_only_its_result(f, rng):
     u = rng.integers(-9, 9, (400, 601)).astype(float)
@@ -172,6 +168,17 @@ def test_it_is_one_kernel_that_stores_only_its_result(f, rng):
     text = explain(f)(u)
     assert kernels(text) == ["fused"], text
     assert peak(text) < 1.6 * u.nbytes, text
+
+
+@pytest.mark.every_backend
+def test_a_gather_fuses_with_what_reads_it(rng):
+    table, indices = rng.integers(-9, 9, (50, 30)).astype(float), rng.integers(-50, 50, 9000)
+
+    def f(table, indices):
+        return (table[indices] ** 2).sum(axis=1)
+
+    np.testing.assert_array_equal(jit(f)(table, indices), f(table, indices))
+    assert kernels(explain(f)(table, indices)) == ["fused"]
 
 
 def test_a_stack_of_many_copies_each_piece_once():

@@ -41,9 +41,15 @@ class Failing(EmulatedDriver):
         raise RuntimeError("cudaErrorIllegalAddress")
 
 
-class Misindexing(EmulatedDriver):
-    def load(self, source, name):
-        return super().load(source.replace("i64(index) + args.wrap", "0"), name)
+def misindexing(kernel):
+    class Misindexing(EmulatedDriver):
+        """One kind of kernel takes every index for 0."""
+
+        def load(self, source, name):
+            wrong = source.replace("(checked(", "(0 * checked(")
+            return super().load(wrong if name.startswith(kernel) else source, name)
+
+    return Misindexing
 
 
 class Mistaken(EmulatedDriver):
@@ -61,7 +67,8 @@ class Misfactoring(EmulatedDriver):
 
 faults = {
     "logsumexp": Miscompiling,
-    "take": Misindexing,
+    "take": misindexing("map_gather_float32"),
+    "scatter_add": misindexing("map_scatter"),
     "matmul": Mistaken,
     "cholesky": Misfactoring,
     "memory": Crowded,

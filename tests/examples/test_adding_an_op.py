@@ -1,4 +1,4 @@
-"""Following docs/adding-an-op.md, in a copy of the repository, gives a working op."""
+"""Following the steps in docs/architecture.md, in a copy of the repository, gives a working op."""
 
 import os
 import re
@@ -29,7 +29,7 @@ def test_the_page_gives_an_op_with_routes_methods_gradients_and_tests(tmp_path):
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     (tmp_path / ".kernels").symlink_to(KERNELS)
     KERNELS.mkdir(exist_ok=True)
-    page = (ROOT / "docs/adding-an-op.md").read_text()
+    page = (ROOT / "docs/architecture.md").read_text()
     additions = re.findall(r"at the end of `(\S+)`:\n\n +```py\n(.*?) +```", page, re.S)
     assert len(additions) == 3
     for path, code in additions:
