@@ -159,9 +159,7 @@ def with_a_concatenation(u, xp=xp):
 
 
 @pytest.mark.every_backend
-@pytest.mark.parametrize(
-    "f", [by_rolls, by_slices, with_arange, with_a_concatenation]
-)
+@pytest.mark.parametrize("f", [by_rolls, by_slices, with_arange, with_a_concatenation])
 def test_it_is_one_kernel_that_stores_only_its_result(f, rng):
     u = rng.integers(-9, 9, (400, 601)).astype(float)
     np.testing.assert_array_equal(jit(f)(u), f(u, np))

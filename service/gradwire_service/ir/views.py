@@ -26,11 +26,9 @@ def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
-def around(shape: tuple[int, ...], axis: int | None) -> tuple[int, int, int]:
-    """`shape` as (outer, that axis, inner). With no axis, it is flattened first."""
-    sizes = (math.prod(shape),) if axis is None else shape or (1,)
-    axis = (axis or 0) % len(sizes)
-    return math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
+def around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
+    """`shape` as (outer, that axis, inner)."""
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 class Axis(NamedTuple):

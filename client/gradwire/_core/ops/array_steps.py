@@ -19,7 +19,7 @@ from ..primitives.joins import rolled
 from ..record import Op, X, Y
 from ..shapes import check_dtype
 from ..tensors import TensorSpec
-from .slice import ATTRIBUTES, part_given
+from .slice import ATTRIBUTES, as_updates, part_given
 from .take import INDICES
 
 # One for each axis, of which those that are indexed are given.
@@ -41,9 +41,7 @@ def _selection(x: Node, fields: Mapping[str, Any]) -> tuple[list[Node], Selectio
 
 def _assign(x: Node, y: Node, **fields: Any) -> Node:
     indices, where = _selection(x, fields)
-    shape = where.shape(x.shape, common_shape(indices))
-    updates = apply("broadcast_to", apply("cast", y, dtype=x.dtype), shape=shape)
-    return scatter(x, updates, indices, where)
+    return scatter(x, as_updates(y, x, where.shape(x.shape, common_shape(indices))), indices, where)
 
 
 def _integer(number: int) -> Node:

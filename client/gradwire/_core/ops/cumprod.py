@@ -3,7 +3,7 @@ from typing import Any
 from ..graph import Node, apply
 from ..record import X
 from .gradients import CHECKED_OUT, gradient
-from .scanning import as_lines, cumulative
+from .scans import as_lines, cumulative
 
 CUMPROD = cumulative(
     "cumprod",

@@ -12,7 +12,7 @@ from ..primitives.layout import permuted
 from ..record import Kind, Op, Primitive
 from ..shapes import broadcast_shapes, product, resolve_axis
 from ..tensors import TensorSpec
-from .scanning import check_cast
+from .scans import check_cast
 
 _MATRIX = [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]
 

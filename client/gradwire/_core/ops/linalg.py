@@ -11,9 +11,10 @@ from ..primitives import factorisations
 from ..primitives.elementwise.families import NUMBERS
 from ..primitives.elementwise.logic import promoted
 from ..primitives.factorisations import MATRIX, MOST_WORK, identity, solve
+from ..primitives.products import matmul
 from ..primitives.spectral_rules import tolerance_of
-from ..record import Input, Op
-from ..shapes import check_dtype
+from ..record import Input, Op, X, Y
+from ..shapes import REALS, check_dtype
 
 _SQUARE = {"x": [[4.0, 1.0], [1.0, 3.0]]}
 _FULL = Attribute("full", BOOLEAN, False, "Make each orthogonal factor square.")
@@ -128,4 +129,15 @@ _define(
     "out = √eig(xᴴ x)",
     square=False,
     spectral=True,
+)
+
+
+Op(
+    name="matmul",
+    summary="The matrix product, batched as in NumPy.",
+    formula="out[…, i, j] = Σ x[…, i, k] y[…, k, j]",
+    dtypes=REALS,
+    example={"x": [[1.0, 2.0], [3.0, 4.0]], "y": [2.0, 0.5]},
+    inputs=(X, Y),
+    expand=matmul,
 )

@@ -6,7 +6,7 @@ from ..graph import Node, apply
 from ..record import Op, X
 from ..shapes import REALS, floating
 from .gradients import CHECKED_OUT, gradient
-from .reducing import ATTRIBUTES, over_axes, reduced, reduced_axes
+from .reductions import ATTRIBUTES, over_axes, reduced, reduced_axes
 
 LOGSUMEXP = Op(
     name="logsumexp",

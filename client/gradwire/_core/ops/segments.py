@@ -6,13 +6,14 @@ from dataclasses import replace
 from ..attributes import INTEGER, REQUIRED, Attribute
 from ..dtypes import INTEGERS, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import Node, apply
+from ..graph import Node
 from ..primitives.elementwise.families import NUMBERS
 from ..primitives.indexing import Selection, scatter
 from ..primitives.segments import Segments
 from ..record import Input, Op, X
 from ..shapes import REALS, check_dtype, resolve_axis
 from ..tensors import TensorSpec
+from .slice import as_updates
 from .take import INDICES
 
 
@@ -24,9 +25,9 @@ def _scatter_add(x: Node, indices: Node, y: Node, axis: int) -> Node:
     axis = resolve_axis(axis, len(x.shape), "axis")
     if -1 in (*x.shape, *indices.shape, *y.shape):
         return x
-    shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
-    updates = apply("broadcast_to", apply("cast", y, dtype=x.dtype), shape=shape)
-    out = scatter(x, updates, [indices], Selection.on_axis(len(x.shape), axis), adds=True)
+    where = Selection.on_axis(len(x.shape), axis)
+    updates = as_updates(y, x, where.shape(x.shape, indices.shape))
+    out = scatter(x, updates, [indices], where, adds=True)
     return out.described(TensorSpec(x.dtype, x.shape, x.spec.lod))
 
 

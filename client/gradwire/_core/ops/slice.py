@@ -65,9 +65,13 @@ Op(
 )
 
 
+def as_updates(y: Node, x: Node, shape: tuple[int, ...]) -> Node:
+    """y in x's dtype and this shape. It is refused where those ops would refuse it."""
+    return apply("broadcast_to", apply("cast", y, dtype=x.dtype), shape=shape)
+
+
 def _assign(x: Node, y: Node, **attributes: Any) -> Node:
-    shape = _infer(x.spec, **attributes).shape
-    updates = apply("broadcast_to", apply("cast", y, dtype=x.dtype), shape=shape)
+    updates = as_updates(y, x, _infer(x.spec, **attributes).shape)
     if -1 in x.shape:
         return x.described(TensorSpec(x.dtype, x.shape))
     return scatter(x, updates, [], Selection(part_given(x, **attributes)))

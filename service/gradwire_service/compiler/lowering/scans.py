@@ -12,25 +12,18 @@ from ...ir.views import View, around
 from .builder import Builder, lowers
 
 
-def _lines(builder: Builder, views: list[View], axis: int, reverse: bool) -> list[View]:
+def _lines(builder: Builder, views: list[View], axis: int, reverse: bool, **_: Any) -> list[View]:
     """Each as (outer, n, inner), in the direction of the scan. The first has x's shape."""
     shape, way = around(views[0].shape, axis), slice(None, None, -1 if reverse else 1)
     return [builder.contiguous(each, shape).slice(1, way) for each in views]
 
 
 def _cumulative(
-    make: Callable[..., Any],
-    builder: Builder,
-    result: TensorSpec,
-    x: View,
-    axis: int,
-    exclusive: bool,
-    reverse: bool,
-    **_: Any,
+    make: Callable[..., Any], builder: Builder, result: TensorSpec, x: View, **way: Any
 ) -> View:
     out = builder.new(result)
-    x, lines = _lines(builder, [x, out], axis, reverse)
-    builder.add(Scan(Recipe(make, (x.dtype, out.dtype)), (x,), (lines,), exclusive))
+    x, lines = _lines(builder, [x, out], **way)
+    builder.add(Scan(Recipe(make, (x.dtype, out.dtype)), (x,), (lines,), way["exclusive"]))
     return out
 
 
@@ -40,18 +33,11 @@ lowers("_cumsum")(partial(_cumulative, scans.cumsum))
 
 @lowers("_cumprod_grad")
 def _cumprod_grad(
-    builder: Builder,
-    result: TensorSpec,
-    x: View,
-    out_grad: View,
-    axis: int,
-    exclusive: bool,
-    reverse: bool,
-    zero_is_unused: bool,
+    builder: Builder, result: TensorSpec, x: View, out_grad: View, zero_is_unused: bool, **way: Any
 ) -> View:
     out = builder.new(result)
-    x, out_grad, lines = _lines(builder, [x, out_grad, out], axis, reverse)
-    if exclusive:  # out[1:] is the plain product of x[:-1], and nothing depends on x[-1]
+    x, out_grad, lines = _lines(builder, [x, out_grad, out], **way)
+    if way["exclusive"]:  # out[1:] is the plain product of x[:-1], and nothing depends on x[-1]
         last = lines.slice(1, slice(-1, None))
         builder.map(None, [builder.number(0, last)], last)
         x, lines = x.slice(1, slice(-1)), lines.slice(1, slice(-1))

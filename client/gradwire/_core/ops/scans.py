@@ -1,4 +1,4 @@
-"""The constructor of ops that accumulate along an axis."""
+"""cumsum, and the constructor that it shares with cumprod."""
 
 from typing import Any
 
@@ -61,3 +61,6 @@ def cumulative(name: str, **record: Any) -> Op:
         expand=expand,
         **record,
     )
+
+
+cumulative("cumsum", summary="The running sum along an axis.", formula="out[i] = x[0] + … + x[i]")

@@ -1,0 +1,127 @@
+"""Ops that work over axes: sum, mean, softmax and max, and what logsumexp shares with them."""
+
+from functools import partial
+from typing import Any
+
+from ..attributes import BOOLEAN, BY_SEQUENCE, INTEGER, INTEGERS, Attribute
+from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS, DType
+from ..errors import InvalidArgumentError, InvalidShapeError, brief
+from ..graph import Node, apply, constant
+from ..masks import summed
+from ..primitives.elementwise.families import NUMBERS
+from ..primitives.reductions import sum_dtype
+from ..primitives.softmax import softmax
+from ..record import Op
+from ..shapes import REALS, check_dtype, floating, resolve_axis
+from ..tensors import TensorSpec
+
+ATTRIBUTES = (
+    Attribute("axis", INTEGERS, None, "The axis or axes to reduce; all by default.", ("dim",)),
+    Attribute(
+        "keepdim", BOOLEAN, False, "Keep reduced axes, with size 1.", ("keep_dim", "keepdims")
+    ),
+    Attribute(
+        "reduce_all", BOOLEAN, False, "Reduce every axis, whatever axis says.", keyword_only=True
+    ),
+)
+
+
+def reduced_axes(
+    rank: int, axis: tuple[int, ...] | None, reduce_all: bool, **_: Any
+) -> tuple[int, ...]:
+    axes = tuple(resolve_axis(each, rank, "axis") for each in axis or ())
+    if len(set(axes)) < len(axes):
+        raise InvalidArgumentError(f"axis is {brief(axis)}, which names an axis twice", "axis")
+    return tuple(sorted(axes) if axes and rank and not reduce_all else range(rank))
+
+
+def reduced(x: TensorSpec, dtype: DType, keepdim: bool, **attributes: Any) -> TensorSpec:
+    axes = reduced_axes(len(x.shape), **attributes)
+    sizes = enumerate(x.shape)
+    shape = tuple(1 if k in axes else size for k, size in sizes if keepdim or k not in axes)
+    return TensorSpec(dtype, shape, () if 0 in axes else x.lod)
+
+
+def over_axes(primitive: str, x: Node, **attributes: Any) -> Node:
+    """The primitive, over the axes that these attributes name."""
+    return apply(primitive, x, axes=reduced_axes(len(x.shape), **attributes))
+
+
+_EXAMPLE = {"x": [[1.0, 2.0], [3.0, 4.0]], "axis": 1}
+
+
+def _infer_sum(x: TensorSpec, **attributes: Any) -> TensorSpec:
+    check_dtype("sum", x.dtype, NUMBERS)
+    return reduced(x, sum_dtype(x.dtype), **attributes)
+
+
+def _sum(x: Node, **attributes: Any) -> Node:
+    return summed(x, reduced_axes(len(x.shape), **attributes), sum_dtype(x.dtype))
+
+
+Op(
+    name="sum",
+    summary="The sum over axes.",
+    formula="out = Σ x",
+    dtypes=NUMBERS,
+    example=_EXAMPLE,
+    attributes=(*ATTRIBUTES, BY_SEQUENCE),
+    infer=_infer_sum,
+    expand=_sum,
+)
+Op(
+    name="mean",
+    summary="The mean over axes.",
+    formula="out = Σ x / n",
+    dtypes=REALS,
+    example=_EXAMPLE,
+    attributes=(*ATTRIBUTES, BY_SEQUENCE),
+    infer=lambda x, **attributes: reduced(x, floating("mean", x), **attributes),
+    expand=partial(over_axes, "_mean"),
+)
+
+
+def _softmax(x: Node, axis: int, **_: Any) -> Node:
+    x = x.astype(floating("softmax", x.spec))
+    return softmax(x, reduced_axes(len(x.shape), (axis,), reduce_all=False))
+
+
+Op(
+    name="softmax",
+    summary="Exponentials, normalised to sum to 1 along an axis.",
+    formula="out = exp(x) / Σ exp(x)",
+    dtypes=REALS,
+    example={"x": [[1.0, 2.0], [3.0, 3.0]]},
+    attributes=(Attribute("axis", INTEGER, -1, "The axis to normalise."), BY_SEQUENCE),
+    expand=_softmax,
+)
+
+
+def _infer_max(x: TensorSpec, **attributes: Any) -> TensorSpec:
+    check_dtype("max", x.dtype, (*REALS, BOOL))
+    if any(x.shape[axis] == 0 for axis in reduced_axes(len(x.shape), **attributes)):
+        raise InvalidShapeError("an axis of size 0 has no largest element", "x")
+    return reduced(x, x.dtype, **attributes)
+
+
+def _max(x: Node, **attributes: Any) -> Node:
+    peak = over_axes("_max", x, **attributes)
+    if x.dtype not in INTEGERS or x.dtype.itemsize < 8:
+        return peak
+    # Those that float64 cannot tell from the peak are within 2^11 of it, and are compared again.
+    near = apply("equal", x.astype(FLOAT64), peak.astype(FLOAT64))
+    gaps = apply("where", near, (x - peak).astype(INT64), constant(-(2**12)).astype(INT64))
+    return peak + over_axes("_max", gaps, **attributes).astype(x.dtype)
+
+
+Op(
+    name="max",
+    group="sorting and searching",
+    summary="The largest element over axes, or NaN if there is one.",
+    formula="out = max x",
+    dtypes=(*REALS, BOOL),
+    example={"x": [[1.0, 2.0], [4.0, 3.0]], "axis": 1},
+    attributes=ATTRIBUTES,
+    infer=_infer_max,
+    expand=_max,
+)
