@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from ..attributes import BOOLEAN, BY_SEQUENCE, INTEGER, INTEGERS, Attribute
+from ..attributes import BOOLEAN, BY_SEQUENCE, INTEGER, Attribute
+from ..attributes import INTEGERS as INTEGER_LIST
 from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply, constant
@@ -16,7 +17,7 @@ from ..shapes import REALS, check_dtype, floating, resolve_axis
 from ..tensors import TensorSpec
 
 ATTRIBUTES = (
-    Attribute("axis", INTEGERS, None, "The axis or axes to reduce; all by default.", ("dim",)),
+    Attribute("axis", INTEGER_LIST, None, "The axis or axes to reduce; all by default.", ("dim",)),
     Attribute(
         "keepdim", BOOLEAN, False, "Keep reduced axes, with size 1.", ("keep_dim", "keepdims")
     ),
