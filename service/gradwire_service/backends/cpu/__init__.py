@@ -1,5 +1,9 @@
 """The CPU backend. Each kernel is one function, written as LLVM text and run on our own threads.
 
+A single kernel reads every size and stride from its table, so a new shape compiles nothing. A Fused
+one has short sizes and its order of loops in its code. Neither can stand in for the other: written
+as a Fused kernel, a single reduction compiles for many new shapes, and is slower on long lines.
+
 To write a new kind of kernel, start from map.py, which shows how these modules fit together:
 
 - llvm/builder: a function's integer arithmetic, variables, loops and branches.
