@@ -176,6 +176,17 @@ def test_products_at_the_limits_of_plain_arithmetic(remote, rng, dtype, n):
             exact.assert_accurate(x_grad, exact.cumprod_grad(x, dim=dim))
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_short_rows_that_are_not_finite_have_the_gradients_of_columns(remote, dtype, n):
+    """Each row is repeated, so that the lanes beside it cannot send it the long way."""
+    factors = itertools.product([2, 0, np.inf, np.nan], repeat=n)
+    lines = np.array(list(itertools.product(factors, itertools.product([0, 3], repeat=n))), dtype)
+    x, out_grad = lines.repeat(8, 0).transpose(1, 0, 2)
+    columns = remote.cumprod_grad(x=x.T, out_grad=out_grad.T, dim=0)
+    np.testing.assert_array_equal(remote.cumprod_grad(x=x, out_grad=out_grad, dim=1), columns.T)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.both_arithmetics
 def test_a_gradient_that_starts_far_out_of_range_comes_back(remote, dtype):

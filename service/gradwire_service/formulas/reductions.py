@@ -135,7 +135,8 @@ def logsumexp_grad_of(terms: Exponentials, out: DType) -> Reduction:
     def share(term: Words, factors: Words) -> Words:
         part = term[0].astype(np.float64) * factors[0]
         part = part if terms.working == FLOAT32 else part * factors[1]
-        return encode(out, (masked(part, factors[1]),))  # a line with a NaN may not be used
+        # A line with a NaN may not be used. Narrow words take fewer instructions to mask.
+        return (masked(encode(out, (part,))[0], factors[1].astype(terms.working)),)
 
     one_pass = _one_pass(terms, lambda peak: abs(peak) < DIRECT)
     return Reduction(terms.working, terms.running_max, term, add, Spreading(weigh, share), one_pass)

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from gradwire._core import BOOL, INT64, DType
 
 from ...formulas.elements import Words
-from ...formulas.symbolic import Value, ancestry
+from ...formulas.symbolic import Value, ancestry, constant
 from ..llvm.builder import Builder, Int, Register, Variable
 from ..llvm.jit import converts_halves
 
@@ -42,6 +42,14 @@ def shuffle(b: Builder, x: Register, y: Register, order: Iterable[int]) -> Regis
 def shuffled(x: Value, y: Value, order: Iterable[int]) -> Value:
     """`shuffle`, for use in a formula."""
     return Value("shuffle", x.dtype, (x, y), tuple(order))
+
+
+def branched(condition: Value, yes: Words, no: Words) -> Words:
+    """`if_all`, for use in a formula. Unlike `rarely`, it computes only one of the two."""
+    if condition.op == "constant":
+        return yes if condition.literal else no
+    branch = Value("branch", BOOL, (condition, *yes, *no))
+    return tuple(Value("outcome", word.dtype, (branch,), k) for k, word in enumerate(yes))
 
 
 def merge_lanes(merge: Callable[..., Words], state: Words, lanes: int) -> Words:
@@ -185,6 +193,14 @@ def _check(b: Builder, fails: Register, *details: Register) -> None:
         report_fault(b, *(_lane(b, each, first) for each in details))
 
 
+def _branch(b: Builder, node: Value) -> None:
+    condition, *words = node.args
+    yes, no = tuple(words[: len(words) // 2]), tuple(words[len(words) // 2 :])
+    zeros = tuple(constant(0, word.dtype) for word in yes)
+    outcomes = emit(b, if_all(b, condition, zeros, lambda: yes, lambda: no))
+    b.known.update({(node, k): each for k, each in enumerate(outcomes)})
+
+
 def _operation(b: Builder, node: Value, args: Sequence[Register]) -> Register:
     op, type = node.op, vector_type(node.dtype, b.lanes)
     match op:
@@ -208,6 +224,11 @@ def _operation(b: Builder, node: Value, args: Sequence[Register]) -> Register:
         case "checked":
             _check(b, *args[1:])
             return args[0]
+        case "branch":
+            _branch(b, node)
+            return args[0]
+        case "outcome":
+            return b.known[node.args[0], node.literal]
         case "view":
             return b.cast("bitcast", args[0], type)
         case "convert":
@@ -224,6 +245,8 @@ def _operation(b: Builder, node: Value, args: Sequence[Register]) -> Register:
 
 def _needed(node: Value) -> Words:
     """The arguments that are always computed."""
+    if node.op == "branch":
+        return node.args[:1]
     if node.op == "half":
         return node.args[:1] if converts_halves() else node.args[1:]
     return node.args[::2] if node.op == "rarely" else node.args

@@ -12,11 +12,13 @@ from gradwire._core import DType
 
 from ...formulas.elements import ADDRESS, Words, word_layout
 from ..llvm.builder import WIDTH, Builder, Int, Register
+from ..llvm.jit import widest_lanes
 from .expressions import bind, emit, lane_addresses, shuffle, symbols, type_suffix, vector_type
 
 # Words of these dtypes that a kernel keeps for itself. All the lanes of each have one slot.
 Record: TypeAlias = tuple[DType, ...]
 SLOT = 8 * WIDTH
+_GROUP_BYTES = 16
 
 # The most vectors times steps in a window whose copies should stay in the first level of cache.
 CAPACITY = 32
@@ -77,6 +79,46 @@ def concatenate(b: Builder, vectors: list[Register]) -> Register:
     return vectors[0]
 
 
+def deinterleave(b: Builder, vectors: list[Register], side: int) -> list[Register]:
+    """From records that have a field for each vector, to a vector of each field.
+
+    The fields are a power of two. Each group of `side` lanes keeps to itself.
+    """
+    groups = range(0, b.lanes, side)
+    evens = [at + other + k for at in groups for other in (0, b.lanes) for k in range(0, side, 2)]
+    for _ in range(len(vectors).bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [shuffle(b, *pair, (k + odd for k in evens)) for odd in (0, 1) for pair in pairs]
+    return vectors
+
+
+def interleave(b: Builder, vectors: list[Register], side: int) -> list[Register]:
+    """The inverse of `deinterleave`."""
+    half = len(vectors) // 2
+    low = [k - k % side + k % side // 2 + k % 2 * b.lanes for k in range(b.lanes)]
+    high = [k + side // 2 for k in low]
+    for _ in range(len(vectors).bit_length() - 1):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [shuffle(b, *pair, order) for pair in pairs for order in (low, high)]
+    return vectors
+
+
+def _group_lanes(b: Builder, run: Words) -> int | None:
+    """The lanes in a group, if these interleaved words are best sorted a group at a time.
+
+    Without AVX-512, shuffles are cheap only within 16 bytes. LLVM sorts pairs well by itself.
+    """
+    size = run[0].dtype.itemsize
+    suits = len(run) in (4, 8) and size >= 4 and b.lanes * size > _GROUP_BYTES
+    return _GROUP_BYTES // size if suits and widest_lanes() < 16 else None
+
+
+def _group_addresses(b: Builder, address: Int, run: Words) -> list[list[Int]]:
+    """For each of the vectors that `deinterleave` takes, where its groups are."""
+    pitch, total = len(run) * _GROUP_BYTES, len(run) * b.lanes * run[0].dtype.itemsize
+    return [[address + at for at in range(k, total, pitch)] for k in range(0, pitch, _GROUP_BYTES)]
+
+
 def _masked(
     b: Builder, dtype: DType, count: int, address: Int, mask: Register, stored: Register | None
 ) -> Register:
@@ -109,6 +151,11 @@ def load(
         return bind(b, words, [lane_addresses(b, region.address, region.lane, region.lanes)])
     for address, run in _runs(b, region, words):
         dtype, count, size = run[0].dtype, len(run), len(run) * b.lanes
+        if mask is None and (side := _group_lanes(b, run)):
+            type, groups = vector_type(dtype, side), _group_addresses(b, address, run)
+            vectors = [concatenate(b, [b.load(type, at) for at in each]) for each in groups]
+            bind(b, run, deinterleave(b, vectors, side))
+            continue
         if mask is None:
             whole = b.load(vector_type(dtype, size), address)
         else:
@@ -121,6 +168,12 @@ def store(b: Builder, region: Region, words: Words, mask: Register | None = None
     """Compute `words`, and store the lanes that are in the mask as the region's first vector."""
     emit(b, words)
     for address, run in () if region.kind is ADDRESS else _runs(b, region, words):
+        if mask is None and region.streams is None and (side := _group_lanes(b, run)):
+            vectors = interleave(b, emit(b, run), side)
+            for vector, places in zip(vectors, _group_addresses(b, address, run), strict=True):
+                for first, at in zip(range(0, b.lanes, side), places, strict=True):
+                    b.store(shuffle(b, vector, vector, range(first, first + side)), at)
+            continue
         whole = concatenate(b, emit(b, run))
         order = (word * b.lanes + lane for lane in range(b.lanes) for word in range(len(run)))
         whole = shuffle(b, whole, whole, order)

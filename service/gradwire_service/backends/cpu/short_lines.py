@@ -16,10 +16,11 @@ from gradwire._core import FLOAT64
 from ...formulas.elements import Words
 from ...formulas.reductions import Spreading
 from ...formulas.scans import OneWayScan, TwoWayScan
-from ...formulas.symbolic import constant, rarely
+from ...formulas.symbolic import constant
 from ...ir.kernels import Kernel, Map, Recipe, Reduce, Scan
 from ...ir.views import View, coalesce, row_major
 from . import shortcuts
+from .expressions import branched
 
 _LONGEST_REDUCED, _LONGEST_SCANNED = 8, 4
 
@@ -109,10 +110,11 @@ def _scanning(recipe: Recipe, n: int, way: int, exclusive: bool) -> Callable[...
         def results(short: bool) -> Words:
             return tuple(itertools.chain(*_scanned(formulas, steps, exclusive, short)[::way]))
 
+        quick = results(short=True)
         if not shortcut:
-            return (results(short=True),)
-        choose = functools.partial(rarely, ~shortcuts.admits_line(shortcut, steps))
-        return (tuple(map(choose, results(short=False), results(short=True))),)
+            return (quick,)
+        admitted = shortcuts.admits_line(shortcut, steps, quick)
+        return (branched(admitted, quick, results(short=False)),)
 
     return apply
 

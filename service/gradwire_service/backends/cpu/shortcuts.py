@@ -11,11 +11,13 @@ import numpy as np
 
 from gradwire._core import BOOL
 
-from ...formulas.elements import Words
+from ...formulas.elements import Words, decode
 from ...formulas.scans import Shortcut
 from ...formulas.semirings import PLAIN_REACH
 from ...formulas.symbolic import Value, at_least, at_most, constant
 from .memory import words_of
+
+_LONGEST_IN_REGISTERS = 2
 
 
 def _numbers(shortcut: Shortcut, elements: Sequence[Words]) -> list[Value]:
@@ -57,12 +59,17 @@ def _is_always_in_reach(shortcut: Shortcut, n: int) -> bool:
     return all((n + 1) * (info.nmant - info.minexp) <= PLAIN_REACH for info in infos)
 
 
-def admits_line(shortcut: Shortcut, steps: Sequence[Sequence[Words]]) -> Value:
-    """Whether a whole line may take the shortcut, from the start."""
+def admits_line(shortcut: Shortcut, steps: Sequence[Sequence[Words]], results: Words) -> Value:
+    """Whether the shortcut's `results` for a whole line are the right ones."""
     if not _is_always_in_reach(shortcut, len(steps)):
         widen = functools.partial(widened, shortcut)
         return within(shortcut, functools.reduce(widen, steps, no_ranges(shortcut)))
     if shortcut.takes_nan:
         return constant(True, BOOL)
+    # A factor that is not finite matters only if it makes a NaN. Results are quicker to test than
+    # factors, if the registers can hold the line meanwhile.
+    if len(steps) <= _LONGEST_IN_REGISTERS:
+        numbers = (decode(shortcut.scan.out, (word,))[0] for word in results)
+        return functools.reduce(Value.__and__, (each.equals(each) for each in numbers))
     first, *others = (_numbers(shortcut, elements)[0] for elements in steps)
     return abs(sum(others, first)) < math.inf

@@ -10,7 +10,7 @@ from ....formulas.elements import ADDRESS, Words, word_layout
 from ....formulas.symbolic import Value
 from ...llvm.builder import Int, Register
 from ..expressions import bind, broadcast, emit, lane_addresses, scalar_type, shuffle, vector_type
-from ..memory import concatenate
+from ..memory import concatenate, deinterleave, interleave
 from ..table import lanes_for
 from .blocking import MOST_SHUFFLED, Transposition
 from .builder import FusedBuilder
@@ -87,23 +87,6 @@ def prefetch(b: FusedBuilder, address: Int, size: int) -> None:
         b.prefetch(address + offset)
 
 
-def _unzip(b: FusedBuilder, vectors: list[Register]) -> list[Register]:
-    """From records that have a field for each vector, to a vector of each field."""
-    for _ in range(len(vectors).bit_length() - 1):
-        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
-        vectors = [shuffle(b, *pair, range(k, 2 * b.lanes, 2)) for k in (0, 1) for pair in pairs]
-    return vectors
-
-
-def _zip(b: FusedBuilder, vectors: list[Register]) -> list[Register]:
-    half, order = len(vectors) // 2, [k // 2 + k % 2 * b.lanes for k in range(2 * b.lanes)]
-    for _ in range(len(vectors).bit_length() - 1):
-        pairs = list(zip(vectors[:half], vectors[half:], strict=True))
-        parts = order[: b.lanes], order[b.lanes :]
-        vectors = [shuffle(b, *pair, part) for pair in pairs for part in parts]
-    return vectors
-
-
 def transpose(b: FusedBuilder, copy: Transposition) -> None:
     """A vector of rows at a time, and of each row a few elements: the fields of a record."""
     view, size = copy.view, copy.view.dtype.itemsize
@@ -122,10 +105,11 @@ def transpose(b: FusedBuilder, copy: Transposition) -> None:
             whole = [
                 concatenate(b, parts[k : k + per_vector]) for k in range(0, len(parts), per_vector)
             ]
-            for value, address in zip(_unzip(b, whole), columns, strict=True):
+            for value, address in zip(deinterleave(b, whole, b.lanes), columns, strict=True):
                 b.store(value, address)
         else:
-            whole = _zip(b, [b.load(vector_type(word, b.lanes), address) for address in columns])
+            loaded = [b.load(vector_type(word, b.lanes), address) for address in columns]
+            whole = interleave(b, loaded, b.lanes)
             for k, address in enumerate(runs):
                 value, lane = whole[k // per_vector], k % per_vector * run
                 b.store(shuffle(b, value, value, range(lane, lane + run)), address)
