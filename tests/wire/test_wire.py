@@ -13,7 +13,8 @@ from hypothesis.extra import numpy as hnp
 
 from gradwire import CallError, TensorSpec
 from gradwire._core import MAX_FIELDS, Tensor
-from gradwire._wire import CHUNK_BYTES, chunks, json_format, msgpack_format, read_tensor
+from gradwire._wire import chunks, json_format, msgpack_format, read_tensor
+from gradwire._wire.chunks import CHUNK_BYTES
 from support.samples import DTYPES
 
 

@@ -4,5 +4,3 @@ The server imports only the names that are listed here, to trace its operator's 
 """
 
 from .own_ops import Definition, Recording, collecting_ops, record_function
-
-__all__ = ["Definition", "Recording", "collecting_ops", "record_function"]

@@ -6,7 +6,7 @@ A document is a tree of maps, lists and scalars. On the way out, its maps may al
 
 from .._core.fields import NUMBER_NAMES, as_list, is_null, unboxed
 from . import json_format, msgpack_format
-from .chunks import CHUNK_BYTES, Buffer, chunks
+from .chunks import Buffer, chunks
 from .json_format import write_values
 from .msgpack_format import MAX_BIN_BYTES, EncodedList
 from .tensors import (
@@ -17,24 +17,3 @@ from .tensors import (
     plain_reference,
     read_tensor,
 )
-
-__all__ = [
-    "CHUNK_BYTES",
-    "MAX_BIN_BYTES",
-    "NUMBER_NAMES",
-    "Buffer",
-    "EncodedList",
-    "KeptDescription",
-    "as_list",
-    "check_size",
-    "chunks",
-    "count_offsets",
-    "describe",
-    "is_null",
-    "json_format",
-    "msgpack_format",
-    "plain_reference",
-    "read_tensor",
-    "unboxed",
-    "write_values",
-]

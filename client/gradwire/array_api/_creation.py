@@ -30,6 +30,26 @@ from ._joining import stack
 from ._manipulation import broadcast_to, reshape, to_shape
 from ._scaling import widened
 
+__all__ = [
+    "arange",
+    "asarray",
+    "astype",
+    "empty",
+    "empty_like",
+    "eye",
+    "from_dlpack",
+    "full",
+    "full_like",
+    "linspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "tril",
+    "triu",
+    "zeros",
+    "zeros_like",
+]
+
 
 def _on(device: Any, value: Value) -> Array:
     return Array(on_device(value, checked(device)))

@@ -28,6 +28,8 @@ from .._core import (
 )
 from .._core.shapes import REALS, check_dtype
 
+__all__ = ["__array_namespace_info__", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
+
 _NUMBERS = bool, int, float, complex
 _KINDS = {
     "bool": (BOOL,),

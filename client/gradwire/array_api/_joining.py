@@ -16,6 +16,8 @@ from ._elementwise import by_parts
 from ._manipulation import along, as_array, broadcast_to, expand_dims, to_axes, to_axis, to_shape
 from ._scaling import DOUBLES, converted, widened, with_headroom
 
+__all__ = ["concat", "diff", "repeat", "roll", "stack", "tile", "unstack"]
+
 
 def _halves(values: Sequence[Value], axis: int) -> Value:
     if len(values) == 1:

@@ -16,6 +16,21 @@ from .._core import InvalidArgumentError, InvalidShapeError, permutation
 from .._core.errors import AxisError
 from .._core.shapes import broadcast_shapes
 
+__all__ = [
+    "broadcast_arrays",
+    "broadcast_to",
+    "diag",
+    "expand_dims",
+    "flip",
+    "matrix_transpose",
+    "moveaxis",
+    "permute_dims",
+    "reshape",
+    "squeeze",
+    "take",
+    "take_along_axis",
+]
+
 
 def to_shape(shape: Any) -> tuple[int, ...]:
     several = isinstance(shape, Sequence) or getattr(shape, "ndim", 0) > 0

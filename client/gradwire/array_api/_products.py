@@ -28,6 +28,8 @@ from ._manipulation import as_array, broadcast_to, moveaxis, to_axes, to_axis
 from ._reductions import sum as total
 from ._scaling import at_least_single, converted, widened
 
+__all__ = ["einsum", "matmul", "tensordot", "vecdot"]
+
 # A float64 product over _HUGE is added apart, from factors that are each _SHRINK times smaller.
 _HUGE, _SHRINK = 2.0**900, 2.0**512
 

@@ -12,6 +12,19 @@ from .._core.shapes import resolve_axis
 from ._elementwise import by_parts, numeric, reversed_order
 from ._manipulation import along, as_array, moveaxis, to_axes
 
+__all__ = [
+    "all",
+    "any",
+    "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "sum",
+]
+
 Axes: TypeAlias = int | tuple[int, ...] | None
 
 

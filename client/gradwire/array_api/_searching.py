@@ -12,6 +12,19 @@ from ._elementwise import imag, real, reversed_order
 from ._joining import concat, diff
 from ._manipulation import as_array, take, take_along_axis, to_axis
 
+__all__ = [
+    "argmax",
+    "argmin",
+    "argsort",
+    "nonzero",
+    "searchsorted",
+    "sort",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
 
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The position of the first largest element, or of the first NaN."""

@@ -13,6 +13,8 @@ from ._elementwise import in_own_dtype
 from ._manipulation import as_array
 from ._scaling import converted, with_headroom
 
+__all__ = ["scatter_add", "segment_logsumexp", "segment_max", "segment_mean", "segment_sum"]
+
 
 def scatter_add(x: Any, indices: Any, updates: Any, axis: int = 0) -> Array:
     """x, with `updates` added at `indices` along `axis`. Repeated indices add up.

@@ -10,6 +10,8 @@ from ._manipulation import as_array, to_axes
 from ._reductions import Axes, mean
 from ._scaling import converted, real_floating, unit_scale, widened
 
+__all__ = ["std", "var"]
+
 
 def _less_first(x: Array, axis: Axes) -> Array:
     """x less the first element of its line, which is exact where the elements are close."""

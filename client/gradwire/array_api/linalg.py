@@ -4,6 +4,7 @@ A singular matrix raises `np.linalg.LinAlgError` when the result is computed.
 """
 
 import math as _math
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 from typing import Literal as _Literal
 from typing import NamedTuple as _NamedTuple
@@ -16,35 +17,13 @@ from .._core import InvalidShapeError as _InvalidShapeError
 from .._core.errors import LinAlgError as _LinAlgError
 from . import _creation, _dtypes, _elementwise, _manipulation, _reductions, _scaling
 from ._manipulation import as_array as _as_array
-from ._manipulation import matrix_transpose
-from ._norms import vector_norm
-from ._products import cross, diagonal, matmul, tensordot, vecdot
-
-__all__ = [
-    "cholesky",
-    "cross",
-    "det",
-    "diagonal",
-    "eigh",
-    "eigvalsh",
-    "inv",
-    "matmul",
-    "matrix_norm",
-    "matrix_power",
-    "matrix_rank",
-    "matrix_transpose",
-    "outer",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "svd",
-    "svdvals",
-    "tensordot",
-    "trace",
-    "vecdot",
-    "vector_norm",
-]
+from ._manipulation import matrix_transpose as matrix_transpose
+from ._norms import vector_norm as vector_norm
+from ._products import cross as cross
+from ._products import diagonal as diagonal
+from ._products import matmul as matmul
+from ._products import tensordot as tensordot
+from ._products import vecdot as vecdot
 
 
 class _EighResult(_NamedTuple):
@@ -223,3 +202,7 @@ def matrix_norm(x: _Any, /, *, keepdims: bool = False, ord: _Any = "fro") -> _Ar
         raise _InvalidArgumentError(f"ord is {ord!r}; expected 'fro', 'nuc', ±1, ±2 or ±inf", "ord")
     found = vector_norm(sizes, axis=-1, ord=1 if ord == "nuc" else _math.copysign(_math.inf, ord))
     return found[..., None, None] if keepdims else found
+
+
+if not _TYPE_CHECKING:  # a type checker cannot compute this list, and finds the names without it
+    __all__ = [name for name in dir() if not name.startswith("_")]

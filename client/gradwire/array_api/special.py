@@ -1,6 +1,7 @@
 """Special functions, with SciPy's names and arguments."""
 
 import math as _math
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 import numpy as _np
@@ -15,26 +16,6 @@ from ._elementwise import unary as _unary
 from ._elementwise import where as _where
 from ._reductions import Axes as _Axes
 from ._reductions import reduce as _reduce
-
-__all__ = [
-    "betaln",
-    "digamma",
-    "erf",
-    "erfc",
-    "erfinv",
-    "expit",
-    "gammaln",
-    "log_ndtr",
-    "log_softmax",
-    "logit",
-    "logsumexp",
-    "ndtr",
-    "ndtri",
-    "polygamma",
-    "softmax",
-    "softplus",
-    "xlogy",
-]
 
 digamma = _unary("digamma", "The derivative of ln Γ(x).")
 erfinv = _unary("erfinv", "The inverse of the error function.")
@@ -152,3 +133,7 @@ def softmax(x: _Any, axis: _Axes = None) -> _Array:
     return (
         softmax(flat, 1).reshape(moved.shape).transpose([order.index(k) for k in range(array.ndim)])
     )
+
+
+if not _TYPE_CHECKING:  # a type checker cannot compute this list, and finds the names without it
+    __all__ = [name for name in dir() if not name.startswith("_")]
