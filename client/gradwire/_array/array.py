@@ -98,7 +98,7 @@ def _reduction(name: str) -> Callable[..., Array]:
     def method(self: Array, axis: int | tuple[int, ...] | None = None, **options: Any) -> Any:
         return getattr(self._xp, name)(self, axis=axis, **options)
 
-    method.__doc__ = f"As `gradwire.array_api.{name}`."
+    method.__doc__ = f"`gradwire.array_api.{name}` of this array."
     return method
 
 

@@ -97,8 +97,7 @@ def record_op(client: Any, op_call: OpCall) -> Any:
     attributes = _attributes(op, op_call.attributes)
     inputs = _inputs(op, op_call.tensors, attributes)
     results = _on(client, record_all(op.name, inputs, attributes))
-    if op_call.in_place:
-        target = op_call.tensors["x"]
+    if (target := op_call.target) is not None:
         routes.check_replaces(target, results[0])
         target._set(results[0]._value)
         return target

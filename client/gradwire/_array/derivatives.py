@@ -173,7 +173,9 @@ def value_and_grad(
 def grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """As `value_and_grad`, giving only the gradient, or (gradient, aux).
+    """A function that gives the gradient of f's 0-d value by the arguments at `argnums`.
+
+    With `has_aux`, f returns (value, aux), and the result is (gradient, aux).
 
     Example:
         gradwire.grad(gradwire.grad(xp.special.gammaln))(1.0)  # π² / 6

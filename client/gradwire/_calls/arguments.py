@@ -26,7 +26,7 @@ class OpCall:
     attributes: Mapping[str, Any]
     outputs: Sequence[str] = ("out",)  # none if only the server knows them
     shape_only: Sequence[str] = ()  # the tensors whose data the op does not read
-    in_place: bool = False
+    target: Any = None  # the x that an in-place method overwrites
 
 
 def dtype_name(dtype: Any, field: str = "dtype") -> str:
@@ -36,13 +36,19 @@ def dtype_name(dtype: Any, field: str = "dtype") -> str:
         raise InvalidDTypeError(f"{field}: {brief(dtype)} is not a dtype", field) from None
 
 
-def to_send(op: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A method's attributes without those left at their defaults, which an alias may then set."""
-    return {
+def of_method(name: str, given: Mapping[str, Any], in_place: bool) -> OpCall:
+    """From a method's parameters. Attributes at their defaults are left for an alias to set."""
+    op = OPS[name]
+    tensors = {each.name: given[each.name] for each in op.inputs}
+    present = [key for key, x in tensors.items() if x is not None]
+    unread = [each.name for each in op.inputs if not each.reads_data(present)]
+    chosen = {
         each.name: dtype_name(value) if each.type is DTYPE else value
-        for each in OPS[op].attributes
+        for each in op.attributes
         if (value := given[each.name]) is not each.default
     }
+    target = given["x"] if in_place else None
+    return OpCall(name, tensors, chosen | given.get("aliases", {}), op.outputs, unread, target)
 
 
 def _plain(value: Any, field: str) -> Any:

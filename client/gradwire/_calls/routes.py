@@ -61,15 +61,6 @@ def read_array(value: dict[str, Any]) -> NDArray[Any]:
     return LoDTensor(array, tensor.spec.lod) if tensor.spec.lod else array
 
 
-def in_place_target(op_call: OpCall) -> NDArray[Any]:
-    """The x that an in-place method will overwrite."""
-    x = op_call.tensors["x"]
-    if not (isinstance(x, np.ndarray) and x.flags.writeable):
-        detail = f"{op_call.op}_ overwrites x, which must be a writable ndarray"
-        raise InvalidArgumentError(detail, "x")
-    return x
-
-
 def check_replaces(target: Any, new: Any) -> None:
     """Refuse an in-place method's result unless it has the shape and dtype of its x."""
     if new.shape != target.shape:
@@ -78,12 +69,6 @@ def check_replaces(target: Any, new: Any) -> None:
     if new.dtype.name != target.dtype.name:
         detail = f"the result is {new.dtype}, so it cannot replace x of {target.dtype}"
         raise InvalidDTypeError(detail, "x")
-
-
-def overwrite(target: NDArray[Any], new: NDArray[Any]) -> NDArray[Any]:
-    check_replaces(target, new)
-    target[...] = new
-    return target
 
 
 @functools.lru_cache(256)
@@ -108,12 +93,20 @@ def _tensors_of(reply: dict[str, Any]) -> dict[str, Any]:
 
 def apply(op_call: OpCall, arrange: Callable[..., Any] = arranged) -> Call[Any]:
     """If the call names no outputs, `arrange` is given the op's name and all that it replied."""
+    target = op_call.target
+    if target is not None and not (isinstance(target, np.ndarray) and target.flags.writeable):
+        detail = f"{op_call.op}_ overwrites x, which must be a writable ndarray"
+        raise InvalidArgumentError(detail, "x")
 
     def finish(reply: Any) -> Any:
         if not op_call.outputs:
             return arrange(op_call.op, {k: read_array(x) for k, x in _tensors_of(reply).items()})
         results = tuple(read_array(reply[name]) for name in op_call.outputs)
-        return results if len(results) > 1 else results[0]
+        if target is None:
+            return results if len(results) > 1 else results[0]
+        check_replaces(target, results[0])
+        target[...] = results[0]
+        return target
 
     body = msgpack_format.encode(arguments.fields(op_call))
     return Call("POST", _op_path(op_call.op), finish, body)

@@ -56,7 +56,7 @@ def _write_text(file: IO[str], array: NDArray[Any], format: str) -> None:
 
 
 def _write_archive(file: IO[bytes], results: Mapping[str, NDArray[Any]]) -> None:
-    """As np.savez does, which would take a result named `file` for its own argument."""
+    """Write a .npz file. np.savez would take a result named `file` for its own argument."""
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in results.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

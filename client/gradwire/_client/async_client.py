@@ -58,19 +58,10 @@ class AsyncClient(
         return await self._sender.send(call)
 
     def _send_op(self, op_call: OpCall) -> Any:
-        async def overwrite(target: NDArray[Any], call: Call[Any]) -> NDArray[Any]:
-            return routes.overwrite(target, await self._send(call))
-
-        def start() -> Coroutine[Any, Any, Any]:
-            call = routes.apply(snapshot_call(op_call))
-            if op_call.in_place:
-                return overwrite(routes.in_place_target(op_call), call)
-            return self._send(call)
-
-        return _raising_later(start)
+        return _raising_later(lambda: self._send(routes.apply(snapshot_call(op_call))))
 
     def put(self, x: ArrayLike) -> Coroutine[Any, Any, Array]:
-        """As `Client.put`. Read the Array, or any result of it, with `await array.numpy()`."""
+        """Send a tensor once, to stay on the server. Read its results with `await x.numpy()`."""
 
         async def send(call: Call[routes.KeptTensor]) -> Array:
             return Array._of_kept(await self._send(call))
@@ -80,7 +71,7 @@ class AsyncClient(
         return _raising_later(lambda: send(routes.put(self, snapshot(x))))
 
     async def tensors(self) -> list[Array]:
-        """As `Client.tensors`."""
+        """List this API key's kept tensors. Dropping one of these arrays frees nothing."""
         return await finish_async(self, self._listing())
 
     async def map(
@@ -92,7 +83,10 @@ class AsyncClient(
         progress: bool = False,
         **attributes: Any,
     ) -> list[Any]:
-        """As `Client.map`, but an error cancels the calls in flight."""
+        """Apply the op named `op` to each of `arrays`, in order. A dict holds several tensors.
+
+        At most `concurrency` calls run at once. An error cancels those in flight, and is raised.
+        """
         catalogue = [] if mapping.has_method(op) else await self.ops()
         call = mapping.caller(self, op, attributes, catalogue)
         return await mapping.in_tasks(call, arrays, concurrency, progress)
@@ -112,7 +106,7 @@ class AsyncClient(
         return await self._send(routes.INFO)
 
     async def aclose(self) -> None:
-        """As `Client.close`."""
+        """Free the tensors that this client has made in this process, and close its connections."""
         if sender := self._sender_to_close():
             await sender.aclose()
 

@@ -87,10 +87,8 @@ class BaseClient(Methods[R], Device, Generic[S, Transport, R]):
         """What makes a blocking transport to the server. It does not keep this client alive."""
         if not self._proxy:
             return functools.partial(DirectTransport, self._tls, self._timeout)
-        connect, timeout = (
-            functools.partial(httpx.HTTPTransport, **self._httpx_options),
-            self._timeout,
-        )
+        connect = functools.partial(httpx.HTTPTransport, **self._httpx_options)
+        timeout = self._timeout
         return lambda: HttpxTransport(connect(), timeout, connect)
 
     @property

@@ -9,8 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from numpy.typing import ArrayLike, DTypeLike  # noqa: F401
 
-from .._calls.arguments import OpCall
-from .._calls.arguments import to_send as _to_send  # noqa: F401
+from .._calls.arguments import OpCall, of_method  # noqa: F401
 from .._core import TensorSpec  # noqa: F401
 from .signatures import MAIN_OPS, definitions
 

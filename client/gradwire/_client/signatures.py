@@ -10,7 +10,6 @@ from .._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Input, Op
 
 # The JAX and PyTorch bridges have only these.
 MAIN_OPS = tuple(op.name for op in FORWARD_OPS if op.group == "main")
-_OPS = [op for op in FORWARD_OPS if op.has_methods]
 
 
 class MethodSource(NamedTuple):
@@ -31,10 +30,6 @@ def _attribute_parameter(attribute: Attribute) -> str:
     return f"{attribute.name}: {attribute.type.annotation}{nullable}{default}"
 
 
-def _has_aliases(op: Op) -> bool:
-    return any(each.aliases for each in op.attributes)
-
-
 def _header(name: str, op: Op) -> str:
     """Tensors come first, the required ones leading. A gradient takes only keywords."""
     tensors = sorted(op.inputs, key=lambda each: (not each.required, bool(each.unless)))
@@ -46,7 +41,7 @@ def _header(name: str, op: Op) -> str:
     if op.derived_from:
         positional, keywords = [], positional + keywords
     parameters = ["self", *positional, *(["*", *keywords] if keywords else [])]
-    if _has_aliases(op):
+    if any(each.aliases for each in op.attributes):
         parameters.append("**aliases: Any")
     return f"def {name}({', '.join(parameters)}) -> {'R' if len(op.outputs) == 1 else 'Any'}:"
 
@@ -64,29 +59,14 @@ def _docstring(op: Op) -> str:
     return "\n".join([*lines, f"Example: {op.name}({example})"])
 
 
-def _dict_of(fields: tuple[Input | Attribute, ...]) -> str:
-    return "{" + ", ".join(f"{each.name!r}: {each.name}" for each in fields) + "}"
-
-
-def _body(op: Op, in_place: bool) -> str:
-    attributes = f"_to_send({op.name!r}, {_dict_of(op.attributes)})" if op.attributes else "{}"
-    if _has_aliases(op):
-        attributes += " | aliases"
-    unread = repr(tuple(each.name for each in op.inputs if each.shape_only))
-    for each in op.inputs:
-        if each.unless:
-            unread += f" + (() if {each.unless} is None else ({each.name!r},))"
-    fields = f"{op.name!r}, {_dict_of(op.inputs)}, {attributes}, {op.outputs}, {unread}, {in_place}"
-    return f"return self._apply(OpCall({fields}))"
-
-
 def _define(name: str, op: Op, docstring: str, in_place: bool = False) -> MethodSource:
-    return MethodSource(name, _header(name, op), docstring, _body(op, in_place))
+    body = f"return self._apply(of_method({op.name!r}, locals(), {in_place}))"
+    return MethodSource(name, _header(name, op), docstring, body)
 
 
 def definitions() -> Iterator[MethodSource]:
     """The methods of every op: the op, its gradient and, if it has one, its in-place form."""
-    for op in _OPS:
+    for op in (each for each in FORWARD_OPS if each.has_methods):
         gradient = GRADIENTS[op]
         yield _define(op.name, op, _docstring(op))
         yield _define(gradient.name, gradient, _docstring(gradient))

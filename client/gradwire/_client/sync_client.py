@@ -45,9 +45,6 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
         return self._sender.send(call)
 
     def _send_op(self, op_call: OpCall) -> Any:
-        if op_call.in_place:
-            target = routes.in_place_target(op_call)
-            return routes.overwrite(target, self._send(routes.apply(op_call)))
         return self._send(routes.apply(op_call))
 
     def put(self, x: ArrayLike) -> Array:

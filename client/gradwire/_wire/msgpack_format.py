@@ -250,7 +250,7 @@ def decode(body: memoryview, envelope_limit: int | None = None, deferred: str | 
 
 
 def load(body: memoryview, envelope_limit: int | None = None, deferred: str | None = None) -> Any:
-    """As `decode`, but the bins of a small body may be copies, which is faster than walking it."""
+    """`decode`, with a faster way for a small body, whose bins may then be copies."""
     maps = 0
 
     def plain_map(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
