@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire._cli import main, reference_models, references
+from gradwire._cli import main, references
 
 
 @pytest.mark.every_backend
@@ -32,14 +32,14 @@ def test_a_loop_that_stops_a_step_early_fails(server, capsys, monkeypatch):
         return gradwire.while_loop(lambda x: test(2 * x), body, start)
 
     monkeypatch.setattr(references, "cases", list)
-    monkeypatch.setattr(reference_models, "while_loop", early)
+    monkeypatch.setattr(references, "while_loop", early)
     assert main(["check", "--url", server.url]) == 1
     failed = [line for line in capsys.readouterr().out.splitlines() if "FAIL" in line]
     assert [line.split()[0] for line in failed] == ["while_loop"]
 
 
 def test_the_fused_model_is_fused(remote):
-    model = next(reference_models.models())
+    model = next(references.models())
     with gradwire.default_device(remote):
         plan = gradwire.explain(model.compute)(*(x.astype(np.float32) for x in model.arguments))
     assert "fused over 131072 rows" in plan

@@ -100,5 +100,5 @@ def test_the_programs_own_propagator_is_used(server, tracer):
 def test_a_program_without_opentelemetry_does_not_import_it(server):
     program = f"import gradwire, sys; gradwire.Client({server.url!r}).exp(1); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert "gradwire._http.trace_context" in modules
+    assert "gradwire._http.requests" in modules
     assert "opentelemetry" not in modules

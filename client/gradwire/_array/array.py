@@ -270,7 +270,7 @@ class Array(BaseArray):
     sum, mean, max, min = map(_reduction, ("sum", "mean", "max", "min"))
     all, any, squeeze = map(_reduction, ("all", "any", "squeeze"))
     prod, argmax, argmin = map(_reduction, ("prod", "argmax", "argmin"))
-    conj, nonzero = _unary("conj"), _unary("nonzero")
+    conj, nonzero, round = map(_unary, ("conj", "nonzero", "round"))
     real, imag = _part("real"), _part("imag")
 
     def var(self, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
@@ -284,9 +284,6 @@ class Array(BaseArray):
 
     def clip(self, min: Any = None, max: Any = None) -> Array:
         return self._xp.clip(self, min, max)  # type: ignore[no-any-return]
-
-    def round(self) -> Array:
-        return _unary("round")(self)
 
     def dot(self, other: Any) -> Array:
         if not self.ndim or not (rank := len(to_value(other).spec.shape)):

@@ -10,9 +10,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from .._calls.arguments import lod_of
 from .._core.errors import TracingError
 from .copies import identical
-from .values import Value, clock, lod_of
+from .values import Value, clock
 from .views import Storage
 
 CLOSURE: ContextVar[Closure | None] = ContextVar("gradwire.closure", default=None)

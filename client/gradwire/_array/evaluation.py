@@ -21,7 +21,6 @@ from .._core.tensors import LoDTensor
 from .._http.call import Call
 from . import keeping, unread
 from .devices import common_device, fallback_device
-from .placement import bring_to, keep_on
 from .programs import ProgramWriter, forget_kept, is_small, run_call
 from .values import Step, Value, innermost_trace, lineage
 
@@ -119,7 +118,7 @@ def settle(value: Value, client: Any, result: Any) -> None:
     if isinstance(result, np.ndarray):
         value.data = np.asarray(result)
     else:
-        keep_on(client, value, result)
+        keeping.keep_on(client, value, result)
     value.step, value.since = None, float("inf")
 
 
@@ -202,7 +201,7 @@ def evaluate(client: Any, values: Sequence[Value], read: Value | None = None) ->
     Gives the data of `read`, which is among them.
     """
     check_concrete(values)
-    bring_to(client, values)
+    keeping.bring_to(client, values)
     return (yield from _compute(client, values, read, looks_ahead=True))
 
 
@@ -210,7 +209,7 @@ def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
     """Compute values that nobody has asked for yet. One that fails will raise when it is read."""
     for each in values:
         each.was_tried = True
-    bring_to(client, values)
+    keeping.bring_to(client, values)
     batches, failures = [values], 0
     while batches and failures < _MAX_FAILURES:
         try:

@@ -23,7 +23,7 @@ from .operands import (
     to_value,
 )
 from .tracing import may_not_run
-from .values import Value, innermost_trace, record
+from .values import BaseArray, Value, innermost_trace, record
 from .views import Strides, spread
 
 
@@ -73,7 +73,7 @@ def _common_shape(arrays: dict[int, Value]) -> tuple[int, ...]:
 
 def _item(item: Any) -> Any:
     if isinstance(item, slice):
-        ends = (each for each in (item.start, item.stop) if hasattr(type(each), "_value"))
+        ends = (each for each in (item.start, item.stop) if isinstance(each, BaseArray))
         if innermost_trace(map(to_value, ends)):
             raise TracingError(
                 "a slice cannot start or stop at a traced value, since that decides its shape. "
@@ -116,7 +116,7 @@ def _is_basic(given: Any, item: Any) -> bool:
     """A 0-d Array counts as an integer: it is what jit or a reduction has in place of one."""
     if not isinstance(item, Value):
         return True
-    return hasattr(type(given), "_value") and not item.spec.shape and not _is_mask(item)
+    return isinstance(given, BaseArray) and not item.spec.shape and not _is_mask(item)
 
 
 def _axes_used(item: Any) -> int:
@@ -146,10 +146,8 @@ def parse(index: Any, shape: tuple[int, ...]) -> Index:
     items = [_item(each) for each in given]
     is_basic = all(map(_is_basic, given, items))
     picks = [k for k, each in enumerate(items) if isinstance(each, int | Value)]
-    dots, spare = (
-        [k for k, each in enumerate(items) if each is ...],
-        len(shape) - sum(map(_axes_used, items)),
-    )
+    dots = [k for k, each in enumerate(items) if each is ...]
+    spare = len(shape) - sum(map(_axes_used, items))
     if len(dots) > 1:
         raise IndexingError("an index may have only one ...")
     if spare < 0:
@@ -223,13 +221,8 @@ def put(x: Value, index: Index, new: Value) -> Value:
 def assign(x: Value, index: Any, new: Value) -> Value:
     """A mask that is given one value for all its places is not read, so it may be traced."""
     shape, mask = x.spec.shape, None if isinstance(index, tuple) else _item(index)
-    if (
-        mask is not None
-        and _is_mask(mask)
-        and mask.spec.shape == shape[: (used := _axes_used(mask))]
-    ):
-        rest = shape[used:]
-        if len(new.spec.shape) <= len(rest):
-            spread = reshape(mask, (*shape[:used], *[1] * len(rest)))
-            return choose(spread, _fitted(new, x, rest), x)
+    if isinstance(mask, Value) and _is_mask(mask):
+        covered, rest = shape[: _axes_used(mask)], shape[_axes_used(mask) :]
+        if mask.spec.shape == covered and len(new.spec.shape) <= len(rest):
+            return choose(reshape(mask, covered + (1,) * len(rest)), _fitted(new, x, rest), x)
     return put(x, parse(index, shape), new)

@@ -18,9 +18,9 @@ from . import trees
 from .array import Array
 from .effects import Effects, call_directly, stand_in, strides_of
 from .evaluation import Work, carry_out, check_concrete, device_of, evaluate, finish, keep, settle
+from .keeping import bring_to
 from .operands import from_host, to_dtype, to_value
 from .outputs import is_array_like
-from .placement import bring_to
 from .programs import ProgramWriter, forget_kept, is_small, run_call
 from .static import Static, is_hashable
 from .tracing import is_tracing, record_call, trace

@@ -55,12 +55,11 @@ class _Carry:
             for old, new in zip(self.values, map(to_value, leaves), strict=True)
         ]
 
-    def trace(
-        self, f: Callable[[Any], list[Value]], others: Callable[[], list[Value]] = list
-    ) -> Body:
+    def trace(self, f: Callable[[Any], list[Value]], xs: Sequence[Value] = ()) -> Body:
         """The body. A Python number in the first carry takes the dtype that `f` makes of it."""
         while True:
-            inputs = [*self.placeholders(), *others()]
+            rows = [placeholder(x, TensorSpec(x.spec.dtype, x.spec.shape[1:])) for x in xs]
+            inputs = self.placeholders() + rows
             body = _trace_body(lambda: f(inputs), inputs)  # noqa: B023
             pairs = list(zip(self.values, body.outputs, strict=False))
             changes = [
@@ -105,16 +104,11 @@ def scan(
             raise InvalidArgumentError("scan's function must return (carry, y); y may be None")
         return carry.following(result[0]) + ys.take(result[1])
 
-    def slices() -> list[Value]:
-        return [placeholder(x, TensorSpec(x.spec.dtype, x.spec.shape[1:])) for x in sliced]
-
     with conditional(length == 0):
-        body = carry.trace(step, slices)
+        body = carry.trace(step, sliced)
     stacked = [TensorSpec(y.spec.dtype, (length, *y.spec.shape)) for y in body.outputs[count:]]
-    inputs, attributes = (
-        {"init": carry.values, "xs": sliced},
-        {"length": length, "reverse": bool(reverse)},
-    )
+    inputs = {"init": carry.values, "xs": sliced}
+    attributes = {"length": length, "reverse": bool(reverse)}
     results = add_step("scan", inputs, attributes, {"body": body}, carry.specs + stacked)
     return carry.tree(results), ys.rebuild(results[count:])
 

@@ -15,7 +15,7 @@ from .devices import DEFAULT
 from .operands import to_value
 from .outputs import is_array_like
 from .programs import ProgramWriter
-from .tracing import trace
+from .tracing import setting, trace
 from .values import ON_STEP, Value
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -45,11 +45,7 @@ def op(function: Any = None, /, *, example: Mapping[str, Any] | None = None) -> 
             return scale * xp.sqrt(xp.sum(x * x))
     """
     if function is None:
-        return lambda function: _define(function, example)
-    return _define(function, example)
-
-
-def _define(function: F, example: Mapping[str, Any] | None) -> F:
+        return lambda function: op(function, example=example)  # type: ignore[call-overload]
     if not callable(function):
         raise TypeError("gradwire.op takes a function, or example= as a keyword")
     if (defined := _DEFINED.get()) is not None:
@@ -67,19 +63,10 @@ class _NoServer:
 
 
 @contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
-@contextmanager
 def collecting_ops() -> Iterator[list[Definition]]:
     """Gives a list of the ops that are defined within the block."""
     defined: list[Definition] = []
-    with _setting(_DEFINED, defined), _setting(DEFAULT, _NoServer()):
+    with setting(_DEFINED, defined), setting(DEFAULT, _NoServer()):
         yield defined
 
 
@@ -115,7 +102,7 @@ def record_function(
             raise TracingError("it returned an empty dict")
         return list(results.values())
 
-    with _setting(DEFAULT, _NoServer()), _setting(ON_STEP, on_step), Closure() as closure:
+    with setting(DEFAULT, _NoServer()), setting(ON_STEP, on_step), Closure() as closure:
         program = ProgramWriter(trace(run, list(inputs.values())).outputs)
     closure.refuse_assignments("an op", "assign to a .copy()")
     given = {program.inputs[v]: name for name, v in inputs.items() if v in program.inputs}

@@ -39,9 +39,7 @@ class ProgramWriter:
         self.inputs = _input_names(value for value, step in self.origins.items() if step is None)
         self._names: dict[Value | Step, str] = {**self.inputs}  # type: ignore[dict-item]
         self._count = 0
-        self._lines: dict[
-            str, tuple[list[str], str, int, str | None]
-        ] = {}  # of a step, by its path
+        self._by_path: dict[str, Step] = {}  # as an error's `field` names them
         self.steps = self._write(steps, "steps")
 
     def _new_name(self, named: Value | Step) -> str:
@@ -58,10 +56,8 @@ class ProgramWriter:
         return self._names[step] + (f".{value.index}" if len(step.results) > 1 else "")
 
     def _write_body(self, body: Body, path: str) -> dict[str, Any]:
-        inputs, steps = (
-            [*map(self._new_name, body.inputs)],
-            self._write(body.steps, f"{path}.steps"),
-        )
+        inputs = [self._new_name(each) for each in body.inputs]
+        steps = self._write(body.steps, f"{path}.steps")
         return {"inputs": inputs, "steps": steps, "outputs": self.name(body.outputs)}
 
     def _write(self, steps: Sequence[Step], path: str) -> list[dict[str, Any]]:
@@ -72,7 +68,7 @@ class ProgramWriter:
             text |= {
                 key: self._write_body(b, f"{path}[{k}].{key}") for key, b in step.bodies.items()
             }
-            self._lines[f"{path}[{k}]"] = step.checked, *step.line, step.out_of_range
+            self._by_path[f"{path}[{k}]"] = step
             name, count = self._new_name(step), len(step.results)
             text["out"] = name if count == 1 else [f"{name}.{n}" for n in range(count)]
             written.append(text)
@@ -81,9 +77,8 @@ class ProgramWriter:
     def located(self, error: CallError) -> CallError:
         """The error with the user's line, and of the type that NumPy has for its fault."""
         checked = [error.field or ""]  # of a step that the server derived
-        out_of_range = None
-        if found := self._lines.get(error.field or ""):
-            checked, file, line, out_of_range = found
+        if step := self._by_path.get(error.field or ""):
+            checked, (file, line) = step.checked, step.line
             detail = re.sub(r"^steps[^:,]*[:,] ", "", str(error))
             error.args = (f"{file}, line {line}: {detail}",)
         elif isinstance(error, UnknownTensorError):
@@ -91,8 +86,8 @@ class ProgramWriter:
         of_indices = any(name.startswith("indices") for name in checked)
         if type(error) is InvalidArgumentError and (of_indices or checked == ["x"]):
             fault: CallError = (IndexingError if of_indices else LinAlgError)(str(error))
-            if out_of_range:
-                fault = OutOfRangeError(f"{file}, line {line}: {out_of_range}")
+            if step and step.out_of_range:
+                fault = OutOfRangeError(f"{file}, line {line}: {step.out_of_range}")
             vars(fault).update(vars(error))
             return fault
         return error

@@ -1,8 +1,9 @@
 """Running a function once on placeholders, to record its steps."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
+from typing import Any
 
 from .._core import TensorSpec
 from .values import Body, Step, Trace, Value, add_step, innermost_trace, lineage, without_lod
@@ -16,13 +17,17 @@ def is_tracing() -> bool:
 
 
 @contextmanager
-def conditional(holds: bool = True) -> Iterator[None]:
-    """For tracing a body that may never run. What fails in it must fail only if it does."""
-    token = _MAY_NOT_RUN.set(holds or _MAY_NOT_RUN.get())
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _MAY_NOT_RUN.reset(token)
+        variable.reset(token)
+
+
+def conditional(holds: bool = True) -> AbstractContextManager[None]:
+    """For tracing a body that may never run. What fails in it must fail only if it does."""
+    return setting(_MAY_NOT_RUN, holds or may_not_run())
 
 
 def may_not_run() -> bool:

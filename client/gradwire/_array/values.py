@@ -25,7 +25,6 @@ from .._core import (
     STEPS,
     WEAK_SCALAR,
     Level,
-    LoD,
     Op,
     TensorSpec,
     constant,
@@ -111,10 +110,6 @@ class BaseArray:
         raise NotImplementedError
 
 
-def lod_of(x: Any) -> LoD:
-    return tuple(map(tuple, x.lod)) if isinstance(x, LoDTensor) else ()
-
-
 def without_lod(spec: TensorSpec) -> TensorSpec:
     return TensorSpec(spec.dtype, spec.shape)
 
@@ -190,11 +185,8 @@ def add_step(
     operands = [*_values_in(inputs.values()), *(v for b in bodies.values() for v in b.captured)]
     placed = [*operands, *(each for body in bodies.values() for each in body.outputs)]
     trace, device = innermost_trace(operands), common_device(each.device for each in placed)
-    default = next((each.default_device for each in operands if each.default_device), None)
-    step, default = (
-        Step(op, inputs, attributes, bodies, operands, _users_line()),
-        DEFAULT.get() or default,
-    )
+    default = DEFAULT.get() or next((v.default_device for v in operands if v.default_device), None)
+    step = Step(op, inputs, attributes, bodies, operands, _users_line())
     results = [
         Value(spec, None, None, device, False, step, k, trace, default)
         for k, spec in enumerate(specs)

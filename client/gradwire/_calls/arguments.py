@@ -11,7 +11,7 @@ from .._core.dtypes import DTYPES, INT64, DType, name_of
 from .._core.errors import InvalidArgumentError, InvalidDTypeError, brief
 from .._core.lists import MAX_RANK
 from .._core.ops import OPS
-from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array, is_bare
+from .._core.tensors import LoD, LoDTensor, Tensor, TensorSpec, as_array, is_bare
 
 _LONGEST_LIST = 100_000
 _SIMPLE = (bool, str, float, type(None))
@@ -27,6 +27,10 @@ class OpCall:
     outputs: Sequence[str] = ("out",)  # none if only the server knows them
     shape_only: Sequence[str] = ()  # the tensors whose data the op does not read
     target: Any = None  # the x that an in-place method overwrites
+
+
+def lod_of(x: Any) -> LoD:
+    return tuple(map(tuple, x.lod)) if isinstance(x, LoDTensor) else ()
 
 
 def dtype_name(dtype: Any, field: str = "dtype") -> str:
@@ -108,8 +112,7 @@ def tensor(value: Any, field: str, shape_only: bool = False, like: DType | None 
     if dtype is None:
         detail = f"{field} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
         raise InvalidDTypeError(detail, field)
-    lod = value.lod if isinstance(value, LoDTensor) else ()
-    spec = TensorSpec(dtype, array.shape, tuple(map(tuple, lod)))
+    spec = TensorSpec(dtype, array.shape, lod_of(value))
     return Tensor(spec, None if shape_only else np.asarray(array, dtype, order="C"))
 
 

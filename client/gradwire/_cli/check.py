@@ -14,7 +14,7 @@ from .._array.devices import default_device
 from .._array.jit import jit
 from .._client.sync_client import Client
 from .._core.dtypes import FLOAT32, FLOAT64, FLOATS, DType
-from . import connection, reference_models, references
+from . import connection, references
 
 
 def ulps(got: NDArray[Any], right: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -41,9 +41,7 @@ def _measure(remote: Client, case: references.Case, dtype: DType) -> list[tuple[
     ]
 
 
-def _measure_model(
-    remote: Client, model: reference_models.Model, dtype: DType
-) -> tuple[float, bool]:
+def _measure_model(remote: Client, model: references.Model, dtype: DType) -> tuple[float, bool]:
     with default_device(remote):
         results = jit(model.compute)(*(xp.asarray(each.astype(dtype)) for each in model.arguments))
         pairs = zip(map(np.asarray, results), map(np.asarray, model.results), strict=True)
@@ -67,7 +65,7 @@ def main(arguments: Sequence[str]) -> int:
                 for name, error, within in _measure(remote, case, dtype):
                     worst, passing = table[name].get(dtype, (0.0, True))
                     table[name][dtype] = max(worst, error), passing and within
-        for model in reference_models.models():
+        for model in references.models():
             for dtype in (FLOAT32, FLOAT64):
                 table[model.name][dtype] = _measure_model(remote, model, dtype)
     print(" " * 16 + "".join(f"{dtype.name:>13}" for dtype in FLOATS))

@@ -46,30 +46,14 @@ def _numpy_errors(what: str) -> Iterator[None]:
         raise InvalidArgumentError(f"{what}: {error}") from None
 
 
-class _Archive(Mapping[str, Any]):
+def _archive(file: Any) -> Mapping[str, Any]:
     """A .npz file, of which only the arrays that are used get inflated."""
-
-    def __init__(self, file: Path | io.BytesIO) -> None:
-        self._file = file
-        with _numpy_errors("not a .npz file"), zipfile.ZipFile(file) as archive:
-            members = archive.namelist()
-        if not all(name.endswith(".npy") for name in members):
-            raise InvalidArgumentError("a ZIP archive that is not .npz; save a spreadsheet as CSV")
-        self._names = [name.removesuffix(".npy") for name in members]
-
-    def __getitem__(self, name: str) -> Any:
-        with (
-            _numpy_errors(f"{brief(name)} is not an array of numbers"),
-            zipfile.ZipFile(self._file) as archive,
-            archive.open(f"{name}.npy") as member,
-        ):
-            return np.lib.format.read_array(member)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
+    with _numpy_errors("not a .npz file"):
+        archive = np.lib.npyio.NpzFile(file)
+    assert archive.zip
+    if not all(name.endswith(".npy") for name in archive.zip.namelist()):
+        raise InvalidArgumentError("a ZIP archive that is not .npz; save a spreadsheet as CSV")
+    return archive
 
 
 def _array(file: Path | io.BytesIO) -> Any:
@@ -155,7 +139,7 @@ class _File:
             return _by_name(msgpack_format.decode(memoryview(self.content)))
         on_disk = self.path != "-" and Path(self.path).is_file()
         file = Path(self.path) if on_disk else io.BytesIO(self.content)
-        return _Archive(file) if self.format == "npz" else {_UNNAMED: _array(file)}
+        return _archive(file) if self.format == "npz" else {_UNNAMED: _array(file)}
 
 
 class Inputs:
@@ -187,4 +171,6 @@ class Inputs:
                 table = tables.read(file.content, file.format, part, self._table_options)
                 return table if table.dtype == bool else table.tolist()
             name = _choose(list(file.tensors), part, field, file.path)
-            return _tensor(file.tensors[name], field)
+            with _numpy_errors(f"{brief(name)} is not an array of numbers"):
+                value = file.tensors[name]
+            return _tensor(value, field)

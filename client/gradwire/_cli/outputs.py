@@ -11,9 +11,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._calls.arguments import lod_of
 from .._core.dtypes import BFLOAT16
 from .._core.errors import InvalidArgumentError
-from .._core.tensors import LoDTensor, Tensor, TensorSpec
+from .._core.tensors import Tensor, TensorSpec
 from .._wire import json_format
 
 FORMATS = "json", "npy", "npz", "csv", "tsv"
@@ -29,10 +30,6 @@ def format_of(path: Path | None) -> str:
     return format
 
 
-def _lod(array: NDArray[Any]) -> tuple[tuple[int, ...], ...]:
-    return tuple(map(tuple, array.lod)) if isinstance(array, LoDTensor) else ()
-
-
 def _check(name: str, array: NDArray[Any], format: str) -> None:
     if format in ("npy", "npz") and array.dtype == BFLOAT16:
         raise InvalidArgumentError(f".{format} has no bfloat16; write the result to a .json file")
@@ -41,13 +38,13 @@ def _check(name: str, array: NDArray[Any], format: str) -> None:
             f"{name} is {array.dtype} of shape {array.shape}, but a table holds real numbers on "
             "at most two axes; write it to a .npy or a .json file"
         )
-    if format != "json" and _lod(array):
+    if format != "json" and lod_of(array):
         print(f"gradwire: .{format} has no LoD, so it holds only the values", file=sys.stderr)
 
 
 def _write_text(file: IO[str], array: NDArray[Any], format: str) -> None:
     if format == "json":
-        tensor = Tensor(TensorSpec(array.dtype, array.shape, _lod(array)), array)
+        tensor = Tensor(TensorSpec(array.dtype, array.shape, lod_of(array)), array)
         print(b"".join(json_format.encode(tensor)).decode(), file=file)
     else:
         rows = np.asarray(array if array.ndim == 2 else array.reshape(-1, 1))

@@ -24,11 +24,6 @@ def _renew(session: str, ids: str) -> Call[None]:
     return Call("POST", path, lambda _: None, (), {"x-session-id": session})
 
 
-def delete_results(call: Call[Any]) -> Call[None]:
-    """Delete the results of `call` by its idempotency key, for when no reply gave their ids."""
-    return Call("DELETE", "/v1/tensors", lambda _: None, (), call.headers)
-
-
 class DeletionQueue:
     """The deletions that one client owes in one process. Each new one puts an item in `wake`."""
 
@@ -46,9 +41,9 @@ class DeletionQueue:
         self._collected.watch(holder, (session, id))
 
     def abandon(self, call: Call[Any]) -> None:
-        """Free whatever `call` keeps, since its caller will get no ids."""
+        """Free whatever `call` keeps, by its idempotency key, since its caller will get no ids."""
         if "idempotency-key" in call.headers:
-            self._calls.append(delete_results(call))
+            self._calls.append(Call("DELETE", "/v1/tensors", lambda _: None, (), call.headers))
             self._wake.put(None)
 
     def drop_all(self) -> None:

@@ -22,11 +22,8 @@ _GLANCE_SECONDS = 0.001
 
 class _Wrapper:
     def __init__(self, stream: Any) -> None:
-        self._sock, self._read, self._write = (
-            stream.get_extra_info("socket"),
-            stream.read,
-            stream.write,
-        )
+        self._sock = stream.get_extra_info("socket")
+        self._read, self._write = stream.read, stream.write
         self._early = b""  # what has arrived during the upload
         self._is_refused = False
 

@@ -1,7 +1,9 @@
-"""Building requests from calls, with the cookies that earlier replies have set."""
+"""Building requests from calls, with the program's trace and the cookies of earlier replies."""
 
 import functools
+import sys
 from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
 import httpx
@@ -9,7 +11,19 @@ import httpx
 from .._wire import msgpack_format
 from .call import Call
 from .messages import Reply, Request, RequestBody
-from .trace_context import trace_headers
+
+_module = functools.cache(import_module)
+
+
+def _trace_headers() -> dict[str, str]:
+    """OpenTelemetry's. A program that has not imported it has no trace, so it stays unimported."""
+    if not (
+        "opentelemetry.context" in sys.modules and _module("opentelemetry.context").get_current()
+    ):
+        return {}
+    headers: dict[str, str] = {}
+    _module("opentelemetry.propagate").inject(headers)
+    return {name.lower(): value for name, value in headers.items()}
 
 
 class RequestBuilder:
@@ -28,7 +42,7 @@ class RequestBuilder:
 
     def build(self, call: Call[Any], body: RequestBody) -> Request:
         url, common = self._route(call.method, call.path)
-        headers = {**common, **call.headers, **trace_headers()}
+        headers = {**common, **call.headers, **_trace_headers()}
         if body.size or call.method == "POST":  # some gateways refuse a POST with no length
             headers["content-length"] = str(body.size)
         if self.cookies:

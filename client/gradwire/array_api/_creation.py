@@ -75,11 +75,10 @@ def asarray(
             return asarray(read(converted), device=device, copy=copy)
         if copy is False and converted.spec.dtype != value.spec.dtype:
             raise InvalidArgumentError("copy is False, but the dtype must change", "copy")
-        same = isinstance(obj, Array) and converted is value and device in (None, value.device)
+        same = converted is value and device in (None, value.device)
         return obj if same and not copy else _on(device, converted)
     if isinstance(obj, list | tuple) and has_arrays(obj):
-        parts = [asarray(each, dtype=dtype, device=device) for each in obj]
-        return stack(parts)
+        return stack([asarray(each, dtype=dtype, device=device) for each in obj])
     if copy is False:
         raise InvalidArgumentError("copy is False, but the data must be copied to a server", "copy")
     value = from_host(obj, dtype, copy=not sends)

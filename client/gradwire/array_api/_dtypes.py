@@ -52,14 +52,6 @@ class FloatInfo:
     dtype: DType
 
 
-@dataclass(frozen=True)
-class IntegerInfo:
-    bits: int
-    max: int
-    min: int
-    dtype: DType
-
-
 def _dtype_of(x: Any) -> DType:
     return to_dtype(x if isinstance(x, type) else getattr(x, "dtype", x))
 
@@ -72,11 +64,10 @@ def finfo(type: Any, /) -> FloatInfo:
     return FloatInfo(info.bits, *limits, np.dtype(info.dtype))  # type: ignore[call-arg, arg-type]
 
 
-def iinfo(type: Any, /) -> IntegerInfo:
+def iinfo(type: Any, /) -> "np.iinfo[Any]":
     """The limits of an integer dtype, or of an array's."""
     check_dtype("iinfo", dtype := _dtype_of(type), INTEGERS, "type")
-    info = np.iinfo(dtype)
-    return IntegerInfo(info.bits, info.max, info.min, dtype)
+    return np.iinfo(dtype)
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:

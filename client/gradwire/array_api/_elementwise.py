@@ -131,11 +131,8 @@ def binary(op: str, doc: str, pairing: _Pairing = pair, /, **by_kind: str) -> _B
     return _named(function, op, doc)  # type: ignore[no-any-return]
 
 
-def _logical(op: str, doc: str) -> _Binary:
-    def function(x1: Any, x2: Any, /) -> Array:
-        return Array(record(op, cast(to_value(x1), BOOL), y=cast(to_value(x2), BOOL)))
-
-    return _named(function, op, doc)  # type: ignore[no-any-return]
+def _as_bools(x1: Any, x2: Any) -> tuple[Value, Value]:
+    return cast(to_value(x1), BOOL), cast(to_value(x2), BOOL)
 
 
 add = binary("add", "x1 + x2.", b="logical_or")
@@ -161,9 +158,9 @@ bitwise_or = binary("bitwise_or", "x1 | x2.", b="logical_or")
 bitwise_xor = binary("bitwise_xor", "x1 ^ x2.", b="logical_xor")
 bitwise_left_shift = binary("bitwise_left_shift", "x1 << x2.")
 bitwise_right_shift = binary("bitwise_right_shift", "x1 >> x2.")
-logical_and = _logical("logical_and", "Whether both are true.")
-logical_or = _logical("logical_or", "Whether either is true.")
-logical_xor = _logical("logical_xor", "Whether just one is true.")
+logical_and = binary("logical_and", "Whether both are true.", _as_bools)
+logical_or = binary("logical_or", "Whether either is true.", _as_bools)
+logical_xor = binary("logical_xor", "Whether just one is true.", _as_bools)
 exp = unary("exp", "The exponential.")
 expm1 = unary("expm1", "exp(x) - 1, accurate near 0.")
 log = unary("log", "The natural logarithm.")

@@ -1,6 +1,5 @@
 """Functions that join, split and repeat arrays."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,7 +87,7 @@ def repeat(x: Any, repeats: Any, /, *, axis: int | None = None) -> Array:
     array = as_array(x).ravel() if axis is None else as_array(x)
     axis = to_axis(axis or 0, array.ndim)
     if isinstance(repeats, int):
-        return _repeated(array, axis, operator.index(repeats), True)
+        return _repeated(array, axis, repeats, True)
     counts = to_value(repeats)
     check_dtype("repeat", counts.spec.dtype, INTEGERS, "repeats")
     if counts.spec.shape not in ((), (1,), (size := array.shape[axis],)):

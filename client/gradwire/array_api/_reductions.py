@@ -3,7 +3,6 @@
 import math
 from typing import Any, TypeAlias
 
-from .._array import indexing
 from .._array.array import Array
 from .._array.operands import broadcast, cast, number, reshape, to_dtype, to_value
 from .._array.values import Value, record
@@ -99,9 +98,8 @@ def _cumulative(op: str, start: int, x: Any, axis: int | None, dtype: Any, initi
     axis, terms = resolve_axis(axis or 0, len(shape), "axis"), reshape(cast(value, dtype), shape)
     result = cast(record(op, cast(terms, INT64) if dtype in INTEGERS else terms, dim=axis), dtype)
     if initial:
-        longer = tuple(n + (k == axis) for k, n in enumerate(shape))
-        rest = (slice(None),) * axis + (slice(1, None),)
-        result = indexing.assign(broadcast(number(start, dtype), longer), rest, result)
+        first = broadcast(number(start, dtype), (*shape[:axis], 1, *shape[axis + 1 :]))
+        result = record("concat", first, y=result, axis=axis)
     return Array(result)
 
 

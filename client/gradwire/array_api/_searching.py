@@ -10,7 +10,7 @@ from .._core import BOOL, COMPLEX, InvalidShapeError
 from ._creation import full
 from ._elementwise import imag, real, reversed_order
 from ._joining import concat, diff
-from ._manipulation import as_array, take, take_along_axis, to_axis
+from ._manipulation import as_array, expand_dims, take, take_along_axis, to_axis
 
 __all__ = [
     "argmax",
@@ -33,7 +33,7 @@ def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Arr
         return argmax(array.ravel(), axis=0).reshape((1,) * array.ndim * keepdims)
     axis = to_axis(axis, array.ndim)
     found = Array(record("argmax", array._value, axis=axis))
-    return found.reshape(*found.shape[:axis], 1, *found.shape[axis:]) if keepdims else found
+    return expand_dims(found, axis) if keepdims else found
 
 
 def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:

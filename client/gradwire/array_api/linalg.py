@@ -52,9 +52,8 @@ def _factors(op: str, x: _Any, *y: _Any, **attributes: _Any) -> list[_Array]:
     try:
         return [_Array(each) for each in _record_all(op, inputs, attributes)]
     except _InvalidShapeError as error:
-        raise (_LinAlgError if error.field == "x" else type(error))(
-            str(error), error.field
-        ) from None
+        kind = _LinAlgError if error.field == "x" else type(error)
+        raise kind(str(error), error.field) from None
 
 
 def _adjoint(x: _Any) -> _Array:

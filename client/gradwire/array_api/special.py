@@ -130,9 +130,7 @@ def softmax(x: _Any, axis: _Axes = None) -> _Array:
     order = sorted(range(array.ndim), key=lambda k: lines[k] == 1)
     moved = array.transpose(order)
     flat = moved.reshape(_math.prod(lines), array.size // max(_math.prod(lines), 1))
-    return (
-        softmax(flat, 1).reshape(moved.shape).transpose([order.index(k) for k in range(array.ndim)])
-    )
+    return softmax(flat, 1).reshape(moved.shape).transpose(_np.argsort(order).tolist())
 
 
 if not _TYPE_CHECKING:  # a type checker cannot compute this list, and finds the names without it
