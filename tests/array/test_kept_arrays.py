@@ -240,6 +240,32 @@ def test_a_lod_goes_through_an_op_as_through_its_route(remote, op, attributes, c
     assert pickle.loads(pickle.dumps(out)).lod == expected
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool", "complex128"])
+@pytest.mark.parametrize("key", [1, slice(1, None), ..., [0, 2], [False, True, True]], ids=str)
+def test_an_assignment_keeps_the_lod(remote, key, dtype):
+    def clear(x):
+        x[key] = 0
+
+    def through_a_view(x):
+        clear(x.reshape(3, 1))
+
+    expected = LoDTensor(np.array([1, 2, 3], dtype), LOD)
+    arrays = [remote.put(expected) for _ in range(3)]
+    clear(expected)
+    for assign, x in zip((clear, through_a_view, gradwire.jit(clear)), arrays, strict=True):
+        assign(x)
+        assert (x.tolist(), x.dtype, x.lod, x.numpy().lod) == (expected.tolist(), dtype, LOD, LOD)
+
+
+def test_by_sequence_and_its_gradient_after_an_assignment(remote):
+    def loss(x):
+        x[1] = -0.0
+        return xp.sum(remote.sum(x, by_sequence=True) ** 2), xp.signbit(x)
+
+    gradient, signs = gradwire.grad(loss, has_aux=True)(remote.put(LoDTensor([1, np.nan, 3], LOD)))
+    assert (gradient.tolist(), signs.tolist()) == ([2, 0, 6], [False, True, False])
+
+
 def test_by_sequence_under_jit_and_grad(remote):
     def loss(x):
         return xp.sum(remote.logsumexp(x * 2, by_sequence=True))

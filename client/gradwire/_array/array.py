@@ -34,7 +34,7 @@ from .evaluation import (
     read,
     reading,
 )
-from .operands import cast, from_host, kind_rank, number, on_device, to_value
+from .operands import cast, from_host, kind_rank, number, on_device, to_value, with_lod_of
 from .values import BaseArray, Value, innermost_trace, record
 from .views import Storage, Strides, View
 
@@ -49,6 +49,10 @@ def _operate(name: str, *operands: Any) -> Array:
         return function(*operands)
     numbers = [python_numbers.counted(each) for each in operands]
     return Array(python_numbers.unless_wrapped(name, numbers, function(*numbers)._value))
+
+
+def _keeping_lod(old: Value, new: Value) -> Value:
+    return new if old.spec.lod in ((), new.spec.lod) else with_lod_of(old, new)
 
 
 def _unary(name: str) -> Callable[[Array], Array]:
@@ -153,7 +157,7 @@ class Array(BaseArray):
         if closure := CLOSURE.get():
             closure.note(self._storage)
         old = self._storage.value
-        stored = views.put(self._view, old, new)
+        stored = _keeping_lod(old, views.put(self._view, old, new))
         if stored.device is None and old.device:
             stored = on_device(stored, old.device)
         if self._view:
@@ -199,7 +203,7 @@ class Array(BaseArray):
             value = number(new, self.dtype)
         else:
             value = (new if isinstance(new, Array) else self._xp.asarray(new))._value
-        self._set(indexing.assign(self._value, key, value))
+        self._set(_keeping_lod(self._value, indexing.assign(self._value, key, value)))
 
     # What is known without computing
 

@@ -4,16 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import BOOL, FLOATS, NO_REVERSE_MODE, InvalidArgumentError, InvalidShapeError, brief
+from .._core import FLOATS, NO_REVERSE_MODE, InvalidArgumentError, InvalidShapeError, brief
 from .._core.transforms.autodiff import DIFFERENTIABLE, check_differentiable, check_like
 from . import trees
 from .array import Array
 from .closures import Closure
 from .effects import Effects, stand_in
-from .operands import cast, number, to_value
+from .operands import cast, number, to_value, with_lod_of
 from .outputs import Outputs, is_array_like
 from .tracing import placeholder, record_call, trace
-from .values import Body, Step, Value, add_step, record, without_lod
+from .values import Body, Step, Value, add_step, without_lod
 
 
 class _Function:
@@ -67,19 +67,6 @@ def _refuse_while_loops(body: Body, seeded: Sequence[Value]) -> None:
         reached.update(each.step for each in step.operands if moves(each))
 
 
-def _with_lod_of(like: Value, derivative: Value) -> Value:
-    """The derivative with the LoD of `like`, in place of any that the server's rules left on it."""
-    dtype, shape = derivative.spec.dtype, derivative.spec.shape
-    if not shape:
-        return derivative
-    plain = record("reshape", derivative, shape=shape)
-    if not like.spec.lod or dtype not in DIFFERENTIABLE:
-        return plain
-    # No op only sets a LoD, but a difference takes that of either side.
-    finite = record("cast", record("cast", like, dtype=BOOL), dtype=dtype)
-    return record("subtract", plain, y=record("subtract", finite, y=finite))
-
-
 def _derive(
     op: str, inputs: dict[str, list[Value]], body: Body, by: list[Value] | None = None
 ) -> list[Value]:
@@ -88,7 +75,7 @@ def _derive(
     specs += [without_lod(each.spec) for each in (body.outputs if by is None else by)]
     results = add_step(op, inputs, {}, {"body": body}, specs)
     if any(each.spec.lod for group in (*inputs.values(), body.captured) for each in group):
-        results[count:] = map(_with_lod_of, results[:count] if by is None else by, results[count:])
+        results[count:] = map(with_lod_of, results[:count] if by is None else by, results[count:])
     return results
 
 

@@ -146,6 +146,21 @@ def on_device(x: Value, device: Any) -> Value:
     return x
 
 
+def with_lod_of(like: Value, x: Value) -> Value:
+    """x with the LoD of `like`, which has its shape, in place of any of its own."""
+    dtype, shape = x.spec.dtype, x.spec.shape
+    if not shape:
+        return x
+    plain = record("reshape", x, shape=shape)
+    if not like.spec.lod:
+        return plain
+    if dtype == BOOL:
+        return cast(with_lod_of(like, cast(x, INT64)), BOOL)
+    # No op only sets a LoD, but a difference takes that of either side.
+    finite = record("cast", record("cast", like, dtype=BOOL), dtype=dtype)
+    return record("subtract", plain, y=record("subtract", finite, y=finite))
+
+
 def _meet(x: Any, other: Value) -> Operand:
     """`x` beside `other`. A Python number or a bool takes the other's dtype, if its kind fits."""
     dtype = other.spec.dtype
