@@ -50,10 +50,7 @@ class BufferPool:
             else:
                 self._idle.remove(block)
         if block is None:
-            block = map_pages(size + size // 64)
-            # Only for a block that will be filled: one byte commits the whole of a huge page.
-            with contextlib.suppress(AttributeError, OSError):  # not every kernel has them
-                block.madvise(mmap.MADV_HUGEPAGE)
+            block = _map_pages(size + size // 64)
         array = np.frombuffer(block, np.uint8, size, next(self._offsets) % _PAGE)
         weakref.finalize(array, self._restore, block).atexit = False
         return array
@@ -77,12 +74,12 @@ class BufferPool:
             self._trim(self._idle_limit)
 
 
-def map_pages(size: int) -> mmap.mmap:
+def _map_pages(size: int) -> mmap.mmap:
     """Memory that is committed as it is touched, and goes back to the system when dropped."""
     try:
         block = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
     except OSError as error:
         raise MemoryError(f"cannot map {size} bytes: {error.strerror}") from None
     with contextlib.suppress(AttributeError, OSError):  # not every kernel has huge pages
-        block.madvise(mmap.MADV_NOHUGEPAGE)
+        block.madvise(mmap.MADV_HUGEPAGE)
     return block

@@ -15,38 +15,23 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 _CALLS_PER_SESSION = 32
 
 
-class _MarkingForwarded:
-    """Gives the replica the caller's address, and makes one with no keys refuse the call."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        caller = scope["client"][0] if scope.get("client") else "unknown"
-        scope["headers"] = [*scope["headers"], (b"x-forwarded-for", caller.encode())]
-        await self._app(scope, receive, send)
-
-
-class _LimitingSessions:
-    """A session's further calls wait here, since Ray refuses everyone once its queue is full."""
-
+class _Proxy:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
         self._places: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # This gives the replica the caller's address, and makes one with no keys refuse the call.
+        caller = scope["client"][0] if scope.get("client") else "unknown"
+        scope["headers"] = [*scope["headers"], (b"x-forwarded-for", caller.encode())]
         if session := Headers(scope=scope).get("x-session-id"):
+            # A session's further calls wait here: Ray refuses everyone once its queue is full.
             async with self._places.setdefault(session, asyncio.Semaphore(_CALLS_PER_SESSION)):
-                await self._app(scope, receive, send)
+                await self._forward(scope, receive, send)
         else:
-            await self._app(scope, receive, send)
+            await self._forward(scope, receive, send)
 
-
-class _Mending:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _forward(self, scope: Scope, receive: Receive, send: Send) -> None:
         answered = False
 
         async def watched_send(message: Message) -> None:
@@ -66,4 +51,4 @@ class _Mending:
 
 
 def middleware() -> list[Middleware]:
-    return [Middleware(each) for each in (_MarkingForwarded, _LimitingSessions, _Mending)]
+    return [Middleware(_Proxy)]

@@ -4,13 +4,14 @@ import ctypes
 from array import array
 from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from ...ir.views import View
 from .channel import BATCH_BYTES, current
 from .driver import ARGUMENT_BYTES, LOAD_BYTES, OUT_OF_MEMORY, THREADS, Driver, Function
 from .interpreter import ARGUMENTS, RESULT, ZERO, Frame, Op, Word
-from .script import BUDGET, FRAME, MAILBOX, STREAM, CallErrors, Pause, Script
+from .script import BUDGET, FRAME, MAILBOX, STREAM, Pause, Script
 
 Operand: TypeAlias = Word | int
 
@@ -39,12 +40,18 @@ def _end_batch(frame: Frame, _: object) -> None:
     frame[BUDGET] = BATCH_BYTES
 
 
+def _raise_failure(what: str, out_of_memory: int, frame: Frame, _: object) -> None:
+    """`out_of_memory` is the status with which the call's library says that the card is full."""
+    if frame[RESULT] == out_of_memory:
+        raise MemoryError
+    raise RuntimeError(f"{what} gave error {frame[RESULT]}")
+
+
 class Recorder:
     def __init__(self, driver: Driver) -> None:
         self.driver, self._cuda = driver, driver.entry_points
         self._code, self._slots = array("q"), BUDGET + 1
         self._pauses: dict[int, Pause] = {}
-        self._calls: dict[int, CallErrors] = {}
         self._functions: dict[Function, None] = {}
         self._allocated: list[int] = []
         self._always, self._parameter, self._scratch = (self.slots(1) for _ in range(3))
@@ -59,7 +66,6 @@ class Recorder:
             ctypes.c_int64 * self._slots,
             buffers.first,
             self._pauses,
-            self._calls,
             list(dict.fromkeys(self._allocated)),
             list(self._functions),
             has_checks,
@@ -94,7 +100,7 @@ class Recorder:
         self, what: str, function: int, *arguments: Operand, out_of_memory: int = OUT_OF_MEMORY
     ) -> None:
         self.set(ARGUMENTS, *arguments)
-        self._calls[self._position] = CallErrors(what, out_of_memory)
+        self._pauses[self._position] = partial(_raise_failure, what, out_of_memory)
         self._add(Op.CALL, function)
 
     def pause(self, work: Pause) -> None:

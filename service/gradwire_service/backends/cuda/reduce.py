@@ -12,10 +12,9 @@ from ...ir.kernels import Recipe, Reduce
 from ...ir.views import Axis, View, coalesce, row_major
 from ..cache import compiled_once
 from .driver import LOAD_BYTES, THREADS, Card, Driver, Function
-from .partition import WARP, Partition, power_of_two
 from .recorder import Recorder, Table
 from .source import CType, assemble, function
-from .structs import axes_struct, divide_up, is_aligned, rank_class
+from .structs import WARP, Partition, axes_struct, divide_up, is_aligned, power_of_two, rank_class
 
 _FIRST_PASS, _SECOND_PASS, _RESULTS = 1, 2, 4
 _TOTAL, _FACTORS = CType(FLOAT64, 3), CType(FLOAT64, 2)

@@ -11,10 +11,9 @@ from ...formulas.symbolic import Value, constant
 from ...ir.kernels import Recipe, Scan
 from ..cache import compiled_once
 from .driver import THREADS, Card, Driver, Function
-from .partition import WARP, Partition, power_of_two
 from .recorder import Recorder, Table
 from .source import CType, assemble, function, struct_definition
-from .structs import divide_up, divisor_struct, log2_up
+from .structs import WARP, Partition, divide_up, divisor_struct, log2_up, power_of_two
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from .. import Buffer
 from . import interpreter
 from .channel import BATCH_BYTES, current
 from .driver import Function
-from .interpreter import FIRST_FREE_SLOT, POSITION, RESULT, Frame
+from .interpreter import FIRST_FREE_SLOT, POSITION, Frame
 
 # The slots that a replay fills in before it starts.
 FRAME, STREAM, BLAS, MAILBOX, BUDGET = range(FIRST_FREE_SLOT, FIRST_FREE_SLOT + 5)
@@ -18,24 +18,11 @@ FRAME, STREAM, BLAS, MAILBOX, BUDGET = range(FIRST_FREE_SLOT, FIRST_FREE_SLOT + 
 Pause: TypeAlias = Callable[[Frame, dict[int, Buffer]], None]
 
 
-class CallErrors(NamedTuple):
-    """How to report that a CALL has failed."""
-
-    what: str  # the call, in a message's words
-    out_of_memory: int  # the status with which its library says that the card is full
-
-    def for_status(self, status: int) -> Exception:
-        if status == self.out_of_memory:
-            return MemoryError()
-        return RuntimeError(f"{self.what} gave error {status}")
-
-
 class Script(NamedTuple):
     code: bytes
     frame: "type[Frame]"
     first_buffer: int  # the slot with the address of the plan's buffer 0. The others follow.
-    pauses: dict[int, Pause]  # by the position of their STOP. The last STOP has none.
-    calls: dict[int, CallErrors]  # by the position of their CALL
+    pauses: dict[int, Pause]  # by the position of a STOP but the last, or of a CALL that may fail
     allocated: list[int]  # the slots that hold 0, or memory that the script has yet to free
     functions: list[Function]  # which stay loaded for as long as the script lives
     has_checks: bool  # whether a kernel may refuse an index
@@ -54,8 +41,6 @@ class Script(NamedTuple):
                 run(self.code, frame, cancelled)
                 channel.cancellation.check()
                 position = frame[POSITION]
-                if position in self.calls:
-                    raise self.calls[position].for_status(frame[RESULT])
                 if position not in self.pauses or channel.faults.is_set:
                     return
                 self.pauses[position](frame, buffers)

@@ -111,7 +111,7 @@ struct Axes {
   }
 };
 
-// How lines of `n` elements are split among threads. See partition.py.
+// How lines of `n` elements are split among threads. See structs.py.
 struct Partition {
   i64 n, log_width, log_team, pieces, span;
   Divisor blocks_per_piece;
