@@ -122,18 +122,12 @@ class _Writer:
 _writer = functools.cache(_Writer)
 
 
-class RequestLog:
+def log_requests(settings: Settings, requests: Iterable[Mapping[str, Any]]) -> None:
     """The line for each request. Through `logging`, it would be a tenth of a small call."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._writer = _writer(settings.log_format)
-        self._enabled = settings.log_level in ("debug", "info")
-
-    def write(self, requests: Iterable[Mapping[str, Any]]) -> None:
-        if self._enabled:
-            head = _head(time.time(), "info", "request")
-            lines = [_line(self._writer.as_text, head, fields) for fields in requests]
-            self._writer.write("\n".join(lines) + "\n")
+    if settings.log_level in ("debug", "info"):
+        writer, head = _writer(settings.log_format), _head(time.time(), "info", "request")
+        lines = [_line(writer.as_text, head, fields) for fields in requests]
+        writer.write("\n".join(lines) + "\n")
 
 
 def configure(settings: Settings) -> None:

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from .access.cors import Cors
+from .access.checks import with_cors
 from .middleware import Middleware
 from .routes import ROUTES
-from .routing import for_router
+from .routing import for_router, no_route
 from .service import Service
 from .transport import gateway
 from .upkeep import upkeep
@@ -27,12 +27,11 @@ def create_app(service: Service) -> ASGIApp:
     routes = for_router(ROUTES)
     app = FastAPI(routes=[*routes], lifespan=lifespan, openapi_url=None)
     settings, prefix = service.settings, service.settings.root_path
-    app.router.redirect_slashes = False
-    app.router.default = gateway.redirect_slashes(app.routes, prefix)
+    app.router.redirect_slashes, app.router.default = False, no_route
     # Ours handles every error, so the five middlewares of FastAPI would only slow each call.
     wrapped: ASGIApp = Middleware(app.router, service)
     if settings.origins:
-        wrapped = Cors(wrapped, settings.origins)
+        wrapped = with_cors(wrapped, settings.origins)
     # With a prefix such as /v1, a path that starts with it may have been stripped already.
     if prefix and not any(route.path.split("/")[1] == prefix.split("/")[1] for route in routes):
         wrapped = gateway.OptionalPrefix(wrapped, prefix)

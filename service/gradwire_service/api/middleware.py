@@ -5,9 +5,17 @@ import logging
 import secrets
 from functools import partial
 
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gradwire._core import OverloadedError, RequestTimeoutError, ServerError
+from gradwire._core import (
+    GradwireError,
+    MalformedBodyError,
+    OverloadedError,
+    RequestTimeoutError,
+    ServerError,
+)
 
 from .access.checks import PROBES, Access
 from .handling.context import SCOPE_KEY, RequestContext
@@ -19,6 +27,19 @@ from .transport import problems
 logger = logging.getLogger("gradwire")
 
 
+def _refusal(error: Exception, request_id: str, path: str) -> tuple[Response, str]:
+    """The reply, and the code for the log and the metrics."""
+    if isinstance(error, ClientDisconnect):
+        closed = MalformedBodyError("the connection closed mid-call")
+        return problems.respond(closed, path), "disconnected"
+    if isinstance(error, MemoryError):
+        error = OverloadedError("the system has no memory left for this call")
+    elif not isinstance(error, GradwireError):
+        logger.exception("a bug", extra={"fields": {"request_id": request_id}})
+        error = ServerError(f"a bug in gradwire; the server's log has it under {request_id}")
+    return problems.respond(error, path), error.code
+
+
 class Middleware:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app, self._service, self._health = app, service, service.health
@@ -28,7 +49,6 @@ class Middleware:
         self._replica = b"x-replica", secrets.token_hex(4).encode()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["app"] = self  # with none, the router answers for itself where it would raise
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
@@ -41,12 +61,7 @@ class Middleware:
             await self._app(scope, receive, send)
         except Exception as error:
             problems.drop_locals(error)
-            if isinstance(error, MemoryError):
-                error = OverloadedError("the system has no memory left for this call")
-            elif not isinstance(error, problems.EXPECTED):
-                logger.exception("a bug", extra={"fields": {"request_id": record.id}})
-                error = ServerError(f"a bug in gradwire; the server's log has it under {record.id}")
-            response, record.error_code = problems.explain(error, scope)
+            response, record.error_code = _refusal(error, record.id, scope["path"])
             if not record.status:
                 await response(scope, receive, send)
         finally:

@@ -11,7 +11,7 @@ from .openapi import docs
 from .openapi import parameters as takes
 from .openapi.notation import STRING, Schema, list_of, operation, ref
 from .routing import EachOp, Route
-from .v1 import listing, ops, programs, status, tensors
+from .v1 import ops, status, tensors
 from .v2 import handlers as v2
 
 # Descriptions, by their headings on the docs page.
@@ -43,12 +43,12 @@ ROUTES = [
     Route("POST", "/v1/ops/{op}/grad", partial(ops.derivative, GRADIENTS), EachOp(GRADIENTS.get)),
     Route("POST", "/v1/ops/{op}/jvp", partial(ops.derivative, JVPS), EachOp(JVPS.get)),
     Route("POST", "/v1/ops/{op}/shape", ops.shape, EachOp(lambda op: op, shapes_only=True)),
-    Route("POST", "/v1/run", programs.run,
+    Route("POST", "/v1/run", ops.run,
           _programs("run", "Run a program.", ref("ProgramReply"), takes.WRITING, takes.PROGRAM)),
 
     Route("POST", "/v1/tensors", tensors.put,
           _tensors("put", "Keep a tensor.", ref("Result"), takes.WRITING, takes.TENSOR)),
-    Route("GET", "/v1/tensors", listing.list_tensors,
+    Route("GET", "/v1/tensors", tensors.list_tensors,
           _tensors("list", "The caller's kept tensors.", ref("TensorPage"), takes.PAGE)),
     Route("DELETE", "/v1/tensors", tensors.delete_by_key,
           _tensors("delete_by_key", "Delete what a call has kept.", None, takes.BY_KEY)),

@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import quote
 
 from starlette import routing
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from gradwire._core import Op
+from gradwire._core import MethodNotAllowedError, NotFoundError, Op, brief
 
 from .handling.context import SCOPE_KEY, RequestContext
+from .transport import problems
 
 Handler: TypeAlias = Callable[[RequestContext], Awaitable[Response]]
 
@@ -35,18 +37,40 @@ class _Endpoint:
     Starlette would wrap a plain function in error handling, which is the middleware's job.
     """
 
-    def __init__(self, handlers: dict[str, Handler]) -> None:
-        self._handlers = handlers
+    def __init__(self) -> None:
+        self.handlers: dict[str, Handler] = {}
+
+    async def _refuse_method(self, context: RequestContext) -> Response:
+        allowed, scope = ", ".join(self.handlers), context.request.scope
+        detail = f"{brief(scope['path'])} takes {allowed}, not {scope['method']}"
+        context.record.error_code = MethodNotAllowedError.code
+        response = problems.respond(MethodNotAllowedError(detail), scope["path"])
+        response.headers["allow"] = allowed
+        return response
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        handle = self._handlers["GET" if scope["method"] == "HEAD" else scope["method"]]
+        handle = self.handlers.get(scope["method"], self._refuse_method)
         response = await handle(scope[SCOPE_KEY])
         await response(scope, receive, send)
 
 
 def for_router(routes: Iterable[Route]) -> list[routing.Route]:
     """One for each path, so that the refusal of a method lists all that the path takes."""
-    paths = defaultdict[str, dict[str, Handler]](dict)
-    for route in routes:
-        paths[route.path][route.method] = route.handle
-    return [routing.Route(path, _Endpoint(each), methods=each) for path, each in paths.items()]
+    endpoints = defaultdict[str, _Endpoint](_Endpoint)
+    for method, path, handle, _ in routes:
+        endpoints[path].handlers[method] = handle
+        if method == "GET":
+            endpoints[path].handlers["HEAD"] = handle
+    return [routing.Route(path, endpoint) for path, endpoint in endpoints.items()]
+
+
+async def no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    """Answers a path that matches no route. If it does without its last slash, it leads there.
+
+    Starlette's own redirect is a whole URL, with the scheme and host that the gateway used.
+    """
+    path, query = scope["path"].rstrip("/"), scope["query_string"].decode("latin-1")
+    if not any(route.path_regex.match(path) for route in scope["router"].routes):
+        raise NotFoundError(f"there is no route {brief(scope['path'])}; see /docs")
+    location = scope[SCOPE_KEY].settings.root_path + quote(path) + (query and f"?{query}")
+    await RedirectResponse(location)(scope, receive, send)

@@ -1,4 +1,4 @@
-"""The threads that programs run on, and what a program needs before it may."""
+"""The threads that programs run on, and are parsed and compiled on."""
 
 import sys
 import time
@@ -35,15 +35,6 @@ class Outcome(NamedTuple):
     compute_seconds: float
 
 
-class Needs(NamedTuple):
-    """Bytes of host memory for two purposes, and of device memory for all."""
-
-    replies: int
-    scratch: int
-    device: int
-    large: bool
-
-
 class Engine:
     def __init__(self, backend: Backend, queue_seconds: float, run_seconds: float) -> None:
         self.backend, seconds = backend, (queue_seconds, run_seconds)
@@ -56,13 +47,6 @@ class Engine:
         self._large_graphs = Workers(1, "gradwire-large-graph", *seconds)
         # A call compiles before it is admitted, so that it takes no turn from compiled ones.
         self._compilers = Workers(_COMPILERS, "gradwire-compiler", *seconds)
-
-    def needs(self, program: BoundProgram) -> Needs:
-        replies = program.fetched_bytes
-        large = max(program.plan.traffic_bytes, replies) > SMALL_BYTES
-        if self.backend.on_host:
-            return Needs(replies, max(program.plan.peak_bytes - replies, 0), 0, large)
-        return Needs(replies, 0, program.input_bytes + program.plan.peak_bytes, large)
 
     def _converter(self, size: int) -> Workers:
         return self._small_bodies if size <= SMALL_BYTES else self._large_bodies

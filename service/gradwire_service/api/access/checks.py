@@ -4,6 +4,10 @@ import functools
 import re
 from collections.abc import Mapping
 
+from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
 from gradwire._core import ForbiddenOriginError, UnauthorizedError, brief
 
 from ...settings import Settings, is_loopback
@@ -19,6 +23,7 @@ _FORWARDING_HEADER = re.compile(
 )
 _ANYONE = Caller(b"")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+_EXPOSED = "Retry-After", "Server-Timing", "X-Replica", "X-Request-Id", "X-Tensor-Idle-Seconds"
 
 
 def _name_in(host: str) -> str:
@@ -91,3 +96,14 @@ class Access:
         if caller.metrics_only and path != "/metrics":
             raise UnauthorizedError("the API key is for /metrics alone")
         return caller
+
+
+def with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
+    """Lets listed origins' pages read replies. Others' preflights go on, for `Access` to refuse."""
+    cors = CORSMiddleware(app, origins, ["*"], ["*"], expose_headers=_EXPOSED)
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        origin = Headers(scope=scope).get("origin", "") if scope["type"] == "http" else ""
+        await (cors if cors.is_allowed_origin(origin) else app)(scope, receive, send)
+
+    return serve

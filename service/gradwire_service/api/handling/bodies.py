@@ -1,24 +1,31 @@
-"""Receiving a request's body, once there is room for it."""
+"""Receiving a request's body, once there is room for it, and inflating it."""
 
 import time
+import zlib
+from functools import partial
 
 from starlette.requests import ClientDisconnect
 
-from gradwire._core import TooLargeError
+from gradwire._core import MalformedBodyError, TooLargeError, brief
 
 from ..telemetry.record import Phase
 from ..transport.rate_deadline import RateDeadline
-from . import compression
 from .context import OVERHEAD_BYTES, RequestContext
 
 # With more than this still to come, the socket is read straight into the buffer.
 _DIRECT_BYTES = 1 << 18
+# zlib picks the container by the window's bits. HTTP's "deflate" is the zlib container.
+_WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "x-gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_FIRST_STEP, _LARGEST_STEP = 1 << 14, 1 << 20
 
 
 async def receive(context: RequestContext, all_json: bool, json_advice: str) -> memoryview:
     """The body, inflated. `json_advice` follows the limit in a refusal of too much JSON."""
     settings, record = context.settings, context.record
-    encoding = compression.encoding_of(context.headers)
+    encoding = context.headers.get("content-encoding", "identity").lower()
+    if encoding != "identity" and encoding not in _WINDOWS:
+        detail = f"Content-Encoding is {brief(encoding)}; expected gzip, deflate or identity"
+        raise MalformedBodyError(detail)
     limit, advice = settings.max_body_bytes, "(GRADWIRE_MAX_BODY_BYTES)"
     if all_json and settings.max_json_bytes < limit:
         limit, advice = settings.max_json_bytes, json_advice
@@ -44,7 +51,7 @@ async def receive(context: RequestContext, all_json: bool, json_advice: str) -> 
         body = await _collect(context, declared)
 
     record.begin(Phase.PARSE)
-    return await compression.inflate(context, body, encoding, limit, advice) if encoding else body
+    return await _inflate(context, body, encoding, limit, advice) if encoding in _WINDOWS else body
 
 
 async def _collect_chunks(context: RequestContext, limit: int, advice: str) -> memoryview:
@@ -78,3 +85,29 @@ async def _collect(context: RequestContext, declared: int) -> memoryview:
                 await connection.receive_into(buffer[record.received :], arrived)
                 break
     return buffer[: record.received]
+
+
+async def _inflate(
+    context: RequestContext, packed: memoryview, encoding: str, limit: int, advice: str
+) -> memoryview:
+    """It goes in steps, so that the limit and the memory budget stop the body as it grows."""
+    stream, body, at = zlib.decompressobj(_WINDOWS[encoding]), bytearray(), 0
+    while not stream.eof:
+        # A step is reserved only once its size is known, so it is no larger than what is held.
+        step = min(max(len(body), _FIRST_STEP), _LARGEST_STEP)
+        source = packed[at : at + step]
+        work = partial(stream.decompress, source, step)
+        try:
+            piece = await context.convert(work, max(len(packed), step))
+        except zlib.error as error:
+            raise MalformedBodyError(f"the body is not valid {encoding}: {error}") from None
+        if not (source or piece or stream.eof):
+            raise MalformedBodyError(f"the body ends in the middle of its {encoding} stream")
+        at += len(source) - len(stream.unused_data if stream.eof else stream.unconsumed_tail)
+        if len(body) + len(piece) > limit:
+            raise TooLargeError(f"the body inflates past the limit of {limit:d} bytes {advice}")
+        context.ticket.grow_body(len(piece))
+        body += piece
+    if at < len(packed):
+        raise MalformedBodyError(f"the body goes on after the end of its {encoding} stream")
+    return memoryview(body)

@@ -1,6 +1,7 @@
 """Compiling a program, waiting for its room, running it, and keeping the results that stay."""
 
 import time
+from typing import Any
 
 from starlette.requests import ClientDisconnect
 
@@ -8,19 +9,20 @@ from gradwire._core import UnavailableError
 from gradwire._wire import KeptDescription
 
 from ...backends import DeviceLost
-from ...runtime.engine import Outcome
 from ...runtime.reading.programs import BoundProgram
+from ...runtime.scheduling.admission import SMALL_BYTES
 from ...runtime.store.idempotency import new_ids
 from ..telemetry.record import Phase
 from .context import RequestContext
+from .replies import Header
 
 
 async def compute(
     context: RequestContext, program: BoundProgram, encoded_bytes: int = 0
-) -> tuple[Outcome, dict[str, KeptDescription]]:
-    """The outcome and the kept results. The reply will take `encoded_bytes` more."""
+) -> tuple[dict[str, Any], Header]:
+    """The results, fetched or kept, and Server-Timing. The reply takes `encoded_bytes` more."""
     if not (program.keep or program.kept_inputs):
-        return await _run(context, program, encoded_bytes, {}), {}
+        return await _run(context, program, encoded_bytes, {})
     store, key = context.service.store, context.idempotency_key
     if key and program.keep:
         key.bind(context.fingerprint)
@@ -30,7 +32,7 @@ async def compute(
         for (name, spec), id in zip(program.keep.items(), ids, strict=True)
     }
     with store.reading(program.kept_inputs), store.making(kept.values()):
-        return await _run(context, program, encoded_bytes, kept), kept
+        return await _run(context, program, encoded_bytes, kept)
 
 
 async def _run(
@@ -38,15 +40,20 @@ async def _run(
     program: BoundProgram,
     encoded_bytes: int,
     kept: dict[str, KeptDescription],
-) -> Outcome:
+) -> tuple[dict[str, Any], Header]:
     service, record = context.service, context.record
-    needs, arrived = service.engine.needs(program), time.perf_counter()
+    arrived = time.perf_counter()
     record.begin(Phase.COMPILE)
     await service.engine.compile(program.plan, context.gone)
 
     record.begin(Phase.QUEUE)
-    host = needs.replies + needs.scratch + encoded_bytes
-    await context.ticket.admit_work(host, needs.device, needs.large, context.gone)
+    plan, replies = program.plan, program.fetched_bytes
+    if service.engine.backend.on_host:
+        scratch, device = max(plan.peak_bytes - replies, 0), 0
+    else:
+        scratch, device = 0, program.input_bytes + plan.peak_bytes
+    large = max(plan.traffic_bytes, replies) > SMALL_BYTES
+    await context.ticket.admit_work(replies + scratch + encoded_bytes, device, large, context.gone)
     record.queue_seconds += time.perf_counter() - arrived
 
     record.begin(Phase.COMPUTE)
@@ -64,5 +71,7 @@ async def _run(
             raise ClientDisconnect  # nobody would learn the ids
         made = ((tensor, results.kept.pop(name)) for name, tensor in kept.items())
         service.store.add(context.owner, context.idempotency_key, made)
-    context.ticket.end_work(needs.scratch)
-    return Outcome(results, queued + record.queue_seconds, computed)
+    context.ticket.end_work(scratch)
+    milliseconds = 1e3 * (record.queue_seconds + queued), 1e3 * computed
+    timing = b"server-timing", b"queue;dur=%.3f, compute;dur=%.3f" % milliseconds
+    return results.fetched | kept, timing

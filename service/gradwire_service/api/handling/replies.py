@@ -6,23 +6,15 @@ from typing import TypeAlias
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from gradwire._core import (
-    RequestTimeoutError,
-)
+from gradwire._core import RequestTimeoutError
 from gradwire._wire import Buffer, chunks
 
-from ...runtime.engine import Outcome
 from ..transport.rate_deadline import RateDeadline
 from .context import SCOPE_KEY, RequestContext
 
 Header: TypeAlias = tuple[bytes, bytes]
 
 _TAIL_BYTES = 1 << 17
-
-
-def server_timing(outcome: Outcome) -> Header:
-    queue, compute = outcome.queue_seconds * 1e3, outcome.compute_seconds * 1e3
-    return b"server-timing", b"queue;dur=%.3f, compute;dur=%.3f" % (queue, compute)
 
 
 class StreamedReply(Response):

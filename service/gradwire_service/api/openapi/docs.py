@@ -7,15 +7,47 @@ from importlib.resources import files
 
 from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 
-from gradwire._core import NotFoundError, brief
+from gradwire import __version__
+from gradwire._core import FORWARD_OPS, NotFoundError, brief
 
 from ..handling.context import RequestContext
 from ..routing import Handler, Route
-from .assembly import assemble
+from ..transport import problems
+from . import ops, schemas
+from .notation import Schema, ref, response
 
 _PAGE = files(__package__) / "docs.html"
 _STATIC = files("fastapi_offline") / "static"
 _ASSETS = {"swagger-ui-bundle.js": "text/javascript", "swagger-ui.css": "text/css"}
+_DESCRIPTION = """Tensor ops and their gradients.
+
+This document gives each call in JSON. For large tensors, /v1 takes and gives the same fields in
+msgpack (`Content-Type: application/msgpack`), with `data` as a bin of little-endian values, and /v2
+has Triton's binary tensor extension."""
+
+
+def _assemble(routes: Sequence[Route]) -> Schema:
+    paths, op_schemas = ops.describe(routes)
+    for route in routes:
+        if isinstance(route.operation, dict):
+            paths.setdefault(route.path, {})[route.method.lower()] = route.operation
+    first = [op.name for op in FORWARD_OPS if ops.tag_of(op) == op.name]
+    tags = *first, "programs", "tensors", *map(ops.tag_of, FORWARD_OPS), "open inference", "server"
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "gradwire", "version": __version__, "description": _DESCRIPTION},
+        "tags": [{"name": name} for name in dict.fromkeys(tags)],
+        "paths": paths,
+        "components": {
+            "schemas": schemas.V1 | op_schemas | schemas.V2,
+            "responses": {
+                "Problem": response(ref("Problem"), "An error.", problems.MEDIA_TYPE),
+                "InferenceError": response(ref("InferenceError"), "An error."),
+            },
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"bearer": []}, {}],
+    }
 
 
 def document_of(routes: Sequence[Route]) -> Handler:
@@ -24,7 +56,7 @@ def document_of(routes: Sequence[Route]) -> Handler:
     @functools.cache
     def encoded(prefix: str) -> bytes:
         servers = {"servers": [{"url": prefix}]} if prefix else {}
-        return json.dumps(assemble(routes) | servers, separators=(",", ":")).encode()
+        return json.dumps(_assemble(routes) | servers, separators=(",", ":")).encode()
 
     async def document(context: RequestContext) -> Response:
         return Response(encoded(context.settings.root_path), media_type="application/json")

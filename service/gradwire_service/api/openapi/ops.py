@@ -9,7 +9,7 @@ from gradwire._core import FORWARD_OPS, REQUIRED, Attribute, Op
 from ..routing import EachOp, Route
 from .notation import Schema, body, nullable, operation, record, ref
 from .parameters import KEEP, WRITING
-from .v1_schemas import DTYPE, NON_FINITE_NAME
+from .schemas import DTYPE, NON_FINITE_NAME
 
 # Most ops have one of these replies. Shared, each is one generated class and not a hundred.
 _SHARED_REPLIES = {

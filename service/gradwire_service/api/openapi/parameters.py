@@ -1,6 +1,6 @@
 """What the routes take in their paths, queries and headers, and examples of their bodies."""
 
-from ..v1.listing import MAX_PAGE
+from ..v1.tensors import MAX_PAGE
 from ..v2.models import VERSION
 from .notation import BOOLEAN, STRING, body, parameter, ref
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -32,13 +33,12 @@ class Metrics:
         for name, (description, read) in gauges.items():
             Gauge(name, description, namespace="gradwire", registry=registry).set_function(read)
 
-    def count_call(self, op: str, code: str | None, seconds: float) -> None:
+    def count(self, op: str, seconds: float, fields: Mapping[str, Any]) -> None:
+        """`fields` are those of the request's log line."""
         calls, durations = self._series(op)
         calls.inc()
         durations.observe(seconds)
-        if code:
-            self._errors.labels(op, code).inc()
-
-    def count_bytes(self, received: int, sent: int) -> None:
-        self._received.inc(received)
-        self._sent.inc(sent)
+        self._received.inc(fields["received"])
+        self._sent.inc(fields["sent"])
+        if fields["code"]:
+            self._errors.labels(op, fields["code"]).inc()

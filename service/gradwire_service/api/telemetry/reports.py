@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.types import Scope
 
-from ...logs import RequestLog
+from ...logs import log_requests
 from ...settings import Settings
 from .metrics import Metrics
 from .record import RequestRecord
@@ -46,7 +46,7 @@ class Reports:
     """They wait for the event loop's next turn, so that the replies of this one go out first."""
 
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self._metrics, self._log = metrics, RequestLog(settings)
+        self._settings, self._metrics = settings, metrics
         self.spans = _open_spans()
         self._behind_gateway = bool(settings.gateways)
         self._pending: list[tuple[str, float, dict[str, Any]]] = []
@@ -79,9 +79,6 @@ class Reports:
 
     def _flush(self) -> None:
         ended, self._pending = self._pending, []
-        received = sent = 0
         for op, seconds, fields in ended:
-            self._metrics.count_call(op, fields["code"], seconds)
-            received, sent = received + fields["received"], sent + fields["sent"]
-        self._metrics.count_bytes(received, sent)
-        self._log.write(fields for _, _, fields in ended)
+            self._metrics.count(op, seconds, fields)
+        log_requests(self._settings, (fields for _, _, fields in ended))

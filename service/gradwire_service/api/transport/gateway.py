@@ -3,12 +3,8 @@
 import functools
 import ipaddress
 from collections.abc import Sequence
-from urllib.parse import quote
 
 from starlette.datastructures import MutableHeaders
-from starlette.exceptions import HTTPException
-from starlette.responses import RedirectResponse
-from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...settings import Network
@@ -78,19 +74,3 @@ class OptionalPrefix:
         if scope["type"] == "http" and f"{scope['path']}/".startswith(f"{self._prefix}/"):
             scope["path"] = scope["path"].removeprefix(self._prefix) or "/"
         await self._app(scope, receive, send)
-
-
-def redirect_slashes(routes: Sequence[BaseRoute], prefix: str) -> ASGIApp:
-    """Answers a path that matches no route. If it does without its last slash, it leads there.
-
-    Starlette's own redirect is a whole URL, with the scheme and host that the gateway used.
-    """
-
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        path, query = scope["path"].rstrip("/"), scope["query_string"].decode("latin-1")
-        if all(route.matches({**scope, "path": path})[0] is Match.NONE for route in routes):
-            raise HTTPException(404)
-        location = prefix + quote(path) + (query and f"?{query}")
-        await RedirectResponse(location)(scope, receive, send)
-
-    return answer

@@ -4,27 +4,17 @@ import json
 import traceback
 from http import HTTPStatus
 
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.types import Scope
 
-from gradwire._core import (
-    GradwireError,
-    MalformedBodyError,
-    MethodNotAllowedError,
-    NotFoundError,
-    brief,
-)
+from gradwire._core import GradwireError
 
 MEDIA_TYPE = "application/problem+json"
 # RFC 9110's names, which Python uses only from 3.13 on.
 _RENAMED = {413: "Content Too Large", 422: "Unprocessable Content"}
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
-EXPECTED = (GradwireError, HTTPException, ClientDisconnect)
 
 
-def _respond(error: GradwireError, path: str) -> Response:
+def respond(error: GradwireError, path: str) -> Response:
     status = HTTPStatus(error.status or 500)
     if f"{path}/".startswith("/v2/"):
         body = json.dumps({"error": str(error)})
@@ -44,21 +34,3 @@ def drop_locals(error: BaseException | None) -> None:
     while error is not None:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
-
-
-def explain(
-    error: GradwireError | HTTPException | ClientDisconnect, scope: Scope
-) -> tuple[Response, str]:
-    """The reply, and the code for the log and the metrics."""
-    path = scope["path"]
-    if isinstance(error, GradwireError):
-        return _respond(error, path), error.code
-    if isinstance(error, ClientDisconnect):
-        return _respond(MalformedBodyError("the connection closed mid-call"), path), "disconnected"
-    if error.status_code != HTTPStatus.METHOD_NOT_ALLOWED:
-        return explain(NotFoundError(f"there is no route {brief(path)}; see /docs"), scope)
-    allowed = (error.headers or {}).get("Allow", "GET, HEAD")
-    refusal = MethodNotAllowedError(f"{brief(path)} takes {allowed}, not {scope['method']}")
-    response = _respond(refusal, path)
-    response.headers["allow"] = allowed
-    return response, refusal.code

@@ -1,4 +1,4 @@
-"""The routes under /v1/ops/{op}/. One handler serves every op."""
+"""The routes that apply ops: one under /v1/ops/{op}/, or a program of them at /v1/run."""
 
 from typing import Any
 
@@ -8,11 +8,13 @@ from gradwire._core import Op, Tensor, TensorSpec, find_derived, find_op
 
 from ...runtime.reading import calls
 from ...runtime.reading.arguments import Arguments
+from ...runtime.reading.documents import read_run
 from ...runtime.reading.meter import Meter
 from ...runtime.reading.programs import BoundProgram
+from ...runtime.store.stored_programs import OwnPrograms
 from ..handling.computing import compute
 from ..handling.context import RequestContext
-from ..handling.replies import StreamedReply, server_timing
+from ..handling.replies import StreamedReply
 from ..handling.reply_sizes import check_fits, description_bytes
 from ..transport import formats
 from ..transport.formats import Format
@@ -26,9 +28,8 @@ async def _apply(context: RequestContext, op: Op) -> Response:
     both = formats.of_request(context.headers), formats.of_reply(context.headers)
     may_repeat = not keep and Format.JSON not in both and repeats.suit(body)
     if may_repeat and (repeat := repeats.find(earlier, op.name, body)):
-        outcome, _ = await compute(context, repeat.bind(body))
-        parts = repeat.reply(outcome.results.fetched.values())
-        return StreamedReply(parts, Format.MSGPACK.value, VARY, server_timing(outcome))
+        outputs, timing = await compute(context, repeat.bind(body))
+        return StreamedReply(repeat.reply(outputs.values()), Format.MSGPACK.value, VARY, timing)
 
     def prepare(document: Any, meter: Meter) -> tuple[Arguments, BoundProgram]:
         arguments = Arguments(context.find, meter)
@@ -62,3 +63,15 @@ async def shape(context: RequestContext) -> Response:
     await context.reserve(size)
     document = {name: Tensor(spec) for name, spec in specs.items()}
     return await context.convert(lambda: DocumentReply(context, document), size)
+
+
+async def run(context: RequestContext) -> Response:
+    context.record.op = "run"
+    stored = OwnPrograms(context.service.programs, context.owner)
+    program, reply = await requests.read(
+        context, lambda body, meter: read_run(body, Arguments(context.find, meter), stored)
+    )
+    if program is None:
+        await context.reserve(8 * len(reply["explanation"]))
+        return DocumentReply(context, reply)
+    return await answer(context, program, lambda outputs: {"outputs": outputs, **reply})

@@ -11,7 +11,7 @@ from gradwire._wire import KeptDescription, json_format, msgpack_format
 from ...runtime.reading.programs import BoundProgram
 from ..handling.computing import compute
 from ..handling.context import RequestContext
-from ..handling.replies import Header, StreamedReply, server_timing
+from ..handling.replies import Header, StreamedReply
 from ..handling.reply_sizes import check_fits, description_bytes, json_bytes
 from ..transport.formats import Format, of_reply
 
@@ -42,9 +42,8 @@ async def answer(
     size = description_bytes(fetched | keep)
     if format is Format.JSON:
         size += json_bytes(fetched.values())
-    outcome, kept = await compute(context, program, size)
-    document, timing = arrange(outcome.results.fetched | kept), server_timing(outcome)
-    reply = await context.convert(lambda: DocumentReply(context, document, timing), size)
-    if kept:
+    outputs, timing = await compute(context, program, size)
+    reply = await context.convert(lambda: DocumentReply(context, arrange(outputs), timing), size)
+    if keep:
         tell_idle_seconds(context, reply)
     return reply

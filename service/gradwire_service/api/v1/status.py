@@ -1,22 +1,63 @@
 """The routes that describe the server: catalogue, info, metrics and probes."""
 
+from typing import Any
+
 from prometheus_client.exposition import choose_encoder
 from starlette.responses import JSONResponse, Response
 
 from gradwire import __version__
-from gradwire._core import FORWARD_OPS, find_op
+from gradwire._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Input, Op, find_op
 
 from ..handling.context import RequestContext
-from . import catalogue
 from .replies import DocumentReply
 
 
+def _input(each: Input) -> dict[str, Any]:
+    return {
+        "name": each.name,
+        "aliases": each.aliases,
+        "description": each.description,
+        "required": each.required,
+        "reads": "shape" if each.shape_only else "data",
+        **({"unless": each.unless} if each.unless else {}),
+    }
+
+
+def _attribute(each: Attribute) -> dict[str, Any]:
+    return {
+        "name": each.name,
+        "aliases": each.aliases,
+        "description": each.description,
+        "accepts": each.type.accepts,
+        "required": each.default is REQUIRED,
+        "default": None if each.default is REQUIRED else each.default,
+    }
+
+
+def _entry(op: Op) -> dict[str, Any]:
+    """The op as the catalogue shows it."""
+    return {
+        "name": op.name,
+        "aliases": op.aliases,
+        "group": (op.derived_from or op).group,
+        "summary": op.summary,
+        "formula": op.formula,
+        "inputs": [_input(each) for each in op.inputs],
+        "attributes": [_attribute(each) for each in op.attributes],
+        "outputs": op.outputs,
+        "dtypes": [dtype.name for dtype in op.dtypes],
+        "in_place": op.in_place,
+        "example": op.example,
+        "grad": _entry(GRADIENTS[op]) if op in GRADIENTS else None,
+    }
+
+
 async def list_ops(context: RequestContext) -> Response:
-    return DocumentReply(context, {"ops": [catalogue.entry(op) for op in FORWARD_OPS]})
+    return DocumentReply(context, {"ops": [_entry(op) for op in FORWARD_OPS]})
 
 
 async def describe_op(context: RequestContext) -> Response:
-    return DocumentReply(context, catalogue.entry(find_op(context.request.path_params["op"])))
+    return DocumentReply(context, _entry(find_op(context.request.path_params["op"])))
 
 
 async def info(context: RequestContext) -> Response:

@@ -1,14 +1,29 @@
-"""The routes that keep, fetch, renew and delete tensors."""
+"""The routes that keep, list, fetch, renew and delete tensors."""
 
+import re
+import sys
+from collections.abc import Sequence
+
+from starlette.requests import Request
 from starlette.responses import Response
 
-from gradwire._core import InvalidArgumentError
+from gradwire._core import InvalidArgumentError, brief
+from gradwire._wire import KeptDescription, count_offsets
 
 from ...runtime.reading import calls
 from ...runtime.reading.arguments import Arguments
+from ...runtime.store.tensors import Place, Store
 from ..handling.context import RequestContext
+from ..handling.reply_sizes import ENTRY_BYTES, lod_bytes
 from . import requests
-from .replies import answer, tell_idle_seconds
+from .replies import DocumentReply, answer, tell_idle_seconds
+
+MAX_PAGE = 10_000
+_PAGE_OFFSETS = 1 << 18  # a page ends before the tensor whose LoD would take it past this
+_QUERY = {
+    "limit": (range(1, MAX_PAGE + 1), f"a number from 1 to {MAX_PAGE}"),
+    "after": (range(sys.maxsize), "the `next` of an earlier page"),
+}
 
 
 async def put(context: RequestContext) -> Response:
@@ -19,6 +34,47 @@ async def put(context: RequestContext) -> Response:
         any_value=True,
     )
     return await answer(context, program, lambda outputs: outputs[""])
+
+
+def _read_paging(request: Request) -> tuple[int | None, int]:
+    given = {}
+    for name, text in request.query_params.multi_items():
+        if name not in _QUERY:
+            detail = f"unknown query parameter {brief(name)}; a listing takes limit and after"
+            raise InvalidArgumentError(detail, name[:60])
+        accepted, expected = _QUERY[name]
+        if not re.fullmatch(r"[0-9]{1,19}", text) or int(text) not in accepted:
+            raise InvalidArgumentError(f"{name} is {brief(text)}; expected {expected}", name)
+        given[name] = int(text)
+    return given.get("limit"), given.get("after", 0)
+
+
+def _page(
+    store: Store, places: Sequence[Place], limit: int | None
+) -> tuple[list[KeptDescription], str | None, int]:
+    """The tensors, the cursor of the next page if there is one, and the bytes to write the LoDs."""
+    tensors: list[KeptDescription] = []
+    offsets = size = 0
+    for index, place in enumerate(places):
+        if tensor := store.describe(place.id):
+            offsets += count_offsets(tensor.spec)
+        if limit and (index == limit or (tensors and offsets > _PAGE_OFFSETS)):
+            return tensors, str(places[index - 1].number), size
+        if tensor:
+            tensors.append(tensor)
+            size += lod_bytes(tensor.spec)
+    return tensors, None, size
+
+
+async def list_tensors(context: RequestContext) -> Response:
+    store, (limit, after) = context.service.store, _read_paging(context.request)
+    entries = ENTRY_BYTES * min(store.count(context.owner), limit or sys.maxsize)
+    await context.reserve(entries)
+    places = store.places(context.owner, after, limit and limit + 1)  # one more shows if it ends
+    tensors, cursor, lods = await context.convert(lambda: _page(store, places, limit), entries)
+    await context.reserve(lods)
+    document = {"tensors": tensors, "next": cursor}
+    return await context.convert(lambda: DocumentReply(context, document), entries + lods)
 
 
 async def fetch(context: RequestContext) -> Response:

@@ -7,14 +7,9 @@ from starlette.responses import JSONResponse, Response
 from gradwire import __version__
 from gradwire._core import InvalidArgumentError, NotFoundError, Op, brief, find_op
 
-from ...runtime.reading import calls
-from ...runtime.reading.arguments import Arguments
-from ...runtime.reading.meter import Meter
-from ...runtime.reading.programs import BoundProgram
 from ..handling.computing import compute
 from ..handling.context import RequestContext
-from ..handling.replies import server_timing
-from . import framing, models, requests, responses
+from . import models, requests, responses
 from .models import VERSION
 
 
@@ -31,20 +26,14 @@ async def infer(context: RequestContext) -> Response:
     for name in context.request.query_params:
         detail = f"unknown query parameter {brief(name)}; attributes go in the body's parameters"
         raise InvalidArgumentError(detail)
-    body = await framing.read(context)
-
-    def parse(meter: Meter) -> tuple[BoundProgram, dict[str, bool], str]:
-        inference = requests.read(op, framing.decode(body.text, settings), body.binary)
-        program = calls.prepare(op, inference.fields, Arguments(None, meter))
-        id = context.record.id if inference.id is None else inference.id
-        return program, requests.wanted(inference, program.fetch), id
-
-    program, wanted, id = await context.parse(parse, len(body.text))
-    text = responses.check(program.fetch, wanted, settings)
-    outcome, _ = await compute(context, program, text)
+    text, binary = await requests.receive(context)
+    read = partial(requests.read_inference, op, text, binary, settings)
+    program, wanted, id = await context.parse(read, len(text))
+    size = responses.check(program.fetch, wanted, settings)
+    results, timing = await compute(context, program, size)
+    id = context.record.id if id is None else id
     fields = {"model_name": op.name, "model_version": VERSION, "id": id}
-    results, timing = outcome.results.fetched, server_timing(outcome)
-    return await context.convert(lambda: responses.write(fields, results, wanted, timing), text)
+    return await context.convert(lambda: responses.write(fields, results, wanted, timing), size)
 
 
 async def model_metadata(context: RequestContext) -> Response:
@@ -58,11 +47,9 @@ async def model_configuration(context: RequestContext) -> Response:
 
 
 async def repository_index(context: RequestContext) -> Response:
-    service, text = context.service, (await framing.read(context)).text
-    only_ready = await context.parse(
-        lambda _: requests.read_index(text, service.settings), len(text)
-    )
-    names, reason = await context.parse(models.names, 0), service.health.not_ready or ""
+    (text, _), settings = await requests.receive(context), context.settings
+    only_ready = await context.convert(lambda: requests.read_index(text, settings), len(text))
+    names, reason = await context.parse(models.names, 0), context.service.health.not_ready or ""
     state = {"version": VERSION, "state": "UNAVAILABLE" if reason else "READY", "reason": reason}
     return JSONResponse([] if reason and only_ready else [{"name": n, **state} for n in names])
 

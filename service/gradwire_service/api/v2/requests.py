@@ -1,8 +1,10 @@
-"""The protocol's requests. An inference is rewritten as the fields that a call is prepared from."""
+"""The protocol's requests. An inference is rewritten as the fields of a call to /v1.
+
+A body is JSON, then the bytes of its binary tensors. A header says where the JSON ends.
+"""
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from gradwire._core import (
@@ -11,6 +13,7 @@ from gradwire._core import (
     InvalidArgumentError,
     MalformedBodyError,
     Op,
+    TooLargeError,
     brief,
     nearest,
     unknown_field,
@@ -18,11 +21,18 @@ from gradwire._core import (
 )
 from gradwire._wire import json_format
 
-from ...runtime.reading.calls import with_fields
+from ...runtime.reading import calls
+from ...runtime.reading.arguments import Arguments
+from ...runtime.reading.meter import Meter
+from ...runtime.reading.programs import BoundProgram
 from ...settings import Settings
+from ..handling import bodies, decoding
+from ..handling.context import RequestContext
+from ..transport.formats import Format
 from . import datatypes
-from .framing import JSON_LENGTH
 
+JSON_LENGTH = "Inference-Header-Content-Length"
+_JSON_ADVICE = "(GRADWIRE_MAX_JSON_BYTES); send tensors as binary data"
 # The extension's own example repeats the model's name in the body.
 _FIELDS = ("id", "parameters", "inputs", "outputs", "model_name")
 _INPUT_FIELDS = ("name", "shape", "datatype", "parameters", "data")
@@ -36,12 +46,36 @@ _INTEGER = re.compile(r" *-?[0-9]{1,20} *")
 _MAX_CHARACTERS = 1024
 
 
-@dataclass(frozen=True)
-class Inference:
-    id: str | None
-    fields: dict[str, Any]  # tensors and attributes side by side, as under /v1
-    outputs: Any  # as received, since only the prepared call knows what it gives
-    all_binary: bool
+def _json_length(headers: Mapping[str, str], limit: int) -> int | None:
+    if (header := headers.get(JSON_LENGTH.lower())) is None:
+        return None
+    if not re.fullmatch(r"[0-9]{1,19}", header) or not (length := int(header)):
+        detail = f"{JSON_LENGTH} is {brief(header)}; expected the JSON's length in bytes, from 1 up"
+        raise MalformedBodyError(detail)
+    if length > limit:
+        raise TooLargeError(f"the JSON has {length} bytes; the limit is {limit:d} {_JSON_ADVICE}")
+    return length
+
+
+async def receive(context: RequestContext) -> tuple[memoryview, memoryview]:
+    """The body's JSON, and its binary data."""
+    length = _json_length(context.headers, context.settings.max_json_bytes)
+    body = await bodies.receive(context, length is None, _JSON_ADVICE)
+    if length is None:
+        length = len(body)
+    if length > len(body):
+        raise MalformedBodyError(f"{JSON_LENGTH} is {length}, but the body has {len(body)} bytes")
+    return body[:length], body[length:]
+
+
+def _decode(text: memoryview, settings: Settings) -> dict[str, Any]:
+    try:
+        document: dict[str, Any] = decoding.decode(text, Format.JSON, settings)
+        return document
+    except (MalformedBodyError, TooLargeError) as error:
+        fact = str(error).rsplit("; ", 1)[0]  # the advice that follows is for /v1
+        form = f'{{"inputs": [...]}}, then any binary data, with the JSON\'s size in {JSON_LENGTH}'
+        raise type(error)(f"{fact}; send {form}") from None
 
 
 def _map(value: Any, place: str, known: Collection[str]) -> dict[str, Any]:
@@ -83,7 +117,7 @@ def _by_name(
 
 def _tensors(op: Op, inputs: Any, binary: memoryview) -> dict[str, Any]:
     entries = inputs if isinstance(inputs, list) else []
-    op = with_fields(op, (str(each.get("name")) for each in entries if isinstance(each, dict)))
+    op = calls.with_fields(op, (str(x.get("name")) for x in entries if isinstance(x, dict)))
     names = [name for each in op.inputs for name in (each.name, *each.aliases)]
     tensors: dict[str, Any] = {}
     for name, entry in _by_name(inputs, "inputs", names, _INPUT_FIELDS).items():
@@ -121,8 +155,23 @@ def _attribute(value: Any) -> Any:
     return list(map(int, items)) if all(map(_INTEGER.fullmatch, items)) else value
 
 
-def read(op: Op, document: Mapping[str, Any], binary: memoryview) -> Inference:
-    request = _map(document, "the request", _FIELDS)
+def _wanted(outputs: Any, names: Collection[str], all_binary: bool) -> dict[str, bool]:
+    """Which of the results `names` to send, in order, and whether each goes as binary data."""
+    entries = _by_name(outputs, "outputs", names, ("name", "parameters"))
+    wanted = {}
+    for name in entries or names:
+        given = entries.get(name, {}).get("parameters")
+        parameters = _parameters(given, f"{name}.parameters", [_BINARY.name])
+        binary = _BINARY.read(parameters.get(_BINARY.name))
+        wanted[name] = all_binary if binary is None else binary
+    return wanted
+
+
+def read_inference(
+    op: Op, text: memoryview, binary: memoryview, settings: Settings, meter: Meter
+) -> tuple[BoundProgram, dict[str, bool], str | None]:
+    """The program, the outputs that are wanted, and the request's id if it has one."""
+    request = _map(_decode(text, settings), "the request", _FIELDS)
     id = request.get("id")
     if id is not None and not (isinstance(id, str) and len(id) <= _MAX_CHARACTERS):
         detail = f"id is {brief(id)}; expected a string of up to {_MAX_CHARACTERS} characters"
@@ -135,19 +184,8 @@ def read(op: Op, document: Mapping[str, Any], binary: memoryview) -> Inference:
     attributes = {k: given[k] if k in texts else _attribute(given[k]) for k in names if k in given}
     fields = _tensors(op, request.get("inputs"), binary) | attributes
     all_binary = _ALL_BINARY.read(parameters.get(_ALL_BINARY.name))
-    return Inference(id, fields, request.get("outputs", []), all_binary)
-
-
-def wanted(inference: Inference, names: Collection[str]) -> dict[str, bool]:
-    """Which of the results `names` to send, in order, and whether each goes as binary data."""
-    entries = _by_name(inference.outputs, "outputs", names, ("name", "parameters"))
-    outputs = {}
-    for name in entries or names:
-        given = entries.get(name, {}).get("parameters")
-        parameters = _parameters(given, f"{name}.parameters", [_BINARY.name])
-        binary = _BINARY.read(parameters.get(_BINARY.name))
-        outputs[name] = inference.all_binary if binary is None else binary
-    return outputs
+    program = calls.prepare(op, fields, Arguments(None, meter))
+    return program, _wanted(request.get("outputs", []), program.fetch, all_binary), id
 
 
 def read_index(text: memoryview, settings: Settings) -> bool:

@@ -15,13 +15,9 @@ from ..handling.replies import Header, StreamedReply
 from ..handling.reply_sizes import check_fits, json_bytes
 from ..transport.formats import Format
 from . import datatypes
-from .framing import JSON_LENGTH
+from .requests import JSON_LENGTH
 
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
-
-
-def _describe(name: str, spec: TensorSpec) -> dict[str, Any]:
-    return {"name": name, "datatype": datatypes.name(spec.dtype, name), "shape": spec.shape}
 
 
 def check(specs: Mapping[str, TensorSpec], wanted: Mapping[str, bool], settings: Settings) -> int:
@@ -50,8 +46,9 @@ def _text(
 ) -> Iterator[str]:
     yield _dumps(fields)[:-1] + ',"outputs":['
     for number, (name, binary) in enumerate(wanted.items()):
-        result = results[name]
-        yield ("," if number else "") + _dumps(_describe(name, result.spec))[:-1]
+        result, spec = results[name], results[name].spec
+        head = {"name": name, "datatype": datatypes.name(spec.dtype, name), "shape": spec.shape}
+        yield ("," if number else "") + _dumps(head)[:-1]
         if binary:
             yield f',"parameters":{{"binary_data_size":{_data(result).nbytes}}}}}'
         else:

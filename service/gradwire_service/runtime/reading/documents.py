@@ -4,7 +4,7 @@ import contextvars
 import marshal
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from gradwire._core import (
     BOOLEAN,
@@ -154,14 +154,10 @@ def _program(
     return program
 
 
-class Run(NamedTuple):
-    """What a body asks for."""
-
-    program: BoundProgram | None  # None if it is only to be explained
-    reply: dict[str, str]  # the reply's fields, besides `outputs`
-
-
-def read_run(document: Mapping[str, Any], arguments: Arguments, stored: OwnPrograms) -> Run:
+def read_run(
+    document: Mapping[str, Any], arguments: Arguments, stored: OwnPrograms
+) -> tuple[BoundProgram | None, dict[str, str]]:
+    """The program, unless it is only to be explained, and the reply's fields but `outputs`."""
     check_known(document, _FIELDS)
     stores, explains = (each.read(document.get(each.name) or False) for each in (_STORE, _EXPLAIN))
     inputs, reply = field_of(document, "inputs", dict), {}
@@ -186,15 +182,13 @@ def read_run(document: Mapping[str, Any], arguments: Arguments, stored: OwnProgr
         reply["program"] = stored.add(digest, text)
     if explains:
         reply["explanation"] = explain(program.plan)
-    return Run(bound, reply)
+    return bound, reply
 
 
 def read_program(document: Mapping[str, Any], arguments: Arguments | None = None) -> BoundProgram:
     """For a program that is neither stored nor explained."""
     check_known(document, ("inputs", *_TEXT_FIELDS))
-    arguments, inputs = (
-        Arguments() if arguments is None else arguments,
-        field_of(document, "inputs", dict),
-    )
+    arguments = Arguments() if arguments is None else arguments
+    inputs = field_of(document, "inputs", dict)
     program = _program(digest_of(_text(document)), lambda: document, inputs, arguments)
     return BoundProgram(program, arguments)

@@ -15,20 +15,17 @@ class OwnPrograms(NamedTuple):
     cache: Cache
     owner: bytes
 
-    def _key(self, id: str) -> bytes:
-        return repr((self.owner, id[:64])).encode()
-
     def add(self, digest: bytes, text: bytes) -> str:
         """Gives the program's id."""
         if (size := len(text) + _ENTRY_BYTES) > self.cache.most_bytes:
             detail = f"the program takes {size} bytes; the store holds {self.cache.most_bytes}"
             raise TooLargeError(detail, "store")
-        self.cache.put(self._key(digest.hex()), (digest, text), size)
+        self.cache.put((self.owner, digest.hex()), (digest, text), size)
         return digest.hex()
 
     def find(self, id: str) -> tuple[bytes, bytes]:
         """The program's digest and text."""
-        found: tuple[bytes, bytes] | None = self.cache.get(self._key(id))
+        found: tuple[bytes, bytes] | None = self.cache.get((self.owner, id))
         if found is None:
             detail = (
                 f"no program {brief(id)} is stored; send its steps again, with store set to true"

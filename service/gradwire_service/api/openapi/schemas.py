@@ -1,27 +1,18 @@
-"""The JSON schemas that the routes of /v1 share."""
+"""The JSON schemas that routes share: those of /v1, and then the Open Inference Protocol's."""
 
 from gradwire._core import DTYPES, MAX_RANK, NON_FINITE
 
 from ...runtime.reading.steps import MAX_STEPS
-from .notation import (
-    ANY_OBJECT,
-    BOOLEAN,
-    INTEGER,
-    STRING,
-    list_of,
-    map_of,
-    nullable,
-    record,
-    ref,
-)
+from ..v2.datatypes import DATATYPES
+from .notation import ANY_OBJECT, BOOLEAN, INTEGER, STRING, list_of, map_of, nullable, record, ref
 
 DTYPE = {"type": "string", "enum": list(DTYPES)}
 NON_FINITE_NAME = {"type": "string", "enum": list(NON_FINITE)}
 
 _NUMBER = {"type": "number"}
 _SCALARS = [_NUMBER, BOOLEAN, ref("NonFinite")]
-NESTED_VALUES = list_of({}, description="Numbers or booleans, flat or nested to any depth.")
-FLAT_VALUES = list_of({"anyOf": _SCALARS}, description="In row-major order.")
+_NESTED_VALUES = list_of({}, description="Numbers or booleans, flat or nested to any depth.")
+_FLAT_VALUES = list_of({"anyOf": _SCALARS}, description="In row-major order.")
 
 _SHAPE = list_of({"type": "integer", "minimum": -1}, maxItems=MAX_RANK)
 _LOD = list_of(list_of(INTEGER), description="Offsets that split axis 0 into nested sequences.")
@@ -30,13 +21,13 @@ _BASE64 = STRING | {"description": "The little-endian, row-major bytes in base64
 _OPERAND = {"anyOf": [STRING, _NUMBER]}
 _FIELD = {"name": STRING, "aliases": list_of(STRING), "description": STRING, "required": BOOLEAN}
 
-SCHEMAS = {
+V1 = {
     "DType": DTYPE,
     "NonFinite": NON_FINITE_NAME,
     "Tensor": record(
         _SPEC
         | {
-            "data": {"anyOf": [NESTED_VALUES, _NUMBER, BOOLEAN, _BASE64]},
+            "data": {"anyOf": [_NESTED_VALUES, _NUMBER, BOOLEAN, _BASE64]},
             "id": STRING | {"description": "A tensor kept on the server, in place of the rest."},
         },
         [],
@@ -44,10 +35,10 @@ SCHEMAS = {
     ),
     "InputTensor": {
         "description": "A tensor, an earlier result, or just values, which are then float64.",
-        "anyOf": [NESTED_VALUES, _NUMBER, ref("NonFinite"), ref("Tensor"), ref("Result")],
+        "anyOf": [_NESTED_VALUES, _NUMBER, ref("NonFinite"), ref("Tensor"), ref("Result")],
     },
     "Result": record(
-        _SPEC | {"data": FLAT_VALUES, "id": STRING},
+        _SPEC | {"data": _FLAT_VALUES, "id": STRING},
         ["dtype", "shape"],
         description="A tensor with its `data`, or with its `id` if it stays on the server.",
     ),
@@ -115,4 +106,57 @@ SCHEMAS = {
         {"status": INTEGER, "title": STRING, "detail": STRING, "code": STRING, "field": STRING},
         ["status", "title", "detail", "code"],
     ),
+}
+
+_TENSOR = {"name": STRING, "datatype": ref("Datatype"), "shape": list_of(INTEGER)}
+_CONFIGURED = {"name": STRING, "data_type": STRING, "dims": list_of(INTEGER)}
+V2 = {
+    "Datatype": {"type": "string", "enum": DATATYPES},
+    "InferenceInput": record(_TENSOR | {"data": _NESTED_VALUES}, list(_TENSOR)),
+    "InferenceOutput": record(_TENSOR | {"data": _FLAT_VALUES}),
+    "RequestedOutput": record({"name": STRING}),
+    "InferenceRequest": record(
+        {
+            "id": STRING,
+            "parameters": ANY_OBJECT | {"description": "The op's attributes."},
+            "inputs": list_of(ref("InferenceInput")),
+            "outputs": list_of(ref("RequestedOutput"), description="By default, all of them."),
+        },
+        ["inputs"],
+    ),
+    "InferenceReply": record(
+        {
+            "model_name": STRING,
+            "model_version": STRING,
+            "id": STRING,
+            "outputs": list_of(ref("InferenceOutput")),
+        },
+        ["model_name", "model_version", "outputs"],
+    ),
+    "TensorMetadata": record(_TENSOR),
+    "ModelMetadata": record(
+        {
+            "name": STRING,
+            "versions": list_of(STRING),
+            "platform": STRING,
+            "inputs": list_of(ref("TensorMetadata")),
+            "outputs": list_of(ref("TensorMetadata")),
+        }
+    ),
+    "TensorConfig": record(_CONFIGURED | {"optional": BOOLEAN}, list(_CONFIGURED)),
+    "ModelConfig": record(
+        {
+            "name": STRING,
+            "platform": STRING,
+            "max_batch_size": INTEGER,
+            "input": list_of(ref("TensorConfig")),
+            "output": list_of(ref("TensorConfig")),
+        }
+    ),
+    "ModelReadiness": record({"name": STRING, "ready": BOOLEAN}),
+    "IndexRequest": record({"ready": BOOLEAN}, [], additionalProperties=False),
+    "IndexEntry": record(dict.fromkeys(["name", "version", "state", "reason"], STRING)),
+    "ServerMetadata": record({"name": STRING, "version": STRING, "extensions": list_of(STRING)}),
+    "ServerHealth": record({"live": BOOLEAN, "ready": BOOLEAN}, ["live"]),
+    "InferenceError": record({"error": STRING}),
 }
