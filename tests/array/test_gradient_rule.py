@@ -49,6 +49,15 @@ def rebuilt(x):
 WEIGHTS = np.exp([-1, -2, -0.5])
 
 
+def tiny():
+    """Two numbers that have underflowed, and that no variable of a function changes."""
+    return xp.exp(xp.full(2, -800.0))
+
+
+def with_a_factor(w, factor):
+    return w, xp.log(w * factor)
+
+
 @cases(
     mixture=(lambda w: xp.logaddexp(xp.log(w), xp.log1p(-w) - 1), 0, np.e - 1),
     mixture_by_logsumexp=(
@@ -82,6 +91,9 @@ WEIGHTS = np.exp([-1, -2, -0.5])
     underflowed_base=(lambda x: xp.log(xp.exp(x) ** 2), -800, 2),
     underflowed_dividend=(lambda x: xp.log(xp.exp(x[0]) / x[1]), [-800, 2], [1, -0.5]),
     underflowed_terms=(lambda w: xp.log(xp.exp(w - 800) @ w), [1, 1], [1, 1]),
+    underflowed_constant=(lambda w: xp.sum(xp.log(w * tiny())), [1, 1], [1, 1]),
+    underflowed_multiple=(lambda w: xp.log(w * xp.sum(tiny() * tiny() / 2)), 1, 1),
+    underflowed_in_a_loop=(lambda w: gradwire.scan(with_a_factor, w, tiny())[1][0], 1, 1),
     log_of_ndtr=(lambda x: xp.log(special.ndtr(x)), -40, 40.02496884720726),
     log_of_running_product=(lambda x: xp.log(xp.cumulative_prod(x))[1], [2, inf], [0.5, 0]),
     in_a_loop=(lambda x: gradwire.scan(lambda c, _: (xp.sqrt(c) ** 2, None), x, length=2)[0], 0, 1),

@@ -24,6 +24,7 @@ from .errors import InvalidShapeError, brief
 from .lists import MAX_RANK
 from .naming import ORIGINS
 from .record import REGISTRY, Kind, Op, Primitive
+from .signs import is_positive
 from .slots import Role
 from .tensors import TensorSpec
 
@@ -65,7 +66,17 @@ def _operator(op: str, *, swap: bool = False) -> Callable[[Node, Operand], Node]
 class Node:
     """A primitive with its inputs and attributes. Only `build` and `with_inputs` make one."""
 
-    __slots__ = "__weakref__", "_head", "attributes", "digest", "inputs", "level", "op", "specs"
+    __slots__ = (
+        "__weakref__",
+        "_head",
+        "attributes",
+        "digest",
+        "inputs",
+        "level",
+        "op",
+        "positive",
+        "specs",
+    )
 
     op: Primitive
     inputs: Mapping[str, Node]
@@ -73,6 +84,7 @@ class Node:
     specs: tuple[TensorSpec, ...]  # one for each result
     digest: bytes  # a hash of the whole expression
     level: int  # that of the newest placeholder that it is made from, or 0
+    positive: bool  # see signs.py
     _head: bytes  # the op and its attributes, as they go into the digest
 
     @property
@@ -192,6 +204,7 @@ def _new_node(
     node.op, node.inputs, node.attributes = op, inputs, attributes
     node.digest, node._head = digest, head
     node.level = max([each.level for each in inputs.values()], default=attributes.get("level", 0))
+    node.positive = is_positive(op, inputs, attributes)
     node.specs = like.specs if like else _inferred(op.infer, inputs, attributes)
     # The callback is built in, since a Ctrl-C is lost if it lands in Python code that a GC runs.
     _interned[digest] = weakref.ref(node, partial(_interned.pop, digest))
@@ -269,8 +282,8 @@ _identity("_alias", free=False)
 LABEL = _identity("_label", free=True)
 
 
-def parameter(name: str, spec: TensorSpec) -> Node:
-    return build(PARAMETER, {}, {"name": name, "spec": spec})
+def parameter(name: str, spec: TensorSpec, positive: bool = False) -> Node:
+    return build(PARAMETER, {}, {"name": name, "spec": spec, "positive": positive})
 
 
 def next_level() -> int:
@@ -278,9 +291,9 @@ def next_level() -> int:
     return next(_levels)
 
 
-def placeholder(spec: TensorSpec) -> Node:
+def placeholder(spec: TensorSpec, positive: bool = False) -> Node:
     """A parameter that is unlike any other, to stand for a value that comes later."""
-    return build(PARAMETER, {}, {"level": next_level(), "spec": spec})
+    return build(PARAMETER, {}, {"level": next_level(), "spec": spec, "positive": positive})
 
 
 def constant(number: float) -> Node:

@@ -38,13 +38,23 @@ def check_carries(before: Sequence[Typed], after: Sequence[Typed]) -> None:
 
 
 class Trace:
-    """A function's results on placeholders. The nodes in `held` stay in the body in any case."""
+    """A function's results on placeholders.
+
+    The nodes in `held` stay in the body in any case. `given` has the whole of some arguments.
+    """
 
     def __init__(
-        self, f: Function, specs: Mapping[str, TensorSpec], held: Container[Node] = ()
+        self,
+        f: Function,
+        specs: Mapping[str, TensorSpec],
+        held: Container[Node] = (),
+        given: Mapping[str, Node] = {},
     ) -> None:
         self._level, self._held = next_level(), held
-        self.placeholders = {name: placeholder(spec) for name, spec in specs.items()}
+        self.placeholders = {
+            name: placeholder(spec, name in given and given[name].positive)
+            for name, spec in specs.items()
+        }
         self.results = list(f(list(self.placeholders.values())))
 
     def is_inside(self, node: Node) -> bool:
@@ -63,7 +73,7 @@ class Trace:
         """The body, and the values that it captures."""
         captured = Role.CAPTURED.slots(node for node in self.nodes() if not self.is_inside(node))
         given = self.placeholders | captured
-        parameters = {name: parameter(name, node.spec) for name, node in given.items()}
+        parameters = {name: parameter(name, x.spec, x.positive) for name, x in given.items()}
         results = substitute(self.results, {given[name]: parameters[name] for name in given})
         return Graph.of(parameters, results), captured
 

@@ -40,7 +40,8 @@ CHECKPOINT = Primitive(
 def _closed(f: Function, arguments: Sequence[Node]) -> tuple[Graph, dict[str, Node]]:
     """f as a body, and the value of each of its parameters."""
     values = Role.CARRY.slots(arguments)
-    body, captured = Trace(f, {name: each.spec for name, each in values.items()}).close()
+    specs = {name: each.spec for name, each in values.items()}
+    body, captured = Trace(f, specs, given=values).close()
     return body, values | captured
 
 

@@ -151,7 +151,7 @@ def scan(
     length, carries, sliced = scan_length(xs, length), Role.CARRY.slots(init), Role.SLICE.slots(xs)
     specs = {name: plain(each) for name, each in carries.items()}
     specs |= {name: TensorSpec(x.dtype, x.shape[1:]) for name, x in sliced.items()}
-    trace = Trace(step, specs)
+    trace = Trace(step, specs, given=sliced)
     check_carries(init, trace.results)
     if not length:  # so that nothing of the body is computed, not even outside the loop
         ys = trace.results[len(init) :]

@@ -17,9 +17,9 @@ import numpy as np
 
 from ...attributes import TEXT, Attribute
 from ...dtypes import COMPLEX, FLOAT32, FLOAT64, DType
-from ...graph import Node, Operand, apply
+from ...graph import Node, Operand, apply, number_of
 from ...masks import Gradient, Rule, both
-from ...record import Kind, Primitive
+from ...record import Primitive
 from ..masking import USED, masked
 from .families import conjugate, private_map
 
@@ -31,7 +31,6 @@ class Mode(Enum):
 
 
 _OPPOSITE = {Mode.REVERSE: Mode.FORWARD, Mode.FORWARD: Mode.REVERSE, Mode.PLAIN: Mode.PLAIN}
-_NEVER_ZERO = "exp", "sigmoid", "softplus", "ndtr", "erfc"
 
 
 def wide(x: Node) -> Node:
@@ -121,13 +120,9 @@ def derivative(
 
 
 def reverse_mode(*operands: Node) -> Mode:
-    """REVERSE, unless an operand is of an op that is 0 only by underflow, which must not win."""
-    for operand in operands:
-        while operand.op.kind in (Kind.LAYOUT, Kind.GATHER):
-            operand = operand["x"]
-        if operand.op.name in _NEVER_ZERO:
-            return Mode.PLAIN
-    return Mode.REVERSE
+    """REVERSE, unless an operand is 0 only by underflow, which must not win."""
+    may_underflow = any(each.positive and number_of(each) is None for each in operands)
+    return Mode.PLAIN if may_underflow else Mode.REVERSE
 
 
 def rule_of(op: Primitive, *operands: str, by: str = "x", **attributes: Any) -> Rule:
