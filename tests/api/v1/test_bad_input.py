@@ -156,6 +156,8 @@ def test_wrong_routes_and_fields(http):
         "method_not_allowed",
         "POST",
     )
+    assert http.put("/v1/tensors").headers["allow"] == "POST, GET, HEAD, DELETE"
+    assert http.head("/v1/tensors").status_code == 200
     reply = http.post("/v1/ops/diag/forward", json={"x": 1, "ofset": 1})
     assert_problem(reply, "invalid_argument", "mean 'offset'", "ofset")
     assert_problem(
