@@ -43,9 +43,11 @@ def dtype_name(dtype: Any, field: str = "dtype") -> str:
 def of_method(name: str, given: Mapping[str, Any], in_place: bool) -> OpCall:
     """From a method's parameters. Attributes at their defaults are left for an alias to set."""
     op = OPS[name]
-    tensors = {each.name: given[each.name] for each in op.inputs}
-    present = [key for key, x in tensors.items() if x is not None]
-    unread = [each.name for each in op.inputs if not each.reads_data(present)]
+    tensors, unread = {}, []
+    for each in op.inputs:
+        tensors[each.name] = given[each.name]
+        if each.shape_only or (each.unless and given[each.unless] is not None):
+            unread.append(each.name)
     chosen = {
         each.name: dtype_name(value) if each.type is DTYPE else value
         for each in op.attributes
