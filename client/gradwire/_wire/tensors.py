@@ -54,7 +54,8 @@ def check_size(shape: tuple[int, ...], field: str) -> None:
 def _read_shape(value: Any, field: str, smallest: int) -> tuple[int, ...]:
     if type(value) in LISTS and len(value) > MAX_RANK:
         raise InvalidShapeError(f"{field} has rank {len(value)}; the most is {MAX_RANK}", field)
-    shape: tuple[Any, ...] = tuple(map(whole, as_list(value)))
+    is_plain = type(value) in LISTS and set(map(type, value)) == {int}
+    shape: tuple[Any, ...] = tuple(value if is_plain else map(whole, as_list(value)))
     if None in shape or (shape and min(shape) < smallest):
         detail = f"{field}.shape is {brief(value)}; expected a list of integers from {smallest} up"
         raise InvalidShapeError(detail, field)
@@ -164,7 +165,7 @@ def read_tensor(
     if not is_null(value.get("shape")):
         shape = _read_shape(value["shape"], field, -1 if unknown_sizes and data is None else 0)
 
-    if typed and shape is not None and _is_binary(unboxed(data), FLOAT64):
+    if type(data) in LISTS and typed and shape is not None and _is_binary(unboxed(data), FLOAT64):
         data = unboxed(data)  # as jsonlite writes a raw vector
     if "data" in value and not _is_binary(data, dtype):
         data = _from_lists(data, dtype, shape, field, paired=typed and dtype.kind == "c")

@@ -93,12 +93,6 @@ class _IndexBuilder(KernelBuilder):
                     ends[2] - starts[2],
                 )
 
-    @contextmanager
-    def one_lane(self) -> Iterator[None]:
-        known, self.known, self.lanes = self.known, {}, 1
-        yield
-        self.known, self.lanes = known, WIDTH
-
     def index_address(self, k: Int) -> Register:
         return self._starts[_INDICES] + self.register(k) * self.index.itemsize
 

@@ -1,5 +1,6 @@
 """A call's tensors. A graph has a parameter for each, and knows only its spec."""
 
+import marshal
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,7 +18,6 @@ from gradwire._core import (
     Node,
     TensorSpec,
     brief,
-    fingerprint,
     parameter,
 )
 from gradwire._wire import count_offsets, describe, read_tensor
@@ -92,9 +92,13 @@ class Arguments(list[Argument]):
             and value.flags.writeable
         ]
 
-    def signature(self) -> str:
-        """All that a plan may depend on."""
-        return f"{[fingerprint(each.spec) for each in self]}{self.donated()}"
+    def signature(self) -> bytes:
+        """All that a plan may depend on. marshal serves only as a quick, exact way to bytes."""
+        specs = [
+            (type(spec) is TensorSpec, spec.dtype.num, spec.shape, [*map(tuple, spec.lod)])
+            for _, spec, _, _, _ in self
+        ]
+        return marshal.dumps((specs, self.donated()), 2)
 
     def with_lod(self, spec: TensorSpec) -> TensorSpec:
         """A result's spec, with the real offsets of its LoD."""

@@ -16,9 +16,7 @@ from gradwire._core import (
     Node,
     Op,
     TensorSpec,
-    digest_of,
     expand,
-    fingerprint,
     origins,
     parameter,
     tracking_origins,
@@ -165,7 +163,7 @@ def _bound(
     keep: bool,
 ) -> BoundProgram:
     """`text` and the arguments' signature must settle what `results` gives."""
-    key = digest_of(f"{text} {keep} {arguments.signature()}".encode())
+    key = text, keep, arguments.signature()
     if (program := CACHE.get(key)) is None:
         with tracking_origins():
             fetched, kept = ({}, results()) if keep else (results(), {})
@@ -180,7 +178,7 @@ def prepare(
     """`arguments` is empty so far, and knows how to find kept tensors."""
     arguments = Arguments() if arguments is None else arguments
     inputs, attributes = bind(op, document, arguments.read)
-    text, meter = f"{op.name}{list(inputs)}{fingerprint(attributes)}", arguments.meter
+    text, meter = f"{op.name}{list(inputs)}{list(attributes.values())}", arguments.meter
     try:
         return _bound(text, arguments, lambda: _outputs(op, inputs, attributes, meter), keep)
     except InvalidShapeError as error:
