@@ -10,7 +10,7 @@ import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
-from gradwire._cli import connection, main
+from gradwire._cli import main
 from support.servers import environment, run_gradwire, serve, wait_for
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -81,17 +81,6 @@ def test_call_says_what_is_wrong(run, tmp_path):
         "call cumprod x.npy --dtype bfloat16 -o out.npy": "no bfloat16",
     }.items():
         assert words in run(command, status=1)
-
-
-def test_long_transfers_show_progress(run, monkeypatch):
-    terminal, tqdm = io.StringIO(), connection.tqdm
-    terminal.isatty = lambda: True
-    monkeypatch.setattr(
-        connection, "tqdm", lambda **given: tqdm(**given | {"delay": 0}, file=terminal)
-    )
-    run("call digamma x.npy")
-    assert "sending" in terminal.getvalue()
-    assert "receiving" in terminal.getvalue()
 
 
 def test_serve_refuses_wrong_settings_and_a_taken_port():

@@ -20,11 +20,11 @@ from .._core import (
     UnknownTensorError,
 )
 from .._core.errors import TracingError
-from . import backlog, indexing, numpy_dispatch, python_numbers, trees, views
+from .._http.call import Work
+from . import backlog, indexing, numpy_dispatch, printing, python_numbers, trees, views
 from .closures import CLOSURE
 from .deletion import freeing
 from .evaluation import (
-    Work,
     carry_out,
     check_concrete,
     device_of,
@@ -470,11 +470,13 @@ class Array(BaseArray):
     def __repr__(self) -> str:
         if not self._is_readable():
             return f"Array(shape={self.shape}, dtype={self.dtype})"
-        text = np.array2string(read(self._value), separator=", ", prefix="Array(")
+        text = printing.to_text(self._value, separator=", ", prefix="Array(")
         return f"Array({text}, dtype={self.dtype})"
 
     def __str__(self) -> str:
-        return str(read(self._value)) if self._is_readable() else repr(self)
+        if not self._is_readable():
+            return repr(self)
+        return printing.to_text(self._value) if self.shape else str(read(self._value))
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)

@@ -10,10 +10,10 @@ from .._calls.arguments import OpCall
 from .._core import FLOAT64, OPS, DType, InvalidArgumentError, Op, TensorSpec
 from .._core.fields import to_float, unknown_field
 from .._core.tensors import LoDTensor, Tensor, as_array, is_bare
+from .._http.call import Work
 from .._wire.tensors import read_tensor
 from .array import Array, compute
 from .devices import common_device
-from .evaluation import Work
 from .operands import broadcast, from_host, number, to_dtype, to_value
 from .values import Operand, Value, add_step, read_attributes, record_all, spec_of
 

@@ -4,9 +4,10 @@ from typing import Any
 
 from .._calls.routes import KeptTensor
 from .._core import bytes_of
+from .._http.call import Work
 from .._http.deletions import delete
 from . import unread
-from .evaluation import Work, compute_ahead
+from .evaluation import compute_ahead
 from .values import Step, Value, lineage
 
 

@@ -1,7 +1,9 @@
 """Computing values. The work is written once, as a generator of calls, for both kinds of client."""
 
-from collections.abc import Generator, Sequence
-from typing import Any, TypeAlias, TypeVar
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,18 +17,19 @@ from .._core import (
     TooLargeError,
     UnknownTensorError,
     bytes_of,
+    size_of,
 )
-from .._core.errors import TracingError
+from .._core.errors import TimeLimitError, TracingError
 from .._core.tensors import LoDTensor
-from .._http.call import Call
-from . import keeping, unread
+from .._http.call import Work
+from .._http.progress import PiecesProgress
+from . import keeping, pieces, unread
 from .devices import common_device, fallback_device
+from .pace import FIRST_STEPS, Pace
 from .programs import ProgramWriter, forget_kept, is_small, run_call
-from .values import Step, Value, innermost_trace, lineage
+from .values import Step, Value, innermost_trace, lineage, record
 
 T = TypeVar("T")
-# Yields calls, and is sent each one's result or thrown its error.
-Work: TypeAlias = Generator[Call[Any], Any, T]
 
 _MAX_STEPS = 10_000  # in one of the server's programs
 _MAX_REPEATED_VALUES = 64  # past this, the other unread values would probably repeat them too
@@ -151,10 +154,11 @@ def _in_one_call(
     client: Any, wanted: Sequence[Value], steps: Sequence[Step], read: Value | None
 ) -> Work[Any]:
     program = ProgramWriter([*wanted, *keeping.other_results(steps)])
-    useful = [*keeping.held(program), *keeping.computed_again(program, steps)]
+    useful = keeping.worth_keeping(program, wanted, steps)
     # Another client's array must not come to depend on this one, which may be closed first.
-    chosen = [*wanted, *(v for v in useful if v.device in (client, None) or is_small(v))]
+    useful = [each for each in useful if each.device in (client, None) or is_small(each)]
     needed = [each for each in wanted if each is not read or is_small(each)]
+    chosen = [*(wanted if read and read.is_held else needed), *useful]
     try:
         try:
             return (yield from _run(client, program, chosen, read))
@@ -187,12 +191,102 @@ def _compute(
         try:
             return (yield from _in_one_call(client, wanted, steps, read))
         except TooLargeError:
-            if not (first := keeping.halfway(wanted)):
+            first, unsent = keeping.halfway(wanted), pieces.large_unsent(lineage(wanted)[1])
+            if unsent or (read and bytes_of(read.spec) > pieces.LEAST_BYTES):
+                limits = yield from pieces.ask_limits()
+                if read and limits.fetched < bytes_of(read.spec) <= limits.memory:
+                    return (yield from _read_in_pieces(client, read, limits.fetched))
+                if first:  # a cut needs less room on the server, but it cannot split one input
+                    unsent = pieces.large_unsent(unsent, limits.sent)
+            if unsent:
+                yield from pieces.send_ahead(client, unsent)
+                first = []
+            elif not first:
                 raise
     del steps  # which would keep alive all that the pieces leave on the server
     yield from _compute(client, first)
     del first
     return (yield from _compute(client, values, read))
+
+
+def _with_progress(work: Work[T], progress: PiecesProgress) -> Work[T]:
+    try:
+        call = next(work)
+        while True:
+            try:
+                reply = yield call._replace(progress=progress)
+            except (CallError, StoreFullError) as error:
+                call = work.throw(error)
+            else:
+                call = work.send(reply)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def _read_in_pieces(client: Any, value: Value, piece_bytes: int) -> Work[NDArray[Any]]:
+    with suppress(StoreFullError):  # each piece is then computed by itself
+        yield from _compute_in_time(client, [value])
+    flat, data = (
+        record("reshape", value, shape=[-1]),
+        np.empty(size_of(value.spec), value.spec.dtype),
+    )
+    count = max(piece_bytes // data.itemsize, 1)
+    with closing(PiecesProgress("receiving", data.nbytes)) as progress:
+        for start in range(0, data.size, count):
+            piece = record("slice", flat, axes=[0], starts=[start], ends=[start + count])
+            work = _compute(client, [piece], piece)
+            data[start : start + count] = yield from _with_progress(work, progress)
+    return data.reshape(value.spec.shape)
+
+
+def _is_worth_cutting(steps: Sequence[Step]) -> bool:
+    """For steps that ran out of time. A loop among a few others would only do so again."""
+    is_one_loop = len(steps) <= FIRST_STEPS and sum(bool(each.bodies) for each in steps) == 1
+    return len(steps) > 1 and not is_one_loop
+
+
+def _set_pace(values: Sequence[Value], pace: Pace) -> int:
+    """Give it to all that is computed for these values. Returns the number of steps."""
+    steps, origins = lineage(values)
+    for value, step in origins.items():
+        if step:
+            value.pace = pace
+    return len(steps)
+
+
+def _compute_in_time(
+    client: Any, values: Sequence[Value], read: Value | None = None, *, looks_ahead: bool = False
+) -> Work[Any]:
+    """`_compute`, in as many calls as the server's time limit needs."""
+    pace = next((each.pace for each in lineage(values)[1] if each.pace), None)
+    lateness = None
+    while True:
+        piece = keeping.first_steps(values, pace.steps) if pace else []
+        count = _set_pace(piece or values, pace) if pace else 0
+        started = time.monotonic()
+        try:
+            if piece:
+                yield from _compute(client, piece)
+            else:
+                result = yield from _compute(client, values, read, looks_ahead=looks_ahead)
+        except TimeLimitError as error:
+            if (pace and pace.steps == 1) or not _is_worth_cutting(lineage(piece or values)[0]):
+                raise
+            pace = pace or Pace()
+            pace.slow_down(count or len(lineage(values)[0]), time.monotonic() - started)
+            lateness = error.with_traceback(None)
+            continue
+        except (StoreFullError, TooLargeError):
+            if not piece:
+                raise
+            if lateness:
+                raise lateness from None
+            pace = None  # there is no room for what crosses the cut, and the whole may be quick
+            continue
+        if pace and count:
+            pace.note(count, time.monotonic() - started)
+        if not piece:
+            return result
 
 
 def evaluate(client: Any, values: Sequence[Value], read: Value | None = None) -> Work[Any]:
@@ -202,7 +296,7 @@ def evaluate(client: Any, values: Sequence[Value], read: Value | None = None) ->
     """
     check_concrete(values)
     keeping.bring_to(client, values)
-    return (yield from _compute(client, values, read, looks_ahead=True))
+    return (yield from _compute_in_time(client, values, read, looks_ahead=True))
 
 
 def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
@@ -213,7 +307,7 @@ def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
     batches, failures = [values], 0
     while batches and failures < _MAX_FAILURES:
         try:
-            yield from _compute(client, batch := batches.pop())
+            yield from _compute_in_time(client, batch := batches.pop())
         except (InvalidArgumentError, UnknownTensorError, TooLargeError):
             failures += 1
             if half := len(batch) // 2:
@@ -225,8 +319,8 @@ def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
 def reading(client: Any, value: Value) -> Work[NDArray[Any]]:
     """The data, in an array that the caller may change. It is a LoDTensor if there is a LoD."""
     if value.kept and value.data is None and value.recipe is None:
-        fetched: NDArray[Any] = yield routes.fetch(value.kept)
-        return fetched
+        with suppress(TooLargeError):
+            return (yield routes.fetch(value.kept))  # type: ignore[no-any-return]
     data = yield from evaluate(client, [value], value)
     if value.data is not None:
         return value.host_array().copy()
@@ -237,7 +331,7 @@ def keep(client: Any, value: Value) -> Work[routes.KeptTensor]:
     """Compute the value, and have the server keep it however small it is."""
     yield from evaluate(client, [value])
     if value.kept is None:
-        value.kept = yield routes.put(client, value.host_array())
+        value.kept = yield from pieces.upload(client, value.host_array())
     assert value.kept
     return value.kept
 

@@ -14,13 +14,15 @@ from .._core import (
     brief,
 )
 from .._core.errors import TracingError
+from .._http.call import Work
 from . import trees
 from .array import Array
 from .effects import Effects, call_directly, stand_in, strides_of
-from .evaluation import Work, carry_out, check_concrete, device_of, evaluate, finish, keep, settle
+from .evaluation import carry_out, check_concrete, device_of, evaluate, finish, keep, settle
 from .keeping import bring_to
 from .operands import from_host, to_dtype, to_value
 from .outputs import is_array_like
+from .pieces import large_unsent, send_ahead
 from .programs import ProgramWriter, forget_kept, is_small, run_call
 from .static import Static, is_hashable
 from .tracing import is_tracing, record_call, trace
@@ -89,6 +91,8 @@ class Traced:
                 self.id = None
             elif isinstance(error, TooLargeError) and error.field == "store":
                 self._stores = False
+            elif isinstance(error, TooLargeError) and (unsent := large_unsent(inputs.values())):
+                yield from send_ahead(client, unsent)
             elif isinstance(error, UnknownTensorError) and resends and forget_kept(inputs.values()):
                 resends = False
             else:

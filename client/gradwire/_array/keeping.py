@@ -8,11 +8,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._calls.routes import KeptTensor
-from .._core import bytes_of
+from .._core import bytes_of, size_of
 from .programs import ProgramWriter, is_small
 from .values import Step, Value, lineage
 
 _VIEWS = "reshape", "transpose", "slice", "broadcast_to"  # which cost nothing to do again
+_SELECTIONS = "slice", "take", "xp.index"
+_MOST_LOOKS = 8
 _FEW_STEPS = 8
 _SPARE_BYTES = 1 << 26
 # A recipe keeps all that it is made from alive, so only a modest one is worth having.
@@ -35,7 +37,7 @@ def other_results(steps: Iterable[Step]) -> list[Value]:
     return [each for step in steps if len(step.results) > 1 for each in _pending_results(step)]
 
 
-def held(program: ProgramWriter) -> list[Value]:
+def _held(program: ProgramWriter) -> list[Value]:
     """What other arrays hold, so that it is not computed or sent again.
 
     A value that is larger than any input is left out, since fusion may never have to store it.
@@ -54,7 +56,7 @@ def held(program: ProgramWriter) -> list[Value]:
     ]
 
 
-def computed_again(program: ProgramWriter, steps: Sequence[Step]) -> list[Value]:
+def _computed_again(program: ProgramWriter, steps: Sequence[Step]) -> list[Value]:
     """What the new steps take from steps that have run before, such as a loop's latest weights.
 
     With these kept, reading a loop's results in turn does not start from its beginning each time.
@@ -73,14 +75,58 @@ def computed_again(program: ProgramWriter, steps: Sequence[Step]) -> list[Value]
     return chosen
 
 
-def halfway(values: Sequence[Value]) -> list[Value]:
-    """What to compute first, to leave about half of the steps. It is empty if they are few.
+def _uses_all(value: Value, step: Step) -> bool:
+    """Whether a step may need all of its operands, and is not a look at a part of one."""
+    x = step.inputs.get("x")
+    return not (
+        step.op in _SELECTIONS and isinstance(x, Value) and size_of(value.spec) < size_of(x.spec)
+    )
 
-    These are the values that cross a cut in the middle third, where they take the fewest bytes.
+
+def worth_keeping(
+    program: ProgramWriter, wanted: Sequence[Value], steps: Sequence[Step]
+) -> list[Value]:
+    """What to keep or to fetch besides the `wanted` values, to save work later.
+
+    That leaves out a large value of which they take only a part, unless such looks are repeated.
+    A loop over its rows, or one that prints its state, would otherwise start afresh each time.
     """
+    useful = [*_held(program), *_computed_again(program, steps)]
+    if not any(step.op in _SELECTIONS for step in steps):
+        return useful
+    whole = lineage([*wanted, *other_results(lineage(wanted, _uses_all)[0])], _uses_all)[1]
+    glimpsed = [v for v in program.origins if not (v in whole or v.kept or is_small(v))]
+    looks = max((each.looks for each in glimpsed), default=0)
+    for each in glimpsed:
+        each.looks += 1
+    extra = {*useful} & {*glimpsed}
+    # A loop's new state takes no more room than the old one, which it frees.
+    freed = sum(bytes_of(v.spec) for v in program.inputs if v.kept and not v.is_held)
+    if looks >= _MOST_LOOKS or (looks and sum(bytes_of(v.spec) for v in extra) <= freed):
+        return useful
+    return [each for each in useful if each not in extra]
+
+
+def halfway(values: Sequence[Value]) -> list[Value]:
+    """What to compute first, to leave about half of the steps. It is empty if they are few."""
+    count = len(lineage(values)[0])
+    return _cut(values, range(count // 3, 2 * count // 3)) if count > _FEW_STEPS else []
+
+
+def first_steps(values: Sequence[Value], most: int) -> list[Value]:
+    """What to compute first, in about `most` steps. It is empty if that would be all of them."""
+    count = len(lineage(values)[0])
+    while most < count:
+        if found := _cut(values, range(most // 2, most)[::-1]):
+            return found
+        most += 1  # those were only broadcasts
+    return []
+
+
+def _cut(values: Sequence[Value], after: range) -> list[Value]:
+    """The values that cross a cut after one of these steps, where they take the fewest bytes."""
     steps, origins = lineage(values)
-    if (count := len(steps)) <= _FEW_STEPS:
-        return []
+    count = len(steps)
     last_use = dict.fromkeys(values, count)
     for place, step in reversed(list(enumerate(steps))):
         # A broadcast is done again rather than stored, so its operand is needed for as long.
@@ -95,7 +141,7 @@ def halfway(values: Sequence[Value]) -> list[Value]:
         changes[made] += bytes_of(value.spec)
         changes[use] -= bytes_of(value.spec)
     bytes_after = list(itertools.accumulate(changes))
-    cut = min(range(count // 3, 2 * count // 3), key=bytes_after.__getitem__)
+    cut = min(after, key=bytes_after.__getitem__)
     return [value for value, (made, use) in reversed(spans.items()) if made <= cut < use]
 
 

@@ -1,7 +1,7 @@
 """What callers pass for arrays, as values, and the dtype in which two of them meet."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -266,6 +266,13 @@ def transpose(x: Value, order: list[int]) -> Value:
 
 def broadcast(x: Value, shape: tuple[int, ...]) -> Value:
     return x if shape == x.spec.shape else record("broadcast_to", x, shape=shape)
+
+
+def concatenate(values: Sequence[Value], axis: int) -> Value:
+    if len(values) == 1:
+        return values[0]
+    first, second = values[: len(values) // 2], values[len(values) // 2 :]
+    return record("concat", concatenate(first, axis), y=concatenate(second, axis), axis=axis)
 
 
 def count_up(n: int, start: int = 0, step: int = 1) -> Value:

@@ -36,6 +36,7 @@ from .._core.errors import InvalidArgumentError, TracingError
 from .._core.tensors import LoDTensor
 from .._wire import check_size
 from .devices import DEFAULT, common_device
+from .pace import Pace
 
 # A float is a number that the server takes in the dtype of the tensor beside it.
 Operand: TypeAlias = "Value | float"
@@ -78,6 +79,8 @@ class Value:
     default_device: Any = field(default_factory=DEFAULT.get)
     since: float = float("inf")  # see backlog.py
     was_tried: bool = False  # see unread.py
+    looks: int = 0  # see keeping.py
+    pace: Pace | None = None
     recipe: Step | None = None  # the step that computed it, if another client may need to again
     storage: weakref.ref[Any] | None = None  # that it was put in by an assignment through a view
     _hold: weakref.ref[Hold] | None = None

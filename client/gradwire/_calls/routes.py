@@ -131,9 +131,14 @@ def describe(op: str) -> Call[dict[str, Any]]:
     return Call("GET", f"/v1/ops/{quote(op, safe='')}", _with_lists)
 
 
-def put(client: Any, x: Any) -> Call[KeptTensor]:
-    document = arguments.tensor(x if isinstance(x, LoDTensor) else as_array(x, "x"), "x")
-    body, headers = msgpack_format.encode(document), session_headers(client.session, keeps=True)
+def to_tensor(x: Any) -> Tensor:
+    """A caller's array as it is sent. It is copied only if its layout must change."""
+    tensor: Tensor = arguments.tensor(x if isinstance(x, LoDTensor) else as_array(x, "x"), "x")
+    return tensor
+
+
+def put(client: Any, tensor: Tensor) -> Call[KeptTensor]:
+    body, headers = msgpack_format.encode(tensor), session_headers(client.session, keeps=True)
     finish = functools.partial(read_kept, client, client.session)
     return Call("POST", "/v1/tensors", finish, body, headers)
 

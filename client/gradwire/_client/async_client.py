@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._array.array import Array, put_array
 from .._array.evaluation import finish_async
+from .._array.pieces import upload
 from .._calls import routes
 from .._calls.arguments import OpCall
 from .._core.tensors import TensorSpec
@@ -63,12 +64,12 @@ class AsyncClient(
     def put(self, x: ArrayLike) -> Coroutine[Any, Any, Array]:
         """Send a tensor once, to stay on the server. Read its results with `await x.numpy()`."""
 
-        async def send(call: Call[routes.KeptTensor]) -> Array:
-            return Array._of_kept(await self._send(call))
+        async def send(copy: Any) -> Array:
+            return Array._of_kept(await finish_async(self, upload(self, copy)))
 
         if isinstance(x, Array):
             return _raising_later(lambda: finish_async(self, put_array(self, x)))
-        return _raising_later(lambda: send(routes.put(self, snapshot(x))))
+        return _raising_later(lambda: send(snapshot(x)))
 
     async def tensors(self) -> list[Array]:
         """List this API key's kept tensors. Dropping one of these arrays frees nothing."""

@@ -12,11 +12,12 @@ import httpx
 from .._array.array import Array
 from .._array.client_ops import record_op, record_served
 from .._array.devices import Device
-from .._array.evaluation import Work, carry_out
+from .._array.evaluation import carry_out
 from .._calls import arguments, routes
 from .._calls.arguments import OpCall
 from .._core import OPS
 from .._core.errors import InvalidArgumentError
+from .._http.call import Work
 from .._http.httpx_transports import HttpxTransport
 from .._http.proxies import proxy_for
 from .._http.requests import RequestBuilder

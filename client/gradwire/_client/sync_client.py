@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from .._array.array import Array, put_array
 from .._array.evaluation import finish
+from .._array.pieces import upload
 from .._calls import routes
 from .._calls.arguments import OpCall
 from .._core.tensors import TensorSpec
@@ -56,7 +57,7 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
         """
         if isinstance(x, Array):
             return finish(self, put_array(self, x))
-        return Array._of_kept(self._send(routes.put(self, x)))
+        return Array._of_kept(finish(self, upload(self, x)))
 
     def tensors(self) -> list[Array]:
         """List this API key's kept tensors. Dropping one of these arrays frees nothing."""

@@ -3,30 +3,28 @@
 httpx's own classes would be a third of the client's time in a small call.
 """
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import httpx
 import numpy as np
 
 from .._wire import Buffer, chunks
+from .progress import Progress
 from .reply_buffers import ReplyBufferPool
-
-# Takes "sending" or "receiving", the bytes that have just moved, and the body's size, if known.
-Progress: TypeAlias = Callable[[str, int, int], None]
 
 
 class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
-    def __init__(self, parts: Collection[Buffer], progress: Progress | None) -> None:
-        self._parts, self._progress, self.size = parts, progress, sum(map(len, parts))
+    def __init__(self, parts: Collection[Buffer], progress: Progress) -> None:
+        self._parts, self.progress, self.size = parts, progress, sum(map(len, parts))
         self.started = False  # while False, the server cannot have seen the call
 
     def __iter__(self) -> Iterator[Any]:
         self.started = True
+        self.progress.begin("sending", self.size)
         for chunk in chunks(self._parts):
             yield chunk
-            if self._progress:
-                self._progress("sending", len(chunk), self.size)
+            self.progress.advance("sending", len(chunk))
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         for chunk in self:
@@ -50,7 +48,7 @@ class Reply:
 
     status = 0  # until the head has arrived
 
-    def __init__(self, buffers: ReplyBufferPool, progress: Progress | None) -> None:
+    def __init__(self, buffers: ReplyBufferPool, progress: Progress) -> None:
         self._buffers, self._progress, self._size = buffers, progress, 0
 
     def begin(self, status: int, fields: Iterable[tuple[bytes, bytes]]) -> None:
@@ -58,6 +56,7 @@ class Reply:
         self.headers = {name.lower(): value for name, value in self._fields}
         self._declared = int(self.headers.get(b"content-length", 0))
         self._buffer = self._buffers.take(self._declared)
+        self._progress.begin("receiving", self._declared)
 
     @property
     def body(self) -> memoryview:
@@ -70,8 +69,7 @@ class Reply:
 
     def received(self, size: int) -> None:
         self._size += size
-        if self._progress:
-            self._progress("receiving", size, self._declared)
+        self._progress.advance("receiving", size)
 
     def add(self, chunk: bytes) -> None:
         end = self._size + len(chunk)

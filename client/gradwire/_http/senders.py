@@ -29,7 +29,8 @@ from .deletions import DeletionQueue
 from .exchange import Exchange
 from .failures import is_refusal
 from .httpx_transports import AsyncHttpxTransport, HttpxTransport, LoopTransport
-from .messages import Progress, Reply, Request, RequestBody
+from .messages import Reply, Request, RequestBody
+from .progress import Progress
 from .reply_buffers import ReplyBufferPool
 from .requests import RequestBuilder
 from .transport import DirectTransport
@@ -55,7 +56,6 @@ class BaseSender(ABC, Generic[Transport]):
     ) -> None:
         self.transport, self.requests = transport, requests
         self.has_sent = self._is_closed = False
-        self.progress: Progress | None = None
         self._url, self._retries = url, retries
         self._wake = wake = SimpleQueue[object]()
         self.deletions, self._buffers = DeletionQueue(wake), ReplyBufferPool(wake)
@@ -88,7 +88,7 @@ class BaseSender(ABC, Generic[Transport]):
     def _start(self, call: Call[Any], body: RequestBody) -> tuple[Request, Reply]:
         if self._is_closed:
             raise RuntimeError("Cannot send a request, as the client has been closed.")
-        return self.requests.build(call, body), Reply(self._buffers, self.progress)
+        return self.requests.build(call, body), Reply(self._buffers, body.progress)
 
     def _give_up(self, call: Call[Any], body: RequestBody, error: BaseException) -> None:
         """Queue the deletion of any result that the server kept for a call that failed here."""
@@ -113,7 +113,8 @@ class BaseSender(ABC, Generic[Transport]):
         return self._result(request, reply, exchange)
 
     def _exchange_over(self, transport: BlockingTransport, call: Call[T], retries: int) -> T:
-        exchange, body = Exchange(call, self._url, retries), RequestBody(call.body, self.progress)
+        exchange = Exchange(call, self._url, retries)
+        body = RequestBody(call.body, call.progress or Progress())
         try:
             while True:
                 try:
@@ -123,6 +124,8 @@ class BaseSender(ABC, Generic[Transport]):
         except BaseException as error:
             self._give_up(call, body, error)
             raise
+        finally:
+            body.progress.end_call()
 
     def _stop(self) -> None:
         self._is_closed = True
@@ -206,7 +209,8 @@ class AsyncSender(BaseSender[AsyncDirectTransport | AsyncHttpxTransport]):
         return self._result(request, reply, exchange)
 
     async def _exchange(self, call: Call[T], retries: int) -> T:
-        exchange, body = Exchange(call, self._url, retries), RequestBody(call.body, self.progress)
+        exchange = Exchange(call, self._url, retries)
+        body = RequestBody(call.body, call.progress or Progress())
         try:
             while True:
                 try:
@@ -216,6 +220,8 @@ class AsyncSender(BaseSender[AsyncDirectTransport | AsyncHttpxTransport]):
         except BaseException as error:
             self._give_up(call, body, error)
             raise
+        finally:
+            body.progress.end_call()
 
     async def _free(self) -> None:
         async with self._freeing:

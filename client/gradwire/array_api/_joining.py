@@ -7,7 +7,7 @@ from .._array import operands
 from .._array.array import Array
 from .._array.evaluation import read
 from .._array.operands import cast, count_up, to_value
-from .._array.values import Value, record
+from .._array.values import record
 from .._core import BOOL, FLOAT64, INT64, INTEGERS, InvalidArgumentError, InvalidShapeError
 from .._core.shapes import check_dtype
 from ._dtypes import result_type
@@ -18,20 +18,13 @@ from ._scaling import DOUBLES, converted, widened, with_headroom
 __all__ = ["concat", "diff", "repeat", "roll", "stack", "tile", "unstack"]
 
 
-def _halves(values: Sequence[Value], axis: int) -> Value:
-    if len(values) == 1:
-        return values[0]
-    first, second = values[: len(values) // 2], values[len(values) // 2 :]
-    return record("concat", _halves(first, axis), y=_halves(second, axis), axis=axis)
-
-
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Array:
     """The arrays one after another along `axis`. With None, they are flattened first."""
     parts = [as_array(each).ravel() if axis is None else as_array(each) for each in arrays]
     if not parts:
         raise InvalidArgumentError("there are no arrays to join", "arrays")
     dtype, axis = result_type(*(each.dtype for each in parts)), to_axis(axis or 0, parts[0].ndim)
-    return Array(_halves([cast(each._value, dtype) for each in parts], axis))
+    return Array(operands.concatenate([cast(each._value, dtype) for each in parts], axis))
 
 
 def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Array:
