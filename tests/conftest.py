@@ -41,6 +41,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", backends, scope="module")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_data_folder(tmp_path_factory):
+    """No server that a test starts, in whatever way, uses the real user's folder."""
+    folder = tmp_path_factory.mktemp("data")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(folder))
+        patch.setenv("GRADWIRE_DATA_DIR", str(folder / "gradwire"))
+        yield
+
+
 @pytest.fixture(scope="module")
 def backend():
     return "cpu"

@@ -79,7 +79,7 @@ def main(arguments: Sequence[str]) -> int:
     bytes(4 << 20)
 
     try:
-        service = Service(settings)
+        service = Service(settings, is_private=attached)
     except NoDevice as cause:
         sys.exit(f"gradwire serve: cannot use {settings.device}: {cause}")
     except BadKeysFile as cause:
@@ -87,7 +87,9 @@ def main(arguments: Sequence[str]) -> int:
     except BadOps as cause:
         sys.exit(f"gradwire serve: {cause}")
     try:
-        server = HttpServer(create_app(service), settings, service.health, listener)
+        server = HttpServer(
+            create_app(service), settings, service.health, listener, service.hand_over
+        )
     except ssl.SSLError as error:
         sys.exit(f"gradwire serve: --ssl-certfile and --ssl-keyfile are not a PEM pair: {error}")
     gc.freeze()  # a full collection would search all that start-up made, and stall calls meanwhile

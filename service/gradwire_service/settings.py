@@ -77,7 +77,8 @@ class Settings(BaseSettings):
     """The keys that callers may send, separated by commas. Prefer the variable, since other users
     of this machine can see a flag."""
     api_keys_file: FilePath | None = None
-    """A file with a key or name:key on each line. It is read again when it changes."""
+    """A file with a key or name:key on each line, and perhaps admin or metrics after it. It is
+    read again when it changes."""
     no_auth: bool = False
     """Even with no keys, listen beyond loopback and answer what a gateway forwards."""
     allowed_origins: str = ""
@@ -104,6 +105,11 @@ class Settings(BaseSettings):
     """Threads for the CPU kernels and BLAS; by default one for each core."""
     cache_dir: Path = platformdirs.user_cache_path("gradwire")
     """Where compiled kernels are kept. It is safe to delete."""
+    data_dir: Path = platformdirs.user_data_path("gradwire")
+    """Where saved data is, and the kept tensors that memory has no room for. Replicas behind one
+    gateway must share it."""
+    disk_budget_bytes: Bytes | None = None
+    """What saved and kept tensors may take there; by default half of the room that they could."""
     warm_up: bool = True
     """Before reporting ready, compile the float32 and float64 kernels of digamma, erfinv,
     logsumexp, diag, cumprod and their gradients. Other kernels compile on first use. On by
@@ -125,7 +131,8 @@ class Settings(BaseSettings):
     min_bytes_per_second: Bytes = ByteSize(128 << 10)
     """The least rate of an upload or a download."""
     drain_seconds: float = Field(0, ge=0, allow_inf_nan=False)
-    """After SIGTERM, how long /readyz answers 503 while new calls are still served."""
+    """After SIGTERM and the writing out of kept tensors, how long /readyz answers 503 while new
+    calls are still served."""
     shutdown_seconds: Seconds = 50
     """The longest that calls in flight may take after SIGTERM and any drain."""
     run_seconds: Seconds = 120

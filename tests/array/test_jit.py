@@ -84,7 +84,9 @@ def test_explain_lists_kernels_bytes_and_the_peak():
 
 
 def test_dropped_results_make_way_in_a_full_store():
-    with gradwire.local(device="cpu", memory_budget_bytes="32MiB") as client:
+    with gradwire.local(
+        device="cpu", memory_budget_bytes="32MiB", disk_budget_bytes="8MiB"
+    ) as client:
         double, x = gradwire.jit(lambda x: x * 2), xp.ones(300_000, device=client)
         for _ in range(40):  # the store has room for three
             x = double(x)

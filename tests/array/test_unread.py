@@ -99,7 +99,9 @@ def step(w):
 @pytest.fixture(scope="module")
 def cramped():
     """It keeps 16 MiB."""
-    with serve("--memory-budget-bytes=64MiB", "--max-body-bytes=8MiB") as server:
+    with serve(
+        "--memory-budget-bytes=64MiB", "--disk-budget-bytes=16MiB", "--max-body-bytes=8MiB"
+    ) as server:
         yield server
 
 

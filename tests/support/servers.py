@@ -48,7 +48,10 @@ def serve(*flags, program=("-m", "gradwire", "serve"), start=subprocess.Popen, *
     command = [sys.executable, *program, *_QUICK_START, *flags]
     with (
         tempfile.NamedTemporaryFile() as log,
-        start(command, stderr=log, env=environment(**variables)) as process,
+        tempfile.TemporaryDirectory() as data,
+        start(
+            command, stderr=log, env=environment(**{"GRADWIRE_DATA_DIR": data, **variables})
+        ) as process,
     ):
         server = Server(process, Path(log.name))
 

@@ -31,7 +31,10 @@ from .dtypes import (
     is_float,
 )
 from .errors import (
+    CallCancelledError,
     CallError,
+    DamagedDataError,
+    ForbiddenError,
     ForbiddenOriginError,
     GradwireError,
     InvalidArgumentError,

@@ -123,8 +123,20 @@ class TimeLimitError(CallError):
     code, status = "time_limit", 422
 
 
+class CallCancelledError(GradwireError):
+    """An admin, or the caller itself, stopped the call."""
+
+    code, status = "cancelled", 409
+
+
+class DamagedDataError(GradwireError):
+    """The file of a saved name is damaged or incomplete, or holds no tensor."""
+
+    code, status = "damaged_data", 422
+
+
 class StoreFullError(GradwireError):
-    """The server has no room to keep more tensors, until some are deleted or expire."""
+    """The server has no room to keep or save more tensors, until some are deleted or expire."""
 
     code, status = "store_full", 507
 
@@ -137,6 +149,12 @@ class UnauthorizedError(AccessError):
     """The API key is missing or wrong."""
 
     code, status = "unauthorized", 401
+
+
+class ForbiddenError(AccessError):
+    """Only an admin may do that to what is another caller's."""
+
+    code, status = "forbidden", 403
 
 
 class ForbiddenOriginError(AccessError):

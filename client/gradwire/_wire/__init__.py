@@ -15,5 +15,6 @@ from .tensors import (
     count_offsets,
     describe,
     plain_reference,
+    read_lod,
     read_tensor,
 )

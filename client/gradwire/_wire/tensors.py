@@ -139,8 +139,8 @@ def _is_binary(data: Any, dtype: DType) -> bool:
 
 
 def plain_reference(value: Any) -> Any:
-    """The fields that stand for a kept tensor, as the server wrote them before R changed them."""
-    if not (isinstance(value, dict) and "id" in value):
+    """The fields that stand for a kept or saved tensor, as they were before R changed them."""
+    if not (isinstance(value, dict) and ("id" in value or "name" in value)):
         return value
     return {name: as_list(x) if name == "shape" else unboxed(x) for name, x in value.items()}
 

@@ -22,7 +22,9 @@ def create_app(service: Service) -> ASGIApp:
         background = asyncio.create_task(upkeep(service))
         yield
         background.cancel()
+        await service.hand_over()
         service.engine.close()
+        service.folder.close()
 
     routes = for_router(ROUTES)
     app = FastAPI(routes=[*routes], lifespan=lifespan, openapi_url=None)

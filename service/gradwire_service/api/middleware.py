@@ -57,7 +57,7 @@ class Middleware:
         counted = scope["path"] not in PROBES
         self._health.in_flight += counted
         try:
-            context.owner, record.caller, _ = self._access.check(scope["path"], context.headers)
+            context.identify(self._access.check(scope["path"], context.headers))
             await self._app(scope, receive, send)
         except Exception as error:
             problems.drop_locals(error)

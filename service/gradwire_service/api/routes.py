@@ -11,12 +11,12 @@ from .openapi import docs
 from .openapi import parameters as takes
 from .openapi.notation import STRING, Schema, list_of, operation, ref
 from .routing import EachOp, Route
-from .v1 import ops, status, tensors
+from .v1 import data, ops, status, tensors, usage
 from .v2 import handlers as v2
 
 # Descriptions, by their headings on the docs page.
 _programs, _tensors = partial(operation, "programs"), partial(operation, "tensors")
-_server = partial(operation, "server")
+_data, _server = partial(operation, "saved data"), partial(operation, "server")
 _inference = partial(operation, "open inference", error="InferenceError")
 
 
@@ -50,8 +50,9 @@ ROUTES = [
           _tensors("put", "Keep a tensor.", ref("Result"), takes.WRITING, takes.TENSOR)),
     Route("GET", "/v1/tensors", tensors.list_tensors,
           _tensors("list", "The caller's kept tensors.", ref("TensorPage"), takes.PAGE)),
-    Route("DELETE", "/v1/tensors", tensors.delete_by_key,
-          _tensors("delete_by_key", "Delete what a call has kept.", None, takes.BY_KEY)),
+    Route("DELETE", "/v1/tensors", tensors.delete_many,
+          _tensors("delete_by_key", "Delete what a call, or a caller, has kept.", None,
+                   takes.BY_KEY)),
     Route("GET", "/v1/tensors/{id}", tensors.fetch,
           _tensors("fetch", "A kept tensor's data.", ref("Result"), takes.BY_ID)),
     Route("DELETE", "/v1/tensors/{id}", tensors.delete,
@@ -59,6 +60,21 @@ ROUTES = [
     Route("POST", "/v1/tensors/{id}/renew", tensors.renew,
           _tensors("renew", "Put off a kept tensor's expiry.", None, takes.BY_ID)),
 
+    Route("PUT", "/v1/data/{name:path}", data.save,
+          _data("save", "Save a tensor under a name.", ref("Saved"), takes.BY_NAME, takes.TENSOR)),
+    Route("GET", "/v1/data/{name:path}", data.fetch,
+          _data("load", "A saved tensor's data.", ref("Result"), takes.BY_NAME)),
+    Route("DELETE", "/v1/data/{name:path}", data.remove,
+          _data("remove", "Remove a saved tensor.", None, takes.BY_NAME)),
+    Route("GET", "/v1/data", data.list_data,
+          _data("list_saved", "The names that can be loaded.", ref("SavedList"), takes.SAVED)),
+    Route("PATCH", "/v1/data", data.hand_over,
+          _data("hand_over", "Give one caller's data to another.", ref("Names"), takes.HEIR)),
+
+    Route("GET", "/v1/usage", usage.usage,
+          _server("usage", "What callers keep, have saved and are running.", ref("Usage"))),
+    Route("DELETE", "/v1/calls/{request_id}", usage.stop_call,
+          _server("stop_call", "Stop a running call.", None, [takes.REQUEST_ID])),
     Route("GET", "/v1/ops", status.list_ops,
           _server("list_ops", "The catalogue.", ref("Catalogue"))),
     Route("GET", "/v1/ops/{op}", status.describe_op,

@@ -1,10 +1,18 @@
 """What the routes share for the life of the process."""
 
+import logging
+from collections.abc import Callable
+from typing import Any
+
 from ..buffers import BufferPool
 from ..compiler.cache import CACHE, MOST_BYTES, Cache
 from ..runtime import devices, own_ops
 from ..runtime.engine import Engine
 from ..runtime.scheduling.admission import Admission
+from ..runtime.store.cache import TensorCache
+from ..runtime.store.folder import DataFolder
+from ..runtime.store.quota import Quota
+from ..runtime.store.saved import SavedData
 from ..runtime.store.tensors import Store
 from ..settings import Settings
 from .access.keys import ApiKeys
@@ -12,43 +20,92 @@ from .health import Health
 from .telemetry.metrics import Metrics
 
 _REPEATS_BYTES = 4 << 20
+_MEMORY = "GRADWIRE_MEMORY_BUDGET_BYTES"
+
+logger = logging.getLogger("gradwire")
+
+
+def _disk_quota(
+    settings: Settings, folder: DataFolder, admission: Admission, is_shared: Callable[[], bool]
+) -> Quota:
+    if not folder.is_usable:
+        limit, source = (
+            admission.device // 2 or admission.host // 4,
+            "the memory that serves in place of GRADWIRE_DATA_DIR",
+        )
+    else:
+        limit, source = (
+            settings.disk_budget_bytes or folder.room() // 2,
+            "GRADWIRE_DISK_BUDGET_BYTES",
+        )
+    return Quota(limit, "kept and saved tensors", source, is_shared)
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, is_private: bool = False) -> None:
+        """A private server is that of `gradwire.local()`. Its kept tensors end with it."""
+        self._is_private = is_private
+        self.requests: dict[str, Any] = {}  # the context of each that is being served, by its id
         self.settings = settings
         self.health = health = Health(settings)
-        self.api_keys = keys = ApiKeys(settings)
+        self.api_keys = keys = ApiKeys(settings, is_private)
+
+        def is_shared() -> bool:
+            return len(keys.names) > 1
+
         self.buffers = BufferPool(settings.memory_budget_bytes)
         CACHE.reset(min(MOST_BYTES, settings.memory_budget_bytes // 16))
         self.programs = Cache(CACHE.most_bytes // 2)  # that callers have stored
         self.repeats = Cache(_REPEATS_BYTES)  # of small calls, for v1/repeats.py
         backend = devices.open_backend(settings, self.buffers)
         own_ops.load(settings.op_sources, backend)
-        self.engine = Engine(backend, settings.queue_seconds, settings.run_seconds)
+        self.engine = engine = Engine(
+            backend, settings.threads, settings.queue_seconds, settings.run_seconds
+        )
         self.admission = admission = Admission(
             settings.memory_budget_bytes,
             backend.memory_limit,
             settings.max_queue,
             settings.queue_seconds,
             self.buffers,
+            is_shared,
         )
-        self.store = store = Store(admission, settings.tensor_idle_seconds)
+        self.folder = folder = DataFolder(settings.data_dir, is_private)
+        disk = _disk_quota(settings, folder, admission, is_shared)
+        entries = "kept tensors of up to 16 KiB, and the entries of all,"
+        memory = Quota(admission.host // 4, entries, f"a quarter of {_MEMORY}", is_shared)
+        cache = TensorCache(backend, admission, self.buffers, folder, settings.tensor_idle_seconds)
+        self.store = store = Store(cache, folder, disk, memory, settings.tensor_idle_seconds)
+        self.saved = SavedData(folder, disk)
         # The CPU takes calls while it compiles, but a GPU must first pass its check.
         if backend.on_host:
             health.takes_calls.set()
         self.metrics = Metrics(
             {
                 "calls_in_flight": ("Requests being served.", lambda: health.in_flight),
-                "queue_length": ("Calls waiting for memory or a turn.", lambda: admission.queued),
+                "queue_length": (
+                    "Calls waiting for memory or a turn.",
+                    lambda: admission.queued + engine.turns.paused,
+                ),
                 "memory_budget_bytes": ("The host's budget.", lambda: admission.host),
                 "memory_reserved_bytes": ("Host memory in use.", lambda: admission.used.host),
                 "memory_idle_bytes": ("Buffers kept for reuse.", self.buffers.idle_bytes),
                 "plan_cache_bytes": ("Memory that kept plans take.", lambda: CACHE.size_bytes),
                 "kept_tensors": ("Tensors that callers keep.", lambda: len(store)),
-                "kept_bytes": ("Memory that they take.", lambda: store.size_bytes),
+                "kept_bytes": ("Memory that they take.", lambda: cache.size_bytes),
+                "disk_budget_bytes": ("The budget for kept and saved tensors.", lambda: disk.limit),
+                "disk_reserved_bytes": ("What they take of it.", disk.used.total),
                 "device_budget_bytes": ("The GPU's budget.", lambda: admission.device),
                 "device_reserved_bytes": ("GPU memory in use.", lambda: admission.used.device),
                 "keys_file_stale": ("1 while the keys file has a fault.", lambda: bool(keys.fault)),
             }
         )
+
+    async def hand_over(self) -> None:
+        """Write the kept tensors out, for the next server or another replica to find."""
+        if self._is_private or not self.folder.is_usable:
+            return
+        try:
+            await self.store.hand_over()
+        except Exception as error:
+            logger.error("some kept tensors could not be written out, and will be lost: %s", error)

@@ -1,4 +1,4 @@
-"""The server's background work: warming up, expiring tensors and watching the keys file."""
+"""The server's background work: warming up, expiring tensors, and watching its files."""
 
 import asyncio
 import logging
@@ -16,13 +16,15 @@ logger = logging.getLogger("gradwire")
 
 
 async def upkeep(service: Service) -> None:
-    await asyncio.gather(_warm_up(service), _expire_tensors(service), service.api_keys.watch())
+    await asyncio.gather(_warm_up(service), _tend_store(service), service.api_keys.watch())
 
 
-async def _expire_tensors(service: Service) -> None:
+async def _tend_store(service: Service) -> None:
     while True:
-        await asyncio.sleep(min(service.settings.tensor_idle_seconds / 4, 15))
+        await service.saved.refresh()
         await service.store.expire()
+        service.store.cache.drop_stale_copies()
+        await asyncio.sleep(service.store.upkeep_seconds)
 
 
 async def _warm_up(service: Service) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from gradwire._core import TooLargeError
 
 from ..backends import Backend, Prepared
 from ..ir.faults import Check
-from ..ir.kernels import Fused, Loop, Step
+from ..ir.kernels import Fused, Kernel, Loop, Step
 from ..ir.views import View
 
 _STEP_BYTES, _VIEW_BYTES, _AXIS_BYTES = 1024, 256, 64  # roughly, with what a backend adds
@@ -28,6 +29,16 @@ def _size_of(steps: Sequence[Step], results: Sequence[View] = ()) -> int:
     views = [*results, *(view for k in kernels for view in (*k.inputs, *k.outputs))]
     views_bytes = sum(_VIEW_BYTES + _AXIS_BYTES * len(view.shape) for view in views)
     return _STEP_BYTES * (len(kernels) + 1) + _STAGE_BYTES * len(stages) + views_bytes + bodies
+
+
+def _widest(steps: Sequence[Step]) -> int:
+    def work(kernel: Kernel) -> int:
+        if isinstance(kernel, Loop):
+            return _widest(kernel.body.steps)
+        sizes = (view.size for view in (*kernel.inputs, *kernel.outputs))
+        return kernel.work if isinstance(kernel, Fused) else max(sizes)
+
+    return max((work(step.kernel) for step in steps), default=0)
 
 
 @dataclass(eq=False)
@@ -51,6 +62,11 @@ class Plan:
     @property
     def has_loops(self) -> bool:
         return any(isinstance(step.kernel, Loop) for step in self.steps)
+
+    @cached_property
+    def widest(self) -> int:
+        """The most elements that one of its kernels works on, which threads could share."""
+        return _widest(self.steps)
 
     def is_prepared(self, backend: Backend) -> bool:
         return self._prepared is not None and self._prepared[0] is backend

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple, TypeVar
 from ..backends import Backend
 from ..backends.cache import NotCompiled
 from ..backends.cancellation import NEVER, Cancellation
+from ..backends.cpu.threads import GRAIN
 from ..compiler.plan import Plan
 from .execution import Results, execute
 from .reading.meter import TooManyNodes
 from .reading.programs import BoundProgram
-from .scheduling.admission import LARGE_CALLS, SMALL_BYTES
-from .scheduling.workers import Gone, Workers
+from .scheduling.admission import MOST_LARGE_CALLS, SMALL_BYTES
+from .scheduling.turns import Turns
+from .scheduling.workers import Requester, Workers
 
 T = TypeVar("T")
 
@@ -26,6 +28,7 @@ _INLINE_STEPS, _INLINE_TENSORS, _INLINE_TRAFFIC = 200, 1000, 1 << 15
 INLINE_BYTES = 1 << 14
 # The largest graphs that are built on the event loop, and on a thread that short work shares.
 _INLINE_NODES, _SHARED_NODES = 1000, 5000
+_SMALL_CALLS = 8
 _COMPILERS = 4  # which take turns kernel by kernel, so a short program need not wait for a long one
 
 
@@ -35,11 +38,19 @@ class Outcome(NamedTuple):
     compute_seconds: float
 
 
+def is_large(program: BoundProgram) -> bool:
+    """Whether it computes for long enough to take turns."""
+    return max(program.plan.traffic_bytes, program.fetched_bytes) > SMALL_BYTES
+
+
 class Engine:
-    def __init__(self, backend: Backend, queue_seconds: float, run_seconds: float) -> None:
+    def __init__(
+        self, backend: Backend, cores: int, queue_seconds: float, run_seconds: float
+    ) -> None:
         self.backend, seconds = backend, (queue_seconds, run_seconds)
-        # Large calls are admitted a few at a time, so the other workers are there for small ones.
-        self._workers = Workers(LARGE_CALLS + 8, "gradwire-call", *seconds)
+        self.turns = Turns(cores if backend.on_host else 1)  # a card counts as one
+        self._workers = Workers(_SMALL_CALLS, "gradwire-call", *seconds)
+        self._large_calls = Workers(MOST_LARGE_CALLS, "gradwire-large-call", *seconds)
         # Parsers hold the GIL and briefly take many times their input, so each kind of work has
         # one thread. The kinds are apart so that quick work never waits for slow.
         self._small_bodies = Workers(1, "gradwire-small-body", *seconds)
@@ -51,13 +62,15 @@ class Engine:
     def _converter(self, size: int) -> Workers:
         return self._small_bodies if size <= SMALL_BYTES else self._large_bodies
 
-    async def convert(self, work: Callable[[], T], size: int, gone: Gone) -> T:
+    async def convert(self, work: Callable[[], T], size: int, requester: Requester) -> T:
         """Read or write `size` bytes, off the event loop unless they are few."""
         if size <= INLINE_BYTES:
             return work()
-        return await self._converter(size).run(lambda _: work(), gone)
+        return await self._converter(size).run(lambda _: work(), requester)
 
-    async def parse(self, work: Callable[[int, Cancellation], T], size: int, gone: Gone) -> T:
+    async def parse(
+        self, work: Callable[[int, Cancellation], T], size: int, requester: Requester
+    ) -> T:
         """As `convert`, for work that builds a graph and is told the most nodes it may have."""
         if size <= INLINE_BYTES:
             try:
@@ -65,15 +78,15 @@ class Engine:
             except TooManyNodes:
                 pass
         try:
-            return await self._converter(size).run(partial(work, _SHARED_NODES), gone)
+            return await self._converter(size).run(partial(work, _SHARED_NODES), requester)
         except TooManyNodes as error:
             traceback.clear_frames(error.__traceback__)  # or a cycle would keep what was built
-        return await self._large_graphs.run(partial(work, sys.maxsize), gone)
+        return await self._large_graphs.run(partial(work, sys.maxsize), requester)
 
     async def off_loop(self, function: Callable[..., T], *args: Any) -> T:
         return await self._workers.run(lambda _: function(*args))
 
-    async def compile(self, plan: Plan, gone: Gone) -> None:
+    async def compile(self, plan: Plan, requester: Requester) -> None:
         def prepare(cancellation: Cancellation) -> None:
             plan.prepare(self.backend, cancellation.check)
 
@@ -83,29 +96,37 @@ class Engine:
             with suppress(NotCompiled):
                 prepare(NEVER)
                 return
-        await self._compilers.run(prepare, gone)
+        await self._compilers.run(prepare, requester)
 
-    async def run(self, program: BoundProgram, gone: Gone | None = None) -> Outcome:
+    async def run(self, program: BoundProgram, requester: Requester | None = None) -> Outcome:
         arrived = time.perf_counter()
 
         def timed(cancellation: Cancellation) -> Outcome:
             started = time.perf_counter()
             results = execute(self.backend, program, cancellation)
-            return Outcome(results, started - arrived, time.perf_counter() - started)
+            paused = cancellation.paused_seconds
+            return Outcome(
+                results, started - arrived + paused, time.perf_counter() - started - paused
+            )
 
-        tiny = (
-            program.plan.traffic_bytes <= _INLINE_TRAFFIC
-            and len(program.plan.steps) <= _INLINE_STEPS
-        )
+        plan = program.plan
+        if requester and is_large(program):
+            with self.turns.taking(
+                requester.owner, plan.widest // GRAIN + 1, call := Cancellation()
+            ):
+                return await self._large_calls.run(timed, requester, call)
+        tiny = plan.traffic_bytes <= _INLINE_TRAFFIC and len(plan.steps) <= _INLINE_STEPS
         few = len(program.values) + len(program.fetch) + len(program.keep) <= _INLINE_TENSORS
+        outcome = None
         if self.backend.on_host and tiny and few:
-            try:
-                return timed(NEVER)
-            except NotCompiled:
-                pass
-        return await self._workers.run(timed, gone)
+            with suppress(NotCompiled):
+                outcome = timed(NEVER)
+        outcome = outcome or await self._workers.run(timed, requester)
+        if requester:
+            self.turns.add_seconds(requester.owner, outcome.compute_seconds)
+        return outcome
 
     def close(self) -> None:
         parsers = self._small_bodies, self._large_bodies, self._large_graphs
-        for threads in (self._workers, self._compilers, *parsers):
+        for threads in (self._workers, self._large_calls, self._compilers, *parsers):
             threads.close()

@@ -9,7 +9,7 @@ from ..backends.cancellation import NEVER, Cancellation
 from ..backends.faults import BadIndex
 from ..ir.views import CONSTANTS
 from .reading.programs import BoundProgram
-from .store.tensors import Kept
+from .store.cache import Kept
 
 
 class Results(NamedTuple):
@@ -19,10 +19,11 @@ class Results(NamedTuple):
 
 def _run(backend: Backend, program: BoundProgram, prepared: Prepared) -> Results:
     plan = program.plan
-    buffers = {
-        number: value.buffer if isinstance(value, Kept) else backend.upload(value)
-        for number, value in program.values.items()
-    }
+    buffers = {}
+    for number, value in program.values.items():
+        buffer = value.buffer if isinstance(value, Kept) else backend.upload(value)
+        assert buffer, "a kept tensor is brought back before the call runs"
+        buffers[number] = buffer
     if plan.constants.size:
         buffers[CONSTANTS] = backend.upload(plan.constants)
     prepared.run(buffers)

@@ -43,8 +43,9 @@ def warnings(server):
 def test_ways_of_writing_the_same_keys(content):
     callers, fault = keys_file.parse(content)
     assert list(callers) == [hashlib.sha256(key).digest() for key in (b"k1", b"k2#=", b"k3")]
-    found = [(each.name, each.metrics_only) for each in callers.values()]
-    assert (found, fault) == ([("team a", False), ("", False), ("scraper", True)], None)
+    unnamed = "key:" + hashlib.sha256(hashlib.sha256(b"k2#=").digest()).hexdigest()[:12]
+    found = list(callers.values())
+    assert (found, fault) == ([("team a", ""), (unnamed, ""), ("scraper", "metrics")], None)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,9 @@ def test_ways_of_writing_the_same_keys(content):
         ("a:secret:metrics", "one colon"),
         ("a" * 65 + ":secret", "up to 64"),
         ("a secret", "name:key"),
-        ("a:secret admin", "only the word metrics"),
+        ("a:secret root", "only the word admin or metrics"),
+        ("a:secret admin metrics", "only the word admin or metrics"),
+        ("secret: admin", "key is missing"),
         ("secret,other", "commas"),
         ('a:"secret"', "quotes"),
         ("a:secrét", "ASCII"),
@@ -71,7 +74,7 @@ def test_ways_of_writing_the_same_keys(content):
 def test_a_bad_line_is_skipped_by_number_and_not_quoted(line, words):
     content = f"a:first\n\n{line}\nz:last".encode(errors="surrogateescape")
     callers, fault = keys_file.parse(content)
-    assert list(callers.values()) == [(b"name:a", "a", False), (b"name:z", "z", False)]
+    assert list(callers.values()) == [("a", ""), ("z", "")]
     assert re.match(f"skipped line 3: .*{words}", fault)
     assert "secr" not in fault
 

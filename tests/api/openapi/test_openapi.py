@@ -27,7 +27,11 @@ def test_every_example_in_openapi_works_and_fits_its_schemas(http):
 
 def test_openapi_has_every_route(http):
     pages = "/", "/docs", "/docs/{name}", "/openapi.json"
-    served = {(route.method.lower(), route.path) for route in ROUTES if route.path not in pages}
+    served = {
+        (route.method.lower(), route.path.replace(":path", ""))
+        for route in ROUTES
+        if route.path not in pages
+    }
     paths = http.get("/openapi.json").json()["paths"]
     documented = {
         (method, re.sub(r"^/v1/ops/\w+/", "/v1/ops/{op}/", path))

@@ -216,7 +216,7 @@ def test_the_page_lists_every_setting_with_its_default():
     assert rows.keys() == Settings.model_fields.keys()
     for name, field in Settings.model_fields.items():
         default = rows[name][0]
-        if field.default_factory or field.default is None or name == "cache_dir":
+        if field.default_factory or field.default is None or name.endswith("_dir"):
             assert not default.startswith("`"), f"{name} has no fixed default"
         else:
             written = "" if default == "none" else default.strip("`")

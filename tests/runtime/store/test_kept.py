@@ -16,7 +16,8 @@ from support.servers import wait_for
 
 @pytest.fixture(scope="module")
 def keyed():
-    with serve("--memory-budget-bytes=64MiB", GRADWIRE_API_KEYS="one,two") as server:
+    budgets = "--memory-budget-bytes=64MiB", "--disk-budget-bytes=32MiB"
+    with serve(*budgets, GRADWIRE_API_KEYS="one,two") as server:
         yield server
 
 
@@ -119,7 +120,7 @@ def test_a_retried_call_leaks_nothing(keyed, mine):
 
 def test_a_full_store_refuses_and_evicts_nothing(mine):
     first = mine.put(np.ones(10 << 20, np.uint8))
-    with pytest.raises(gradwire.StoreFullError, match="GRADWIRE_MEMORY_BUDGET_BYTES"):
+    with pytest.raises(gradwire.StoreFullError, match="GRADWIRE_DISK_BUDGET_BYTES"):
         mine.put(np.ones(10 << 20, np.uint8))
     with pytest.raises(gradwire.StoreFullError):
         gradwire.compute(mine.negative(first))

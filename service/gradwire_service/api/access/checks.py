@@ -10,9 +10,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gradwire._core import ForbiddenOriginError, UnauthorizedError, brief
 
+from ...runtime.store.losses import NO_KEY
 from ...settings import Settings, is_loopback
 from .keys import ApiKeys
-from .keys_file import Caller
+from .keys_file import METRICS, Caller
 
 PROBES = ("/healthz", "/readyz", "/v2/health/live", "/v2/health/ready")
 _OPEN = (*PROBES, "/", "/docs")
@@ -21,7 +22,7 @@ _FORWARDING_HEADER = re.compile(
     r"(x-)?(original-)?forwarded(-.*)?|via|cdn-loop|(x-envoy|tailscale)-.*|x-original-(for|host|ur[il])"
     r"|(\w+-){0,2}(real|client|connecting)-?ip"
 )
-_ANYONE = Caller(b"")
+ANYONE = Caller(NO_KEY)
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _EXPOSED = "Retry-After", "Server-Timing", "X-Replica", "X-Request-Id", "X-Tensor-Idle-Seconds"
 
@@ -84,7 +85,7 @@ class Access:
         if self._loopback_only and path not in PROBES:
             _check_direct(headers)
         if not self._keys.required or path in _OPEN or path.startswith("/docs/"):
-            return _ANYONE
+            return ANYONE
         scheme, _, key = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             raise UnauthorizedError(
@@ -93,7 +94,7 @@ class Access:
             )
         if (caller := self._keys.find(key.strip().encode("latin-1"))) is None:
             raise UnauthorizedError("the API key is not one of this server's")
-        if caller.metrics_only and path != "/metrics":
+        if caller.role == METRICS and path != "/metrics":
             raise UnauthorizedError("the API key is for /metrics alone")
         return caller
 

@@ -4,9 +4,10 @@ import asyncio
 import logging
 from pathlib import Path
 
+from ...runtime.store.losses import NO_KEY
 from ...settings import Settings
 from . import keys_file
-from .keys_file import Caller, KeysFile, digest
+from .keys_file import METRICS, Caller, KeysFile, digest, unnamed
 
 _POLL_SECONDS = 1
 _READ_SECONDS = 10
@@ -26,9 +27,11 @@ async def _read(path: Path) -> KeysFile:
 
 
 class ApiKeys:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, is_private: bool = False) -> None:
+        """A private server has a new key each time, but always the same caller."""
         digests = [digest(key.encode()) for key in settings.accepted_keys]
-        self._fixed = {each: Caller(each) for each in digests}
+        self._fixed = {each: Caller(NO_KEY if is_private else unnamed(each)) for each in digests}
+        self.names = {caller.name for caller in self._fixed.values()}  # of those who may call
         self._path, self._file = settings.api_keys_file, KeysFile({})
         # Settled here for good, so that a file that loses its keys never opens the server.
         self.required = bool(self._fixed or self._path)
@@ -54,7 +57,8 @@ class ApiKeys:
         if file.fault and file.fault != self.fault:
             outcome = "Its other keys are" if file.callers else "None of its keys is"
             logger.warning("the keys file %s: %s. %s in force", self._path, file.fault, outcome)
-        self._file = file
+        self._file, callers = file, [*self._fixed.values(), *file.callers.values()]
+        self.names = {caller.name for caller in callers if caller.role != METRICS}
 
     def _settle(self, earlier: KeysFile, later: KeysFile) -> None:
         """Take over what two reads agree on, so that a half-written file changes nothing.

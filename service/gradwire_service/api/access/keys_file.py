@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 _MAX_BYTES = 1 << 20
 _MAX_FAULTS_SHOWN = 5
-_SCOPE = "metrics"
+ADMIN, METRICS = _ROLES = "admin", "metrics"
 _LINE_END = re.compile(r"\r\n|\r|\n")
 _COMMENT = re.compile(r"(^|\s)#.*")
 _NAME = re.compile(r"\w[\w .@'-]{0,63}")
@@ -18,9 +18,8 @@ _KEY = re.compile(r"""(?:(?!["',:;])[!-~])+""")
 
 
 class Caller(NamedTuple):
-    owner: bytes  # of kept tensors and stored programs
-    name: str = ""
-    metrics_only: bool = False
+    name: str  # under which it owns tensors, data and programs
+    role: str = ""
 
 
 class KeysFile(NamedTuple):
@@ -32,8 +31,13 @@ def digest(key: bytes) -> bytes:
     return hashlib.sha256(key).digest()
 
 
+def unnamed(hashed: bytes) -> str:
+    """What the caller of a key without a name is called. No name in the file has a colon."""
+    return f"key:{digest(hashed)[:6].hex()}"
+
+
 def _parse_line(line: str) -> tuple[bytes, Caller]:
-    """`key` or `name:key`, with an optional `metrics` after it."""
+    """`key` or `name:key`, with an optional role after it."""
     if "\ufffd" in line or "\0" in line:
         raise ValueError("expected plain text; save the file as UTF-8")
     name, colon, rest = line.rpartition(":")
@@ -42,16 +46,18 @@ def _parse_line(line: str) -> tuple[bytes, Caller]:
         raise ValueError(
             "expected one colon, after a name of up to 64 letters, digits, spaces and _.@'-"
         )
-    if key.lower() in ("", _SCOPE):
+    if key.lower() in ("", *_ROLES):
         raise ValueError("the key is missing")
     if not _KEY.fullmatch(key):
         raise ValueError("expected one key, in ASCII, with no quotes, commas or semicolons")
     if not any(map(str.isalnum, key)):  # or the ======= of a merge conflict would let anyone in
         raise ValueError("a key needs a letter or a digit")
-    if [word.lower() for word in after] not in ([], [_SCOPE]):
-        raise ValueError(f"only the word {_SCOPE} may follow a key; write a name as name:key")
+    if (role := " ".join(after).lower()) not in ("", *_ROLES):
+        raise ValueError(
+            "only the word admin or metrics may follow a key; write a name as name:key"
+        )
     hashed = digest(key.encode())
-    return hashed, Caller(f"name:{name}".encode() if name else hashed, name, bool(after))
+    return hashed, Caller(name or unnamed(hashed), role)
 
 
 @functools.lru_cache(1)  # the file is read every second, and seldom changes
@@ -66,7 +72,7 @@ def parse(content: bytes) -> KeysFile:
             try:
                 hashed, caller = _parse_line(line)
                 if callers.setdefault(hashed, caller) != caller:
-                    raise ValueError("an earlier line gives this key another name or scope")
+                    raise ValueError("an earlier line gives this key another name or role")
             except ValueError as fault:
                 faults.append(f"skipped line {number}: {fault}")
     if len(faults) > _MAX_FAULTS_SHOWN:

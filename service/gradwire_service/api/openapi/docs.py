@@ -30,9 +30,11 @@ def _assemble(routes: Sequence[Route]) -> Schema:
     paths, op_schemas = ops.describe(routes)
     for route in routes:
         if isinstance(route.operation, dict):
-            paths.setdefault(route.path, {})[route.method.lower()] = route.operation
+            path = route.path.replace(":path}", "}")
+            paths.setdefault(path, {})[route.method.lower()] = route.operation
     first = [op.name for op in FORWARD_OPS if ops.tag_of(op) == op.name]
-    tags = *first, "programs", "tensors", *map(ops.tag_of, FORWARD_OPS), "open inference", "server"
+    tags = *first, "programs", "tensors", "saved data", *map(ops.tag_of, FORWARD_OPS)
+    tags += "open inference", "server"
     return {
         "openapi": "3.1.0",
         "info": {"title": "gradwire", "version": __version__, "description": _DESCRIPTION},

@@ -10,7 +10,15 @@ _KEY = parameter("Idempotency-Key", "header", STRING, "A repeat gives the same i
 _SESSION = parameter("X-Session-Id", "header", STRING, "What a gateway routes kept tensors by.")
 WRITING = [_KEY, _SESSION]
 BY_ID = [parameter("id", "path", STRING, "From the reply that kept it."), _SESSION]
-BY_KEY = [_KEY | {"description": "That of the call that made them.", "required": True}, _SESSION]
+_CALLER = parameter("caller", "query", STRING, "Whose; only an admin may name another.")
+BY_KEY = [_KEY | {"description": "That of the call that made them."}, _CALLER, _SESSION]
+BY_NAME = [
+    parameter("name", "path", STRING, "Private, or shared/ and a name.", example="x"),
+    _CALLER,
+]
+SAVED = [parameter("name", "query", STRING, "To list only this one."), _CALLER]
+HEIR = [_CALLER | {"required": True}, parameter("to", "query", STRING, "Its heir.", required=True)]
+REQUEST_ID = parameter("request_id", "path", STRING, "From /v1/usage.")
 _LIMIT = {"type": "integer", "minimum": 1, "maximum": MAX_PAGE}
 _CURSOR = STRING | {"pattern": "^[0-9]{1,18}$"}
 PAGE = [

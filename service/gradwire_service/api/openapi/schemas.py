@@ -29,6 +29,8 @@ V1 = {
         | {
             "data": {"anyOf": [_NESTED_VALUES, _NUMBER, BOOLEAN, _BASE64]},
             "id": STRING | {"description": "A tensor kept on the server, in place of the rest."},
+            "name": STRING | {"description": "A saved tensor, in place of the rest."},
+            "modified": STRING | {"description": "With a name, the only version that will do."},
         },
         [],
         additionalProperties=False,
@@ -44,6 +46,24 @@ V1 = {
     ),
     "TensorSpec": record(_SPEC, ["dtype", "shape"]),
     "TensorPage": record({"tensors": list_of(ref("Result")), "next": nullable(STRING)}),
+    "Saved": record(
+        _SPEC | dict.fromkeys(["name", "modified", "maker", "error"], STRING),
+        ["name", "modified", "maker"],
+        description="A file that cannot be used has an `error` in place of its dtype and shape.",
+    ),
+    "SavedList": record({"data": list_of(ref("Saved"))}),
+    "Names": record({"names": list_of(STRING)}),
+    "RunningCall": record({"request_id": STRING, "op": STRING, "seconds": _NUMBER}),
+    "CallerUsage": record(
+        {
+            "name": STRING,
+            "kept_bytes": INTEGER,
+            "saved_bytes": INTEGER,
+            "compute_seconds": _NUMBER,
+            "running": list_of(ref("RunningCall")),
+        }
+    ),
+    "Usage": record({"callers": list_of(ref("CallerUsage"))}),
     "Step": record(
         {
             "op": STRING,

@@ -1,14 +1,37 @@
-"""Prometheus metrics. Labels take only the registry's op names and the fixed error codes."""
+"""Prometheus metrics. Labels take only op names, error codes, and the names of keys."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from ...logs import DROPPED_LINES
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+
+
+class WithCallers(Collector):
+    """The server's metrics, and then series by caller from what /v1/usage shows."""
+
+    def __init__(self, registry: CollectorRegistry, usage: Sequence[Mapping[str, Any]]) -> None:
+        self._registry, self._usage = registry, usage
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._registry.collect()
+        for family, name, description in (
+            (GaugeMetricFamily, "kept_bytes", "The data of its kept tensors."),
+            (GaugeMetricFamily, "saved_bytes", "The data that it has saved."),
+            (CounterMetricFamily, "compute_seconds", "For how long it has had a call computing."),
+            (GaugeMetricFamily, "running_calls", "Its calls that are being served."),
+        ):
+            series = family(f"gradwire_caller_{name}", description, labels=["caller"])
+            for caller in self._usage:
+                figures = {**caller, "running_calls": len(caller["running"])}
+                series.add_metric([caller["name"]], figures[name])
+            yield series
 
 
 class Metrics:

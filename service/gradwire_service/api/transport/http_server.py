@@ -1,8 +1,10 @@
 """uvicorn's server, extended to accept through `Connections` and to drain before it stops."""
 
+import asyncio
 import logging
 import signal
 import socket
+from collections.abc import Awaitable, Callable
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -25,7 +27,12 @@ class HttpServer(uvicorn.Server):
     connections: Connections
 
     def __init__(
-        self, app: ASGIApp, settings: Settings, health: Health, listener: socket.socket
+        self,
+        app: ASGIApp,
+        settings: Settings,
+        health: Health,
+        listener: socket.socket,
+        before_stopping: Callable[[], Awaitable[None]],
     ) -> None:
         """Raises SSLError if the certificate and its key cannot be used."""
         config = uvicorn.Config(
@@ -45,7 +52,7 @@ class HttpServer(uvicorn.Server):
         config.load()
         super().__init__(config)
         self._health, self._listener = health, listener
-        self._signalled = False
+        self._signalled, self._before_stopping = False, before_stopping
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([])
@@ -56,7 +63,12 @@ class HttpServer(uvicorn.Server):
     def handle_exit(self, sig: int, frame: object) -> None:
         self.should_exit |= self._signalled and sig == signal.SIGINT
         self._signalled = True
-        self._health.stop(drain=sig == signal.SIGTERM)
+        stopping = self._stop(drain=sig == signal.SIGTERM)
+        self._stopping = asyncio.run_coroutine_threadsafe(stopping, asyncio.get_running_loop())
+
+    async def _stop(self, drain: bool) -> None:
+        await self._before_stopping()
+        self._health.stop(drain)
 
     async def on_tick(self, counter: int) -> bool:
         return await super().on_tick(counter) or self._health.has_stopped

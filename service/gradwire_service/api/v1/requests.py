@@ -34,6 +34,20 @@ def read_query(context: RequestContext, known: str | None = None) -> bool:
     return bool(value)
 
 
+def read_texts(context: RequestContext, *known: str) -> list[str | None]:
+    """The text of each of these query parameters, or None. Any other is refused."""
+    given = context.request.query_params
+    for name in given:
+        if name not in known or not given[name] or len(given.getlist(name)) > 1:
+            expected = (
+                f"this route takes {' and '.join(known) or 'none'}, each once and with a value"
+            )
+            raise InvalidArgumentError(
+                f"wrong query parameter {brief(name)}; {expected}", name[:60]
+            )
+    return [given.get(name) for name in known]
+
+
 async def receive(context: RequestContext) -> memoryview:
     """The body. From here on, deleting by the Idempotency-Key stops the call keeping anything."""
     if header := context.headers.get("idempotency-key"):

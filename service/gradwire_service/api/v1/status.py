@@ -9,7 +9,9 @@ from gradwire import __version__
 from gradwire._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Input, Op, find_op
 
 from ..handling.context import RequestContext
+from ..telemetry.metrics import WithCallers
 from .replies import DocumentReply
+from .usage import usage_of
 
 
 def _input(each: Input) -> dict[str, Any]:
@@ -71,7 +73,9 @@ async def info(context: RequestContext) -> Response:
 
 async def metrics(context: RequestContext) -> Response:
     encode, media_type = choose_encoder(context.headers.get("accept", ""))
-    return Response(encode(context.service.metrics.registry), media_type=media_type)
+    service, registry = context.service, context.service.metrics.registry
+    shown = WithCallers(registry, usage_of(service)) if context.role else registry
+    return Response(encode(shown), media_type=media_type)
 
 
 async def healthz(context: RequestContext) -> Response:

@@ -3,15 +3,18 @@
 import re
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from gradwire._core import InvalidArgumentError, brief
-from gradwire._wire import KeptDescription, count_offsets
+from gradwire._wire import KeptDescription, count_offsets, plain_reference
 
 from ...runtime.reading import calls
 from ...runtime.reading.arguments import Arguments
+from ...runtime.reading.meter import Meter
+from ...runtime.reading.programs import BoundProgram
 from ...runtime.store.tensors import Place, Store
 from ..handling.context import RequestContext
 from ..handling.reply_sizes import ENTRY_BYTES, lod_bytes
@@ -26,13 +29,29 @@ _QUERY = {
 }
 
 
+async def read_tensor(context: RequestContext, *, keep: bool) -> BoundProgram:
+    """For a body that is one tensor: sent, kept or saved."""
+
+    def parse(body: Any, meter: Meter) -> BoundProgram:
+        arguments = Arguments(context.find, meter)
+        return calls.prepare_move(plain_reference(body), "tensor", arguments, keep=keep)
+
+    return await requests.parsed(context, await requests.receive(context), parse, any_value=True)
+
+
+async def download(context: RequestContext, key: str, text: str) -> Response:
+    """Reply with the tensor that has this id or name."""
+    context.service.health.check_serving()
+    program = await context.parse(
+        lambda _: calls.prepare_move({key: text}, key, Arguments(context.find), keep=False), 0
+    )
+    return await answer(context, program, lambda outputs: outputs[""])
+
+
 async def put(context: RequestContext) -> Response:
     context.record.op = "put"
-    program = await requests.read(
-        context,
-        lambda body, meter: calls.prepare_move(body, "tensor", Arguments(None, meter), keep=True),
-        any_value=True,
-    )
+    requests.read_query(context)
+    program = await read_tensor(context, keep=True)
     return await answer(context, program, lambda outputs: outputs[""])
 
 
@@ -68,6 +87,8 @@ def _page(
 
 async def list_tensors(context: RequestContext) -> Response:
     store, (limit, after) = context.service.store, _read_paging(context.request)
+    if not after:
+        await store.look_on_disk(context.owner)
     entries = ENTRY_BYTES * min(store.count(context.owner), limit or sys.maxsize)
     await context.reserve(entries)
     places = store.places(context.owner, after, limit and limit + 1)  # one more shows if it ends
@@ -78,10 +99,8 @@ async def list_tensors(context: RequestContext) -> Response:
 
 
 async def fetch(context: RequestContext) -> Response:
-    context.record.op, id = "fetch", context.request.path_params["id"]
-    context.service.health.check_serving()
-    program = calls.prepare_move({"id": id}, "id", Arguments(context.find), keep=False)
-    return await answer(context, program, lambda outputs: outputs[""])
+    context.record.op = "fetch"
+    return await download(context, "id", context.request.path_params["id"])
 
 
 async def renew(context: RequestContext) -> Response:
@@ -96,12 +115,16 @@ async def delete(context: RequestContext) -> Response:
     return Response(status_code=204)
 
 
-async def delete_by_key(context: RequestContext) -> Response:
-    requests.read_query(context)
-    if not (header := context.headers.get("idempotency-key")):
+async def delete_many(context: RequestContext) -> Response:
+    """All of one caller's tensors, or those that were made under an Idempotency-Key."""
+    store, (caller,) = context.service.store, requests.read_texts(context, "caller")
+    if bool(header := context.headers.get("idempotency-key")) == bool(caller):
         raise InvalidArgumentError(
-            "give the Idempotency-Key whose tensors to delete, or ids as in /v1/tensors/{id}"
+            "give the Idempotency-Key or the ?caller= whose tensors to delete, and not both; or "
+            "give ids, as in /v1/tensors/{id}"
         )
-    store = context.service.store
-    await store.delete(context.owner, store.idempotency_keys.delete(context.owner, header))
+    if header:
+        await store.delete(context.owner, store.idempotency_keys.delete(context.owner, header))
+    else:
+        await store.free(context.acting_for(caller), by_admin=caller != context.owner)
     return Response(status_code=204)

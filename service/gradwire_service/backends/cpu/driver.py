@@ -38,8 +38,7 @@ def _write_driver() -> Builder:
 
     def call_each(section: int) -> None:
         with each(section, 2) as (code, its_table):
-            flag = b.do("i8", "load atomic i8, {} monotonic, align 1", b.pointer(cancelled))
-            b.return_if(flag.differs(0))
+            b.check_cancellation(cancelled)
             b.call_address(code, its_table, own, cancelled)
 
     def goes_on() -> Register:

@@ -28,7 +28,7 @@ class Job(NamedTuple):
 
     first: Int  # of the blocks
     end: Int
-    cancelled: Int  # the address of a flag
+    cancelled: Int  # the address of a Cancellation's flags
     scratch: Int  # an address, or 0 if STACK_SCRATCH bytes are enough
 
 
@@ -173,10 +173,7 @@ class KernelBuilder(Builder):
             )
 
     def stop_if_cancelled(self) -> None:
-        flag = self.do(
-            "i8", "load atomic i8, {} monotonic, align 1", self.pointer(self.job.cancelled)
-        )
-        self.return_if(flag.differs(0))
+        self.check_cancellation(self.job.cancelled)
 
     def scratch(self) -> Register:
         """The address of as many bytes as the launch asked for, which are this thread's own."""

@@ -64,18 +64,33 @@ class _Session(threading.local):
         self.faults = FaultRecord(memory, ctypes.addressof(memory))
 
 
+def _started_pool(count: int) -> ThreadPoolExecutor:
+    """All start now: if one failed to later, its task would stay queued past its arrays' life."""
+    pool, everyone = ThreadPoolExecutor(count or 1, "gradwire-kernel"), threading.Barrier(count + 1)
+    try:
+        for _ in range(count):
+            pool.submit(everyone.wait)
+        everyone.wait()
+    except RuntimeError as error:  # there is no room for another thread's stack
+        raise MemoryError from error
+    finally:
+        everyone.abort()
+    return pool
+
+
 class Threads:
     def __init__(self, count: int) -> None:
         self.count, self.session = count, _Session()
-        self._pool = ThreadPoolExecutor(max(count - 1, 1), "gradwire-kernel")
-        # All start now: if one failed to later, its task would stay queued past its arrays' life.
-        everyone = threading.Barrier(count)
-        try:
-            for _ in range(count - 1):
-                self._pool.submit(everyone.wait)
-            everyone.wait()
-        finally:
-            everyone.abort()
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+        self._starting = threading.Lock()
+        self._pool(0)
+
+    def _pool(self, number: int) -> ThreadPoolExecutor:
+        """Callers that compete have a pool each, since a paused kernel keeps its threads."""
+        with self._starting:
+            if number not in self._pools:
+                self._pools[number] = _started_pool(self.count - 1)
+        return self._pools[number]
 
     def worth(self, elements: int) -> int:
         """How many threads this much work can keep busy."""
@@ -120,8 +135,8 @@ class Threads:
                 first, end = blocks * share // shares, blocks * (share + 1) // shares
                 code.call(pack(*Job(first, end, cancellation.address, address)) + table, addresses)
 
-        unclaimed = iter(range(shares))
-        helpers = [self._pool.submit(drain, unclaimed) for _ in range(threads - 1)]
+        unclaimed, pool = iter(range(shares)), self._pool(cancellation.pool)
+        helpers = [pool.submit(drain, unclaimed) for _ in range(threads - 1)]
         try:
             drain(unclaimed)
         finally:

@@ -1,7 +1,6 @@
 """The CUDA backend. Importing it makes no CUDA call, and needs no CUDA package."""
 
 import math
-import queue
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +28,7 @@ from .reduce import record_reduce
 from .scan import record_scan
 from .steps import record_loop, record_steps
 
-_CHANNELS = 4
+_CHANNELS = 4  # to begin with
 
 
 def open_driver(index: int, memory_limit: int | None, cache: Path) -> Driver:
@@ -57,13 +56,20 @@ class CudaBackend:
         self.device, self.memory_limit = driver.name, driver.memory_limit
         self._driver, self._buffers, self._avoids_float64 = driver, buffers, avoids_float64
         interpreter.load()
-        self._channels: queue.LifoQueue[Channel] = queue.LifoQueue()
-        for _ in range(_CHANNELS):
-            self._channels.put(Channel(driver, staging_bytes))
+        self._staging_bytes = staging_bytes
+        self._channels = [Channel(driver, staging_bytes) for _ in range(_CHANNELS)]  # that are free
+
+    def _free_channel(self) -> Channel:
+        """A paused call keeps its own, so there may have to be more."""
+        try:
+            return self._channels.pop()
+        except IndexError:
+            with raising_memory_errors():
+                return Channel(self._driver, self._staging_bytes)
 
     @contextmanager
     def session(self, cancellation: Cancellation = NEVER) -> Iterator[None]:
-        current.channel = channel = self._channels.get()
+        current.channel = channel = self._free_channel()
         channel.cancellation = cancellation
         try:
             with raising_memory_errors():
@@ -75,7 +81,7 @@ class CudaBackend:
             except RuntimeError as error:
                 raise DeviceLost(f"{self.device} has failed: {error}") from error
             finally:
-                self._channels.put(channel)
+                self._channels.append(channel)
 
     def allocate(self, size: int) -> Buffer:
         return self._driver.allocate(size)

@@ -63,8 +63,7 @@ def _write() -> Builder:
             put(POSITION, here)
             b.return_if(target.equals(Op.STOP.value))
             with b.when(target.equals(Op.CALL.value)):
-                flag = b.do("i8", "load atomic i8, {} monotonic, align 1", b.pointer(cancelled))
-                b.return_if(flag.differs(0))
+                b.check_cancellation(cancelled)
                 arguments = (get(frame, ARGUMENTS + k) for k in range(MOST_ARGUMENTS))
                 status = b.call_address(value + offset, *arguments, returns="i32")
                 put(RESULT, b.cast("sext", status, "i64"))

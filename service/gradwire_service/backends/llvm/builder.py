@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from ..cancellation import WAIT_OFFSET
+
 WIDTH = 8  # the lanes in a vector, unless a builder is given another number
 STREAM_ALIGNMENT = 32
 
@@ -218,6 +220,13 @@ class Builder:
         with self._scope():
             no()
         self._jump(f"br label %{after}", after)
+
+    def check_cancellation(self, flags: Int) -> None:
+        """What `Cancellation.check` does, but that the function returns where that would raise."""
+        either = self.do("i16", "load atomic i16, {} monotonic, align 2", self.pointer(flags))
+        with self.when(either.differs(0), rare=True):
+            wait = self.load("i64", self.register(flags) + WAIT_OFFSET)
+            self.return_if(self.call_address(wait, flags, returns="i64").differs(0))
 
     def return_if(self, condition: Register) -> None:
         with self.when(condition, rare=True):

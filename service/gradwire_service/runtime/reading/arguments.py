@@ -17,16 +17,19 @@ from gradwire._core import (
     LoD,
     Node,
     TensorSpec,
+    UnknownTensorError,
     brief,
     parameter,
 )
 from gradwire._wire import count_offsets, describe, read_tensor
 
 from ...compiler.memory import SMALL_BUFFER_BYTES
-from ..store.tensors import OFFSET_BYTES, Kept
+from ..store.cache import Kept
+from ..store.sizes import OFFSET_BYTES
 from .meter import Meter
 
-Finder: TypeAlias = Callable[[str, str], Kept]  # (id, field)
+# Takes "id" or "name", the text of that, and the field that the tensor is for.
+Finder: TypeAlias = Callable[[str, str, str], Kept]
 
 
 class Argument(NamedTuple):
@@ -43,14 +46,19 @@ class Argument(NamedTuple):
 
 
 def _find_kept(value: dict[str, Any], field: str, find: Finder) -> Kept:
-    if type(value["id"]) is not str:
-        raise InvalidArgumentError(f"{field}.id is {brief(value['id'])}; expected a string", field)
-    kept = find(value["id"], field)
-    own = {"id": kept.id, **describe(kept.spec)}
+    key = "id" if "id" in value else "name"
+    if type(text := value[key]) is not str:
+        raise InvalidArgumentError(f"{field}.{key} is {brief(text)}; expected a string", field)
+    kept = find(key, text, field)
+    own = {key: text, **describe(kept.spec)}
+    if kept.source:
+        own |= {"modified": kept.source.stamp.modified, "maker": value.get("maker")}
+        if value.get("modified", own["modified"]) != own["modified"]:
+            raise UnknownTensorError(f"{brief(text)} has been replaced since it was loaded", field)
     for name in value:
         given = tuple(value[name]) if type(value[name]) in LISTS else value[name]
         if name != "lod" and (name not in own or given != own[name]):
-            detail = f"{field}.{name[:60]} is not that of the kept tensor; send only its id"
+            detail = f"{field}.{name[:60]} is not that of the kept tensor; send only its {key}"
             raise InvalidArgumentError(detail, field)
     return kept
 
@@ -72,7 +80,7 @@ class Arguments(list[Argument]):
     def read(self, value: Any, field: str, list_dtype: DType = FLOAT64) -> Argument:
         """Add a tensor from a request. Values that state no dtype take `list_dtype`."""
         is_map = isinstance(value, dict)
-        if self._find and is_map and "id" in value:
+        if self._find and is_map and ("id" in value or "name" in value):
             kept = _find_kept(value, field, self._find)
             return self.add(kept.spec, kept, field)
         tensor = read_tensor(value, field, list_dtype, unknown_sizes=self._unknown_sizes)

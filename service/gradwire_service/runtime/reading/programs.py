@@ -21,7 +21,7 @@ from gradwire._wire import check_size
 
 from ...compiler.pipeline import compile
 from ...compiler.plan import Plan
-from ..store.tensors import Kept
+from ..store.cache import Kept
 from .arguments import Arguments
 
 _NAME_BYTES = 256  # besides its text

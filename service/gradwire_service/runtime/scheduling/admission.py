@@ -2,20 +2,25 @@
 
 A call reserves twice: its body before that is read, and then all that computing it takes, in one
 step. Bodies that have yet to make the second step hold at most half of the budget, and kept
-tensors a quarter, so there is room for work to drain. A call that needs more than that room is
-refused if it and those already waiting could only wait for each other. Every wait has a deadline.
+tensors move out for a call that waits, so there is room for work to drain. A call that needs more
+is refused if it and those already waiting could only wait for each other. Each wait has a deadline.
 
-Large calls go in order of arrival. One that waits is passed only by calls that had arrived when it
-began to, since their bodies may be what it waits for. There are only so many, so its turn comes.
+Where there are several callers, each one's first call may take any room that is free. Its further
+calls wait while it would hold over half of what the others leave, and others pass them meanwhile.
+
+Otherwise large calls go in order of arrival. One that waits is passed only by calls that had
+arrived when it began to, since their bodies may be what it waits for. So its turn comes.
 
 Only the event loop calls in here, but for `Ticket.check_body`.
 """
 
 import asyncio
 import bisect
+import functools
 import itertools
 import math
 import operator
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,8 +31,9 @@ from ...buffers import BufferPool
 
 # A call this small skips the queue, and may use a sliver of the budget that larger ones may not.
 SMALL_BYTES = 1 << 18
-# Large calls that compute at once. Each uses every core, and a GPU has one stream more than this.
-LARGE_CALLS = 3
+LARGE_CALLS = 3  # of one caller, that compute at once
+# Of all callers. Past the first number, a caller may start only one.
+_MANY_LARGE_CALLS, MOST_LARGE_CALLS = 12, 48
 _SLIVER = 32
 
 
@@ -35,7 +41,7 @@ class Share(NamedTuple):
     host: int = 0
     waiting: int = 0  # the part of `host` that is a body whose call has not been admitted
     device: int = 0
-    turns: int = 0  # of LARGE_CALLS
+    turns: int = 0  # large calls that are computing
 
     def plus(self, other: "Share") -> "Share":
         # Each call adds six times, and the class's own constructor would be most of the cost.
@@ -56,14 +62,23 @@ class _Waiter:
 
 class Admission:
     def __init__(
-        self, host: int, device: int, queue_length: int, queue_seconds: float, pool: BufferPool
+        self,
+        host: int,
+        device: int,
+        queue_length: int,
+        queue_seconds: float,
+        pool: BufferPool,
+        is_shared: Callable[[], bool] = lambda: False,
     ) -> None:
-        self.host, self.device = host, device
+        """`is_shared` says whether there are several callers."""
+        self.host, self.device, self._is_shared = host, device, is_shared
         self.used = Share()
-        self._small = Share(host, host // 2 + host // _SLIVER, device, LARGE_CALLS)
+        self._small = Share(host, host // 2 + host // _SLIVER, device, MOST_LARGE_CALLS)
         self._large = Share(
-            host - host // _SLIVER, host // 2, device - device // _SLIVER, LARGE_CALLS
+            host - host // _SLIVER, host // 2, device - device // _SLIVER, MOST_LARGE_CALLS
         )
+        self._large_tickets: dict[str, set[Ticket]] = defaultdict(set)  # by caller
+        self.on_shortage: Callable[[], object] = lambda: None  # a call waits for memory
         self._queue_length, self._queue_seconds = queue_length, queue_seconds
         self._pool = pool
         self._waiters: list[_Waiter] = []  # in order of their tickets
@@ -101,10 +116,62 @@ class Admission:
                     f"({setting}_BUDGET_BYTES)"
                 )
 
-    def _waits_for_deletions(self, waiter: _Waiter) -> bool:
+    def _lacks_memory(self, waiter: _Waiter) -> bool:
+        memory = Share(waiter.change.host, device=waiter.change.device)
+        return not self._fits(self.used, memory, waiter.limits)
+
+    @property
+    def lacks_memory(self) -> bool:
+        return any(map(self._lacks_memory, self._waiters))
+
+    def room_for_kept(self) -> Share:
+        """Half of each memory. While calls wait, a quarter of the host's or what they leave."""
+        host, device = self.host // 2, self.device // 2
+        for waiter in filter(self._lacks_memory, self._waiters):
+            left = waiter.limits.plus(-waiter.change)
+            host = min(host, self.host // 4, left.host - self.used.waiting)
+            device = min(device, left.device)
+        return Share(host, device=device)
+
+    def _waits_for_kept(self, waiter: _Waiter) -> bool:
         """Whether kept tensors alone are in its way. Holding others back would not help it."""
         alone = self.kept.held.plus(waiter.ticket.held)
         return not self._fits(alone, waiter.change, waiter.limits)
+
+    def _held_by(self, owner: str) -> Share:
+        held = (ticket.held for ticket in self._large_tickets[owner])
+        return functools.reduce(Share.plus, held, Share())
+
+    def _is_within_share(self, ticket: "Ticket", change: Share, own: Share) -> bool:
+        """`own` is what all the large calls of its caller hold."""
+        others = own.plus(-ticket.held)
+        most_turns = LARGE_CALLS if self.used.turns < _MANY_LARGE_CALLS else 1
+        if change.turns and others.turns >= most_turns:
+            return False
+        is_first = not others.host if change.waiting > 0 else others.host == others.waiting
+        if is_first or not self._is_shared():
+            return True
+        left, after = self._large.plus(-self.used).plus(own), own.plus(change)
+        if change.waiting > 0:
+            return 2 * after.waiting <= left.waiting
+        # Bodies are left out, or a queue of them could keep their own calls from running.
+        working, room = after.host - after.waiting, left.host - after.waiting
+        return 2 * working <= room and 2 * after.device <= left.device
+
+    def _within_shares(self) -> list[_Waiter]:
+        """The waiters, but for those that wait for their own caller's earlier calls."""
+        held_by, found = functools.cache(self._held_by), []
+        stopped: set[tuple[str, bool]] = set()  # callers' bodies, and their work
+        for waiter in self._waiters:
+            ticket, change = waiter.ticket, waiter.change
+            line = ticket.owner, change.waiting > 0
+            if ticket not in self._large_tickets[ticket.owner] or (
+                line not in stopped and self._is_within_share(ticket, change, held_by(ticket.owner))
+            ):
+                found.append(waiter)
+            else:
+                stopped.add(line)
+        return found
 
     def _next(self, waiters: Sequence[_Waiter], used: Share) -> _Waiter | None:
         """The first that fits, and that may pass those before it."""
@@ -115,7 +182,7 @@ class Admission:
                 stopped = waiter.ticket.number > since or (bodies_stopped and change.waiting > 0)
                 if limits is self._small or not stopped:
                     return waiter
-            elif limits is self._large and not self._waits_for_deletions(waiter):
+            elif limits is self._large and not self._waits_for_kept(waiter):
                 bodies_stopped = True
                 # A body that waits only for other bodies loses nothing by their calls' work.
                 if not self._fits(used, change._replace(waiting=0), limits):
@@ -124,13 +191,13 @@ class Admission:
 
     def _would_deadlock(self) -> bool:
         """Whether some waiters could not run even if all else ended, and they went one by one."""
-        waiters, used = list(self._waiters), self.kept.held
+        waiters, used = list(self._waiters), Share()  # since kept tensors would move out
         for each in waiters:
             used = used.plus(each.ticket.held)
         while waiter := self._next(waiters, used):
             waiters.remove(waiter)
             used = used.plus(-waiter.ticket.held)
-        return not all(map(self._waits_for_deletions, waiters))
+        return bool(waiters)
 
     def _record(self, ticket: "Ticket", change: Share) -> None:
         ticket.held, self.used = ticket.held.plus(change), self.used.plus(change)
@@ -139,10 +206,15 @@ class Admission:
     def settle(self, ticket: "Ticket", change: Share) -> None:
         """Make a change that needs no room, and let in whoever now fits."""
         self._record(ticket, change)
-        while self._waiters and (waiter := self._next(self._waiters, self.used)):
+        while self._waiters and (waiter := self._next(self._within_shares(), self.used)):
             self._waiters.remove(waiter)
             self._record(waiter.ticket, waiter.change)
             waiter.granted.set_result(None)
+
+    def close(self, ticket: "Ticket") -> None:
+        self._large_tickets[ticket.owner].discard(ticket)
+        if any(ticket.held):
+            self.settle(ticket, -ticket.held)
 
     def check_now(self, ticket: "Ticket", change: Share) -> None:
         limits = self._limits(ticket, change)
@@ -156,7 +228,9 @@ class Admission:
 
     def _refusal(self, newcomer: _Waiter) -> str | None:
         if newcomer.change.waiting > 0 and self.queued > self._queue_length:
-            return f"{self.queued - 1} calls are already waiting (GRADWIRE_MAX_QUEUE)"
+            places = Counter(each.ticket.owner for each in self._waiters)
+            if places[newcomer.ticket.owner] > self._queue_length // len(places):
+                return f"{self.queued - 1} calls are already waiting (GRADWIRE_MAX_QUEUE)"
         if newcomer.ticket.held.host and self._would_deadlock():
             return "the memory that the call needs is held by calls that are waiting"
         return None
@@ -166,7 +240,12 @@ class Admission:
     ) -> None:
         """Wait for room, until the deadline or until `gone` raises."""
         limits = self._limits(ticket, change)
-        if (limits is self._small or not self._waiters) and self._fits(self.used, change, limits):
+        may_go = limits is self._small or not self._waiters
+        if limits is self._large or change.turns:
+            (tickets := self._large_tickets[ticket.owner]).add(ticket)
+            if may_go and len(tickets) > 1:
+                may_go = self._is_within_share(ticket, change, self._held_by(ticket.owner))
+        if may_go and self._fits(self.used, change, limits):
             return self.settle(ticket, change)
         self._check_could_fit(ticket.held.plus(change), limits)
         granted = asyncio.get_running_loop().create_future()
@@ -178,6 +257,8 @@ class Admission:
         if refusal := self._refusal(waiter):
             self._waiters.remove(waiter)
             raise OverloadedError(refusal)
+        if self._lacks_memory(waiter):
+            self.on_shortage()
         watch = [asyncio.ensure_future(gone())] if gone else []
         try:
             events: list[asyncio.Future[object]] = [waiter.granted, *watch]  # type: ignore[list-item]
@@ -203,7 +284,7 @@ class Ticket:
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
         self.number = next(admission.numbers)
-        self.held = Share()
+        self.held, self.owner = Share(), ""
 
     async def admit_body(self, size: int) -> None:
         await self._admission.take(self, Share(size, size), None)
@@ -216,6 +297,13 @@ class Ticket:
         """For what a body turns out to need as it is read or decoded. This never waits."""
         self._admission.take_now(self, Share(size, size))
 
+    def take_now(self, size: int) -> None:
+        """For host memory that is no body's. This raises rather than wait."""
+        self._admission.take_now(self, Share(size))
+
+    def give_back(self, share: Share) -> None:
+        self._admission.settle(self, -share)
+
     async def admit_work(
         self, host: int, device: int, large: bool, gone: Callable[[], Awaitable[object]] | None
     ) -> None:
@@ -227,5 +315,4 @@ class Ticket:
             self._admission.settle(self, Share(-freed, 0, -self.held.device, -self.held.turns))
 
     def close(self) -> None:
-        if any(self.held):
-            self._admission.settle(self, -self.held)
+        self._admission.close(self)

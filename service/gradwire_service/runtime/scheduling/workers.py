@@ -1,28 +1,38 @@
-"""Threads whose work stops when its caller leaves, or its time is up."""
+"""Threads that callers take in turn. Work stops when its caller leaves, or its time is up."""
 
 import asyncio
+import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from gradwire._core import OverloadedError, TimeLimitError
 
 from ...backends.cancellation import Cancellation, Cancelled
 
 T = TypeVar("T")
-# Waits until the caller has left, and then raises.
-Gone: TypeAlias = Callable[[], Awaitable[object]]
 
 # Most work ends sooner than this, and is spared the cost of being watched.
 _UNWATCHED_SECONDS = 0.05
+_LEAST_WAIT = 0.01
+
+
+class Requester(Protocol):
+    @property
+    def owner(self) -> str:
+        """The caller's name."""
+
+    async def gone(self) -> None:
+        """Wait until the call is no longer wanted, and then raise."""
 
 
 class _Job(Generic[T]):
-    def __init__(self, work: Callable[[Cancellation], T]) -> None:
+    def __init__(self, work: Callable[[Cancellation], T], cancellation: Cancellation) -> None:
         self.work: Callable[[Cancellation], T] | None = work
-        self.cancellation = Cancellation()
+        self.cancellation = cancellation
         self.submitted = time.monotonic()
         self.started: float | None = None
         self.watcher: asyncio.Task[None] | None = None
@@ -44,24 +54,49 @@ class _Job(Generic[T]):
 
 
 class Workers:
-    """A job waits at most `queue_seconds` for a thread, and is cancelled `run_seconds` later."""
+    """A job waits at most `queue_seconds` for a thread, and may then run for `run_seconds`."""
 
     def __init__(self, count: int, name: str, queue_seconds: float, run_seconds: float) -> None:
         self._threads = ThreadPoolExecutor(count, name)
         self._queue_seconds, self._run_seconds = queue_seconds, run_seconds
+        # By caller, in the order of their turns.
+        self._waiting: dict[str, deque[tuple[_Job[Any], Future[Any]]]] = {}
+        self._lock = threading.Lock()
 
-    async def run(self, work: Callable[[Cancellation], T], gone: Gone | None = None) -> T:
-        """With no `gone`, the work is the server's own, and has no deadlines."""
-        job, loop = _Job(work), asyncio.get_running_loop()
+    def _run_next(self) -> None:
+        """The pool runs this once for each job."""
+        with self._lock:
+            jobs = self._waiting.pop(owner := next(iter(self._waiting)))
+            job, future = jobs.popleft()
+            if jobs:
+                self._waiting[owner] = jobs
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(job.run())
+            except BaseException as error:
+                future.set_exception(error)
+                del job, future  # or the error's traceback would be in a cycle with them
+
+    async def run(
+        self,
+        work: Callable[[Cancellation], T],
+        requester: Requester | None = None,
+        cancellation: Cancellation | None = None,
+    ) -> T:
+        """With no `requester`, the work is the server's own, and has no deadlines."""
+        job, loop = _Job(work, cancellation or Cancellation()), asyncio.get_running_loop()
+        future, owner = Future[T](), requester.owner if requester else ""
+        with self._lock:
+            self._waiting.setdefault(owner, deque()).append((job, future))
         try:
-            future = self._threads.submit(job.run)
+            self._threads.submit(self._run_next)
         except RuntimeError as error:  # there is no room for another thread's stack
             job.end()
             raise MemoryError from error
 
         def watch() -> None:
-            if gone:
-                job.watcher = loop.create_task(self._watch(job, future, gone))
+            if requester:
+                job.watcher = loop.create_task(self._watch(job, future, requester))
 
         timer = loop.call_later(min(_UNWATCHED_SECONDS, self._run_seconds), watch)
         try:
@@ -72,12 +107,13 @@ class Workers:
             timer.cancel()
             job.end()
 
-    async def _watch(self, job: _Job[T], future: Future[T], gone: Gone) -> None:
+    async def _watch(self, job: _Job[T], future: Future[T], requester: Requester) -> None:
         try:
             while (seconds := self._seconds_left(job)) > 0:
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(min(seconds, self._run_seconds)):
-                        await gone()
+                    # A paused job's time stands still, however little of it is left.
+                    async with asyncio.timeout(min(max(seconds, _LEAST_WAIT), self._run_seconds)):
+                        await requester.gone()
             job.stopped_by = self._lateness(job)
         except Exception as error:
             job.stopped_by = error.with_traceback(None)  # which would be a cycle with the job
@@ -87,7 +123,7 @@ class Workers:
     def _seconds_left(self, job: _Job[T]) -> float:
         if job.started is None:
             return job.submitted + self._queue_seconds - time.monotonic()
-        return job.started + self._run_seconds - time.monotonic()
+        return job.started + job.cancellation.paused_seconds + self._run_seconds - time.monotonic()
 
     def _lateness(self, job: _Job[T]) -> Exception:
         if job.started is None:

@@ -55,10 +55,10 @@ class IdempotencyKeys:
         self._keys: dict[bytes, IdempotencyKey] = {}
         self._deletions: deque[tuple[float, IdempotencyKey]] = deque()
 
-    def hold(self, owner: bytes, header: str) -> IdempotencyKey:
+    def hold(self, owner: str, header: str) -> IdempotencyKey:
         """The caller must `release` it."""
         self._forget_old_deletions()
-        digest = hashlib.blake2s(f"{owner.hex()} {header}".encode(), key=self._secret).digest()
+        digest = hashlib.blake2s(f"{owner}/{header}".encode(), key=self._secret).digest()
         key = self._keys.setdefault(digest, IdempotencyKey(digest))
         key.holders += 1
         return key
@@ -71,7 +71,7 @@ class IdempotencyKeys:
         key.ids.remove(id)
         self._forget_if_unused(key)
 
-    def delete(self, owner: bytes, header: str) -> list[str]:
+    def delete(self, owner: str, header: str) -> list[str]:
         """Let nothing more be made under the key. Gives the ids of what has been."""
         key = self.hold(owner, header)
         key.deleted = True

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+NO_KEY = "key:none"  # the one caller of a server without keys
 _REMEMBERED = 8192  # of each cause, so that a stream of deletions does not push out the expiries
 
 
@@ -15,11 +16,13 @@ class Losses:
             f"it expired, after {idle_seconds:g} s in which nothing used or renewed it "
             "(GRADWIRE_TENSOR_IDLE_SECONDS)"
         )
+        self.freed = "an admin freed it"
         # For each cause, the owner of each id.
-        self._owners = {cause: OrderedDict[str, bytes]() for cause in (self.deleted, self.expired)}
+        causes = self.deleted, self.expired, self.freed
+        self._owners = {cause: OrderedDict[str, str]() for cause in causes}
         self._has_forgotten = False
 
-    def add(self, owner: bytes, id: str, cause: str) -> None:
+    def add(self, owner: str, id: str, cause: str) -> None:
         for owners in self._owners.values():
             owners.pop(id, None)  # a repeated call makes the same id again
         owners = self._owners[cause]
@@ -28,12 +31,15 @@ class Losses:
             owners.popitem(last=False)
             self._has_forgotten = True
 
-    def explain(self, owner: bytes, id: str) -> str:
+    def is_known(self, owner: str, id: str) -> bool:
+        return any(owners.get(id) == owner for owners in self._owners.values())
+
+    def explain(self, owner: str, id: str) -> str:
         for cause, owners in self._owners.items():
             if owners.get(id) == owner:
                 return cause
         if self._has_forgotten and id.startswith(self._id_prefix):
             cause = "it was deleted or expired long ago"
         else:
-            cause = "the server has restarted since it was made, or it is on another replica"
-        return f"{cause}, unless it belongs to another API key" if owner else cause
+            cause = "the server was killed and has restarted, or it is on another replica"
+        return f"{cause}, unless it belongs to another API key" if owner != NO_KEY else cause

@@ -13,7 +13,7 @@ class OwnPrograms(NamedTuple):
     """One caller's part of the cache."""
 
     cache: Cache
-    owner: bytes
+    owner: str
 
     def add(self, digest: bytes, text: bytes) -> str:
         """Gives the program's id."""
