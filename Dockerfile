@@ -22,20 +22,22 @@ FROM cpu-packages AS cuda-packages
 RUN pip --python /opt/gradwire install --no-cache-dir "$(echo dist/*.whl)[cuda13]"
 
 FROM ${BASE_IMAGE} AS runtime
-# A new named volume takes its owner from this folder. It is also the user's home, which catches
-# any library that writes there.
+# A new named volume takes its owner and mode from the folder that it covers. The cache is also the
+# user's home, which catches any library that writes there.
 RUN useradd --uid 10001 --user-group --no-log-init --shell /usr/sbin/nologin \
         --no-create-home --home-dir /var/cache/gradwire gradwire \
-    && install --directory --owner gradwire --group gradwire /var/cache/gradwire
+    && install --directory --owner gradwire --group gradwire /var/cache/gradwire \
+    && install --directory --owner gradwire --group gradwire --mode 700 /var/lib/gradwire
 COPY deploy/healthcheck.py /opt/healthcheck.py
 ENV PATH=/opt/gradwire/bin:$PATH \
     HOME=/var/cache/gradwire \
     PYTHONDONTWRITEBYTECODE=1 \
     GRADWIRE_HOST=0.0.0.0 \
-    GRADWIRE_CACHE_DIR=/var/cache/gradwire
+    GRADWIRE_CACHE_DIR=/var/cache/gradwire \
+    GRADWIRE_DATA_DIR=/var/lib/gradwire
 # Numeric, so that an orchestrator can tell that it is not root.
 USER 10001:10001
-VOLUME /var/cache/gradwire
+VOLUME /var/cache/gradwire /var/lib/gradwire
 EXPOSE 8000
 # The start period covers a cold compile on a slow host. It ends at the first success.
 HEALTHCHECK --interval=10s --timeout=10s --start-period=5m --retries=3 \

@@ -20,3 +20,4 @@ services:
 
 volumes:
   kernels:
+  data:  # `down --volumes` deletes it, with all that callers have saved

@@ -33,8 +33,8 @@ services:
     mem_limit: ${MEMORY_LIMIT:-16g}
     # The server exits after a CUDA error that only a new process can clear.
     restart: unless-stopped
-    # Time for the calls in flight to finish.
-    stop_grace_period: 60s
+    # Four minutes to write the kept tensors out, and one for the calls in flight to finish.
+    stop_grace_period: 5m
     # As process 1, the server would ignore a SIGTERM that came before its handler was installed.
     init: true
     read_only: true
@@ -42,6 +42,7 @@ services:
       - /tmp:size=64m,mode=1777
     volumes:
       - kernels:/var/cache/gradwire
+      - data:/var/lib/gradwire  # replicas share it
       - ./keys:/etc/gradwire/keys:ro
       - ./tls:/etc/gradwire/tls:ro
       - ${OPS_FOLDER:-./ops}:/etc/gradwire/ops:ro

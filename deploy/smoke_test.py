@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
+from typing import Any
 
 PORT = 8123  # not the default, so that the health check must follow the setting
 KEY = secrets.token_hex(32)
@@ -42,7 +43,7 @@ def expect(holds: bool, claim: str) -> None:
 
 
 class Container:
-    """The image with a read-only root, an empty /tmp and a new cache volume.
+    """The image with a read-only root, an empty /tmp and new volumes.
 
     `buildah run` needs to write to the root, so this enters it with chroot, taking the user,
     the variables and the commands from the image.
@@ -53,15 +54,16 @@ class Container:
         self.config = description["Docker"]["config"]
         self.variables = dict(each.split("=", 1) for each in self.config["Env"])
         self.root = Path(output("buildah", "mount", output("buildah", "from", image)))
-        # Docker starts a named volume as a copy of the image's folder, with its owner.
-        (volume,) = (self.root / each.lstrip("/") for each in self.config["Volumes"])
-        self.cache = work / "cache"
-        output("cp", "--archive", volume, self.cache)
         output("mount", "--bind", "--read-only", self.root, self.root)
-        output("mount", "--bind", self.cache, volume)
+        # Docker starts a named volume as a copy of the image's folder, with its owner.
+        for number, volume in enumerate(self.config["Volumes"]):
+            folder, copy = self.root / volume.lstrip("/"), work / f"volume-{number}"
+            output("cp", "--archive", folder, copy)
+            output("mount", "--bind", copy, folder)
+        self.cache = self.root / self.variables["GRADWIRE_CACHE_DIR"].lstrip("/")
         output("mount", "--types", "proc", "proc", self.root / "proc")
-        for folder in ("tmp", "dev"):
-            output("mount", "--types", "tmpfs", "-o", "noexec", "tmpfs", self.root / folder)
+        for name in ("tmp", "dev"):
+            output("mount", "--types", "tmpfs", "-o", "noexec", "tmpfs", self.root / name)
         for device in ("dev/null", "dev/urandom"):
             (self.root / device).touch()
             output("mount", "--bind", f"/{device}", self.root / device)
@@ -92,15 +94,21 @@ class Container:
             server.kill()
 
 
-def check_call() -> None:
+def call(method: str, path: str, fields: object = None) -> Any:
     connection = HTTPConnection("127.0.0.1", PORT, timeout=120)
-    body = json.dumps({"x": [0, 2, 3], "out_grad": [1, 1, 1]})
-    connection.request("POST", "/v1/ops/cumprod/grad", body, {"Authorization": f"Bearer {KEY}"})
+    body = None if fields is None else json.dumps(fields)
+    connection.request(method, path, body, {"Authorization": f"Bearer {KEY}"})
     response = connection.getresponse()
     text = response.read().decode()
     connection.close()
-    correct = response.status == 200 and json.loads(text)["x_grad"]["data"] == [9, 0, 0]
-    expect(correct, f"the gradient of cumprod is [9, 0, 0]: {text}")
+    if response.status >= 300:
+        sys.exit(f"FAILED: {method} {path} gave {text}")
+    return json.loads(text)
+
+
+def check_call() -> None:
+    reply = call("POST", "/v1/ops/cumprod/grad", {"x": [0, 2, 3], "out_grad": [1, 1, 1]})
+    expect(reply["x_grad"]["data"] == [9, 0, 0], f"the gradient of cumprod is [9, 0, 0]: {reply}")
 
 
 def check_confinement(process: Path) -> None:
@@ -126,6 +134,11 @@ def main(target: str, work: Path) -> None:
     with container.serving() as process:
         check_call()
         check_confinement(process)
+        call("PUT", "/v1/data/prices", {"data": [1, 2]})
+        kept = call("POST", "/v1/tensors", {"data": [3, 4]})["id"]
+    with container.serving():
+        expect(call("GET", "/v1/data/prices")["data"] == [1, 2], "saved data outlasts a restart")
+        expect(call("GET", f"/v1/tensors/{kept}")["data"] == [3, 4], "so does a kept tensor")
     expect(any(container.cache.rglob("*.nbc")), "compiled kernels are in the volume")
     expect(not container.healthy(), "the health check fails once the server has stopped")
 

@@ -5,7 +5,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
-export GRADWIRE_CACHE_DIR=$work/kernels
+export GRADWIRE_CACHE_DIR=$work/kernels GRADWIRE_DATA_DIR=$work/data
 
 compute='
 import gradwire

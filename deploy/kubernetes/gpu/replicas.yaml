@@ -19,12 +19,15 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false  # the Service named gradwire would set GRADWIRE_* variables
-      terminationGracePeriodSeconds: 70  # the drain, and then shutdown_seconds
+      # Four minutes to write the kept tensors out, and one for the drain and shutdown_seconds.
+      terminationGracePeriodSeconds: 300
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        # The default would visit every data file at each start, and open it to the group.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -56,7 +59,7 @@ spec:
             periodSeconds: 5
             successThreshold: 10
             timeoutSeconds: 10
-          livenessProbe:  # patient, since a restart loses the kept tensors
+          livenessProbe:  # patient, since a kill loses the kept tensors that are in memory
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10
             failureThreshold: 6
@@ -68,14 +71,27 @@ spec:
             # The whole folder, since a file mounted by subPath never gets the Secret's changes.
             - {name: keys, mountPath: /etc/gradwire/keys, readOnly: true}
             - {name: kernels, mountPath: /var/cache/gradwire}
+            - {name: data, mountPath: /var/lib/gradwire}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: keys
           secret: {secretName: gradwire-keys}
         - name: kernels
           emptyDir: {}
+        - name: data
+          persistentVolumeClaim: {claimName: gradwire-data}
         - name: tmp
           emptyDir: {}
+---
+# One claim for all replicas, since each must find what the others have written.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: gradwire-data
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: {storage: 200Gi}
 ---
 apiVersion: v1
 kind: Service
