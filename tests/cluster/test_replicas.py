@@ -191,8 +191,7 @@ class TestGateway:
                 except gradwire.UnknownTensorError:
                     assert_array_equal(tensor.device.put(values(number)).numpy(), values(number))
             spared = {n for n, each in enumerate(transports) if each.answers[0] == survivor}
-            # Ray's new replica takes over some of the survivor's sessions.
-            assert found <= spared if ON_RAY else found == spared
+            assert found == spared
 
     if ON_RAY:
 

@@ -23,7 +23,7 @@ kubectl() {{ "{KUSTOMIZE}" build $3; }}
 
 @pytest.fixture
 def release(tmp_path):
-    """Gives a function that follows the page, and returns the StatefulSet's spec."""
+    """Gives a function that follows the page, and returns the spec of the replicas."""
     needs(KUSTOMIZE, "Kustomize")
     import yaml  # which comes with the dev extra
 
@@ -36,7 +36,8 @@ def release(tmp_path):
     def run():
         applied = subprocess.check_output(["sh", "-c", STAND_INS + steps], cwd=tmp_path)
         objects = yaml.safe_load_all(applied)
-        return next(each["spec"] for each in objects if each["kind"] == "StatefulSet")
+        named = {(each["kind"], each["metadata"]["name"]): each for each in objects}
+        return named["StatefulSet", "gradwire"]["spec"]
 
     return run
 

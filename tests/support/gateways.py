@@ -112,11 +112,11 @@ def free_address():
 
 
 @contextmanager
-def haproxy_before(*replicas, bind_options="", **variables):
+def haproxy_before(*replicas, bind_options="", flags=(), **variables):
     """HAProxy alone, in front of each host:port. Gives its own, and its log."""
     address = free_address()
     variables |= {f"REPLICA_{number}": each for number, each in enumerate(replicas)}
-    command = [HAPROXY, "-db", "-f", ROOT / "deploy/haproxy.cfg"]
+    command = [HAPROXY, *flags, "-db", "-f", ROOT / "deploy/haproxy.cfg"]
     with _running(command, {"BIND": f"{address} {bind_options}".strip(), **variables}) as (_, log):
         wait_for(lambda: log() is not None and _listens(address))
         yield address, log
@@ -130,9 +130,11 @@ def _listens(address):
 @contextmanager
 def haproxy(*flags):
     with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        variables = {"GRADWIRE_API_KEYS": KEY, "GRADWIRE_DATA_DIR": folder}
 
         def start(port=0):
-            return stack.enter_context(serve(*flags, f"--port={port}", GRADWIRE_API_KEYS=KEY))
+            return stack.enter_context(serve(*flags, f"--port={port}", **variables))
 
         def restart(number):
             old = servers[number]
@@ -215,6 +217,7 @@ def ray():
         )
         variables = {k: v for k, v in inherited.items() if not k.startswith("RAY_")} | {
             "GRADWIRE_STALL_SECONDS": "600",  # so that stalled uploads can keep a replica full
+            "GRADWIRE_DATA_DIR": f"{home}/data",
             "HOME": home,
             "RAY_TMPDIR": home,
             "RAY_AUTH_MODE": "token",
