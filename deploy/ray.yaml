@@ -1,5 +1,6 @@
 # serve run --address auto deploy/ray.yaml      See docs/scaling.md.
 # Each replica reads its GRADWIRE_* settings from the environment that started Ray on its node.
+# GRADWIRE_DATA_DIR must be a folder that all nodes share.
 
 proxy_location: EveryNode
 
@@ -27,12 +28,12 @@ applications:
           min_replicas: 2
           max_replicas: 64
           target_ongoing_requests: 8
-          # Slow, because every change moves some sessions away from their kept tensors.
+          # Slow, because the sessions of a replica that goes must wait for it to write their tensors.
           upscale_delay_s: 60
           downscale_delay_s: 3600
         health_check_period_s: 2
         health_check_timeout_s: 30
-        graceful_shutdown_timeout_s: 60
+        graceful_shutdown_timeout_s: 300  # for calls to end, and then to write kept tensors out
         request_router_config:
           request_router_class: gradwire_service.cluster.router.Router
           # A busy replica's sessions wait for it, since no other has their tensors.
