@@ -105,6 +105,15 @@ class TestGateway:
             remote.diag(np.ones((1, 1, 1), np.float32))
         assert len(bytes.fromhex(caught.value.request_id)) == 8
 
+    def test_every_replica_sees_a_saved_name_change(self, gateway):
+        headers, path = {"authorization": f"Bearer {gateways.KEY}"}, "/v1/data/runs/a%20b%3F%25"
+        with httpx.Client(base_url=gateway.url, headers=headers, trust_env=False) as http:
+            for value in 1, 2:
+                assert http.put(path, json={"data": [value]}).json()["name"] == "runs/a b?%"
+                replies = [http.get(path, headers={"x-session-id": str(n)}) for n in range(24)]
+                assert len({each.headers["x-replica"] for each in replies}) == 2
+                assert all(each.json()["data"] == [value] for each in replies)
+
     def test_concurrent_calls_find_their_kept_tensors(self, gateway):
         with ExitStack() as stack, ThreadPoolExecutor(24) as pool:
             tensors, transports = sessions(gateway, stack)
@@ -194,6 +203,16 @@ class TestGateway:
             assert found == spared
 
     if ON_RAY:
+
+        def test_a_replica_that_ray_removes_leaves_its_tensors_to_the_next(self, gateway):
+            with ExitStack() as stack:
+                tensors, _ = sessions(gateway, stack)
+                old = gateway.replicas()
+                gateway.serve_run("gradwire_service.cluster.replica:application", "--name=gradwire")
+                wait_for(lambda: not any(each.is_running() for each in old), 120)
+                wait_for(lambda: gateways.answering(gateway.url))
+                for number, tensor in enumerate(tensors):
+                    assert_array_equal(tensor.numpy(), values(number))
 
         def test_a_replica_without_a_key_refuses_to_start(self, gateway):
             log = gateway.serve_run(

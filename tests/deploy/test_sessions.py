@@ -1,4 +1,4 @@
-"""Where the shipped HAProxy configuration sends a session, as stand-ins for replicas come and go."""
+"""Where the shipped HAProxy configuration sends a session, as mock replicas come and go."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -51,7 +51,7 @@ class Gateway:
     log: Callable[[], str]
     replicas: Callable[[], list[psutil.Process]]
     serve_run: Callable | None = None  # Ray's command, on this cluster
-    restart: Callable[[int], None] | None = None  # one of HAProxy's replicas, by SIGTERM
+    restart: Callable[[int], None] | None = None  # one of HAProxy's replicas, until it is up again
 
 
 def isolated(*command):
@@ -137,10 +137,11 @@ def haproxy(*flags):
             return stack.enter_context(serve(*flags, f"--port={port}", **variables))
 
         def restart(number):
-            old = servers[number]
+            old, logged = servers[number], len(log())
             old.process.terminate()
             assert old.process.wait(60) == 0, old.log
             servers[number] = start(httpx.URL(old.url).port)
+            wait_for(lambda: f"by_session/replica-{number} is UP" in log()[logged:])
 
         servers = [start(), start()]
         replicas = [each.url.removeprefix("http://") for each in servers]
