@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
+from gradwire_service.runtime.store.cache import Kept
 
 from gradwire._core import OPS, TensorSpec
 from gradwire_service.runtime.reading.arguments import Arguments
 from gradwire_service.runtime.reading.calls import prepare
-from gradwire_service.runtime.store.tensors import Kept
 
 BYTES = 1 << 30
 # The sizes after the first, which takes the rest of the bytes, and the axis to work along.
@@ -35,8 +35,8 @@ def shape_and_attributes(op, layout, itemsize):
 def program(op, attributes, **tensors):
     """`tensors` are (dtype, shape, buffer), and already on the device."""
     kept = {
-        key: Kept(key, b"", TensorSpec(np.dtype(dtype), tuple(shape)), buffer, 0, None)
+        key: Kept(key, "", TensorSpec(np.dtype(dtype), tuple(shape)), buffer)
         for key, (dtype, shape, buffer) in tensors.items()
     }
     fields = {key: {"id": key} for key in tensors} | attributes
-    return prepare(OPS[op], fields, Arguments(lambda key, _: kept[key]))
+    return prepare(OPS[op], fields, Arguments(lambda _kind, key, _field: kept[key]))

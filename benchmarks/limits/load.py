@@ -60,7 +60,7 @@ def fetch(address, method, path, body=None):
 def serve(budget, *flags, stderr=None):
     command = [sys.executable, "-m", "gradwire", "serve", "--attached", "--port=0", "--device=cpu"]
     command += ["--no-warm-up", "--log-level=warning", f"--memory-budget-bytes={budget}", *flags]
-    variables = {k: v for k, v in os.environ.items() if not re.match("GRADWIRE_(?!CACHE)", k)}
+    variables = {k: v for k, v in os.environ.items() if not re.match("GRADWIRE_(?!CACHE|DATA)", k)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
     # An attached server stops when its standard input closes.
     with subprocess.Popen(command, env=variables, text=True, **pipes) as process:

@@ -5,6 +5,7 @@ gradwire's own protocol and bare router, without FastAPI's middlewares or its ha
 parameters and replies. Neither writes a log.
 """
 
+import asyncio
 import socket
 import sys
 
@@ -44,7 +45,7 @@ def on_gradwire(port):
 
     app = FastAPI(routes=[Route("/", Response(), methods=["POST"])], openapi_url=None)
     settings, listener = Settings(), socket.create_server((HOST, port))
-    HttpServer(app.router, settings, Health(settings), listener).run()
+    HttpServer(app.router, settings, Health(settings), listener, lambda: asyncio.sleep(0)).run()
 
 
 if __name__ == "__main__":
