@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from gradwire_service.runtime.store.cache import Kept
 
 from gradwire._core import OPS, TensorSpec
 from gradwire_service.runtime.reading.arguments import Arguments
 from gradwire_service.runtime.reading.calls import prepare
+from gradwire_service.runtime.store.cache import Kept
 
 BYTES = 1 << 30
 # The sizes after the first, which takes the rest of the bytes, and the axis to work along.
