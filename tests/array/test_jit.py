@@ -69,7 +69,7 @@ def test_a_training_loop_carries_on_through_a_restart():
         with serve(f"--port={port}"):
             w = step(w, DATA)
             assert float(w) == pytest.approx(np.mean(DATA**2) * 7 / 8)
-            with pytest.raises(gradwire.UnknownTensorError, match="kept tensor is gone"):
+            with pytest.raises(gradwire.UnknownTensorError, match="no kept tensor"):
                 step(w, kept)
 
 

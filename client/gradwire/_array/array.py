@@ -355,10 +355,11 @@ class Array(BaseArray):
     def id(self) -> str:
         """The id of its tensor on the server. Asking computes the array, and keeps it there."""
         value, client = self._value, self.device
-        if value.kept is None and client._is_async:
+        id = value.kept.id if value.kept else None
+        if not id and client._is_async:
             raise InvalidArgumentError("this array is not kept yet; use (await remote.put(x)).id")
-        if value.kept and (value.device or client._is_async):
-            return value.kept.id
+        if id and (value.device or client._is_async):
+            return id
         return finish(client, keep(client, value)).id
 
     def delete(self) -> Any:

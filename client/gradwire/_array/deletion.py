@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._calls.routes import KeptTensor
+from .._calls.routes import KeptTensor, SavedVersion
 from .._core import bytes_of
 from .._http.call import Work
 from .._http.deletions import delete
@@ -27,7 +27,7 @@ def freeing(client: Any, kept: KeptTensor | None, is_shared: bool) -> Work[None]
     It stays until its last user is gone if it `is_shared` with a copy or a view, or if the results
     that need it would take more room than it does, or cannot be computed now.
     """
-    if kept is None:
+    if kept is None or isinstance(kept, SavedVersion):
         return
     if not is_shared and (readers := _readers(kept)):
         growth = sum(bytes_of(each.spec) for each in readers) - bytes_of(kept.spec)

@@ -318,7 +318,7 @@ def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
 
 def reading(client: Any, value: Value) -> Work[NDArray[Any]]:
     """The data, in an array that the caller may change. It is a LoDTensor if there is a LoD."""
-    if value.kept and value.data is None and value.recipe is None:
+    if value.kept and value.kept.id and value.data is None and value.recipe is None:
         with suppress(TooLargeError):
             return (yield routes.fetch(value.kept))  # type: ignore[no-any-return]
     data = yield from evaluate(client, [value], value)
@@ -332,6 +332,8 @@ def keep(client: Any, value: Value) -> Work[routes.KeptTensor]:
     yield from evaluate(client, [value])
     if value.kept is None:
         value.kept = yield from pieces.upload(client, value.host_array())
+    elif isinstance(value.kept, routes.SavedVersion):
+        value.kept = yield routes.put(client, value.kept.reference)
     assert value.kept
     return value.kept
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .._calls import routes
-from .._core import CallError, InvalidArgumentError, Tensor, UnknownTensorError, bytes_of
+from .._core import CallError, InvalidArgumentError, Tensor, bytes_of
 from .._core.errors import IndexingError, LinAlgError, OutOfRangeError
 from .._http.call import Call
 from .._wire import msgpack_format
@@ -81,8 +81,6 @@ class ProgramWriter:
             checked, (file, line) = step.checked, step.line
             detail = re.sub(r"^steps[^:,]*[:,] ", "", str(error))
             error.args = (f"{file}, line {line}: {detail}",)
-        elif isinstance(error, UnknownTensorError):
-            error.args = (f"an array's kept tensor is gone ({error}). Make the array again",)
         of_indices = any(name.startswith("indices") for name in checked)
         if type(error) is InvalidArgumentError and (of_indices or checked == ["x"]):
             fault: CallError = (IndexingError if of_indices else LinAlgError)(str(error))
@@ -102,7 +100,7 @@ def run_call(
 ) -> Call[Any]:
     """Its result is the reply, with an array or a kept tensor for each of the outputs."""
     encoded = {
-        name: {"id": each.kept.id} if each.kept else Tensor(each.spec, each.data)
+        name: each.kept.reference if each.kept else Tensor(each.spec, each.data)
         for name, each in inputs.items()
     }
     used = [each.kept for each in inputs.values() if each.kept]
@@ -122,8 +120,8 @@ def run_call(
 
 
 def forget_kept(values: Iterable[Value]) -> bool:
-    """For after the server has lost a tensor. True if any of these can be sent again."""
-    copies = [each for each in values if each.kept is not None and each.data is not None]
+    """For after the server has lost a tensor. True if any of these can be sent or made again."""
+    copies = [each for each in values if each.kept and (each.data is not None or each.recipe)]
     for each in copies:
-        each.kept = None
+        each.step, each.recipe, each.kept = each.recipe, None, None
     return bool(copies)

@@ -23,7 +23,7 @@ _PAGE_SIZE = 10_000  # the most that the server gives
 
 @dataclass(frozen=True, eq=False)
 class KeptTensor:
-    """A tensor in a server's memory."""
+    """A tensor that stays on a server."""
 
     client: Any
     session: str  # by which a gateway finds the replica that has it
@@ -33,6 +33,23 @@ class KeptTensor:
     def own(self) -> None:
         """Have the client renew the tensor while this object lives, and free it afterwards."""
         self.client._sender.deletions.watch(self, self.session, self.id)
+
+    @property
+    def reference(self) -> dict[str, str]:
+        """What stands for it in a request."""
+        return {"id": self.id}
+
+
+@dataclass(frozen=True, eq=False)
+class SavedVersion(KeptTensor):
+    """Saved data in place of a kept copy. It has no id, and is refused once its name changes."""
+
+    name: str
+    modified: str
+
+    @property
+    def reference(self) -> dict[str, str]:
+        return {"name": self.name, "modified": self.modified}
 
 
 def session_headers(session: str, *, keeps: bool = False) -> dict[str, str]:
@@ -46,9 +63,13 @@ def _read(value: dict[str, Any], *, unknown_sizes: bool = False) -> Tensor:
     return read_tensor(known, "the reply", unknown_sizes=unknown_sizes)
 
 
+def read_spec(value: dict[str, Any]) -> TensorSpec:
+    return _read(value).spec
+
+
 def read_kept(client: Any, session: str, value: dict[str, Any]) -> KeptTensor:
     """A tensor that a call has kept, which the client now owns."""
-    kept = KeptTensor(client, session, value["id"], _read(value).spec)
+    kept = KeptTensor(client, session, value["id"], read_spec(value))
     kept.own()
     return kept
 
@@ -128,7 +149,7 @@ def infer_shape(op: str, shape: Any, dtype: Any, given: dict[str, Any]) -> Call[
 
 
 def describe(op: str) -> Call[dict[str, Any]]:
-    return Call("GET", f"/v1/ops/{quote(op, safe='')}", _with_lists)
+    return Call("GET", f"/v1/ops/{quote(op, safe='')}", with_lists)
 
 
 def to_tensor(x: Any) -> Tensor:
@@ -137,7 +158,8 @@ def to_tensor(x: Any) -> Tensor:
     return tensor
 
 
-def put(client: Any, tensor: Tensor) -> Call[KeptTensor]:
+def put(client: Any, tensor: Tensor | dict[str, str]) -> Call[KeptTensor]:
+    """Keep a tensor that is sent, or a copy of one that a reference names."""
     body, headers = msgpack_format.encode(tensor), session_headers(client.session, keeps=True)
     finish = functools.partial(read_kept, client, client.session)
     return Call("POST", "/v1/tensors", finish, body, headers)
@@ -152,20 +174,18 @@ def list_page(client: Any, after: str | None) -> Call[tuple[list[KeptTensor], st
     """Gives kept tensors, which the client does not own, and the next page's cursor if any."""
 
     def finish(reply: Any) -> tuple[list[KeptTensor], str | None]:
-        page = (
-            KeptTensor(client, client.session, x["id"], _read(x).spec) for x in reply["tensors"]
-        )
+        page = (KeptTensor(client, client.session, x["id"], read_spec(x)) for x in reply["tensors"])
         return list(page), reply["next"]
 
     query = urlencode({"limit": _PAGE_SIZE} | ({"after": after} if after else {}))
     return Call("GET", f"/v1/tensors?{query}", finish, (), session_headers(client.session))
 
 
-def _with_lists(value: Any) -> Any:
+def with_lists(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _with_lists(item) for key, item in value.items()}
-    return [_with_lists(item) for item in value] if isinstance(value, tuple) else value
+        return {key: with_lists(item) for key, item in value.items()}
+    return [with_lists(item) for item in value] if isinstance(value, tuple) else value
 
 
-OPS: Call[list[dict[str, Any]]] = Call("GET", "/v1/ops", lambda reply: _with_lists(reply["ops"]))
-INFO: Call[dict[str, Any]] = Call("GET", "/v1/info", _with_lists)
+OPS: Call[list[dict[str, Any]]] = Call("GET", "/v1/ops", lambda reply: with_lists(reply["ops"]))
+INFO: Call[dict[str, Any]] = Call("GET", "/v1/info", with_lists)

@@ -9,7 +9,8 @@ from importlib.util import find_spec
 from .. import __version__
 from .._client.local_server import NO_SERVER_ON_WINDOWS
 from .._core.errors import GradwireError
-from . import call, catalogue, check, credentials
+from . import call, catalogue, check, credentials, data, usage
+from .terminal import printable
 
 _SERVER_PACKAGES = (
     "cachetools",
@@ -51,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         "init": (credentials.main, "write API keys and a certificate for a shared server"),
         "ops": (catalogue.main, "list a server's ops, or describe one"),
         "call": (call.main, "apply an op to tensors in files"),
+        "data": (data.main, "list, upload, download and remove saved data"),
+        "usage": (usage.main, "show who uses a server, stop a call, or free a caller's tensors"),
         "check": (check.main, "check a server's results against known answers"),
     }
     for name, (_, summary) in handlers.items():
@@ -60,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return handlers[command][0](arguments[1:])
     except (GradwireError, OSError) as error:
-        print(f"gradwire: {error}", file=sys.stderr)
+        print(f"gradwire: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

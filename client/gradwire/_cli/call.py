@@ -1,17 +1,14 @@
 """`gradwire call`, whose flags for each op come from the server's catalogue."""
 
 import argparse
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from .._calls import routes
 from .._calls.arguments import OpCall, is_tensor
 from .._core.errors import MalformedBodyError
 from .._wire import json_format
-from . import catalogue, connection, outputs, tables
-from .inputs import Inputs
+from . import catalogue, connection, inputs, outputs
 
 _EXAMPLES = """Flags are the op's tensors and attributes, as `gradwire ops OP` lists them:
 `gradwire call logsumexp x.npy --axis 1 -o out.npy`,
@@ -40,12 +37,6 @@ def _value(text: str) -> Any:
         return text
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a count")
-    return int(text)
-
-
 def _flags(entry: dict[str, Any]) -> list[str]:
     names = [entry["name"], *(name for name in entry["aliases"] if name.islower())]
     return list(dict.fromkeys(f"--{n}" for name in names for n in (name.replace("_", "-"), name)))
@@ -55,17 +46,8 @@ def _parser(op: dict[str, Any] | None) -> argparse.ArgumentParser:
     parser = connection.parser("call", "Apply an op to tensors in files.", _EXAMPLES)
     parser.add_argument("op", help="such as digamma or digamma_grad")
     parser.add_argument("file", nargs="?", help="the tensor x, or else the first")
-    parser.add_argument("-o", "--output", type=Path, help="default: JSON on standard output")
-    parser.add_argument("--output-format", choices=outputs.FORMATS, help="default: by its name")
-    parser.add_argument(
-        "--csv-decimal", choices=[".", ","], metavar="MARK", help="the tables' decimal mark: . or ,"
-    )
-    parser.add_argument(
-        "--csv-skip", type=_count, metavar="N", help="lines to skip at the top of each table"
-    )
-    parser.add_argument(
-        "--csv-labels", type=_count, metavar="N", help="columns to skip on the left of each table"
-    )
+    outputs.add_flags(parser)
+    inputs.add_flags(parser)
 
     def add(field: dict[str, Any], **options: Any) -> None:
         flags = [
@@ -85,44 +67,29 @@ def _parser(op: dict[str, Any] | None) -> argparse.ArgumentParser:
     return parser
 
 
-def _hide_dashes(arguments: Sequence[str]) -> list[str]:
-    """argparse would take values such as -1,-2 and -:x for flags.
-
-    The first is joined to its flag with "=". The second becomes :x, which means the same.
-    """
-    joined: list[str] = []
-    for argument in arguments:
-        if joined and joined[-1].startswith("--") and re.match(r"-(\d|\.|[iI]nf)", argument):
-            joined[-1] += f"={argument}"
-        else:
-            joined.append(argument[1:] if argument.startswith("-:") else argument)
-    return joined
-
-
 def _load(op: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
     """The op's tensors. A file that has x under that name also gives any others that it names."""
-    inputs = Inputs(tables.Options(options.csv_decimal, options.csv_skip, options.csv_labels))
+    files = inputs.from_options(options)
     sources = {each["name"]: getattr(options, f".{each['name']}") for each in op["inputs"]}
     if options.file and sources:
         first = "x" if "x" in sources else next(iter(sources))
-        names = [] if sources[first] else inputs.names(options.file)
+        names = [] if sources[first] else files.names(options.file)
         for name in sources.keys() & (names if first in names else [first]):
             sources[name] = sources[name] or options.file
-    return {name: inputs.load(source, name) for name, source in sources.items() if source}
+    return {name: files.load(source, name) for name, source in sources.items() if source}
 
 
 def main(arguments: Sequence[str]) -> int:
-    arguments = _hide_dashes(arguments)
+    arguments = inputs.hide_dashes(arguments)
     options, _ = _parser(None).parse_known_args(arguments)
     with connection.connect(options) as remote:
         op = catalogue.find(remote.ops(), options.op)
         options = _parser(op).parse_intermixed_args(arguments)
         given = {name[1:]: value for name, value in vars(options).items() if name[0] == "."}
-        path = None if options.output == Path("-") else options.output
-        format = options.output_format or outputs.format_of(path)
+        path, format = outputs.from_options(options)
         tensors = _load(op, options)
-        inputs = [each for each in op["inputs"] if each["name"] in tensors]
-        unread = [i["name"] for i in inputs if i["reads"] == "shape" or i.get("unless") in tensors]
+        sent = [each for each in op["inputs"] if each["name"] in tensors]
+        unread = [i["name"] for i in sent if i["reads"] == "shape" or i.get("unless") in tensors]
         names = (each["name"] for each in op["attributes"])
         attributes = {name: given[name] for name in names if given[name] is not None}
         if op["group"] == "own":  # whose plain lists have a dtype that only the server knows

@@ -137,7 +137,23 @@ def _make_private(folder: Path) -> None:
             mounted.chmod(0o755)
 
 
-def _write(folder: Path, names: Sequence[str], hosts: Sequence[str]) -> None:
+def _new_keys(path: Path, names: Sequence[str], admins: Sequence[str]) -> dict[str, str]:
+    """For each name that has no key, what follows its colon in the file."""
+    present = [line.split(":", 1) for line in _lines(path) if ":" in line]
+    named = {name.strip() for name, _ in present}
+    are_admins = {name.strip() for name, rest in present if rest.lower().split()[1:] == ["admin"]}
+    if ordinary := sorted(named.intersection(admins) - are_admins):
+        raise _Refusal(
+            f"{ordinary[0]} has a key already. For an admin's, write admin after it in {path}"
+        )
+    return {
+        name: secrets.token_hex(32) + (" admin" if name in admins else "")
+        for name in names
+        if name not in named
+    }
+
+
+def _write(folder: Path, names: Sequence[str], admins: Sequence[str], hosts: Sequence[str]) -> None:
     for_compose = (folder / _COMPOSE_FILE).exists()
     if not for_compose and {each.name for each in folder.glob("*")} - {"keys", "tls"}:
         raise _Refusal(f"{folder} has other files. Give --folder a new one, or a clone's deploy/")
@@ -160,8 +176,7 @@ def _write(folder: Path, names: Sequence[str], hosts: Sequence[str]) -> None:
         else:
             hosts = hosts or [_host(socket.gethostname())]
             files = _new_certificate(hosts)
-    named = {line.partition(":")[0].strip() for line in _lines(folder / _KEYS) if ":" in line}
-    keys = {name: secrets.token_hex(32) for name in names if name not in named}
+    keys = _new_keys(folder / _KEYS, names, admins)
 
     _make_private(folder)
     mode = 0o644 if for_compose else 0o600
@@ -175,7 +190,9 @@ def _write(folder: Path, names: Sequence[str], hosts: Sequence[str]) -> None:
         _append(folder / ".env", lines, 0o600)
 
     for name in dict.fromkeys(names):
-        print(f"{name}: {'a new key' if name in keys else 'has a key already'} in {folder / _KEYS}")
+        key = "admin key" if name in admins else "key"
+        outcome = f"a new {key}" if name in keys else "has a key already"
+        print(f"{name}: {outcome} in {folder / _KEYS}")
     if has_own_certificate:
         print(f"Keeping the certificate that {folder / '.env'} names.")
         return
@@ -192,7 +209,15 @@ def main(arguments: Sequence[str]) -> int:
         "is there already is kept, so run it again to add a caller. It needs openssl.",
         allow_abbrev=False,
     )
-    parser.add_argument("names", nargs="+", type=_caller_name, metavar="NAME", help="a caller")
+    parser.add_argument("names", nargs="*", type=_caller_name, metavar="NAME", help="a caller")
+    parser.add_argument(
+        "--admin",
+        action="append",
+        default=[],
+        type=_caller_name,
+        metavar="NAME",
+        help="a caller who may see and stop the others, and manage their data; repeatable",
+    )
     parser.add_argument(
         "--host",
         action="append",
@@ -202,9 +227,11 @@ def main(arguments: Sequence[str]) -> int:
         "(default: this machine's name)",
     )
     parser.add_argument("--folder", type=Path, default=Path("deploy"), help="(default: deploy)")
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
+    if not (names := [*options.names, *options.admin]):
+        parser.error("give a NAME, or --admin NAME")
     try:
-        _write(options.folder, options.names, options.host)
+        _write(options.folder, names, options.admin, options.host)
     except (_Refusal, argparse.ArgumentTypeError) as refusal:
         parser.exit(1, f"gradwire init: {refusal}\n")
     return 0

@@ -1,5 +1,6 @@
 """Tensors from files and standard input."""
 
+import argparse
 import io
 import re
 import sys
@@ -174,3 +175,39 @@ class Inputs:
             with _numpy_errors(f"{brief(name)} is not an array of numbers"):
                 value = file.tensors[name]
             return _tensor(value, field)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count")
+    return int(text)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--csv-decimal", choices=[".", ","], metavar="MARK", help="the tables' decimal mark: . or ,"
+    )
+    parser.add_argument(
+        "--csv-skip", type=_count, metavar="N", help="lines to skip at the top of each table"
+    )
+    parser.add_argument(
+        "--csv-labels", type=_count, metavar="N", help="columns to skip on the left of each table"
+    )
+
+
+def from_options(options: argparse.Namespace) -> Inputs:
+    return Inputs(tables.Options(options.csv_decimal, options.csv_skip, options.csv_labels))
+
+
+def hide_dashes(arguments: Sequence[str]) -> list[str]:
+    """argparse would take values such as -1,-2 and -:x for flags.
+
+    The first is joined to its flag with "=". The second becomes :x, which means the same.
+    """
+    joined: list[str] = []
+    for argument in arguments:
+        if joined and joined[-1].startswith("--") and re.match(r"-(\d|\.|[iI]nf)", argument):
+            joined[-1] += f"={argument}"
+        else:
+            joined.append(argument[1:] if argument.startswith("-:") else argument)
+    return joined

@@ -1,5 +1,6 @@
 """Results, written to files or standard output."""
 
+import argparse
 import csv
 import sys
 import zipfile
@@ -21,13 +22,24 @@ FORMATS = "json", "npy", "npz", "csv", "tsv"
 _DELIMITERS = {"csv": ",", "tsv": "\t"}
 
 
-def format_of(path: Path | None) -> str:
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, help="default: JSON on standard output")
+    parser.add_argument("--output-format", choices=FORMATS, help="default: by its name")
+
+
+def _format_of(path: Path | None) -> str:
     format = path.suffix[1:].lower() if path else "json"
     if format not in FORMATS:
         raise InvalidArgumentError(
             f"{path} must end in one of .{', .'.join(FORMATS)}, unless --output-format is given"
         )
     return format
+
+
+def from_options(options: argparse.Namespace) -> tuple[Path | None, str]:
+    """The file to write, or None for standard output, and its format."""
+    path = None if options.output == Path("-") else options.output
+    return path, options.output_format or _format_of(path)
 
 
 def _check(name: str, array: NDArray[Any], format: str) -> None:

@@ -6,10 +6,11 @@ from typing import Any, NoReturn, Self, TypeVar
 import httpx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from .._array import saving
 from .._array.array import Array, put_array
 from .._array.evaluation import finish_async
 from .._array.pieces import upload
-from .._calls import routes
+from .._calls import routes, saved
 from .._calls.arguments import OpCall
 from .._core.tensors import TensorSpec
 from .._http.async_transport import AsyncDirectTransport
@@ -74,6 +75,25 @@ class AsyncClient(
     async def tensors(self) -> list[Array]:
         """List this API key's kept tensors. Dropping one of these arrays frees nothing."""
         return await finish_async(self, self._listing())
+
+    def save(self, name: str, x: ArrayLike) -> Coroutine[Any, Any, None]:
+        """Write an array to the server's disk, in place of any that has this name.
+
+        Only this API key can load it, unless the name starts with `shared/`.
+        """
+        return _raising_later(lambda: finish_async(self, saving.save(self, name, snapshot(x))))
+
+    async def load(self, name: str) -> Array:
+        """The array that is saved under this name now. No data is transferred."""
+        return await finish_async(self, saving.load(self, name))
+
+    async def saved(self) -> list[dict[str, Any]]:
+        """List what this key can load: each `name`, `dtype`, `shape`, `modified` and `maker`."""
+        return await self._send(saved.entries())
+
+    async def remove(self, name: str) -> None:
+        """Remove saved data. Arrays that were loaded from it keep their values."""
+        await self._send(saved.remove(name))
 
     async def map(
         self,

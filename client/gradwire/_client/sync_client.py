@@ -7,10 +7,11 @@ import httpx
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from .._array import saving
 from .._array.array import Array, put_array
 from .._array.evaluation import finish
 from .._array.pieces import upload
-from .._calls import routes
+from .._calls import routes, saved
 from .._calls.arguments import OpCall
 from .._core.tensors import TensorSpec
 from .._http.call import Call
@@ -62,6 +63,32 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
     def tensors(self) -> list[Array]:
         """List this API key's kept tensors. Dropping one of these arrays frees nothing."""
         return finish(self, self._listing())
+
+    def save(self, name: str, x: ArrayLike) -> None:
+        """Write an array to the server's disk, in place of any that has this name.
+
+        Only this API key can load it, unless the name starts with `shared/`.
+
+        Example:
+            remote.save("shared/prices", np.array([2.5, 4.0]))
+        """
+        finish(self, saving.save(self, name, x))
+
+    def load(self, name: str) -> Array:
+        """The array that is saved under this name now. No data is transferred.
+
+        Example:
+            remote.load("shared/prices").sum()
+        """
+        return finish(self, saving.load(self, name))
+
+    def saved(self) -> list[dict[str, Any]]:
+        """List what this key can load: each `name`, `dtype`, `shape`, `modified` and `maker`."""
+        return self._send(saved.entries())
+
+    def remove(self, name: str) -> None:
+        """Remove saved data. Arrays that were loaded from it keep their values."""
+        self._send(saved.remove(name))
 
     def map(
         self,

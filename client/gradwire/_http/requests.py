@@ -34,7 +34,7 @@ class RequestBuilder:
         def route(method: str, path: str) -> tuple[httpx.URL, dict[str, str]]:
             url = base.copy_with(raw_path=base.raw_path.rstrip(b"/") + path.encode())
             headers = {"host": url.netloc.decode(), **common, "accept": msgpack_format.MEDIA_TYPE}
-            if method == "POST":
+            if method in ("POST", "PUT"):
                 headers["content-type"] = msgpack_format.MEDIA_TYPE
             return url, headers
 
@@ -43,7 +43,10 @@ class RequestBuilder:
     def build(self, call: Call[Any], body: RequestBody) -> Request:
         url, common = self._route(call.method, call.path)
         headers = {**common, **call.headers, **_trace_headers()}
-        if body.size or call.method == "POST":  # some gateways refuse a POST with no length
+        if body.size or call.method in (
+            "POST",
+            "PATCH",
+        ):  # some gateways refuse a POST with no length
             headers["content-length"] = str(body.size)
         if self.cookies:
             from_jar = httpx.Request(call.method, url, cookies=self.cookies).headers.get("cookie")
