@@ -74,6 +74,7 @@ def test_printing_fetches_the_corners_and_keeps_nothing(remote, rng, received, n
         lambda y: y[0, :2],
         lambda y: y[[3, 1]],
         lambda y: y.T[:20],
+        lambda y: np.diag(y),
         lambda y: y.reshape(-1)[5] + y[1, 1],
         lambda y: np.take(y, [1, 2], axis=1),
     ],

@@ -1,6 +1,7 @@
 """Arrays and loops that are past the limits of one call."""
 
 import asyncio
+import itertools
 
 import httpx
 import ml_dtypes
@@ -110,9 +111,23 @@ def test_pieces_shrink_to_a_gateways_limit(server):
             remote.put(LARGE)
 
 
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), gradwire.StoreFullError("full")], ids=repr)
+def test_an_upload_that_ends_halfway_leaves_no_pieces(remote, fault):
+    before, count = {each.id for each in remote.tensors()}, itertools.count()
+
+    def fail(request):
+        if request.method == "POST" and next(count) >= 4:
+            raise type(fault)(*fault.args)
+
+    with watch_requests(remote, fail), pytest.raises(type(fault)) as caught:
+        remote.put(LARGE)
+    assert caught.tb  # which is still held, as in a notebook
+    assert {each.id for each in remote.tensors()} <= before
+
+
 def test_what_can_never_fit_is_refused_before_it_moves(remote, paths):
     with pytest.raises(gradwire.TooLargeError, match="GRADWIRE_MEMORY_BUDGET_BYTES"):
-        remote.put(np.zeros(257 * MIB, np.uint8))
+        remote.put(np.zeros(129 * MIB, np.uint8))
     assert paths.count("/v1/tensors") == 1
     with pytest.raises(gradwire.TooLargeError):
         xp.arange(2**44).numpy()

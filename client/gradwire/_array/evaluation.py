@@ -84,6 +84,9 @@ def finish(client: Any, work: Work[T]) -> T:
         return end.value  # type: ignore[no-any-return]
     except GradwireError as error:
         raise error.with_traceback(None) from None  # the frames below say nothing about the fault
+    finally:  # a notebook holds on to a traceback, which must not keep tensors on the server
+        work.close()
+        reply = None
 
 
 async def finish_async(client: Any, work: Work[T]) -> T:
@@ -101,6 +104,9 @@ async def finish_async(client: Any, work: Work[T]) -> T:
         return end.value  # type: ignore[no-any-return]
     except GradwireError as error:
         raise error.with_traceback(None) from None
+    finally:
+        work.close()
+        reply = None
 
 
 def carry_out(client: Any, work: Work[Any]) -> Any:

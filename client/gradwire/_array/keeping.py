@@ -13,7 +13,7 @@ from .programs import ProgramWriter, is_small
 from .values import Step, Value, lineage
 
 _VIEWS = "reshape", "transpose", "slice", "broadcast_to"  # which cost nothing to do again
-_SELECTIONS = "slice", "take", "xp.index"
+_SELECTIONS = "diag", "slice", "take", "xp.index"
 _MOST_LOOKS = 8
 _FEW_STEPS = 8
 _SPARE_BYTES = 1 << 26

@@ -87,10 +87,10 @@ def _join(client: Any, parts: Sequence[Value], spec: TensorSpec) -> Work[KeptTen
 
 def upload_in_pieces(client: Any, tensor: Tensor) -> Work[KeptTensor]:
     size, limits = bytes_of(tensor.spec), (yield from ask_limits())
-    if size > limits.memory:
+    if 2 * size > limits.memory:
         raise TooLargeError(
-            f"the array has {size} bytes; the server's memory budget is {limits.memory} "
-            "(GRADWIRE_MEMORY_BUDGET_BYTES)"
+            f"the array has {size} bytes, and joining its pieces takes twice that; the limit is "
+            f"{limits.memory} (GRADWIRE_MEMORY_BUDGET_BYTES)"
         )
     parts = yield from _send_pieces(client, tensor, min(limits.sent, size // 2))
     return (yield from _join(client, parts, tensor.spec))
