@@ -18,7 +18,7 @@ import gradwire.array_api as xp
 from benchmarks.figures import at_most, digits
 from benchmarks.page import publish, table
 from benchmarks.timing import medians
-from support.servers import serve
+from support.servers import serve, wait_for
 
 SCALE = float(sys.argv[1]) if len(sys.argv) > 1 else 1
 MOST_SILENCE, MOST_OVERRUN, LIMIT = 0.5, 1, 1  # seconds
@@ -81,13 +81,21 @@ def past_run_seconds(function, x):
         return max(time.perf_counter() - started - LIMIT, 0)
 
 
+def is_ready(server):
+    with suppress(OSError), closing(HTTPConnection(server.url.partition("//")[2])) as http:
+        http.request("GET", "/readyz")
+        return http.getresponse().status == 200
+    return False
+
+
 def past_shutdown_seconds(function, x):
     flag = f"--shutdown-seconds={LIMIT}"
     with prepared(function, x, flag) as (server, call), ThreadPoolExecutor(1) as pool:
         pool.submit(call)
         time.sleep(1)
-        started = time.perf_counter()
         server.process.terminate()
+        wait_for(lambda: not is_ready(server))  # the limit counts from when x has been written out
+        started = time.perf_counter()
         server.process.wait()
         took = time.perf_counter() - started
     return max(took - LIMIT, 0)
