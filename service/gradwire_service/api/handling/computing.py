@@ -66,20 +66,17 @@ async def _admit(context: RequestContext, program: BoundProgram, encoded_bytes: 
         scratch, device = max(plan.peak_bytes - replies, 0), 0
     else:
         scratch, device = 0, program.input_bytes + plan.peak_bytes
-    cache, ticket, host = (
-        context.service.store.cache,
-        context.ticket,
-        replies + scratch + encoded_bytes,
-    )
+    cache, ticket = context.service.store.cache, context.ticket
+    host = replies + scratch + encoded_bytes
     while True:
         away = cache.room_to_bring_back(inputs)
-        await ticket.admit_work(
+        taken = await ticket.admit_work(
             host + away.host, device + away.device, is_large(program), context.gone
         )
         now = cache.room_to_bring_back(inputs)
         if now.host <= away.host and now.device <= away.device:
             return scratch
-        ticket.end_work(host + away.host)  # more of its inputs have moved out while it waited
+        ticket.give_back(taken)  # more of its inputs have moved out while it waited
 
 
 async def _run(

@@ -306,8 +306,11 @@ class Ticket:
 
     async def admit_work(
         self, host: int, device: int, large: bool, gone: Callable[[], Awaitable[object]] | None
-    ) -> None:
-        await self._admission.take(self, Share(host, -self.held.waiting, device, large), gone)
+    ) -> Share:
+        """Gives what it has taken. After `give_back` of that, the call counts as waiting again."""
+        change = Share(host, -self.held.waiting, device, large)
+        await self._admission.take(self, change, gone)
+        return change
 
     def end_work(self, freed: int) -> None:
         """Give back the turn, the device and `freed` bytes. The rest stays for the reply."""
