@@ -215,5 +215,5 @@ def test_a_restart_is_told_from_a_deletion_long_ago():
                 http.delete(f"/v1/tensors/{','.join(each['id'] for each in kept)}")
         assert metric(server, "kept_tensors") == 0
         details = [ask(server, "GET", f"/{id}").json()["detail"] for id in (lost, old)]
-    assert details[0].endswith("restarted since it was made, or it is on another replica")
+    assert details[0].endswith("was killed and has restarted, or it is on another replica")
     assert details[1].endswith("deleted or expired long ago")
