@@ -55,7 +55,9 @@ EXPRESSIONS = [
     # NumPy's own functions
     "np.exp(X)", "np.float32(2) * Y", "np.ones(3) - X", "np.add.reduce(X)", "np.sum(X, 1)",
     "np.where(X > 0, X, 0)", "np.transpose(X)", "np.mean(X)", "np.zeros_like(N)",
-    "scipy.special.psi(X)",
+    "scipy.special.psi(X)", "np.expand_dims(X, (0, 2))", "np.isin(ODD, np.arange(-9.0, 9.0))",
+    "L.isin(N, U, invert=True)", "L.isin(BIG, L.arange(20) + (2**62 + 2), invert=True)",
+    "L.isin(U, 1000)", "L.isin(1000, U)", "L.isin(1000, L.tile(U, (4,)))", "L.isin(Y * 1j, X * 1j)",
 ]  # fmt: skip
 
 
@@ -80,3 +82,43 @@ def test_corners_of_the_standard():
     assert xp.asarray([1.0])[xp.zeros(0, dtype=xp.bool)].shape == (0,)
     ends = xp.asarray([complex(np.inf, 0), complex(-np.inf, np.inf)])
     assert xp.expm1(ends).tolist() == [np.inf, -1]
+
+
+OPS_BY_NAME = [
+    *(f"L.{name}(X / 4)" for name in ("digamma", "erfinv", "erf", "lgamma", "sigmoid", "softplus")),
+    "L.cumprod(X)", "L.cumprod(X, 1, exclusive=True)", "L.cumsum(X, axis=0, reverse=True)",
+    "L.logsumexp(X, 1, True)", "L.softmax(X)", "L.polygamma(X + 2, 3)", "L.cast(X, 'int32')",
+    "L.transpose(X)", "L.unsqueeze(X, -1)", "L.slice(X, [1], [0], [None], strides=[2])",
+    "L.diag(X[0], offset=1, padding_value=7)", "L.diag(X[0], -1, 7)", "L.diag(X, offset=1)",
+    *(f"L.{name}_grad(x=X / 4, out_grad=X)" for name in ("digamma", "erfinv")),
+    "L.cumprod_grad(x=X, out_grad=X, dim=1)", "L.diag_grad(x=X, out_grad=X[0, :2])",
+    "L.logsumexp_grad(x=X, out_grad=X[0], axis=0)",
+]  # fmt: skip
+
+
+def test_ops_by_name_take_the_arguments_of_the_methods(remote):
+    for expression in OPS_BY_NAME:
+        right = eval(expression, {"L": remote, "X": X})
+        found = eval(expression, {"L": xp, "X": xp.asarray(X)})
+        np.testing.assert_allclose(found, right, 1e-14, strict=True, err_msg=expression)
+    gradient = gradwire.grad(lambda x: xp.cumprod(x, reverse=True).sum())(np.array([2.0, 3, 4]))
+    assert gradient.tolist() == [12, 12, 10]
+
+
+@pytest.mark.parametrize(
+    ("expression", "error"),
+    [
+        ("L.erf(X, 1)", TypeError),
+        ("L.cumprod(X, 0, dim=1)", TypeError),
+        ("L.cumprod(X, backwards=True)", ValueError),
+        ("L.unsqueeze(X)", ValueError),
+        ("L.diag(X, 1, offset=2)", ValueError),
+        ("L.expand_dims(X, (0, -4))", ValueError),
+        ("L.expand_dims(X, (0, 4))", IndexError),
+        ("L.broadcast_shapes((2,), (3,))", ValueError),
+        ("L.broadcast_shapes((-1,), (3,))", ValueError),
+    ],
+)
+def test_wrong_arguments_are_refused_at_once(expression, error):
+    with pytest.raises(error):
+        eval(expression, {"L": xp, "X": xp.asarray(X)})

@@ -105,6 +105,7 @@ TABLE = [
     *rows("expand_dims", "X, axis=1", "bifc"), *rows("squeeze", "X[:1], axis=0", "bifc"),
     *rows("permute_dims", "X, (1, 0)", "bifc"), *rows("moveaxis", "X, 0, 1", "bifc"),
     *rows("broadcast_to", "X[0], (2, 4)", "bifc"),
+    *rows("isin", "E, X[0]", "bif"), *rows("isin", "E, X[1:]", "bifc"),
     *rows("broadcast_arrays meshgrid", "X[0], X[1]", "if"),
     *rows("take", "X, IDS, axis=1", "bifc"),
     *rows("take_along_axis", "X, IDS[None], axis=1", "bifc"),
@@ -369,7 +370,7 @@ def test_the_table_has_every_function():
         if type(getattr(module, name)) is type(check)
     }
     used = {re.search(r"L\.([\w.]+)\(", row.expression)[1] for row in TABLE}
-    assert used == functions - ABOUT_DTYPES
+    assert used == functions - ABOUT_DTYPES - {"broadcast_shapes", *xp._ops.__all__}
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int64"])

@@ -72,6 +72,9 @@ TABLE = [
     "take_along_axis(X, argsort(X, axis=0), axis=0)",
     *each("sort argsort", "X", "N, axis=0, descending=True", "I, descending=True"),
     "searchsorted(P, X), searchsorted(sort(I), I, side='right')",
+    "isin(N, U), isin(I, 2), isin(7, N), isin(N, I[:0]), isin(7, arange(20))",
+    "isin(N, arange(-128, 127)), isin(BIG, arange(20) + 2**53 + 1)",
+    "searchsorted(P, 0.5), expand_dims(X, axis=(0, -1, 2)), permute_dims(M, (-1, 0, -2))",
     # Creation
     "arange(2, 9, 3), linspace(0, 1, 4), eye(2, 3, k=1), full((2,), 7), zeros(2), ones((1, 2))",
     "zeros_like(N), ones_like(B), full_like(F, 2), empty((0, 2)), empty_like(N[:0, :])",
@@ -102,13 +105,15 @@ QUESTIONS = [
     "can_cast(N, int16), can_cast(int64, int8), result_type(N, U) == int16",
     "isdtype(uint8, 'integral'), isdtype(float32, ('bool', 'complex floating'))",
     "e, pi, inf, nan != nan, newaxis, __array_api_version__",
+    "broadcast_shapes((2, 1), (3,), ()), [broadcast_shapes()]",
+    "type(broadcast_arrays(X, P)), type(meshgrid(Y)), type(__array_namespace_info__().devices())",
     "sorted(__array_namespace_info__().dtypes(kind='numeric'))",
 ]
 
 
 @pytest.fixture(autouse=True)
 def version():
-    with strict.ArrayAPIStrictFlags(api_version="2024.12"):
+    with strict.ArrayAPIStrictFlags(api_version="2025.12"):
         yield
 
 
@@ -131,7 +136,7 @@ def test_the_table_has_every_function():
         for name in module.__all__
         if type(getattr(module, name)) is type(expected)
     }
-    beyond_the_standard = {"diag", "einsum", "scatter_add", "stop_gradient"}
+    beyond_the_standard = {"diag", "einsum", "scatter_add", "stop_gradient", *xp._ops.__all__}
     beyond_the_standard |= {f"segment_{each}" for each in ("sum", "mean", "max", "logsumexp")}
     assert functions - used == beyond_the_standard
 

@@ -38,7 +38,7 @@ from .operands import cast, from_host, kind_rank, number, on_device, to_value, w
 from .values import BaseArray, Value, innermost_trace, record
 from .views import Storage, Strides, View
 
-STANDARD = "2024.12"
+STANDARD = "2025.12"
 _USE_XP = "Use gradwire.array_api's functions, such as xp.log in place of math.log"
 _MAKE_STATIC = "If it is an argument of jit, name it in static_argnames"
 

@@ -50,7 +50,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "transpose": lambda xp, a, axes=None: a.transpose(axes or ()),
     "cumsum": lambda xp, a, axis=None, dtype=None: a.cumsum(axis, dtype),
     "cumprod": lambda xp, a, axis=None, dtype=None: a.cumprod(axis, dtype),
-    "expand_dims": lambda xp, a, axis: xp.expand_dims(a, axis=axis),
     "take": lambda xp, a, indices, axis=None: xp.take(
         xp.reshape(a, -1) if axis is None else a, indices, axis=axis
     ),
@@ -102,7 +101,7 @@ def _refusal(what: str) -> TracingError:
 
 
 def _find(xp: Any, name: str) -> Any:
-    owner = next((each for each in (xp, xp.special) if name in each.__all__), None)
+    owner = next((each for each in (xp.special, xp) if name in each.__all__), None)
     return owner and getattr(owner, name)
 
 

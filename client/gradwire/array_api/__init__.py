@@ -21,6 +21,7 @@ from ._dtypes import *
 from ._elementwise import *
 from ._joining import *
 from ._manipulation import *
+from ._ops import *
 from ._products import *
 from ._reductions import *
 from ._searching import *

@@ -251,7 +251,7 @@ def triu(x: Any, /, *, k: int = 0) -> Array:
     return where(_diagonals(x := asarray(x)) >= k, x, False)
 
 
-def meshgrid(*arrays: Any, indexing: Literal["xy", "ij"] = "xy") -> list[Array]:
+def meshgrid(*arrays: Any, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
     """Each vector, repeated along the axes of the others. "xy" swaps the first two axes."""
     if indexing not in ("xy", "ij"):
         raise InvalidArgumentError(f"indexing is {indexing!r}; expected 'xy' or 'ij'", "indexing")
@@ -259,9 +259,9 @@ def meshgrid(*arrays: Any, indexing: Literal["xy", "ij"] = "xy") -> list[Array]:
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     shape = [vectors[k].size for k in axes]
-    return [
+    return tuple(
         broadcast_to(
             reshape(each, [n if k == axis else 1 for k, n in enumerate(shape)]), shape
         ).copy()
         for each, axis in zip(vectors, axes, strict=True)
-    ]
+    )

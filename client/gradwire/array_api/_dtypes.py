@@ -119,8 +119,8 @@ class Info:
     def default_device(self) -> Any:
         return fallback_device(None)
 
-    def devices(self) -> list[Any]:
-        return [self.default_device()]
+    def devices(self) -> tuple[Any, ...]:
+        return (self.default_device(),)
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         floats = {"real floating": FLOAT64, "complex floating": COMPLEX[1]}

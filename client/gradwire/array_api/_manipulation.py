@@ -14,10 +14,11 @@ from .._array.operands import count_up, to_value
 from .._array.values import record
 from .._core import InvalidArgumentError, InvalidShapeError, permutation
 from .._core.errors import AxisError
-from .._core.shapes import broadcast_shapes
+from .._core.shapes import broadcast_shapes as broadcast_pair
 
 __all__ = [
     "broadcast_arrays",
+    "broadcast_shapes",
     "broadcast_to",
     "diag",
     "expand_dims",
@@ -87,11 +88,12 @@ def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) 
     return _reshaped(x, sizes, copy)
 
 
-def expand_dims(x: Any, /, axis: int = 0) -> Array:
-    """A view with a new axis of size 1."""
+def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Array:
+    """A view with new axes of size 1, at these positions of the result."""
     x = as_array(x)
-    at = to_axis(axis, x.ndim + 1)
-    return _reshaped(x, (*x.shape[:at], 1, *x.shape[at:]))
+    rank = x.ndim + len(to_shape(axis))
+    new, sizes = to_axes(axis, rank), iter(x.shape)
+    return _reshaped(x, tuple(1 if k in new else next(sizes) for k in range(rank)))
 
 
 def squeeze(x: Any, /, axis: int | tuple[int, ...] | None) -> Array:
@@ -126,7 +128,7 @@ def matrix_transpose(x: Any, /) -> Array:
 def broadcast_to(x: Any, /, shape: int | Sequence[int]) -> Array:
     """A view of x, repeated along new axes and those of size 1. If it repeats, it is read-only."""
     array, sizes = as_array(x), to_shape(shape)
-    if math.prod(sizes) == array.size and broadcast_shapes(array.shape, sizes) == sizes:
+    if math.prod(sizes) == array.size and broadcast_pair(array.shape, sizes) == sizes:
         return _reshaped(array, sizes)
     own = [each if n > 1 else 0 for n, each in zip(array.shape, array._strides, strict=True)]
     strides = (*[0] * (len(sizes) - array.ndim), *own)
@@ -175,17 +177,30 @@ def flip(x: Any, /, *, axis: int | Sequence[int] | None = None) -> Array:
     return array[tuple(slice(None, None, -1 if k in axes else 1) for k in range(array.ndim))]
 
 
-def broadcast_arrays(*arrays: Any) -> list[Array]:
+def broadcast_shapes(*shapes: int | Sequence[int]) -> tuple[int, ...]:
+    """The shape that arrays of these shapes broadcast to."""
+    given = [to_shape(each) for each in shapes]
+    if any(size < 0 for each in given for size in each):
+        raise InvalidShapeError(f"the shapes {shapes} have a negative size", "shapes")
+    return functools.reduce(broadcast_pair, given, ())
+
+
+def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
     """Each as `broadcast_to` gives it, in the shape that they all broadcast to."""
     given = [as_array(each) for each in arrays]
-    shapes = [(), *(each.shape for each in given)]
-    shape = functools.reduce(broadcast_shapes, shapes)
-    return [broadcast_to(each, shape) for each in given]
+    shape = broadcast_shapes(*(each.shape for each in given))
+    return tuple(broadcast_to(each, shape) for each in given)
 
 
-def diag(x: Any, /, k: int = 0) -> Array:
-    """A matrix with the vector x on diagonal k, or a read-only view of that diagonal of x."""
+def diag(x: Any, /, k: int = 0, padding_value: complex = 0, *, offset: int = 0) -> Array:
+    """A matrix with the vector x on diagonal k, or a read-only view of that diagonal of x.
+
+    `offset` is the op's own name for k. `padding_value` fills the rest of the matrix.
+    """
+    if k and offset:
+        raise InvalidArgumentError("k and offset are the same argument; give one", "offset")
+    k = k or offset
     if (array := as_array(x)).ndim == 2:
         strides = (sum(array._strides),)
         return array._viewed(lambda value: record("diag", value, offset=k), None, strides)
-    return Array(record("diag", array._value, offset=k))
+    return Array(record("diag", array._value, offset=k, padding_value=padding_value))

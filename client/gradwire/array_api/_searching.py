@@ -8,7 +8,7 @@ from .._array.operands import cast, compared_pair, count_up, to_value
 from .._array.values import record
 from .._core import BOOL, COMPLEX, InvalidShapeError
 from ._creation import full
-from ._elementwise import imag, real, reversed_order
+from ._elementwise import equal, imag, real, reversed_order
 from ._joining import concat, diff
 from ._manipulation import as_array, expand_dims, take, take_along_axis, to_axis
 
@@ -16,6 +16,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "isin",
     "nonzero",
     "searchsorted",
     "sort",
@@ -24,6 +25,8 @@ __all__ = [
     "unique_inverse",
     "unique_values",
 ]
+
+_FEW = 8  # comparing with each of this many values fuses, and a search does not
 
 
 def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
@@ -59,6 +62,19 @@ def searchsorted(
     """Where each of x2 would go in x1, which is sorted, or which `sorter` puts in order."""
     table, values = compared_pair(x1 if sorter is None else take(x1, sorter), x2)
     return Array(record("searchsorted", table, y=values, side=side))
+
+
+def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
+    """Whether each element of x1 equals some element of x2, or with `invert`, none."""
+    values, table = as_array(x1), as_array(x2)
+    if not table.ndim:
+        found = equal(x1, x2)
+    elif table.size <= _FEW or values.dtype in COMPLEX or table.dtype in COMPLEX:
+        found = equal(values[..., None] if values.ndim else x1, table.ravel()).any(-1)
+    else:
+        ordered = sort(table.ravel())
+        found = equal(x1, ordered[searchsorted(ordered[:-1], x1)])
+    return ~found if invert else found
 
 
 def nonzero(x: Any, /) -> tuple[Array, ...]:
