@@ -1,4 +1,4 @@
-"""Complex division, powers, expm1 and logarithms, which are our own formulas on every backend."""
+"""The complex functions that are our own formulas on every backend, and the derivatives of all."""
 
 import itertools
 
@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 import gradwire.array_api as xp
+from gradwire._core.primitives.elementwise.complex import FUNCTIONS
 
 pytestmark = pytest.mark.every_backend
 
@@ -120,3 +121,99 @@ def test_division_has_derivatives_of_any_order():
     assert_allclose(slope(slope(slope(lambda y: x / y)))(y), -6 * x * along**3 / y**4)
     second = gradwire.grad(gradwire.grad(lambda t: xp.imag((1 + 2j) / t)))
     assert float(second(np.array(2.0))) == pytest.approx(0.5)
+
+
+def in_mpmath(name):
+    return (lambda z: mpmath.log(z, 2)) if name == "log2" else getattr(mpmath, name)
+
+
+def forward(f):
+    return lambda z: gradwire.jvp(f, [z], [xp.ones_like(z)])[1]
+
+
+def reverse(f):
+    """The derivative, as the conjugate of the gradient."""
+    return lambda z: xp.conj(gradwire.vjp(f, z)[1](xp.ones_like(z))[0])
+
+
+def derivative(f, order):
+    return lambda z: mpmath.diff(f, z, order, h=mpmath.ldexp(min(abs(z), 1), -100))
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_gradients_and_tangents_keep_their_digits(rng, name):
+    z = np.append(of_all_sizes(rng, -20, 2)[:20], [1 + 1e-9j, 1e-9 - 1j, 300 + 1j, 1 - 300j])
+    along, f = rng.normal(size=(len(z), 2)) @ [1, 1j], getattr(xp, name)
+    right = exactly(derivative(in_mpmath(name), 1), z)
+    assert_allclose(gradwire.vjp(f, z)[1](along)[0], along * right.conj(), 3e-15)
+    assert_allclose(gradwire.jvp(f, [z], [along])[1], along * right, 3e-15)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(f, marks=[pytest.mark.slow] * (f != "asinh")) for f in FUNCTIONS]
+)
+def test_higher_derivatives(name):
+    z, f = np.array([0.3 + 0.6j, -2 + 0.5j, -0.7 - 3j, 25 - 30j]), getattr(xp, name)
+    second, third = (exactly(derivative(in_mpmath(name), n), z) for n in (2, 3))
+    assert_allclose(reverse(forward(f))(z), second, 1e-14)
+    assert_allclose(forward(reverse(reverse(f)))(z), third, 1e-13)
+
+
+@pytest.mark.parametrize("name", ["sqrt", "asin", "acos", "asinh", "acosh"])
+def test_on_a_branch_cut_the_derivative_is_that_of_the_same_side(name):
+    def beside(gap):
+        pairs = itertools.product([-3, -0.5, 0.5, 3], [gap, -gap])
+        return np.array([z for a, b in pairs for z in (complex(a, b), complex(b, a))])
+
+    right = exactly(derivative(in_mpmath(name), 1), beside(1e-20))
+    assert_allclose(reverse(getattr(xp, name))(beside(0.0)), right, 2e-15)
+
+
+def test_far_away_the_derivatives_underflow():
+    z = np.array([800 + 1j, -800 + 1j, 1e300 + 1j])
+    assert_array_equal(reverse(reverse(xp.tanh))(z), 0)
+    assert_allclose(reverse(xp.asin)(z[2:]), 1e-300j)
+    assert_array_equal(reverse(xp.atanh)(z[2:]), 0)
+
+
+def test_derivatives_of_powers():
+    x, y = np.array([[1 + 2j, -0.5 + 0.1j, 3], [0.5 - 1j, 3, 0]])
+    by_x, by_y = reverse(lambda x: x**y), reverse(lambda y: x**y)
+    assert_allclose(by_x(x), y * x ** (y - 1), 1e-14)
+    assert_allclose(by_y(y), x**y * np.log(x), 1e-14)
+    assert_allclose(forward(by_x)(x), y * (y - 1) * x ** (y - 2), 1e-14)
+    assert_allclose(reverse(by_y)(y), x**y * np.log(x) ** 2, 1e-14)
+    mixed = forward(lambda y: reverse(lambda x: x**y)(x))
+    assert_allclose(mixed(y), x ** (y - 1) * (1 + y * np.log(x)), 1e-14)
+
+    zeros, whole = np.zeros(4, complex), np.arange(4) + 0j
+    assert_array_equal(reverse(lambda x: x**whole)(zeros), [0, 1, 0, 0])
+    assert_array_equal(forward(reverse(lambda x: x**whole))(zeros), [0, 0, 2, 0])
+    assert_array_equal(reverse(lambda y: zeros[1:] ** y)(whole[1:]), 0)
+
+
+def test_real_and_narrow_inputs_keep_their_dtype():
+    t = np.float32([0.5, 2])
+    found = gradwire.grad(lambda t: xp.sum(xp.exp(1j * t).imag + (t ** (2 + 0j)).real))(t)
+    assert_allclose(found, np.cos(t) + 2 * t, 3e-7, strict=True)
+
+
+@pytest.mark.parametrize("mode", [forward, reverse])
+@pytest.mark.parametrize(
+    ("f", "z", "right"),
+    [
+        (lambda z: xp.where(z == 0, 0, xp.log(z)), 0, 0),
+        (lambda z: xp.where(z == 1, z, xp.atanh(z) + xp.acosh(z)), 1, 1),
+        (lambda z: xp.where(z == 0, 0, z**-0.5), 0, 0),
+        (lambda z: 0 * xp.sqrt(z), 0, nan),
+        (lambda z: xp.sqrt(z) ** 4.0, 0, nan),
+        (lambda z: xp.sqrt(z**3), 0, 0),
+        (lambda z: xp.sqrt(xp.cosh(z) - 1), 0, 0),
+        (lambda z: xp.log(z**3), 1e-200, nan),
+        (lambda z: xp.log(xp.exp(z)), -800, nan),
+        (lambda z: xp.log(xp.exp(z - z.real - 800) * z.real), 1, nan),
+    ],
+)
+def test_a_derivative_is_right_or_not_finite(mode, f, z, right):
+    found = complex(mode(f)(np.array(z, complex)))
+    assert not np.isfinite(found) if np.isnan(right) else found == right

@@ -11,7 +11,7 @@ import numpy as np
 from .dtypes import FLOAT64, is_float
 from .record import Kind, Primitive
 
-_POSITIVE = "exp", "sigmoid", "softplus", "ndtr", "erfc", "_softmax"
+_POSITIVE = "exp", "sigmoid", "softplus", "ndtr", "erfc", "erfcx", "_softmax"
 _LIKE_X = "sqrt", "pow", "abs", "_sum", "_mean", "_max", "_cumprod"
 _LIKE_ALL = "multiply", "divide", "add", "_concatenate", "_roll", "_matmul"
 
@@ -27,7 +27,7 @@ def _is_positive_constant(spec: Any = None, data: bytes = b"", **_: Any) -> bool
 def is_positive(op: Primitive, inputs: Mapping[str, _Input], attributes: Mapping[str, Any]) -> bool:
     if op.kind is Kind.SOURCE:  # a body's parameter is told, and a constant's bits show it
         return bool(attributes.get("positive") or _is_positive_constant(**attributes))
-    if op.name in _POSITIVE:
+    if op.name in _POSITIVE or attributes.get("function") == "exp":  # a complex one is never 0
         return True
     if op.name in _LIKE_X or op.kind in (Kind.IDENTITY, Kind.LAYOUT, Kind.GATHER):
         return inputs["x"].positive and is_float(attributes.get("dtype", FLOAT64))

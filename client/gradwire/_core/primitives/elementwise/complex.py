@@ -1,23 +1,22 @@
 """The parts of complex numbers, and functions of them."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ...attributes import REQUIRED, Attribute, one_of
 from ...dtypes import COMPLEX, FLOAT32, FLOAT64, DType
 from ...graph import Node, Operand, apply, full
-from ...record import Input, Op, Primitive, X, Y, no_gradient
+from ...masks import Gradient, Rule
+from ...record import Input, Op, Primitive, X, Y
 from ...shapes import broadcast_shapes, check_dtype, promote
 from ...tensors import TensorSpec
 from ..masking import positionwise
-from .chain_rule import slope
+from .chain_rule import Mode, gradient_dtype, scaled, slope, zero_times
 from .families import NUMBERS, PAIR, conjugate, elementwise, private_map
-
-FUNCTIONS = (
-    *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt"),
-    *(f"{a}{name}{h}" for a in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")),
-)
 
 
 def real(x: Node) -> Node:
@@ -74,7 +73,7 @@ def _complex_list(**_: object) -> DType:
 
 
 def _define(name: str, summary: str, formula: str, *inputs: Input, **record: object) -> Primitive:
-    """An op whose result is complex. It has no gradient until it is given rules."""
+    """An op whose result is complex."""
 
     def infer(x: TensorSpec, y: TensorSpec | None = None, **_: object) -> TensorSpec:
         check_dtype(name, dtype := promote(x, y or x), COMPLEX)
@@ -88,9 +87,87 @@ def _define(name: str, summary: str, formula: str, *inputs: Input, **record: obj
         dtypes=COMPLEX,
         inputs=tuple(replace(each, list_dtype=_complex_list) for each in inputs),
         infer=infer,
-        rules={each.name: no_gradient for each in inputs},
         **record,  # type: ignore[arg-type]
     )
+
+
+def _double(x: Node) -> Node:
+    return x.astype(COMPLEX[1])
+
+
+def _quotient(x: Operand, y: Node) -> Node:
+    return apply("complex_divide", x, _double(y))
+
+
+def _function(name: str, z: Node) -> Node:
+    return apply("complex_function", z, function=name)
+
+
+def _turned(z: Node) -> Node:
+    """iz, by parts, which keeps the signs of zeros."""
+    return joined(-imag(z), real(z))
+
+
+# On a branch cut, the sign of a zero part tells the side, and the derivative is that side's.
+# Subtracting a real number keeps that sign and adding one does not, so these only subtract.
+
+
+def _one_plus(z: Node) -> Node:
+    return z - -1
+
+
+def _one_minus(z: Node) -> Node:
+    return -(z - 1)
+
+
+def _over_roots(a: Node, b: Node) -> Node:
+    """1 / (√a √b). The root of a b would have other cuts."""
+    return _quotient(_quotient(1, _function("sqrt", a)), _function("sqrt", b))
+
+
+def _asin_slope(z: Node) -> Node:
+    return _over_roots(_one_minus(z), _one_plus(z))
+
+
+def _atanh_slope(z: Node) -> Node:
+    return _quotient(_quotient(1, _one_minus(z)), _one_plus(z))
+
+
+def _tanh_slope(z: Node) -> Node:
+    """1 / cosh² z. Far from the imaginary axis cosh overflows, and this is 4 exp(∓2z)."""
+    secant, right = _quotient(1, _function("cosh", z)), apply("greater", real(z), 0)
+    root = _function("exp", apply("where", right, -z, z)) * 2
+    secant = apply("where", apply("greater", apply("abs", real(z)), 20), root, secant)
+    return secant * secant
+
+
+_SLOPES: dict[str, Callable[[Node], Node]] = {
+    "exp": partial(_function, "exp"),
+    "expm1": partial(_function, "exp"),
+    "log": partial(_quotient, 1),
+    "log1p": lambda z: _quotient(1, _one_plus(z)),
+    "log2": partial(_quotient, 1 / math.log(2)),
+    "log10": partial(_quotient, 1 / math.log(10)),
+    "sqrt": lambda z: _quotient(0.5, _function("sqrt", z)),
+    "sin": partial(_function, "cos"),
+    "sinh": partial(_function, "cosh"),
+    "cos": lambda z: -_function("sin", z),
+    "cosh": partial(_function, "sinh"),
+    "tan": lambda z: _tanh_slope(_turned(z)),
+    "tanh": _tanh_slope,
+    "asin": _asin_slope,
+    "asinh": lambda z: _asin_slope(_turned(z)),
+    "acos": lambda z: -_asin_slope(z),
+    "acosh": lambda z: _over_roots(z - 1, _one_plus(z)),
+    "atan": lambda z: _atanh_slope(_turned(z)),
+    "atanh": _atanh_slope,
+}
+FUNCTIONS = tuple(_SLOPES)
+
+
+def _function_rule(g: Gradient, out: Node) -> Gradient:
+    name = out.attributes["function"]
+    return slope(_SLOPES[name], "x", exact_zeros=name in ("cos", "cosh"))(g, out)
 
 
 _define(
@@ -100,12 +177,7 @@ _define(
     X,
     attributes=(Attribute("function", one_of(*FUNCTIONS), REQUIRED, "Which to apply."),),
     example={"x": [-1.0, 4.0], "function": "sqrt"},
-)
-
-
-def _quotient(x: Operand, y: Node) -> Node:
-    return apply("complex_divide", x, y.astype(COMPLEX[1]))
-
+).rules.update(x=_function_rule)
 
 _define(
     "complex_divide", "The quotient of complex numbers.", "out = x / y", X, Y, example=PAIR
@@ -113,4 +185,31 @@ _define(
     x=slope(lambda y: _quotient(1, y), "y"),
     y=slope(lambda x, y: -_quotient(_quotient(x, y), y), "x", "y", by="y"),
 )
-_define("complex_pow", "The principal power.", "out = x^y", X, Y, example=PAIR)
+
+
+def _power_rule(by: str) -> Rule:
+    """y x^(y - 1) by x, and x^y ln x by y. Each is 0 wherever its first factor is."""
+
+    def rule(g: Gradient, out: Node) -> Gradient:
+        x, y = _double(out["x"]), _double(out["y"])
+        if by == "x":
+            first, second = y, apply("complex_pow", x, y - 1)
+            constant = apply("equal", y, 0)
+        else:
+            first, second = apply("complex_pow", x, y), _function("log", x)
+            constant = apply("equal", x, 1)
+        found = zero_times(conjugate(first), second, COMPLEX[1])
+        exact, plain = (
+            scaled(g, found, gradient_dtype(g.value, out[by]), mode).value
+            for mode in (Mode.REVERSE, Mode.PLAIN)
+        )
+        # Anywhere else, a derivative of 0 has only underflowed.
+        zeros_are_exact = apply("logical_or", constant, apply("equal", x, 0))
+        return Gradient(apply("where", zeros_are_exact, exact, plain), g.used)
+
+    return rule
+
+
+_define("complex_pow", "The principal power.", "out = x^y", X, Y, example=PAIR).rules.update(
+    x=_power_rule("x"), y=_power_rule("y")
+)
