@@ -17,6 +17,12 @@ TOLERANCES = {"SINGLE": 2.0**-28, "GUARDED": 2.0**-38, "DOUBLE": 2.0**-57}
 EVERY, SINGLE, DOUBLE = tuple(TOLERANCES), ("SINGLE",), ("DOUBLE",)
 ROOT = mp.findroot(mp.digamma, 1.46)
 HALF_SQRT_PI = mp.sqrt(mp.pi) / 2
+CONSTANTS = {
+    "DIGAMMA_ROOT": ROOT,
+    "LN2": mp.ln2,
+    "HALF_SQRT_PI": HALF_SQRT_PI,
+    "INVERSE_SQRT_PI": 1 / mp.sqrt(mp.pi),
+}
 # Values of 1 - x^2: where the tails begin, and just short of the last float32 below 1.
 TAIL_GAP, LEAST_GAP = mp.exp(-6.25), mp.mpf("1.19e-7")
 
@@ -115,6 +121,12 @@ def erfinv_slope_tail(t):
     return divisor, 1 / divisor
 
 
+def erfcx_ratio(x):
+    value = mp.exp(x * x) * mp.erfc(x)
+    ratio = value / (1 / mp.sqrt(mp.pi) - x * value)
+    return ratio - 2 * x, 1 / ratio
+
+
 TARGETS = [
     Target("EXP", "(exp(r) - 1 - r) / r^2", exp, -0.3475, 0.3475, rational=False),
     Target(
@@ -208,6 +220,9 @@ TARGETS = [
         TAIL_GAP,
         precisions=SINGLE,
     ),
+    Target(
+        "ERFCX_RATIO", "-2 erfcx(x) / erfcx'(x) - 2x", erfcx_ratio, 0, mp.inf, precisions=DOUBLE
+    ),
 ]
 
 
@@ -261,7 +276,7 @@ def degrees(target):
 def main():
     print('"""Written by scripts/fit_coefficients.py; do not edit. Lowest power first."""\n')
     print("from .polynomials import Fit, Precision\n")
-    for name, value in [("DIGAMMA_ROOT", ROOT), ("LN2", mp.ln2), ("HALF_SQRT_PI", HALF_SQRT_PI)]:
+    for name, value in CONSTANTS.items():
         print(f"{name} = {float(value)!r}\n{name}_LOW = {float(value - float(value))!r}")
     for target in TARGETS:
         xs = nodes(target.low, target.high)

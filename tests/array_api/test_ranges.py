@@ -61,6 +61,8 @@ TABLE = [
     *rows("special.erfc special.ndtr special.log_ndtr special.ndtri", "E", "if", 16),
     *rows("special.digamma special.gammaln", "abs(E * 1.0)", "if", 32),
     *rows("special.polygamma", "2, abs(E * 1.0)", "if", 32), *rows("special.xlogy", "E, F", "if"),
+    *rows("special.erfcx special.log_expit", "E", "if", 16), *rows("special.xlog1py", "E, F", "if"),
+    *rows("special.multigammaln", "abs(E * 1.0), 1", "if", 32),
     *rows("special.betaln", "abs(X * 1.0), 1", "if", 64, "2**52 * L.finfo(D).eps"),
     # Lines
     *rows("sum mean", "X, axis=1", "bifc", 8, SUMS), *rows("prod", "X, axis=1", "bif"),
@@ -198,6 +200,9 @@ NUMPY = namespace(
             "softplus": lambda x: np.logaddexp(x, 0),
             "xlogy": lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log(y)),
             "gammaln": lambda x: np.where(x < 1e-300, -np.log(x), in_float64("gammaln")(x)),
+            "multigammaln": lambda x, d: np.where(x > 0, NUMPY.special.gammaln(x), np.nan),
+            "log_expit": scipy.special.log_expit,
+            "xlog1py": lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log1p(y)),
             "betaln": lambda x, y: -np.log(x),
             "logsumexp": logsumexp,
             "log_softmax": log_softmax,

@@ -32,6 +32,19 @@ def ndtri(p):
     return -x if p > 0.5 else x
 
 
+def erfcx(x, order=0):
+    """Or a derivative. On the right they are Tricomi's function, in which nothing cancels."""
+    if x > 30:
+        factor = (-1) ** order * mp.factorial(order) / mp.sqrt(mp.pi)
+        return factor * mp.hyperu(mp.mpf(order + 1) / 2, 0.5, x * x)
+    with mp.workdps(80):
+        found = [mp.exp(x * x) * mp.erfc(x)]
+        found.append(2 * x * found[0] - 2 / mp.sqrt(mp.pi))
+        for k in range(1, order):
+            found.append(2 * x * found[k] + 2 * k * found[k - 1])
+    return found[order]
+
+
 def logaddexp(x, y):
     return max(x, y) + mp.log1p(mp.exp(-abs(x - y)))
 
@@ -58,6 +71,8 @@ FUNCTIONS = {
     xp.log2: (lambda x: mp.log(x, 2), POSITIVE, 4, lambda x: 1 / (x * mp.log(2))),
     xp.log10: (mp.log10, POSITIVE, 4, lambda x: 1 / (x * mp.log(10))),
     xp.special.erfc: (mp.erfc, REAL, 5, lambda x: -2 / mp.sqrt(mp.pi) * mp.exp(-x * x)),
+    xp.special.erfcx: (erfcx, (-6e4, inf), 4, lambda x: erfcx(x, 1)),
+    xp.special.log_expit: (lambda x: -logaddexp(0, -x), REAL, 4, lambda x: 1 / (1 + mp.exp(x))),
     xp.special.ndtr: (ndtr, REAL, 6, mp.npdf),
     xp.special.log_ndtr: (log_ndtr, REAL, 6, lambda x: mp.npdf(x) / ndtr(x)),
     xp.special.ndtri: (ndtri, SHARE, 8, None),
@@ -107,6 +122,7 @@ BINARY = {
     xp.hypot: (mp.hypot, REAL, 2, None),
     xp.logaddexp: (logaddexp, REAL, 4, lambda out, x, y: max(abs(out), abs(max(x, y)))),
     xp.special.xlogy: (lambda x, y: x * mp.log(y), POSITIVE, 4, None),
+    xp.special.xlog1py: (lambda x, y: x * mp.log1p(y), (-1, 6e4), 4, None),
     xp.special.betaln: (betaln, POSITIVE, 64, lambda out, x, y: max(abs(out), 1)),
 }
 
@@ -121,7 +137,7 @@ def test_functions_of_two(remote, rng, f, dtype):
     exact.assert_accurate(found, exact.pointwise(value, ulps, scale)(x=x, y=y))
 
 
-@pytest.mark.parametrize("name", ["betaln", "xlogy"])
+@pytest.mark.parametrize("name", ["betaln", "xlogy", "xlog1py"])
 def test_gradients_of_two(remote, name):
     x, y = np.array([0.3, 2, 1e9, 50, 1e-8]), np.array([4, 1e12, 0.5, 60, 7])
     f, value = getattr(xp.special, name), BINARY[getattr(xp.special, name)][0]
@@ -167,6 +183,59 @@ def test_higher_derivatives_of_log_ndtr_far_to_the_left(remote):
         with mp.workdps(120):
             right = [float(mp.diff(log_ndtr, mp.mpf(each), order)) for each in x]
         assert_allclose(f(xp.asarray(x, device=remote)), right, tolerance)
+
+
+def test_higher_derivatives_of_erfcx(remote):
+    x = np.array([-20, -1, -1e-9, 0, 0.7, 1.5, 1.999, 2, 3, 10, 1e3, 1e8, 1e60])
+    f = gradwire.grad(lambda x: xp.sum(xp.special.erfcx(x)))
+    for order, tolerance in ((2, 1e-14), (3, 5e-14), (4, 2e-13)):
+        f = gradwire.grad(lambda x, f=f: xp.sum(f(x)))
+        right = [float(erfcx(mp.mpf(each), order)) for each in x]
+        assert_allclose(f(xp.asarray(x, device=remote)), right, tolerance)
+
+
+def test_only_the_gradient_of_erfcx_has_to_be_in_range(remote):
+    x, along = np.array([-30, 1e200]), np.array([1e-300, 1e300])
+    right = [float(erfcx(mp.mpf(a), 1) * b) for a, b in zip(x, along, strict=True)]
+    found = gradwire.jvp(xp.special.erfcx, [xp.asarray(x, device=remote)], [along])[1]
+    assert_allclose(found, right, 1e-15)
+
+
+def test_xlog1py_where_x_is_zero(remote):
+    x, y = xp.zeros(4, device=remote), np.array([-1, -2, inf, nan])
+    assert_array_equal(xp.special.xlog1py(x, y), [0, 0, 0, nan])
+    assert_array_equal(gradwire.grad(lambda y: xp.special.xlog1py(x, y).sum())(y)[:3], 0)
+
+
+@pytest.mark.parametrize("d", [1, 2, 7])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_multigammaln(remote, rng, d, dtype):
+    def terms(f, a):
+        return [f(a - mp.mpf(j) / 2) for j in range(d)]
+
+    a = (points(rng, dtype, 0, 6e4)[::6] + (d - 1) / 2).astype(dtype)
+    a = a[a > (d - 1) / 2]
+    out, pull_back = gradwire.vjp(
+        lambda a: xp.special.multigammaln(a, d), xp.asarray(a, device=remote)
+    )
+    out, (gradient,) = gradwire.compute(out, pull_back(np.ones_like(a)))
+    value = exact.pointwise(
+        lambda a: sum(terms(mp.loggamma, a)) + d * (d - 1) * mp.log(mp.pi) / 4, 8
+    )
+    slope = exact.pointwise(
+        lambda a: sum(terms(mp.digamma, a)), 8, lambda _, a: sum(map(abs, terms(mp.digamma, a)))
+    )
+    exact.assert_accurate(np.asarray(out), value(x=a))
+    exact.assert_accurate(np.asarray(gradient), slope(x=a))
+
+
+def test_multigammaln_outside_its_domain(remote):
+    a = xp.asarray([1, 0.75, -inf, nan, inf], device=remote)
+    assert_array_equal(xp.special.multigammaln(a, 3), [nan, nan, nan, nan, inf])
+    assert np.isnan(gradwire.grad(lambda a: xp.special.multigammaln(a, 3))(a[1]).numpy())
+    for d in (0, 1.5, nan, a[0], None):
+        with pytest.raises(gradwire.InvalidArgumentError, match="positive whole"):
+            xp.special.multigammaln(a, d)
 
 
 def test_log_softmax_and_weighted_logsumexp(remote):

@@ -9,6 +9,7 @@ import numpy as _np
 from .._array import operands as _operands
 from .._array.array import Array as _Array
 from .._array.values import record as _record
+from .._core import InvalidArgumentError as _InvalidArgumentError
 from .._core.shapes import broadcast_shapes as _broadcast_shapes
 from . import _creation, _dtypes, _elementwise, _manipulation, _scaling
 from ._elementwise import stop_gradient as _stop_gradient
@@ -24,12 +25,41 @@ expit = _unary("sigmoid", "The logistic function, 1 / (1 + e^-x).", "expit")
 gammaln = _unary("lgamma", "ln |Γ(x)|.", "gammaln")
 softplus = _unary("softplus", "ln(1 + e^x).")
 erfc = _unary("erfc", "1 - erf(x), accurate in the tail.")
+erfcx = _unary("erfcx", "exp(x²) erfc(x), which does not underflow.")
 ndtr = _unary("ndtr", "The standard normal distribution function.")
 log_ndtr = _unary("log_ndtr", "ln ndtr(x), accurate in both tails.")
 ndtri = _unary("ndtri", "The standard normal quantile.")
 logit = _unary("logit", "ln(x / (1 - x)).")
 betaln = _elementwise.binary("betaln", "ln |Γ(x1) Γ(x2) / Γ(x1 + x2)|.", _operands.floating_pair)
 xlogy = _elementwise.binary("xlogy", "x1 ln x2, which is 0 where x1 is.", _operands.floating_pair)
+xlog1py = _elementwise.binary(
+    "xlog1py", "x1 ln(1 + x2), which is 0 where x1 is.", _operands.floating_pair
+)
+
+
+def log_expit(x: _Any, /) -> _Array:
+    """ln expit(x), accurate in both tails."""
+    array = _manipulation.as_array(x)
+    return -softplus(-_scaling.converted(array, _scaling.floating(array.dtype)))
+
+
+def multigammaln(a: _Any, d: int) -> _Array:
+    """The logarithm of the multivariate gamma function of dimension d, as in a Wishart density.
+
+    It is NaN unless a > (d - 1) / 2.
+
+    Example:
+        xp.special.multigammaln(degrees / 2, 3)
+    """
+    if not isinstance(d, int | float | _np.integer | _np.floating) or d < 1 or d % 1 != 0:
+        detail = f"d is {type(d).__name__ if isinstance(d, _Array) else repr(d)}"
+        raise _InvalidArgumentError(f"{detail}; expected a positive whole Python number", "d")
+    array, d = _manipulation.as_array(a), int(d)
+    wide = _scaling.widened(array)
+    terms = gammaln(wide[..., None] - _creation.arange(d) / 2).sum(-1)
+    # A factor, so that outside the domain the gradient is NaN too.
+    out = terms * _where(wide > (d - 1) / 2, 1.0, _math.nan) + d * (d - 1) / 4 * _math.log(_math.pi)
+    return _scaling.converted(out, _scaling.floating(array.dtype))
 
 
 def polygamma(n: _Any, x: _Any) -> _Array:

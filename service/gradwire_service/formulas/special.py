@@ -1,13 +1,28 @@
 """Special functions of statistics. They are computed to float64's precision for every dtype."""
 
+import functools
 import math
 
 from . import coefficients as fits
-from .elementary import exp_parts, ldexp, two_sum
-from .elements import formula_of
+from .chain_rule import Scaled, chain
+from .coefficients import INVERSE_SQRT_PI, INVERSE_SQRT_PI_LOW
+from .elementary import exp_parts, ldexp, power_of_two, two_sum
+from .elements import Formula, formula_of
 from .erfinv import erfinv
 from .polynomials import Precision, polynomial
-from .symbolic import Value, at_least, at_most, copysign, fma, library, rarely, rint, sqrt, where
+from .symbolic import (
+    Value,
+    at_least,
+    at_most,
+    constant,
+    copysign,
+    fma,
+    library,
+    rarely,
+    rint,
+    sqrt,
+    where,
+)
 from .transcendental import lgamma, log, log1p
 from .trigonometry import sin
 
@@ -58,6 +73,65 @@ def hazard(_: Precision, x: Value) -> Value:
     return rarely(x < _FAR, -x / _series(x), density(_DOUBLE, x) / ndtr(_DOUBLE, x))
 
 
+def _erfcx_and_ratio(x: Value) -> tuple[Value, Value]:
+    """f = erfcx(x) and r = -f' / 2f, for x >= 0. As f' = 2x f - 2 / √π, f is 1 / (√π (x + r))."""
+    divisor = fma(fits.ERFCX_RATIO[_DOUBLE](at_most(x, 1e9)), 0.5, x)
+    ratio = 0.5 / divisor
+    # The rounding errors of both quotients, of the sum and of the constant are put back.
+    total, error = two_sum(x, ratio)
+    error = fma(fma(-ratio, divisor, 0.5), ratio * 2, error)
+    rough = INVERSE_SQRT_PI / total
+    rest = fma(-rough, error, fma(-rough, total, INVERSE_SQRT_PI) + INVERSE_SQRT_PI_LOW)
+    return where(x < math.inf, rough + rest / total, rough), ratio
+
+
+def _erfcx_upward(x: Value, n: int) -> Scaled:
+    """The nth derivative, by f⁽ᵏ⁺¹⁾ = 2x f⁽ᵏ⁾ + 2k f⁽ᵏ⁻¹⁾. That cancels for a large x."""
+    right, ratio = _erfcx_and_ratio(abs(x))
+    # On the left, f(x) = 2 exp(x²) - f(-x). exp magnifies the square's rounding error.
+    size = at_most(at_least(-x, 0), 40)
+    e, power = exp_parts(_DOUBLE, size * size, fma(size, size, -(size * size)))
+    unit = power_of_two(-at_most(power, 200))
+    value = where(x < 0, fma(e, 2, fma(-right, unit, 2)), right)
+    slope = where(x < 0, fma(x, value, unit * -INVERSE_SQRT_PI), -ratio * right)
+    found = [value, slope * 2]
+    for k in range(1, n):
+        found.append(fma(x, found[k], found[k - 1] * k) * 2)
+    return Scaled(found[n], power)
+
+
+def _erfcx_downward(x: Value, n: int) -> Scaled:
+    """The nth derivative, for x >= 2.
+
+    The ratios r(k) = -f⁽ᵏ⁾ / 2f⁽ᵏ⁻¹⁾ make a continued fraction: r(k) = (k / 2) / (x + r(k + 1)).
+    """
+    value, first = _erfcx_and_ratio(x)
+    found, ratio = Scaled.of(value) * Scaled.of(first * -2), constant(0)
+    terms = math.ceil((math.sqrt(n) + 7.5) ** 2) if n > 1 else 0  # enough at x = 2
+    for k in range(terms, 1, -1):
+        ratio = (k / 2) / (x + ratio)
+        found = found * Scaled.of(ratio * -2) if k <= n else found
+    return found
+
+
+@formula_of("erfcx")
+def erfcx(_: Precision, x: Value) -> Value:
+    found = _erfcx_upward(x, 0)
+    return ldexp(found.mantissa, found.exponent)
+
+
+@formula_of("_erfcx_grad")
+@functools.cache
+def erfcx_grad(n: int) -> Formula:
+    """For the nth derivative."""
+
+    def formula(_: Precision, x: Value, out_grad: Value) -> Value:
+        up, down = _erfcx_upward(x, n), _erfcx_downward(x, n)
+        return where(x < 2, chain(up, out_grad), chain(down, out_grad))
+
+    return formula
+
+
 def _far_quantile(q: Value) -> Value:
     """Newton's method on log_ndtr, for q under 1e-8."""
     logarithm = log(_DOUBLE, q)
@@ -89,6 +163,11 @@ def logit(_: Precision, p: Value) -> Value:
 @formula_of("xlogy")
 def xlogy(precision: Precision, x: Value, y: Value) -> Value:
     return where(x.equals(0) & y.equals(y), 0.0, x * log(precision, y))
+
+
+@formula_of("xlog1py")
+def xlog1py(precision: Precision, x: Value, y: Value) -> Value:
+    return where(x.equals(0) & y.equals(y), 0.0, x * log1p(precision, y))
 
 
 def _stirling_remainder(x: Value) -> Value:

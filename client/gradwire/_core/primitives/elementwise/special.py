@@ -1,10 +1,11 @@
 """Special functions of statistics: the normal distribution's, and some logarithms."""
 
+import math
 from functools import partial
 
 from ...graph import Node, apply
 from ...masks import Gradient
-from .chain_rule import rule_of, slope
+from .chain_rule import derivative, rule_of, slope
 from .families import binary, unary
 from .functions import ERF_GRAD, clipped
 
@@ -49,6 +50,18 @@ _unary(
     summary="1 - erf(x), accurate in the tail.",
     formula="out = 1 - erf(x)",
 )
+# out_grad times the nth derivative, which has a formula because 2x erfcx(x) - 2 / √π cancels.
+_ERFCX_GRAD = derivative(
+    "_erfcx_grad",
+    lambda x, g, n: apply("_erfcx_grad", x, g, n=n + 1),
+    vanishes=lambda x, n: apply("equal", x, math.inf),
+)
+_unary(
+    "erfcx",
+    rule_of(_ERFCX_GRAD, "x", n=1),
+    summary="The scaled complementary error function, which does not underflow.",
+    formula="out = exp(x²) erfc(x)",
+)
 _unary(
     "ndtr",
     slope(partial(apply, "_normal_density"), "x"),
@@ -79,6 +92,13 @@ _binary(
     slope(lambda x, y: apply("_dividend_grad", y, x, used=x), "x", "y", by="y", exact_zeros=True),
     summary="x ln y, which is 0 where x is.",
     formula="out = x ln y",
+)
+_binary(
+    "xlog1py",
+    slope(partial(apply, "log1p"), "y", exact_zeros=True),
+    slope(lambda x, y: apply("_log1p_grad", y, x, used=x), "x", "y", by="y", exact_zeros=True),
+    summary="x ln(1 + y), which is 0 where x is.",
+    formula="out = x ln(1 + y)",
 )
 
 
