@@ -1,4 +1,4 @@
-"""SciPy, scikit-learn and einops, unmodified, on remote arrays.
+"""SciPy, scikit-learn, array-api-extra and einops, unmodified, on remote arrays.
 
 SciPy reads its switch on import, so the cases run in a process of their own. Run this file with a
 server's URL to print the round trips that each takes.
@@ -8,13 +8,14 @@ import json
 import subprocess
 import sys
 
+import array_api_extra as xpx
 import einops.array_api as einops
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
-from scipy import ndimage, signal, special, stats
+from scipy import integrate, ndimage, signal, special, stats
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
@@ -36,6 +37,9 @@ CASES = {
     "scipy.stats.skew": lambda x, y: [stats.skew(x)],
     "scipy.stats.entropy": lambda x, y: [stats.entropy(abs(x))],
     "scipy.stats.ttest_ind": lambda x, y: stats.ttest_ind(x[:, 0], x[:, 1])[:2],
+    "scipy.stats.quantile": lambda x, y: [stats.quantile(x, 0.3, axis=0)],
+    "scipy.stats.rankdata": lambda x, y: [stats.rankdata(y)],
+    "scipy.integrate.trapezoid": lambda x, y: [integrate.trapezoid(x, axis=0)],
     "scipy.special.polygamma": lambda x, y: [special.polygamma(y[:, None], abs(x))],
     "scipy.signal.lfilter": lambda x, y: [signal.lfilter(x[0], abs(x[1, :1]), x, axis=0)],
     "scipy.signal.filtfilt": lambda x, y: [signal.filtfilt(x[0], abs(x[1, :1]), x[:, 0])],
@@ -43,6 +47,14 @@ CASES = {
         x.__array_namespace__().asarray, signal.welch(x[:, 0])
     ),
     "scipy.ndimage.convolve": lambda x, y: [ndimage.convolve(x, x[:2])],
+    "array_api_extra": lambda x, y: [
+        xpx.pad(x, (1, 2), constant_values=3.0),
+        xpx.cov(x.T),
+        xpx.kron(x[:2], x[:3]),
+        xpx.one_hot(y, 3),
+        xpx.nanmean(x, axis=0),
+        xpx.sinc(x),
+    ],
     "PCA": lambda x, y: [PCA(2, svd_solver="full").fit_transform(x)],
     "Ridge": lambda x, y: [Ridge(solver="svd").fit(x, x[:, 0] + y).predict(x)],
     "LinearDiscriminantAnalysis": lambda x, y: [
@@ -90,6 +102,12 @@ def test_they_match_numpy_and_their_results_stay_remote(server):
     counts = json.loads(subprocess.check_output(command, env=variables))
     assert counts.keys() == CASES.keys()
     assert counts["einops"] == counts["scipy.special.logsumexp"] == 1
+
+
+def test_array_api_extra_under_jit_and_grad(rng):
+    x = rng.normal(size=(2, 5))
+    gradient = gradwire.jit(gradwire.grad(lambda x: xpx.cov(xpx.pad(x, ((0, 0), (1, 2))))[0, 1]))
+    assert_allclose(gradient(x), (x - x.sum(1, keepdims=True) / 8)[::-1] / 7)
 
 
 @pytest.mark.parametrize("nullable", [False, True])
