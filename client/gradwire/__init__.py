@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from importlib.metadata import version as _version
 
 from . import array_api
+from . import random as random
 from ._array.array import Array, compute
 from ._array.derivatives import checkpoint, grad, jvp, value_and_grad, vjp
 from ._array.devices import Device as _Device

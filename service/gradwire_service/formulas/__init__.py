@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     erfinv,
     logic,
     polygamma,
+    random,
     rounding,
     special,
     transcendental,

@@ -113,7 +113,7 @@ def bitwise_or(_: Precision, x: Value, y: Value) -> Value:
 
 @formula_of("bitwise_xor")
 def bitwise_xor(_: Precision, x: Value, y: Value) -> Value:
-    return (x | y) - (x & y)
+    return x ^ y
 
 
 @formula_of("bitwise_left_shift")

@@ -52,7 +52,7 @@ class Value:
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", swap=True)
     __lt__, __gt__ = _operator("lt"), _operator("lt", swap=True)
     __le__, __ge__ = _operator("le"), _operator("le", swap=True)
-    __and__, __or__ = _operator("and"), _operator("or")
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
     __lshift__, __rshift__ = _operator("shl"), _operator("shr")
     equals = _operator("eq")
 

@@ -21,7 +21,7 @@ _TYPES = {"b1": "bool", "f4": "float", "f8": "double", "i1": "signed char", "u1"
 for _size, _name in ((2, "short"), (4, "int"), (8, "long long")):
     _TYPES |= {f"i{_size}": _name, f"u{_size}": f"unsigned {_name}"}
 
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|"}
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
 _INFIX |= {"lt": "<", "le": "<=", "eq": "==", "shl": "<<", "shr": ">>"}
 _PATTERNS = {op: f"{{}} {sign} {{}}" for op, sign in _INFIX.items()} | {
     "neg": "-{}",

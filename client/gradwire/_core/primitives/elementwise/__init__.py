@@ -2,4 +2,4 @@
 
 # Importing a module registers its ops, and this is their order in the catalogue.
 from . import arithmetic, functions, trigonometry, rounding, integers  # noqa: F401  # isort: skip
-from . import special, logic, complex  # noqa: F401  # isort: skip
+from . import special, logic, complex, random  # noqa: F401  # isort: skip
