@@ -91,3 +91,32 @@ def test_dropped_results_make_way_in_a_full_store():
         for _ in range(40):  # the store has room for three
             x = double(x)
         assert float(x.mean()) == 2.0**40
+
+
+@pytest.mark.parametrize("static", [1, (1,), [-2]])
+def test_a_static_position_is_static_by_name_too(static):
+    def f(x, n, scale=2.0):
+        return x[:n] * scale
+
+    fast, x = gradwire.jit(f, static_argnums=static), np.arange(3.0)
+    found = fast(x, 2), fast(x, n=3), fast(x, 1, 5.0)
+    assert [each.tolist() for each in found] == [[0, 2], [0, 2, 4], [0]]
+    assert "multiply" in gradwire.explain(fast)(x, 2)
+
+
+def test_static_positions_among_any_number_of_arguments():
+    fast = gradwire.jit(lambda *args, op: op(sum(args[1:-1]))[: args[-1]], "op", (0, -1))
+    assert fast("unused", np.ones(3), np.ones(3), 2, op=xp.square).tolist() == [4, 4]
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"static_argnums": 2}, "2 positional"),
+        ({"static_argnums": "n"}, "names go in static_argnames"),
+        ({"static_argnames": 1}, "positions in static_argnums"),
+    ],
+)
+def test_a_static_argument_that_is_none_of_the_parameters(options, advice):
+    with pytest.raises(gradwire.TracingError, match=advice):
+        gradwire.jit(lambda x, n: x, **options)

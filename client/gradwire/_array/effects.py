@@ -1,20 +1,19 @@
 """What a function does besides computing, so that jit and checkpoint can do the same.
 
-It may assign to its arguments and to arrays from outside, change the lists and dicts that it is
-given, and return views. The trace gives each new value as a further output, which is put in its
-place after every call.
+It may assign to its arguments and to arrays from outside, change the lists, dicts and dataclasses
+that it is given, and return views. The trace gives each new value as a further output, which is put
+in its place after every call.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core import size_of
 from .._core.errors import TracingError
-from . import trees, views
+from . import dataclass_trees, trees, views
 from .array import Array
 from .closures import Closure
 from .evaluation import device_of, read
@@ -42,24 +41,35 @@ def stand_in(leaf: Any, value: Value) -> Array:
     return Array(value)._viewed(lambda x: x, lambda _, new: new, strides)
 
 
-@dataclass(frozen=True)
 class _Node:
     """Stands for a leaf or a container of the arguments, by its place in `trees.nodes`."""
 
-    place: int
+    def __init__(self, place: int) -> None:
+        self.place = place
 
 
 def _items(container: Any) -> list[Any]:
+    if dataclass_trees.is_container(container):
+        container = dataclass_trees.attributes(container)
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
 
 
+def _shallow_copy(container: Any) -> Any:
+    if dataclass_trees.is_container(container):
+        layout, items = dataclass_trees.DataclassLayout.split(container)
+        return layout.build(type(container), items)
+    return dict(container) if isinstance(container, dict) else list(container)
+
+
 class _Containers:
-    """The lists and dicts among a function's arguments."""
+    """The lists, dicts and dataclasses among a function's arguments."""
 
     def __init__(self, tree: Any) -> None:
         self._nodes = trees.nodes(tree)
         self._before = {
-            k: _items(x) for k, x in enumerate(self._nodes) if isinstance(x, list | dict)
+            k: _items(x)
+            for k, x in enumerate(self._nodes)
+            if isinstance(x, list | dict) or dataclass_trees.is_container(x)
         }
 
     def changes(self) -> dict[int, Any]:
@@ -68,8 +78,7 @@ class _Containers:
         for k, before in self._before.items():
             node = self._nodes[k]
             if list(map(id, _items(node))) != list(map(id, before)):
-                contents = dict(node) if isinstance(node, dict) else list(node)
-                leaves, structure = trees.flatten(contents, lambda x: id(x) in known)
+                leaves, structure = trees.flatten(_shallow_copy(node), lambda x: id(x) in known)
                 found[k] = trees.unflatten(structure, (known.get(id(x), x) for x in leaves))
         return found
 
@@ -81,8 +90,11 @@ def _refill(tree: Any, changes: dict[int, Any]) -> None:
         new = trees.unflatten(
             structure, (nodes[x.place] if type(x) is _Node else x for x in leaves)
         )
-        nodes[k].clear()
-        (nodes[k].update if isinstance(new, dict) else nodes[k].extend)(new)
+        if dataclass_trees.is_container(new):
+            dataclass_trees.set_attributes(nodes[k], dataclass_trees.attributes(new))
+        else:
+            nodes[k].clear()
+            (nodes[k].update if isinstance(new, dict) else nodes[k].extend)(new)
 
 
 def _assign(leaf: Any, new: Value) -> None:
@@ -112,7 +124,7 @@ def _refuse_shared(tree: Any, places: Any, written: Sequence[Any], hosts: Sequen
     )
     if any(counts[id(nodes[k])] > 1 for k in places) or any(n > 1 for n in overlaps):
         raise TracingError(
-            "the function changes a list, dict or NumPy array that it gets twice; pass a copy"
+            "the function changes a container or a NumPy array that it gets twice; pass a copy"
         )
 
 

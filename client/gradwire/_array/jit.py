@@ -39,7 +39,8 @@ def _argument(leaf: Any) -> Value:
         return to_value(leaf)
     if not is_array_like(leaf):
         raise TracingError(
-            f"the argument {brief(leaf)} is not an array; name it in static_argnames"
+            f"the argument {brief(leaf)} is not an array; name it in static_argnames, or give its "
+            'field of a dataclass metadata={"static": True}'
         )
     return from_host(leaf, copy=False)
 
@@ -122,21 +123,43 @@ class Traced:
 class _Signature:
     """Parts a call's arguments into the static ones and the arrays."""
 
-    def __init__(self, f: Callable[..., Any], static: Iterable[str]) -> None:
-        self._f, self.names = f, frozenset(static)
-        parameters = inspect.signature(f).parameters.values() if self.names else ()
-        positional = (each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD)
-        self._keys = self.names | {k for k, name in enumerate(positional) if name in self.names}
+    def __init__(self, f: Callable[..., Any], names: Iterable[str], numbers: Iterable[int]) -> None:
+        self._f, self.names, self.numbers = f, frozenset(names), tuple(numbers)
+        self._keys: set[int | str] = {*self.names, *self.numbers}
+        if not self._keys:
+            return
+        for field, given, kind in (("names", self.names, str), ("nums", self.numbers, int)):
+            if wrong := [each for each in given if type(each) is not kind]:
+                detail = f"static_arg{field} has {brief(wrong[0])}, which is no {kind.__name__}"
+                raise TracingError(
+                    f"{detail}; names go in static_argnames, positions in static_argnums"
+                )
+        parameters = inspect.signature(f).parameters.values()
+        kinds = {each.kind for each in parameters}
+        positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         unknown = self.names - {each.name for each in parameters}
-        if unknown and not any(each.kind is each.VAR_KEYWORD for each in parameters):
+        if unknown and inspect.Parameter.VAR_KEYWORD not in kinds:
             raise TracingError(f"static_argnames has {min(unknown)!r}, which is no parameter")
+        if inspect.Parameter.VAR_POSITIONAL not in kinds:
+            count = len(positional)
+            if beyond := [k for k in self.numbers if not -count <= k < count]:
+                detail = (
+                    f"static_argnums has {beyond[0]}, but there are {count} positional parameters"
+                )
+                raise TracingError(detail)
+            self._keys = {*self.names, *(k % count for k in self.numbers)}
+        # An argument is static whether it is passed by position or by name.
+        for spellings in enumerate(positional):
+            if self._keys.intersection(spellings):
+                self._keys.update(spellings)
 
     def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, _Statics]:
         """A tree of the arguments, with None for each static one, and then those."""
         if not self._keys:
             return (args, kwargs or None), ()
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        static = tuple((key, Static(x)) for key, x in given.items() if key in self._keys)
+        keys = self._keys | {k + len(args) for k in self.numbers if k < 0 and k in self._keys}
+        static = tuple((key, Static(x)) for key, x in given.items() if key in keys)
         for key, _ in static:
             if not is_hashable(given[key]):
                 raise TracingError(f"the static argument {key} must be hashable")
@@ -160,21 +183,28 @@ class _Signature:
         return Traced(run, arguments), effects
 
 
-def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Callable[..., Any]:
+def _several(given: Any) -> Iterable[Any]:
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def jit(
+    f: Callable[..., Any],
+    static_argnames: str | Iterable[str] = (),
+    static_argnums: int | Iterable[int] = (),
+) -> Callable[..., Any]:
     """`f` as a program that the server stores. A call sends only its id and the arguments.
 
     `f` is traced once for each set of shapes, dtypes, LoDs and static arguments, and again if an
     array that it closes over has changed. One round trip computes all the results. Small ones come
-    back with it, and the rest stay on the server.
+    back with it, and the rest stay on the server. A static argument, given by its name or its
+    position, reaches `f` as it is. It must be hashable.
 
     Example:
         @gradwire.jit
         def step(w, data):
             return w - 0.1 * gradwire.grad(loss)(w, data)
     """
-    signature = _Signature(
-        f, [static_argnames] if isinstance(static_argnames, str) else static_argnames
-    )
+    signature = _Signature(f, _several(static_argnames), _several(static_argnums))
     known: dict[Hashable, tuple[Traced, Effects]] = {}
 
     @functools.wraps(f)
@@ -203,7 +233,7 @@ def jit(f: Callable[..., Any], static_argnames: str | Iterable[str] = ()) -> Cal
             computed = traced.record(arguments)
         return effects.apply(tree, leaves, computed)
 
-    wrapped._static_argnames = signature.names  # type: ignore[attr-defined]
+    wrapped._static = signature.names, signature.numbers  # type: ignore[attr-defined]
     return wrapped
 
 
@@ -215,7 +245,7 @@ def explain(f: Callable[..., Any]) -> Callable[..., Any]:
     Example:
         print(gradwire.explain(gradwire.grad(loss))(w, data))
     """
-    signature = _Signature(f, getattr(f, "_static_argnames", ()))
+    signature = _Signature(f, *getattr(f, "_static", ((), ())))
 
     def described(leaf: Any) -> Value:
         if isinstance(leaf, TensorSpec):

@@ -1,15 +1,17 @@
-"""Nested tuples, lists and dicts, as their leaves and a structure. None has no leaves.
+"""Nested tuples, lists, dicts and dataclasses, as their leaves and a structure.
 
-A dict keeps its order and its type, so two that differ in either have different structures.
+None has no leaves. A dict keeps its order and its type, so two that differ in either have different
+structures. So have dataclasses that differ in a static field.
 """
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+from .dataclass_trees import DataclassLayout, is_container
 from .static import Static, fingerprint
 
-# LEAF, None, or (the container's type, a dict's _DictLayout, the structures of its items).
+# LEAF, None, or (the container's type, the layout of a dict or a dataclass, its items' structures).
 Structure: TypeAlias = Any
 LEAF: Hashable = "*"
 
@@ -47,14 +49,22 @@ class _DictLayout(NamedTuple):
         return tree
 
 
+def _opened(tree: Any) -> tuple[Any, Iterable[Any]] | None:
+    """A container's layout and its items. None for anything else."""
+    if isinstance(tree, tuple | list):
+        return None, tree
+    if isinstance(tree, dict):
+        return _DictLayout.of(tree), tree.values()
+    return DataclassLayout.split(tree) if is_container(tree) else None
+
+
 def _walk(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None = None) -> Structure:
     if tree is None:
         return None
-    if not isinstance(tree, tuple | list | dict) or (is_leaf and is_leaf(tree)):
+    if (opened := _opened(tree)) is None or (is_leaf and is_leaf(tree)):
         leaves.append(tree)
         return LEAF
-    keys, items = (_DictLayout.of(tree), tree.values()) if isinstance(tree, dict) else (None, tree)
-    return type(tree), keys, tuple([_walk(each, leaves, is_leaf) for each in items])
+    return type(tree), opened[0], tuple([_walk(each, leaves, is_leaf) for each in opened[1]])
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
@@ -67,28 +77,52 @@ def nodes(tree: Any) -> list[Any]:
     """Every container and leaf, in an order that depends only on the structure."""
     found = [tree]
     for node in found:
-        if isinstance(node, tuple | list | dict):
-            found += node.values() if isinstance(node, dict) else node
+        if opened := _opened(node):
+            found += opened[1]
     return found
+
+
+def _items_like(structure: Structure, tree: Any) -> list[Any] | None:
+    """A container's items in that structure's order. None if it is not such a container."""
+    kind, layout, branches = structure
+    if isinstance(layout, _DictLayout):
+        fits = isinstance(tree, dict) and set(tree) == set(layout.keys)
+        return [tree[key] for key in layout.keys] if fits else None
+    if type(tree) is not kind or not (opened := _opened(tree)) or opened[0] != layout:
+        return None
+    return items if len(items := list(opened[1])) == len(branches) else None
 
 
 def _match(structure: Structure, tree: Any, leaves: list[Any]) -> bool:
     if structure is None or structure is LEAF:
         return _walk(tree, leaves) is structure
-    kind, keys, branches = structure
-    if keys is None:
-        fits = type(tree) is kind and len(tree) == len(branches)
-    else:
-        fits = isinstance(tree, dict) and set(tree) == set(keys.keys)
-    places = range(len(branches)) if keys is None else keys.keys
-    pairs = zip(places, branches, strict=True)
-    return fits and all(_match(branch, tree[place], leaves) for place, branch in pairs)
+    if (items := _items_like(structure, tree)) is None:
+        return False
+    return all(_match(*pair, leaves) for pair in zip(structure[2], items, strict=True))
 
 
 def flatten_like(structure: Structure, tree: Any) -> list[Any] | None:
     """The leaves in that structure's order, with dicts matched by key. None if they do not fit."""
     leaves: list[Any] = []
     return leaves if _match(structure, tree, leaves) else None
+
+
+def expand_prefix(prefix: Any, tree: Any) -> list[Any] | None:
+    """For each leaf of `tree`, the leaf or None of `prefix` that is at or above its place.
+
+    None if the containers of `prefix` are not the outer ones of `tree`.
+    """
+    found: list[Any] = []
+
+    def match(structure: Structure, part: Any) -> bool:
+        if structure is None or structure is LEAF:
+            found.extend([part] * (structure is LEAF))
+            return _opened(part) is None
+        branches = structure[2]
+        items = [part] * len(branches) if _opened(part) is None else _items_like(structure, part)
+        return items is not None and all(map(match, branches, items))
+
+    return found if match(flatten(tree)[1], prefix) else None
 
 
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
