@@ -1,4 +1,4 @@
-"""Call kernels that the backend's array library computes: sorting, factorisations, complex numbers.
+"""Call kernels that the backend's array library computes: sorting, factorisations, FFTs and more.
 
 A routine takes NumPy or CuPy, and then that library's arrays and the kernel's options. It
 gives an array, or a sequence of one for each of the kernel's outputs.
@@ -18,7 +18,7 @@ from ..ir.kernels import Call
 from .cofactors import cofactors
 
 # The libraries cannot be interrupted, so they get about this many elements at a time.
-_PIECE_ELEMENTS = 1 << 18
+PIECE_ELEMENTS = 1 << 18
 _PIECE_OF_SIDES = 1 << 22  # of one system's right-hand sides
 _FAULTS = {"cholesky": "a matrix is not positive definite", "solve": "a matrix is singular"}
 
@@ -53,10 +53,21 @@ def _complex_function(xp: Any, x: Any, function: str) -> Any:
     return getattr(xp, f"arc{function[1:]}" if function[0] == "a" else function)(x)
 
 
+def _fft(xp: Any, x: Any, n: int, inverse: bool, real: bool, norm: str) -> Any:
+    if real and inverse:  # NumPy ignores these imaginary parts, but cuFFT needs them to be 0
+        x = x.copy()
+        x.imag[..., 0] = 0
+        if n % 2 == 0:
+            x.imag[..., -1] = 0
+    transforms = (xp.fft.rfft, xp.fft.irfft) if real else (xp.fft.fft, xp.fft.ifft)
+    return transforms[inverse](x, n=n, norm=norm)
+
+
 ROUTINES: dict[str, Routine] = {
     "argsort": lambda xp, x: xp.argsort(x, axis=-1, kind="stable"),
     "searchsorted": lambda xp, x, y, side: xp.searchsorted(x[0], y, side),
     "complex_function": _complex_function,
+    "fft": _fft,
     "cholesky": lambda xp, x: xp.linalg.cholesky(x),
     "solve": lambda xp, x, y: xp.linalg.solve(x, y),
     "det": lambda xp, x: xp.linalg.det(x),
@@ -73,7 +84,7 @@ def _pieces(kernel: Call) -> Iterator[list[Any]]:
     """For each call of the library, an index into each of the kernel's views."""
     views = *kernel.inputs, *kernel.outputs
     each = max((math.prod(view.shape[1:]) for view in views if view.strides[0]), default=1)
-    step, (count, *last) = max(_PIECE_ELEMENTS // each, 1), views[-1].shape
+    step, (count, *last) = max(PIECE_ELEMENTS // each, 1), views[-1].shape
     # One matrix gets no batch axis, with which CuPy would choose its routines for many small ones.
     alone = len(views[0].shape) == 3 and 1 in (step, count)
     for start in range(0, count, step):

@@ -27,10 +27,11 @@ from support.servers import ROOT, wait_for
 LENGTH = "Inference-Header-Content-Length"
 KEY = {"Authorization": "Bearer secret"}
 # The protocol has no complex datatype.
+COMPLEX_ONLY = re.compile("complex|fft|eig$")
 MODELS = [
     op
     for op in (*FORWARD_OPS, *GRADIENTS.values())
-    if not (op.derived_from or op).name.startswith(("complex", "real", "imag", "conj"))
+    if not (COMPLEX_ONLY.match(op.name) or op.name.startswith(("real", "imag", "conj")))
 ]
 
 
@@ -131,9 +132,8 @@ def test_every_configuration_is_one_of_tritons_messages(client):
 
 def test_the_repository_index_lists_every_model(client, http):
     index = client.get_model_repository_index()
-    # `real`, `imag` and `conj` take real tensors too, but `complex*` always give complex ones.
     every = [op.name for op in (*FORWARD_OPS, *GRADIENTS.values())]
-    listed = sorted(name for name in every if not name.startswith("complex"))
+    listed = sorted(name for name in every if not COMPLEX_ONLY.match(name))
     assert sorted(each["name"] for each in index) == listed
     assert index[0] == {"name": "digamma", "version": "1", "state": "READY", "reason": ""}
     for body in {}, {"ready": True}, {"ready": None}:

@@ -10,7 +10,7 @@ from ..fields import nearest
 from .. import primitives  # noqa: F401  # isort: skip
 from . import digamma, erfinv, logsumexp, diag, cumprod  # noqa: F401  # isort: skip
 from . import reductions, scans, linalg, take, layout, slice, joining  # noqa: F401  # isort: skip
-from . import sorting, segments, sequences  # noqa: F401  # isort: skip
+from . import sorting, segments, sequences, fourier  # noqa: F401  # isort: skip
 from ..record import GROUPS, REGISTRY, Op
 from .array_steps import ARRAY_STEPS
 from .derived import gradient_op, is_differentiable, jvp_op

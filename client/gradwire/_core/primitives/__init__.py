@@ -6,6 +6,7 @@ Importing a module registers its primitives.
 from . import (  # noqa: F401
     elementwise,
     factorisations,
+    fourier,
     indexing,
     joins,
     layout,

@@ -35,7 +35,7 @@ class _Lease:
 
 def _load_libraries() -> ctypes.CDLL:
     """cuBLAS. CuPy finds the others loaded, when a routine first needs them."""
-    names = "cublasLt", "cublas", "nvJitLink", "cusparse", "cusolver"
+    names = "cublasLt", "cublas", "nvJitLink", "cusparse", "cusolver", "cufft"
     loaded = {name: wheels.load(name) for name in names}
     return loaded["cublas"] or ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
 
@@ -161,5 +161,7 @@ class CupyDriver:
     def arrays(
         self, addresses: Addresses, views: Sequence[View]
     ) -> Iterator[tuple[Any, list[Any]]]:
+        # A cached plan of cuFFT's would hold memory that no call has reserved.
+        cupy.fft.config.get_plan_cache().set_size(0)
         with cupyx.errstate(linalg="raise"):
             yield cupy, [self._array(addresses, view) for view in views]

@@ -20,6 +20,7 @@ _CUDA_12_FOLDERS = {
     "nvJitLink": "nvjitlink",
     "cusparse": "cusparse",
     "cusolver": "cusolver",
+    "cufft": "cufft",
 }
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from gradwire._core import FLOAT64, TensorSpec
 
+from ...backends.routines import PIECE_ELEMENTS
 from ...formulas.complex import FUNCTIONS
 from ...ir.kernels import Call
 from ...ir.views import View
@@ -71,6 +72,25 @@ def _complex_function(builder: Builder, result: TensorSpec, x: View, function: s
     _call(
         builder, "complex_function", [flat], [out.packed(flat.shape)], _MAPPING, function=function
     )
+    return _cast(builder, out, result)
+
+
+def _fft_bytes(n: int, lines: int) -> int:
+    """The library's working memory, for the lines that it is given at once.
+
+    A length with a large prime factor is transformed as a convolution of over twice its size.
+    """
+    smooth = pow(2 * 3 * 5 * 7, 64, n) == 0
+    at_once = min(lines, max(PIECE_ELEMENTS // n, 1))
+    return 16 * n * at_once * (4 if smooth else 12)
+
+
+@lowers("_fft")
+def _fft(builder: Builder, result: TensorSpec, x: View, **options: Any) -> View:
+    count, out = x.size // x.shape[-1], builder.new(_in_double(result))
+    lines = builder.contiguous(_cast(builder, x, _in_double(x)), (count, x.shape[-1]))
+    scratch = _fft_bytes(options["n"], count) / (lines.nbytes + out.nbytes)
+    _call(builder, "fft", [lines], [out.packed((count, out.shape[-1]))], scratch, **options)
     return _cast(builder, out, result)
 
 
