@@ -10,7 +10,6 @@ import pytest
 import gradwire
 import gradwire.array_api as xp
 from gradwire import checkpoint, grad, jit, jvp, scan, value_and_grad, vjp, while_loop
-from gradwire._array import trees
 
 
 @dataclass
@@ -152,11 +151,3 @@ def test_the_caller_sees_assignments_to_its_attributes(transform):
 def test_an_error_says_what_is_wrong(call, advice):
     with pytest.raises(gradwire.GradwireError, match=advice):
         call()
-
-
-def test_a_prefix_gives_each_leaf_a_value():
-    tree = Plain({"a": 1, "b": (2, None, 3)}, 4), [5, 6]
-    assert trees.expand_prefix(0, tree) == [0] * 6
-    assert trees.expand_prefix((Plain({"b": 1, "a": None}, 2), 0), tree) == [None, 1, 1, 2, 0, 0]
-    for wrong in [(0,), (0, [0]), (Frozen(0, 0), 0), (Plain(0, (0,)), 0)]:
-        assert trees.expand_prefix(wrong, tree) is None

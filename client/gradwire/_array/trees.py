@@ -107,24 +107,6 @@ def flatten_like(structure: Structure, tree: Any) -> list[Any] | None:
     return leaves if _match(structure, tree, leaves) else None
 
 
-def expand_prefix(prefix: Any, tree: Any) -> list[Any] | None:
-    """For each leaf of `tree`, the leaf or None of `prefix` that is at or above its place.
-
-    None if the containers of `prefix` are not the outer ones of `tree`.
-    """
-    found: list[Any] = []
-
-    def match(structure: Structure, part: Any) -> bool:
-        if structure is None or structure is LEAF:
-            found.extend([part] * (structure is LEAF))
-            return _opened(part) is None
-        branches = structure[2]
-        items = [part] * len(branches) if _opened(part) is None else _items_like(structure, part)
-        return items is not None and all(map(match, branches, items))
-
-    return found if match(flatten(tree)[1], prefix) else None
-
-
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None or structure is LEAF:
         return structure and next(leaves)
