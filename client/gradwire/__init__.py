@@ -6,9 +6,13 @@ from importlib.metadata import version as _version
 from . import array_api
 from . import random as random
 from ._array.array import Array, compute
+from ._array.batching import vmap
+from ._array.branches import cond
+from ._array.custom import custom_vjp
 from ._array.derivatives import checkpoint, grad, jvp, value_and_grad, vjp
 from ._array.devices import Device as _Device
 from ._array.devices import default_device
+from ._array.jacobians import hessian, jacobian
 from ._array.jit import explain, jit
 from ._array.loops import scan, while_loop
 from ._array.own_ops import op
@@ -85,9 +89,13 @@ __all__ = [
     "UnknownTensorError",
     "checkpoint",
     "compute",
+    "cond",
+    "custom_vjp",
     "default_device",
     "explain",
     "grad",
+    "hessian",
+    "jacobian",
     "jit",
     "jvp",
     "local",
@@ -95,6 +103,7 @@ __all__ = [
     "scan",
     "value_and_grad",
     "vjp",
+    "vmap",
     "while_loop",
 ]
 

@@ -17,13 +17,13 @@ from .._core.errors import TracingError
 from .._core.transforms.autodiff import DIFFERENTIABLE
 from . import trees
 from .array import Array
+from .batching import vmap
 from .client_ops import record_op
 from .closures import Closure
 from .derivatives import jvp, vjp
 from .devices import Device, common_device, default_device
 from .evaluation import finish
 from .jit import MOST_SIGNATURES, Traced
-from .loops import scan
 from .operands import from_host, to_value
 from .outputs import Outputs
 from .static import Static, is_hashable
@@ -109,13 +109,11 @@ class RemoteFunction:
         return self._derive(("vjp", places), f, [*self.inputs, *gradients])
 
     def batched(self, places: Places, size: int) -> RemoteFunction:
-        """The inputs at `places`, and all outputs, get a first axis for the server to loop on."""
+        """The inputs at `places`, and all outputs, get a first axis."""
 
         def f(*args: Array) -> Any:
-            def one(_: None, rows: dict[int, Array]) -> Any:
-                return None, list(self._f(*(rows.get(k, x) for k, x in enumerate(args))))
-
-            return scan(one, None, {k: args[k] for k in places})[1]
+            axes = [0 if k in places else None for k in range(len(args))]
+            return vmap(lambda *rows: list(self._f(*rows)), axes)(*args)
 
         inputs = [
             TensorSpec(spec.dtype, (size,) * (k in places) + spec.shape)

@@ -1,7 +1,7 @@
 """grad and its relatives. Each records a step that holds the function, which the server derives."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._core import FLOATS, NO_REVERSE_MODE, InvalidArgumentError, InvalidShapeError, brief
@@ -38,7 +38,12 @@ class _Function:
 
         self.body, self._is_traced = trace(run, inputs), closure.is_traced
 
-    def arguments(self, values: Sequence[Value]) -> Any:
+    @property
+    def value_structure(self) -> Any:
+        """That of the result without its aux."""
+        return self.outputs.structure[2][0]
+
+    def arguments(self, values: Iterable[Value]) -> Any:
         return trees.unflatten(self.structure, map(Array, values))
 
     def finish(self, computed: Sequence[Value]) -> Any:
@@ -110,6 +115,29 @@ def _split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     return tuple(result) if has_aux else (result, None)
 
 
+def of_arguments(
+    f: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, args: Any, kwargs: Any
+) -> _Function:
+    """f as a function of the arguments at `argnums`, which gives (value, aux)."""
+    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    places = [k % len(args) for k in numbers if -len(args) <= k < len(args)]
+    if len(set(places)) < len(numbers):
+        detail = f"argnums is {argnums}; expected distinct positions among {len(args)} arguments"
+        raise InvalidArgumentError(detail, "argnums")
+
+    def of_chosen(*chosen: Any) -> Any:
+        given = dict(zip(places, chosen, strict=True))
+        result = f(*(given.get(k, each) for k, each in enumerate(args)), **kwargs)
+        value, aux = _split_aux(result, has_aux)
+        if not all(map(is_array_like, trees.flatten(value)[0])):
+            detail = f"the function returned {brief(value)}; return arrays, or use has_aux"
+            raise InvalidArgumentError(detail)
+        return value, aux
+
+    others = [each for k, each in enumerate(args) if k not in places], kwargs
+    return _Function(of_chosen, [args[k] for k in places], others)
+
+
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -120,29 +148,14 @@ def value_and_grad(
     Example:
         gradwire.value_and_grad(lambda x: xp.sum(x * x))(np.array([1.0, 2.0]))  # 5, [2, 4]
     """
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
 
     @functools.wraps(f)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        places = [k % len(args) for k in numbers if -len(args) <= k < len(args)]
-        if len(set(places)) < len(numbers):
-            detail = (
-                f"argnums is {argnums}; expected distinct positions among {len(args)} arguments"
-            )
-            raise InvalidArgumentError(detail, "argnums")
-
-        others = [each for k, each in enumerate(args) if k not in places], kwargs
-
-        def of_chosen(*chosen: Any) -> Any:
-            given = dict(zip(places, chosen, strict=True))
-            result = f(*(given.get(k, each) for k, each in enumerate(args)), **kwargs)
-            value, aux = _split_aux(result, has_aux)
-            if not is_array_like(value):
-                detail = f"the function returned {brief(value)}; return a 0-d array, or use has_aux"
-                raise InvalidArgumentError(detail)
-            return value, aux
-
-        function = _Function(of_chosen, [args[k] for k in places], others)
+        function = of_arguments(f, argnums, has_aux, args, kwargs)
+        if function.value_structure is not trees.LEAF:
+            shown = trees.describe(function.value_structure)
+            detail = f"the function returned {shown}; return a 0-d array, or use has_aux"
+            raise InvalidArgumentError(detail)
         if (loss := function.body.outputs[0].spec).shape or loss.dtype not in FLOATS:
             detail = (
                 f"the function returned {loss.dtype} of shape {loss.shape}; it must be real and 0-d"

@@ -118,8 +118,8 @@ def check_concrete(values: Sequence[Value]) -> None:
     if innermost_trace(values):
         raise TracingError(
             "a traced array has no values yet: jit, grad and the loops run a function only to "
-            "record its ops. Use xp.where in place of an if or a mask, and gradwire.while_loop or "
-            "scan in place of a loop that depends on values"
+            "record its ops. Use xp.where or gradwire.cond in place of an if or a mask, and "
+            "gradwire.while_loop or scan in place of a loop that depends on values"
         )
 
 

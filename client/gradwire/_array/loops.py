@@ -17,15 +17,21 @@ from .tracing import conditional, placeholder, trace
 from .values import Body, Value, add_step, without_lod
 
 
-def _trace_body(f: Callable[[], list[Value]], inputs: Sequence[Value]) -> Body:
+def trace_body(
+    f: Callable[[], list[Value]],
+    inputs: Sequence[Value],
+    whose: str = "a loop's function",
+    keeps_all: bool = False,
+) -> Body:
+    """For a function that may run any number of times, and so cannot assign to outer arrays."""
     closure = Closure()
 
     def run() -> list[Value]:
         with closure:
             return f()
 
-    body = trace(run, inputs)
-    closure.refuse_assignments("a loop's function", "put that array in the carry")
+    body = trace(run, inputs, keeps_all)
+    closure.refuse_assignments(whose, "return the new value, as a loop does its carry")
     return body
 
 
@@ -51,7 +57,7 @@ class _Carry:
             shapes = f"{trees.describe(structure)}, but takes {trees.describe(self.structure)}"
             raise InvalidArgumentError(f"the body gives a carry of {shapes}")
         return [
-            cast(new, old.spec.dtype) if _gives_way(new, old) and not old.weak else new
+            cast(new, old.spec.dtype) if gives_way(new, old) and not old.weak else new
             for old, new in zip(self.values, map(to_value, leaves), strict=True)
         ]
 
@@ -60,7 +66,7 @@ class _Carry:
         while True:
             rows = [placeholder(x, TensorSpec(x.spec.dtype, x.spec.shape[1:])) for x in xs]
             inputs = self.placeholders() + rows
-            body = _trace_body(lambda: f(inputs), inputs)  # noqa: B023
+            body = trace_body(lambda: f(inputs), inputs)  # noqa: B023
             pairs = list(zip(self.values, body.outputs, strict=False))
             changes = [
                 old.weak and (not new.weak or new.spec.dtype != old.spec.dtype)
@@ -70,12 +76,12 @@ class _Carry:
                 check_carries(self.specs, [each.spec for each in body.outputs])
                 return body
             self.values = [
-                cast(old, (new if _gives_way(old, new) else old).spec.dtype) if changed else old
+                cast(old, (new if gives_way(old, new) else old).spec.dtype) if changed else old
                 for (old, new), changed in zip(pairs, changes, strict=True)
             ]
 
 
-def _gives_way(value: Value, other: Value) -> bool:
+def gives_way(value: Value, other: Value) -> bool:
     return value.weak and kind_rank(value.spec.dtype) <= kind_rank(other.spec.dtype)
 
 
@@ -125,7 +131,7 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     with conditional():
         step = carry.trace(lambda inputs: carry.following(body(carry.tree(inputs))))
     inputs = carry.placeholders()
-    test = _trace_body(lambda: Outputs().take(cond(carry.tree(inputs))), inputs)
+    test = trace_body(lambda: Outputs().take(cond(carry.tree(inputs))), inputs)
     check_condition([each.spec for each in test.outputs])
     bodies = {"cond": test, "body": step}
     return carry.tree(add_step("while_loop", {"init": carry.values}, {}, bodies, carry.specs))

@@ -24,6 +24,17 @@ class Outputs:
         self._others = [None if is_array_like(each) else each for each in leaves]
         return [each for each in leaves if is_array_like(each)]
 
+    def take_like(self, tree: Any) -> list[Value] | None:
+        """Those of another result, or None unless it differs only in its arrays."""
+        if (leaves := trees.flatten_like(self.structure, tree)) is None:
+            return None
+        others = [None if is_array_like(each) else each for each in leaves]
+        return list(map(to_value, self.of_arrays(leaves))) if others == self._others else None
+
+    def of_arrays(self, by_leaf: Iterable[Any]) -> list[Any]:
+        """From an item for each leaf, those for the arrays."""
+        return [item for item, other in zip(by_leaf, self._others, strict=True) if other is None]
+
     def rebuild(self, values: Sequence[Value]) -> Any:
         return self.fill(map(Array, values))
 

@@ -38,12 +38,14 @@ def _can_fail(step: Step) -> bool:
     return bool(step.bodies or step.checked)
 
 
-def _risky_steps(outputs: Iterable[Value], own: Trace) -> set[Step]:
-    """Of the steps that only this trace knows, those that can fail or follow one that can."""
+def _risky_steps(
+    outputs: Iterable[Value], own: Trace, is_risky: Callable[[Step], bool]
+) -> set[Step]:
+    """Of the steps that only this trace knows, those that are risky or follow one that is."""
     risky: set[Step] = set()
     for step in lineage(outputs, lambda _, step: step.order > own.start)[0]:
         is_private = not any(each and each.is_held for each in (find() for find in step.results))
-        if is_private and (_can_fail(step) or any(each.step in risky for each in step.operands)):
+        if is_private and (is_risky(step) or any(each.step in risky for each in step.operands)):
             risky.add(step)
     return risky
 
@@ -52,10 +54,13 @@ def placeholder(like: Value, spec: TensorSpec | None = None) -> Value:
     return Value(spec or like.spec, device=like.device, weak=like.weak)
 
 
-def trace(f: Callable[[], Sequence[Value]], inputs: Sequence[Value]) -> Body:
+def trace(
+    f: Callable[[], Sequence[Value]], inputs: Sequence[Value], keeps_all: bool = False
+) -> Body:
     """`inputs` are new placeholders for `f`. What none of them changes is left outside.
 
-    The exception is what could fail there, though the body never runs.
+    The exception is what could fail there, though the body never runs. With `keeps_all`, every
+    step that `f` records stays in the body.
     """
     own = Trace()
     for each in inputs:
@@ -68,7 +73,8 @@ def trace(f: Callable[[], Sequence[Value]], inputs: Sequence[Value]) -> Body:
         innermost_trace(outputs)
     finally:
         own.is_open = False
-    risky = _risky_steps(outputs, own) if may_not_run() else set()
+    is_risky = (lambda step: True) if keeps_all else _can_fail
+    risky = _risky_steps(outputs, own, is_risky) if may_not_run() else set()
     steps, origins = lineage(outputs, lambda value, step: value.trace is own or step in risky)
     captured = [value for value, step in origins.items() if not step and value.trace is not own]
     return Body(list(inputs), outputs, steps, captured)

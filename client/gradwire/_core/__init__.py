@@ -123,6 +123,8 @@ from .transforms.autodiff import (
     tangents,
 )
 from .transforms.bodies import Function, carry
+from .transforms.cond import BRANCH
+from .transforms.custom import CUSTOM_VJP
 from .transforms.derivatives import CHECKPOINT, jvp, vjp
 from .transforms.forms import FORMS
-from .transforms.while_loop import NO_REVERSE_MODE, WHILE, WHILE_TRANSPOSED
+from .transforms.while_loop import NO_REVERSE_MODE, REPEATS, WHILE, WHILE_TRANSPOSED

@@ -12,6 +12,8 @@ class Role(Enum):
     SLICE = "slice"  # of which each step of a scan gets one row
     CAPTURED = "captured"  # that a body reads from outside
     OUT_GRAD = "out_grad"
+    RESULT = "result"  # of a function, as its custom backward rule reads it
+    RESIDUAL = "residual"  # that such a rule reads from outside
     PIECE = "piece"  # of a concatenation
     INDEX = "index"  # of a gather or a scatter
 

@@ -6,6 +6,7 @@ from typing import Any
 from gradwire._core import Graph, digest_of, origins
 
 from .cache import CACHE
+from .control import resolve_control
 from .fusion.groups import fuse
 from .fusion.products import expand_products
 from .fusion.worth import decide_on_fusion
@@ -20,7 +21,8 @@ from .simplify import simplify
 
 # Each takes what the one before it gives, and the job.
 PASSES: tuple[Callable[[Any, Job], Any], ...] = (
-    simplify,  # a Graph
+    resolve_control,  # a Graph
+    simplify,
     resolve_scatters,
     lower,  # from here on, Lowered
     decide_on_fusion,

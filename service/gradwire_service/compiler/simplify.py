@@ -34,8 +34,14 @@ _MOST_PIECES, _MOST_TERMS = 128, 64  # so that no rewrite takes more than linear
 _SPARSE, _FEWEST_ELEMENTS = 8, 64
 
 
-def rewritten(graph: Graph, rewrite: Rewrite, job: Job) -> Graph:
-    """The graph with each node rewritten, inputs first, and those of its bodies too."""
+def rewritten(
+    graph: Graph, rewrite: Rewrite, job: Job, first: Callable[[Graph], Graph] | None = None
+) -> Graph:
+    """The graph with each node rewritten, inputs first, and those of its bodies too.
+
+    `first` is applied to the whole of each of those graphs beforehand.
+    """
+    graph = first(graph) if first else graph
     counts = Counter(each for node in graph.nodes for each in node.inputs.values())
     counts.update(graph.results)
     new: dict[Node, Node] = {}
@@ -44,13 +50,11 @@ def rewritten(graph: Graph, rewrite: Rewrite, job: Job) -> Graph:
         job.progress()
         found = node.with_inputs({name: new[each] for name, each in node.inputs.items()})
         if node.op.kind is Kind.CONTROL:
-            body = rewritten(node.attributes["body"], rewrite, job)
+            body = rewritten(node.attributes["body"], rewrite, job, first)
         naming.take_from(node.digest)
         if node.op.kind is Kind.CONTROL:
             found = build(node.op, found.inputs, {**node.attributes, "body": body})
-        else:
-            found = rewrite(found, uses).described(node.spec)
-        new[node] = found
+        new[node] = found = rewrite(found, uses).described(node.spec)
         uses[found] += counts[node]
     if all(old is each for old, each in new.items()):
         return graph

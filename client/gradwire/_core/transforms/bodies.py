@@ -11,6 +11,7 @@ from ..dtypes import DType
 from ..errors import InvalidArgumentError
 from ..graph import CONSTANT, Graph, Node, next_level, parameter, placeholder, postorder, substitute
 from ..masks import Gradient, nodes_of, rebuilt, substituted, unused
+from ..record import Kind, Primitive
 from ..slots import Role, Slot
 from ..tensors import TensorSpec
 from .autodiff import check_like, moved_by, pull_back, push_forward
@@ -28,6 +29,11 @@ class Typed(Protocol):
 
 def plain(value: Typed) -> TensorSpec:
     return TensorSpec(value.dtype, value.shape)
+
+
+def can_fail(node: Node) -> bool:
+    """Whether it may raise, or never end, for some values."""
+    return node.op.kind is Kind.CONTROL or bool(node.checked)
 
 
 def check_carries(before: Sequence[Typed], after: Sequence[Typed]) -> None:
@@ -69,13 +75,33 @@ class Trace:
         """Those of the body, and those that it captures."""
         return postorder(self.results, lambda n: n.inputs.values() if self.is_inside(n) else ())
 
-    def close(self) -> tuple[Graph, dict[str, Node]]:
+    def close(self, role: Role = Role.CAPTURED) -> tuple[Graph, dict[str, Node]]:
         """The body, and the values that it captures."""
-        captured = Role.CAPTURED.slots(node for node in self.nodes() if not self.is_inside(node))
+        captured = role.slots(node for node in self.nodes() if not self.is_inside(node))
         given = self.placeholders | captured
         parameters = {name: parameter(name, x.spec, x.positive) for name, x in given.items()}
         results = substitute(self.results, {given[name]: parameters[name] for name in given})
         return Graph.of(parameters, results), captured
+
+
+def closed(
+    f: Function, arguments: Sequence[Node], specs: Iterable[TensorSpec] = ()
+) -> tuple[Graph, dict[str, Node]]:
+    """f as a body, and the value of each of its parameters. f sees `specs`, if there are any."""
+    values = Role.CARRY.slots(arguments)
+    seen = Role.CARRY.slots(specs) or {name: each.spec for name, each in values.items()}
+    body, captured = Trace(f, seen, given=values).close()
+    return body, values | captured
+
+
+def holds(body: Graph, op: Primitive, hidden_by: Primitive | None = None) -> bool:
+    """Whether the op is in the body or in those that it holds, but for those of `hidden_by`."""
+
+    def inner(graph: Graph) -> list[Graph]:
+        holders = (n for n in graph.nodes if n.op.kind is Kind.CONTROL and n.op is not hidden_by)
+        return [node.attributes["body"] for node in holders]
+
+    return any(node.op is op for graph in postorder([body], inner) for node in graph.nodes)
 
 
 def stand_ins(gradients: Iterable[Gradient]) -> list[Gradient]:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from ..errors import InvalidArgumentError
-from ..graph import Graph, Node, apply, build, full
+from ..graph import Node, apply, build, full
 from ..masks import Gradient, given
 from ..record import Input, Kind, Primitive, X
 from ..slots import Role
 from .autodiff import DIFFERENTIABLE, check_differentiable, check_like
-from .bodies import Function, Trace, bound, infer_results, pulled_back, pushed_forward
+from .bodies import Function, bound, closed, infer_results, pulled_back, pushed_forward
 
 # x as a node of its own, which is computed no sooner than `after`.
 Primitive(
@@ -37,16 +37,8 @@ CHECKPOINT = Primitive(
 )
 
 
-def _closed(f: Function, arguments: Sequence[Node]) -> tuple[Graph, dict[str, Node]]:
-    """f as a body, and the value of each of its parameters."""
-    values = Role.CARRY.slots(arguments)
-    specs = {name: each.spec for name, each in values.items()}
-    body, captured = Trace(f, specs, given=values).close()
-    return body, values | captured
-
-
 def checkpoint(f: Function, arguments: Sequence[Node]) -> list[Node]:
-    body, inputs = _closed(f, arguments)
+    body, inputs = closed(f, arguments)
     return list(build(CHECKPOINT, inputs, {"body": body}).results) if body.results else []
 
 
@@ -60,7 +52,7 @@ def _check_partners(values: Sequence[Node], whose: str, seeds: Sequence[Node], f
 
 def vjp(f: Function, primals: Sequence[Node], out_grads: Sequence[Node]) -> list[Node]:
     """f's results, and then each primal's gradient. `out_grads` are those of the first results."""
-    body, inputs = _closed(f, primals)
+    body, inputs = closed(f, primals)
     _check_partners(body.results, "outputs", out_grads, "out_grads")
     _check_partners(primals, "primals", primals, "primals")
     seeds, names = dict(enumerate(map(given, out_grads))), Role.CARRY.slots(primals)
@@ -70,7 +62,7 @@ def vjp(f: Function, primals: Sequence[Node], out_grads: Sequence[Node]) -> list
 
 def jvp(f: Function, primals: Sequence[Node], directions: Sequence[Node]) -> list[Node]:
     """f's results, and then their tangents. `directions` are those of the first primals."""
-    body, inputs = _closed(f, primals)
+    body, inputs = closed(f, primals)
     _check_partners(primals, "primals", directions, "tangents")
     moving = [k for k, each in enumerate(body.results) if each.dtype in DIFFERENTIABLE]
     pushed = pushed_forward(

@@ -4,15 +4,16 @@ from collections.abc import Container, Mapping, Sequence
 
 from ..dtypes import BOOL
 from ..errors import InvalidArgumentError, InvalidDTypeError, brief
-from ..graph import Node, build, full, postorder, recording
+from ..graph import Node, apply, build, postorder, recording
 from ..masks import Gradient, expanded, nodes_of, rebuilt, unused
-from ..record import Kind, Primitive
+from ..record import Input, Kind, Primitive, X
 from ..slots import Role, Slot
 from .bodies import (
     Function,
     Trace,
     Typed,
     bound,
+    can_fail,
     carry,
     check_carries,
     infer_results,
@@ -20,6 +21,7 @@ from .bodies import (
     plain,
     pushed_forward,
 )
+from .cond import branch
 
 NO_REVERSE_MODE = (
     "reverse mode cannot go through while_loop, whose number of steps is not known in advance. "
@@ -33,30 +35,20 @@ def check_condition(results: Sequence[Typed]) -> None:
         raise InvalidDTypeError(f"cond gives {given or 'nothing'}; expected one 0-d bool", "cond")
 
 
-def _can_fail(node: Node) -> bool:
-    return node.op.kind is Kind.CONTROL or bool(node.checked)
-
-
 def _only_if(going: Node, captured: Mapping[str, Node], built: Container[Node]) -> dict[str, Node]:
-    """The captured values. Those that the body built, and that can fail, now wait for `going`.
-
-    They are computed in a loop of their own, which takes one step or none.
-    """
+    """The captured values. Those that the body built, and that can fail, now wait for `going`."""
     risky: set[Node] = set()
     for node in postorder(captured.values(), lambda n: n.inputs.values() if n in built else ()):
-        if node in built and (_can_fail(node) or not risky.isdisjoint(node.inputs.values())):
+        if node in built and (can_fail(node) or not risky.isdisjoint(node.inputs.values())):
             risky.add(node)
     if not (delayed := {name: node for name, node in captured.items() if node in risky}):
         return dict(captured)
-    carries = Role.CARRY.slots([*(full(node, 0) for node in delayed.values()), going])
-    specs = {name: plain(each) for name, each in carries.items()}
-    body, outer = Trace(lambda _: [*delayed.values(), full(going, 0)], specs, risky).close()
-    once = build(WHILE, carries | outer, {"body": body, "carries": len(carries)})
-    results = zip(delayed.items(), once.results, strict=False)
+    results = zip(delayed.items(), branch(going, list(delayed.values()), risky), strict=True)
     return {**captured, **{name: new.described(old.spec) for (name, old), new in results}}
 
 
-def _while(step: Function, init: Sequence[Node]) -> list[Node]:
+def loop(step: Function, init: Sequence[Node]) -> list[Node]:
+    """Steps for as long as the last carry is true."""
     carries = Role.CARRY.slots(init)
     with recording() as built:
         trace = Trace(step, {name: plain(each) for name, each in carries.items()})
@@ -77,7 +69,7 @@ def while_loop(cond: Function, step: Function, init: Sequence[Node]) -> list[Nod
             raise InvalidArgumentError(f"the body takes {len(init)} carries, and gives more")
         return [*carries, *test(Role.CARRY.slots(carries) | captured)]
 
-    return _while(step_and_test, [*init, *test(Role.CARRY.slots(init) | captured)])[:-1]
+    return loop(step_and_test, [*init, *test(Role.CARRY.slots(init) | captured)])[:-1]
 
 
 def _while_pullback(
@@ -98,7 +90,7 @@ def _while_tangents(
     node: Node, given: Mapping[int, Gradient], names: list[str], keeps_masks: bool
 ) -> list[Gradient]:
     """The loop again, with a tangent and its mask carried beside each carry that moves."""
-    if not all(map(Role.OUT_GRAD.holds, names)):
+    if not all(map(Role.OUT_GRAD.holds, names)) or node.attributes.get("mapped"):
         raise InvalidArgumentError(NO_REVERSE_MODE)
     body, carries, by = (node.attributes[name] for name in ("body", "carries", "by"))
     directions = {by[k]: tangent for k, tangent in given.items()}
@@ -113,15 +105,25 @@ def _while_tangents(
         pushed = pushed_forward(body, carried | fixed, moving, bound(body, values))
         return [*nodes_of(map(_as_carry, pushed)), *body(values)]
 
-    found = rebuilt(
-        init, _while(step, [*nodes_of(init), *(node[carry(k)] for k in range(carries))])
-    )
+    primals = {name: x for name, x in node.inputs.items() if not Role.OUT_GRAD.holds(name)}
+    first = build(WHILE, primals, {"body": body, "carries": carries}).results[-1]
+    results = loop(step, [*nodes_of(init), *(node[carry(k)] for k in range(carries))])
     by_name: dict[str, Gradient] = {
-        Slot(Role.OUT_GRAD, k): tangent for k, tangent in zip(moving, found, strict=True)
+        Slot(Role.OUT_GRAD, k): Gradient(apply(REPEATS.name, value, first, results[-1]), used)
+        for k, (value, used) in zip(moving, rebuilt(init, results), strict=True)
     }
     return [by_name.get(name) or unused(node[name]) for name in names]
 
 
+# x itself. `first` and `second` are results of two loops, and the second loop's last carries repeat
+# the first's. So the compiler need not run both.
+REPEATS = Primitive(
+    name="_repeats",
+    kind=Kind.IDENTITY,
+    inputs=(X, Input("first", "", shape_only=True), Input("second", "", shape_only=True)),
+    infer=lambda x, **_: x,
+    rules={"x": lambda g, _: g},
+)
 WHILE = Primitive(
     name="_while", kind=Kind.CONTROL, inputs=(), infer=infer_results, pullback=_while_pullback
 )

@@ -33,7 +33,7 @@ __all__ = ["lower"]
 def _labels(node: Node) -> dict[str, str]:
     """What an error about the node's values is to call its step, if that has a name."""
     for each in node.checked:
-        while each.op is not LABEL and each.op.kind is Kind.LAYOUT:
+        while each.op.kind is Kind.LAYOUT or each.op.name == "_where":  # as vmap puts between
             each = each["x"]
         if each.op is LABEL:
             return {"label": each.attributes["text"]}

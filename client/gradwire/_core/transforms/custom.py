@@ -1,0 +1,95 @@
+"""custom_vjp: a function with a backward rule that the caller has written."""
+
+import functools
+import math
+import operator
+from collections.abc import Mapping, Sequence
+
+from ..dtypes import COMPLEX
+from ..errors import InvalidArgumentError
+from ..graph import Graph, Node, build, full
+from ..masks import Gradient, any_over, either, unused
+from ..primitives.masking import masked
+from ..primitives.products import matmul
+from ..record import Kind, Primitive
+from ..slots import Role
+from .autodiff import DIFFERENTIABLE, check_like
+from .bodies import Function, Trace, Typed, closed, holds, infer_results, plain
+from .vmap import over_basis
+from .while_loop import WHILE
+
+
+def check_gradients(args: Sequence[Typed], gradients: Sequence[Typed]) -> None:
+    moving = {k: each for k, each in enumerate(args) if each.dtype in DIFFERENTIABLE}
+    if len(gradients) != len(moving):
+        detail = f"backward gives {len(gradients)} gradients for {len(moving)} float arguments"
+        raise InvalidArgumentError(detail)
+    for (k, each), gradient in zip(moving.items(), gradients, strict=True):
+        check_like(plain(each), f"argument {k}", plain(gradient), "backward's gradient")
+
+
+def custom_vjp(f: Function, backward: Function, args: Sequence[Node]) -> list[Node]:
+    """`backward` takes the arguments, f's results, and the gradients of those that are floats.
+
+    It gives the gradients of the arguments that are floats.
+    """
+    body, inputs = closed(f, args)
+    moving = [each for each in body.results if each.dtype in DIFFERENTIABLE]
+    specs = {name: each.spec for name, each in Role.CARRY.among(inputs).items()}
+    specs |= Role.RESULT.slots(map(plain, body.results)) | Role.OUT_GRAD.slots(map(plain, moving))
+    trace = Trace(backward, specs, given=inputs)
+    check_gradients(args, trace.results)
+    rule, captured = trace.close(Role.RESIDUAL)
+    if not body.results:
+        return []
+    return list(build(CUSTOM_VJP, inputs | captured, {"body": body, "backward": rule}).results)
+
+
+def _any_used(gradient: Gradient) -> Node | None:
+    rank = len(gradient.value.shape)
+    return gradient.used and any_over(gradient.used, rank, range(rank)).reshape(())
+
+
+def _as_product(backward: Function, seeds: list[Node]) -> Sequence[Node]:
+    """The rule as a product with its own matrix. Forward mode can transpose that, unlike a loop."""
+    terms = []
+    for k, seed in enumerate(seeds):
+        zeros = [full(each, 0) for each in seeds]
+        rows = over_basis(lambda one: backward([*zeros[:k], one, *zeros[k + 1 :]]), seed)  # noqa: B023
+        weights = seed.reshape((math.prod(seed.shape),))
+        flat = (x.reshape((x.shape[0], math.prod(x.shape[1:]))) for x in rows)
+        products = zip((matmul(weights, x, in_rule=True) for x in flat), rows, strict=True)
+        terms.append([product.reshape(x.shape[1:]) for product, x in products])
+    return [functools.reduce(operator.add, each) for each in zip(*terms, strict=True)]
+
+
+def _pullback(
+    node: Node, out_grads: Mapping[int, Gradient], names: list[str], keeps_masks: bool
+) -> list[Gradient]:
+    if any(map(Role.CAPTURED.holds, names)):
+        raise InvalidArgumentError(
+            "a custom_vjp function closes over a value that is being differentiated, and its rule "
+            "has no gradient for that. Pass the value as an argument"
+        )
+    rule: Graph = node.attributes["backward"]
+    results = node.results
+    given = {name: x for name, x in node.inputs.items() if name in rule.parameters}
+    given |= Role.RESULT.slots(results)
+    moving = [k for k, each in enumerate(results) if each.dtype in DIFFERENTIABLE]
+    seeds = [(out_grads.get(k) or unused(results[k])).value for k in moving]
+
+    def backward(arriving: list[Node]) -> Sequence[Node]:
+        return rule(given | Role.OUT_GRAD.slots(arriving))
+
+    is_real = not any(each.dtype in COMPLEX for each in (*seeds, *rule.results))
+    by_rows = not keeps_masks and is_real and holds(rule, WHILE)
+    found = _as_product(backward, seeds) if by_rows else backward(seeds)
+    args = [name for name, x in Role.CARRY.among(node.inputs).items() if x.dtype in DIFFERENTIABLE]
+    used = functools.reduce(either, map(_any_used, out_grads.values()))
+    by_name = {name: Gradient(masked(x, used), used) for name, x in zip(args, found, strict=True)}
+    return [by_name.get(name) or unused(node[name]) for name in names]
+
+
+CUSTOM_VJP = Primitive(
+    name="_custom_vjp", kind=Kind.CONTROL, inputs=(), infer=infer_results, pullback=_pullback
+)

@@ -1,0 +1,99 @@
+"""cond: only the branch that is taken runs, raises, or passes a gradient back."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradwire
+import gradwire.array_api as xp
+from gradwire import cond, grad
+
+SINGULAR = np.zeros((2, 2))
+
+
+def forever(x):
+    return gradwire.while_loop(lambda y: y == y, xp.sin, x)
+
+
+@pytest.mark.every_backend
+def test_only_the_branch_that_is_taken_runs():
+    outer, table = xp.asarray(SINGULAR), xp.arange(3.0)
+    branches = [
+        lambda x: x + xp.linalg.inv(outer)[0, 0],
+        lambda x: xp.linalg.inv(xp.zeros((2, 2)))[0, 0],
+        lambda x: table[xp.asarray(7) + 1],
+        lambda x: forever(table[1]) * x,
+    ]
+    for bad in branches:
+        f = gradwire.jit(
+            lambda x, bad=bad: gradwire.jvp(lambda x: cond(x < 0, bad, xp.sqrt, x), (x,), (1.0,))
+        )
+        assert f(4.0) == (2, 0.25)
+    assert grad(lambda x: cond(x > 0, xp.sqrt, branches[0], x))(4.0) == 0.25
+    with pytest.raises(np.linalg.LinAlgError, match=r"test_cond.py, line \d+"):
+        cond(True, branches[0], xp.sqrt, 1.0).numpy()
+
+
+def test_costly_work_on_values_from_outside_stays_in_its_branch():
+    def f(flag, x):
+        return cond(flag, lambda: xp.sum(xp.special.erfinv(x)), lambda: 0.0)
+
+    lines = gradwire.explain(f)(True, np.ones(10**6)).splitlines()
+    assert [line.startswith("   ") for line in lines if "erfinv" in line] == [True]
+
+
+@pytest.mark.parametrize("size", [1, 20_000])
+def test_derivatives_follow_the_branch(size):
+    def f(x):
+        wide = x * xp.ones(size)
+        return xp.mean(cond(x > 0, lambda y: xp.sqrt(y) * x, lambda y: xp.log(-y), wide))
+
+    found = [[g(x) for g in (f, grad(f), grad(grad(f)), gradwire.hessian(f))] for x in (4.0, -2.0)]
+    assert_allclose(found, [[8, 3, 3 / 8, 3 / 8], [np.log(2), -0.5, -0.25, -0.25]])
+
+
+def test_it_chooses_anew_on_each_step_of_a_scan():
+    def total(table, places):
+        def step(carry, i):
+            return cond(i < 3, lambda c: c * table[i], lambda c: c + 1, carry), None
+
+        return gradwire.scan(step, 1.0, places)[0]
+
+    value, gradient = gradwire.value_and_grad(total)(np.array([2.0, 3, 5]), np.array([0, 8, 2]))
+    assert (value, gradient.numpy().tolist()) == (15, [5, 0, 3])
+
+
+def test_results_are_trees_and_a_python_number_takes_the_other_dtype():
+    x = np.float32(2)
+    for flag, expected in ((True, (0, 2)), (0, (2, 1)), (np.float64(-0.5), (0, 2))):
+        out = cond(
+            flag,
+            lambda x, u: {"a": 0, "b": x, "u": u},
+            lambda x, u: {"u": u, "b": 1, "a": x},
+            x,
+            "m",
+        )
+        assert_array_equal([out["a"].numpy(), out["b"].numpy()], np.float32(expected), strict=True)
+        assert out["u"] == "m"
+
+
+@pytest.mark.parametrize(
+    ("pred", "other", "words"),
+    [
+        (np.ones(2, bool), xp.sin, r"pred has shape \[2\].*use where"),
+        (True, xp.sum, r"false branch's result 0 has shape \[\], but the true branch's has \[3\]"),
+        (True, lambda x: x > 0, "is bool, but the true branch's is float64"),
+        (True, lambda x: (x, x), r"the branches give \* and \(\*, \*\)"),
+    ],
+)
+def test_branches_that_disagree_say_how(pred, other, words):
+    with pytest.raises(gradwire.CallError, match=words):
+        cond(pred, xp.cos, other, np.ones(3))
+
+
+def test_a_branch_works_on_copies_and_cannot_assign_outside():
+    x = xp.ones(2)
+    assert_array_equal(cond(True, lambda y: y.__iadd__(1), xp.negative, x), x + 1)
+    with pytest.raises(gradwire.TracingError, match="a branch of cond cannot assign"):
+        cond(False, lambda: x.__iadd__(1), lambda: x)
+    assert_array_equal(x, 1)
