@@ -24,6 +24,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Definition(NamedTuple):
     function: Callable[..., Any]
     example: Mapping[str, Any] | None
+    # If a model's file declares them, with -1 for a size that varies. The function then takes its
+    # inputs as keywords.
+    inputs: Mapping[str, TensorSpec] | None = None
+    outputs: Mapping[str, TensorSpec] | None = None
 
 
 _DEFINED: ContextVar[list[Definition] | None] = ContextVar("gradwire.defined_ops", default=None)
@@ -94,7 +98,7 @@ def record_function(
     def run() -> list[Value]:
         found = f({name: Array(value) for name, value in inputs.items()})
         for key, each in (found if isinstance(found, Mapping) else {"out": found}).items():
-            if not (isinstance(key, str) and key.isidentifier() and is_array_like(each)):
+            if not (isinstance(key, str) and key and is_array_like(each)):
                 given = f"{type(each).__name__} for {brief(key)}"
                 raise TracingError(f"it returned a {given}; return an array, or a dict of them")
             results[key] = to_value(each)

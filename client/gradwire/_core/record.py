@@ -28,6 +28,7 @@ GROUPS = (
     "sorting and searching",
     "segments",
     "linear algebra",
+    "random numbers",
 )
 
 # Every op, by name. Making a record enters it here.

@@ -22,7 +22,7 @@ from ..reading.meter import Meter
 from ..reading.programs import embed
 from ..reading.scope import Scope
 from ..reading.steps import MAX_STEPS, Steps
-from .signatures import Signature
+from .signatures import DeclaredSignature, Signature
 
 # What code raises for arguments that do not suit it. Anything else is a fault of the function.
 _REFUSALS = ArithmeticError, AssertionError, LookupError, NotImplementedError, TypeError, ValueError
@@ -55,7 +55,7 @@ class Expansion:
 
 def expansion(
     name: str,
-    signature: Signature,
+    signature: Signature | DeclaredSignature,
     specs: Mapping[str, TensorSpec],
     attributes: Mapping[str, Any],
     meter: Meter,

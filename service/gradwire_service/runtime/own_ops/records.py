@@ -35,7 +35,7 @@ from ..reading.arguments import Arguments
 from ..reading.calls import TracedOp, bind, infer
 from ..reading.meter import Meter
 from .expansion import Expansion, expansion, plain
-from .signatures import Signature, as_json
+from .signatures import DeclaredSignature, Signature, as_json
 
 Nodes = Mapping[str, Node]
 
@@ -69,7 +69,7 @@ class _Function(NamedTuple):
     """The methods without an underscore are each some record's `trace`."""
 
     name: str
-    signature: Signature
+    signature: Signature | DeclaredSignature
 
     def _parted(
         self, nodes: Nodes, attributes: Mapping[str, Any], meter: Meter
@@ -156,7 +156,9 @@ def _derived(
     if taken := fields.keys() & op.spellings:
         raise ValueError(f"the parameter {min(taken)} has a name that the {route} route needs")
     only = len(fields) == 1 and bool(op.example)
-    ones = {name: np.ones(spec.shape).tolist() for name, spec in fields.items() if spec}
+    ones = {
+        name: np.ones(spec.shape).tolist() for name, spec in fields.items() if spec and op.example
+    }
     return replace(
         op,
         name=f"{op.name}_{route}",
@@ -170,7 +172,8 @@ def _derived(
 
 def records(definition: Definition) -> list[TracedOp]:
     """The op and, unless its example shows that it has none, its gradient and its jvp."""
-    function = _Function(definition.function.__name__, Signature(definition.function))
+    f, declared = definition.function, definition.inputs
+    function = _Function(f.__name__, DeclaredSignature(f, declared) if declared else Signature(f))
     summary, _, details = (inspect.getdoc(definition.function) or "").partition("\n\n")
     op = TracedOp(
         name=function.name,
@@ -186,7 +189,11 @@ def records(definition: Definition) -> list[TracedOp]:
     # With no example, the catalogue describes the usual case: floats in, and one float out.
     inputs = {each.name: TensorSpec(FLOAT64, ()) for each in op.inputs}
     results = {"out": TensorSpec(FLOAT64, ())}
-    if op.example:
+    if declared and definition.outputs:
+        inputs, results = dict(declared), dict(definition.outputs)
+        op = _with_list_dtypes(op, {name: spec.dtype for name, spec in inputs.items()})
+        op = replace(op, outputs=tuple(results))
+    elif op.example:
         op = _with_list_dtypes(op, _list_dtypes(op))
         inputs = {name: x.spec for name, x in bind(op, op.example, Arguments().read)[0].items()}
         results = infer(op, op.example, Arguments())

@@ -20,6 +20,7 @@ from gradwire._core import (
     Attribute,
     AttributeType,
     Input,
+    TensorSpec,
     one_of,
 )
 
@@ -72,6 +73,19 @@ def _attribute(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Attri
     attribute = Attribute(name, replace(kind, nullable=kind.nullable or default is None), None, "")
     attribute.read(as_json(default))
     return replace(attribute, default=as_json(default))
+
+
+class DeclaredSignature:
+    """That of a model's file, whose names need not be Python's."""
+
+    attributes: tuple[Attribute, ...] = ()
+
+    def __init__(self, function: Callable[..., Any], inputs: Mapping[str, TensorSpec]) -> None:
+        self._function = function
+        self.inputs = tuple(Input(name, "") for name in inputs)
+
+    def call(self, arrays: Mapping[str, Any], attributes: Mapping[str, Any]) -> Any:
+        return self._function(**arrays)
 
 
 class Signature:
