@@ -66,6 +66,7 @@ def test_nothing_cancels_near_zero(rng, name):
 
 def test_expm1_and_log1p_at_the_ends():
     z = np.array([complex(*each) for each in itertools.product([-inf, -1, 0, inf, nan], repeat=2)])
+    z = np.append(z, [complex(-1e9, inf), complex(-1e9, nan)])
     with np.errstate(all="ignore"):
         assert_allclose(parts(xp.log1p(z)), parts(np.log(z + 1)))
         assert_allclose(abs(parts(xp.expm1(z))), abs(parts(np.exp(z) - 1)))

@@ -83,7 +83,10 @@ def expm1(_: Precision, z: Complex) -> Complex:
     near = fma(real.expm1(_DOUBLE, z.real), cos(_DOUBLE, z.imag), half_sine * half_sine * -2)
     # The standard has +0 for both zeros.
     near = where(_is_zero(z), 0.0, near)
-    return Complex(where(abs(z.real) < 1, near, whole.real - 1), whole.imag)
+    found = Complex(where(abs(z.real) < 1, near, whole.real - 1), whole.imag)
+    # With no finite angle the standard has NaN, even where the modulus underflows.
+    undefined = (abs(z.real) < math.inf) & ~(abs(z.imag) < math.inf)
+    return _where(undefined, Complex(constant(math.nan), constant(math.nan)), found)
 
 
 def _squared_modulus_plus(z: Complex, term: Value) -> Value:
