@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
-from scipy import integrate, ndimage, signal, special, stats
+from scipy import fft, integrate, ndimage, signal, special, stats
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
@@ -40,6 +40,7 @@ CASES = {
     "scipy.stats.quantile": lambda x, y: [stats.quantile(x, 0.3, axis=0)],
     "scipy.stats.rankdata": lambda x, y: [stats.rankdata(y)],
     "scipy.integrate.trapezoid": lambda x, y: [integrate.trapezoid(x, axis=0)],
+    "scipy.fft.rfft": lambda x, y: [fft.rfft(x, axis=0)],
     "scipy.special.polygamma": lambda x, y: [special.polygamma(y[:, None], abs(x))],
     "scipy.signal.lfilter": lambda x, y: [signal.lfilter(x[0], abs(x[1, :1]), x, axis=0)],
     "scipy.signal.filtfilt": lambda x, y: [signal.filtfilt(x[0], abs(x[1, :1]), x[:, 0])],

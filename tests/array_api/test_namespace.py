@@ -56,6 +56,7 @@ EXPRESSIONS = [
     "np.exp(X)", "np.float32(2) * Y", "np.ones(3) - X", "np.add.reduce(X)", "np.sum(X, 1)",
     "np.where(X > 0, X, 0)", "np.transpose(X)", "np.mean(X)", "np.zeros_like(N)",
     "scipy.special.psi(X)", "np.expand_dims(X, (0, 2))", "np.isin(ODD, np.arange(-9.0, 9.0))",
+    "np.fft.rfft(X, n=2, axis=0)", "np.fft.fftshift(X)",
     "L.isin(N, U, invert=True)", "L.isin(BIG, L.arange(20) + (2**62 + 2), invert=True)",
     "L.isin(U, 1000)", "L.isin(1000, U)", "L.isin(1000, L.tile(U, (4,)))", "L.isin(Y * 1j, X * 1j)",
 ]  # fmt: skip

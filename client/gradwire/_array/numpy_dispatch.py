@@ -143,7 +143,11 @@ def apply_function(xp: Any, function: Any, given: Sequence[Any], kwargs: Mapping
     own, args = (_FUNCTIONS[name], (xp, *given)) if name in _FUNCTIONS else (_find(xp, name), given)
     if function.__module__ == "numpy.linalg":
         own, args = partial(_norm, xp) if name == "norm" else getattr(xp.linalg, name, None), given
-    if own is None or function.__module__ not in ("numpy", "numpy.linalg") or "out" in kwargs:
+    elif function.__module__ == "numpy.fft":
+        own, args = getattr(xp.fft, name, None), given
+    elif function.__module__ != "numpy":
+        own = None
+    if own is None or "out" in kwargs:
         raise _refusal(f"{function.__module__}.{function.__name__}")
     try:
         inspect.signature(own).bind(*args, **kwargs)

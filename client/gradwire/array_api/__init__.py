@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from .._array.array import STANDARD as _STANDARD
 from .._core import DTYPES as _DTYPES
+from . import fft as fft
 from . import linalg as linalg
 from . import special as special
 from ._creation import *
