@@ -160,6 +160,7 @@ def test_higher_derivatives(name):
     assert_allclose(forward(reverse(reverse(f)))(z), third, 1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sqrt", "asin", "acos", "asinh", "acosh"])
 def test_on_a_branch_cut_the_derivative_is_that_of_the_same_side(name):
     def beside(gap):
@@ -170,6 +171,7 @@ def test_on_a_branch_cut_the_derivative_is_that_of_the_same_side(name):
     assert_allclose(reverse(getattr(xp, name))(beside(0.0)), right, 2e-15)
 
 
+@pytest.mark.slow
 def test_far_away_the_derivatives_underflow():
     z = np.array([800 + 1j, -800 + 1j, 1e300 + 1j])
     assert_array_equal(reverse(reverse(xp.tanh))(z), 0)
@@ -199,7 +201,7 @@ def test_real_and_narrow_inputs_keep_their_dtype():
     assert_allclose(found, np.cos(t) + 2 * t, 3e-7, strict=True)
 
 
-@pytest.mark.parametrize("mode", [forward, reverse])
+@pytest.mark.parametrize("mode", [pytest.param(forward, marks=pytest.mark.slow), reverse])
 @pytest.mark.parametrize(
     ("f", "z", "right"),
     [

@@ -185,6 +185,7 @@ def test_higher_derivatives_of_log_ndtr_far_to_the_left(remote):
         assert_allclose(f(xp.asarray(x, device=remote)), right, tolerance)
 
 
+@pytest.mark.slow
 def test_higher_derivatives_of_erfcx(remote):
     x = np.array([-20, -1, -1e-9, 0, 0.7, 1.5, 1.999, 2, 3, 10, 1e3, 1e8, 1e60])
     f = gradwire.grad(lambda x: xp.sum(xp.special.erfcx(x)))
@@ -207,6 +208,7 @@ def test_xlog1py_where_x_is_zero(remote):
     assert_array_equal(gradwire.grad(lambda y: xp.special.xlog1py(x, y).sum())(y)[:3], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [1, 2, 7])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_multigammaln(remote, rng, d, dtype):
