@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 
 from ...backends.cancellation import NEVER, Cancellation
+from .versions import Version
 
 _NODE_BYTES = 2048  # with its part of the plan
 _UNCHECKED_BYTES = 1 << 16
@@ -23,6 +24,7 @@ class Meter:
         check_room: Callable[[int], None] = lambda size: None,
     ) -> None:
         self.size = self.nodes = 0
+        self.versions: set[Version] = set()  # of the operator's ops that it has expanded
         self.cancellation = cancellation
         self._most_nodes, self._check_room = most_nodes, check_room
         self._checked_size = 0
