@@ -25,6 +25,7 @@ NEED_DEV_EXTRA = {
     "test_bridges.py",
     "test_docs_page.py",
     "test_libraries.py",
+    "test_transforms_against_jax.py",
 }
 
 

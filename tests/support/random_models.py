@@ -45,7 +45,7 @@ _BINARY = [
 ]
 
 
-class _Writer:
+class Writer:
     def __init__(self, L, seed, values, exact, depth=0):
         self.L, self.pick, self.values = L, random.Random(seed), list(values)
         self.exact, self.depth = exact, depth
@@ -107,7 +107,7 @@ class _Writer:
         seed, outer = self.pick.random(), [self.any()]
 
         def body(carry, *others):
-            inner = _Writer(self.L, seed, [*outer, carry, *others], self.exact, self.depth + 1)
+            inner = Writer(self.L, seed, [*outer, carry, *others], self.exact, self.depth + 1)
             last = inner.run(4)
             summary = self.L.xp.max(last) if self.exact else self.L.xp.mean(last)
             return _squash(self.L, carry + summary), last
@@ -150,7 +150,7 @@ def arguments(seed, dtype):
 
 def values(L, seed, inputs, exact=False):
     """The last few values of the model. With `exact` it has no sum, whose order could differ."""
-    writer = _Writer(L, seed, inputs, exact)
+    writer = Writer(L, seed, inputs, exact)
     writer.run(12)
     return writer.values[-4:]
 
