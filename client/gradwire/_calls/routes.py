@@ -19,6 +19,7 @@ from . import arguments
 from .arguments import OpCall
 
 _PAGE_SIZE = 10_000  # the most that the server gives
+_VALUE_AND_GRAD = "_value_and_grad"
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,15 +95,21 @@ def check_replaces(target: Any, new: Any) -> None:
 
 @functools.lru_cache(256)
 def _op_path(op: str, route: str = "") -> str:
-    """Without a `route`, the op's name gives it: `exp_grad` is at exp/grad."""
+    """Without a `route`, the op's name gives it: `exp_grad` is at exp/grad.
+
+    `exp_hessian` may be an op of the operator's, so the server is left to tell.
+    """
     if not route:
         forward, _, suffix = op.rpartition("_")
-        op, route = (forward, suffix) if suffix in ("grad", "jvp") else (op, "forward")
+        is_route = suffix in ("grad", "jvp") and not op.endswith(_VALUE_AND_GRAD)
+        op, route = (forward, suffix) if is_route else (op, "forward")
     return f"/v1/ops/{quote(op, safe='')}/{route}"
 
 
 def arranged(op: str, results: dict[str, Any]) -> Any:
     """An unknown op's results as its function gave them, or its gradients in order."""
+    if op.endswith(_VALUE_AND_GRAD):
+        return results
     if len(results) == 1 and (op.endswith("_grad") or results.keys() <= {"out", "out_tangent"}):
         return next(iter(results.values()))
     return tuple(results.values()) if op.endswith("_grad") else results

@@ -1,7 +1,7 @@
 """`gradwire call`, whose flags for each op come from the server's catalogue."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._calls import routes
@@ -37,6 +37,12 @@ def _value(text: str) -> Any:
         return text
 
 
+def _reader(accepts: str) -> Callable[[str], Any]:
+    if accepts.startswith("an input's name"):
+        return lambda text: text.split(",")
+    return str if accepts.startswith(("a string", "one of")) else _value
+
+
 def _flags(entry: dict[str, Any]) -> list[str]:
     names = [entry["name"], *(name for name in entry["aliases"] if name.islower())]
     return list(dict.fromkeys(f"--{n}" for name in names for n in (name.replace("_", "-"), name)))
@@ -59,11 +65,7 @@ def _parser(op: dict[str, Any] | None) -> argparse.ArgumentParser:
         add(each)
     for each in op["attributes"] if op else ():
         switch: dict[str, Any] = {"nargs": "?", "const": True} if each["default"] is False else {}
-        add(
-            each,
-            type=str if each["accepts"].startswith(("a string", "one of")) else _value,
-            **switch,
-        )
+        add(each, type=_reader(each["accepts"]), **switch)
     return parser
 
 
@@ -83,7 +85,7 @@ def main(arguments: Sequence[str]) -> int:
     arguments = inputs.hide_dashes(arguments)
     options, _ = _parser(None).parse_known_args(arguments)
     with connection.connect(options) as remote:
-        op = catalogue.find(remote.ops(), options.op)
+        op = catalogue.find(remote, options.op)
         options = _parser(op).parse_intermixed_args(arguments)
         given = {name[1:]: value for name, value in vars(options).items() if name[0] == "."}
         path, format = outputs.from_options(options)

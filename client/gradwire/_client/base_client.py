@@ -148,11 +148,12 @@ class BaseClient(Methods[R], Device, Generic[S, Transport, R]):
         """Apply any op of the server by its name. `fields` are its tensors and attributes.
 
         Several results come as a tuple, or as a dict if the op's own function returns one.
+        `f_value_and_grad`, `f_jacobian`, `f_hessian` and `f_hvp` give a dict, for any op f.
 
         Example:
             alpha_grad, p_grad = remote.call("dirichlet_nll_grad", alpha=a, p=p, out_grad=1)
         """
-        if known := OPS.get(op):
+        if (known := OPS.get(op)) and "wrt" not in fields:
             names = {each.name for each in known.inputs}
             given = {k: x for k, x in fields.items() if known.spellings.get(k) in names}
             attributes = {k: x for k, x in fields.items() if k not in given}

@@ -127,4 +127,5 @@ from .transforms.cond import BRANCH
 from .transforms.custom import CUSTOM_VJP
 from .transforms.derivatives import CHECKPOINT, jvp, vjp
 from .transforms.forms import FORMS
+from .transforms.jacobian import jacobian
 from .transforms.while_loop import NO_REVERSE_MODE, REPEATS, WHILE, WHILE_TRANSPOSED

@@ -5,8 +5,9 @@ A row has a method, a path, a handler and a description. The router tries the ro
 
 from functools import partial
 
-from gradwire._core import GRADIENTS, JVPS
+from gradwire._core import GRADIENTS, JVPS, Op
 
+from ..runtime.reading import derivatives
 from .openapi import docs
 from .openapi import parameters as takes
 from .openapi.notation import STRING, Schema, list_of, operation, ref
@@ -38,11 +39,23 @@ def _model_routes(path: str, suffix: str, parameters: list[Schema]) -> list[Rout
     ]  # fmt: skip
 
 
+def _with_results(route: str) -> Route:
+    """OpenAPI spells it out for the five and the operator's ops. For all, it would be too long."""
+
+    def record_of(op: Op) -> Op | None:
+        grad = GRADIENTS.get(op) if op.group in ("main", "own") else None
+        return grad and derivatives.with_results(route, grad)
+
+    path = f"/v1/ops/{{op}}/{route}"
+    return Route("POST", path, partial(ops.with_results, route), EachOp(record_of))
+
+
 ROUTES = [
     Route("POST", "/v1/ops/{op}/forward", ops.forward, EachOp(lambda op: op)),
     Route("POST", "/v1/ops/{op}/grad", partial(ops.derivative, GRADIENTS), EachOp(GRADIENTS.get)),
     Route("POST", "/v1/ops/{op}/jvp", partial(ops.derivative, JVPS), EachOp(JVPS.get)),
     Route("POST", "/v1/ops/{op}/shape", ops.shape, EachOp(lambda op: op, shapes_only=True)),
+    *map(_with_results, derivatives.WITH_RESULTS),
     Route("POST", "/v1/run", ops.run,
           _programs("run", "Run a program.", ref("ProgramReply"), takes.WRITING, takes.PROGRAM)),
 

@@ -54,6 +54,21 @@ def solved(A, url):
     return xp.linalg.solve(A, url)
 
 
+@gradwire.op
+def solved_and_doubled(A, url):
+    return {"solved": xp.linalg.solve(A, url), "doubled": 2 * url}
+
+
+@gradwire.op(example={"wrt": [1.0], "y": [2.0]})
+def clashing(wrt, y, *, of: float = 1.0):
+    return of * wrt * y * y
+
+
+@gradwire.op(example={"x": [1.0]})
+def total_jacobian(x):
+    return {"x_grad": -x}
+
+
 @gradwire.op(example={"rate": 0.1})
 def compound(rate, *, years: int = 10, unrolled: bool = False):
     total = xp.ones_like(rate)

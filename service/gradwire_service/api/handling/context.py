@@ -7,9 +7,10 @@ from typing import TypeVar
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope
 
-from gradwire._core import CallCancelledError, ForbiddenError
+from gradwire._core import CallCancelledError, ForbiddenError, Op
 
 from ...backends.cancellation import Cancellation
+from ...runtime.reading.calls import version_of
 from ...runtime.reading.meter import Meter
 from ...runtime.scheduling.admission import Ticket
 from ...runtime.store.cache import Kept
@@ -52,6 +53,11 @@ class RequestContext:
         self.owner, self.role = caller
         self.ticket.owner, self.service.requests[self.record.id] = caller.name, self
         self.record.caller = "" if caller is ANYONE else caller.name
+
+    def note_version(self, op: Op) -> None:
+        """Have the reply say which version of an operator's op answers."""
+        if version := version_of(op):
+            self.record.op_version = version.digest
 
     def acting_for(self, caller: str | None) -> str:
         """The caller whose things a request is about. Only an admin's may be about another's."""

@@ -10,6 +10,7 @@ from starlette.responses import FileResponse, HTMLResponse, RedirectResponse, Re
 from gradwire import __version__
 from gradwire._core import FORWARD_OPS, NotFoundError, brief
 
+from ...runtime.reading.calls import version_of
 from ..handling.context import RequestContext
 from ..routing import Handler, Route
 from ..transport import problems
@@ -55,13 +56,14 @@ def _assemble(routes: Sequence[Route]) -> Schema:
 def document_of(routes: Sequence[Route]) -> Handler:
     """The handler of /openapi.json. It assembles late, so that it has the operator's ops too."""
 
-    @functools.cache
-    def encoded(prefix: str) -> bytes:
+    @functools.lru_cache(1)
+    def encoded(prefix: str, *versions: object) -> bytes:
         servers = {"servers": [{"url": prefix}]} if prefix else {}
         return json.dumps(_assemble(routes) | servers, separators=(",", ":")).encode()
 
     async def document(context: RequestContext) -> Response:
-        return Response(encoded(context.settings.root_path), media_type="application/json")
+        text = encoded(context.settings.root_path, *map(version_of, FORWARD_OPS))
+        return Response(text, media_type="application/json")
 
     return document
 

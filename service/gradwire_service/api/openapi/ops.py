@@ -4,8 +4,9 @@ import json
 import textwrap
 from collections.abc import Iterable
 
-from gradwire._core import FORWARD_OPS, REQUIRED, Attribute, Op
+from gradwire._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Op
 
+from ...runtime.reading.derivatives import WITH_RESULTS
 from ..routing import EachOp, Route
 from .notation import Schema, body, nullable, operation, record, ref
 from .parameters import KEEP, WRITING
@@ -41,9 +42,12 @@ def _attribute(each: Attribute) -> Schema:
     return {each.name: schema | {"description": (each.description + default).strip()}, **aliases}
 
 
-def _request(op: Op) -> Schema:
+def _request(op: Op, route: str) -> Schema:
+    """`grad` is described without `wrt`, so that its reply is sure to have every gradient."""
     properties = {x.name: ref("InputTensor") | {"description": x.description} for x in op.inputs}
-    for each in op.attributes:
+    for each in (
+        op.derived_from.attributes if op.derived_from and route == "grad" else op.attributes
+    ):
         properties |= _attribute(each)
     required = [each.name for each in op.inputs if each.required]
     required += [each.name for each in op.attributes if each.default is REQUIRED]
@@ -64,11 +68,13 @@ def _description(op: Op) -> str:
 def _operation(op: Op, route: str, shapes_only: bool) -> Schema:
     owner = op.derived_from or op
     tensor = ref("TensorSpec" if shapes_only else "Result")
+    # Where there are several inputs, `wrt` says which of their derivatives come.
+    chosen = route in WITH_RESULTS and len(GRADIENTS[owner].outputs) > 1
     return operation(
         tag_of(owner),
         f"{owner.name}_{route}",
         "The result's shape and dtype; -1 is unknown." if shapes_only else op.summary,
-        _shared(record(dict.fromkeys(op.outputs, tensor))),
+        _shared(record(dict.fromkeys(op.outputs, tensor), list(owner.outputs) if chosen else None)),
         [] if shapes_only else [KEEP, *WRITING],
         body(ref(f"{op.name}_request"), op.example),
         description=_description(op),
@@ -82,7 +88,8 @@ def describe(routes: Iterable[Route]) -> tuple[Schema, Schema]:
     for op in FORWARD_OPS:
         for route, (record_of, shapes_only) in rows:
             if applied := record_of(op):
-                described = _operation(applied, route.path.rpartition("/")[2], shapes_only)
+                name = route.path.rpartition("/")[2]
+                described = _operation(applied, name, shapes_only)
                 paths[route.path.format(op=op.name)] = {route.method.lower(): described}
-                schemas[f"{applied.name}_request"] = _request(applied)
+                schemas[f"{applied.name}_request"] = _request(applied, name)
     return paths, schemas

@@ -4,9 +4,9 @@ from typing import Any
 
 from starlette.responses import Response
 
-from gradwire._core import Op, Tensor, TensorSpec, find_derived, find_op
+from gradwire._core import GRADIENTS, Op, Tensor, TensorSpec, find_derived
 
-from ...runtime.reading import calls
+from ...runtime.reading import calls, derivatives
 from ...runtime.reading.arguments import Arguments
 from ...runtime.reading.documents import read_run
 from ...runtime.reading.meter import Meter
@@ -23,27 +23,29 @@ from .replies import VARY, DocumentReply, answer
 
 
 async def _apply(context: RequestContext, op: Op) -> Response:
+    context.note_version(op)
     context.record.op, keep = op.name, requests.read_query(context, "keep")
+    name = op.name + context.record.op_version
     body, earlier = await requests.receive(context), context.service.repeats
     both = formats.of_request(context.headers), formats.of_reply(context.headers)
     may_repeat = not keep and Format.JSON not in both and repeats.suit(body)
-    if may_repeat and (repeat := repeats.find(earlier, op.name, body)):
+    if may_repeat and (repeat := repeats.find(earlier, name, body)):
         outputs, timing = await compute(context, repeat.bind(body))
         return StreamedReply(repeat.reply(outputs.values()), Format.MSGPACK.value, VARY, timing)
 
     def prepare(document: Any, meter: Meter) -> tuple[Arguments, BoundProgram]:
         arguments = Arguments(context.find, meter)
-        return arguments, calls.prepare(op, document, arguments, keep=keep)
+        return arguments, calls.prepare(*derivatives.with_wrt(op, document), arguments, keep=keep)
 
     arguments, program = await requests.parsed(context, body, prepare, views=may_repeat)
     reply = await answer(context, program)
     if may_repeat:
-        repeats.add(earlier, op.name, body, arguments, program, reply.parts)
+        repeats.add(earlier, name, body, arguments, program, reply.parts)
     return reply
 
 
 async def forward(context: RequestContext) -> Response:
-    return await _apply(context, find_op(context.request.path_params["op"]))
+    return await _apply(context, derivatives.find_record(context.request.path_params["op"]))
 
 
 async def derivative(records: dict[Op, Op], context: RequestContext) -> Response:
@@ -51,8 +53,15 @@ async def derivative(records: dict[Op, Op], context: RequestContext) -> Response
     return await _apply(context, find_derived(records, context.request.path_params["op"]))
 
 
+async def with_results(route: str, context: RequestContext) -> Response:
+    """A derivative whose reply has the op's results too."""
+    grad = find_derived(GRADIENTS, context.request.path_params["op"])
+    return await _apply(context, derivatives.with_results(route, grad))
+
+
 async def shape(context: RequestContext) -> Response:
-    op = find_op(context.request.path_params["op"])
+    op = derivatives.find_record(context.request.path_params["op"])
+    context.note_version(op)
 
     def infer(document: Any, meter: Meter) -> dict[str, TensorSpec]:
         return calls.infer(op, document, Arguments(context.find, meter, unknown_sizes=True))

@@ -6,8 +6,9 @@ from prometheus_client.exposition import choose_encoder
 from starlette.responses import JSONResponse, Response
 
 from gradwire import __version__
-from gradwire._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Input, Op, find_op
+from gradwire._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Input, Op
 
+from ...runtime.reading.derivatives import find_record
 from ..handling.context import RequestContext
 from ..telemetry.metrics import WithCallers
 from .replies import DocumentReply
@@ -59,7 +60,7 @@ async def list_ops(context: RequestContext) -> Response:
 
 
 async def describe_op(context: RequestContext) -> Response:
-    return DocumentReply(context, _entry(find_op(context.request.path_params["op"])))
+    return DocumentReply(context, _entry(find_record(context.request.path_params["op"])))
 
 
 async def info(context: RequestContext) -> Response:

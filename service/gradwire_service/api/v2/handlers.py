@@ -15,6 +15,7 @@ from .models import VERSION
 
 def _model(context: RequestContext) -> Op:
     op = find_op(context.request.path_params["model"])
+    context.note_version(op)
     if (version := context.request.path_params.get("version", VERSION)) != VERSION:
         raise NotFoundError(f"{op.name} has no version {brief(version)}, only {VERSION}")
     return op

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from gradwire._core import (
     FORWARD_OPS,
@@ -31,7 +32,7 @@ class _Call(NamedTuple):
     outputs: dict[str, TensorSpec]
 
 
-_DEFAULT_CALLS: dict[Op, _Call] = {}
+_DEFAULT_CALLS = WeakKeyDictionary[Op, _Call]()  # so that an op that was replaced is freed
 
 
 def _call(op: Op, fields: Mapping[str, Any]) -> _Call:

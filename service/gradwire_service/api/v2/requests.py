@@ -155,6 +155,13 @@ def _attribute(value: Any) -> Any:
     return list(map(int, items)) if all(map(_INTEGER.fullmatch, items)) else value
 
 
+def _asked_for(outputs: Any) -> list[str]:
+    """The names in `outputs`, so that no other is computed. `_wanted` checks the rest of it."""
+    entries = outputs if isinstance(outputs, list) else []
+    names = (each.get("name") for each in entries if isinstance(each, dict))
+    return list(dict.fromkeys(name for name in names if isinstance(name, str)))
+
+
 def _wanted(outputs: Any, names: Collection[str], all_binary: bool) -> dict[str, bool]:
     """Which of the results `names` to send, in order, and whether each goes as binary data."""
     entries = _by_name(outputs, "outputs", names, ("name", "parameters"))
@@ -184,8 +191,9 @@ def read_inference(
     attributes = {k: given[k] if k in texts else _attribute(given[k]) for k in names if k in given}
     fields = _tensors(op, request.get("inputs"), binary) | attributes
     all_binary = _ALL_BINARY.read(parameters.get(_ALL_BINARY.name))
-    program = calls.prepare(op, fields, Arguments(None, meter))
-    return program, _wanted(request.get("outputs", []), program.fetch, all_binary), id
+    outputs = request.get("outputs", [])
+    program = calls.prepare(op, fields, Arguments(None, meter), only=_asked_for(outputs))
+    return program, _wanted(outputs, program.fetch, all_binary), id
 
 
 def read_index(text: memoryview, settings: Settings) -> bool:

@@ -1,6 +1,6 @@
 """A call of one op: its fields, and the graph that it expands into."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -16,7 +16,9 @@ from gradwire._core import (
     Node,
     Op,
     TensorSpec,
+    brief,
     expand,
+    nearest,
     origins,
     parameter,
     tracking_origins,
@@ -28,6 +30,7 @@ from ...compiler.cache import CACHE
 from .arguments import Argument, Arguments
 from .meter import Meter
 from .programs import BoundProgram, compile_program
+from .versions import Version
 
 T = TypeVar("T", Argument, Node)
 
@@ -38,14 +41,22 @@ _FURTHER_TRIAL_SIZES = 1, 4099
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TracedOp(Op):
-    """An operator's own op. Its `outputs` are those of its example, and a call's may differ."""
+    """An op whose results depend on the call: an operator's own, or a derivative of any op.
+
+    Its `outputs` are those of its example.
+    """
 
     # From the inputs, the attributes, a meter and what errors are to call the op, to its results.
     trace: Callable[[Mapping[str, Node], Mapping[str, Any], Meter, str], dict[str, Node]]
     takes_any_gradient: bool = False  # whether each field that ends in _grad is an input
+    version: Version | None = None  # only the operator's have one
 
     def __post_init__(self) -> None:
         """No other op is written in it, so it stays out of the registry."""
+
+
+def version_of(op: Op) -> Version | None:
+    return op.version if isinstance(op, TracedOp) else None
 
 
 def with_fields(op: Op, names: Iterable[str]) -> Op:
@@ -100,6 +111,8 @@ def results_of(
     op: Op, inputs: Mapping[str, Node], attributes: dict[str, Any], meter: Meter, label: str
 ) -> dict[str, Node]:
     if isinstance(op, TracedOp):
+        if op.version:
+            meter.versions.add(op.version)
         return op.trace(inputs, attributes, meter, label)
     origins().current = op.name.removeprefix("xp.")
     return dict(zip(op.outputs, expand(op, inputs, attributes), strict=True))
@@ -157,13 +170,13 @@ def infer(op: Op, document: Mapping[str, Any], arguments: Arguments) -> dict[str
 
 
 def _bound(
-    text: str,
+    call: Hashable,
     arguments: Arguments,
     results: Callable[[], dict[str, Node]],
     keep: bool,
 ) -> BoundProgram:
-    """`text` and the arguments' signature must settle what `results` gives."""
-    key = text, keep, arguments.signature()
+    """`call` and the arguments' signature must settle what `results` gives."""
+    key = call, keep, arguments.signature()
     if (program := CACHE.get(key)) is None:
         with tracking_origins():
             fetched, kept = ({}, results()) if keep else (results(), {})
@@ -172,22 +185,43 @@ def _bound(
     return BoundProgram(program, arguments)
 
 
+def _chosen(results: dict[str, Node], names: Sequence[str]) -> dict[str, Node]:
+    for name in names:
+        if name not in results:
+            raise InvalidArgumentError(
+                f"there is no output {brief(name)}. {nearest(name, results)}"
+            )
+    return {name: results[name] for name in names} or results
+
+
 def prepare(
-    op: Op, document: Mapping[str, Any], arguments: Arguments | None = None, *, keep: bool = False
+    op: Op,
+    document: Mapping[str, Any],
+    arguments: Arguments | None = None,
+    *,
+    keep: bool = False,
+    only: Sequence[str] = (),
 ) -> BoundProgram:
-    """`arguments` is empty so far, and knows how to find kept tensors."""
+    """`arguments` is empty so far, and knows how to find kept tensors.
+
+    If `only` names any results, the others are not computed.
+    """
     arguments = Arguments() if arguments is None else arguments
     inputs, attributes = bind(op, document, arguments.read)
-    text, meter = f"{op.name}{list(inputs)}{list(attributes.values())}", arguments.meter
+    call = f"{op.name}{list(inputs)}{list(attributes.values())}{only}", version_of(op)
+
+    def results() -> dict[str, Node]:
+        return _chosen(_outputs(op, inputs, attributes, arguments.meter), only)
+
     try:
-        return _bound(text, arguments, lambda: _outputs(op, inputs, attributes, meter), keep)
+        return _bound(call, arguments, results, keep)
     except InvalidShapeError as error:
         # R writes a number as a list of one, which is that number where only a 0-d tensor fits.
         given = document.get(field := error.field or "")
         if field in inputs and (number := unboxed(given)) is not given:
             arguments.clear()
             with suppress(InvalidShapeError):
-                return prepare(op, {**document, field: number}, arguments, keep=keep)
+                return prepare(op, {**document, field: number}, arguments, keep=keep, only=only)
         raise
 
 

@@ -16,12 +16,12 @@ from gradwire._core import (
     alias,
     apply,
     brief,
-    find_op,
     origins,
 )
 from gradwire._wire import as_list, check_size, is_null
 
 from .calls import bind, results_of
+from .derivatives import find_record
 from .scope import Scope, check_known, field_of
 
 MAX_STEPS = 10_000  # with those in bodies
@@ -79,7 +79,7 @@ class Steps:
     def _apply(self, step: Mapping[str, Any], label: str) -> dict[str, Node]:
         check_known(step, _STEP_FIELDS)
         name, given = field_of(step, "op", str), field_of(step, "inputs", dict)
-        op = ARRAY_STEPS.get(name) or find_op(name)
+        op = ARRAY_STEPS.get(name) or find_record(name)
         fields = {**field_of(step, "attrs", dict), **given}
         if len(fields) < len(given) + len(step.get("attrs") or ()):
             raise InvalidArgumentError("a field is among both inputs and attrs")
