@@ -3,4 +3,5 @@
 The server imports only the names that are listed here, to trace its operator's own ops.
 """
 
+from .copies import identical
 from .own_ops import Definition, Recording, collecting_ops, record_function

@@ -2,6 +2,8 @@
 
 import functools
 import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,10 @@ from numpy.typing import NDArray
 
 # A weak reference to each source's latest copy, by the source's id.
 _latest: dict[int, weakref.ref[NDArray[Any]]] = {}
+# If set, it gives what stands for a large array in place of a copy. A server holds weights so.
+HOLD: ContextVar[Callable[[NDArray[Any]], NDArray[Any]] | None] = ContextVar(
+    "gradwire.hold", default=None
+)
 
 
 def identical(first: NDArray[Any], second: NDArray[Any]) -> bool:
@@ -16,8 +22,9 @@ def identical(first: NDArray[Any], second: NDArray[Any]) -> bool:
     kinds = [(type(a), a.dtype, a.shape, getattr(a, "lod", None)) for a in (first, second)]
     if kinds[0] != kinds[1]:
         return False
-    bits = f"u{min(first.itemsize, 8)}"
-    return np.array_equal(np.ravel(first).view(bits), np.ravel(second).view(bits))
+    bits = f"u{min(first.itemsize, 8)}"  # the new axis lets any strides be viewed so
+    first, second = (np.asarray(each)[..., None].view(bits) for each in (first, second))
+    return np.array_equal(first, second)
 
 
 def shared_copy(source: object, array: NDArray[Any]) -> NDArray[Any]:

@@ -23,7 +23,7 @@ from .._core.shapes import promote
 from .._core.tensors import LoDTensor, as_array
 from .._wire.tensors import check_size, read_lod
 from .closures import CLOSURE
-from .copies import shared_copy
+from .copies import HOLD, shared_copy
 from .programs import SMALL_BYTES, is_small
 from .values import BaseArray, Operand, Value, record, record_all
 
@@ -72,7 +72,10 @@ def from_host(x: Any, dtype: DType | None = None, *, copy: bool = True) -> Value
     if (native := DTYPES.get(name_of(array.dtype))) is None:
         detail = f"{brief(x)} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
         raise InvalidDTypeError(detail, "x")
-    if copy and array is given and array.nbytes > SMALL_BYTES and array.dtype == native:
+    is_shared = copy and array.nbytes > SMALL_BYTES and array.dtype == native
+    if is_shared and (hold := HOLD.get()):
+        data = hold(array)
+    elif is_shared and array is given:
         data = shared_copy(given, array)  # so that a program sends it once for all its uses
     else:
         data = np.array(array, native, order="C", copy=copy or None)

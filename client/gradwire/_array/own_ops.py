@@ -11,6 +11,7 @@ from .._core import WEAK_SCALAR, TensorSpec, brief
 from .._core.errors import TracingError
 from .array import Array
 from .closures import Closure
+from .copies import HOLD
 from .devices import DEFAULT
 from .operands import to_value
 from .outputs import is_array_like
@@ -87,8 +88,12 @@ def record_function(
     f: Callable[[dict[str, Array]], Any],
     specs: Mapping[str, TensorSpec],
     on_step: Callable[[], None],
+    hold: Callable[[NDArray[Any]], NDArray[Any]],
 ) -> Recording:
-    """`on_step` is called for each step that is recorded, and may raise to stop."""
+    """`on_step` is called for each step that is recorded, and may raise to stop.
+
+    `hold` is given each large NumPy array as it is used, and gives one that keeps those values.
+    """
     inputs = {
         name: Value(TensorSpec(spec.dtype, spec.shape), weak=spec == WEAK_SCALAR)
         for name, spec in specs.items()
@@ -106,7 +111,12 @@ def record_function(
             raise TracingError("it returned an empty dict")
         return list(results.values())
 
-    with setting(DEFAULT, _NoServer()), setting(ON_STEP, on_step), Closure() as closure:
+    with (
+        setting(DEFAULT, _NoServer()),
+        setting(ON_STEP, on_step),
+        setting(HOLD, hold),
+        Closure() as closure,
+    ):
         program = ProgramWriter(trace(run, list(inputs.values())).outputs)
     closure.refuse_assignments("an op", "assign to a .copy()")
     given = {program.inputs[v]: name for name, v in inputs.items() if v in program.inputs}

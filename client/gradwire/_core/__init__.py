@@ -78,6 +78,7 @@ from .graph import (
     number_of,
     parameter,
     postorder,
+    substitute,
 )
 from .lists import MAX_RANK
 from .masks import summed

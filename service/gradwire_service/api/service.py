@@ -1,6 +1,7 @@
 """What the routes share for the life of the process."""
 
 import logging
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,8 @@ from ..buffers import BufferPool
 from ..compiler.cache import CACHE, MOST_BYTES, Cache
 from ..runtime import devices, own_ops
 from ..runtime.engine import Engine
-from ..runtime.scheduling.admission import Admission
+from ..runtime.reading.weights import WEIGHTS
+from ..runtime.scheduling.admission import Admission, Share, Ticket
 from ..runtime.store.cache import TensorCache
 from ..runtime.store.folder import DataFolder
 from ..runtime.store.quota import Quota
@@ -58,6 +60,11 @@ class Service:
         self.programs = Cache(CACHE.most_bytes // 2)  # that callers have stored
         self.repeats = Cache(_REPEATS_BYTES)  # of small calls, for v1/repeats.py
         backend = devices.open_backend(settings, self.buffers)
+        # A card's weights are on the host too, for later traces to be compared with.
+        WEIGHTS.budget, WEIGHTS.setting = min(
+            (settings.memory_budget_bytes, _MEMORY),
+            (backend.memory_limit or sys.maxsize, "GRADWIRE_DEVICE_BUDGET_BYTES"),
+        )
         own_ops.load(settings.op_sources, backend)
         self.engine = engine = Engine(
             backend, settings.threads, settings.queue_seconds, settings.run_seconds
@@ -70,6 +77,8 @@ class Service:
             self.buffers,
             is_shared,
         )
+        self._weights = Ticket(admission)
+        self.count_weights()
         self.folder = folder = DataFolder(settings.data_dir, is_private)
         disk = _disk_quota(settings, folder, admission, is_shared)
         entries = "kept tensors of up to 16 KiB, and the entries of all,"
@@ -91,6 +100,7 @@ class Service:
                 "memory_reserved_bytes": ("Host memory in use.", lambda: admission.used.host),
                 "memory_idle_bytes": ("Buffers kept for reuse.", self.buffers.idle_bytes),
                 "plan_cache_bytes": ("Memory that kept plans take.", lambda: CACHE.size_bytes),
+                "weights_bytes": ("The arrays of the operator's ops.", lambda: WEIGHTS.size_bytes),
                 "kept_tensors": ("Tensors that callers keep.", lambda: len(store)),
                 "kept_bytes": ("Memory that they take.", lambda: cache.size_bytes),
                 "disk_budget_bytes": ("The budget for kept and saved tensors.", lambda: disk.limit),
@@ -100,6 +110,13 @@ class Service:
                 "keys_file_stale": ("1 while the keys file has a fault.", lambda: bool(keys.fault)),
             }
         )
+
+    def count_weights(self) -> None:
+        """Bring the budget up to date. Weights come and go on other threads."""
+        size = WEIGHTS.size_bytes
+        share = Share(size, device=0 if self.engine.backend.on_host else size)
+        if share != self._weights.held:
+            self.admission.settle(self._weights, share.plus(-self._weights.held))
 
     async def hand_over(self) -> None:
         """Write the kept tensors out, for the next server or another replica to find."""

@@ -11,12 +11,20 @@ from ..runtime.warm_up import gpu_programs, sample_programs
 from .service import Service
 
 _REPORT_SECONDS = 3
+_WEIGHTS_SECONDS = 0.1
 
 logger = logging.getLogger("gradwire")
 
 
 async def upkeep(service: Service) -> None:
-    await asyncio.gather(_warm_up(service), _tend_store(service), service.api_keys.watch())
+    tasks = _warm_up(service), _tend_store(service), _count_weights(service)
+    await asyncio.gather(*tasks, service.api_keys.watch())
+
+
+async def _count_weights(service: Service) -> None:
+    while service.settings.op_sources:
+        service.count_weights()
+        await asyncio.sleep(_WEIGHTS_SECONDS)
 
 
 async def _tend_store(service: Service) -> None:

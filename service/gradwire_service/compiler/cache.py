@@ -1,10 +1,11 @@
 """The cache of plans, and of the programs that lead to them. All callers share it."""
 
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from operator import itemgetter
 from typing import Any
 
+import cachetools
 from cachetools import LRUCache
 
 MOST_BYTES = 64 << 20
@@ -36,6 +37,13 @@ class Cache:
         with self._lock:
             if size_bytes <= self.most_bytes:
                 self._entries[key] = value, size_bytes
+
+    def discard(self, is_unwanted: Callable[[Any], bool]) -> None:
+        with self._lock:
+            for key in list(self._entries):
+                # Its own look-up would count as a use.
+                if is_unwanted(cachetools.Cache.__getitem__(self._entries, key)[0]):
+                    del self._entries[key]
 
 
 CACHE = Cache()

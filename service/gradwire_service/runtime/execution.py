@@ -9,6 +9,7 @@ from ..backends.cancellation import NEVER, Cancellation
 from ..backends.faults import BadIndex
 from ..ir.views import CONSTANTS
 from .reading.programs import BoundProgram
+from .reading.weights import Weight
 from .store.cache import Kept
 
 
@@ -17,10 +18,14 @@ class Results(NamedTuple):
     kept: dict[str, Buffer]
 
 
-def _run(backend: Backend, program: BoundProgram, prepared: Prepared) -> Results:
+def _run(
+    backend: Backend, program: BoundProgram, prepared: Prepared, buffers: dict[int, Buffer]
+) -> Results:
+    """`buffers` has the weights so far."""
     plan = program.plan
-    buffers = {}
     for number, value in program.values.items():
+        if number in buffers:
+            continue
         buffer = value.buffer if isinstance(value, Kept) else backend.upload(value)
         assert buffer, "a kept tensor is brought back before the call runs"
         buffers[number] = buffer
@@ -38,8 +43,11 @@ def _run(backend: Backend, program: BoundProgram, prepared: Prepared) -> Results
 def execute(backend: Backend, program: BoundProgram, cancellation: Cancellation = NEVER) -> Results:
     """On the event loop this raises NotCompiled before it runs anything, if a kernel is missing."""
     try:
+        weights = {k: x.on(backend) for k, x in program.values.items() if type(x) is Weight}
         with backend.session(cancellation):
-            return _run(backend, program, program.plan.prepare(backend, cancellation.check))
+            return _run(
+                backend, program, program.plan.prepare(backend, cancellation.check), weights
+            )
     except BadIndex as fault:
         raise program.plan.checks[fault.check - 1].error(fault.index) from None
     except MemoryError:

@@ -70,6 +70,8 @@ def add(
     reply: Sequence[Buffer],
 ) -> None:
     """Remember the call, unless some tensor of it is kept, or is written as text or a list."""
+    if program.weights_bytes > INLINE_BYTES:  # which this would keep from being evicted
+        return
     address, starts = np.frombuffer(body, np.uint8).ctypes.data, {}
     for position, _, _, value, _ in arguments:
         if value is not None:
@@ -81,7 +83,8 @@ def add(
     buffers = program.plan.arguments.items()
     inputs = {number: (arguments[k].spec, starts[k]) for number, k in buffers if k in starts}
     parts = [part if isinstance(part, bytes) else None for part in reply]
-    size = program.plan.size_bytes + program.input_bytes + _PARSED_BYTES * len(body)
+    size = program.plan.size_bytes + program.input_bytes + program.weights_bytes
+    size += _PARSED_BYTES * len(body)
     cache.put((op, len(body)), spans, _ENTRY_BYTES)
     key = op, spans, _envelope(body, spans)
     cache.put(key, Repeat(program, inputs, parts), size + _ENTRY_BYTES)

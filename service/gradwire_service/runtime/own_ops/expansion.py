@@ -2,6 +2,7 @@
 
 import contextvars
 import itertools
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,15 +20,18 @@ from gradwire._core import (
 from ...compiler.cache import CACHE
 from ..reading.arguments import Arguments
 from ..reading.meter import Meter
-from ..reading.programs import embed
 from ..reading.scope import Scope
 from ..reading.steps import MAX_STEPS, Steps
+from ..reading.weights import WEIGHTS, Weight
+from .constants import constant_node
 from .signatures import DeclaredSignature, Signature
 
 # What code raises for arguments that do not suit it. Anything else is a fault of the function.
 _REFUSALS = ArithmeticError, AssertionError, LookupError, NotImplementedError, TypeError, ValueError
 _MOST_RECORDED = 4 * MAX_STEPS  # with the steps that no result needs
 _STEP_BYTES, _MOST_CHARACTERS = 2048, 500
+# Each function keeps the weights of its first trace, whatever becomes of that trace in the cache.
+_FIRST_WEIGHTS = weakref.WeakKeyDictionary[object, set[Weight]]()
 
 
 def plain(node: Node) -> Node:
@@ -36,9 +40,10 @@ def plain(node: Node) -> Node:
 
 
 class Expansion:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, weights: set[Weight], meter: Meter) -> None:
+        self.weights, self.versions = weights, frozenset(meter.versions)
         self._steps, self._inputs = recording.steps, recording.inputs
-        self._constants = {name: embed(data) for name, data in recording.constants.items()}
+        self._constants = {k: constant_node(x, weights) for k, x in recording.constants.items()}
         self._names = {key: name for key, (name, _) in recording.results.items()}
         self.specs = {key: spec for key, (_, spec) in recording.results.items()}
 
@@ -60,12 +65,12 @@ def expansion(
     attributes: Mapping[str, Any],
     meter: Meter,
 ) -> Expansion:
-    key = digest_of(f"traced {name}{fingerprint(dict(specs))}{fingerprint(attributes)}".encode())
+    key = signature, digest_of(f"{fingerprint(dict(specs))}{fingerprint(attributes)}".encode())
     found: Expansion | None = CACHE.get(key)
     if found:
         return found
     meter.expect_slow_work()
-    recorded = itertools.count(1)
+    recorded, weights = itertools.count(1), set[Weight]()
 
     def on_step() -> None:
         meter.add_nodes(1)
@@ -73,7 +78,12 @@ def expansion(
             raise TooLargeError(f"it takes over {_MOST_RECORDED} steps; a long loop needs scan")
 
     try:
-        recording = record_function(lambda given: signature.call(given, attributes), specs, on_step)
+        recording = record_function(
+            lambda given: signature.call(given, attributes),
+            specs,
+            on_step,
+            lambda array: WEIGHTS.hold(array, weights).view,
+        )
     except _REFUSALS as error:
         kind = (
             type(error) if isinstance(error, CallError) and error.status else InvalidArgumentError
@@ -82,7 +92,8 @@ def expansion(
         raise kind(f"{name}: {cause}") from error
     except SystemExit as error:
         raise RuntimeError(f"{name} tried to exit") from error
-    held = sum(data.nbytes for data in recording.constants.values())
-    meter.add_bytes(held)
-    CACHE.put(key, found := Expansion(recording), _STEP_BYTES * next(recorded) + held)
+    found = Expansion(recording, weights, meter)
+    for each in _FIRST_WEIGHTS.setdefault(signature, weights):
+        each.keepers.add(signature)
+    CACHE.put(key, found, _STEP_BYTES * (next(recorded) + len(recording.constants)))
     return found

@@ -33,6 +33,7 @@ from .arguments import Arguments
 from .programs import BoundProgram, Program, compile_program
 from .scope import Scope, check_known, field_of
 from .steps import MAX_STEPS, Steps
+from .versions import any_retired
 
 _TEXT_FIELDS = ("steps", "loss", "out_grads", "tangents", "fetch", "keep")
 _FIELDS = ("inputs", *_TEXT_FIELDS, "store", "program", "explain")
@@ -138,19 +139,23 @@ def _program(
         arguments.meter.add_nodes(1)
     kinds = [(name, isinstance(value, dict)) for name, value in inputs.items()]
     key = digest_of(digest + marshal.dumps((kinds, arguments.signature()), 2))
-    if known := CACHE.get(key):
-        program: Program = known[0]
+    program: Program | None = CACHE.get(key)
+    if program and not any_retired(program.versions):
         with suppress(CallError):  # reading the steps says which of them is at fault
-            for name, dtype in known[1]:
+            for name, dtype in program.rereads:
                 arguments.read(inputs[name], name, dtype)
             return program
+    while True:  # a reload on the way could leave it with ops of two versions
         del arguments[len(inputs) :]
-    scope = Scope(arguments, inputs)
-    # In a context of its own, since steps may set ON_NODE.
-    with tracking_origins():
-        program = contextvars.copy_context().run(_compile, document(), scope, arguments)
-    names_bytes = sum(4 * len(name) for name, _ in scope.rereads)
-    CACHE.put(key, (program, list(scope.rereads)), program.size_bytes + names_bytes)
+        arguments.meter.versions.clear()
+        scope = Scope(arguments, inputs)
+        # In a context of its own, since steps may set ON_NODE.
+        with tracking_origins():
+            program = contextvars.copy_context().run(_compile, document(), scope, arguments)
+        if len(program.versions) < 2 or not any_retired(program.versions):
+            break
+    program = program._replace(rereads=tuple(scope.rereads))
+    CACHE.put(key, program, program.size_bytes)
     return program
 
 
