@@ -104,6 +104,16 @@ def _are_numbers(*values: Any) -> bool:
     return all(isinstance(each, int | float | np.integer | np.floating) for each in values)
 
 
+def _check_interval(minval: float, maxval: float, dtype: DType) -> None:
+    with np.errstate(over="ignore"):
+        low, high = np.array([minval, maxval], float).astype(dtype).astype(float)
+    bounds = f"minval is {minval} and maxval {maxval}"
+    if not (-math.inf < low <= high < math.inf and minval <= maxval):
+        raise InvalidArgumentError(f"{bounds}; expected finite {dtype}s, in order", "maxval")
+    if minval < maxval and low == high:
+        raise InvalidArgumentError(f"{bounds}, which are one {dtype}; use a wider dtype", "dtype")
+
+
 def _bits(key: Any, shape: tuple[int, ...]) -> Array:
     counters = xp.arange(math.prod(shape)).reshape(shape)
     return _record("threefry", {"key": _key(key), "counter": counters})
@@ -151,11 +161,7 @@ def uniform(
     shape, dtype = _sizes(shape), _dtype(dtype, FLOAT64, FLOATS)
     low, high = _reals("minval", minval, shape), _reals("maxval", maxval, shape)
     if _are_numbers(minval, maxval):
-        with np.errstate(over="ignore"):
-            is_finite = np.isfinite(np.array([minval, maxval], float).astype(dtype)).all()
-        if not (is_finite and minval <= maxval):
-            detail = f"minval is {minval} and maxval {maxval}; expected finite {dtype}s, in order"
-            raise InvalidArgumentError(detail, "maxval")
+        _check_interval(minval, maxval, dtype)
         if (minval, maxval) == (0, 1):
             return _record("random_uniform", {"key": _key(key)}, shape=shape, dtype=dtype)
     low, high = low.astype(dtype), high.astype(dtype)
@@ -238,7 +244,7 @@ def randint(key: Any, shape: _Shape, minval: Any, maxval: Any, dtype: Any = None
 def categorical(
     key: Any, logits: Any, axis: int = -1, shape: _Shape | None = None, replace: bool = True
 ) -> Array:
-    """Positions on `axis`, with the chances softmax(logits). A logit of -inf is never drawn.
+    """Positions on `axis`, with the chances softmax(logits). A logit of -inf has no chance.
 
     The other axes are a batch, which broadcasts to `shape`. Without `replace`, the draws along the
     further, leading axes of `shape` all differ.

@@ -255,6 +255,32 @@ def test_a_key_is_an_ordinary_array(remote):
     remote.remove("key")
 
 
+@pytest.mark.slow
+def test_in_float64_the_draws_are_those_of_jax():
+    import jax
+
+    def draws(random):
+        keys, logits = random.split(random.key(2**40 + 7), 4), np.arange(6.0).reshape(2, 3)
+        return [
+            random.uniform(keys[0], (9, 5), minval=-1, maxval=3),
+            random.normal(keys[1], (99,)),
+            random.bernoulli(keys[2], 0.3, (99,)),
+            random.categorical(keys[3], logits, shape=(99, 2)),
+        ]
+
+    with jax.enable_x64():
+        for ours, theirs in zip(draws(random), draws(jax.random), strict=True):
+            assert_allclose(np.asarray(ours, float), np.asarray(theirs, float), 0, 1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "complex64", "uint8"])
+@pytest.mark.parametrize("independent", [False, True])
+def test_any_dtype_can_be_shuffled(dtype, independent):
+    x = (np.arange(20) % 2).astype(dtype)
+    found = random.permutation(KEY, x, independent=independent)
+    assert_array_equal(found, x[random.permutation(KEY, 20).numpy()], strict=True)
+
+
 def test_empty_draws():
     draws = random.normal(KEY, (0, 3)), random.randint(KEY, (0, 3), 0, 5), random.split(KEY, (0, 3))
     assert [np.asarray(each).shape for each in draws] == [(0, 3)] * 3
@@ -315,6 +341,7 @@ def test_the_bits_depend_on_neither_device_threads_nor_fusion(backend, remote):
         (lambda: random.uniform(KEY, minval=np.zeros(3)), "give a `shape`"),
         (lambda: random.uniform(KEY, minval=2), "in order"),
         (lambda: random.uniform(KEY, (), xp.float16, 0, 1e5), "finite float16"),
+        (lambda: random.uniform(KEY, (), xp.float16, 0.99999, 1), "wider dtype"),
         (lambda: random.bernoulli(KEY, 1.5), "from 0 to 1"),
         (lambda: random.bernoulli(KEY, np.ones(3), 2), "give a `shape`"),
         (lambda: random.randint(KEY, (), 3, 3), "minval < maxval"),
