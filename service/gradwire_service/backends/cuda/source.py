@@ -117,7 +117,9 @@ class _Body:
 
     def _declare(self, node: Value, expression: str) -> str:
         name, kind = f"v{next(self._numbers)}", CType(node.dtype)
-        self.lines.append(f"  {kind} {name} = ({kind})({expression});")
+        # NVRTC follows an integer's initialisers back along every path, which takes exponential
+        # time where values are used twice, as in Threefry. It does not follow assignments.
+        self.lines.append(f"  {kind} {name}; {name} = ({kind})({expression});")
         return name
 
     def _emit(self, node: Value, lanes: list[Lane]) -> Iterator[tuple[Value, list[Lane]]]:

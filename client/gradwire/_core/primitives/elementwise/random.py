@@ -13,7 +13,7 @@ from ...shapes import broadcast_shapes, check_dtype
 from ...tensors import TensorSpec
 from .families import elementwise, private_map
 
-_GROUP = "elementwise"
+_GROUP = "random numbers"
 _KEY = Input(
     "key", "Any uint64. The same key gives the same numbers.", list_dtype=lambda **_: UINT64
 )
