@@ -21,6 +21,8 @@ SINGULAR = np.array([[1.0, 2], [2, 4]])
         (linalg.inv, "singular"),
         (lambda x: linalg.solve(xp.stack([xp.eye(2), x]), xp.ones(2)), "singular"),
         (lambda x: linalg.cholesky(-x), "not positive definite"),
+        (lambda x: linalg.solve_triangular(x - 1, xp.zeros(2)), "singular"),
+        (lambda x: linalg.eigvals(x / 0), "NaN or an infinity"),
         (lambda x: linalg.eigvalsh(x / 0), "NaN or an infinity"),
         (lambda x: linalg.det(x[:1]), "square"),
     ],
@@ -36,15 +38,13 @@ def test_the_error_names_the_users_line():
         gradwire.jit(lambda x: linalg.inv(x + 0))(SINGULAR)
 
 
-@pytest.mark.parametrize("f", [lambda x: linalg.qr(x).R, lambda x: linalg.svd(x).U, linalg.pinv])
-def test_a_missing_gradient_is_an_error(f):
-    with pytest.raises(gradwire.InvalidArgumentError, match="has no gradient"):
-        np.asarray(gradwire.grad(lambda x: f(x).sum())(SINGULAR))
-
-
-def test_a_factorisation_that_could_not_be_stopped_is_refused_at_once(runs):
-    with pytest.raises(gradwire.TooLargeError, match="4096 by 4096"):
-        linalg.inv(xp.ones((5000, 5000)))
+def test_only_a_factorisation_that_could_not_be_stopped_is_refused_for_its_size(runs):
+    for f, side in ((linalg.eigh, 8192), (linalg.svd, 8192), (linalg.eigvals, 2048)):
+        with pytest.raises(gradwire.TooLargeError, match=f"at most {side}"):
+            f(xp.ones((side + 1, side + 1)))
+    for f in (linalg.cholesky, linalg.inv, linalg.slogdet, linalg.qr):
+        f(xp.ones((50_000, 50_000)))
+    assert linalg.svdvals(xp.ones((10**7, 500))).shape == (500,)
     assert not runs
 
 
@@ -246,6 +246,161 @@ def test_higher_derivatives(rng, f, shape, dtype, order):
     for _ in range(order - 2):
         f = gradwire.grad(lambda x, f=f: xp.sum(xp.real(f(x) * weights)))
     check_slopes(gradwire.jit(f), x, along, rng)
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize(
+    ("of_a", "of_b", "dtype"),
+    [
+        ((), (3,), "float64"),
+        ((2,), (3, 2), "complex128"),
+        ((9,), (9, 3, 1), "float64"),
+        ((1,), (2, 4, 3, 2), "float64"),
+    ],
+)
+def test_a_triangular_solve_reads_one_triangle(rng, lower, of_a, of_b, dtype):
+    a = random_matrix(rng, (*of_a, 3, 3), dtype) + 4 * np.eye(3)
+    b, read = (
+        random_matrix(rng, of_b, dtype),
+        np.tri(3, dtype=bool) if lower else ~np.tri(3, k=-1, dtype=bool),
+    )
+    found = linalg.solve_triangular(np.where(read, a, np.nan), b, lower=lower)
+    assert_allclose(found, np.linalg.solve(a * read, b), strict=True)
+
+
+@pytest.mark.parametrize(("lower", "dtype"), [(False, "float64"), (True, "complex128")])
+def test_the_derivatives_of_a_triangular_solve(rng, lower, dtype):
+    x, along = random_matrix(rng, (2, 3, 5), dtype)
+    f = gradwire.jit(lambda x: linalg.solve_triangular(x[:, :3], x[:, 3:], lower=lower))
+    check_slopes(f, x + 3 * np.eye(3, 5), along, rng)
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize(
+    "f",
+    [
+        linalg.cholesky,
+        linalg.inv,
+        lambda x, **errors: linalg.solve(x, x.mT + 1, **errors),
+    ],
+)
+def test_with_errors_as_nan_a_bad_matrix_spoils_only_itself(rng, f):
+    x = random_matrix(rng, (7, 2, 2)) / 9 + np.eye(2)
+    x[1], x[5], x[6], good = SINGULAR, 0, np.nan, [0, 2, 3, 4]
+
+    def results(x, errors):
+        def g(x):
+            return f(x, errors=errors)
+
+        return *gradwire.jvp(g, [x], [xp.ones_like(x)]), gradwire.grad(lambda x: g(x).sum())(x)
+
+    results = gradwire.jit(results, static_argnames="errors")
+    for found, right in zip(results(x, "nan"), results(x[good], "raise"), strict=True):
+        assert_allclose(np.asarray(found)[good], right)
+        assert np.isnan(np.asarray(found)[[1, 5, 6], 1]).all()
+    unused = np.asarray(gradwire.grad(lambda x: f(x, errors="nan")[0].sum())(x))
+    assert unused[0].any()
+    assert_array_equal(unused[1:], 0)
+
+
+def test_a_pivot_too_small_to_divide_by_is_a_bad_matrix():
+    x, y = np.stack([np.diag([1, 1e-320]), np.eye(2), np.full((2, 2), np.nan)]), np.ones(2)
+    assert_array_equal(linalg.solve(x, y, errors="nan"), [[np.nan] * 2, y, [np.nan] * 2])
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        np.asarray(linalg.solve(x, y))
+    with pytest.raises(ValueError, match="raise, nan"):
+        linalg.inv(x, errors="ignore")
+
+
+def flattened(factors):
+    return xp.concat([xp.reshape(each, (-1,)) for each in factors])
+
+
+FACTORS = {
+    "qr": lambda x: flattened(linalg.qr(x)),
+    "complete qr": lambda x: flattened(linalg.qr(x, mode="complete")),
+    "svd": lambda x: flattened(linalg.svd(x, full_matrices=False)),
+    "full svd": lambda x: flattened(linalg.svd(x)),
+    "pinv": linalg.pinv,
+    "cut pinv": lambda x: linalg.pinv(x, rtol=0.7),
+    "eig": lambda x: flattened(linalg.eig(x)),
+}
+SHAPES = [(3, 3), (2, 4, 2), (2, 4)]
+QUICK = [
+    ("complete qr", (2, 4, 2)),
+    ("qr", (2, 4)),
+    ("full svd", (2, 3)),
+    ("pinv", (2, 4)),
+    ("eig", (3, 3)),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        *((*each, "float64") for each in QUICK),
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in [
+                *itertools.product(["complete qr", "svd", "pinv"], SHAPES, ["complex128"]),
+                ("full svd", (2, 4, 3), "float64"),
+                ("cut pinv", (4, 3), "float64"),
+                ("eig", (2, 3, 3), "complex128"),
+            ]
+        ),
+    ],
+)
+def test_the_derivatives_of_every_factor(rng, name, shape, dtype):
+    check_slopes(gradwire.jit(FACTORS[name]), *random_matrix(rng, (2, *shape), dtype), rng)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "shape"), QUICK)
+def test_the_second_derivatives_of_every_factor(rng, name, shape):
+    slope = gradwire.grad(lambda x: xp.sum(xp.sin(xp.real(FACTORS[name](x)))))
+    check_slopes(gradwire.jit(slope), *random_matrix(rng, (2, *shape)), rng)
+
+
+def test_pinv_has_derivatives_at_a_constant_rank_though_values_repeat(rng):
+    def f(x):
+        return linalg.pinv(x[:5] @ x[5:].mT, rtol=1e-9)
+
+    x = np.concatenate([np.linalg.qr(rng.normal(size=(n, 2))).Q for n in (5, 4)])
+    check_slopes(gradwire.jit(f), x, rng.normal(size=x.shape), rng)
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: linalg.qr(x).Q, np.outer([0.1, 0.7, 0.3], [1, 3])),
+        (lambda x: linalg.qr(x, mode="complete").Q[:, 2], np.eye(3, 2)),
+        (lambda x: linalg.svd(x).U, np.eye(2)),
+        (lambda x: linalg.svd(x).U[:, 2], np.array([[1.0], [2], [3]])),
+        (lambda x: xp.real(linalg.eigvals(x))[0], np.array([[0.3, 0.1], [-0.1, 0.1]])),
+    ],
+)
+def test_a_factor_that_has_no_derivative_gives_nan(f, x):
+    gradient = gradwire.grad(lambda x: xp.sum(xp.exp(f(x))))(x)
+    assert np.isnan(np.asarray(gradient)).all()
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: linalg.svd(x).U[:, 0], lambda x: linalg.qr(x + 1, mode="complete").R]
+)
+def test_vectors_that_are_not_used_need_no_derivative(rng, f):
+    x = np.eye(5, 3) * [3, 1, 1]
+    check_slopes(gradwire.jit(lambda x: f(x) ** 2), x, rng.normal(size=x.shape), rng)
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int64", "complex128"])
+def test_eig_gives_complex_factors(dtype):
+    x = np.array([[[0, -1], [1, 0]], [[2, 1], [0, 3]]], dtype)
+    values, vectors = map(np.asarray, linalg.eig(x))
+    assert values.dtype == vectors.dtype == np.promote_types(dtype, "complex64")
+    assert_allclose(np.sort(values.round(6)), [[-1j, 1j], [2, 3]], atol=1e-7)
+    assert_allclose(x @ vectors, vectors * values[:, None], atol=1e-6)
 
 
 @pytest.mark.parametrize(

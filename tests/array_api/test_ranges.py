@@ -93,9 +93,11 @@ TABLE = [
     *rows("tensordot linalg.tensordot", "P, Q.T, axes=1", "if", 8, PRODUCTS),
     *rows("einsum", "'ij,kl->ik', P, Q", "bif", 8, "2**29 * L.einsum('ij,kl->ik', abs(P), abs(Q))"),
     *rows("linalg.cholesky linalg.det linalg.inv linalg.pinv linalg.matrix_rank", "M", "if", 4096),
-    *rows("linalg.eigvalsh linalg.svdvals linalg.slogdet", "M", "if", 64),
+    *rows("linalg.eigvals linalg.eigvalsh linalg.svdvals linalg.slogdet", "M", "if", 64),
     *(Row(f"[abs(each) for each in L.linalg.{f}(M)]", "if", 64) for f in ("eigh", "qr", "svd")),
     *rows("linalg.solve", "M, M[:, ::-1, :1]", "if", 64),
+    *rows("linalg.solve_triangular", "M, M[:, ::-1, :1]", "if", 64),
+    Row("[abs(each) for each in L.linalg.eig(M)]", "if", 64),
     *rows("linalg.matrix_power", "M, 3", "if"),
     # Those that move or make elements
     *rows("concat stack", "[X, X]", "bifc"), *rows("unstack", "X, axis=1", "bifc"),
@@ -167,7 +169,14 @@ def namespace(module, **replaced):
 
 DEGREES = {
     **{"cholesky": [0.5], "det": [2], "inv": [-1], "pinv": [-1], "solve": [0], "eigvalsh": [1]},
-    **{"svdvals": [1], "eigh": [1, 0], "qr": [0, 1], "svd": [0, 1, 0]},
+    **{
+        "svdvals": [1],
+        "eigvals": [1],
+        "eig": [1, 0],
+        "eigh": [1, 0],
+        "qr": [0, 1],
+        "svd": [0, 1, 0],
+    },
 }
 FACTORISATIONS = {name: homogeneous(name, *degrees) for name, degrees in DEGREES.items()}
 NUMPY = namespace(
@@ -212,6 +221,7 @@ NUMPY = namespace(
     linalg=namespace(
         np.linalg,
         **FACTORISATIONS,
+        solve_triangular=lambda x, y: FACTORISATIONS["solve"](np.triu(x), y),
         matrix_rank=lambda x: np.full(len(x), 2),
         slogdet=lambda x: [np.ones(len(x)), np.log(FACTORISATIONS["det"](x)[0])],
     ),

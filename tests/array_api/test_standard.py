@@ -92,12 +92,13 @@ TABLE = [
     f"linalg.eigvalsh({POSITIVE}), linalg.eigh({POSITIVE}).eigenvectors ** 2",
     ", ".join(f"linalg.vector_norm(X, axis=1, ord={p})" for p in (2, 1, 0, 3, -1, "inf", "-inf")),
     ", ".join(f"linalg.matrix_norm(M, ord={p})" for p in ("'fro'", "'nuc'", 1, 2, -2, "inf")),
+    "[abs(each) for each in linalg.qr(X.T)]", "[abs(each) for each in linalg.svd(X)]",
+    "linalg.pinv(X), linalg.pinv(Z)", "abs(linalg.eigvals(M)), abs(linalg.eig(M).eigenvectors)",
     "linalg.matrix_rank(M), linalg.matrix_rank(linalg.outer(F, F))",
 ]  # fmt: skip
-# They have no gradient, or a shape that depends on values, which cannot be traced.
+# They have a shape that depends on values, which cannot be traced.
 VALUES_ONLY = [
-    "[abs(each) for each in linalg.qr(X.T)]", "[abs(each) for each in linalg.svd(X)]",
-    "linalg.pinv(X), linalg.pinv(Z)", "nonzero(N)", "X[B], repeat(Y, I)",
+    "nonzero(N)", "X[B], repeat(Y, I)",
     "unique_all(N // 100)", "unique_counts(I)", "unique_inverse(B)", "sort(unique_values(I))",
 ]  # fmt: skip
 QUESTIONS = [
@@ -138,7 +139,7 @@ def test_the_table_has_every_function():
     }
     beyond_the_standard = {"diag", "einsum", "scatter_add", "stop_gradient", *xp._ops.__all__}
     beyond_the_standard |= {f"segment_{each}" for each in ("sum", "mean", "max", "logsumexp")}
-    assert functions - used == beyond_the_standard
+    assert functions - used == beyond_the_standard | {"linalg.solve_triangular"}
 
 
 @pytest.mark.parametrize("expression", QUESTIONS)

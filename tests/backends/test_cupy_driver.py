@@ -16,7 +16,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 import gradwire.array_api as xp
-import gradwire.array_api.fft
 from emulation import FLAGS, build
 from support.servers import ROOT, environment, needs, serve, wait_for
 
@@ -60,6 +59,7 @@ def server(request):
         lambda xp, x: xp.linalg.qr(x)[1],
         lambda xp, x: xp.linalg.svd(x)[1],
         lambda xp, x: xp.linalg.svdvals(x),
+        lambda xp, x: xp.linalg.eigvals(x),
         lambda xp, x: xp.fft.irfft(xp.fft.fft(xp.fft.rfft(x))),
     ],
 )

@@ -135,6 +135,15 @@ def test_large_matrices_have_numpys_factors(remote, rng, unit):
             assert_allclose(ours, numpys, atol=1e-10)
 
 
+@pytest.mark.slow
+def test_a_gaussian_process_may_have_thousands_of_points(remote):
+    """Its covariance is I + 11ᵀ, and its data are ones, so 1ᵀK⁻¹1 is n / (n + 1)."""
+    with gradwire.default_device(remote):
+        factor = xp.linalg.cholesky(xp.eye(4200) + 1)
+        whitened = xp.linalg.solve_triangular(factor, xp.ones(4200), lower=True)
+        assert float(whitened @ whitened) == pytest.approx(4200 / 4201, 1e-12)
+
+
 def test_a_long_sort_can_be_stopped_after_a_small_part(cpu, monkeypatch):
     cancellation, sizes, argsort = Cancellation(), [], np.argsort
 

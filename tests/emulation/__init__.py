@@ -19,6 +19,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.linalg
 
 from emulation.entry_points import Library, array_at
 from gradwire_service.backends import Buffer
@@ -81,6 +82,7 @@ class Allocation:
 
 class EmulatedDriver:
     name = "cuda:0 (emulated)"
+    scipy_linalg = scipy.linalg
     card = Card(multiprocessors=2, resident_threads=2048, cache_bytes=32 << 20, float64_cost=2)
 
     def __init__(self, memory_limit=None):

@@ -20,6 +20,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.linalg
 from cuda import bindings
 from cupy_backends.cuda.api import runtime
 
@@ -270,6 +271,8 @@ def compute_routines_in_numpy():
         return array_at(x.data.ptr, x.dtype, x.shape, strides)
 
     class WithNumPy(cupy_driver.CupyDriver):
+        scipy_linalg = scipy.linalg  # CuPy's needs all of cuBLAS to be imported
+
         @contextlib.contextmanager
         def arrays(self, addresses, views):
             with super().arrays(addresses, views) as (xp, arrays), np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
 """The standard's linear algebra, on the matrices in the last two axes.
 
-A singular matrix raises `np.linalg.LinAlgError` when the result is computed.
+A singular matrix raises `np.linalg.LinAlgError` when the result is computed. With
+`errors="nan"`, its result and gradient are NaN instead, and the rest of its batch is unharmed.
 """
 
 import math as _math
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 from typing import Literal as _Literal
 from typing import NamedTuple as _NamedTuple
+from typing import TypeAlias as _TypeAlias
 
 from .._array.array import Array as _Array
 from .._array.operands import to_value as _to_value
@@ -25,8 +27,10 @@ from ._products import matmul as matmul
 from ._products import tensordot as tensordot
 from ._products import vecdot as vecdot
 
+_Errors: _TypeAlias = _Literal["raise", "nan"]
 
-class _EighResult(_NamedTuple):
+
+class _EigResult(_NamedTuple):
     eigenvalues: _Array
     eigenvectors: _Array
 
@@ -60,9 +64,10 @@ def _adjoint(x: _Any) -> _Array:
     return _elementwise.conj(matrix_transpose(x))
 
 
-def cholesky(x: _Any, /, *, upper: bool = False) -> _Array:
+def cholesky(x: _Any, /, *, upper: bool = False, errors: _Errors = "raise") -> _Array:
     """L with L Lᴴ = x, from x's lower triangle. With `upper`, Lᴴ from its upper triangle."""
-    return _adjoint(cholesky(_adjoint(x))) if upper else _factors("cholesky", x)[0]
+    (factor,) = _factors("cholesky", _adjoint(x) if upper else x, errors=errors)
+    return _adjoint(factor) if upper else factor
 
 
 def det(x: _Any, /) -> _Array:
@@ -75,23 +80,42 @@ def slogdet(x: _Any, /) -> _SlogdetResult:
     return _SlogdetResult(*_factors("slogdet", x))
 
 
-def inv(x: _Any, /) -> _Array:
+def inv(x: _Any, /, *, errors: _Errors = "raise") -> _Array:
     """The inverse."""
-    return _factors("inv", x)[0]
+    return _factors("inv", x, errors=errors)[0]
 
 
-def solve(x1: _Any, x2: _Any, /) -> _Array:
+def solve(x1: _Any, x2: _Any, /, *, errors: _Errors = "raise") -> _Array:
     """The solution of x1 @ out = x2, where x2 is one vector or has matrices.
 
     Example:
         xp.linalg.solve(covariance, residuals)
     """
-    return _factors("solve", x1, x2)[0]
+    return _factors("solve", x1, x2, errors=errors)[0]
 
 
-def eigh(x: _Any, /) -> _EighResult:
+def solve_triangular(a: _Any, b: _Any, *, lower: bool = False) -> _Array:
+    """`solve` for a's upper triangle, or for its lower one. It takes far less work.
+
+    Example:
+        whitened = xp.linalg.solve_triangular(xp.linalg.cholesky(covariance), x, lower=True)
+    """
+    return _factors("solve_triangular", a, b, lower=lower)[0]
+
+
+def eig(x: _Any, /) -> _EigResult:
+    """The complex eigenvalues of any square matrix, in no order, and unit vectors as columns."""
+    return _EigResult(*_factors("eig", x))
+
+
+def eigvals(x: _Any, /) -> _Array:
+    """The complex eigenvalues of any square matrix, in no order."""
+    return eig(x).eigenvalues
+
+
+def eigh(x: _Any, /) -> _EigResult:
     """The rising eigenvalues of a Hermitian matrix, and its eigenvectors as columns."""
-    return _EighResult(*_factors("eigh", x))
+    return _EigResult(*_factors("eigh", x))
 
 
 def eigvalsh(x: _Any, /) -> _Array:
@@ -100,7 +124,7 @@ def eigvalsh(x: _Any, /) -> _Array:
 
 
 def qr(x: _Any, /, *, mode: _Literal["reduced", "complete"] = "reduced") -> _QRResult:
-    """An orthogonal factor and an upper triangular one. They have no gradient."""
+    """An orthogonal factor and an upper triangular one. R's diagonal is real."""
     if mode not in ("reduced", "complete"):
         raise _InvalidArgumentError(f"mode is {mode!r}; expected 'reduced' or 'complete'", "mode")
     if (array := _as_array(x)).dtype not in _scaling.DOUBLES or array.ndim < 2:
@@ -111,7 +135,7 @@ def qr(x: _Any, /, *, mode: _Literal["reduced", "complete"] = "reduced") -> _QRR
 
 
 def svd(x: _Any, /, *, full_matrices: bool = True) -> _SVDResult:
-    """The singular value decomposition. No factor has a gradient, but `svdvals` has."""
+    """The singular value decomposition."""
     return _SVDResult(*_factors("svd", x, full=full_matrices))
 
 
@@ -152,8 +176,15 @@ def pinv(x: _Any, /, *, rtol: _Any = None) -> _Array:
     """The pseudo-inverse, from the singular values that `matrix_rank` counts."""
     scaled, scale = _normalised(array := _as_array(x))
     u, s, vh = svd(scaled, full_matrices=False)
-    inverted = _elementwise.where(_counts(s, rtol, array), 1 / s, 0)
-    inverse = (_adjoint(vh) * inverted[..., None, :]) @ _adjoint(u)
+    counted, where = _counts(s, rtol, array), _elementwise.where
+    # The masks tell the gradient that the other vectors are not used.
+    u, v = (where(counted[..., None, :], each, 0) for each in (u, _adjoint(vh)))
+    truncated = (v * where(counted, 1 / s, 0)[..., None, :]) @ _adjoint(u)
+    matrix = _manipulation.broadcast_to(scaled, truncated.mT.shape)
+    (inverse,) = _factors("xp.pinv", truncated, matrix)
+    if rtol is not None:  # that gradient is wrong where more than noise is left out
+        cuts = (_counts(s, None, array) & ~counted).any(-1)
+        inverse = where(cuts[..., None, None], truncated, inverse)
     return _scaling.converted(inverse * scale, _scaling.floating(array.dtype))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ _WELL_CONDITIONED, _ILL_CONDITIONED = 2.0**16, 2.0**36
 _OF_ZEROS = -(1 << 30)  # the exponent of a row or column of zeros, which no others can make up for
 _SVD_ERROR = 2.0**-46  # relative to the largest singular value
 _MATRIX = -2, -1
+
+_Routine: TypeAlias = Callable[..., Any]
 
 
 def _ldexp(xp: Any, x: Any, k: Any) -> Any:
@@ -42,14 +44,14 @@ def _balancing_exponents(xp: Any, x: Any) -> tuple[Any, Any]:
 
 
 def _checked_by_svd(
-    xp: Any, x: Any, slogdet: Callable[[Any], Any], sign: Any, logarithm: Any, inverse: Any
+    xp: Any, x: Any, slogdet: _Routine, svd: _Routine, sign: Any, logarithm: Any, inverse: Any
 ) -> tuple[Any, Any, Any]:
     """(sign, logarithm, m), where the cofactors are sign e^logarithm m.
 
     The SVD always gives them, from the products of all singular values but one. The determinant
     times the inverse is kept where the two agree, since it gets the small cofactors right too.
     """
-    u, s, vh = xp.linalg.svd(x)
+    u, s, vh = svd(x)
     ratios = xp.where(s > s[..., -1:], s[..., -1:] / s, 1)
     m = ((u * ratios[..., None, :]) @ vh).conj()
     svd_sign, svd_logarithm = slogdet(u)[0] * slogdet(vh)[0], xp.log(s[..., :-1]).sum(-1)
@@ -65,7 +67,9 @@ def _checked_by_svd(
     )
 
 
-def cofactors(xp: Any, x: Any, slogdet: Callable[[Any], Any]) -> tuple[Any, Any]:
+def cofactors(
+    xp: Any, x: Any, slogdet: _Routine, solve: _Routine, svd: _Routine
+) -> tuple[Any, Any]:
     """The cofactors, and the transposed inverse. That is NaN where x is nearly singular.
 
     Rows and columns are first balanced by powers of two, so only the results need be in range.
@@ -79,14 +83,15 @@ def cofactors(xp: Any, x: Any, slogdet: Callable[[Any], Any]) -> tuple[Any, Any]
     sign, logarithm = map(xp.asarray, slogdet(x))
     singular = (sign == 0)[..., None, None]
     try:
-        inverse = xp.linalg.inv(xp.where(singular, xp.eye(x.shape[-1]), x)).swapaxes(-1, -2)
+        identity = xp.broadcast_to(xp.eye(x.shape[-1], dtype=x.dtype), x.shape)
+        inverse = solve(xp.where(singular, identity, x), identity).swapaxes(-1, -2)
     except np.linalg.LinAlgError:  # its own pivots were rounded otherwise
         inverse = xp.full_like(x, math.nan)
     condition = xp.where(singular, math.inf, abs(inverse).max(_MATRIX, keepdims=True))
     shares, hard = inverse.copy(), ~(condition < _WELL_CONDITIONED)[..., 0, 0]
     if hard.any():
         by_inverse = sign[hard], logarithm[hard], inverse[hard]
-        checked = _checked_by_svd(xp, x[hard], slogdet, *by_inverse)
+        checked = _checked_by_svd(xp, x[hard], slogdet, svd, *by_inverse)
         sign[hard], logarithm[hard], shares[hard] = checked
 
     power = xp.rint(xp.maximum(logarithm / math.log(2), _OF_ZEROS))

@@ -1,7 +1,7 @@
 """Call kernels that the backend's array library computes: sorting, factorisations, FFTs and more.
 
-A routine takes NumPy or CuPy, and then that library's arrays and the kernel's options. It
-gives an array, or a sequence of one for each of the kernel's outputs.
+A routine takes the backend's `Library`, and then NumPy's or CuPy's arrays and the kernel's options.
+It gives an array, or a sequence of one for each of the kernel's outputs.
 """
 
 import functools
@@ -15,68 +15,134 @@ import numpy as np
 from gradwire._core import InvalidArgumentError
 
 from ..ir.kernels import Call
+from . import blocks
+from .blocks import Library
 from .cofactors import cofactors
 
 # The libraries cannot be interrupted, so they get about this many elements at a time.
 PIECE_ELEMENTS = 1 << 18
 _PIECE_OF_SIDES = 1 << 22  # of one system's right-hand sides
-_FAULTS = {"cholesky": "a matrix is not positive definite", "solve": "a matrix is singular"}
+_SYSTEMS = "solve", "solve_triangular"
+_FAULTS = {"cholesky": "a matrix is not positive definite"}
+_FAULTS |= dict.fromkeys(_SYSTEMS, "a matrix is singular")
+_MATRIX = -2, -1
 
 Routine: TypeAlias = Callable[..., Any]
 
 
-def factoring(compute: Routine, lower: bool = False) -> Routine:
-    """A routine from a function that needs finite input.
+def _by_size(at_once: Routine, in_blocks: Routine, triangular: bool = False) -> Routine:
+    """From a function of NumPy's or CuPy's `linalg`, and its equal for one large matrix."""
 
-    With `lower`, the function reads only the lower triangle.
-    """
-
-    def routine(xp: Any, x: Any, **options: Any) -> Any:
-        # LAPACK may never end on other input.
-        if not xp.isfinite(x).all() and not (lower and xp.isfinite(xp.tril(x)).all()):
-            raise np.linalg.LinAlgError("a matrix has NaN or an infinity")
-        return compute(xp, x, **options)
+    def routine(library: Library, x: Any, *y: Any, **options: Any) -> Any:
+        most = library.whole_triangular if triangular else library.whole
+        if x.shape[-2] * x.shape[-1] <= most:
+            return at_once(library.xp.linalg, x, *y, **options)
+        if x.ndim == 2:
+            return in_blocks(library, x, *y, **options)
+        found = in_blocks(library, *(each[0] for each in (x, *y)), **options)  # a batch of one
+        return tuple(each[None] for each in found) if type(found) is tuple else found[None]
 
     return routine
 
 
-def _eigh(xp: Any, x: Any) -> Sequence[Any]:
+def _of_finite(compute: Routine, lower: bool = False) -> Routine:
+    """LAPACK may never end on other input. With `lower`, only that triangle is read."""
+
+    def routine(library: Library, x: Any, **options: Any) -> Any:
+        xp = library.xp
+        if not xp.isfinite(x).all() and not (lower and xp.isfinite(xp.tril(x)).all()):
+            raise np.linalg.LinAlgError("a matrix has NaN or an infinity")
+        return compute(library, x, **options)
+
+    return routine
+
+
+_solve = _by_size(lambda linalg, x, y: linalg.solve(x, y), blocks.solve, triangular=True)
+# NumPy holds the GIL for a determinant, so its own serves only the smaller matrices.
+_slogdet = _by_size(lambda linalg, x: linalg.slogdet(x), blocks.slogdet)
+_any_eigh = _by_size(lambda linalg, x: linalg.eigh(x), blocks.eigh)
+_any_svd = _by_size(lambda linalg, x, full: linalg.svd(x, full_matrices=full), blocks.svd)
+
+
+def _large_det(library: Library, x: Any) -> Any:
+    sign, logarithm = blocks.slogdet(library, x)
+    return sign * library.xp.exp(logarithm)
+
+
+def _cofactors(library: Library, x: Any) -> Sequence[Any]:
+    slogdet, solve, svd = (functools.partial(f, library) for f in (_slogdet, _solve, _any_svd))
+    return cofactors(library.xp, x, slogdet, solve, functools.partial(svd, full=False))
+
+
+def _solve_triangular(library: Library, x: Any, y: Any, lower: bool) -> Any:
+    if not x.diagonal(0, *_MATRIX).all():
+        raise np.linalg.LinAlgError
+    if x.shape[-1] ** 2 <= library.whole_triangular:
+        return library.solve_triangular(x, y, lower)
+    return blocks.substitute(library, x, y.copy(), lower)
+
+
+def _turns_to_real(xp: Any, first: Any) -> Any:
+    return xp.where(first.imag == 0, 1, xp.exp(-1j * xp.angle(first)))
+
+
+def _eigh(library: Library, x: Any) -> Sequence[Any]:
     """Each vector's first element is made real, as LAPACK's are and the backward rule assumes."""
-    values, vectors = xp.linalg.eigh(x)
+    values, vectors = _any_eigh(library, x)
     if x.dtype.kind == "c":
-        first = vectors[..., :1, :]
-        vectors = vectors * xp.where(first.imag == 0, 1, xp.exp(-1j * xp.angle(first)))
+        vectors *= _turns_to_real(library.xp, vectors[..., :1, :])
     return values, vectors
 
 
-def _complex_function(xp: Any, x: Any, function: str) -> Any:
-    return getattr(xp, f"arc{function[1:]}" if function[0] == "a" else function)(x)
+def _svd(library: Library, x: Any, full: bool) -> Sequence[Any]:
+    """The first element of each right vector is made real, as the backward rule assumes."""
+    u, s, vh = _any_svd(library, x, full=full)
+    if x.dtype.kind == "c":
+        count = s.shape[-1]
+        turns = _turns_to_real(library.xp, vh[..., :count, :1])
+        vh[..., :count, :] *= turns
+        u[..., :count] *= turns.conj().swapaxes(*_MATRIX)
+    return u, s, vh
 
 
-def _fft(xp: Any, x: Any, n: int, inverse: bool, real: bool, norm: str) -> Any:
+def _complex_function(library: Library, x: Any, function: str) -> Any:
+    return getattr(library.xp, f"arc{function[1:]}" if function[0] == "a" else function)(x)
+
+
+def _fft(library: Library, x: Any, n: int, inverse: bool, real: bool, norm: str) -> Any:
     if real and inverse:  # NumPy ignores these imaginary parts, but cuFFT needs them to be 0
         x = x.copy()
         x.imag[..., 0] = 0
         if n % 2 == 0:
             x.imag[..., -1] = 0
-    transforms = (xp.fft.rfft, xp.fft.irfft) if real else (xp.fft.fft, xp.fft.ifft)
+    fft = library.xp.fft
+    transforms = (fft.rfft, fft.irfft) if real else (fft.fft, fft.ifft)
     return transforms[inverse](x, n=n, norm=norm)
 
 
-ROUTINES: dict[str, Routine] = {
-    "argsort": lambda xp, x: xp.argsort(x, axis=-1, kind="stable"),
-    "searchsorted": lambda xp, x, y, side: xp.searchsorted(x[0], y, side),
+_ROUTINES: dict[str, Routine] = {
+    "argsort": lambda library, x: library.xp.argsort(x, axis=-1, kind="stable"),
+    "searchsorted": lambda library, x, y, side: library.xp.searchsorted(x[0], y, side),
     "complex_function": _complex_function,
     "fft": _fft,
-    "cholesky": lambda xp, x: xp.linalg.cholesky(x),
-    "solve": lambda xp, x, y: xp.linalg.solve(x, y),
-    "det": lambda xp, x: xp.linalg.det(x),
-    "cofactors": lambda xp, x: cofactors(xp, x, xp.linalg.slogdet),
-    "slogdet": lambda xp, x: xp.linalg.slogdet(x),
-    "eigh": factoring(_eigh, lower=True),
-    "qr": factoring(lambda xp, x, full: xp.linalg.qr(x, "complete" if full else "reduced")),
-    "svd": factoring(lambda xp, x, full: xp.linalg.svd(x, full_matrices=full)),
-    "svdvals": factoring(lambda xp, x: xp.linalg.svd(x, compute_uv=False)),
+    "cholesky": _by_size(lambda linalg, x: linalg.cholesky(x), blocks.cholesky, triangular=True),
+    "solve": _solve,
+    "solve_triangular": _solve_triangular,
+    "det": _by_size(lambda linalg, x: linalg.det(x), _large_det),
+    "cofactors": _cofactors,
+    "slogdet": _slogdet,
+    "eig": _of_finite(lambda library, x: library.xp.linalg.eig(x)),
+    "eigh": _of_finite(_eigh, lower=True),
+    "qr": _of_finite(
+        _by_size(lambda linalg, x, full: linalg.qr(x, "complete" if full else "reduced"), blocks.qr)
+    ),
+    "svd": _of_finite(_svd),
+    "svdvals": _of_finite(
+        _by_size(
+            lambda linalg, x: linalg.svd(x, compute_uv=False),
+            functools.partial(blocks.svd, vectors=False),
+        )
+    ),
 }
 
 
@@ -89,7 +155,7 @@ def _pieces(kernel: Call) -> Iterator[list[Any]]:
     alone = len(views[0].shape) == 3 and 1 in (step, count)
     for start in range(0, count, step):
         batch = start if alone else slice(start, start + step)
-        if kernel.name != "solve":
+        if kernel.name not in _SYSTEMS:
             yield [(batch, ...)] * len(views)
             continue
         # Each call factorises x again, which adds at most a sixth to its work.
@@ -101,27 +167,47 @@ def _pieces(kernel: Call) -> Iterator[list[Any]]:
 class RoutineCall:
     """A kernel's work, cut into pieces once, since a loop may run a tiny one very many times."""
 
-    def __init__(self, routine: Routine, kernel: Call) -> None:
-        self._routine = functools.partial(routine, **dict(kernel.options))
+    def __init__(self, kernel: Call) -> None:
+        options = dict(kernel.options)
+        self._gives_nan = options.pop("errors", "raise") == "nan"
+        self._routine = functools.partial(_ROUTINES[kernel.name], **options)
         self._kernel, self._pieces = kernel, list(_pieces(kernel))
 
-    def run(self, xp: Any, arrays: Sequence[Any], check: Callable[[], None]) -> None:
-        """`arrays` are the kernel's views. `check` may raise between two pieces of the work."""
-        name, label, count = self._kernel.name, self._kernel.label, len(self._kernel.inputs)
+    def run(self, library: Library, arrays: Sequence[Any]) -> None:
+        """`arrays` are the kernel's views."""
         for indices in self._pieces:
-            check()
-            piece: list[Any] = list(map(operator.getitem, arrays, indices))
-            inputs, outputs = piece[:count], piece[count:]
-            try:
-                found = self._routine(xp, *inputs)
-                # A pivot may be too small to divide by, and yet not 0.
-                overflows = name in _FAULTS and not xp.isfinite(found).all()
-                if overflows and all(xp.isfinite(x).all() for x in inputs):
-                    raise np.linalg.LinAlgError
-            except np.linalg.LinAlgError as error:
+            self._run_piece(library, list(map(operator.getitem, arrays, indices)))
+
+    def _run_piece(self, library: Library, piece: list[Any]) -> None:
+        library.check()
+        name, label, count = self._kernel.name, self._kernel.label, len(self._kernel.inputs)
+        inputs, outputs = piece[:count], piece[count:]
+        try:
+            found = self._routine(library, *inputs)
+            if name in _FAULTS and not library.xp.isfinite(found).all():
+                found = self._without_overflows(library.xp, found, *inputs)
+        except np.linalg.LinAlgError as error:
+            if not self._gives_nan:
                 detail = _FAULTS.get(name, str(error))
                 raise InvalidArgumentError(
                     f"{label}: {detail}" if label else detail, label or "x"
                 ) from None
-            for out, values in zip(outputs, found if len(outputs) > 1 else [found], strict=True):
-                out[...] = values
+            # The library does not say which matrix it refused, so halves are tried in turn.
+            if piece[0].ndim == 3 and (half := len(piece[0]) // 2):
+                self._run_piece(library, [each[:half] for each in piece])
+                self._run_piece(library, [each[half:] for each in piece])
+                return
+            found = math.nan
+        for out, values in zip(outputs, found if len(outputs) > 1 else [found], strict=True):
+            out[...] = values
+
+    def _without_overflows(self, xp: Any, found: Any, x: Any, y: Any = None) -> Any:
+        """A pivot may be too small to divide by, and yet not 0. Each column of y stands alone."""
+        failed = ~xp.isfinite(found).all(_MATRIX if y is None else -2, keepdims=True)
+        if y is not None:
+            failed &= xp.isfinite(y).all(-2, keepdims=True)
+        if self._gives_nan:
+            return xp.where(failed, math.nan, found)
+        if (failed & xp.isfinite(x).all(_MATRIX, keepdims=True)).any():
+            raise np.linalg.LinAlgError
+        return found

@@ -1,32 +1,44 @@
 """Linear algebra on the matrices in the last two axes."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from ..attributes import BOOLEAN, Attribute
+from ..attributes import BOOLEAN, Attribute, one_of
 from ..dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, DType
 from ..errors import InvalidShapeError, TooLargeError, brief
 from ..graph import Node, apply
 from ..primitives import factorisations
 from ..primitives.elementwise.families import NUMBERS
 from ..primitives.elementwise.logic import promoted
-from ..primitives.factorisations import MATRIX, MOST_WORK, identity, solve
+from ..primitives.factorisations import MATRIX
+from ..primitives.matrices import identity, solve, solve_triangular
 from ..primitives.products import matmul
 from ..primitives.spectral_rules import tolerance_of
 from ..record import Input, Op, X, Y
 from ..shapes import REALS, check_dtype
+from .array_steps import ARRAY_STEPS
 
 _SQUARE = {"x": [[4.0, 1.0], [1.0, 3.0]]}
 _FULL = Attribute("full", BOOLEAN, False, "Make each orthogonal factor square.")
+_ERRORS = Attribute("errors", one_of("raise", "nan"), "raise", "What a bad matrix gives.")
+_SYSTEM: dict[str, Any] = {
+    "inputs": (MATRIX, Input("y", "One vector, or matrices of right-hand sides.")),
+    "example": {**_SQUARE, "y": [1.0, 2.0]},
+}
+# The largest shorter side. These factorisations each have a step that cannot be stopped.
+_MOST_ROWS = {"eig": 2048, "eigh": 8192, "svd": 8192, "svdvals": 8192}
 
 
-def _check_sizes(x: Node, square: bool) -> None:
+def _check_sizes(name: str, x: Node, square: bool) -> None:
     if len(x.shape) < 2 or (square and x.shape[-1] != x.shape[-2]) or -1 in x.shape[-2:]:
         kind = "square matrices" if square else "matrices"
         raise InvalidShapeError(f"x has shape {brief(x.shape)}; expected {kind} of known size", "x")
     rows, columns = x.shape[-2:]
-    if rows * columns * min(rows, columns) > MOST_WORK:
-        detail = f"x has {rows} by {columns} matrices; the most work is that of 4096 by 4096"
+    if name in _MOST_ROWS and min(rows, columns) > (most := _MOST_ROWS[name]):
+        detail = (
+            f"x has {rows} by {columns} matrices; {name} takes a shorter side of at most {most}"
+        )
         raise TooLargeError(detail, "x")
 
 
@@ -38,7 +50,7 @@ def _working(x: Node) -> Node:
 
 
 def _narrowed(out: Node, dtype: DType) -> Node:
-    return out.astype(dtype) if dtype in FLOATS else out
+    return out.astype(dtype) if dtype in FLOATS and out.dtype in FLOATS else out
 
 
 def _define(
@@ -53,7 +65,7 @@ def _define(
     """With `spectral`, the function is also told how finely x's dtype resolves."""
 
     def expand(x: Node, **fields: Any) -> list[Node]:
-        _check_sizes(x, square)
+        _check_sizes(name, x, square)
         x = promoted(x, fields["y"])[0] if "y" in fields else x
         check_dtype("a factorisation", x.dtype, NUMBERS)
         fields |= {"tolerance": tolerance_of(x.dtype)} if spectral else {}
@@ -64,30 +76,45 @@ def _define(
     Op(name=name, group="linear algebra", summary=summary, formula=formula, expand=expand, **fields)
 
 
-def _solve_any(x: Node, y: Node) -> Node:
+def _solve_any(routine: Callable[..., Node], x: Node, y: Node, **options: Any) -> Node:
     sides = y.reshape((*y.shape, 1)) if len(y.shape) == 1 else y
     if sides.shape[-2:-1] != x.shape[-1:]:
         shapes = f"x has shape {brief(x.shape)} and y {brief(y.shape)}"
         raise InvalidShapeError(f"{shapes}, so their numbers of rows differ", "y")
-    out = solve(x, sides.astype(x.dtype))
+    out = routine(x, sides.astype(x.dtype), **options)
     return out.reshape(out.shape[:-1]) if len(y.shape) == 1 else out
 
 
 _define(
     "cholesky",
-    lambda x: apply("_cholesky", x),
+    lambda x, errors: apply("_cholesky", x, errors=errors),
     "The lower factor of a positive definite matrix.",
     "out outᴴ = x",
+    attributes=(_ERRORS,),
 )
 _define(
     "solve",
-    _solve_any,
+    partial(_solve_any, solve),
     "The solution of a linear system.",
     "x out = y",
-    inputs=(MATRIX, Input("y", "One vector, or matrices of right-hand sides.")),
-    example={**_SQUARE, "y": [1.0, 2.0]},
+    attributes=(_ERRORS,),
+    **_SYSTEM,
 )
-_define("inv", lambda x: solve(x, identity(x)), "The inverse.", "x out = I")
+_define(
+    "solve_triangular",
+    partial(_solve_any, solve_triangular, errors="raise"),
+    "The solution of a triangular system. The rest of x is not read.",
+    "x out = y",
+    attributes=(Attribute("lower", BOOLEAN, False, "Read the lower triangle, not the upper."),),
+    **_SYSTEM,
+)
+_define(
+    "inv",
+    lambda x, errors: solve(x, identity(x), errors),
+    "The inverse.",
+    "x out = I",
+    attributes=(_ERRORS,),
+)
 _define(
     "slogdet",
     factorisations.slogdet,
@@ -105,11 +132,20 @@ _define(
     spectral=True,
 )
 _define(
+    "eig",
+    factorisations.eig,
+    "The complex eigenvalues of any square matrix, and its eigenvectors as columns.",
+    "x eigenvectors = eigenvectors diag(eigenvalues)",
+    outputs=("eigenvalues", "eigenvectors"),
+    spectral=True,
+)
+_define(
     "qr",
     factorisations.qr,
     "An orthogonal factor and an upper triangular one.",
     "q r = x",
     square=False,
+    spectral=True,
     outputs=("q", "r"),
     attributes=(_FULL,),
 )
@@ -119,6 +155,7 @@ _define(
     "The singular value decomposition.",
     "u diag(s) vh = x",
     square=False,
+    spectral=True,
     outputs=("u", "s", "vh"),
     attributes=(_FULL,),
 )
@@ -131,6 +168,16 @@ _define(
     spectral=True,
 )
 
+
+def _as_pinv(x: Node, y: Node) -> Node:
+    check_dtype("pinv", x.dtype, (FLOAT32, FLOAT64, *COMPLEX))
+    if len(y.shape) < 2 or x.shape != (*y.shape[:-2], *y.shape[:-3:-1]):
+        raise InvalidShapeError(f"x has shape {brief(x.shape)}; expected that of y transposed", "x")
+    return apply("_pinv", apply("stop_gradient", x), y.astype(x.dtype))
+
+
+# x, with the gradient that it has as the pseudo-inverse of y.
+ARRAY_STEPS["xp.pinv"] = Op(name="xp.pinv", inputs=(X, Y), expand=_as_pinv)
 
 Op(
     name="matmul",

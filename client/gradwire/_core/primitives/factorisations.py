@@ -9,38 +9,34 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import COMPLEX
-from ..errors import TooLargeError
 from ..graph import Node, apply, build
 from ..masks import Gradient, any_over, both, either, expanded, summed, unused
-from ..record import Kind, Primitive, X, Y, no_gradient
+from ..record import Kind, Primitive, X, Y, backward, custom_gradient
 from ..shapes import broadcast_shapes
 from ..tensors import TensorSpec
 from .elementwise.chain_rule import times, wide
 from .elementwise.complex import imag, joined
 from .elementwise.families import conjugate
-from .layout import transposed
+from .layout import along, transposed
 from .masking import masked, mixing
 from .matrices import (
     adjoint,
+    identity,
     in_lower_triangle,
     lower_half,
     lower_triangle,
-    on_diagonal,
     onto_lower_triangle,
     product,
+    solve,
+    solve_triangular,
 )
-from .spectral_rules import eigh_rule, singular_values_rule, thin_svd_rule
+from .qr_rule import qr_rule
+from .spectral_rules import eig_rule, eigh_rule, singular_values_rule, svd_rule
 
 Shape = tuple[int, ...]
 
-# Of rows * columns * the fewer of the two. One factorisation cannot be stopped once it has begun.
-MOST_WORK = 4096**3
 MATRIX = replace(X, checked=True, description="The matrices.")
 _routine = partial(Primitive, kind=Kind.LIBRARY, inputs=(MATRIX,))
-
-
-def identity(x: Node) -> Node:
-    return on_diagonal(x.shape[-1]).astype(x.dtype)
 
 
 def _whole_matrices(used: Node, out: Node) -> Node:
@@ -64,17 +60,19 @@ def _factorisation(
     rule: Callable[..., Node],
     real: int | None = None,
     lower: bool = False,
+    is_complex: bool = False,
 ) -> Callable[..., tuple[Node, ...]]:
     """Gives a function from x and the attributes to the factors.
 
     `shapes` takes x's rows, its columns and the attributes. `rule` takes the factors' gradients,
     the node and the factors. The factor numbered `real` is never complex. With `lower`, only the
-    lower triangle of x is read.
+    lower triangle of x is read. With `is_complex`, the factors are complex for a real x too.
     """
 
     def infer(x: TensorSpec, **attributes: Any) -> tuple[TensorSpec, ...]:
+        dtype = np.promote_types(x.dtype, COMPLEX[0]) if is_complex else x.dtype
         return tuple(
-            TensorSpec(np.finfo(x.dtype).dtype if k == real else x.dtype, x.shape[:-2] + shape)
+            TensorSpec(np.finfo(dtype).dtype if k == real else dtype, x.shape[:-2] + shape)
             for k, shape in enumerate(shapes(*x.shape[-2:], **attributes))
         )
 
@@ -96,26 +94,33 @@ def _factorisation(
     return lambda x, **attributes: build(op, {"x": x}, attributes).results
 
 
-def solve(x: Node, y: Node) -> Node:
-    return apply("_solve", x, y)
-
-
 def _cholesky_rule(g: Node, factor: Node) -> Node:
     """L^-H Φ(L^H g) L^-1, where Φ takes the lower triangle and halves its diagonal."""
     upper = adjoint(factor)
     middle = lower_half(product(upper, lower_triangle(g)))
-    return onto_lower_triangle(solve(upper, adjoint(solve(upper, middle))))
+    return onto_lower_triangle(solve_triangular(upper, adjoint(solve_triangular(upper, middle))))
 
 
 _routine(
     name="_cholesky",
-    infer=lambda x: replace(x, lod=()),
+    infer=lambda x, errors: replace(x, lod=()),
     rules={"x": lambda g, out: _in_lower_triangle(mixing(_cholesky_rule, _whole_matrices)(g, out))},
 )
 
 
+def _solve_adjoint(g: Node, out: Node) -> Node:
+    flipped = {"lower": not out.attributes["lower"]} if "lower" in out.attributes else {}
+    return apply(out.op.name, adjoint(out["x"]), g, **{**out.attributes, **flipped})
+
+
 def _solve_by_y(g: Node, out: Node) -> Node:
-    return solve(adjoint(out["x"]), g)
+    found = _solve_adjoint(g, out)
+    if out.op.name == "_solve" and out.attributes["errors"] == "nan":
+        # The adjoint's pivots are rounded otherwise, so it may not have failed where x did.
+        first = along(out, -2, 0, 1)
+        failed = apply("where", apply("equal", first, first), 1, math.nan)
+        return times(failed.astype(out.dtype), found, out.dtype)
+    return found
 
 
 def _used_columns(used: Node, out: Node) -> Node:
@@ -126,18 +131,25 @@ def _solve_by_x(g: Gradient, out: Node) -> Gradient:
     """An unused right-hand side must not spoil the sum over them all."""
     solutions = masked(out, g.used and _used_columns(g.used, out), infinities=True)
     used = g.used and _whole_matrices(g.used, out)
-    return Gradient(masked(-product(_solve_by_y(g.value, out), adjoint(solutions)), used), used)
+    found = -product(_solve_adjoint(g.value, out), adjoint(solutions))
+    if "lower" not in out.attributes:
+        return Gradient(masked(found, used), used)
+    read = in_lower_triangle(found.shape[-1])
+    read = read if out.attributes["lower"] else transposed(read)
+    return Gradient(apply("where", read, masked(found, used), 0), both(used, read))
 
 
-_routine(
-    name="_solve",
-    inputs=(MATRIX, Y),
-    costly=True,
-    infer=lambda x, y: TensorSpec(
-        x.dtype, (*broadcast_shapes(x.shape[:-2], y.shape[:-2]), *y.shape[-2:])
-    ),
-    rules={"x": _solve_by_x, "y": mixing(_solve_by_y, _used_columns)},
-)
+# With `errors` as "nan", these and _cholesky give NaN for a bad matrix, and raise nothing.
+for _name in ("_solve", "_solve_triangular"):
+    _routine(
+        name=_name,
+        inputs=(MATRIX, Y),
+        costly=True,
+        infer=lambda x, y, **_: TensorSpec(
+            x.dtype, (*broadcast_shapes(x.shape[:-2], y.shape[:-2]), *y.shape[-2:])
+        ),
+        rules={"x": _solve_by_x, "y": mixing(_solve_by_y, _used_columns)},
+    )
 
 
 def _slogdet_rule(g: list[Gradient], out: Node, sign: Node, _: Node) -> Node:
@@ -181,36 +193,43 @@ _routine(
 eigh = _factorisation(
     "_eigh", lambda n, _, tolerance: [(n,), (n, n)], eigh_rule, real=0, lower=True
 )
+eig = _factorisation("_eig", lambda n, _, tolerance: [(n,), (n, n)], eig_rule, is_complex=True)
 
 
-def _inner(rows: int, columns: int, full: bool) -> tuple[int, int]:
-    if full and max(rows, columns) ** 2 * min(rows, columns) > MOST_WORK:
-        raise TooLargeError(f"the full factors of {rows} by {columns} are too large", "x")
-    return (rows, columns) if full else (min(rows, columns),) * 2
+def _qr_shapes(m: int, n: int, full: bool, tolerance: float) -> list[Shape]:
+    return [(m, inner := m if full else min(m, n)), (inner, n)]
 
 
-def _refuse(_: Any, out: Node, *__: Node) -> Any:
-    return no_gradient(out, out)
+def _svd_shapes(m: int, n: int, full: bool, tolerance: float) -> list[Shape]:
+    inner = min(m, n)
+    return [(m, m if full else inner), (inner,), (n if full else inner, n)]
 
 
-qr = _factorisation("_qr", lambda m, n, full: [(m, k := _inner(m, n, full)[0]), (k, n)], _refuse)
-
-
-def _svd_shapes(m: int, n: int, full: bool) -> list[Shape]:
-    left, right = _inner(m, n, full)
-    return [(m, left), (min(m, n),), (right, n)]
-
-
-svd = _factorisation("_svd", _svd_shapes, _refuse, real=1)
-# The factors for the gradient of svdvals, which their phases do not change. So these have a rule.
-_thin_svd = _factorisation(
-    "_thin_svd", lambda m, n, tolerance: _svd_shapes(m, n, False), thin_svd_rule, real=1
-)
+qr = _factorisation("_qr", _qr_shapes, qr_rule)
+svd = _factorisation("_svd", _svd_shapes, svd_rule, real=1)
 
 
 def _svdvals_rule(g: list[Gradient], out: Node, _: Node) -> Node:
-    u, _, vh = _thin_svd(out["x"], **out.attributes)
+    u, _, vh = svd(out["x"], full=False, **out.attributes)
     return singular_values_rule(g[0], u, vh)
 
 
 svdvals = _factorisation("_svdvals", lambda m, n, tolerance: [(min(m, n),)], _svdvals_rule, real=0)
+
+
+def _pinv_rule(g: Node, x: Node, inverse: Node) -> Node:
+    """Golub and Pereyra's, for a constant rank. No product has the longer side twice."""
+    if x.shape[-2] < x.shape[-1]:
+        return adjoint(_pinv_rule(adjoint(g), adjoint(x), adjoint(inverse)))
+    back = adjoint(inverse)
+    by_range = product(adjoint(g), product(inverse, back))
+    by_kernel = product(back, product(inverse, adjoint(g)))
+    by_range -= product(x, product(inverse, by_range))
+    by_kernel -= product(by_kernel, product(inverse, x))
+    return by_range + by_kernel - product(back, product(g, back))
+
+
+# x is the pseudo-inverse of `matrix`. Unlike the SVD's rule, this holds where values repeat.
+backward(custom_gradient("_pinv", "matrix"), "matrix")(
+    mixing(lambda g, out: _pinv_rule(g, out["matrix"], out), _whole_matrices)
+)

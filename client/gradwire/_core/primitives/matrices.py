@@ -2,9 +2,10 @@
 
 from ..dtypes import COMPLEX
 from ..graph import Node, apply
+from ..masks import Gradient, any_over, expanded, summed
 from .elementwise.complex import imag, joined, real
 from .elementwise.families import conjugate
-from .layout import positions, transposed
+from .layout import along, positions, transposed
 from .products import matmul
 
 
@@ -23,6 +24,14 @@ def product(x: Node, y: Node) -> Node:
     return joined(product(a, c) - product(b, d), product(a, d) + product(b, c))
 
 
+def solve(x: Node, y: Node, errors: str = "raise") -> Node:
+    return apply("_solve", x, y, errors=errors)
+
+
+def solve_triangular(x: Node, y: Node, lower: bool = False, errors: str = "nan") -> Node:
+    return apply("_solve_triangular", x, y, lower=lower, errors=errors)
+
+
 def as_row(x: Node) -> Node:
     return x.reshape((*x.shape[:-1], 1, x.shape[-1]))
 
@@ -34,6 +43,34 @@ def _offsets(n: int) -> Node:
 
 def on_diagonal(n: int) -> Node:
     return apply("equal", _offsets(n), 0)
+
+
+def identity(x: Node) -> Node:
+    return on_diagonal(x.shape[-1]).astype(x.dtype)
+
+
+def diagonal_of(x: Node) -> Node:
+    """As a row."""
+    return summed(apply("where", on_diagonal(x.shape[-1]), x, 0), [len(x.shape) - 2])
+
+
+def magnitude(x: Node) -> Node:
+    return apply("hypot", real(x), imag(x)) if x.dtype in COMPLEX else apply("abs", x)
+
+
+def largest(x: Node, *axes: int) -> Node:
+    """The largest magnitude along these axes, which stay with size 1."""
+    return apply("max", magnitude(x), axis=axes, keepdim=True)
+
+
+def used_along(g: Gradient, *axes: int) -> Node:
+    """Whether any element is used along these axes from the end, which stay with size 1."""
+    rank = len(g.value.shape)
+    return any_over(expanded(g.used, g.value.shape), rank, [rank + axis for axis in axes])
+
+
+def columns_of(g: Gradient, *bounds: int | None) -> Gradient:
+    return Gradient(*(along(x, -1, *bounds) for x in (g.value, expanded(g.used, g.value.shape))))
 
 
 def in_lower_triangle(n: int) -> Node:

@@ -1,7 +1,7 @@
 """The backward rules of eigenvectors and singular vectors.
 
 A vector has a derivative only if its value is apart from the others. The rules give NaN if one that
-is not apart is used. `_over_gaps` is the one place where that NaN arises.
+is not apart is used.
 """
 
 import math
@@ -19,10 +19,16 @@ from .masking import masked
 from .matrices import (
     adjoint,
     as_row,
+    columns_of,
     hermitian_part,
+    identity,
+    largest,
+    magnitude,
     on_diagonal,
     onto_lower_triangle,
     product,
+    solve,
+    used_along,
 )
 
 
@@ -36,30 +42,26 @@ def tolerance_of(dtype: DType) -> float:
     return max(math.pow(epsilon, 0.8), 1e-10)
 
 
-def _used_vectors(g: Gradient, axis: int = -2) -> Node:
-    """A row that says which vectors are used. Their elements lie along `axis`."""
-    rank = len(g.value.shape)
-    found = any_over(expanded(g.used, g.value.shape), rank, [rank + axis])
-    return found if axis == -2 else transposed(found)
-
-
 def _over_gaps(g: Node, gaps: Node, values: Node, used: Mask, tolerance: float) -> Node:
     """g / gaps, where column j of g belongs to vector j. A gap that may be rounding gives NaN."""
     if 0 in g.shape:
         return g
-    largest = apply("max", apply("abs", values), axis=(-1,), keepdim=True)
-    apart = apply("greater", apply("abs", gaps), largest * tolerance)
+    apart = apply("greater", apply("abs", gaps), largest(values, -1) * tolerance)
     inverses = (1 / apply("where", apart, gaps, math.nan)).astype(g.dtype)
     return scaled(Gradient(g, used), inverses, g.dtype).value
 
 
-def _with_phase(g: Node, vectors: Node, tolerance: float) -> Node:
+def _by_phase(g: Node, vectors: Node) -> Node:
+    """A row of the gradients by each vector's phase."""
+    return summed(imag(times(vectors, g, g.dtype)), [len(g.shape) - 2])
+
+
+def _with_phase(g: Node, vectors: Node, by_phase: Node, tolerance: float) -> Node:
     """g, with the effect of the turn that keeps each vector's first element real.
 
     Where that element is 0 the phase is arbitrary, and has no derivative to add.
     """
     first = real(along(vectors, -2, 0, 1))
-    by_phase = summed(imag(times(vectors, g, g.dtype)), [len(g.shape) - 2])
     fixed = apply("greater", apply("abs", first), math.sqrt(tolerance))
     shift = by_phase / apply("where", fixed, first, math.inf)
     shift = apply("where", apply("equal", positions(g.shape[-2:], 0), 0), shift, 0)
@@ -71,15 +73,39 @@ def eigh_rule(g: list[Gradient], out: Node, values: Node, vectors: Node) -> Node
     by_values, by_vectors, values = as_row(g[0].value), g[1].value, as_row(values)
     tolerance = out.attributes["tolerance"]
     if vectors.dtype in COMPLEX:
-        by_vectors = _with_phase(by_vectors, vectors, tolerance)
+        by_vectors = _with_phase(by_vectors, vectors, _by_phase(by_vectors, vectors), tolerance)
     gaps = values - transposed(values)
-    used = _used_vectors(g[1])
+    used = used_along(g[1], -2)
     turned = _over_gaps(product(adjoint(vectors), by_vectors), gaps, values, used, tolerance)
     # For the next derivative: an eigenvalue that is used alone needs only its own vector.
     any_vector = any_over(used, len(used.shape), [len(used.shape) - 1])
     vectors = masked(vectors, either(any_vector, g[0].used and as_row(g[0].used)))
     middle = apply("where", on_diagonal(vectors.shape[-1]), by_values, turned)
     return onto_lower_triangle(product(product(vectors, middle), adjoint(vectors)))
+
+
+def eig_rule(g: list[Gradient], out: Node, values: Node, vectors: Node) -> Node:
+    """V⁻ᴴ (diag(g of w) + conj(F) ∘ (Vᴴ g of V)) Vᴴ, with `eigh_rule`'s F."""
+    if 0 in vectors.shape:
+        return out["x"]
+    by_vectors, values, dtype = g[1].value, as_row(values), vectors.dtype
+    rows, diagonal = [len(vectors.shape) - 2], on_diagonal(values.shape[-1])
+    # Each vector keeps a length of 1, and its largest element stays real.
+    reals = apply("where", apply("equal", imag(vectors), 0), real(vectors), 0)
+    pivots = apply("where", apply("equal", apply("abs", reals), largest(reals, -2)), reals, 0)
+    shift = pivots / summed(pivots * pivots, rows) * _by_phase(by_vectors, vectors)
+    by_length = real(summed(times(vectors, by_vectors, dtype), rows))
+    by_vectors -= joined(full(shift, 0), shift) + times(by_length.astype(dtype), vectors, dtype)
+    # Rounding moves an eigenvalue in proportion to the length of its left eigenvector.
+    left = solve(adjoint(vectors), identity(vectors), errors="nan")
+    noise = largest(left, -2) * largest(out["x"], -2, -1) * out.attributes["tolerance"]
+    gaps = values - transposed(values)
+    apart = apply("logical_or", diagonal, apply("greater", magnitude(gaps), noise))
+    inverses = apply("complex_divide", 1, apply("where", diagonal, 1, gaps))
+    middle = apply("where", diagonal, as_row(g[0].value), product(adjoint(vectors), by_vectors))
+    used = either(used_along(g[1], -2), g[0].used and as_row(g[0].used))
+    middle = scaled(Gradient(middle, used), apply("where", apart, inverses, math.nan), dtype).value
+    return product(product(left, middle), adjoint(vectors))
 
 
 def singular_values_rule(g: Gradient, u: Node, vh: Node) -> Node:
@@ -89,11 +115,28 @@ def singular_values_rule(g: Gradient, u: Node, vh: Node) -> Node:
     return product(left, masked(vh, used and transposed(used)))
 
 
-def thin_svd_rule(g: list[Gradient], out: Node, u: Node, s: Node, vh: Node) -> Node:
-    """The rule for a function that the phase of a pair of singular vectors does not change."""
-    by_u, by_v, v, s = g[0].value, adjoint(g[2].value), adjoint(vh), as_row(s)
-    used = either(_used_vectors(g[0]), _used_vectors(g[2], -1))
-    tolerance, diagonal = out.attributes["tolerance"], on_diagonal(s.shape[-1])
+def _by_extra_vectors(g: Gradient, extra: Node, u: Node, s: Node, tolerance: float) -> Node:
+    """For the columns that make U square, which turn to stay orthogonal to x's.
+
+    Only a single real one is determined by x. Others may also turn among themselves in any way.
+    """
+    turned = -product(extra, product(adjoint(g.value), u))
+    determined = extra.shape[-1] == 1 and u.dtype not in COMPLEX
+    return _over_gaps(turned, s if determined else full(s, 0), s, used_along(g, -2, -1), tolerance)
+
+
+def svd_rule(g: list[Gradient], out: Node, u: Node, s: Node, vh: Node) -> Node:
+    if 0 in out["x"].shape:
+        return out["x"]
+    count, s, tolerance = s.shape[-1], as_row(s), out.attributes["tolerance"]
+    whole = u, adjoint(vh)
+    of_whole = g[0], Gradient(adjoint(g[2].value), transposed(expanded(g[2].used, vh.shape)))
+    u, v = (along(each, -1, count) for each in whole)
+    (by_u, _), (by_v, _) = of_thin = [columns_of(each, count) for each in of_whole]
+    used = either(*(used_along(each, -2) for each in of_thin))
+    vh, diagonal = along(vh, -2, count), on_diagonal(count)
+    if u.dtype in COMPLEX:  # each left vector turns with its right one
+        by_v = _with_phase(by_v, v, _by_phase(by_u, u) + _by_phase(by_v, v), tolerance)
     left, right = product(adjoint(u), by_u), product(vh, by_v)
     # 1 / (s[j]² - s[i]²) in partial fractions, so that no square overflows.
     together = _over_gaps(left + right, s - transposed(s), s, used, tolerance)
@@ -104,8 +147,13 @@ def thin_svd_rule(g: list[Gradient], out: Node, u: Node, s: Node, vh: Node) -> N
     inside += (opposed - adjoint(opposed)) * 0.5
     found = product(product(u, inside), vh) + singular_values_rule(g[1], u, vh)
     # The longer vectors can also leave the space that they span.
-    if u.shape[-2] > v.shape[-2]:
-        found += product(_over_gaps(by_u - product(u, left), s, s, used, tolerance), vh)
-    if u.shape[-2] < v.shape[-2]:
-        found += product(u, adjoint(_over_gaps(by_v - product(v, right), s, s, used, tolerance)))
-    return found
+    if u.shape[-2] == v.shape[-2]:
+        return found
+    tall = u.shape[-2] > v.shape[-2]
+    own, by_own, within = (u, by_u, left) if tall else (v, by_v, right)
+    leaving = _over_gaps(by_own - product(own, within), s, s, used, tolerance)
+    if out.attributes["full"]:
+        by_extra = columns_of(of_whole[not tall], count, None)
+        extra = along(whole[not tall], -1, count, None)
+        leaving += _by_extra_vectors(by_extra, extra, own, s, tolerance)
+    return found + (product(leaving, vh) if tall else product(u, adjoint(leaving)))

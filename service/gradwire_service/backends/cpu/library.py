@@ -14,8 +14,9 @@ from ...ir.kernels import Call
 from ...ir.products import split_masked_product
 from ...ir.views import View
 from .. import Addresses, Launch
-from ..routines import ROUTINES, RoutineCall
+from ..routines import RoutineCall
 from . import map
+from .lapack import Lapack
 from .sorting import argsort_in_pieces, is_long
 from .threads import Threads
 
@@ -29,20 +30,17 @@ _PIECE_COST = 1 << 33
 _ELEMENT_COST, _MATRIX_COST = 64, 4096  # of moving one, and of starting on one
 # NumPy holds the GIL for a product with no more results than this, so its pieces are far smaller.
 _FEW_RESULTS, _FEW_RESULTS_COST = 500, 1 << 28
-# These have few results too. Up to this many elements, one holds the GIL for under 0.2 s.
-_HOLD_THE_GIL, _LARGE_MATRIX = ("det", "slogdet", "cofactors", "qr", "svdvals"), 1 << 20
 
 
-def _limit_blas_threads(count: int, package: str) -> None:
+def _limit_blas_threads(count: int) -> None:
     """By default BLAS has a thread for each core, whatever the CPU quota. A lower limit is kept.
 
     A BLAS that is built on OpenMP has a limit for each calling thread, so each thread sets it once.
-    It does so for each package, since SciPy brings a BLAS of its own.
     """
-    if getattr(_blas, package, None) != count:
+    if getattr(_blas, "count", None) != count:
         for library in ThreadpoolController().select(user_api="blas").lib_controllers:
             library.set_num_threads(min(count, library.num_threads))
-        setattr(_blas, package, count)
+        _blas.count = count
 
 
 def _halves(array: _Array, axis: int) -> list[_Array]:
@@ -100,18 +98,12 @@ def prepare_masked_product(threads: Threads, kernel: Call) -> Launch:
 
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
-    name, x, package = kernel.name, kernel.inputs[0], "numpy"
-    routine = ROUTINES.get(name)
-    if name in _HOLD_THE_GIL and math.prod(x.shape[1:]) > _LARGE_MATRIX:
-        from . import large_matrices  # here, since SciPy takes a while to import
-
-        routine, package = large_matrices.ROUTINES[name], "scipy"
-    call = routine and RoutineCall(routine, kernel)
+    call = None if (name := kernel.name) == "matmul" else RoutineCall(kernel)
 
     def launch(addresses: Addresses) -> None:
         arrays = [array_at(addresses, view) for view in (*kernel.inputs, *kernel.outputs)]
         check = threads.session.cancellation.check
-        _limit_blas_threads(threads.count, package)
+        _limit_blas_threads(threads.count)
         with np.errstate(all="ignore"):
             if name == "matmul":
                 _matmul(threads, *arrays)
@@ -120,6 +112,6 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
                     argsort_in_pieces(line, order, check)
             else:
                 assert call
-                call.run(np, arrays, check)
+                call.run(Lapack(check), arrays)
 
     return launch

@@ -1,6 +1,7 @@
 """CuPy and NVIDIA's libraries: the only part of the CUDA backend that needs a GPU to run."""
 
 import ctypes
+import importlib
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -89,6 +90,11 @@ class CupyDriver:
             pool, limit = runtime.deviceGetMemPool(index), int(self.memory_limit)
             runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, limit)
         cupy.cuda.set_allocator(self._allocate)
+
+    @property
+    def scipy_linalg(self) -> Any:
+        """Importing it loads a cuBLAS, so that waits until the right one is loaded."""
+        return importlib.import_module("cupyx.scipy.linalg")
 
     def create_stream(self) -> Stream:
         runtime.setDevice(self._index)

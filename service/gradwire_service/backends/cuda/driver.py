@@ -90,6 +90,10 @@ class Driver(Protocol):
     memory_limit: int
     entry_points: EntryPoints
 
+    @property
+    def scipy_linalg(self) -> Any:
+        """The array library's counterpart of scipy.linalg."""
+
     def create_stream(self) -> Stream: ...
 
     def create_blas(self, stream: Stream) -> int:

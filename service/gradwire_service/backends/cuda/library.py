@@ -5,8 +5,9 @@ from gradwire._core import FLOAT32, FLOAT64, DType
 from ...formulas.elements import elementwise, word_layout
 from ...ir.kernels import Call, Map, Recipe
 from ...ir.views import View
+from ..blocks import Library
 from ..cache import compiled_once
-from ..routines import ROUTINES, RoutineCall
+from ..routines import RoutineCall
 from .channel import current
 from .driver import THREADS, Driver, Function
 from .interpreter import Frame, Word
@@ -59,7 +60,7 @@ def _record_widening(recorder: Recorder, table: Table, x: View, address: Word) -
 
 def _record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
     """CuPy compares float32's subnormals as zeros, so it sorts and searches in float64."""
-    inputs, call = list(kernel.inputs), RoutineCall(ROUTINES[kernel.name], kernel)
+    inputs, call = list(kernel.inputs), RoutineCall(kernel)
     narrow = [k for k, x in enumerate(inputs) if x.dtype == FLOAT32]
     with recorder.scratch(*(2 * inputs[k].distinct.nbytes for k in narrow)) as addresses:
         for k, address in zip(narrow, addresses, strict=True):
@@ -68,8 +69,8 @@ def _record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
 
         def run(frame: Frame, _: object) -> None:
             channel = current.channel
-            with channel.driver.arrays(frame, views) as (library, arrays):
-                call.run(library, arrays, channel.end_batch)
+            with channel.driver.arrays(frame, views) as (xp, arrays):
+                call.run(Library(xp, channel.driver.scipy_linalg, channel.end_batch), arrays)
 
         recorder.pause(run)
 

@@ -21,7 +21,8 @@ from .builder import Builder, lowers
 
 # The library's working memory, over the bytes that are read and written. A GPU sorts and searches
 # float32 in float64, and LAPACK's divide and conquer takes several times the matrix.
-_SORTING, _SEARCHING, _MAPPING, _FACTORING = 3, 2, 1, 6
+_SORTING, _SEARCHING, _MAPPING, _DIVIDING = 3, 2, 1, 6
+_FACTORING = {"cholesky": 1.5, "solve": 2, "solve_triangular": 2, "det": 3, "slogdet": 3, "qr": 3}
 
 
 def _call(
@@ -121,7 +122,7 @@ def _factors(
         inputs.append(builder.contiguous(wide, (count, *x.shape[-2:])))
     outputs = [builder.new(_in_double(result)) for result in results]
     packed = [out.packed((count, *out.shape[len(batch) :])) for out in outputs]
-    _call(builder, name, inputs, packed, _FACTORING, **fields)
+    _call(builder, name, inputs, packed, _FACTORING.get(name, _DIVIDING), **fields)
     return [_cast(builder, out, result) for out, result in zip(outputs, results, strict=True)]
 
 
@@ -129,8 +130,25 @@ def _one_factor(name: str, builder: Builder, result: TensorSpec, **fields: Any) 
     return _factors(name, builder, [result], **fields)[0]
 
 
-for _name in ("cholesky", "solve", "det", "svdvals"):
+def _system(
+    name: str, builder: Builder, result: TensorSpec, x: View, y: View, **fields: Any
+) -> View:
+    """A matrix that the whole batch shares is factorised once, for all the right-hand sides."""
+    *batch, rows, columns = result.shape
+    if math.prod(batch) == 1 or math.prod(x.distinct.shape[:-2]) > 1:
+        return _one_factor(name, builder, result, x=x, y=y, **fields)
+    last = len(batch)
+    moved = y.broadcast(result.shape).transpose([last, *range(last), last + 1])
+    sides = builder.reshape(moved, (rows, math.prod(batch) * columns))
+    shared = x._replace(shape=x.shape[-2:], strides=x.strides[-2:])
+    spec = TensorSpec(result.dtype, sides.shape)
+    out = _one_factor(name, builder, spec, x=shared, y=sides, **fields)
+    return out.packed(moved.shape).transpose([*range(1, last + 1), 0, last + 1])
+
+
+for _name in ("solve", "solve_triangular"):
+    lowers(f"_{_name}")(partial(_system, _name))
+for _name in ("cholesky", "det", "svdvals"):
     lowers(f"_{_name}")(partial(_one_factor, _name))
-for _name in ("cofactors", "slogdet", "eigh", "qr", "svd"):
+for _name in ("cofactors", "slogdet", "eig", "eigh", "qr", "svd"):
     lowers(f"_{_name}")(partial(_factors, _name))
-lowers("_thin_svd")(partial(_factors, "svd", full=False))

@@ -1,0 +1,209 @@
+"""Factorisations of one large matrix, in blocks between which the work can be stopped or paused.
+
+They are LAPACK's blocked algorithms, written over a backend's `Library`. Nearly all of their work
+is matrix products. Each leaves its arguments as they are, unless it says otherwise.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gradwire._core import TooLargeError
+
+
+class Library:
+    """What a backend computes in one call, which cannot be stopped. These are CuPy's routines."""
+
+    whole = 1 << 24  # the elements of the largest matrix that is factorised in one call
+    whole_triangular = 1 << 24  # the same for triangular factors, which take less work
+    work = 1 << 36  # the multiply-adds in one block
+    panel = 1024  # the columns that are factorised together
+    most_rows = 4096  # for `eigh` and `svd`
+
+    def __init__(self, xp: Any, scipy_linalg: Any, check: Callable[[], None]) -> None:
+        """`check` waits while the work is paused, and raises if it is to stop."""
+        self.xp, self._linalg, self.check = xp, scipy_linalg, check
+
+    def solve_triangular(self, x: Any, y: Any, lower: bool, unit: bool = False) -> Any:
+        """It takes a batch too. With `unit`, x's diagonal counts as ones."""
+        options = {"lower": lower, "unit_diagonal": unit, "check_finite": False}
+        return self._linalg.solve_triangular(x, y, **options)
+
+    def lu(self, x: Any) -> tuple[Any, Any]:
+        """Both factors in one matrix, and the row that each row was swapped with in turn."""
+        return self._linalg.lu_factor(x, check_finite=False)  # type: ignore[no-any-return]
+
+    def householder(self, x: Any) -> tuple[Any, Any]:
+        """R with the reflectors' vectors below it, and their weights."""
+        factors, weights = self.xp.linalg.qr(x, "raw")
+        return factors.T, weights
+
+    def eigh(self, x: Any) -> Any:
+        return self.xp.linalg.eigh(x)
+
+    def svd(self, x: Any, vectors: bool) -> Any:
+        """Of a square matrix."""
+        return self.xp.linalg.svd(x, compute_uv=vectors)
+
+
+def adjoint(x: Any) -> Any:
+    return x.T.conj() if x.dtype.kind == "c" else x.T
+
+
+def _spans(library: Library, size: int, step: int) -> Iterator[slice]:
+    for start in range(0, size, step := max(step, 1)):
+        library.check()
+        yield slice(start, min(start + step, size))
+
+
+def _panels(library: Library, x: Any, widest: int) -> Iterator[slice]:
+    """A panel's work is its rows times the square of its width, at a fraction of full speed."""
+    width = math.isqrt(library.work // 8 // max(len(x), 1))
+    return _spans(library, min(x.shape), min(widest, width))
+
+
+def _subtract_product(library: Library, out: Any, x: Any, y: Any) -> None:
+    if x.size and y.size:
+        side = math.isqrt(library.work // len(y))
+        for columns in _spans(library, y.shape[1], side):
+            for rows in _spans(library, len(x), library.work // y[:, columns].size):
+                out[rows, columns] -= x[rows] @ y[:, columns]
+
+
+def substitute(library: Library, x: Any, y: Any, lower: bool, unit: bool = False) -> Any:
+    """Overwrites y with the solution of a triangular system, and gives it."""
+    if x.size * min(y.shape[1], len(x)) <= library.work:
+        for part in _spans(library, y.shape[1], library.work // x.size):
+            y[:, part] = library.solve_triangular(x, y[:, part], lower, unit)
+        return y
+    halves = slice(len(x) // 2), slice(len(x) // 2, None)
+    first, second = halves if lower else halves[::-1]
+    substitute(library, x[first, first], y[first], lower, unit)
+    _subtract_product(library, y[second], x[second, first], y[first])
+    substitute(library, x[second, second], y[second], lower, unit)
+    return y
+
+
+def cholesky(library: Library, x: Any) -> Any:
+    factor = library.xp.zeros_like(x)
+    for own in _panels(library, x, library.panel):
+        start, end = own.start, own.stop
+        panel, done = x[start:, own].copy(), factor[start:, :start]
+        _subtract_product(library, panel, done, adjoint(done[: end - start]))
+        factor[own, own] = corner = library.xp.linalg.cholesky(panel[: end - start])
+        below = adjoint(panel[end - start :])
+        if below.size:
+            factor[end:, own] = adjoint(library.solve_triangular(corner, below, lower=True))
+    return factor
+
+
+def _lu(library: Library, x: Any) -> tuple[Any, Any, int]:
+    """L and U in one matrix, the rows of x that they are the factors of, and that order's sign."""
+    factors, order, sign = x.copy(), np.arange(len(x)), 1
+    for own in _panels(library, x, library.panel):
+        start, end = own.start, own.stop
+        panel = factors[start:, own]
+        _subtract_product(library, panel, factors[start:, :start], factors[:start, own])
+        factorised, pivots = library.lu(panel)
+        rows = list(range(len(x)))
+        for k, other in enumerate((pivots + start).tolist(), start):
+            rows[k], rows[other], sign = rows[other], rows[k], sign if k == other else -sign
+        if moved := [k for k, row in enumerate(rows) if k != row]:
+            sources = [rows[k] for k in moved]
+            factors[moved], order[moved] = factors[sources], order[sources]
+        panel[...], right = factorised, factors[own, end:]
+        _subtract_product(library, right, factors[own, :start], factors[:start, end:])
+        substitute(library, factors[own, own], right, lower=True, unit=True)
+    return factors, order, sign
+
+
+def solve(library: Library, x: Any, y: Any) -> Any:
+    factors, order, _ = _lu(library, x)
+    if not factors.diagonal().all():
+        raise np.linalg.LinAlgError
+    halfway = substitute(library, factors, y[library.xp.asarray(order)], lower=True, unit=True)
+    return substitute(library, factors, halfway, lower=False)
+
+
+def slogdet(library: Library, x: Any) -> tuple[Any, Any]:
+    if x.size <= library.whole_triangular:
+        factors, swaps = library.lu(x)
+        sign = (-1) ** sum(k != other for k, other in enumerate(swaps.tolist()))
+    else:
+        factors, _, sign = _lu(library, x)
+    xp, sizes = library.xp, abs(pivots := factors.diagonal())
+    turns = pivots / xp.where(sizes == 0, 1, sizes)
+    return xp.asarray(sign * turns.prod()), xp.asarray(xp.log(sizes).sum())
+
+
+def _reflect(library: Library, panel: Any, weights: Any, out: Any, undo: bool) -> None:
+    """Multiplies `out` by the product of a panel's reflectors, I - V T Vᴴ, or by its inverse."""
+    xp, count = library.xp, len(weights)
+    vectors = xp.array(panel, order="C")
+    vectors[:count] = xp.tril(vectors[:count], -1) + xp.eye(count)
+    rows = adjoint(vectors)
+    coupling = weights[:, None] * (rows @ vectors)
+    t = library.solve_triangular(coupling, xp.diag(weights), lower=False, unit=True)
+    for part in _spans(library, out.shape[1], library.work // 2 // vectors.size):
+        out[:, part] -= vectors @ ((adjoint(t) if undo else t) @ (rows @ out[:, part]))
+
+
+def _householder(library: Library, x: Any) -> tuple[Any, Any]:
+    factors, weights = x.copy(), library.xp.empty(min(x.shape), x.dtype)
+    for own in _panels(library, x, library.panel // 2):
+        panel, rest = factors[own.start :, own], factors[own.start :, own.stop :]
+        panel[...], weights[own] = library.householder(panel)
+        if rest.size:
+            _reflect(library, panel, weights[own], rest, undo=True)
+    return factors, weights
+
+
+def times_q(library: Library, factors: Any, weights: Any, out: Any, of_eye: bool = False) -> Any:
+    """Overwrites `out` with its product by all the reflectors, and gives it."""
+    for own in reversed(list(_panels(library, factors, library.panel // 2))):
+        changed = out[own.start :, own.start if of_eye else 0 :]
+        _reflect(library, factors[own.start :, own], weights[own], changed, undo=False)
+    return out
+
+
+def qr(library: Library, x: Any, full: bool) -> tuple[Any, Any]:
+    (factors, weights), inner = _householder(library, x), len(x) if full else min(x.shape)
+    q = times_q(library, factors, weights, library.xp.eye(len(x), inner, dtype=x.dtype), True)
+    return q, library.xp.triu(factors[:inner])
+
+
+def _scaled(library: Library, x: Any) -> tuple[Any, float]:
+    """x over a power of two that keeps its norms in range, and that power."""
+    if min(x.shape) > library.most_rows:
+        detail = f"a matrix is {x.shape[0]} by {x.shape[1]}; on this device, the shorter side for"
+        raise TooLargeError(f"{detail} eigh or svd is at most {library.most_rows}", "x")
+    scale = 2.0 ** min(max(math.frexp(float(abs(x).max()))[1], -1000), 1000)
+    return x / scale, scale
+
+
+def eigh(library: Library, x: Any) -> tuple[Any, Any]:
+    x, scale = _scaled(library, library.xp.tril(x))
+    values, vectors = library.eigh(x)
+    return values * scale, vectors
+
+
+def svd(library: Library, x: Any, full: bool = False, vectors: bool = True) -> Any:
+    """A matrix that is not square has the singular values of its triangular factor."""
+    xp, (rows, columns) = library.xp, x.shape
+    if rows < columns:
+        found = svd(library, x.T, full, vectors)
+        return (found[2].T, found[1], found[0].T) if vectors else found
+    x, scale = _scaled(library, x)
+    if rows > columns:
+        factors, weights = _householder(library, x)
+        x = xp.triu(factors[:columns])
+    if not vectors:
+        return library.svd(x, False) * scale
+    u, s, vh = library.svd(x, True)
+    if rows > columns:
+        padded = xp.eye(rows, rows if full else columns, dtype=x.dtype)
+        padded[:columns, :columns] = u
+        u = times_q(library, factors, weights, padded)
+    return u, s * scale, vh

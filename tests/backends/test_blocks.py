@@ -1,0 +1,127 @@
+"""The blocked factorisations against NumPy's, with blocks so small that a small matrix has many."""
+
+import importlib.util
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradwire
+from gradwire_service.backends import blocks
+from gradwire_service.backends.cancellation import Cancellation, Cancelled
+from gradwire_service.backends.cpu import lapack
+
+close = partial(assert_allclose, rtol=1e-9, atol=1e-10)
+
+
+def through_scipy(check):
+    """As where NumPy did not come from its wheel."""
+    module = importlib.util.module_from_spec(lapack.__spec__)
+    module.__spec__.loader.exec_module(module)
+    module._IN_WHEEL, module._INDEX = False, np.dtype(np.int32)
+    return module.Lapack(check)
+
+
+@pytest.fixture(
+    params=[lapack.Lapack, through_scipy, partial(blocks.Library, np, scipy.linalg)],
+    ids=["cpu", "cpu through scipy", "gpu"],
+)
+def library(request):
+    library = request.param(lambda: None)
+    library.whole_triangular, library.work, library.panel = 100, 40_000, 16
+    return library
+
+
+@pytest.fixture(params=[0, 1j], ids=["real", "complex"])
+def matrix(request, rng):
+    def make(*shape):
+        x = rng.normal(size=shape) + request.param * rng.normal(size=shape)
+        x.flags.writeable = False
+        return x
+
+    return make
+
+
+def test_cholesky(library, matrix):
+    x = matrix(75, 99)
+    x = x @ x.conj().T
+    close(blocks.cholesky(library, np.where(np.tri(75), x, np.nan)), np.linalg.cholesky(x))
+    x[70, 70] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        blocks.cholesky(library, x)
+
+
+@pytest.mark.parametrize("sides", [1, 130])
+def test_systems(library, matrix, sides):
+    x, y = matrix(75, 75), matrix(75, sides)
+    close(blocks.solve(library, x, y), np.linalg.solve(x, y))
+    x = x + 20 * np.eye(75)
+    for lower in (False, True):
+        right = scipy.linalg.solve_triangular(x, y, lower=lower)
+        close(blocks.substitute(library, x, y.copy(), lower), right)
+
+
+@pytest.mark.filterwarnings("ignore:.*(exactly zero|divide by zero)")
+def test_determinants(library, matrix):
+    x = matrix(75, 75)
+    for each in (x, x[::-1], x[:9, :9], x[8::-1, :9]):
+        close(blocks.slogdet(library, each), np.linalg.slogdet(each))
+    singular = x * (np.arange(75) != 40)
+    assert_array_equal(blocks.slogdet(library, singular), [0, -np.inf])
+    with pytest.raises(np.linalg.LinAlgError):
+        blocks.solve(library, singular, x)
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("shape", [(65, 65), (90, 35), (35, 90), (70, 1), (1, 70)])
+def test_qr_and_svd(library, matrix, shape, full):
+    for x in (matrix(*shape), np.triu(matrix(*shape))):
+        numpys = np.linalg.qr(x, "complete" if full else "reduced")
+        for ours, right in zip(blocks.qr(library, x, full), numpys, strict=True):
+            close(ours, right, strict=True)
+        u, s, vh = blocks.svd(library, x * 1e300, full)
+        assert [u.shape, s.shape, vh.shape] == [each.shape for each in np.linalg.svd(x, full)]
+        close(u[:, : len(s)] * (s / 1e300) @ vh[: len(s)], x)
+        close(u.conj().T @ u, np.eye(u.shape[1]))
+        close(vh @ vh.conj().T, np.eye(len(vh)))
+        close(blocks.svd(library, x, vectors=False), np.linalg.svdvals(x))
+
+
+@pytest.mark.parametrize("n", [64, 65, 75])
+def test_eigh(library, matrix, n):
+    x = matrix(n, n)
+    x = x + x.conj().T
+    values, vectors = blocks.eigh(library, np.where(np.tri(n), x, np.nan))
+    close(values, np.linalg.eigvalsh(x))
+    close(vectors * values @ vectors.conj().T, x)
+    library.most_rows = n - 1
+    with pytest.raises(gradwire.TooLargeError, match=f"at most {n - 1}"):
+        blocks.eigh(library, x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        blocks.cholesky,
+        blocks.slogdet,
+        blocks.eigh,
+        blocks.svd,
+        partial(blocks.qr, full=False),
+        lambda library, x: blocks.substitute(library, x, x.copy(), True),
+    ],
+)
+def test_the_work_stops_part_of_the_way(rng, f):
+    cancellation, checks = Cancellation(), []
+
+    def check():
+        checks.append(None)
+        if len(checks) == 4:
+            cancellation.cancel()
+        cancellation.check()
+
+    library = lapack.Lapack(check)
+    library.whole_triangular, library.work = 100, 40_000
+    with pytest.raises(Cancelled):
+        f(library, rng.random((99, 99)) + 99 * np.eye(99))
