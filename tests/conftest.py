@@ -25,6 +25,10 @@ NEED_DEV_EXTRA = {
     "test_bridges.py",
     "test_docs_page.py",
     "test_libraries.py",
+    "test_onnx_exports.py",
+    "test_onnx_files.py",
+    "test_onnx_operators.py",
+    "test_stock_client.py",
     "test_transforms_against_jax.py",
 }
 

@@ -118,7 +118,7 @@ for _name in __all__:
 
 
 def __getattr__(name: str) -> object:
-    """Import gradwire.jax and gradwire.torch on first use, since they load their frameworks."""
-    if name in ("jax", "torch"):
+    """Import gradwire.jax, .onnx and .torch on first use, since each loads its framework."""
+    if name in ("jax", "onnx", "torch"):
         return _import_module(f".{name}", __name__)
     raise AttributeError(f"module 'gradwire' has no attribute {name!r}")
