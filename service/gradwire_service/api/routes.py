@@ -12,6 +12,8 @@ from .openapi import docs
 from .openapi import parameters as takes
 from .openapi.notation import STRING, Schema, list_of, operation, ref
 from .routing import EachOp, Route
+from .umbridge import handlers as um
+from .umbridge.requests import Request
 from .v1 import data, ops, status, tensors, usage
 from .v2 import handlers as v2
 
@@ -114,6 +116,16 @@ ROUTES = [
           _inference("server_live", "Whether the process works.", ref("ServerHealth"))),
     Route("GET", "/v2/health/ready", v2.ready,
           _inference("server_ready", "Whether to send it calls.", ref("ServerHealth"))),
+
+    # UM-Bridge has its own clients and specification, so OpenAPI leaves it out.
+    Route("GET", "/Info", um.info),
+    Route("POST", "/ModelInfo", um.model_info),
+    Route("POST", "/InputSizes", um.input_sizes),
+    Route("POST", "/OutputSizes", um.output_sizes),
+    Route("POST", "/Evaluate", partial(um.operate, Request.evaluate, "")),
+    Route("POST", "/Gradient", partial(um.operate, Request.gradient, "_grad")),
+    Route("POST", "/ApplyJacobian", partial(um.operate, Request.apply_jacobian, "_jvp")),
+    Route("POST", "/ApplyHessian", partial(um.operate, Request.apply_hessian, "_hvp")),
 
     Route("GET", "/", docs.to_page),
     Route("GET", "/docs", docs.page),

@@ -1,8 +1,10 @@
 """Who may call: API keys, forwarded requests, and the origins of browser pages."""
 
+import base64
 import functools
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
@@ -12,6 +14,7 @@ from gradwire._core import ForbiddenOriginError, UnauthorizedError, brief
 
 from ...runtime.store.losses import NO_KEY
 from ...settings import Settings, is_loopback
+from ..paths import UM_BRIDGE
 from .keys import ApiKeys
 from .keys_file import METRICS, Caller
 
@@ -58,6 +61,23 @@ def _check_direct(headers: Mapping[str, str]) -> None:
     )
 
 
+def _key(path: str, authorization: str) -> bytes:
+    """Most of UM-Bridge's clients cannot set a header, but send the password that is in a URL."""
+    scheme, _, credentials = authorization.partition(" ")
+    if scheme.lower() == "bearer":
+        return credentials.strip().encode("latin-1")
+    if scheme.lower() == "basic" and path in UM_BRIDGE:
+        with suppress(ValueError):
+            return base64.b64decode(credentials).partition(b":")[2]
+    if path in UM_BRIDGE:
+        otherwise = "put it in the URL, percent-encoded, as in https://user:<key>@host"
+    else:
+        otherwise = "give the SDK api_key or GRADWIRE_API_KEY"
+    raise UnauthorizedError(
+        f"this server needs an API key: send Authorization: Bearer <key>, or {otherwise}"
+    )
+
+
 class Access:
     def __init__(self, settings: Settings, keys: ApiKeys) -> None:
         self._keys = keys
@@ -86,13 +106,7 @@ class Access:
             _check_direct(headers)
         if not self._keys.required or path in _OPEN or path.startswith("/docs/"):
             return ANYONE
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise UnauthorizedError(
-                "this server needs an API key: send Authorization: Bearer <key>, or give the SDK "
-                "api_key or GRADWIRE_API_KEY"
-            )
-        if (caller := self._keys.find(key.strip().encode("latin-1"))) is None:
+        if (caller := self._keys.find(_key(path, headers.get("authorization", "")))) is None:
             raise UnauthorizedError("the API key is not one of this server's")
         if caller.role == METRICS and path != "/metrics":
             raise UnauthorizedError("the API key is for /metrics alone")

@@ -121,12 +121,12 @@ def records(definition: Definition, version: Version | None = None) -> list[Trac
     if declared and definition.outputs:
         inputs, results = dict(declared), dict(definition.outputs)
         op = _with_list_dtypes(op, {name: spec.dtype for name, spec in inputs.items()})
-        op = replace(op, outputs=tuple(results))
+        op = replace(op, outputs=tuple(results), input_specs=inputs, result_specs=results)
     elif op.example:
         op = _with_list_dtypes(op, _list_dtypes(op))
         inputs = {name: x.spec for name, x in bind(op, op.example, Arguments().read)[0].items()}
         results = infer(op, op.example, Arguments())
-        op = replace(op, outputs=tuple(results))
+        op = replace(op, outputs=tuple(results), input_specs=inputs, result_specs=results)
     absent = [each.name for each in op.inputs if each.name not in inputs]
     inputs, results = ({k: v for k, v in each.items() if _moves(v)} for each in (inputs, results))
     if not (inputs and results):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from gradwire._core import (
@@ -50,6 +50,9 @@ class TracedOp(Op):
     trace: Callable[[Mapping[str, Node], Mapping[str, Any], Meter, str], dict[str, Node]]
     takes_any_gradient: bool = False  # whether each field that ends in _grad is an input
     version: Version | None = None  # only the operator's have one
+    # Those of the example, or those that a model's file declares. Without either, they are empty.
+    input_specs: Mapping[str, TensorSpec] = field(default_factory=dict)
+    result_specs: Mapping[str, TensorSpec] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """No other op is written in it, so it stays out of the registry."""

@@ -1,0 +1,33 @@
+"""UM-Bridge's own Python client."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+import pytest
+import umbridge
+from numpy.testing import assert_allclose
+
+from support.servers import serve
+
+A, X = np.array([[1.0, 2, 3], [4, 5, 7]]), np.array([2.0, -1, 3])
+
+
+@pytest.mark.parametrize("key", ["", "a:key/with%41odd@characters"])
+def test_all_four_operations(key, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with serve(f"--ops={Path(__file__).with_name('models.py')}", GRADWIRE_API_KEYS=key) as server:
+        url = server.url.replace("//", f"//user:{quote(key, safe='')}@") if key else server.url
+        model, config = umbridge.HTTPModel(url, "mixed"), {"scale": 3}
+        assert (model.get_input_sizes(), model.get_output_sizes()) == ([6, 3, 1], [2, 1, 1])
+        at, sens, vec = [A.ravel().tolist(), X.tolist(), [0.5]], [1.0, -2.0], [1.0, 0.5, 2.0]
+        assert_allclose(model(at, config)[0], 3 * A @ X**2)
+        assert_allclose(model.gradient(0, 1, at, sens, config), 6 * (sens @ A) * X)
+        assert_allclose(model.apply_jacobian(0, 1, at, vec, config), 6 * A @ (X * vec))
+        assert_allclose(model.apply_hessian(0, 1, 1, at, sens, vec, config), 6 * (sens @ A) * vec)
+        with pytest.raises(Exception, match=r"InvalidInput: input\[0\] has 1 values"):
+            model([[1.0], *at[1:]])
+        if key:
+            model.url = server.url
+            with pytest.raises(Exception, match="Unauthorized: this server needs an API key"):
+                model(at)
