@@ -129,7 +129,7 @@ def solve(library: Library, x: Any, y: Any) -> Any:
 
 def slogdet(library: Library, x: Any) -> tuple[Any, Any]:
     if x.size <= library.whole_triangular:
-        factors, swaps = library.lu(x)
+        factors, swaps = library.lu(x.T)  # whose columns are contiguous
         sign = (-1) ** sum(k != other for k, other in enumerate(swaps.tolist()))
     else:
         factors, _, sign = _lu(library, x)
