@@ -30,7 +30,13 @@ def signal(rng, name, shape=(3, 2, 4)):
 
 
 @pytest.mark.every_backend
-@pytest.mark.parametrize(("name", "options"), CALLS)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        pytest.param(*each, marks=[pytest.mark.slow] if k % 4 else [])
+        for k, each in enumerate(CALLS)
+    ],
+)
 def test_values_and_derivatives(rng, name, options):
     x, along = signal(rng, name), signal(rng, name)
     right, slope = (getattr(np.fft, name)(each, **options) for each in (x, along))

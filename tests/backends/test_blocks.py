@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 import gradwire
 from gradwire_service.backends import blocks
@@ -14,6 +15,13 @@ from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cpu import lapack
 
 close = partial(assert_allclose, rtol=1e-9, atol=1e-10)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """Otherwise the threads of NumPy's BLAS and of SciPy's wait for each other."""
+    with threadpool_limits(1):
+        yield
 
 
 def through_scipy(check):
