@@ -64,6 +64,7 @@ THROUGH = {
     "vjp": lambda f, x: vjp(f, x)[0],
     "jvp": lambda f, x: jvp(f, (x,), (x,))[0],
     "scan": lambda f, x: scan(lambda c, _: (f(c[1]), None), (0.0, x), length=1)[0],
+    "cond": lambda f, x: gradwire.cond(xp.asarray(1) > 0, f, lambda x: (x.w, x), x),
     "while_loop": lambda f, x: while_loop(lambda c: c[0] == 0, lambda c: f(c[1]), (0.0, x)),
 }
 
@@ -88,6 +89,21 @@ def test_scan_slices_and_stacks_them_and_compute_and_explain_look_inside(runs):
     assert (rows.w.tolist(), rows.b.tolist(), len(runs)) == ([0, 0], [2, 2], 1)
     spec = gradwire.TensorSpec("float32", (5,))
     assert "multiply" in gradwire.explain(lambda x: x.w * x.b)(Plain(spec, spec))
+
+
+def test_vmap_takes_its_axes_in_one():
+    f = gradwire.vmap(lambda x: Frozen(x.w * x.b, x.b), (Plain(1, None),), Frozen(0, None))
+    found = f(Plain(np.arange(6.0).reshape(2, 3), np.array([1.0, 10])))
+    assert (found.w.tolist(), found.b.tolist()) == ([[0, 30], [1, 40], [2, 50]], [1, 10])
+
+
+def test_a_hessian_and_a_custom_rule_of_one():
+    second = gradwire.hessian(lambda x: x.w**2 * x.b)(Slots(w=3.0, b=5.0))
+    assert [float(each) for each in (second.w.w, second.w.b, second.b.b)] == [10, 6, 0]
+    f = gradwire.custom_vjp(lambda x: x.w * x.b)
+    f.defvjp(lambda x: (f(x), x), lambda x, g: (Frozen(g * x.w, None),))
+    found = grad(f)(Frozen(3.0, 5.0))
+    assert (float(found.w), float(found.b)) == (3, 0)
 
 
 @dataclass(frozen=True)

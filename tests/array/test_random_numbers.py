@@ -281,6 +281,23 @@ def test_any_dtype_can_be_shuffled(dtype, independent):
     assert_array_equal(found, x[random.permutation(KEY, 20).numpy()], strict=True)
 
 
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda key, n: random.split(random.fold_in(key, n), 3),
+        lambda key, n: random.uniform(key, (2, 3), maxval=n),
+        lambda _, n: random.normal(random.key(n), 3),
+        lambda key, n: random.randint(key, 5, 0, n),
+        lambda key, n: random.categorical(key, xp.arange(4) / n, shape=5),
+        lambda key, _: random.permutation(key, np.arange(6.0)),
+    ],
+)
+def test_under_vmap_each_key_draws_what_it_would_alone(f):
+    keys, numbers = random.split(KEY, 3), xp.asarray([2, 9, 50])
+    expected = [np.asarray(f(*pair)) for pair in zip(keys, numbers, strict=True)]
+    assert_array_equal(gradwire.vmap(f)(keys, numbers), expected)
+
+
 def test_empty_draws():
     draws = random.normal(KEY, (0, 3)), random.randint(KEY, (0, 3), 0, 5), random.split(KEY, (0, 3))
     assert [np.asarray(each).shape for each in draws] == [(0, 3)] * 3
