@@ -12,6 +12,7 @@ ROWS = {
     "models-float32": "Four models in float32: speed over `jax.jit` or PyTorch",
     "models-float64": "The same in float64",
     "models-least": "The worst of all 13 models",
+    "vmap": "`vmap` of a GARCH likelihood: times the time of batching by hand, at worst",
     "growth": "`logsumexp` of rows ten times as long: times the time",
     "small-call": "A 64-byte call: speed over Triton's own Python backend",
     "echo": "A 16 MiB call: times a socket echo's time",
