@@ -1,5 +1,6 @@
 """UM-Bridge's own Python client."""
 
+import re
 from pathlib import Path
 from urllib.parse import quote
 
@@ -8,7 +9,7 @@ import pytest
 import umbridge
 from numpy.testing import assert_allclose
 
-from support.servers import serve
+from support.servers import ROOT, serve
 
 A, X = np.array([[1.0, 2, 3], [4, 5, 7]]), np.array([2.0, -1, 3])
 
@@ -31,3 +32,11 @@ def test_all_four_operations(key, monkeypatch):
             model.url = server.url
             with pytest.raises(Exception, match="Unauthorized: this server needs an API key"):
                 model(at)
+
+
+def test_the_docs_page_runs_as_written(monkeypatch, capsys):
+    monkeypatch.setenv("no_proxy", "*")
+    (script,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/languages.md").read_text(), re.M | re.S)
+    with serve(f"--ops={ROOT / 'tests/runtime/own_ops/served.py'}") as server:
+        exec(script.replace("http://localhost:8000", server.url), {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", script) != []
