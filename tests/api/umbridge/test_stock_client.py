@@ -36,7 +36,9 @@ def test_all_four_operations(key, monkeypatch):
 
 def test_the_docs_page_runs_as_written(monkeypatch, capsys):
     monkeypatch.setenv("no_proxy", "*")
-    (script,) = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/languages.md").read_text(), re.M | re.S)
+    (script,) = re.findall(
+        r"^```py\n(.*?)^```", (ROOT / "docs/languages.md").read_text(), re.M | re.S
+    )
     with serve(f"--ops={ROOT / 'tests/runtime/own_ops/served.py'}") as server:
         exec(script.replace("http://localhost:8000", server.url), {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", script) != []
