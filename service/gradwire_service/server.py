@@ -78,6 +78,11 @@ def main(arguments: Sequence[str]) -> int:
     # request to the system, and the next chunk pays for fresh pages.
     bytes(4 << 20)
 
+    # A full collection would search all that has been imported, and stall calls meanwhile. This
+    # comes before the operator's ops, which must be collected when they are replaced.
+    gc.freeze()
+    if settings.op_sources:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
         service = Service(settings, is_private=attached)
     except NoDevice as cause:
@@ -92,7 +97,8 @@ def main(arguments: Sequence[str]) -> int:
         )
     except ssl.SSLError as error:
         sys.exit(f"gradwire serve: --ssl-certfile and --ssl-keyfile are not a PEM pair: {error}")
-    gc.freeze()  # a full collection would search all that start-up made, and stall calls meanwhile
+    if settings.op_sources:
+        signal.signal(signal.SIGHUP, lambda *_: service.own_ops.ask_for_reload())
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     logger.info("listening on %s", url)
     if attached:

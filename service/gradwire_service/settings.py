@@ -92,7 +92,8 @@ class Settings(BaseSettings):
     ssl_keyfile: FilePath | None = None
     """The certificate's private key, unless that is in the same file."""
     ops: str = ""
-    """Files, folders or modules with functions under @gradwire.op, separated by commas."""
+    """Files, folders or modules with functions under @gradwire.op, and .onnx files, separated by
+    commas. They are loaded again when they change, and on SIGHUP."""
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:[0-9]+)?)$")
     """cpu, cuda, cuda:N, or auto, which takes a GPU if one is usable."""
     device_budget_bytes: Bytes | None = None

@@ -89,10 +89,10 @@ from .ops import (
     JVPS,
     OPS,
     STEPS,
-    add_op,
     find_derived,
     find_op,
     is_taken,
+    set_own_ops,
 )
 from .ops.array_steps import ARRAY_STEPS
 from .ops.layout import permutation

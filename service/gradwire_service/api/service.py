@@ -7,8 +7,9 @@ from typing import Any
 
 from ..buffers import BufferPool
 from ..compiler.cache import CACHE, MOST_BYTES, Cache
-from ..runtime import devices, own_ops
+from ..runtime import devices
 from ..runtime.engine import Engine
+from ..runtime.own_ops import OwnOps
 from ..runtime.reading.weights import WEIGHTS
 from ..runtime.scheduling.admission import Admission, Share, Ticket
 from ..runtime.store.cache import TensorCache
@@ -65,7 +66,7 @@ class Service:
             (settings.memory_budget_bytes, _MEMORY),
             (backend.memory_limit or sys.maxsize, "GRADWIRE_DEVICE_BUDGET_BYTES"),
         )
-        own_ops.load(settings.op_sources, backend)
+        self.own_ops = own_ops = OwnOps(settings.op_sources, backend)
         self.engine = engine = Engine(
             backend, settings.threads, settings.queue_seconds, settings.run_seconds
         )
@@ -107,6 +108,7 @@ class Service:
                 "disk_reserved_bytes": ("What they take of it.", disk.used.total),
                 "device_budget_bytes": ("The GPU's budget.", lambda: admission.device),
                 "device_reserved_bytes": ("GPU memory in use.", lambda: admission.used.device),
+                "ops_stale": ("Sources of ops that fail to load.", lambda: len(own_ops.faults)),
                 "keys_file_stale": ("1 while the keys file has a fault.", lambda: bool(keys.fault)),
             }
         )

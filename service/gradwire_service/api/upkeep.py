@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import threading
 import time
+from collections.abc import Callable
 
 from gradwire._core import FLOAT32, FLOAT64
 
@@ -17,12 +19,26 @@ logger = logging.getLogger("gradwire")
 
 
 async def upkeep(service: Service) -> None:
-    tasks = _warm_up(service), _tend_store(service), _count_weights(service)
+    tasks = _warm_up(service), _tend_store(service), _tend_own_ops(service)
     await asyncio.gather(*tasks, service.api_keys.watch())
 
 
-async def _count_weights(service: Service) -> None:
-    while service.settings.op_sources:
+async def _tend_own_ops(service: Service) -> None:
+    if not service.settings.op_sources:
+        return
+    loop = asyncio.get_running_loop()
+
+    async def switch(to_new_ops: Callable[[], None]) -> None:
+        to_new_ops()
+        service.repeats.discard(lambda _: True)
+
+    def on_loop(to_new_ops: Callable[[], None]) -> None:
+        asyncio.run_coroutine_threadsafe(switch(to_new_ops), loop).result()
+
+    # A daemon, since the operator's code may never return, and must not hold up a stop.
+    watch = service.own_ops.watch
+    threading.Thread(target=watch, args=(on_loop,), name="gradwire-reload", daemon=True).start()
+    while True:
         service.count_weights()
         await asyncio.sleep(_WEIGHTS_SECONDS)
 

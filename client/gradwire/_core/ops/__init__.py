@@ -3,6 +3,8 @@
 An op's gradient and its jvp are ops too, named after it.
 """
 
+from collections.abc import Sequence
+
 from ..errors import UnknownOpError, brief
 from ..fields import nearest
 
@@ -24,27 +26,33 @@ GRADIENTS = {
 JVPS = {op: jvp_op(op) for op in GRADIENTS}
 OPS = {op.name: op for op in REGISTRY.values() if op.summary}
 STEPS = OPS | ARRAY_STEPS  # all that the SDK records
-_SPELLINGS = {name: op for op in OPS.values() for name in (op.name, *op.aliases)}
+_BUILT_IN = {name: op for op in OPS.values() for name in (op.name, *op.aliases)}
+_spellings = _BUILT_IN
 
 
 def is_taken(name: str) -> bool:
-    return name in _SPELLINGS
+    return name in _spellings
 
 
-def add_op(op: Op, grad: Op | None = None, jvp: Op | None = None) -> None:
-    """Enter an operator's own op. A server does so before it takes calls."""
-    FORWARD_OPS.append(op)
-    FORWARD_OPS.sort(key=lambda op: GROUPS.index(op.group))
-    if grad and jvp:
-        GRADIENTS[op], JVPS[op] = grad, jvp
-    _SPELLINGS.update({each.name: each for each in (op, grad, jvp) if each})
+def set_own_ops(records: Sequence[Sequence[Op]]) -> None:
+    """Replace the operator's own ops. Each comes with its gradient and its jvp, if it has them."""
+    global _spellings
+    for op in (each for each in FORWARD_OPS if each.name not in _BUILT_IN):
+        GRADIENTS.pop(op, None)
+        JVPS.pop(op, None)
+    for op, *derived in records:
+        if derived:
+            GRADIENTS[op], JVPS[op] = derived
+    ops = [*_PUBLIC, *(each[0] for each in records)]
+    FORWARD_OPS[:] = sorted(ops, key=lambda op: GROUPS.index(op.group))
+    _spellings = _BUILT_IN | {op.name: op for each in records for op in each}
 
 
 def find_op(name: str) -> Op:
-    if name not in _SPELLINGS:
+    if (op := _spellings.get(name)) is None:
         known = [op.name for op in FORWARD_OPS]
         raise UnknownOpError(f"unknown op {brief(name)}. {nearest(name, known)}")
-    return _SPELLINGS[name]
+    return op
 
 
 def find_derived(table: dict[Op, Op], name: str) -> Op:

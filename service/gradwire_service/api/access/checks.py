@@ -27,7 +27,14 @@ _FORWARDING_HEADER = re.compile(
 )
 ANYONE = Caller(NO_KEY)
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
-_EXPOSED = "Retry-After", "Server-Timing", "X-Replica", "X-Request-Id", "X-Tensor-Idle-Seconds"
+_EXPOSED = (
+    "Retry-After",
+    "Server-Timing",
+    "X-Op-Version",
+    "X-Replica",
+    "X-Request-Id",
+    "X-Tensor-Idle-Seconds",
+)
 
 
 def _name_in(host: str) -> str:

@@ -116,6 +116,7 @@ V1 = {
             "dtypes": list_of(ref("DType")),
             "in_place": BOOLEAN,
             "example": ANY_OBJECT,
+            "version": nullable(STRING),
             "grad": nullable(ref("Op")),
         }
     ),

@@ -83,4 +83,5 @@ async def run(context: RequestContext) -> Response:
     if program is None:
         await context.reserve(8 * len(reply["explanation"]))
         return DocumentReply(context, reply)
+    context.record.op_version = program.version
     return await answer(context, program, lambda outputs: {"outputs": outputs, **reply})

@@ -17,6 +17,7 @@ from ...compiler.cache import Cache
 from ...runtime.engine import INLINE_BYTES
 from ...runtime.reading.arguments import Arguments
 from ...runtime.reading.programs import BoundProgram
+from ...runtime.reading.versions import any_retired
 
 _ENTRY_BYTES = 1 << 10
 _PARSED_BYTES = 48  # the most that a byte of a body comes to, as a LoD offset
@@ -71,6 +72,8 @@ def add(
 ) -> None:
     """Remember the call, unless some tensor of it is kept, or is written as text or a list."""
     if program.weights_bytes > INLINE_BYTES:  # which this would keep from being evicted
+        return
+    if any_retired(program.program.versions):
         return
     address, starts = np.frombuffer(body, np.uint8).ctypes.data, {}
     for position, _, _, value, _ in arguments:

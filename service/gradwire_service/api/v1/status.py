@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse, Response
 from gradwire import __version__
 from gradwire._core import FORWARD_OPS, GRADIENTS, REQUIRED, Attribute, Input, Op
 
+from ...runtime.reading.calls import version_of
 from ...runtime.reading.derivatives import find_record
 from ..handling.context import RequestContext
 from ..telemetry.metrics import WithCallers
@@ -51,6 +52,7 @@ def _entry(op: Op) -> dict[str, Any]:
         "dtypes": [dtype.name for dtype in op.dtypes],
         "in_place": op.in_place,
         "example": op.example,
+        "version": version.digest if (version := version_of(op)) else None,
         "grad": _entry(GRADIENTS[op]) if op in GRADIENTS else None,
     }
 

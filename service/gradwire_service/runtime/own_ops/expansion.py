@@ -45,7 +45,6 @@ class Expansion:
         self._steps, self._inputs = recording.steps, recording.inputs
         self._constants = {k: constant_node(x, weights) for k, x in recording.constants.items()}
         self._names = {key: name for key, (name, _) in recording.results.items()}
-        self.specs = {key: spec for key, (_, spec) in recording.results.items()}
 
     def __call__(self, inputs: Mapping[str, Node], meter: Meter, label: str) -> dict[str, Node]:
         """`label` is what an error calls each step."""
