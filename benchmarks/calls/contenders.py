@@ -2,15 +2,10 @@
 
 import asyncio
 import ctypes
-import os
 import socket
-import subprocess
 import sys
-import sysconfig
-import tempfile
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import tritonclient.grpc
@@ -19,10 +14,17 @@ from tesseract_core import Tesseract
 
 import gradwire
 from benchmarks.calls.peers import echo
-from support.servers import ROOT, serve, wait_for
+from benchmarks.calls.processes import (
+    ENVIRONMENTS,
+    HOST,
+    PEERS,
+    free_ports,
+    listening,
+    running,
+    triton_running,
+)
+from support.servers import serve, wait_for
 
-PEERS, ENVIRONMENTS = ROOT / "benchmarks/calls/peers", ROOT / "build/peers"
-HOST = "127.0.0.1"
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
@@ -33,40 +35,6 @@ def reuse_freed_memory():
     np.ones(1 << 29, np.uint8)  # NumPy asks for huge pages, and the heap keeps them
     tunables = f"trim_threshold={1 << 32}", "mmap_max=0", "arena_max=1", "hugetlb=1"
     return {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{each}" for each in tunables)}
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
-
-
-def _listening(port):
-    with suppress(ConnectionRefusedError), socket.create_connection((HOST, port)):
-        return True
-    return False
-
-
-@contextmanager
-def _running(command, is_ready, **variables):
-    """In a folder of its own, since Triton and Tesseract both write to theirs."""
-    interfaces = [name for _, name in socket.if_nameindex()]
-    assert interfaces == ["lo"], f"a peer must have only loopback, not {interfaces}"
-    variables = os.environ | {"PYTHONPATH": str(PEERS), **variables}
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
-        options = {"cwd": folder, "env": variables, "stdout": log, "stderr": log}
-        process = subprocess.Popen(list(map(str, command)), **options)
-
-        def started():
-            assert process.poll() is None, Path(log.name).read_text()
-            return is_ready()
-
-        try:
-            wait_for(started)
-            yield
-        finally:
-            process.terminate()
-            process.wait()
 
 
 @contextmanager
@@ -93,15 +61,7 @@ def _infer(protocol, client, x):
 
 @contextmanager
 def _triton(script, **variables):
-    home, ports = ENVIRONMENTS / "triton", _free_ports(2)
-    variables |= {
-        # The backend embeds whichever Python it finds first.
-        "PATH": f"{home / 'bin'}:{os.environ['PATH']}",
-        "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR"),
-    }
-    with ExitStack() as stack:
-        command = [home / "bin/python", PEERS / script, *ports]
-        stack.enter_context(_running(command, lambda: all(map(_listening, ports)), **variables))
+    with triton_running(script, 2, **variables) as ports, ExitStack() as stack:
         ways = []
         for protocol, port in zip((tritonclient.http, tritonclient.grpc), ports, strict=True):
             client = stack.enter_context(protocol.InferenceServerClient(f"{HOST}:{port}"))
@@ -116,11 +76,11 @@ triton_backend = partial(_triton, "triton_server.py")
 
 @contextmanager
 def tesseract_serving(script, **variables):
-    (port,) = _free_ports(1)
+    (port,) = free_ports(1)
     command = [ENVIRONMENTS / "tesseract/bin/tesseract-runtime", "serve", f"--port={port}"]
-    with _running(
+    with running(
         [*command, f"--host={HOST}"],
-        partial(_listening, port),
+        partial(listening, port),
         TESSERACT_API_PATH=str(PEERS / script),
         TESSERACT_OUTPUT_FORMAT="json+base64",
         **variables,
@@ -136,8 +96,8 @@ def tesseract(**variables):
 
 @contextmanager
 def _script(name, *arguments):
-    (port,) = _free_ports(1)
-    with _running([sys.executable, PEERS / name, port, *arguments], partial(_listening, port)):
+    (port,) = free_ports(1)
+    with running([sys.executable, PEERS / name, port, *arguments], partial(listening, port)):
         yield port
 
 

@@ -5,8 +5,6 @@ only loopback. It exits with 1 if a target is missed.
 """
 
 import argparse
-import shutil
-import subprocess
 import sys
 from contextlib import ExitStack
 from functools import partial
@@ -17,11 +15,11 @@ from scipy.special import digamma
 
 import gradwire
 from benchmarks.calls import contenders, wrk
+from benchmarks.calls.processes import in_isolation
 from benchmarks.figures import at_least, at_most, digits
 from benchmarks.page import publish, table
 from benchmarks.summary import note
 from benchmarks.timing import medians
-from support import gateways
 from support.callers import DIGAMMA, MSGPACK, pack, request, unpack
 from support.servers import serve
 
@@ -114,7 +112,7 @@ def echo():
 
 def small_calls():
     x = sample("64 B")
-    load = partial(wrk.post, body=pack(x), media_type=MSGPACK["content-type"], connections=32)
+    load = partial(wrk.post, body=pack(x), headers=MSGPACK, connections=32)
     with (
         serve() as server,
         contenders.empty_route("fastapi") as on_fastapi,
@@ -174,18 +172,10 @@ PARTS = {"echo": echo, "small-calls": small_calls, "own-op": own_op, "round-trip
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=PARTS)
-    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if not options.isolated:
-        if not (shutil.which("wrk") and gateways.can_isolate()):
-            return "this needs wrk, unshare, ip and user namespaces"
-        # PyTriton leaves its shared memory behind.
-        own_memory = "sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"
-        command = gateways.isolated(*own_memory, sys.executable, *sys.orig_argv[1:], "--isolated")
-        return subprocess.call(command)
     met = [part() for name, part in PARTS.items() if options.only in (name, None)]
     return 0 if all(met) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(in_isolation(main))

@@ -1,9 +1,8 @@
--- Posts the file in the first argument as the media type in the second. wrk.py reads the last line.
+-- Posts the file in the first argument. wrk.py reads the last line.
 
 function init(args)
   wrk.method = "POST"
   wrk.body = assert(io.open(args[1], "rb")):read("*a")
-  wrk.headers["Content-Type"] = args[2]
 end
 
 function done(summary, latency)

@@ -137,3 +137,18 @@ def test_a_nan_of_a_shared_matrix_spoils_only_the_lanes_that_use_it():
 def test_one_lanes_bad_id_does_not_land_in_the_next_lane():
     with pytest.raises(gradwire.InvalidArgumentError, match="a segment id is 2"):
         vmap(lambda ids: xp.segment_sum(xp.ones(2), ids, 2))(np.array([[0, 2], [0, 1]])).numpy()
+
+
+@pytest.mark.every_backend
+def test_gradients_through_a_shared_matrix_are_one_product_in_which_zeros_still_count(rng):
+    a, vectors = rng.uniform(1, 2, (130, 140)), rng.uniform(1, 2, (2, 32, 140))
+
+    def each_gradient(a, vectors):
+        return vmap(vmap(grad(lambda v: xp.sum(xp.sqrt(a @ v)))), 1, 1)(vectors)
+
+    assert "loop" in gradwire.explain(each_gradient)(a, vectors)
+    for rows in (a, np.concatenate([a[1:], 0 * a[:1]])):
+        used = rows[rows[:, 0] > 0]
+        assert_allclose(
+            each_gradient(xp.asarray(rows), vectors), 0.5 / np.sqrt(vectors @ used.T) @ used
+        )

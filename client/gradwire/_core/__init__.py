@@ -123,10 +123,11 @@ from .transforms.autodiff import (
     gradients,
     tangents,
 )
-from .transforms.bodies import Function, carry
-from .transforms.cond import BRANCH
+from .transforms.bodies import Function, carry, holds
+from .transforms.cond import BRANCH, branch
 from .transforms.custom import CUSTOM_VJP
 from .transforms.derivatives import CHECKPOINT, jvp, vjp
 from .transforms.forms import FORMS
 from .transforms.jacobian import jacobian
+from .transforms.vmap import over_first_axis
 from .transforms.while_loop import NO_REVERSE_MODE, REPEATS, WHILE, WHILE_TRANSPOSED

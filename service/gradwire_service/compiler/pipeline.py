@@ -6,6 +6,7 @@ from typing import Any
 from gradwire._core import Graph, digest_of, origins
 
 from .cache import CACHE
+from .contractions import contract
 from .control import resolve_control
 from .fusion.groups import fuse
 from .fusion.products import expand_products
@@ -21,7 +22,8 @@ from .simplify import simplify
 
 # Each takes what the one before it gives, and the job.
 PASSES: tuple[Callable[[Any, Job], Any], ...] = (
-    resolve_control,  # a Graph
+    contract,  # a Graph
+    resolve_control,
     simplify,
     resolve_scatters,
     lower,  # from here on, Lowered

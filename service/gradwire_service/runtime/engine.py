@@ -17,6 +17,7 @@ from .execution import Results, execute
 from .reading.meter import TooManyNodes
 from .reading.programs import BoundProgram
 from .scheduling.admission import MOST_LARGE_CALLS, SMALL_BYTES
+from .scheduling.lines import Lines
 from .scheduling.turns import Turns
 from .scheduling.workers import Requester, Workers
 
@@ -29,6 +30,9 @@ INLINE_BYTES = 1 << 14
 # The largest graphs that are built on the event loop, and on a thread that short work shares.
 _INLINE_NODES, _SHARED_NODES = 1000, 5000
 _SMALL_CALLS = 8
+_WEIGHT_PASSES = (
+    8  # a call that moves more bytes than this many reads of its weights is long anyway
+)
 _COMPILERS = 4  # which take turns kernel by kernel, so a short program need not wait for a long one
 
 
@@ -38,9 +42,19 @@ class Outcome(NamedTuple):
     compute_seconds: float
 
 
-def is_large(program: BoundProgram) -> bool:
-    """Whether it computes for long enough to take turns."""
+def _cores_of(plan: Plan) -> int:
+    """The most that it could keep busy."""
+    return plan.widest // GRAIN + 1
+
+
+def _takes_turns(program: BoundProgram) -> bool:
     return max(program.plan.traffic_bytes, program.fetched_bytes) > SMALL_BYTES
+
+
+def is_large(program: BoundProgram) -> bool:
+    """Whether it needs one of its caller's few places for large calls."""
+    reads_weights = program.plan.traffic_bytes <= _WEIGHT_PASSES * program.weights_bytes
+    return _takes_turns(program) and not (reads_weights and program.is_small_but_for_weights)
 
 
 class Engine:
@@ -48,7 +62,8 @@ class Engine:
         self, backend: Backend, cores: int, queue_seconds: float, run_seconds: float
     ) -> None:
         self.backend, seconds = backend, (queue_seconds, run_seconds)
-        self.turns = Turns(cores if backend.on_host else 1)  # a card counts as one
+        self._cores = cores if backend.on_host else 1  # a card counts as one
+        self.turns, self.lines = Turns(self._cores), Lines()
         self._workers = Workers(_SMALL_CALLS, "gradwire-call", *seconds)
         self._large_calls = Workers(MOST_LARGE_CALLS, "gradwire-large-call", *seconds)
         # Parsers hold the GIL and briefly take many times their input, so each kind of work has
@@ -98,6 +113,20 @@ class Engine:
                 return
         await self._compilers.run(prepare, requester)
 
+    async def compile_aside(self, work: Callable[[Cancellation], None]) -> None:
+        """For what no call is waiting for."""
+        await self._compilers.run(work)
+
+    def places_for(self, plan: Plan) -> int:
+        """How many calls of it fill the cores."""
+        return max(self._cores // _cores_of(plan), 1)
+
+    def is_tiny(self, program: BoundProgram) -> bool:
+        """Whether it runs on the event loop."""
+        plan, tensors = program.plan, len(program.values) + len(program.fetch) + len(program.keep)
+        is_short = plan.traffic_bytes <= _INLINE_TRAFFIC and len(plan.steps) <= _INLINE_STEPS
+        return self.backend.on_host and is_short and tensors <= _INLINE_TENSORS
+
     async def run(self, program: BoundProgram, requester: Requester | None = None) -> Outcome:
         arrived = time.perf_counter()
 
@@ -109,16 +138,12 @@ class Engine:
                 results, started - arrived + paused, time.perf_counter() - started - paused
             )
 
-        plan = program.plan
-        if requester and is_large(program):
-            with self.turns.taking(
-                requester.owner, plan.widest // GRAIN + 1, call := Cancellation()
-            ):
+        if requester and _takes_turns(program):
+            call = Cancellation()
+            with self.turns.taking(requester.owner, _cores_of(program.plan), call):
                 return await self._large_calls.run(timed, requester, call)
-        tiny = plan.traffic_bytes <= _INLINE_TRAFFIC and len(plan.steps) <= _INLINE_STEPS
-        few = len(program.values) + len(program.fetch) + len(program.keep) <= _INLINE_TENSORS
         outcome = None
-        if self.backend.on_host and tiny and few:
+        if self.is_tiny(program):
             with suppress(NotCompiled):
                 outcome = timed(NEVER)
         outcome = outcome or await self._workers.run(timed, requester)

@@ -49,7 +49,7 @@ def jacobian(f: Function, primals: Sequence[Node], aux: int = 0) -> list[Node]:
 
     rows, columns = (sum(math.prod(x.shape) for x in each) for each in (results, primals))
     needs_forward = holds(body, WHILE, CUSTOM_VJP) or any(y.dtype in COMPLEX for y in results)
-    if needs_forward or (columns <= rows and not holds(body, CUSTOM_VJP)):
+    if needs_forward or (columns < rows and not holds(body, CUSTOM_VJP)):
         by_primal = [over_basis(partial(column, name), x) for name, x in names.items()]
         blocks = [moved(x[k], 0, len(y.shape)) for k, y in enumerate(results) for x in by_primal]
     else:

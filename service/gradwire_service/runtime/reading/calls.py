@@ -177,13 +177,14 @@ def _bound(
     arguments: Arguments,
     results: Callable[[], dict[str, Node]],
     keep: bool,
+    merges: bool = False,
 ) -> BoundProgram:
     """`call` and the arguments' signature must settle what `results` gives."""
     key = call, keep, arguments.signature()
     if (program := CACHE.get(key)) is None:
         with tracking_origins():
             fetched, kept = ({}, results()) if keep else (results(), {})
-            program = compile_program(arguments, fetched, kept)
+            program = compile_program(arguments, fetched, kept, merges=merges)
         CACHE.put(key, program, program.size_bytes)
     return BoundProgram(program, arguments)
 
@@ -217,7 +218,7 @@ def prepare(
         return _chosen(_outputs(op, inputs, attributes, arguments.meter), only)
 
     try:
-        return _bound(call, arguments, results, keep)
+        return _bound(call, arguments, results, keep, merges=bool(version_of(op)) and not keep)
     except InvalidShapeError as error:
         # R writes a number as a list of one, which is that number where only a 0-d tensor fits.
         given = document.get(field := error.field or "")

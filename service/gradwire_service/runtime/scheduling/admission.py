@@ -84,6 +84,7 @@ class Admission:
         self._waiters: list[_Waiter] = []  # in order of their tickets
         self.numbers = itertools.count()
         self.kept = Ticket(self)  # of the kept tensors
+        self.weights = Ticket(self)  # of the operator's ops. Unlike those, they never move out
 
     @property
     def queued(self) -> int:
@@ -105,6 +106,7 @@ class Admission:
         )
 
     def _check_could_fit(self, total: Share, limits: Share) -> None:
+        limits = limits.plus(-self.weights.held)
         for needed, limit, what, setting in (
             (total.waiting, limits.waiting, "memory for its body", "half of GRADWIRE_MEMORY"),
             (total.host, limits.host, "memory", "nearly all of GRADWIRE_MEMORY"),
@@ -125,17 +127,18 @@ class Admission:
         return any(map(self._lacks_memory, self._waiters))
 
     def room_for_kept(self) -> Share:
-        """Half of each memory. While calls wait, a quarter of the host's or what they leave."""
-        host, device = self.host // 2, self.device // 2
+        """Half of what the weights leave. While calls wait, no more than those leave either."""
+        weights = self.weights.held
+        host, device = (self.host - weights.host) // 2, (self.device - weights.device) // 2
         for waiter in filter(self._lacks_memory, self._waiters):
-            left = waiter.limits.plus(-waiter.change)
+            left = waiter.limits.plus(-waiter.change).plus(-weights)
             host = min(host, self.host // 4, left.host - self.used.waiting)
             device = min(device, left.device)
         return Share(host, device=device)
 
     def _waits_for_kept(self, waiter: _Waiter) -> bool:
         """Whether kept tensors alone are in its way. Holding others back would not help it."""
-        alone = self.kept.held.plus(waiter.ticket.held)
+        alone = self.kept.held.plus(self.weights.held).plus(waiter.ticket.held)
         return not self._fits(alone, waiter.change, waiter.limits)
 
     def _held_by(self, owner: str) -> Share:
@@ -191,7 +194,7 @@ class Admission:
 
     def _would_deadlock(self) -> bool:
         """Whether some waiters could not run even if all else ended, and they went one by one."""
-        waiters, used = list(self._waiters), Share()  # since kept tensors would move out
+        waiters, used = list(self._waiters), self.weights.held  # since kept tensors would move out
         for each in waiters:
             used = used.plus(each.ticket.held)
         while waiter := self._next(waiters, used):
@@ -300,6 +303,11 @@ class Ticket:
     def take_now(self, size: int) -> None:
         """For host memory that is no body's. This raises rather than wait."""
         self._admission.take_now(self, Share(size))
+
+    def take_over(self, other: "Ticket", size: int) -> None:
+        """Host memory that `other` has reserved for this call's reply."""
+        self._admission.settle(self, Share(size, -self.held.waiting))
+        other.give_back(Share(size))
 
     def give_back(self, share: Share) -> None:
         self._admission.settle(self, -share)

@@ -8,8 +8,8 @@ but for going first. Only the event loop calls in here.
 import asyncio
 import itertools
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -47,6 +47,18 @@ class Turns:
     def add_seconds(self, caller: str, seconds: float) -> None:
         """For a call that is too short to take turns."""
         self._seconds[caller] += seconds
+
+    def neediest(self, names: Iterable[str]) -> str:
+        """The caller who would run first."""
+        return min(names, key=lambda name: self._had[name] if name in self._callers else 0)
+
+    def split(self, payer: str, calls: Counter[str], seconds: float) -> None:
+        """For time in the payer's turn that went to these callers' calls, which were merged."""
+        for name in calls.keys() - {payer}:
+            self.add_seconds(name, seconds)
+            part = seconds * calls[name] / calls.total()
+            self._had[payer] = self._had.get(payer, 0) - part
+            self._had[name] = self._had.get(name, 0) + part
 
     def _count(self) -> None:
         now = time.monotonic()

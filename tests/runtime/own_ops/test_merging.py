@@ -1,0 +1,174 @@
+"""Calls that wait run as one vmap, and each still gets its own result or its own error."""
+
+import asyncio
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradwire
+from gradwire_service.runtime.scheduling.lines import Line, Pace, Seat
+from support.callers import bearer, request
+from support.servers import serve_on, wait_for
+from support.team import Member, serve_team
+
+FILE = Path(__file__).with_name("merged_ops.py")
+W = runpy.run_path(FILE)["W"]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, backend):
+    folder, start = tmp_path_factory.mktemp("merging"), partial(serve_on, backend)
+    with serve_team(folder, f"--ops={FILE}", "--threads=1", start=start) as server:
+        yield server
+        assert "cannot merge" not in server.log
+
+
+@pytest.fixture(scope="module")
+def callers(server):
+    with (
+        gradwire.Client(server.url, api_key="a", retries=0) as ann,
+        gradwire.Client(server.url, api_key="b", retries=0) as bob,
+    ):
+        yield ann, bob
+
+
+def gauge(server, name):
+    text = request(server, "GET", "/metrics", headers=bearer("s")).text
+    return float(text.partition(f"\ngradwire_{name} ")[2].split()[0])
+
+
+def until_merged(server, call, count=12, least=24):
+    """Rounds of `count` calls at once, until so many have been merged."""
+    before = gauge(server, "merged_calls_total")
+    with ThreadPoolExecutor(count) as pool:
+
+        def round_is_enough():
+            list(pool.map(call, range(count)))
+            return gauge(server, "merged_calls_total") >= before + least
+
+        wait_for(round_is_enough)
+    wait_for(lambda: gauge(server, "memory_reserved_bytes") <= gauge(server, "weights_bytes") + 1e6)
+
+
+def point(k):
+    return np.random.default_rng(k).normal(size=1200)
+
+
+def layer(x, row):
+    hidden = np.tanh(W @ x)
+    gradient = W.T @ ((1 - hidden**2) * (2 * W @ (hidden @ W) + np.eye(1, 1200, row)[0]))
+    return np.sum((hidden @ W) ** 2) + hidden[row], gradient
+
+
+@pytest.mark.every_backend
+def test_each_caller_gets_its_own_values_and_a_nan_stays_with_its_own(server, callers):
+    def call(k):
+        x, scale = point(k) * (np.nan if k == 5 else 1), k + 1
+        found = callers[k % 2].call(
+            "layer_value_and_grad", x=x / scale, row=k, scale=scale, out_grad=1
+        )
+        for got, expected in zip((found["out"], found["x_grad"] / scale), layer(x, k), strict=True):
+            assert_allclose(got, expected, 1e-9, 1e-9)
+
+    until_merged(server, call)
+
+
+@pytest.mark.every_backend
+def test_one_callers_error_reaches_no_other(server, callers):
+    def call(k, bad=-1):
+        if k == bad:
+            with pytest.raises(gradwire.InvalidArgumentError, match="contains 7777"):
+                callers[0].call("layer", x=point(k), row=7777)
+        else:
+            found = callers[1].call("layer", x=point(k), row=k)
+            assert_allclose(found["out"], layer(point(k), k)[0], 1e-9)
+            assert_array_equal(found["x"], point(k))
+
+    until_merged(server, call)
+    with ThreadPoolExecutor(12) as pool:
+        for bad in range(12):
+            list(pool.map(partial(call, bad=bad), range(12)))
+
+
+def test_kept_data_is_shared_and_only_products_change_bits(server, callers):
+    kept = [callers[0].put(np.random.default_rng(k).normal(size=3000)) for k in range(2)]
+
+    def call(k):
+        body = {"x": point(k)[:4], "data": {"id": kept[k % 2].id}}
+        with Member(server, "a") as ann:
+            return ann.call("POST", "/v1/ops/wander/forward", body)
+
+    alone = list(map(call, range(12)))
+
+    def same(k):
+        assert call(k) == alone[k]
+
+    until_merged(server, same)
+
+
+def test_a_while_loop_is_not_merged(server, callers):
+    before = gauge(server, "merged_calls_total")
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda k: callers[0].call("halve", x=point(k)), range(80)))
+    assert all(0.5 < each.sum() <= 1 for each in found)
+    assert gauge(server, "merged_calls_total") == before
+
+
+def test_a_long_call_holds_up_no_other_key_and_a_waiting_one_can_be_stopped(server):
+    body = {"x": np.ones(4), "data": np.ones(2), "steps": 10**12}
+
+    def call(key):
+        with Member(server, key) as member:
+            return member.call("POST", "/v1/ops/wander/forward", body)
+
+    with ThreadPoolExecutor(6) as pool, Member(server, "o") as admin:
+        calls = [pool.submit(call, "a") for _ in range(5)]
+        wait_for(lambda: len(admin.usage()["ann"]["running"]) == 5)
+        before = admin.usage()["bob"]["compute_seconds"]
+        calls.append(pool.submit(call, "b"))
+        wait_for(lambda: admin.usage()["bob"]["compute_seconds"] > before + 0.1)
+        for name in ("ann", "bob"):
+            for each in reversed(admin.usage()[name]["running"]):
+                admin.call("DELETE", f"/v1/calls/{each['request_id']}")
+    assert [each.result()["code"] for each in calls] == ["cancelled"] * 6
+    assert gauge(server, "queue_length") == 0
+
+
+def test_a_group_takes_the_callers_in_turn_and_waits_for_nobody():
+    async def main():
+        groups = []
+
+        def start(seats, size):
+            groups.append("".join(each.owner for each in seats))
+            return len(groups)
+
+        line = Line(1, lambda waiting: min(waiting, 4), start)
+        first, *others = [Seat(name, None) for name in "aaaaaaabc"]
+        for each in (first, *others):
+            line.join(each)
+        assert first.served.done()
+        line.leave(others[1])
+        for finished in (first, 1):
+            line.leave(finished)
+        return groups
+
+    assert asyncio.run(main()) == ["abca", "aaa"]
+
+
+def test_groups_grow_only_while_they_stay_short():
+    pace = Pace(most=128)
+    assert pace.size_for(100) == 1
+    pace.note(1, 0.008)
+    assert pace.size_for(100) == 16
+    pace.note(16, 0.012)
+    assert [pace.size_for(n) for n in (1, 3, 100, 500)] == [1, 4, 128, 128]
+    pace.note(64, 0.1)
+    pace.note(32, 0.05)
+    assert [pace.size_for(n) for n in (33, 64, 100)] == [32, 64, 64]
+    pace.refuse(64)
+    assert pace.size_for(100) == 32
