@@ -152,3 +152,16 @@ def test_gradients_through_a_shared_matrix_are_one_product_in_which_zeros_still_
         assert_allclose(
             each_gradient(xp.asarray(rows), vectors), 0.5 / np.sqrt(vectors @ used.T) @ used
         )
+
+
+def test_reverse_mode_through_a_while_loop_is_refused_under_vmap_too():
+    def halved(x):
+        return gradwire.scan(
+            lambda c, _: (while_loop(lambda y: y > 1, lambda y: y / 2, c), None), x, length=2
+        )[0]
+
+    with pytest.raises(gradwire.InvalidArgumentError, match="reverse mode cannot"):
+        vmap(grad(halved))(np.array([3.0, 9.0])).numpy()
+    assert_array_equal(
+        vmap(lambda x: gradwire.jvp(halved, (x,), (1.0,))[1])(np.array([3.0, 9.0])), [1 / 4, 1 / 16]
+    )

@@ -3,7 +3,7 @@ import numpy as np
 import gradwire
 import gradwire.array_api as xp
 
-W = np.random.default_rng(0).normal(size=(1200, 1200)) / 40
+W = np.random.default_rng(0).normal(size=(800, 800)) / 40
 
 
 @gradwire.op

@@ -56,12 +56,12 @@ def until_merged(server, call, count=12, least=24):
 
 
 def point(k):
-    return np.random.default_rng(k).normal(size=1200)
+    return np.random.default_rng(k).normal(size=800)
 
 
 def layer(x, row):
     hidden = np.tanh(W @ x)
-    gradient = W.T @ ((1 - hidden**2) * (2 * W @ (hidden @ W) + np.eye(1, 1200, row)[0]))
+    gradient = W.T @ ((1 - hidden**2) * (2 * W @ (hidden @ W) + np.eye(1, 800, row)[0]))
     return np.sum((hidden @ W) ** 2) + hidden[row], gradient
 
 
@@ -163,12 +163,13 @@ def test_a_group_takes_the_callers_in_turn_and_waits_for_nobody():
 def test_groups_grow_only_while_they_stay_short():
     pace = Pace(most=128)
     assert pace.size_for(100) == 1
-    pace.note(1, 0.008)
-    assert pace.size_for(100) == 16
-    pace.note(16, 0.012)
-    assert [pace.size_for(n) for n in (1, 3, 100, 500)] == [1, 4, 128, 128]
-    pace.note(64, 0.1)
+    pace.note(1, 0.045)
+    assert [pace.size_for(n) for n in (1, 3, 100)] == [1, 4, 32]
     pace.note(32, 0.05)
-    assert [pace.size_for(n) for n in (33, 64, 100)] == [32, 64, 64]
+    assert pace.size_for(500) == 128
+    pace.note(64, 0.1)
+    pace.note(128, 0.2)
+    assert [pace.size_for(n) for n in (33, 64, 500)] == [32, 64, 64]
+    assert 128 in [pace.size_for(500) for _ in range(50)]
     pace.refuse(64)
     assert pace.size_for(100) == 32

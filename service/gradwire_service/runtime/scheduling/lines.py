@@ -17,6 +17,8 @@ from .admission import LARGE_CALLS
 # After this long a call no longer waits for other callers, and fair turns share the cores.
 PATIENCE_SECONDS = 0.25
 _GROUP_SECONDS = 0.15  # that a group should take at most, or else the time of three single calls
+_HOPED_GROWTH = 1.25  # of the time, when a size is first doubled
+_FORGETTING = 0.99  # so that a size which was too slow on a busy machine is tried again
 
 
 class Pace:
@@ -43,9 +45,10 @@ class Pace:
         seconds = known.get(1, math.inf)
         limit = max(_GROUP_SECONDS, 3 * known.get(1, 0))
         while size < waiting and 2 * size <= self._most:
-            doubled = known.get(2 * size, 2 * seconds)
-            is_wasteful = 2 * size > waiting and 2 * size in known and doubled > 1.5 * seconds
-            if doubled > limit or is_wasteful:
+            doubled = known.get(2 * size, _HOPED_GROWTH * seconds)
+            if doubled > limit and 2 * size in known:
+                known[2 * size] *= _FORGETTING
+            if doubled > limit or (2 * size > waiting and doubled > 1.5 * seconds):
                 break
             size, seconds = 2 * size, doubled
         return size
