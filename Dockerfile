@@ -16,7 +16,7 @@ COPY pyproject.toml README.md ./
 COPY client client
 COPY service service
 RUN hatchling build --target wheel \
-    && pip --python /opt/gradwire install --no-cache-dir "$(echo dist/*.whl)[otel]"
+    && pip --python /opt/gradwire install --no-cache-dir "$(echo dist/*.whl)[onnx,otel]"
 
 FROM cpu-packages AS cuda-packages
 RUN pip --python /opt/gradwire install --no-cache-dir "$(echo dist/*.whl)[cuda13]"

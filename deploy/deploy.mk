@@ -11,7 +11,7 @@ KUSTOMIZE := build/kustomize/bin/kustomize
 KUBERNETES_VERSIONS := 1.30 1.37
 
 # uv keeps the pins that its output file already has, unless it is given --upgrade.
-RESOLVE := echo hatchling | $(DEPLOY_TOOLS)/bin/uv pip compile - pyproject.toml --extra cuda13 --extra otel \
+RESOLVE := echo hatchling | $(DEPLOY_TOOLS)/bin/uv pip compile - pyproject.toml --extra cuda13 --extra onnx --extra otel \
 	--python-version 3.11 --python-platform linux --quiet --no-annotate \
 	--custom-compile-command 'make constraints'
 

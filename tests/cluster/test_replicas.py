@@ -3,6 +3,7 @@
 `test_ray` runs this file again in a network namespace, where its tests are Ray's.
 """
 
+import json
 import socket
 import threading
 import time
@@ -213,6 +214,29 @@ class TestGateway:
                 wait_for(lambda: gateways.answering(gateway.url))
                 for number, tensor in enumerate(tensors):
                     assert_array_equal(tensor.numpy(), values(number))
+
+        def test_a_replica_reloads_an_op(self, gateway, tmp_path):
+            def publish(factor):
+                function = f"def f(x):\n    return {factor} * x"
+                (tmp_path / "f.py").write_text(f"import gradwire\n@gradwire.op\n{function}")
+
+            def all_give(value):
+                """Gives the version, once they do."""
+                replies = [http.post("/v1/ops/f/forward", json={"x": 1}) for _ in range(24)]
+                if all(x.is_success and x.json()["out"]["data"] == [value] for x in replies):
+                    return {each.headers["x-op-version"] for each in replies}
+                return None
+
+            publish(2)
+            variables = json.dumps({"env_vars": {"GRADWIRE_OPS": str(tmp_path)}})
+            application = "gradwire_service.cluster.replica:application"
+            gateway.serve_run(application, "--name=gradwire", f"--runtime-env-json={variables}")
+            headers = {"authorization": f"Bearer {gateways.KEY}"}
+            options = {"headers": headers, "trust_env": False, "timeout": 60}
+            with httpx.Client(base_url=gateway.url, **options) as http:
+                (first,) = wait_for(lambda: all_give(2), 120)
+                publish(3)
+                assert wait_for(lambda: all_give(3)) != {first}
 
         def test_a_replica_without_a_key_refuses_to_start(self, gateway):
             log = gateway.serve_run(

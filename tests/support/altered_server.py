@@ -29,8 +29,8 @@ def watch_buffers():
         lent[id(array)] = array
         return array
 
-    def with_gauge(self, gauges):
-        create(self, {**gauges, "lent_buffers": ("Buffers in use.", lambda: len(lent))})
+    def with_gauge(self, gauges, *others):
+        create(self, {**gauges, "lent_buffers": ("Buffers in use.", lambda: len(lent))}, *others)
 
     BufferPool.take, Metrics.__init__ = watched_take, with_gauge
     gc.set_threshold(0)

@@ -11,7 +11,7 @@ from ..runtime import devices
 from ..runtime.engine import Engine
 from ..runtime.own_ops import OwnOps
 from ..runtime.reading.weights import WEIGHTS
-from ..runtime.scheduling.admission import Admission, Share, Ticket
+from ..runtime.scheduling.admission import Admission, Share
 from ..runtime.store.cache import TensorCache
 from ..runtime.store.folder import DataFolder
 from ..runtime.store.quota import Quota
@@ -78,7 +78,6 @@ class Service:
             self.buffers,
             is_shared,
         )
-        self._weights = Ticket(admission)
         self.count_weights()
         self.folder = folder = DataFolder(settings.data_dir, is_private)
         disk = _disk_quota(settings, folder, admission, is_shared)
@@ -95,7 +94,7 @@ class Service:
                 "calls_in_flight": ("Requests being served.", lambda: health.in_flight),
                 "queue_length": (
                     "Calls waiting for memory or a turn.",
-                    lambda: admission.queued + engine.turns.paused,
+                    lambda: admission.queued + engine.turns.paused + engine.lines.queued,
                 ),
                 "memory_budget_bytes": ("The host's budget.", lambda: admission.host),
                 "memory_reserved_bytes": ("Host memory in use.", lambda: admission.used.host),
@@ -110,15 +109,16 @@ class Service:
                 "device_reserved_bytes": ("GPU memory in use.", lambda: admission.used.device),
                 "ops_stale": ("Sources of ops that fail to load.", lambda: len(own_ops.faults)),
                 "keys_file_stale": ("1 while the keys file has a fault.", lambda: bool(keys.fault)),
-            }
+            },
+            lambda: engine.lines.merged,
         )
 
     def count_weights(self) -> None:
         """Bring the budget up to date. Weights come and go on other threads."""
         size = WEIGHTS.size_bytes
         share = Share(size, device=0 if self.engine.backend.on_host else size)
-        if share != self._weights.held:
-            self.admission.settle(self._weights, share.plus(-self._weights.held))
+        if share != (ticket := self.admission.weights).held:
+            self.admission.settle(ticket, share.plus(-ticket.held))
 
     async def hand_over(self) -> None:
         """Write the kept tensors out, for the next server or another replica to find."""

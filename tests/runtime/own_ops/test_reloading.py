@@ -201,6 +201,7 @@ def test_sighup_loads_what_no_watched_file_shows(server, folder):
     until(server, "f", 2)
 
 
+@pytest.mark.slow
 def test_links_that_are_swapped_as_in_a_config_map(tmp_path):
     def publish(number):
         (real := tmp_path / f"..{number}").mkdir()

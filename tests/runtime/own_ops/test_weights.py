@@ -87,13 +87,29 @@ def test_any_view_has_its_values():
     views += [whole.view(np.uint8)[1:-3].view(np.int32), whole.view(np.complex128)[::-2]]
     views += [cube.astype(ml_dtypes.bfloat16).T[2:], (cube > 99)[::-1]]
     for view in views:
-        CACHE.discard(lambda _: True)
         op = served(returning(view))
         assert_array_equal(call(op, x=0), view, strict=True)
 
 
 def returning(array):
     return lambda x: xp.asarray(array)
+
+
+def test_it_is_one_weight_however_the_function_reaches_it(rng):
+    w = rng.normal(size=(60, 60)) / 8
+    on_server, jitted = xp.asarray(w), gradwire.jit(lambda x: x @ w.T)
+
+    def f(x):
+        x, _ = gradwire.scan(lambda carry, row: (carry @ w + row, None), x @ on_server, w[:3])
+        return jitted(x)
+
+    op = served(f)
+    for n in 1, 2:
+        expected = (x := np.ones((n, 60))) @ w
+        for row in w[:3]:
+            expected = expected @ w + row
+        assert_allclose(call(op, x=x.tolist()), expected @ w.T, 1e-9)
+    assert WEIGHTS.size_bytes <= w.nbytes + w[:3].nbytes  # a small array has a copy of its own
 
 
 def test_a_read_only_array_is_not_copied(rng):

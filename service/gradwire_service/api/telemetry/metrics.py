@@ -34,12 +34,24 @@ class WithCallers(Collector):
             yield series
 
 
+class _MergedCalls(Collector):
+    def __init__(self, read: Callable[[], int]) -> None:
+        self._read = read
+
+    def collect(self) -> Iterator[Metric]:
+        description = "Calls that were answered from a merged run."
+        yield CounterMetricFamily("gradwire_merged_calls", description, self._read())
+
+
 class Metrics:
-    def __init__(self, gauges: Mapping[str, tuple[str, Callable[[], float]]]) -> None:
+    def __init__(
+        self, gauges: Mapping[str, tuple[str, Callable[[], float]]], merged_calls: Callable[[], int]
+    ) -> None:
         """`gauges` gives each one's description, and a function that reads it."""
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(DROPPED_LINES)
+        registry.register(_MergedCalls(merged_calls))
 
         def counter(name: str, description: str, *labels: str) -> Counter:
             return Counter(name, description, labels, "gradwire", registry=registry)

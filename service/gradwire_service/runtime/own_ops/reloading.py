@@ -1,5 +1,6 @@
 """The operator's ops that are in service, and the switch to new ones when their files change."""
 
+import ctypes
 import gc
 import logging
 import math
@@ -9,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gradwire._core import set_own_ops
+from gradwire._core import Op, set_own_ops
 
 from ...backends import Backend
 from ...compiler.cache import CACHE
@@ -54,6 +55,7 @@ class OwnOps:
         self.faults: dict[Source, str] = {}
         self._is_asked = False
         self._retired = weakref.WeakSet[Version]()
+        self._retired_ops, self._has_garbage = weakref.WeakSet[Op](), False
         self._next_sweep = self._sweep_seconds = math.inf
         for _ in range(_FIRST_LOADS if sources else 0):
             self._retire(*self._serving.values())
@@ -101,7 +103,8 @@ class OwnOps:
         for each in loads:
             each.version.is_retired = True
             self._retired.add(each.version)
-            self._next_sweep, self._sweep_seconds = 0, POLL_SECONDS
+            self._retired_ops.update(op.records[0] for op in each.ops)
+            self._next_sweep, self._sweep_seconds, self._has_garbage = 0, POLL_SECONDS, True
 
     def _switch(self, loads: dict[Source, Load]) -> None:
         """On the event loop, so that each handler sees all of the old ops or all of the new."""
@@ -146,10 +149,16 @@ class OwnOps:
 
     def _sweep(self) -> None:
         """Free old versions. Calls that are in flight hold theirs, so this is tried again."""
+        is_in_use = bool(self._retired_ops)
         CACHE.discard(_is_of_retired)
-        gc.collect()  # a module's functions and its globals form cycles
+        if self._has_garbage:
+            gc.collect()  # a module's functions and its globals form cycles
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+                trim(0)  # or glibc would keep freed arrays of up to 32 MiB, for each thread
+        self._has_garbage = is_in_use
         self._sweep_seconds *= 2
-        self._next_sweep = time.monotonic() + (self._sweep_seconds if self._retired else math.inf)
+        is_done = not (self._retired or self._has_garbage)
+        self._next_sweep = math.inf if is_done else time.monotonic() + self._sweep_seconds
 
     def _poll(self, on_loop: _OnLoop) -> None:
         seen, changed, still = self._tried, -math.inf, time.monotonic()
