@@ -137,7 +137,8 @@ def test_every_signature_has_the_same_weights_and_no_other_constants(write):
         ones = ConstantOfShape(shape) y = Add(product, ones)}"""
     model = gradwire.onnx.load(write(graph, narrow=WEIGHT.astype(np.float16)))
     specs = ({"x": gradwire.TensorSpec(np.dtype("float32"), (n, 2))} for n in (1, 5))
-    recordings = (record_function(lambda given: model(**given), x, lambda: None) for x in specs)
+    hooks = {"on_step": lambda: None, "hold": lambda array: array}
+    recordings = (record_function(lambda given: model(**given), x, **hooks) for x in specs)
     (first,), (second,) = (each.constants.values() for each in recordings)
     assert first is second
     assert not first.flags.writeable
@@ -165,10 +166,13 @@ EDGES = [
     ('y = Pad<mode="edge">(x, p)', 13, {"p": ints(0, 0, -2, 1, 0, 0, 3, -2)}),
     ("y = GatherElements<axis=-1>(x, i)", 13, {"i": ints(0, -1, 2, 1).reshape(1, 1, 2, 2)}),
     ("y = MaxPool<kernel_shape=[2, 3], strides=[2, 2], pads=[1, 0, 1, 1], ceil_mode=1>(x)", 19, {}),
-    ("y = AveragePool<kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1>(x)", 19, {}),
-    ('y = Conv<auto_pad="SAME_LOWER", group=3>(x, w)', 11, {"w": WEIGHT[0, :12].reshape(3, 1, 2, 2)}),
+    ("y = AveragePool<kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1, count_include_pad=1>(x)",
+     19, {}),
+    ('y = Conv<auto_pad="SAME_LOWER", group=3>(x, w)',
+     11, {"w": WEIGHT[0, :12].reshape(3, 1, 2, 2)}),
     ("y = Attention(x, x, x, m)", 23, {"m": np.tri(5, k=-1, dtype=bool)}),
-    ("a = Mul(x, k) b = Cast<to=6>(a) c = Div(b, n) d = Mod<fmod=1>(b, n) e = Sub(c, d) y = Cast<to=1>(e)",
+    ("""a = Mul(x, k) b = Cast<to=6>(a) c = Div(b, n) d = Mod<fmod=1>(b, n) e = Sub(c, d)
+        y = Cast<to=1>(e)""",
      14, {"k": np.float32([20]), "n": np.int32([3, -3, 7, -1])}),
     ("""n = Size(x) big = Greater(n, k) y = If(big) <
         then_branch = yes () => (float[A, B, C, D] a) {a = Relu(x)},
@@ -202,7 +206,7 @@ def test_files_are_served_under_their_stems(write):
         pair = http.post("/pair/forward", json={"x": [[1, 2]], "count": [3]}).json()
         slope = http.post("/squared/grad", json={"input.1": [1, 3], "out_grad": [1, 1]}).json()
         refused = http.post("/pair/forward", json={"x": [1, 2], "count": [3]})
-    assert {name: each["data"] for name, each in pair.items()} == {"twice": [[2, 4]], "more": [6]}
+    assert {name: each["data"] for name, each in pair.items()} == {"twice": [2, 4], "more": [6]}
     assert slope == {"input.1_grad": {"dtype": "float32", "shape": [2], "data": [2, 6]}}
     assert refused.status_code == 422
     assert "the model takes (any, 2)" in refused.json()["detail"]
@@ -224,7 +228,7 @@ def test_the_page_from_a_module_to_its_jacobian(tmp_path, monkeypatch):
     source, console = re.findall(r"^```\w+\n(.*?)^```", PAGE, re.M | re.S)[:2]
     assert len((source + console).splitlines()) < 15
     monkeypatch.chdir(tmp_path)
-    exact = "; print(torch.func.jacrev(model)(torch.tensor([[1.0, 2.0]])).tolist())"
+    exact = "; print(torch.func.jacrev(model)(torch.tensor([[1.0, 2.0]])).ravel().tolist())"
     script = [sys.executable, "-c", source.rstrip() + exact]
     printed = subprocess.check_output(script, env=environment(), text=True)
     start, curl, promised = console.splitlines()

@@ -6,7 +6,7 @@ Tensors are (batch, channels, *space).
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -66,19 +66,25 @@ def _fitted(x: Tensor, axes: list[Axis], auto_pad: AutoPad, ceil_mode: int = 0) 
     return [fit(n, axis) for n, axis in zip(x.shape[2:], axes, strict=True)]
 
 
-def _taps(axes: list[Axis]) -> Iterator[tuple[Any, ...]]:
-    """For each place in a window, the index that takes that element of every window."""
+def _taps(axes: list[Axis]) -> Iterator[list[slice]]:
+    """For each place in a window, the slices that take that element of every window."""
     for places in itertools.product(*(range(axis.size) for axis in axes)):
         starts = [k * axis.dilation for k, axis in zip(places, axes, strict=True)]
         pairs = zip(starts, axes, strict=True)
-        yield ..., *(slice(start, start + a.windows * a.stride, a.stride) for start, a in pairs)
+        yield [slice(start, start + a.windows * a.stride, a.stride) for start, a in pairs]
 
 
 def _windows(xp: Namespace, x: Tensor, axes: list[Axis], fill: float) -> Tensor:
     """In the shape (batch, channels, places in a window, *windows)."""
     after = [max(a.extent - a.before - n, 0) for a, n in zip(axes, x.shape[2:], strict=True)]
     x = padded(xp, x, [axis.before for axis in axes], after, fill)
-    return xp.stack([x[tap] for tap in _taps(axes)], axis=2)
+
+    def taken(slices: Sequence[slice]) -> Tensor:
+        """Taps share the strided step, so their gradients are added before they are spread out."""
+        phase = x[(..., *(slice(s.start % s.step, None, s.step) for s in slices))]
+        return phase[(..., *(slice(s.start // s.step, s.stop // s.step) for s in slices))]
+
+    return xp.stack([taken(tap) for tap in _taps(axes)], axis=2)
 
 
 @rule("Conv", folds=False)
@@ -133,7 +139,7 @@ def _convolve_transposed(
     terms = terms.reshape(len(x), channels, math.prod(w.shape[2:]), *x.shape[2:])
     out = xp.zeros((len(x), channels, *space), dtype=terms.dtype)
     for k, tap in enumerate(_taps(axes)):
-        out[tap] += terms[:, :, k]
+        out[(..., *tap)] += terms[:, :, k]
     out = padded(xp, out, [-axis.before for axis in axes], [-axis.after for axis in axes], 0)
     return out if bias is None else out + per_channel(bias, out)
 

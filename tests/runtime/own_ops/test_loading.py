@@ -69,7 +69,7 @@ def test_folders_files_and_modules(tmp_path, monkeypatch):
 
 def test_the_page_from_an_empty_file_to_a_gradient(tmp_path, monkeypatch):
     page = (ROOT / "docs/own-ops.md").read_text()
-    source, console, script = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)
+    source, console, script = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)[-3:]
     assert len((source + console).splitlines()) < 20
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my_ops.py").write_text(source)
