@@ -127,6 +127,11 @@ def erfcx_ratio(x):
     return ratio - 2 * x, 1 / ratio
 
 
+def erf(z):
+    ratio = mp.erf(mp.sqrt(z)) / mp.sqrt(z)
+    return ratio, 1 / ratio
+
+
 TARGETS = [
     Target("EXP", "(exp(r) - 1 - r) / r^2", exp, -0.3475, 0.3475, rational=False),
     Target(
@@ -223,6 +228,7 @@ TARGETS = [
     Target(
         "ERFCX_RATIO", "-2 erfcx(x) / erfcx'(x) - 2x", erfcx_ratio, 0, mp.inf, precisions=DOUBLE
     ),
+    Target("ERF", "erf(x) / x in x^2", erf, 0, 16, precisions=SINGLE),
 ]
 
 

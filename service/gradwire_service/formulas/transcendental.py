@@ -70,7 +70,10 @@ def softplus(precision: Precision, x: Value) -> Value:
 
 
 @formula_of("erf")
-def erf(_: Precision, x: Value) -> Value:
+def erf(precision: Precision, x: Value) -> Value:
+    if precision is Precision.SINGLE:
+        x = at_most(at_least(x, -4), 4)  # from there on, it rounds to 1
+        return x * fits.ERF[precision](x * x)
     return library("erf", x)
 
 
