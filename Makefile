@@ -12,7 +12,7 @@ UNTIMED := bench-gpu_counts bench-every_float32
 SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
 SERVED += bench-kernel_churn bench-models bench-model_scale bench-segments bench-refusals
 SERVED += bench-indexing bench-compositions bench-docs_page bench-leaves bench-stalls bench-unread
-SERVED += bench-sharing bench-transforms bench-own_ops
+SERVED += bench-sharing bench-transforms bench-own_ops bench-onnx_models
 REPORTS := bench-summary bench-plots
 # The file that bench-NAME runs is NAME.py or NAME/speed.py, unless it is given here.
 FILE_gpu_counts := benchmarks/gpu/counts.py

@@ -87,7 +87,7 @@ def weights():
     return table(header, [weights_row(10), weights_row(82)])
 
 
-def reloads(megabytes=20):
+def reloads_row(megabytes):
     done, body = threading.Event(), json.dumps({"x": {"dtype": "float32", "data": [[1] * INPUTS]}})
 
     def keep_calling():
@@ -120,12 +120,18 @@ def reloads(megabytes=20):
             done.set()
         statuses = sum((each.result() for each in callers), Counter())
     print("MiB after each reload:", *(each // MIB for each in resident))
-    early, late = (statistics.median(x) for x in (resident[:5], resident[-5:]))
+    # A leak raises the floor. Above it, glibc may keep one freed array of up to 32 MiB for a while.
+    early, late = min(resident[:5]), min(resident[-5:])
     failed = statuses.total() - statuses[200]
-    header = "Reloads", "Calls", "Failed", "MiB, first five", "Last five", "Growth, in copies"
-    row = f"{RELOADS} of {megabytes} MB", statuses.total(), f"{failed} (miss)" if failed else 0
-    growth = at_most(MOST_GROWTH, (late - early) / first.nbytes)
-    return table(header, [(*row, early // MIB, late // MIB, growth)])
+    calls = statuses.total(), f"**{failed}** (miss)" if failed else 0
+    memory = (each // MIB for each in (early, late, max(resident)))
+    return f"{megabytes} MB", *calls, *memory, at_most(MOST_GROWTH, (late - early) / first.nbytes)
+
+
+def reloads():
+    header = "Weights", f"Calls over {RELOADS} reloads", "Failed", "MiB: least of the first five"
+    header += "Of the last five", "Most", "Growth, in copies"
+    return table(header, [reloads_row(20), reloads_row(82)])
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from support.callers import metric, request
 from support.forked import serve
 from support.servers import KERNELS, ROOT, wait_for
 
-HEAD = "import time\nfrom pathlib import Path\nimport gradwire, numpy as np\n"
+HEAD = "import sys, time\nfrom pathlib import Path\nimport gradwire, numpy as np\n"
 HEAD += "import gradwire.array_api as xp\nHERE = Path(__file__).parent\n"
 WEIGHTS = 20_000
 
@@ -178,7 +178,8 @@ def test_a_load_during_which_a_file_changed_is_discarded(server, folder):
 
 def test_a_call_in_flight_finishes_on_its_version(server, folder):
     save(folder / "f.npy", 1)
-    write_model(folder / "f.py")
+    telling = "import weakref\nweakref.finalize(W, print, 'freed', W[0], file=sys.stderr)"
+    write_model(folder / "f.py", telling)
     first = until(server, "f", 1)
 
     def slowly():
@@ -186,10 +187,12 @@ def test_a_call_in_flight_finishes_on_its_version(server, folder):
         wait_for(lambda: metric(server, "calls_in_flight") == 2)  # with the scrape
         save(folder / "f.npy", 2)
         until(server, "f", 2)
+        assert "freed 1.0" not in server.log
         yield b"[1]}"
 
     reply = request(server, "POST", "/v1/ops/f/forward", content=slowly())
     assert (reply.json()["out"]["data"][0], reply.headers["x-op-version"]) == (1, first)
+    wait_for(lambda: "freed 1.0" in server.log, 20)
     wait_for(lambda: metric(server, "weights_bytes") == 8 * WEIGHTS)
 
 
