@@ -199,3 +199,35 @@ def test_a_gradient_by_a_value_that_it_closes_over_is_refused():
         gradwire.InvalidArgumentError, match=r"line \d+: .*Pass the value as an arg"
     ):
         grad(f, 1)(2.0, 3.0).numpy()
+
+
+def test_an_unused_lane_passes_nothing_back_through_a_rule():
+    root = custom_vjp(lambda x, w: xp.sqrt(x * w))
+    root.defvjp(
+        lambda x, w: (y := root(x, w), (x, w, y)),
+        lambda r, g: (g * r[1] / (2 * r[2]), g * r[0] / (2 * r[2])),
+    )
+
+    def total(xs, ws):
+        table = vmap(lambda w: vmap(lambda x: root(xp.sqrt(x), w))(xs))(ws)
+        return table[1, 2]
+
+    by_x, by_w = grad(total, (0, 1))(np.array([-1.0, 0, 1]), np.array([-1.0, 4]))
+    assert (by_x.tolist(), by_w.tolist()) == ([0, 0, 0.5], [0, 0.25])
+    found = jacobian(vmap(root, (0, None)))(np.array([0.0, 4]), 1.0)
+    assert found.tolist() == [[np.inf, 0], [0, 0.25]]
+
+
+def test_a_rules_function_takes_arguments_as_other_functions_do():
+    def ruled(**options):
+        f = custom_vjp(lambda x, op, *, scale=2: scale * op(x), **options)
+        f.defvjp(lambda x, op: (f(x, op), None), lambda op, _, g: (op(g),))
+        return f
+
+    assert gradwire.value_and_grad(ruled(nondiff_argnums=-1), np.int64(0))(3.0, abs) == (6, 1)
+    with pytest.raises(gradwire.InvalidArgumentError, match="scale must be a positional"):
+        ruled(nondiff_argnums=[1])(3.0, abs, scale=1)
+    with pytest.raises(gradwire.InvalidArgumentError, match="positions among 2 arguments"):
+        ruled(nondiff_argnums=[2])(3.0, abs)
+    with pytest.raises(gradwire.InvalidArgumentError, match="its place in nondiff_argnums"):
+        ruled()(3.0, abs)

@@ -12,9 +12,10 @@ from .._core.transforms.autodiff import DIFFERENTIABLE
 from .._core.transforms.custom import check_gradients
 from . import trees
 from .array import Array
+from .derivatives import positions_among
 from .loops import trace_body
 from .operands import broadcast, cast, number, to_value
-from .outputs import Outputs
+from .outputs import Outputs, is_array_like
 from .prefixes import spread
 from .tracing import placeholder, setting
 from .values import Value, add_step, without_lod
@@ -48,9 +49,9 @@ class custom_vjp:
         rounded.defvjp(lambda x: (rounded(x), None), lambda _, out_grad: (out_grad,))
     """
 
-    def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+    def __init__(self, f: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> None:
         functools.update_wrapper(self, f, updated=())
-        self._f, self._fixed = f, sorted(nondiff_argnums)
+        self._f, self._fixed = f, nondiff_argnums
         self._rule: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
     def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
@@ -66,11 +67,15 @@ class custom_vjp:
             raise InvalidArgumentError("this custom_vjp function has no rule yet; call its defvjp")
         (forward, backward), bound = self._rule, inspect.signature(self._f).bind(*args, **kwargs)
         bound.apply_defaults()
-        if bound.kwargs:
-            raise InvalidArgumentError(f"{min(bound.kwargs)} must be a positional parameter")
-        fixed = [bound.args[k] for k in self._fixed]
-        varied = tuple(x for k, x in enumerate(bound.args) if k not in self._fixed)
+        if named := bound.kwargs.keys() & kwargs.keys():
+            raise InvalidArgumentError(f"{min(named)} must be a positional parameter")
+        places = sorted(positions_among(bound.args, self._fixed, "nondiff_argnums"))
+        fixed = [bound.args[k] for k in places]
+        varied = tuple(x for k, x in enumerate(bound.args) if k not in places)
         leaves, structure = trees.flatten(varied)
+        if others := [each for each in leaves if not is_array_like(each)]:
+            detail = f"a {type(others[0]).__name__} is no array; put its place in nondiff_argnums"
+            raise InvalidArgumentError(detail)
         values = [to_value(each) for each in leaves]
         enclosing = [each for each in _OPEN.get() if each.function is self]
         for call in enclosing:
@@ -80,7 +85,7 @@ class custom_vjp:
 
         def called(f: Callable[..., Any], inputs: Sequence[Value]) -> Any:
             given = iter(trees.unflatten(structure, map(Array, inputs)))
-            return f(*(x if k in self._fixed else next(given) for k, x in enumerate(bound.args)))
+            return f(*(x if k in places else next(given) for k, x in enumerate(bound.args)))
 
         if len(enclosing) == _MOST_NESTED:
             return called(self._f, values)

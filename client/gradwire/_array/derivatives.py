@@ -115,15 +115,21 @@ def _split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     return tuple(result) if has_aux else (result, None)
 
 
+def positions_among(args: Sequence[Any], argnums: int | Sequence[int], field: str) -> list[int]:
+    """Counted from the front."""
+    numbers = list(argnums) if isinstance(argnums, Iterable) else [argnums]
+    places = [k % len(args) for k in numbers if -len(args) <= k < len(args)]
+    if len(set(places)) < len(numbers):
+        detail = f"{field} is {argnums}; expected distinct positions among {len(args)} arguments"
+        raise InvalidArgumentError(detail, field)
+    return places
+
+
 def of_arguments(
     f: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, args: Any, kwargs: Any
 ) -> _Function:
     """f as a function of the arguments at `argnums`, which gives (value, aux)."""
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-    places = [k % len(args) for k in numbers if -len(args) <= k < len(args)]
-    if len(set(places)) < len(numbers):
-        detail = f"argnums is {argnums}; expected distinct positions among {len(args)} arguments"
-        raise InvalidArgumentError(detail, "argnums")
+    places = positions_among(args, argnums, "argnums")
 
     def of_chosen(*chosen: Any) -> Any:
         given = dict(zip(places, chosen, strict=True))
@@ -164,7 +170,7 @@ def value_and_grad(
         results = _pull_back(function.primals, function.body, [number(1, loss.dtype)])
         value = function.finish(results)
         gradients = function.arguments(results[len(function.body.outputs) :])
-        gradient = gradients[0] if isinstance(argnums, int) else gradients
+        gradient = gradients if isinstance(argnums, Iterable) else gradients[0]
         return value if has_aux else value[0], gradient
 
     return wrapped

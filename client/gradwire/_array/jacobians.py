@@ -1,7 +1,7 @@
 """jacobian and hessian. The server picks the mode of differentiation, and maps it over a basis."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._core.transforms.jacobian import block_specs
@@ -34,7 +34,7 @@ def jacobian(
         _, aux = function.finish(found)
         blocks = iter(found[len(body.outputs) :])
         rows = [function.arguments(blocks) for _ in range(count)]
-        leaves = [each[0] for each in rows] if isinstance(argnums, int) else rows
+        leaves = rows if isinstance(argnums, Iterable) else [each[0] for each in rows]
         result = trees.unflatten(structure, leaves)
         return (result, aux) if has_aux else result
 

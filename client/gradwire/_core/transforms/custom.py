@@ -1,22 +1,29 @@
-"""custom_vjp: a function with a backward rule that the caller has written."""
+"""custom_vjp: a function with a backward rule that the caller has written.
+
+The node's rule also takes a mask, of whether any result is used, and gives a mask for each gradient
+after the gradients. These are 0-d until vmap gives them lanes, which keeps the lanes apart.
+"""
 
 import functools
 import math
 import operator
 from collections.abc import Mapping, Sequence
 
-from ..dtypes import COMPLEX
+from ..dtypes import BOOL, COMPLEX
 from ..errors import InvalidArgumentError
 from ..graph import Graph, Node, build, full
-from ..masks import Gradient, any_over, either, unused
+from ..masks import Gradient, Mask, any_over, either, expanded, unused
 from ..primitives.masking import masked
 from ..primitives.products import matmul
 from ..record import Kind, Primitive
 from ..slots import Role
+from ..tensors import TensorSpec
 from .autodiff import DIFFERENTIABLE, check_like
 from .bodies import Function, Trace, Typed, closed, holds, infer_results, plain
-from .vmap import over_basis
+from .vmap import of_lanes, over_basis
 from .while_loop import WHILE
+
+_USED = "used"
 
 
 def check_gradients(args: Sequence[Typed], gradients: Sequence[Typed]) -> None:
@@ -37,17 +44,26 @@ def custom_vjp(f: Function, backward: Function, args: Sequence[Node]) -> list[No
     moving = [each for each in body.results if each.dtype in DIFFERENTIABLE]
     specs = {name: each.spec for name, each in Role.CARRY.among(inputs).items()}
     specs |= Role.RESULT.slots(map(plain, body.results)) | Role.OUT_GRAD.slots(map(plain, moving))
-    trace = Trace(backward, specs, given=inputs)
-    check_gradients(args, trace.results)
+
+    def with_masks(arguments: list[Node]) -> list[Node]:
+        *others, used = arguments
+        check_gradients(args, gradients := backward(others))
+        return [*gradients, *[used] * len(gradients)]
+
+    trace = Trace(with_masks, specs | {_USED: TensorSpec(BOOL, ())}, given=inputs)
     rule, captured = trace.close(Role.RESIDUAL)
     if not body.results:
         return []
     return list(build(CUSTOM_VJP, inputs | captured, {"body": body, "backward": rule}).results)
 
 
-def _any_used(gradient: Gradient) -> Node | None:
+def _any_used(gradient: Gradient, lanes: int) -> Mask:
+    """In each lane, whether any element is. The first `lanes` axes are those of lanes."""
+    if gradient.used is None:
+        return None
     rank = len(gradient.value.shape)
-    return gradient.used and any_over(gradient.used, rank, range(rank)).reshape(())
+    found = any_over(gradient.used, rank, range(lanes, rank))
+    return found.reshape(found.shape[:lanes])
 
 
 def _as_product(backward: Function, seeds: list[Node]) -> Sequence[Node]:
@@ -77,16 +93,22 @@ def _pullback(
     given |= Role.RESULT.slots(results)
     moving = [k for k, each in enumerate(results) if each.dtype in DIFFERENTIABLE]
     seeds = [(out_grads.get(k) or unused(results[k])).value for k in moving]
+    args = [name for name, x in Role.CARRY.among(node.inputs).items() if x.dtype in DIFFERENTIABLE]
+    lanes = rule.parameters[_USED].shape
+    used = functools.reduce(either, (_any_used(each, len(lanes)) for each in out_grads.values()))
+    given[_USED] = expanded(used, lanes)
 
     def backward(arriving: list[Node]) -> Sequence[Node]:
-        return rule(given | Role.OUT_GRAD.slots(arriving))
+        return rule(given | Role.OUT_GRAD.slots(arriving))[: len(args)]
 
     is_real = not any(each.dtype in COMPLEX for each in (*seeds, *rule.results))
     by_rows = not keeps_masks and is_real and holds(rule, WHILE)
-    found = _as_product(backward, seeds) if by_rows else backward(seeds)
-    args = [name for name, x in Role.CARRY.among(node.inputs).items() if x.dtype in DIFFERENTIABLE]
-    used = functools.reduce(either, map(_any_used, out_grads.values()))
-    by_name = {name: Gradient(masked(x, used), used) for name, x in zip(args, found, strict=True)}
+    ruled = rule(given | Role.OUT_GRAD.slots(seeds))
+    found = _as_product(backward, seeds) if by_rows else ruled[: len(args)]
+    by_name = {}
+    for name, x, mask in zip(args, found, ruled[len(args) :], strict=True):
+        own = used and of_lanes(mask, x)
+        by_name[name] = Gradient(masked(x, own), own)
     return [by_name.get(name) or unused(node[name]) for name in names]
 
 

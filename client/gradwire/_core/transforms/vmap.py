@@ -28,6 +28,7 @@ from ..masks import any_over, summed
 from ..naming import origins
 from ..primitives.indexing import take
 from ..primitives.layout import positions
+from ..primitives.masking import masked
 from ..record import Kind
 from ..slots import Role
 from ..tensors import TensorSpec
@@ -37,6 +38,8 @@ from .bodies import Function, can_fail, closed
 from .cond import branch_from
 from .scan import scan
 from .while_loop import loop
+
+_NOTHING_TO_MAP = "a number has no axis to map. Leave it unmapped, or join the numbers in one array"
 
 
 def _batched(body: Graph, batch: Batch) -> list[Lanes]:
@@ -178,6 +181,11 @@ def _checkpoint(node: Node, batch: Batch) -> list[Lanes]:
     return list(map(Lanes, found.results, flags))
 
 
+def of_lanes(mask: Node, like: Node) -> Node:
+    """A mask that has the first axes of `like`, in a shape that broadcasts against it."""
+    return mask.reshape(mask.shape + (1,) * (len(like.shape) - len(mask.shape)))
+
+
 def _custom_vjp(node: Node, batch: Batch) -> list[Lanes]:
     """The rule gives each lane's gradient. Those of an argument that the lanes share are added."""
     size, rule = batch.size, node.attributes["backward"]
@@ -191,10 +199,11 @@ def _custom_vjp(node: Node, batch: Batch) -> list[Lanes]:
             args = (
                 k for k, x in Role.CARRY.among(node.inputs).items() if x.dtype in DIFFERENTIABLE
             )
-            results = [
-                x if k in mapped else summed(x, [0]).reshape(x.shape[1:])
-                for k, x in zip(args, results, strict=True)
-            ]
+            count = len(results) // 2  # the gradients, and then their masks
+            for k in (k for k, arg in enumerate(args) if arg not in mapped):
+                x, used = results[k], results[count + k]
+                results[k] = summed(masked(x, of_lanes(used, x)), [0]).reshape(x.shape[1:])
+                results[count + k] = any_over(used, len(used.shape), [0]).reshape(used.shape[1:])
         graphs[name] = Graph.of(parameters, results)
     return [Lanes(x, True) for x in build(node.op, batch.nodes, graphs).results]
 
@@ -241,8 +250,8 @@ def resolve_axes(axes: Sequence[int], ranks: Sequence[int], field: str) -> list[
     pairs = list(zip([*axes] * len(ranks) if len(axes) == 1 else axes, ranks, strict=True))
     for axis, rank in pairs:
         if not -rank <= axis < rank:
-            advice = f"from {-rank} to {rank - 1}" if rank else "that a 0-d value is not mapped"
-            raise InvalidShapeError(f"{field} has {axis} for rank {rank}; expected {advice}", field)
+            advice = f"expected from {-rank} to {rank - 1}" if rank else _NOTHING_TO_MAP
+            raise InvalidShapeError(f"{field} has {axis} for rank {rank}; {advice}", field)
     return [axis % rank for axis, rank in pairs]
 
 
