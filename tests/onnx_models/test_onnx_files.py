@@ -93,6 +93,7 @@ def test_a_result_shares_nothing_with_an_input_or_a_weight(write):
         ('y = Gelu<approximate="fast">(x)', 20, "approximate='fast' is not supported"),
         ("y = Cast<to=8>(x)", 20, r"\(Cast\): the dtype STRING is not supported"),
         ("y = Clip<min=0.0>(x)", 9, "its version in opset 9 is not supported"),
+        ("y = Relu(x)", 99, "opset 99 is not supported"),
         ("y = Gelu(x)", 13, r"node 0 \(Gelu\)"),
         ("y = Add(x)", 20, "it cannot have 1 inputs"),
         ("y = Concat(x, x)", 20, "missing a required argument: 'axis'"),
@@ -149,6 +150,31 @@ def test_jit_sends_the_weights_once(write, runs):
     for n in (1, 2, 3):
         assert_array_equal(model(np.eye(n, 2)).numpy(), np.eye(n, 2) @ WEIGHT)
     assert sum(runs) < 2 * WEIGHT.nbytes
+
+
+def test_one_model_runs_on_two_servers(write):
+    model = gradwire.jit(gradwire.onnx.load(write(LINEAR, w=WEIGHT)))
+    with serve() as server, gradwire.Client(server.url) as other, gradwire.default_device(other):
+        assert_array_equal(model(np.eye(2)).numpy(), WEIGHT)
+    assert_array_equal(model(np.eye(2)).numpy(), WEIGHT)
+
+
+def test_local_functions_work_under_vmap_and_hessian(write):
+    graph = """(double[2] x) => (double[2] y) {y = own.Cube(x)}
+        <domain: "own", opset_import: ["" : 20]> Cube (a) => (c) {b = Mul(a, a) c = Mul(a, b)}"""
+    model = gradwire.onnx.load(write(graph))
+    found = gradwire.vmap(gradwire.hessian(lambda x: xp.sum(model(x))))(
+        np.array([[1.0, 2], [3, 4]])
+    )
+    assert found.tolist() == [[[6, 0], [0, 12]], [[18, 0], [0, 24]]]
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+def test_softmax_of_infinities_is_as_in_onnx(write, operator):
+    model = gradwire.onnx.load(write(f"(float[N, 2] x) => (float[N, 2] y) {{y = {operator}(x)}}"))
+    found = model([[-np.inf, -np.inf], [np.inf, 0], [-np.inf, 0]]).numpy()
+    last = [0, 1] if operator == "Softmax" else [-np.inf, 0]
+    assert_array_equal(found, [[np.nan, np.nan], [np.nan, np.nan], last])
 
 
 def ints(*numbers):

@@ -73,10 +73,12 @@ def _cumsum(xp: Namespace, x: Tensor, axis: int, *, exclusive: int, reverse: int
 def _softmax(name: str, function: str) -> None:
     @rule(name, folds=False)
     def compute(xp: Namespace, x: Tensor, *, axis: int, version: int) -> Tensor:
-        if version >= 13 or from_front([axis], x.ndim) == (x.ndim - 1,):
-            return getattr(xp.special, function)(x, axis)
-        # Older versions take all the axes from `axis` on as one.
-        return getattr(xp.special, function)(flatten(xp, x, axis=axis), 1).reshape(x.shape)
+        lines = widened(x)
+        if version < 13 and axis not in (-1, x.ndim - 1):  # it takes all the later axes too
+            lines, axis = flatten(xp, lines, axis=axis), 1
+        if x.size:  # as in ONNX, a line whose peak is infinite gives NaN
+            lines = lines - xp.stop_gradient(xp.max(lines, axis=axis, keepdims=True))
+        return getattr(xp.special, function)(lines, axis).reshape(x.shape)
 
 
 _softmax("Softmax", "softmax")

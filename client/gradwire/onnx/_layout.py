@@ -242,6 +242,8 @@ def _resize(
     keep_aspect_ratio_policy: Literal["stretch"] = "stretch",
     axes: Ints | None = None,
 ) -> Tensor:
+    if mode != "nearest" and x.dtype.kind in "biu":
+        raise ValueError(f"mode={mode!r} is not supported for {x.dtype}")
     chosen = from_front(axes or range(x.ndim), x.ndim)
     for axis, wanted in zip(chosen, sizes or scales or (), strict=True):
         old = x.shape[axis]

@@ -219,6 +219,8 @@ def read(path: str | PathLike[str]) -> Model:
             raise ValueError("it is not an ONNX model, or has no results")
         model = onnx.inliner.inline_local_functions(model) if model.functions else model
         opset = max((n.version for n in model.opset_import if n.domain in _STANDARD), default=0)
+        if opset > onnx.defs.onnx_opset_version():
+            raise ValueError(f"opset {opset} is not supported by this version of the onnx package")
         weights = {each.name for each in model.graph.initializer}
         inputs = {each.name: _spec(each) for each in model.graph.input if each.name not in weights}
         reader = _Reader(file, opset, _names_read(model.graph))

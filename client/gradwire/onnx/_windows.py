@@ -132,7 +132,7 @@ def _convolve_transposed(
         axes[k] = axis = axes[k]._replace(windows=n)
         space.append(axis.extent + (output_padding[k] if output_padding else 0))
         if output_shape or auto_pad.startswith("SAME"):
-            excess = space[k] - (output_shape[k] if output_shape else n * axis.stride)
+            excess = space[k] - (output_shape[k - len(axes)] if output_shape else n * axis.stride)
             axes[k] = axis.sharing(excess, auto_pad == "SAME_UPPER")
     rows = x.reshape(len(x), group, len(w) // group, math.prod(x.shape[2:]))
     terms = widened(w).reshape(group, len(w) // group, -1).mT @ widened(rows)
