@@ -232,13 +232,17 @@ class Methods(MainMethods[R], metaclass=ABCMeta):
         """
     def cumsum_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, dim: int | None = None, dtype: DTypeLike | None = None, exclusive: bool = False, reverse: bool = False, by_sequence: bool = False, **aliases: Any) -> R:
         """The gradient of cumsum. x_grad = out_grad ∂out/∂x. Only the shape of x is sent."""
-    def matmul(self, x: ArrayLike, y: ArrayLike) -> R:
-        """The matrix product, batched as in NumPy. out[…, i, j] = Σ x[…, i, k] y[…, k, j]
+    def slice(self, x: ArrayLike, axes: int | Sequence[int], starts: Sequence[int | None], ends: Sequence[int | None], strides: int | Sequence[int] | None = None) -> R:
+        """Evenly spaced elements along some axes. out = x[start:end:stride] on each axis
 
-        Example: matmul(x=[[1.0, 2.0], [3.0, 4.0]], y=[2.0, 0.5])
+        axes: The axes to slice.
+        starts: Where each begins, as in Python; null is open.
+        ends: Where each ends, as in Python; null is open.
+        strides: The step on each; 1 by default.
+        Example: slice(x=[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], axes=[1], starts=[1], ends=[3])
         """
-    def matmul_grad(self, *, x: ArrayLike, y: ArrayLike, out_grad: ArrayLike) -> Any:
-        """The gradient of matmul. x_grad = out_grad ∂out/∂x, y_grad = out_grad ∂out/∂y."""
+    def slice_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, axes: int | Sequence[int], starts: Sequence[int | None], ends: Sequence[int | None], strides: int | Sequence[int] | None = None) -> R:
+        """The gradient of slice. x_grad = out_grad ∂out/∂x. Only the shape of x is sent."""
     def take(self, x: ArrayLike, indices: ArrayLike, axis: int | None = None) -> R:
         """The elements at some positions along an axis. out[…, k, …] = x[…, indices[k], …]
 
@@ -247,6 +251,13 @@ class Methods(MainMethods[R], metaclass=ABCMeta):
         """
     def take_grad(self, *, x: ArrayLike | TensorSpec, indices: ArrayLike, out_grad: ArrayLike, axis: int | None = None) -> R:
         """The gradient of take. x_grad = out_grad ∂out/∂x. Only the shape of x is sent."""
+    def matmul(self, x: ArrayLike, y: ArrayLike) -> R:
+        """The matrix product, batched as in NumPy. out[…, i, j] = Σ x[…, i, k] y[…, k, j]
+
+        Example: matmul(x=[[1.0, 2.0], [3.0, 4.0]], y=[2.0, 0.5])
+        """
+    def matmul_grad(self, *, x: ArrayLike, y: ArrayLike, out_grad: ArrayLike) -> Any:
+        """The gradient of matmul. x_grad = out_grad ∂out/∂x, y_grad = out_grad ∂out/∂y."""
     def reshape(self, x: ArrayLike, shape: int | Sequence[int]) -> R:
         """The same elements in another shape. out.ravel() = x.ravel()
 
@@ -286,14 +297,3 @@ class Methods(MainMethods[R], metaclass=ABCMeta):
         """
     def stop_gradient_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike) -> R:
         """The gradient of stop_gradient. x_grad = out_grad ∂out/∂x. Only the shape of x is sent."""
-    def slice(self, x: ArrayLike, axes: int | Sequence[int], starts: Sequence[int | None], ends: Sequence[int | None], strides: int | Sequence[int] | None = None) -> R:
-        """Evenly spaced elements along some axes. out = x[start:end:stride] on each axis
-
-        axes: The axes to slice.
-        starts: Where each begins, as in Python; null is open.
-        ends: Where each ends, as in Python; null is open.
-        strides: The step on each; 1 by default.
-        Example: slice(x=[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], axes=[1], starts=[1], ends=[3])
-        """
-    def slice_grad(self, *, x: ArrayLike | TensorSpec, out_grad: ArrayLike, axes: int | Sequence[int], starts: Sequence[int | None], ends: Sequence[int | None], strides: int | Sequence[int] | None = None) -> R:
-        """The gradient of slice. x_grad = out_grad ∂out/∂x. Only the shape of x is sent."""

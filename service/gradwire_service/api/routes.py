@@ -3,6 +3,7 @@
 A row has a method, a path, a handler and a description. The router tries the rows in order.
 """
 
+import re
 from functools import partial
 
 from gradwire._core import GRADIENTS, JVPS, Op
@@ -11,7 +12,7 @@ from ..runtime.reading import derivatives
 from .openapi import docs
 from .openapi import parameters as takes
 from .openapi.notation import STRING, Schema, list_of, operation, ref
-from .routing import EachOp, Route
+from .routing import EachOp, Handler, Route
 from .umbridge import handlers as um
 from .umbridge.requests import Request
 from .v1 import data, ops, status, tensors, usage
@@ -21,6 +22,7 @@ from .v2 import handlers as v2
 _programs, _tensors = partial(operation, "programs"), partial(operation, "tensors")
 _data, _server = partial(operation, "saved data"), partial(operation, "server")
 _inference = partial(operation, "open inference", error="InferenceError")
+_um_bridge = partial(operation, "UM-Bridge", error="UmError")
 
 
 def _model_routes(path: str, suffix: str, parameters: list[Schema]) -> list[Route]:
@@ -41,12 +43,21 @@ def _model_routes(path: str, suffix: str, parameters: list[Schema]) -> list[Rout
     ]  # fmt: skip
 
 
+def _um_post(name: str, handle: Handler, summary: str, reply: str, fields: str = "") -> Route:
+    id = "um" + re.sub("([A-Z])", r"_\1", name).lower()
+    about = _um_bridge(id, summary, ref(reply), (), takes.um_bridge(fields.split()))
+    return Route("POST", f"/{name}", handle, about)
+
+
 def _with_results(route: str) -> Route:
     """OpenAPI spells it out for the five and the operator's ops. For all, it would be too long."""
 
     def record_of(op: Op) -> Op | None:
-        grad = GRADIENTS.get(op) if op.group in ("main", "own") else None
-        return grad and derivatives.with_results(route, grad)
+        if op.group not in ("main", "own") or op not in GRADIENTS:
+            return None
+        record = derivatives.with_results(route, GRADIENTS[op])
+        has_clash = len(set(record.outputs)) < len(record.outputs)  # which the route refuses
+        return None if has_clash else record
 
     path = f"/v1/ops/{{op}}/{route}"
     return Route("POST", path, partial(ops.with_results, route), EachOp(record_of))
@@ -117,15 +128,18 @@ ROUTES = [
     Route("GET", "/v2/health/ready", v2.ready,
           _inference("server_ready", "Whether to send it calls.", ref("ServerHealth"))),
 
-    # UM-Bridge has its own clients and specification, so OpenAPI leaves it out.
-    Route("GET", "/Info", um.info),
-    Route("POST", "/ModelInfo", um.model_info),
-    Route("POST", "/InputSizes", um.input_sizes),
-    Route("POST", "/OutputSizes", um.output_sizes),
-    Route("POST", "/Evaluate", partial(um.operate, Request.evaluate, "")),
-    Route("POST", "/Gradient", partial(um.operate, Request.gradient, "_grad")),
-    Route("POST", "/ApplyJacobian", partial(um.operate, Request.apply_jacobian, "_jvp")),
-    Route("POST", "/ApplyHessian", partial(um.operate, Request.apply_hessian, "_hvp")),
+    Route("GET", "/Info", um.info, _um_bridge("um_info", "The models.", ref("UmInfo"))),
+    _um_post("ModelInfo", um.model_info, "The operations that a model has.", "UmSupport"),
+    _um_post("InputSizes", um.input_sizes, "The size of each input.", "UmInputSizes"),
+    _um_post("OutputSizes", um.output_sizes, "The size of each result.", "UmOutputSizes"),
+    _um_post("Evaluate", partial(um.operate, Request.evaluate, ""),
+             "A model's results.", "UmResults", "input"),
+    _um_post("Gradient", partial(um.operate, Request.gradient, "_grad"),
+             "The gradient of sens·f.", "UmVector", "input outWrt inWrt sens"),
+    _um_post("ApplyJacobian", partial(um.operate, Request.apply_jacobian, "_jvp"),
+             "The Jacobian times vec.", "UmVector", "input outWrt inWrt vec"),
+    _um_post("ApplyHessian", partial(um.operate, Request.apply_hessian, "_hvp"),
+             "The Hessian of sens·f times vec.", "UmVector", "input outWrt inWrt1 inWrt2 sens vec"),
 
     Route("GET", "/", docs.to_page),
     Route("GET", "/docs", docs.page),

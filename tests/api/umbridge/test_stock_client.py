@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import umbridge
 from numpy.testing import assert_allclose
+from onnx import TensorProto, helper, numpy_helper
 
 from support.servers import ROOT, serve
 
@@ -42,3 +43,20 @@ def test_the_docs_page_runs_as_written(monkeypatch, capsys):
     with serve(f"--ops={ROOT / 'tests/runtime/own_ops/served.py'}") as server:
         exec(script.replace("http://localhost:8000", server.url), {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", script) != []
+
+
+def test_an_onnx_file_is_a_model_unless_it_has_a_dynamic_axis(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    for name, rows in ("fixed", 1), ("dynamic", "batch"):
+        x = helper.make_tensor_value_info("input.1", TensorProto.FLOAT, [rows, 3])
+        y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [rows, 2])
+        node = helper.make_node("MatMul", ["input.1", "w"], ["y"])
+        weights = [numpy_helper.from_array(np.float32(A.T), "w")]
+        model = helper.make_model(helper.make_graph([node], name, [x], [y], weights))
+        (tmp_path / f"{name}.onnx").write_bytes(model.SerializeToString())
+    with serve(f"--ops={tmp_path}") as server:
+        assert umbridge.supported_models(server.url) == ["fixed"]
+        model, at = umbridge.HTTPModel(server.url, "fixed"), [X.tolist()]
+        assert (model.get_input_sizes(), model.get_output_sizes()) == ([3], [2])
+        assert model(at) == [list(A @ X)]
+        assert model.gradient(0, 0, at, [0.0, 1.0]) == list(A[1])

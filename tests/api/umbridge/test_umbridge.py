@@ -3,6 +3,7 @@
 import base64
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -157,6 +158,26 @@ def test_keys_limits_and_logs(tmp_path):
         reply = post(http, "/Evaluate", fields)
         assert (reply.status_code, reply.json()["error"]["type"]) == (413, "TooLarge")
         assert KEY not in server.log
+
+
+def test_a_reply_has_the_ops_version(http):
+    version = http.get("/v1/ops/logarithm").json()["version"]
+    for path in "/Evaluate", "/Gradient":  # which lacks sens, and so fails
+        assert post(http, path, LOG).headers["x-op-version"] == version
+    for route in "value_and_grad", "jacobian", "hessian", "hvp":
+        reply = http.post(f"/v1/ops/logarithm/{route}", json={"x": 1})
+        assert reply.headers["x-op-version"] == version
+    assert "x-op-version" not in http.post("/v1/ops/log/hessian", json={"x": 1}).headers
+
+
+def test_calls_at_once_each_get_their_own_answer(http):
+    def call(x):
+        return post(http, "/Gradient", LOG | {"input": [[x, 2]], "sens": [1, x]}).json()
+
+    with ThreadPoolExecutor(16) as pool:
+        failed, *replies = pool.map(call, range(64))
+    assert failed["error"]["type"] == "InvalidOutput"
+    assert replies == [{"output": [1 / x, x / 2]} for x in range(1, 64)]
 
 
 def test_a_call_counts_as_its_ops(server, http):

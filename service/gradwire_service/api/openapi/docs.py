@@ -35,17 +35,18 @@ def _assemble(routes: Sequence[Route]) -> Schema:
             paths.setdefault(path, {})[route.method.lower()] = route.operation
     first = [op.name for op in FORWARD_OPS if ops.tag_of(op) == op.name]
     tags = *first, "programs", "tensors", "saved data", *map(ops.tag_of, FORWARD_OPS)
-    tags += "open inference", "server"
+    tags += "open inference", "UM-Bridge", "server"
     return {
         "openapi": "3.1.0",
         "info": {"title": "gradwire", "version": __version__, "description": _DESCRIPTION},
         "tags": [{"name": name} for name in dict.fromkeys(tags)],
         "paths": paths,
         "components": {
-            "schemas": schemas.V1 | op_schemas | schemas.V2,
+            "schemas": schemas.V1 | op_schemas | schemas.V2 | schemas.UM_BRIDGE,
             "responses": {
                 "Problem": response(ref("Problem"), "An error.", problems.MEDIA_TYPE),
                 "InferenceError": response(ref("InferenceError"), "An error."),
+                "UmError": response(ref("UmError"), "An error."),
             },
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
         },

@@ -2,7 +2,19 @@
 
 from ..v1.tensors import MAX_PAGE
 from ..v2.models import VERSION
-from .notation import BOOLEAN, STRING, body, parameter, ref
+from .notation import (
+    ANY_OBJECT,
+    BOOLEAN,
+    INTEGER,
+    STRING,
+    Schema,
+    body,
+    list_of,
+    parameter,
+    record,
+    ref,
+)
+from .schemas import VECTOR
 
 OP = parameter("op", "path", STRING, "Its name.", example="diag")
 KEEP = parameter("keep", "query", BOOLEAN, "Leave the result on the server.")
@@ -47,3 +59,11 @@ INFERENCE = body(
     {"inputs": [{"name": "x", "datatype": "FP32", "shape": [3], "data": [2, 3, 4]}]},
 )
 INDEX = body(ref("IndexRequest"), {"ready": True}, required=False)
+
+
+def um_bridge(fields: list[str]) -> Schema:
+    """The body of a request that names a model. Those `fields` that are no vectors are indices."""
+    vectors = {"input": list_of(VECTOR), "sens": VECTOR, "vec": VECTOR}
+    properties = {"name": STRING} | {name: vectors.get(name, INTEGER) for name in fields}
+    config = ANY_OBJECT | {"description": "The op's attributes."}
+    return body(record(properties | {"config": config}, list(properties)), None)

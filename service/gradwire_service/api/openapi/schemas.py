@@ -1,4 +1,4 @@
-"""The JSON schemas that routes share: those of /v1, and then the Open Inference Protocol's."""
+"""The JSON schemas that routes share: those of /v1, the Open Inference Protocol and UM-Bridge."""
 
 from gradwire._core import DTYPES, MAX_RANK, NON_FINITE
 
@@ -180,4 +180,16 @@ V2 = {
     "ServerMetadata": record({"name": STRING, "version": STRING, "extensions": list_of(STRING)}),
     "ServerHealth": record({"live": BOOLEAN, "ready": BOOLEAN}, ["live"]),
     "InferenceError": record({"error": STRING}),
+}
+
+VECTOR = list_of(_NUMBER)
+_OPERATIONS = "Evaluate", "Gradient", "ApplyJacobian", "ApplyHessian"
+UM_BRIDGE = {
+    "UmInfo": record({"protocolVersion": _NUMBER, "models": list_of(STRING)}),
+    "UmSupport": record({"support": record(dict.fromkeys(_OPERATIONS, BOOLEAN))}),
+    "UmInputSizes": record({"inputSizes": list_of(INTEGER)}),
+    "UmOutputSizes": record({"outputSizes": list_of(INTEGER)}),
+    "UmResults": record({"output": list_of(VECTOR)}),
+    "UmVector": record({"output": VECTOR}),
+    "UmError": record({"error": record({"type": STRING, "message": STRING})}),
 }

@@ -247,8 +247,8 @@ def record(
     """One route of `op`. `partners` are the gradients and tangents that it takes."""
     (what, options), name = _ROUTES[route], f"{op.name}_{route}"
     fields: dict[str, Any] = {
-        # Caches tell records apart by name, and an operator's op may be called f_jacobian.
-        "name": f"{op.name}.{route}" if route in WITH_RESULTS and is_taken(name) else name,
+        # Caches and OpenAPI go by the name, and an operator's op may be called f_jacobian.
+        "name": f"{route}.of.{op.name}" if route in WITH_RESULTS and is_taken(name) else name,
         "summary": f"{what} of {op.name}.",
         "formula": "",
         "dtypes": op.dtypes if op.group == "own" else GRADIENTS[op].dtypes,
