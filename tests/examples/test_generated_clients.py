@@ -134,12 +134,16 @@ def test_the_python_client_makes_every_call_and_loses_nothing_of_a_reply(
     with package.AuthenticatedClient(server.url, KEY, httpx_args={"trust_env": False}) as client:
         kept = client.get_httpx_client().post("/v1/tensors", json=[1, "NaN"]).json()["id"]
         values = {"id": kept, "op": "diag", "model": "cumprod", "version": "1"}
+        values |= {"name": "x", "request_id": "ended"}
+        refused = {"stop_call": "404", "hand_over": "403"}  # no call runs, and the key is no admin
         for (_, path), each in operations.items():
             file = functions[each["operationId"]]
             module = importlib.import_module(f"gradwire_client.api.{file.parent.name}.{file.stem}")
             arguments = {name: values[name] for name in re.findall(r"{(\w+)}", path)}
             if each["operationId"] == "delete_by_key":
                 arguments["idempotency_key"] = "unused"
+            if each["operationId"] == "hand_over":
+                arguments |= {"caller": "alice", "to": "bob"}
             if (example := example_of(each)) is not None:
                 annotation = module.sync_detailed.__annotations__["body"]
                 model = getattr(annotation, "__args__", [annotation])[0]
@@ -147,7 +151,8 @@ def test_the_python_client_makes_every_call_and_loses_nothing_of_a_reply(
             elif "requestBody" in each:
                 continue  # an operator's own op may have no example
             reply = module.sync_detailed(client=client, **arguments)
-            assert str(reply.status_code.value) == min(each["responses"]), (path, reply.content)
+            status = refused.get(each["operationId"], min(each["responses"]))
+            assert str(reply.status_code.value) == status, (path, reply.content)
             if reply.headers.get("content-type") == "application/json":
                 parsed = json.dumps(reply.parsed, default=lambda model: model.to_dict())
                 assert json.loads(parsed) == json.loads(reply.content), path
