@@ -137,6 +137,7 @@ def test_another_sites_page_cannot_call_a_server_without_keys(http, headers, sta
         assert (reply.status_code, reply.json()["error"]["type"]) == (status, kind)
 
 
+@pytest.mark.slow
 def test_keys_limits_and_logs(tmp_path):
     (keys := tmp_path / "keys").write_text(f"alice:{KEY}\n")
     flags = MODELS, f"--api-keys-file={keys}", "--max-json-values=64"
@@ -170,6 +171,7 @@ def test_a_reply_has_the_ops_version(http):
     assert "x-op-version" not in http.post("/v1/ops/log/hessian", json={"x": 1}).headers
 
 
+@pytest.mark.slow
 def test_calls_at_once_each_get_their_own_answer(http):
     def call(x):
         return post(http, "/Gradient", LOG | {"input": [[x, 2]], "sens": [1, x]}).json()

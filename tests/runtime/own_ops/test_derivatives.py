@@ -95,6 +95,7 @@ def test_every_op_with_a_gradient_has_the_routes(op):
             assert {name.replace("tangent", "hvp") for name in tangents} < specs.keys()
 
 
+@pytest.mark.slow
 def test_lod_is_read_by_a_built_in_op_and_dropped_by_an_operators(remote):
     x = gradwire.LoDTensor(np.zeros(3), [[0, 1, 3]])
     found = remote.call("logsumexp_jacobian", x=x, by_sequence=True)
@@ -150,6 +151,7 @@ def test_kept_and_saved_tensors_and_boxed_scalars(remote, http):
     assert_allclose(found.numpy(), ALPHA_HESSIAN)
 
 
+@pytest.mark.slow
 def test_what_is_not_asked_for_is_not_computed(http):
     """The gradient by p has more values than a JSON reply may."""
     rows = http.get("/v1/info").json()["limits"]["max_json_values"]
@@ -206,6 +208,7 @@ def test_an_error_names_the_field(http, path, fields, field, words):
     assert words in problem["detail"]
 
 
+@pytest.mark.slow
 def test_openapi_has_them_for_the_five_and_the_operators(http):
     paths = http.get("/openapi.json").json()["paths"]
     for op in "digamma", "erfinv", "logsumexp", "diag", "cumprod", "clashing":
