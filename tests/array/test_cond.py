@@ -97,3 +97,17 @@ def test_a_branch_works_on_copies_and_cannot_assign_outside():
     with pytest.raises(gradwire.TracingError, match="a branch of cond cannot assign"):
         cond(False, lambda: x.__iadd__(1), lambda: x)
     assert_array_equal(x, 1)
+
+
+@pytest.mark.parametrize("pred", [True, False])
+def test_a_program_may_spell_out_a_bool(http, pred):
+    step = {
+        "op": "cond",
+        "inputs": {"pred": pred},
+        "if_true": {"outputs": [1, False]},
+        "if_false": {"outputs": [2, True]},
+        "out": ["number", "flag"],
+    }
+    found = http.post("/v1/run", json={"steps": [step], "fetch": step["out"]}).json()["outputs"]
+    assert found["number"]["data"] == [1 if pred else 2]
+    assert found["flag"] == {"dtype": "bool", "shape": [], "data": [not pred]}

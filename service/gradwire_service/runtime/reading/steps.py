@@ -8,6 +8,7 @@ from gradwire._core import (
     FLOAT64,
     FORMS,
     ON_NODE,
+    BOOL,
     CallError,
     Function,
     InvalidArgumentError,
@@ -16,6 +17,7 @@ from gradwire._core import (
     alias,
     apply,
     brief,
+    constant,
     origins,
 )
 from gradwire._wire import as_list, check_size, is_null
@@ -90,10 +92,13 @@ class Steps:
         return results_of(op, inputs, attributes, self._scope.meter, label)
 
     def _values(self, holder: Mapping[str, Any], field: str) -> list[Node]:
-        """A list of names and numbers. One alone needs no list."""
+        """A list of names, numbers and bools. One alone needs no list."""
         values = () if is_null(holder.get(field)) else as_list(holder[field])
         self._scope.meter.add_nodes(len(values))
-        return [self._scope.read(value, field, FLOAT64) for value in values]
+        return [
+            constant(int(x)).astype(BOOL) if type(x) is bool else self._scope.read(x, field, FLOAT64)
+            for x in values
+        ]
 
     def _function(self, step: Mapping[str, Any], field: str, label: str) -> Function:
         scope, body = self._scope, field_of(step, field, dict)
