@@ -231,3 +231,12 @@ def test_a_rules_function_takes_arguments_as_other_functions_do():
         ruled(nondiff_argnums=[2])(3.0, abs)
     with pytest.raises(gradwire.InvalidArgumentError, match="its place in nondiff_argnums"):
         ruled()(3.0, abs)
+
+
+@pytest.mark.parametrize(
+    "doubled", [vmap(lambda x: 2 * x), jacobian(lambda x: xp.sum(x * x))], ids=["vmap", "jacobian"]
+)
+def test_a_result_has_no_lod_on_the_server_either(remote, doubled):
+    x, other = (remote.put(gradwire.LoDTensor(A[0], [[0, k, 3]])) for k in (1, 2))
+    found = remote.logsumexp(doubled(x) + other, by_sequence=True)
+    assert_allclose(found, [np.logaddexp(0, 3), 6])

@@ -40,7 +40,8 @@ def cond(pred: Any, true_f: Callable[..., Any], false_f: Callable[..., Any], *op
     def like_true(result: Any) -> list[Value]:
         if (found := outputs.take_like(result)) is None:
             shown = " and ".join(map(trees.describe, (outputs.structure, trees.flatten(result)[1])))
-            raise InvalidArgumentError(f"the branches give {shown}; make them return the same")
+            advice = "make them return the same, but for the values of arrays"
+            raise InvalidArgumentError(f"the branches give {shown}; {advice}")
         return _beside(found, true.outputs)
 
     outputs = Outputs()

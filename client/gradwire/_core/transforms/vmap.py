@@ -34,7 +34,7 @@ from ..slots import Role
 from ..tensors import TensorSpec
 from .autodiff import DIFFERENTIABLE
 from .batching import Batch, Lanes, mapped_results, moved, unmapped
-from .bodies import Function, can_fail, closed
+from .bodies import Function, can_fail, closed, plain
 from .cond import branch_from
 from .scan import scan
 from .while_loop import loop
@@ -273,4 +273,5 @@ def vmap(
     count_lanes([x.shape for x in args], axes)
     found = over_first_axis(f, [moved(x, axis, 0) for x, axis in zip(args, axes, strict=True)])
     axes = resolve_axes(out_axes, [len(x.shape) for x in found], "out_axes")
-    return [moved(x, 0, axis) for x, axis in zip(found, axes, strict=True)]
+    placed = (moved(x, 0, axis) for x, axis in zip(found, axes, strict=True))
+    return [each.described(plain(each)) for each in placed]  # with no LoD, like a loop's

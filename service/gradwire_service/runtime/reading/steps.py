@@ -5,10 +5,10 @@ from typing import Any
 
 from gradwire._core import (
     ARRAY_STEPS,
+    BOOL,
     FLOAT64,
     FORMS,
     ON_NODE,
-    BOOL,
     CallError,
     Function,
     InvalidArgumentError,
@@ -96,7 +96,9 @@ class Steps:
         values = () if is_null(holder.get(field)) else as_list(holder[field])
         self._scope.meter.add_nodes(len(values))
         return [
-            constant(int(x)).astype(BOOL) if type(x) is bool else self._scope.read(x, field, FLOAT64)
+            constant(int(x)).astype(BOOL)
+            if type(x) is bool
+            else self._scope.read(x, field, FLOAT64)
             for x in values
         ]
 
