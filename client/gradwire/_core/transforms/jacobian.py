@@ -55,7 +55,7 @@ def jacobian(f: Function, primals: Sequence[Node], aux: int = 0) -> list[Node]:
     else:
         blocks = [x for k, y in enumerate(results) for x in over_basis(partial(row, k), y)]
     pairs = zip(blocks, specs, strict=True)
-    return [*body(inputs), *(x.astype(spec.dtype).described(spec) for x, spec in pairs)]
+    return [*body(inputs), *(x.reshape(spec.shape).astype(spec.dtype) for x, spec in pairs)]
 
 
 def hessian(f: Function, primals: Sequence[Node]) -> list[Node]:
