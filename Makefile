@@ -46,7 +46,7 @@ serve: .venv/.server $(GPU:%=.venv/.%)
 bench:
 	rm -rf build/bench
 	$(MAKE) --jobs=1 $(IN_PROCESS)
-	$(MAKE) --jobs=1 --keep-going bench-calls $(SERVED) $(REPORTS)
+	$(MAKE) --jobs=1 --keep-going bench-calls bench-crowds $(SERVED) $(REPORTS)
 
 $(IN_PROCESS) $(SERVED) $(UNTIMED) $(REPORTS): bench-%: .venv/.bench
 	$(BIN)/python -m $(subst /,.,$(basename $(call benchmark,$*))) $(ARGS)

@@ -59,10 +59,14 @@ def point(k):
     return np.random.default_rng(k).normal(size=800)
 
 
-def layer(x, row):
-    hidden = np.tanh(W @ x)
-    gradient = W.T @ ((1 - hidden**2) * (2 * W @ (hidden @ W) + np.eye(1, 800, row)[0]))
-    return np.sum((hidden @ W) ** 2) + hidden[row], gradient
+def right(k):
+    """The value and the gradient for point k and row k."""
+    hidden = np.tanh(W @ point(k))
+    gradient = W.T @ ((1 - hidden**2) * (2 * W @ (hidden @ W) + np.eye(1, 800, k)[0]))
+    return np.sum((hidden @ W) ** 2) + hidden[k], gradient
+
+
+RIGHT = list(map(right, range(12)))  # now, since BLAS's threads would starve the server
 
 
 @pytest.mark.every_backend
@@ -72,8 +76,8 @@ def test_each_caller_gets_its_own_values_and_a_nan_stays_with_its_own(server, ca
         found = callers[k % 2].call(
             "layer_value_and_grad", x=x / scale, row=k, scale=scale, out_grad=1
         )
-        for got, expected in zip((found["out"], found["x_grad"] / scale), layer(x, k), strict=True):
-            assert_allclose(got, expected, 1e-9, 1e-9)
+        for got, expected in zip((found["out"], found["x_grad"] / scale), RIGHT[k], strict=True):
+            assert_allclose(got, expected * (np.nan if k == 5 else 1), 1e-9, 1e-9)
 
     until_merged(server, call)
 
@@ -86,7 +90,7 @@ def test_one_callers_error_reaches_no_other(server, callers):
                 callers[0].call("layer", x=point(k), row=7777)
         else:
             found = callers[1].call("layer", x=point(k), row=k)
-            assert_allclose(found["out"], layer(point(k), k)[0], 1e-9)
+            assert_allclose(found["out"], RIGHT[k][0], 1e-9)
             assert_array_equal(found["x"], point(k))
 
     until_merged(server, call)
