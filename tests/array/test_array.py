@@ -70,7 +70,7 @@ def test_a_mistake_raises_at_once(runs, wrong, error):
 
 @pytest.mark.parametrize(
     "call",
-    [np.median, np.cbrt, np.linalg.eig, lambda x: np.ones(3).__iadd__(x), lambda x: xp.sum([x])],
+    [np.median, np.cbrt, np.linalg.cond, lambda x: np.ones(3).__iadd__(x), lambda x: xp.sum([x])],
 )
 def test_nothing_downloads_silently(runs, call):
     with pytest.raises(TypeError, match=r"np\.asarray"):

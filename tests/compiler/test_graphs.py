@@ -1,12 +1,14 @@
 """Building a program's graph: every shape in it is valid, and the work is linear in its steps."""
 
 import cProfile
+import gc
 
 import numpy as np
 import pytest
 
 from gradwire import InvalidShapeError, TensorSpec
 from gradwire._core import apply, parameter
+from gradwire_service.compiler.cache import CACHE
 from gradwire_service.runtime.reading.documents import read_program
 from support.programs_over_http import step
 
@@ -101,8 +103,14 @@ def calls_to_parse(op, suffix, steps):
         "tangents": {"v0": "v0"},
         "fetch": [f"v{k}@{mode}" for k in range(steps) for mode in ("GRAD", "TANGENT")],
     }
-    with cProfile.Profile() as profile:
-        read_program(program)
+    # What earlier tests left must not be evicted or collected meanwhile, which would count too.
+    CACHE.reset(CACHE.most_bytes)
+    gc.disable()
+    try:
+        with cProfile.Profile() as profile:
+            read_program(program)
+    finally:
+        gc.enable()
     return sum(entry.callcount for entry in profile.getstats())
 
 
