@@ -21,6 +21,11 @@ class Caller(NamedTuple):
     name: str  # under which it owns tensors, data and programs
     role: str = ""
 
+    @property
+    def is_named(self) -> bool:
+        """Whether the operator gave the name. One that is made up has a colon."""
+        return ":" not in self.name
+
 
 class KeysFile(NamedTuple):
     callers: dict[bytes, Caller]  # by their keys' digests

@@ -52,7 +52,7 @@ class RequestContext:
     def identify(self, caller: Caller) -> None:
         self.owner, self.role = caller
         self.ticket.owner, self.service.requests[self.record.id] = caller.name, self
-        self.record.caller = "" if caller is ANYONE else caller.name
+        self.record.caller = caller.name if caller.is_named else ""
 
     def note_version(self, op: Op) -> None:
         """Have the reply say which version of an operator's op answers."""
