@@ -17,7 +17,7 @@ def library(arrays, special, **others):
     shared = "sum", "mean", "exp", "log", "sqrt", "where", "linalg"
     names = {name: getattr(arrays, name) for name in shared}
     names |= {"logsumexp": special.logsumexp, "sigmoid": special.expit, "lgamma": special.gammaln}
-    return SimpleNamespace(**names | others)
+    return SimpleNamespace(xp=arrays, special=special, **names | others)
 
 
 def _python_scan(step, carry, xs):
@@ -61,7 +61,13 @@ def functional(transforms, L, place, wait, model, parameters, data):
     both, data = transforms.value_and_grad(lambda *args: model(L, *args)), [place(x) for x in data]
     if model not in TRAINING_STEPS:
         compiled = transforms.jit(both)
-        return lambda: [np.asarray(each) for each in compiled(parameters, *data)]
+
+        def call():
+            value, grads = compiled(parameters, *data)
+            each = [grads[name] for name in parameters] if isinstance(grads, dict) else [grads]
+            return list(map(np.asarray, (value, *each)))
+
+        return call
 
     @transforms.jit
     def train(state, *data):

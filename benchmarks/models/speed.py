@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.figures import at_least, digits
+from benchmarks.figures import at_least, at_most, digits
+from benchmarks.models import science, zoo
 from benchmarks.models.libraries import with_gradwire, with_torch
 from benchmarks.models.with_jax import with_jax
-from benchmarks.models.zoo import HEADLINE, in_dtype, problems
 from benchmarks.page import table
 from benchmarks.selection import note, report, save, selected
 from benchmarks.timing import medians
 from benchmarks.uncached import uncached_server
 
-MEAN_TARGET, MEAN_TARGET_WITH_COMPILE, WORST_TARGET, FIRST_CALL_TARGET = 2.5, 1.3, 0.7, 2
+SCIENCE = science.problems(np.random.default_rng(0))  # in float64, and beside JAX alone
+ZOO = zoo.problems(np.random.default_rng(0))
 PLOTTED = "gradwire", "JAX", "PyTorch", "torch.compile"
 UNROLLED = "hmm", "garch"  # torch.compile would unroll their thousands of steps
 
@@ -35,10 +36,10 @@ class Case(NamedTuple):
 
 class Result(NamedTuple):
     case: Case
-    times: list[float]  # ours, JAX's, PyTorch's, and perhaps torch.compile's
+    times: list[float]  # ours, JAX's, and perhaps PyTorch's and torch.compile's
     firsts: list[float]  # ours and JAX's
 
-    def lead(self, peers):
+    def lead(self, peers=2):
         return min(self.times[1 : 1 + peers]) / self.times[0]
 
 
@@ -47,53 +48,65 @@ def first_call(call):
     return call(), (time.perf_counter() - started) * 1e3
 
 
-def measure(case, *problem):
-    problem = in_dtype(case.dtype, *problem)
+def measure(case):
+    problem = zoo.in_dtype(case.dtype, *(ZOO | SCIENCE)[case.model])
     with uncached_server() as remote:
-        calls = [with_gradwire(remote, *problem), with_jax(*problem), with_torch(*problem)]
-        (found, ours), (expected, theirs) = map(first_call, calls[:2])
+        calls = [with_gradwire(remote, *problem), with_jax(*problem)]
+        (found, ours), (expected, theirs) = map(first_call, calls)
         tolerance = 2e-3 if case.dtype == "float32" else 1e-9
         for got, want in zip(found, expected, strict=True):
             np.testing.assert_allclose(
                 got, want, 0, tolerance * abs(want).max(), err_msg=case.label
             )
-        if case.model not in UNROLLED:
+        if case.model in ZOO:
+            calls.append(with_torch(*problem))
+        if case.model in ZOO and case.model not in UNROLLED:
             calls.append(with_torch(*problem, compiled=True))
         return Result(case, medians(calls, 9, pause=0.05), [ours, theirs])
 
 
 def summary(results):
-    """Lines for each dtype, and whether all targets are met."""
-    rows, met = [], True
-    for dtype in dict.fromkeys(each.case.dtype for each in results):
-        own = [each for each in results if each.case.dtype == dtype]
-        four = [each for each in own if each.case.model in HEADLINE] or own
-        means = [statistics.geometric_mean(each.lead(peers) for each in four) for peers in (2, 3)]
-        worst, first = min(each.lead(2) for each in own), max(a / b for *_, (a, b) in own)
-        rows.append([dtype, *(f"{each:.2f}" for each in (*means, worst, first))])
-        note(f"models-{dtype}", at_least(MEAN_TARGET, means[0]), f"≥ {MEAN_TARGET}")
-        met &= means[0] >= MEAN_TARGET and means[1] >= MEAN_TARGET_WITH_COMPILE
-        met &= worst >= WORST_TARGET and first <= FIRST_CALL_TARGET
-    header = (
-        "",
-        "mean lead of the first four",
-        "with `torch.compile` too",
-        "least lead",
-        "slowest first call, over JAX's",
-    )
-    targets = (
-        f"≥ {MEAN_TARGET}",
-        f"≥ {MEAN_TARGET_WITH_COMPILE}",
-        f"≥ {WORST_TARGET}",
-        f"≤ {FIRST_CALL_TARGET}",
-    )
-    return table(header, [*rows, ["target", *targets]]), met
+    """A table of the figures that have targets, each of which is noted for the summary too."""
+
+    def leads(models, dtype, peers=2):
+        return [x.lead(peers) for x in results if x.case.model in models and x.case.dtype == dtype]
+
+    mean, every = statistics.geometric_mean, [each.lead() for each in results]
+    figures = {
+        "mean": ("All: mean lead", mean, every, 1),
+        "least": ("All: least lead", min, every, 1),
+        "science": ("The seven of science: mean lead", mean, leads(SCIENCE, "float64"), 2),
+        "science-least": ("Their least", min, leads(SCIENCE, "float64"), 1),
+        "float32": (
+            "The first four: mean lead in float32",
+            mean,
+            leads(zoo.HEADLINE, "float32"),
+            3,
+        ),
+        "float64": ("In float64", mean, leads(zoo.HEADLINE, "float64"), 3),
+        "compile": (
+            "In float32, with `torch.compile` too",
+            mean,
+            leads(zoo.HEADLINE, "float32", 3),
+            1.3,
+        ),
+        "float32-least": ("The least lead in float32", min, leads(ZOO, "float32"), 1),
+    }
+    rows = {
+        name: [label, at_least(target, combine(values)), f"≥ {target}"]
+        for name, (label, combine, values, target) in figures.items()
+        if values
+    }
+    first = max(ours / theirs for *_, (ours, theirs) in results)
+    rows["first"] = ["The slowest first call, over JAX's", at_most(2, first), "≤ 2"]
+    for name, (_, *row) in rows.items():
+        note(f"models-{name}", *row)
+    return table(["Figure", "Measured", "Target"], rows.values())
 
 
 def main():
-    known = problems(np.random.default_rng(0))
-    cases = selected([Case(name, dtype) for dtype in ("float32", "float64") for name in known])
-    results = [measure(case, *known[case.model]) for case in cases]
+    cases = [Case(name, dtype) for dtype in ("float32", "float64") for name in ZOO]
+    results = list(map(measure, selected(cases + [Case(name, "float64") for name in SCIENCE])))
     header = (
         "model",
         "gradwire",
@@ -107,19 +120,18 @@ def main():
     rows = [
         [
             case.label,
-            *[*map(digits, times), "not run"][:4],
-            f"{result.lead(2):.2f}",
+            *[*map(digits, times), "not run", "not run"][:4],
+            f"{result.lead():.2f}",
             *map(digits, firsts),
         ]
         for result in results
         for case, times, firsts in [result]
     ]
-    totals, met = summary(results)
-    report("models", table(header, rows), totals)
-    least = min(each.lead(2) for each in results)
-    note("models-least", at_least(WORST_TARGET, least), f"≥ {WORST_TARGET}")
+    totals = summary(results)
+    report("models", table(header, rows))
+    report("model-leads", totals)
     save("models", {case.label: dict(zip(PLOTTED, ms, strict=False)) for case, ms, _ in results})
-    return met
+    return "(miss)" not in totals
 
 
 if __name__ == "__main__":

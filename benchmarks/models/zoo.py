@@ -144,6 +144,8 @@ def in_dtype(dtype, model, parameters, *data):
     """A problem as a contender takes it."""
     if isinstance(parameters, list):
         parameters = [each.astype(dtype) for each in parameters]
+    elif isinstance(parameters, dict):
+        parameters = {name: each.astype(dtype) for name, each in parameters.items()}
     else:
         parameters = parameters.astype(dtype)
     return model, parameters, [x.astype(dtype) if x.dtype == float else x for x in data]

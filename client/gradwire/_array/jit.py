@@ -74,9 +74,8 @@ class Traced:
     def inputs(self, arguments: Sequence[Value]) -> dict[str, Value]:
         return {name: arguments[k] for name, k in self.places.items()} | self.constants
 
-    def run(
-        self, client: Any, inputs: Mapping[str, Value], resends: bool = True
-    ) -> Work[list[Value]]:
+    def ready(self, client: Any, inputs: Mapping[str, Value]) -> Work[None]:
+        """Compute the inputs that are still steps, and keep the large constants on the server."""
         if any(v.kept is not None and v.kept.client is not client for v in inputs.values()):
             bring_to(client, inputs.values())
         if any(each.step for each in inputs.values()):
@@ -84,6 +83,11 @@ class Traced:
         for each in self.constants.values():
             if each.kept is None and not is_small(each):
                 yield from keep(client, each)
+
+    def run(
+        self, client: Any, inputs: Mapping[str, Value], resends: bool = True
+    ) -> Work[list[Value]]:
+        yield from self.ready(client, inputs)
         fields = {"program": self.id} if self.id else {**self.text, "store": self._stores}
         try:
             reply = yield run_call(client, fields, inputs, bool(self.text["keep"]))
@@ -237,18 +241,23 @@ def jit(
     return wrapped
 
 
-def explain(f: Callable[..., Any]) -> Callable[..., Any]:
+def explain(f: Callable[..., Any], profile: bool = False) -> Callable[..., Any]:
     """A function that describes what `jit(f)` would run: its kernels, and the peak of memory.
 
-    Nothing is computed or sent but the shapes, so a TensorSpec may stand for an argument.
+    Nothing is computed or sent but the shapes, so a TensorSpec may stand for an argument. With
+    `profile`, it runs as well, and each kernel has its time, its shapes and your lines of code.
 
     Example:
-        print(gradwire.explain(gradwire.grad(loss))(w, data))
+        print(gradwire.explain(gradwire.grad(loss), profile=True)(w, data))
     """
     signature = _Signature(f, *getattr(f, "_static", ((), ())))
 
     def described(leaf: Any) -> Value:
         if isinstance(leaf, TensorSpec):
+            if profile:
+                raise TracingError(
+                    "a profile runs the function, so it needs arrays, not a TensorSpec"
+                )
             return Value(
                 TensorSpec(to_dtype(leaf.dtype), tuple(leaf.shape), tuple(map(tuple, leaf.lod)))
             )
@@ -258,13 +267,23 @@ def explain(f: Callable[..., Any]) -> Callable[..., Any]:
         tree, static = signature.split(args, kwargs)
         arguments = [described(each) for each in trees.flatten(tree)[0]]
         traced = signature.trace(static, tree, arguments)[0]
-        client = traced.device(arguments)
-        shapes = {name: Value(each.spec) for name, each in traced.inputs(arguments).items()}
+        client, inputs = traced.device(arguments), traced.inputs(arguments)
 
-        def work() -> Work[Any]:
+        def describe() -> Work[Any]:
+            shapes = {name: Value(each.spec) for name, each in inputs.items()}
             reply = yield run_call(client, {**traced.text, "explain": True}, shapes, False)
             return reply["explanation"]
 
-        return carry_out(client, work())
+        def measure() -> Work[Any]:
+            check_concrete(arguments)
+            yield from traced.ready(client, inputs)
+            try:
+                for _ in range(2):  # the first time, the system has yet to map the memory
+                    reply = yield run_call(client, {**traced.text, "profile": True}, inputs, False)
+            except CallError as error:
+                raise traced.program.located(error) from None
+            return traced.program.with_lines(reply["explanation"])
+
+        return carry_out(client, measure() if profile else describe())
 
     return wrapped

@@ -1,5 +1,7 @@
 """Steps as the text of a program, and the call that runs it."""
 
+import itertools
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -73,6 +75,18 @@ class ProgramWriter:
             text["out"] = name if count == 1 else [f"{name}.{n}" for n in range(count)]
             written.append(text)
         return written
+
+    def with_lines(self, profile: str) -> str:
+        """With the user's files and lines in place of each list of steps."""
+
+        def lines(paths: re.Match[str]) -> str:
+            places = sorted({self._by_path[path].line for path in paths[0].split(", ")})
+            return "; ".join(
+                f"{os.path.basename(file)}:{','.join(str(line) for _, line in own)}"
+                for file, own in itertools.groupby(places, lambda place: place[0])
+            )
+
+        return re.sub(r"(?<= from )steps\[.*", lines, profile)
 
     def located(self, error: CallError) -> CallError:
         """The error with the user's line, and of the type that NumPy has for its fault."""

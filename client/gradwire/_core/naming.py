@@ -13,6 +13,10 @@ from dataclasses import dataclass, field
 class Origins:
     names: dict[bytes, str] = field(default_factory=dict)  # by the node's digest
     current: str = ""  # that new nodes get
+    with_steps: bool = False  # whether a name begins with the path of its step, as a profile's do
+
+    def begin(self, op: str, step: str) -> None:
+        self.current = f"{step} {op}" if self.with_steps else op
 
     def note(self, digest: bytes, like: bytes = b"") -> None:
         """A node keeps its first name. A copy on other inputs has that of the node it is `like`."""
@@ -33,8 +37,8 @@ def origins() -> Origins:
 
 
 @contextmanager
-def tracking_origins() -> Iterator[None]:
-    token = ORIGINS.set(Origins())
+def tracking_origins(with_steps: bool = False) -> Iterator[None]:
+    token = ORIGINS.set(Origins(with_steps=with_steps))
     try:
         yield
     finally:

@@ -76,6 +76,8 @@ class Plan:
         if (found := self._prepared) is None or found[0] is not backend:
             if self.peak_bytes > _MOST_BYTES:
                 raise TooLargeError(f"the call needs {self.peak_bytes} bytes, which no server has")
-            found = backend, backend.prepare_steps(self.steps, self.buffers, progress)
-            self._prepared = found
+            found = self._prepared = backend, self._compile(backend, progress)
         return found[1]
+
+    def _compile(self, backend: Backend, progress: Callable[[], None]) -> Prepared:
+        return backend.prepare_steps(self.steps, self.buffers, progress)

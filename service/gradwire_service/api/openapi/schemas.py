@@ -94,6 +94,7 @@ V1 = {
             "store": BOOLEAN | {"description": "Also store the program, and give its id."},
             "program": STRING | {"description": "A stored program's id, in place of its steps."},
             "explain": BOOLEAN | {"description": "Describe the kernels, and run none."},
+            "profile": BOOLEAN | {"description": "Describe and time them, and give no results."},
         },
         [],
         additionalProperties=False,

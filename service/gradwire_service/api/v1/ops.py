@@ -6,6 +6,8 @@ from starlette.responses import Response
 
 from gradwire._core import GRADIENTS, Op, Tensor, TensorSpec, find_derived
 
+from ...compiler.explain import explain
+from ...compiler.profiling import TimedPlan
 from ...runtime.reading import calls, derivatives
 from ...runtime.reading.arguments import Arguments
 from ...runtime.reading.documents import read_run
@@ -80,8 +82,11 @@ async def run(context: RequestContext) -> Response:
     program, reply = await requests.read(
         context, lambda body, meter: read_run(body, Arguments(context.find, meter), stored)
     )
-    if program is None:
+    if "explanation" in reply:
         await context.reserve(8 * len(reply["explanation"]))
+    if program is None:
         return DocumentReply(context, reply)
     context.record.op_version = program.version
+    if isinstance(plan := program.plan, TimedPlan):  # which has its times only once it has run
+        return await answer(context, program, lambda _: reply | {"explanation": explain(plan)})
     return await answer(context, program, lambda outputs: {"outputs": outputs, **reply})

@@ -117,7 +117,7 @@ def results_of(
         if op.version:
             meter.versions.add(op.version)
         return op.trace(inputs, attributes, meter, label)
-    origins().current = op.name.removeprefix("xp.")
+    origins().begin(op.name.removeprefix("xp."), label)
     return dict(zip(op.outputs, expand(op, inputs, attributes), strict=True))
 
 

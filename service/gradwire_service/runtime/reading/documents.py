@@ -28,6 +28,7 @@ from gradwire._wire import EncodedList, as_list, is_null, plain_reference
 
 from ...compiler.cache import CACHE
 from ...compiler.explain import explain
+from ...compiler.profiling import TimedPlan
 from ..store.stored_programs import OwnPrograms
 from .arguments import Arguments
 from .programs import BoundProgram, Program, compile_program
@@ -36,8 +37,8 @@ from .steps import MAX_STEPS, Steps
 from .versions import any_retired
 
 _TEXT_FIELDS = ("steps", "loss", "out_grads", "tangents", "fetch", "keep")
-_FIELDS = ("inputs", *_TEXT_FIELDS, "store", "program", "explain")
-_STORE, _EXPLAIN = (Attribute(name, BOOLEAN, False, "") for name in ("store", "explain"))
+_FLAGS = {name: Attribute(name, BOOLEAN, False, "") for name in ("store", "explain", "profile")}
+_FIELDS = ("inputs", *_TEXT_FIELDS, "program", *_FLAGS)
 _TEXT_BYTES_PER_STEP = 64
 
 
@@ -132,13 +133,14 @@ def _program(
     document: Callable[[], Mapping[str, Any]],
     inputs: Mapping[str, Any],
     arguments: Arguments,
+    profiles: bool = False,
 ) -> Program:
     """A program that has been seen before, with inputs of these shapes, is not read again."""
     for name, value in inputs.items():
         arguments.read(plain_reference(value), f"inputs.{name[:60]}")
         arguments.meter.add_nodes(1)
     kinds = [(name, isinstance(value, dict)) for name, value in inputs.items()]
-    key = digest_of(digest + marshal.dumps((kinds, arguments.signature()), 2))
+    key = digest_of(digest + marshal.dumps((kinds, arguments.signature(), profiles), 2))
     program: Program | None = CACHE.get(key)
     if program and not any_retired(program.versions):
         with suppress(CallError):  # reading the steps says which of them is at fault
@@ -150,7 +152,7 @@ def _program(
         arguments.meter.versions.clear()
         scope = Scope(arguments, inputs)
         # In a context of its own, since steps may set ON_NODE.
-        with tracking_origins():
+        with tracking_origins(with_steps=profiles):
             program = contextvars.copy_context().run(_compile, document(), scope, arguments)
         if len(program.versions) < 2 or not any_retired(program.versions):
             break
@@ -164,12 +166,12 @@ def read_run(
 ) -> tuple[BoundProgram | None, dict[str, str]]:
     """The program, unless it is only to be explained, and the reply's fields but `outputs`."""
     check_known(document, _FIELDS)
-    stores, explains = (each.read(document.get(each.name) or False) for each in (_STORE, _EXPLAIN))
+    stores, explains, profiles = (x.read(document.get(k) or False) for k, x in _FLAGS.items())
     inputs, reply = field_of(document, "inputs", dict), {}
     if is_null(document.get("program")):
         text = _text(document)
         digest = digest_of(text)
-        program = _program(digest, lambda: document, inputs, arguments)
+        program = _program(digest, lambda: document, inputs, arguments, profiles)
     else:
         if extra := [name for name in _TEXT_FIELDS if not is_null(document.get(name))]:
             raise InvalidArgumentError(
@@ -181,11 +183,13 @@ def read_run(
             arguments.meter.expect(len(text) // _TEXT_BYTES_PER_STEP)
             return _document(text)
 
-        program = _program(digest, recall, inputs, arguments)
-    bound = None if explains else BoundProgram(program, arguments)
+        program = _program(digest, recall, inputs, arguments, profiles)
+    if profiles:
+        program = program._replace(plan=TimedPlan(program.plan), fetch={}, keep={})
+    bound = BoundProgram(program, arguments) if profiles or not explains else None
     if stores:
         reply["program"] = stored.add(digest, text)
-    if explains:
+    if explains or profiles:
         reply["explanation"] = explain(program.plan)
     return bound, reply
 

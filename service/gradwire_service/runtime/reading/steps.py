@@ -119,7 +119,7 @@ class Steps:
                     scope.assign(name, node, f"{field}.inputs")
                 self.add(field_of(body, "steps", list), f"{label}.{field}.steps")
                 outputs = self._values(body, "outputs")
-            origins().current = field_of(step, "op", str)  # for the node that holds the body
+            origins().begin(field_of(step, "op", str), label)  # for the node that holds the body
             return outputs
 
         return function
