@@ -1,9 +1,9 @@
 """Steps as the text of a program, and the call that runs it."""
 
 import itertools
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from .._calls import routes
@@ -82,7 +82,7 @@ class ProgramWriter:
         def lines(paths: re.Match[str]) -> str:
             places = sorted({self._by_path[path].line for path in paths[0].split(", ")})
             return "; ".join(
-                f"{os.path.basename(file)}:{','.join(str(line) for _, line in own)}"
+                f"{Path(file).name}:{','.join(str(line) for _, line in own)}"
                 for file, own in itertools.groupby(places, lambda place: place[0])
             )
 
