@@ -1,134 +1,50 @@
-"""What the five ops' CUDA kernels compile to. These are counts, not speeds, and need no GPU.
+"""What the five ops and whole models ask of a GPU. These are counts, not speeds, and need no card.
 
-Arguments choose the ops, such as cumprod. The exit status is 1 if a target is missed.
+The exit status is 1 if a target is missed.
 """
 
-import itertools
-import re
+import argparse
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from typing import NamedTuple
-from unittest.mock import Mock
 
-import numpy as np
-
-from benchmarks.gpu import sass
-from benchmarks.gpu.cases import CASES, program, shape_and_attributes
-from benchmarks.page import publish, table
-from gradwire_service.backends.cuda import CudaBackend
-from gradwire_service.backends.cuda.driver import Card, EntryPoints, Function
-from gradwire_service.formulas.paired import LONGEST_LINE
-
-ARCHITECTURES = 80, 89, 90
-CARD = Card(multiprocessors=108, resident_threads=2048, cache_bytes=40 << 20, float64_cost=2)
-NARROW = "float16", "bfloat16", "float32"
-# A dtype, and the arithmetic that it is computed in.
-VARIANTS = [*itertools.product(NARROW, ("float32", "float64")), ("float64", "float64")]
-MOST_SCAN_REGISTERS, MOST_BARRIERS, MOST_FLOAT64 = 96, 6, 6
+from benchmarks.gpu import model_counts, op_counts
+from benchmarks.gpu.cases import CASES
+from benchmarks.gpu.model_counts import DEVICES, Counts
+from benchmarks.page import publish
 
 
-class Kernel(NamedTuple):
-    op: str
-    dtype: str
-    arithmetic: str
-    name: str
-    source: str
-
-    def constant(self, name):
-        found = re.search(rf"#define {name} (\d+)", self.source)
-        return int(found[1]) if found else 1
-
-    @property
-    def elements(self):
-        """That a thread takes in one turn of a main loop."""
-        return self.constant("PACK") * self.constant("LOADS") * self.constant("RUN")
-
-    @property
-    def kind(self):
-        if self.name.startswith("map"):
-            return "strided" if self.constant("MAX_RANK") else "contiguous"
-        if "#define RUN" not in self.source:
-            return "contiguous" if self.constant("PACK") > 1 else "strided"
-        lines = "rows" if self.constant("ROWS") else "columns"
-        return lines if self.name.startswith("scan") else f"pieces of {lines}"
-
-
-def calls(op, layout, dtype):
-    shape, attributes = shape_and_attributes(op, layout, np.dtype(dtype).itemsize)
-    if op == "cumprod" and len(shape) == 1:  # a longer line is in float64 arithmetic on any card
-        shape = (LONGEST_LINE,)
-    forward = program(op, attributes, x=(dtype, shape, None))
-    x, out = (dtype, shape, None), (dtype, forward.fetch["out"].shape, None)
-    yield op, forward
-    yield f"{op}_grad", program(f"{op}_grad", attributes, x=x, out_grad=out)
-    if op == "erfinv":
-        yield "erfinv_grad from out", program("erfinv_grad", {}, out=out, out_grad=out)
-
-
-def kernels(chosen):
-    sources = {}
-
-    def load(source, name):
-        sources[name] = source
-        return Function(0, name)
-
-    driver = Mock(card=CARD, entry_points=EntryPoints(*[0] * 6, {}), load=load)
-    for (op, layout), (dtype, arithmetic) in itertools.product(CASES, VARIANTS):
-        backend = CudaBackend(driver, None, avoids_float64=arithmetic == "float32")
-        for label, call in calls(op, layout, dtype) if op in (chosen or [op]) else ():
-            for name in call.plan.prepare(backend, lambda: None).kernel_names:
-                yield Kernel(label, dtype, arithmetic, name, sources[name])
-
-
-def count(kernel):
-    sys.setrecursionlimit(20_000)  # a path may have thousands of blocks
-    return [sass.count(kernel.source, kernel.name, each) for each in ARCHITECTURES]
-
-
-def misses(kernel, counts):
-    is_scan = "#define RUN" in kernel.source
-    if counts.spills:
-        yield f"has {counts.spills} spills"
-    if is_scan and kernel.dtype in NARROW and counts.registers > MOST_SCAN_REGISTERS:
-        yield f"has {counts.registers} registers"
-    if is_scan and counts.barriers > MOST_BARRIERS:
-        yield f"has {counts.barriers} barriers a tile"
-    if kernel.arithmetic == "float32" and counts.float64 > MOST_FLOAT64 * kernel.elements:
-        yield f"has {counts.float64 / kernel.elements:.1f} float64 instructions an element"
-
-
-def row(kernel, counts):
-    def span(field, divisor=1):
-        low, high = (round(f(getattr(c, field) for c in counts) / divisor) for f in (min, max))
-        return str(low) if low == high else f"{low} to {high}"
-
-    return (
-        *(
-            f"`{kernel.op}`".replace(" from out`", "` from `out`"),
-            kernel.kind,
-            kernel.dtype,
-            kernel.arithmetic,
-        ),
-        *map(span, ("registers", "spills", "barriers", "bytes_in_flight")),
-        *(span(field, kernel.elements) for field in ("instructions", "float64")),
-    )
+def report_models(models, devices, options):
+    """Gives the targets that are missed."""
+    counted = [Counts(model, device, not options.quick) for model in models for device in devices]
+    for each in counted if options.kernels else ():
+        print(each.kernels())
+    is_whole = len(counted) == len(model_counts.problems()) * len(DEVICES) and not options.quick
+    publish("gpu-models" if is_whole else "some models", model_counts.summary(counted))
+    return [
+        f"{each.model} on an {each.device} misses its target for {kind}: {found}"
+        for each in counted
+        for kind, found in each.misses().items()
+    ]
 
 
 def main():
-    found = sorted(dict.fromkeys(kernels(sys.argv[1:])), key=lambda k: (k.op, k.kind))
-    with ProcessPoolExecutor() as pool:
-        counted = dict(zip(found, pool.map(count, found), strict=True))
-    header = "Op", "Kernel", "dtype", "Arithmetic", "Registers", "Spills", "Barriers"
-    header += "Bytes in flight", "Instructions", "In float64"
-    shown = (row(*each) for each in counted.items() if each[0].dtype in ("float32", "float64"))
-    publish("gpu-counts", table(header, shown))
-    missed = [
-        f"{kernel.name} in {kernel.arithmetic} arithmetic {miss} on sm_{architecture}"
-        for kernel, counts in counted.items()
-        for architecture, each in zip(ARCHITECTURES, counts, strict=True)
-        for miss in misses(kernel, each)
-    ]
-    print("\n".join(missed) or f"All {len(counted)} kernels meet the targets.")
+    groups = {"ops": [op for op, _ in CASES], "models": list(model_counts.problems())}
+    known = [*groups, *dict.fromkeys(groups["ops"]), *groups["models"], *DEVICES]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help=f"of {', '.join(known)}; by default, all")
+    parser.add_argument("--quick", action="store_true", help="compile no model's kernels")
+    parser.add_argument("--kernels", action="store_true", help="list each model's launches")
+    options = parser.parse_args()
+    if unknown := set(options.words) - set(known):
+        parser.error(f"{min(unknown)} is none of {', '.join(known)}")
+    devices = [each for each in DEVICES if each in options.words] or list(DEVICES)
+    words = [each for each in options.words if each not in DEVICES] or groups
+    chosen = {name for word in words for name in groups.get(word, [word])}
+    missed = []
+    if ops := chosen.intersection(groups["ops"]):
+        missed += op_counts.report(ops)
+    if models := [each for each in groups["models"] if each in chosen]:
+        missed += report_models(models, devices, options)
+    print("\n".join(missed) or "All the targets are met.")
     return bool(missed)
 
 

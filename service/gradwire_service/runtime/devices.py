@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..backends import Backend, DeviceLost, cuda
 from ..backends.cancellation import NEVER
 from ..backends.cpu import CpuBackend
-from ..backends.cuda.driver import Driver, NoDevice
+from ..backends.cuda.driver import Card, Driver, NoDevice
 from ..buffers import BufferPool
 from ..ir.kernels import Call
 from ..settings import Settings
@@ -34,10 +34,15 @@ def open_cpu(settings: Settings, buffers: BufferPool) -> Backend:
     return CpuBackend(buffers, settings.threads, settings.cache_dir, avoids_float64)
 
 
+def avoids_float64(card: Card) -> bool:
+    """Whether narrow tensors take float32 arithmetic on it, unless the settings say."""
+    return card.float64_cost > _CHEAP_FLOAT64
+
+
 def _open_gpu(settings: Settings, buffers: BufferPool, driver: Driver) -> Backend:
     arithmetic = settings.narrow_arithmetic
     if arithmetic == "auto":
-        arithmetic = "float32" if driver.card.float64_cost > _CHEAP_FLOAT64 else "float64"
+        arithmetic = "float32" if avoids_float64(driver.card) else "float64"
     logger.info("the five ops take float32 and 16-bit tensors in %s arithmetic", arithmetic)
     return cuda.CudaBackend(driver, buffers, arithmetic == "float32")
 
