@@ -7,22 +7,22 @@ from .polynomials import Precision
 from .symbolic import Value, at_least, library, rarely, where
 
 
-@formula_of("add", exact=True)
+@formula_of("add", in_float32=True)
 def add(_: Precision, x: Any, y: Any) -> Any:
     return x + y
 
 
-@formula_of("subtract", exact=True)
+@formula_of("subtract", in_float32=True)
 def subtract(_: Precision, x: Any, y: Any) -> Any:
     return x + -y
 
 
-@formula_of("multiply", exact=True)
+@formula_of("multiply", in_float32=True)
 def multiply(_: Precision, x: Any, y: Any) -> Any:
     return x * y
 
 
-@formula_of("negative", exact=True)
+@formula_of("negative", in_float32=True)
 def negative(_: Precision, x: Any) -> Any:
     return -x
 
@@ -32,7 +32,7 @@ def conjugate(_: Precision, x: Any) -> Any:
     return x.conjugate()
 
 
-@formula_of("divide", exact=True)
+@formula_of("divide", in_float32=True)
 def divide(_: Precision, x: Value, y: Value) -> Value:
     return x / y
 
@@ -44,7 +44,7 @@ def power(_: Precision, x: Value, y: Value) -> Value:
     return rarely(~(square | y.equals(1)), library("pow", x, y), where(square, x * x, x))
 
 
-@formula_of("maximum", exact=True)
+@formula_of("maximum", in_float32=True)
 def maximum(_: Precision, x: Value, y: Value) -> Value:
     return where(y.equals(y), at_least(x, y), y)
 

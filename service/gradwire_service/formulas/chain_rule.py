@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .elementary import ONE, exp_parts, exponent, ldexp, power_of_two
-from .elements import Complex, Formula, as_exact_as, formula_of, unwidened
+from .elements import Complex, Formula, as_wide_as, formula_of, unwidened
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, rarely, where
 
@@ -130,7 +130,7 @@ def in_mode(formula: Formula, reverse: bool, has_mask: bool) -> Formula:
             return product
         return _each_part(functools.partial(zero_if, is_zero(inputs[-1])), product)
 
-    return formula if reverse and not has_mask else as_exact_as(formula, adapted)
+    return formula if reverse and not has_mask else as_wide_as(formula, adapted)
 
 
 @formula_of("_masked")

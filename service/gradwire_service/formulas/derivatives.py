@@ -16,7 +16,7 @@ from .symbolic import Value, at_least, at_most, constant, copysign, fma, rarely,
 from .transcendental import log
 
 
-@formula_of("_multiply_grad", exact=True)
+@formula_of("_multiply_grad", in_float32=True)
 def multiply_grad(_: Precision, factor: Any, out_grad: Any) -> Any:
     if not isinstance(factor, Complex):
         factor = factor.astype(out_grad.dtype)
@@ -25,12 +25,12 @@ def multiply_grad(_: Precision, factor: Any, out_grad: Any) -> Any:
     return Complex(*(zero_if(is_zero(factor), part) for part in product.words))
 
 
-@formula_of("_abs_grad", exact=True)
+@formula_of("_abs_grad", in_float32=True)
 def abs_grad(_: Precision, x: Value, out_grad: Value) -> Value:
     return where(x < 0, -out_grad, where(x >= 0, out_grad, math.nan))
 
 
-@formula_of("_dividend_grad", exact=True)
+@formula_of("_dividend_grad", in_float32=True)
 def dividend_grad(_: Precision, divisor: Value, out_grad: Value) -> Value:
     return over(out_grad, divisor)
 
@@ -41,7 +41,7 @@ def divisor_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
     return chain(Scaled.of(-x) / (divisor * divisor), out_grad)
 
 
-@formula_of("_maximum_grad", exact=True)
+@formula_of("_maximum_grad", in_float32=True)
 def maximum_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
     tie = where(x.equals(y), constant(0.5, x.dtype), math.nan)
     share = where(x > y, 1.0, where(x < y, 0.0, tie))

@@ -20,26 +20,25 @@ F = TypeVar("F", bound=Callable[..., Any])
 Words: TypeAlias = tuple[Value, ...]
 # The dtype of a view whose elements are not read: each is its own address, as one int64 word.
 ADDRESS: DType = np.dtype("V1")
-# Called with a Precision, then each input in the widest type of the result's kind.
+NARROW_FLOATS = FLOAT16, BFLOAT16, FLOAT32
+# Called with a Precision, then each input in float32 or in the widest type of the result's kind.
 Formula: TypeAlias = Callable[..., "Value | Complex"]
 # By the name of the elementwise op. If it has attributes other than `dtype`, its entry is a
 # function from those to its formula.
 FORMULAS: dict[str, Callable[..., Any]] = {}
 
 
-# The formulas that are one correctly rounded operation, whose float32 form gives the same bits.
-_EXACT_IN_SINGLE: set[Callable[..., Any]] = set()
+# The formulas that take float32 values for a narrow result, and so fill a vector's whole width.
+_IN_FLOAT32: set[Callable[..., Any]] = set()
 # Those that only compare or choose, and so take each input in its own dtype.
 _UNWIDENED: set[Callable[..., Any]] = set()
 
 
-def formula_of(op: str, *, exact: bool = False, widens: bool = True) -> Callable[[F], F]:
-    """`exact` says that computing in float32 gives the same bits as rounding from float64."""
+def formula_of(op: str, *, in_float32: bool = False, widens: bool = True) -> Callable[[F], F]:
+    """`in_float32` says that the formula keeps its bound when it is given float32 values too."""
 
     def enter(formula: F) -> F:
-        FORMULAS[op] = formula
-        if exact:
-            _EXACT_IN_SINGLE.add(formula)
+        FORMULAS[op] = also_in_float32(formula) if in_float32 else formula
         if not widens:
             _UNWIDENED.add(formula)
         return formula
@@ -47,11 +46,14 @@ def formula_of(op: str, *, exact: bool = False, widens: bool = True) -> Callable
     return enter
 
 
-def as_exact_as(known: Formula, formula: F) -> F:
-    """`formula`, which rounds just as `known` does."""
-    if known in _EXACT_IN_SINGLE:
-        _EXACT_IN_SINGLE.add(formula)
+def also_in_float32(formula: F) -> F:
+    _IN_FLOAT32.add(formula)
     return formula
+
+
+def as_wide_as(known: Formula, formula: F) -> F:
+    """`formula`, which takes the same dtypes as `known` does."""
+    return also_in_float32(formula) if known in _IN_FLOAT32 else formula
 
 
 def unwidened(formula: F) -> F:
@@ -170,7 +172,9 @@ def elementwise(
     formula: Formula | None, inputs: tuple[DType, ...], out: DType
 ) -> Callable[..., tuple[Words]]:
     """`formula` as the function of a Map with one output. None is a plain cast."""
-    single = formula in _EXACT_IN_SINGLE and out == FLOAT32 and {*inputs} <= {FLOAT32, BOOL}
+    # float32 has over twice a 16-bit float's digits, so rounding arithmetic twice changes nothing.
+    fitting = {BOOL, *(NARROW_FLOATS if out == FLOAT32 else [out])}
+    single = formula in _IN_FLOAT32 and out in NARROW_FLOATS and fitting.issuperset(inputs)
     wide = None if single or formula in _UNWIDENED else out
 
     def apply(*elements: Words) -> tuple[Words]:

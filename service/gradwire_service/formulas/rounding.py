@@ -21,7 +21,7 @@ def _floor(x: Value) -> Value:
 
 
 def _rounding(name: str, function: Callable[[Value], Value]) -> None:
-    formula_of(name, exact=True)(lambda _, x: function(x) if x.dtype.kind == "f" else x)
+    formula_of(name, in_float32=True)(lambda _, x: function(x) if x.dtype.kind == "f" else x)
 
 
 _rounding("round", rint)
@@ -30,7 +30,7 @@ _rounding("ceil", lambda x: -_floor(-x))
 _rounding("trunc", lambda x: symbolic.copysign(_floor(abs(x)), x))
 
 
-@formula_of("sign", exact=True)
+@formula_of("sign", in_float32=True)
 def sign(_: Precision, x: Value) -> Value:
     one = constant(1, x.dtype)
     return where(x > 0, one, where(x < 0, -one, where(x.equals(0), constant(0, x.dtype), x)))
@@ -41,17 +41,17 @@ def _magnitude(x: Value) -> Value:
     return where(x < 0, -x, x).view(np.uint64)
 
 
-@formula_of("abs", exact=True)
+@formula_of("abs", in_float32=True)
 def absolute(_: Precision, x: Value) -> Value:
     return abs(x) if x.dtype.kind == "f" else _magnitude(x).view(x.dtype)
 
 
-@formula_of("copysign", exact=True)
+@formula_of("copysign", in_float32=True)
 def copysign(_: Precision, x: Value, y: Value) -> Value:
     return symbolic.copysign(x, y)
 
 
-@formula_of("minimum", exact=True)
+@formula_of("minimum", in_float32=True)
 def minimum(_: Precision, x: Value, y: Value) -> Value:
     return where(y.equals(y), at_most(x, y), y)
 

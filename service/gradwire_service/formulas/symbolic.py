@@ -60,6 +60,8 @@ class Value:
         return _apply("neg", self) if self.dtype.kind == "f" else 0 - self
 
     def __abs__(self) -> Value:
+        if self.op == "constant":
+            return constant(abs(self.literal), self.dtype)
         return _apply("abs", self)
 
     def __invert__(self) -> Value:
@@ -132,6 +134,14 @@ def where(condition: Value, yes: Operand, no: Operand) -> Value:
 def rarely(condition: Value, rare: Value, usual: Value) -> Value:
     """Like `where`, but `rare` is computed only when some lane needs it."""
     return _choice("rarely", condition, *_unify(rare, usual))
+
+
+def rarely_wide(
+    condition: Value, rare: Callable[..., Value], inputs: Iterable[Value], usual: Value
+) -> Value:
+    """`rarely`, where the rare value is a function of the inputs as float64."""
+    found = rare(*(each.astype(np.float64) for each in inputs))
+    return rarely(condition, found.astype(usual.dtype), usual)
 
 
 def early(x: Value) -> Value:

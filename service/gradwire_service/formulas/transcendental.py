@@ -47,7 +47,7 @@ def log1p(precision: Precision, x: Value) -> Value:
     return where(x.equals(0), x, _logarithm(x + 1, log1p_finite(precision, x)))
 
 
-@formula_of("sqrt", exact=True)
+@formula_of("sqrt", in_float32=True)
 def sqrt(_: Precision, x: Value) -> Value:
     return symbolic.sqrt(x)
 

@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from gradwire._core import FLOAT32, Mode, Op, TensorSpec
+from gradwire._core import Mode, Op, TensorSpec
 
 from ...formulas import FORMULAS
 from ...formulas.chain_rule import in_mode
+from ...formulas.elements import NARROW_FLOATS
+from ...formulas.powers import BY_PRODUCTS, has_few_factors
 from ...ir.views import View
 from .builder import Builder
 
@@ -13,10 +15,14 @@ from .builder import Builder
 def lower_elementwise(op: Op, builder: Builder, result: TensorSpec, **fields: Any) -> View:
     has_mask, mode = "used" in fields, fields.pop("mode", None)
     formula = FORMULAS[op.name]
+    if op.name in BY_PRODUCTS and has_few_factors(exponent := builder.value_of(fields["y"])):
+        formula = BY_PRODUCTS[op.name]
+        del fields["y"]
+        fields["exponent"] = float(exponent)
     inputs = [fields.pop(each.name) for each in op.inputs if each.name in fields]
     fields.pop("dtype", None)
-    if result.dtype == FLOAT32:  # so that exact arithmetic can stay in float32
-        inputs = [builder.cast_constant(x, FLOAT32, exactly=True) or x for x in inputs]
+    if result.dtype in NARROW_FLOATS:  # so that arithmetic can stay in float32
+        inputs = [builder.cast_constant(x, result.dtype, exactly=True) or x for x in inputs]
     # Along an axis on which every input repeats, the result is computed once.
     inputs = [x.broadcast(result.shape).distinct for x in inputs]
     shape = tuple(map(max, zip(*(x.shape for x in inputs), strict=True)))

@@ -1,0 +1,51 @@
+"""Powers, in the tails and at the edges of each dtype's range."""
+
+import mpmath as mp
+import numpy as np
+import pytest
+from numpy import inf, nan
+from numpy.testing import assert_array_equal
+
+import gradwire
+import gradwire.array_api as xp
+from support import exact
+from support.derivatives import power, product
+from support.samples import magnitudes
+
+pytestmark = pytest.mark.every_backend
+
+EXPONENTS = -16, -12, -5.5, -2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 6.5, 12, 15.5
+
+
+def beside_overflow(n, dtype):
+    edge = np.array(float(mp.mpf(float(np.finfo(dtype).max)) ** (1 / mp.mpf(n))), dtype)
+    bits = edge.view(f"i{edge.itemsize}")
+    return (bits + np.arange(-3, 4, dtype=bits.dtype)).view(dtype)
+
+
+def judged(function, ulps, *arrays):
+    values = (
+        function(*map(mp.mpf, each)) for each in zip(*(a.tolist() for a in arrays), strict=True)
+    )
+    return np.fromiter(((each, ulps, each) for each in values), object)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_constant_exponents(remote, rng, dtype):
+    edges = [beside_overflow(n, dtype) for n in EXPONENTS if abs(n) > 1]
+    x = [[-0.0, 0, inf, -inf, nan, -1.7], magnitudes(rng, dtype, 30), rng.uniform(0.5, 2, 30)]
+    x = np.concatenate(x + edges).astype(dtype)
+    g = magnitudes(rng, dtype, len(x)).astype(dtype)
+    on_server = xp.asarray(x, device=remote)
+    pairs = [gradwire.vjp(lambda x, n=n: x**n, on_server) for n in EXPONENTS]
+    found = gradwire.compute(*((out, pull_back(g)[0]) for out, pull_back in pairs))
+    for n, (out, gradient) in zip(EXPONENTS, found, strict=True):
+        out, gradient = np.asarray(out), np.asarray(gradient)
+        # mpmath has no -0
+        exact.assert_accurate(out[1:], judged(lambda x, n=n: power(x, n), abs(n) + 1, x[1:]))
+        right = judged(lambda x, g, n=n: product(n, power(x, n - 1), g), max(abs(n) + 1, 4), x, g)
+        exact.assert_accurate(gradient[1:], right[1:])
+        with np.errstate(all="ignore"):
+            like_c = np.power(x, np.full_like(x, n))
+        assert_array_equal(np.isinf(out), np.isinf(like_c))
+        assert_array_equal(np.signbit(out)[out == out], np.signbit(like_c)[out == out])
