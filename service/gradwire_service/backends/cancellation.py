@@ -25,10 +25,11 @@ _WAIT = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(_wait)
 class _Flags(ctypes.Structure):
     """Native code reads the two bytes of `set` as one. If either is set, it calls `wait`."""
 
-    _fields_ = ("set", ctypes.c_uint8 * 2), ("wait", type(_WAIT))
+    _fields_ = ("set", ctypes.c_uint8 * 2), ("wait", type(_WAIT)), ("board", ctypes.c_int64)
 
 
 WAIT_OFFSET: int = _Flags.wait.offset
+BOARD_OFFSET: int = _Flags.board.offset
 
 
 class Cancellation:
@@ -46,6 +47,10 @@ class Cancellation:
     def paused_seconds(self) -> float:
         since = self._paused_since
         return self._paused_before + (0 if since is None else time.monotonic() - since)
+
+    def use_board(self, address: int) -> None:
+        """Tell native code where it finds the helper threads of `pool`."""
+        self._flags.board = address
 
     def cancel(self) -> None:
         self._set[_CANCELLED] = True

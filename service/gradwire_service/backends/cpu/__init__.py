@@ -47,7 +47,7 @@ class CpuBackend:
         self._avoids_float64 = avoids_float64
 
     def session(self, cancellation: Cancellation = NEVER) -> AbstractContextManager[None]:
-        self._threads.session.cancellation = cancellation
+        self._threads.begin(cancellation)
         return nullcontext()
 
     def prepare_steps(

@@ -4,38 +4,30 @@ import ctypes
 import functools
 import sys
 import threading
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import numpy as np
 
 from ...ir.views import View
 from .. import Addresses, Launch
-from ..cancellation import NEVER
+from ..cancellation import NEVER, Cancellation
 from ..faults import FAULT_BYTES, FaultRecord
 from ..llvm.jit import Code
+from .sharing import MOST_ON_STACK, Board, Shared, functions
 from .table import STACK_SCRATCH, Job, pack
 
-# Waking a thread takes about as long as computing this many elements.
+# A sum is cut into pieces of no fewer elements than this, since the pieces must then be merged.
 GRAIN = 1 << 16
+# It takes this many elements to repay a thread's start, and this many to repay taking a share.
+_FOR_A_THREAD, _FOR_A_SHARE = 1 << 14, 1 << 13
 # So few elements take less time than getting the GIL back from another thread.
 _FEW = 1 << 10
-_SHARES_PER_THREAD = 8
+_SHARES_PER_THREAD = 16
 _CACHE_LINE = 64
 
-
-def in_sequence(views: Sequence[View], scratch: Sequence[int], launches: list[Launch]) -> Launch:
-    """One launch from several, whose buffers are the views' and then scratch of these sizes."""
-    table = ctypes.c_int64 * (len(views) + len(scratch))
-
-    def launch(addresses: Addresses) -> None:
-        memory = [np.empty(size, np.uint8) for size in scratch]
-        own = table(*(addresses[v.buffer] for v in views), *(each.ctypes.data for each in memory))
-        for each in launches:
-            each(own)
-
-    return launch
+_KERNEL = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p)
 
 
 def renumbered(views: Sequence[View]) -> list[View]:
@@ -64,37 +56,65 @@ class _Session(threading.local):
         self.faults = FaultRecord(memory, ctypes.addressof(memory))
 
 
-def _started_pool(count: int) -> ThreadPoolExecutor:
-    """All start now: if one failed to later, its task would stay queued past its arrays' life."""
-    pool, everyone = ThreadPoolExecutor(count or 1, "gradwire-kernel"), threading.Barrier(count + 1)
-    try:
-        for _ in range(count):
-            pool.submit(everyone.wait)
-        everyone.wait()
-    except RuntimeError as error:  # there is no room for another thread's stack
-        raise MemoryError from error
-    finally:
-        everyone.abort()
-    return pool
+def _aligned(size: int) -> int:
+    return size + -size % _CACHE_LINE
+
+
+def _address(table: bytes) -> int:
+    return ctypes.cast(ctypes.c_char_p(table), ctypes.c_void_p).value or 0
+
+
+def in_sequence(views: Sequence[View], scratch: Sequence[int], launches: list[Launch]) -> Launch:
+    """One launch from several, whose buffers are the views' and then scratch of these sizes."""
+    table = ctypes.c_int64 * (len(views) + len(scratch))
+
+    def launch(addresses: Addresses) -> None:
+        memory = [np.empty(size, np.uint8) for size in scratch]
+        own = table(*(addresses[v.buffer] for v in views), *(each.ctypes.data for each in memory))
+        for each in launches:
+            each(own)
+
+    direct = [each for each in launches if isinstance(each, Direct)]
+    if len(direct) < len(launches) or sum(scratch) > MOST_ON_STACK:
+        return launch
+    calls = (n for each in direct for n in (each.code.address, _address(each.table)))
+    counts, buffers = (len(views), len(scratch), len(direct)), (v.buffer for v in views)
+    return Direct.of(launch, functions().sequence, pack(*counts, *buffers, *scratch, *calls))
 
 
 class Threads:
     def __init__(self, count: int) -> None:
         self.count, self.session = count, _Session()
-        self._pools: dict[int, ThreadPoolExecutor] = {}
-        self._starting = threading.Lock()
-        self._pool(0)
+        self._boards: dict[int, Board] = {}
+        self._starting, self._functions = threading.Lock(), functions()
+        self._usual_board = self._board(0)
 
-    def _pool(self, number: int) -> ThreadPoolExecutor:
-        """Callers that compete have a pool each, since a paused kernel keeps its threads."""
+    def _board(self, number: int) -> int:
+        """Its address. Callers that compete have one each: a paused kernel keeps its helpers."""
         with self._starting:
-            if number not in self._pools:
-                self._pools[number] = _started_pool(self.count - 1)
-        return self._pools[number]
+            if number not in self._boards:
+                board = Board()
+                close = weakref.finalize(self, board.close)
+                close.atexit = False
+                try:
+                    for helper in map(ctypes.c_int64, range(1, self.count)):
+                        call, given = self._functions.help.call, (ctypes.byref(board), helper)
+                        threading.Thread(None, call, "gradwire-kernel", given, daemon=True).start()
+                except RuntimeError as error:  # there is no room for another thread's stack
+                    close()
+                    raise MemoryError from error
+                self._boards[number] = board
+        return ctypes.addressof(self._boards[number])
+
+    def begin(self, cancellation: Cancellation) -> None:
+        """This thread's launches obey `cancellation` from now on."""
+        self.session.cancellation = cancellation
+        if cancellation.pool:
+            cancellation.use_board(self._board(cancellation.pool))
 
     def worth(self, elements: int) -> int:
         """How many threads this much work can keep busy."""
-        return max(1, min(self.count, elements // GRAIN))
+        return max(1, min(self.count, elements // _FOR_A_THREAD))
 
     def launch(
         self,
@@ -106,43 +126,56 @@ class Threads:
         most_threads: int = sys.maxsize,
     ) -> Launch:
         """`table` is all that follows the job. Each thread gets `scratch` bytes of its own."""
-        if elements > GRAIN or scratch > STACK_SCRATCH:
-            threads = min(self.worth(elements), blocks, most_threads)
-            return functools.partial(self._share, code, table, blocks, elements, scratch, threads)
-        call = code.call if elements > _FEW else code.call_holding_gil
-        table = pack(*Job(0, blocks, NEVER.address, 0)) + table
-        return Direct.of(functools.partial(call, table), code, table)
+        threads = min(self.worth(elements), blocks, most_threads)
+        if threads == 1 and elements <= GRAIN and scratch <= STACK_SCRATCH:
+            call = code.call if elements > _FEW else code.call_holding_gil
+            table = pack(*Job(0, blocks, NEVER.address, 0)) + table
+            return Direct.of(functools.partial(call, table), code, table)
+        shares = min(blocks, threads * _SHARES_PER_THREAD, elements // _FOR_A_SHARE)
+        scratch = _aligned(scratch) if scratch > STACK_SCRATCH else 0
+        sizes = len(table), blocks, shares if threads > 1 else 1, threads, scratch
+        table = pack(*Shared(code.address, *sizes, self._usual_board)) + table
+        share = functools.partial(self._share, table, code)
+        if scratch <= MOST_ON_STACK:
+            return Direct.of(share, self._functions.share, table)
 
-    def _share(
-        self,
-        code: Code,
-        table: bytes,
-        blocks: int,
-        elements: int,
-        scratch: int,
-        threads: int,
-        addresses: Addresses,
-    ) -> None:
+        def launch(addresses: Addresses) -> None:
+            memory = np.empty(threads * scratch + _CACHE_LINE, np.uint8)
+            share(addresses, _aligned(memory.ctypes.data))
+
+        return launch
+
+    def _share(self, table: bytes, kernel: object, addresses: object, scratch: int = 0) -> None:
+        """The kernel is an argument so that it lives for as long as the table with its address."""
         cancellation = self.session.cancellation
-        shares = min(blocks, threads * _SHARES_PER_THREAD, elements // GRAIN) if threads > 1 else 1
-
-        def drain(unclaimed: Iterable[int]) -> None:
-            address = 0
-            if scratch > STACK_SCRATCH:
-                memory = np.empty(scratch + _CACHE_LINE, np.uint8)
-                address = memory.ctypes.data + -memory.ctypes.data % _CACHE_LINE
-            for share in unclaimed:
-                first, end = blocks * share // shares, blocks * (share + 1) // shares
-                code.call(pack(*Job(first, end, cancellation.address, address)) + table, addresses)
-
-        unclaimed, pool = iter(range(shares)), self._pool(cancellation.pool)
-        helpers = [pool.submit(drain, unclaimed) for _ in range(threads - 1)]
-        try:
-            drain(unclaimed)
-        finally:
-            # All must end before any one's error lets the arrays go.
-            running = [helper for helper in helpers if not helper.cancel()]
-            errors = [helper.exception() for helper in running]
-        for error in filter(None, errors):
-            raise error
+        flags, memory = ctypes.c_int64(cancellation.address), ctypes.c_int64(scratch)
+        self._functions.share.call(table, addresses, flags, memory)
         cancellation.check()
+
+    def for_each(self, count: int, function: Callable[[int], None]) -> None:
+        """Share out calls of a function that releases the GIL. Raises the earliest's error."""
+        errors: dict[int, BaseException] = {}
+        cancellation = self.session.cancellation
+
+        def run(job: Sequence[int], _: object) -> None:
+            self.session.cancellation = cancellation
+            for index in range(job[0], job[1]):
+                try:
+                    if index < min(errors.copy(), default=count):
+                        cancellation.check()
+                        function(index)
+                except BaseException as error:
+                    errors[index] = error
+
+        if (threads := min(count, self.count)) > 1:
+            kernel = _KERNEL(run)
+            code = ctypes.cast(kernel, ctypes.c_void_p).value or 0
+            table = pack(*Shared(code, 0, count, count, threads, 0, self._usual_board))
+            self._share(table, kernel, None)
+        else:
+            run((0, count), None)
+        if errors:
+            try:
+                raise errors[min(errors)]
+            finally:
+                errors.clear()  # or they would be in a cycle with the arrays of their frames
