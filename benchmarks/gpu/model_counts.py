@@ -16,12 +16,8 @@ from benchmarks.gpu.replay import replay
 from benchmarks.models import science, zoo
 from benchmarks.models.libraries import GRADWIRE, functional
 from benchmarks.page import table
-from gradwire._array import trees
-from gradwire._array.jit import _argument, _Signature
-from gradwire._core import Tensor
-from gradwire._wire import msgpack_format
 from gradwire_service.backends.cuda.driver import Card
-from gradwire_service.runtime.reading.documents import read_program
+from support.traced import program_of
 
 
 class Device(NamedTuple):
@@ -68,12 +64,7 @@ def program(model):
 
     def jit(f):
         def traced(*args):
-            tree = args, None
-            arguments = list(map(_argument, trees.flatten(tree)[0]))
-            call = _Signature(f, (), ()).trace((), tree, arguments)[0]
-            inputs = {k: Tensor(v.spec, v.data) for k, v in call.inputs(arguments).items()}
-            body = b"".join(msgpack_format.encode({"inputs": inputs, **call.text}))
-            found.append(read_program(msgpack_format.decode(memoryview(body))))
+            found.append(program_of(f, *args))
             return (), ()
 
         return traced

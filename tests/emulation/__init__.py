@@ -158,7 +158,8 @@ class EmulatedDriver:
         stream.pending.append(run)
 
     def matmul(self, stream, a, b, c):
-        stream.pending.append(lambda: np.errstate(all="ignore")(np.matmul)(a, b, c))
+        multiply = np.errstate(all="ignore")(np.matmul)
+        stream.pending.append(lambda: multiply(a.astype(c.dtype), b.astype(c.dtype), c))
 
     @contextlib.contextmanager
     def arrays(self, addresses, views):

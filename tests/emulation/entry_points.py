@@ -7,15 +7,26 @@ from functools import partial
 
 import numpy as np
 
+from gradwire._core import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from gradwire_service.backends.cuda.driver import OUT_OF_MEMORY, THREADS, EntryPoints
 
 UNKNOWN_ERROR, CUBLAS_STATUS_ALLOC_FAILED = 999, 3
 MATRIX = c_uint64, c_int64, c_int64  # its address, leading dimension and stride in the batch
+TYPED_MATRIX = c_uint64, c_int, c_int64, c_int64  # with a cudaDataType after the address
+DATA_TYPES = {0: FLOAT32, 2: FLOAT16, 14: BFLOAT16}
+CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT = 68, -1
+
+
+def gemm(matrix):
+    """The parameters of a strided batched product, as far as the size of the batch."""
+    return c_void_p, c_int, c_int, *[c_int64] * 3, c_void_p, *matrix * 2, c_void_p, *matrix, c_int64
 
 
 def array_at(address, dtype, shape, strides):
-    first = np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
-    return np.lib.stride_tricks.as_strided(first, shape, [n * dtype.itemsize for n in strides])
+    memory = (ctypes.c_char * dtype.itemsize).from_address(address)
+    first = np.frombuffer(memory, f"V{dtype.itemsize}")  # as_strided does not know bfloat16
+    steps = [n * dtype.itemsize for n in strides]
+    return np.lib.stride_tricks.as_strided(first, shape, steps).view(dtype)
 
 
 def column_major(dtype, batch, rows, columns, transposed, address, leading, stride):
@@ -30,7 +41,8 @@ class Library:
 
     def __init__(self, driver):
         self.driver, self.allocations, self.callbacks = driver, {}, []
-        gemm = c_void_p, c_int, c_int, *[c_int64] * 3, c_void_p, *MATRIX * 2, c_void_p, *MATRIX
+        blas = partial(self.export, out_of_memory=CUBLAS_STATUS_ALLOC_FAILED)
+        gemm_ex = blas(self.gemm_ex, *gemm(TYPED_MATRIX), c_int, c_int)
         self.entry_points = EntryPoints(
             self.export(self.launch, c_void_p, *[c_uint] * 7, *[c_void_p] * 3),
             self.export(self.allocate, c_void_p, c_size_t, c_void_p),
@@ -39,12 +51,10 @@ class Library:
             self.export(self.fill, c_uint64, c_ubyte, c_size_t, c_void_p),
             self.export(lambda stream: self.stream(stream).synchronize(), c_void_p),
             {
-                size: self.export(
-                    partial(self.gemm, np.dtype(f"f{size}")),
-                    *(*gemm, c_int64),
-                    out_of_memory=CUBLAS_STATUS_ALLOC_FAILED,
-                )
-                for size in (4, 8)
+                FLOAT32: blas(partial(self.gemm, FLOAT32), *gemm(MATRIX)),
+                FLOAT64: blas(partial(self.gemm, FLOAT64), *gemm(MATRIX)),
+                FLOAT16: gemm_ex,
+                BFLOAT16: gemm_ex,
             },
         )
 
@@ -89,12 +99,20 @@ class Library:
     def fill(self, address, byte, size, stream):
         self.stream(stream).pending.append(lambda: ctypes.memset(address, byte, size))
 
-    def gemm(self, dtype, handle, transposes_a, transposes_b, m, n, k, alpha, *rest):
+    def gemm(self, dtype, handle, transposes_a, transposes_b, m, n, k, alpha, *rest, factors=None):
         a, b, beta, c, batch = rest[:3], rest[3:6], rest[6], rest[7:10], rest[10]
         assert [array_at(each, dtype, (), ()) for each in (alpha, beta)] == [1, 0]
         self.driver.matmul(
             self.stream(handle),
-            column_major(dtype, batch, m, k, transposes_a, *a),
-            column_major(dtype, batch, k, n, transposes_b, *b),
+            column_major(factors or dtype, batch, m, k, transposes_a, *a),
+            column_major(factors or dtype, batch, k, n, transposes_b, *b),
             column_major(dtype, batch, m, n, False, *c),
         )
+
+    def gemm_ex(self, *arguments):
+        *arguments, compute, algorithm = arguments
+        c, b, a = (DATA_TYPES[arguments.pop(place)] for place in (17, 12, 8))
+        assert (compute, algorithm) == (CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT)
+        assert a == b, "cuBLAS has no product of two dtypes"
+        assert c == FLOAT32, "cuBLAS may add a split sum's parts in the result's dtype"
+        self.gemm(c, *arguments, factors=a)

@@ -156,8 +156,8 @@ class StandIn(Library):
         module.function = self.driver.load(module.source, name.decode())
         write(result, module.function.handle)
 
-    def gemm(self, dtype, handle, *arguments):
-        super().gemm(dtype, self.blas_streams[handle], *arguments)
+    def gemm(self, dtype, handle, *arguments, **options):
+        super().gemm(dtype, self.blas_streams[handle], *arguments, **options)
 
     def create_blas(self, result):
         write(result, handle := len(self.blas_streams) + 1)
@@ -220,8 +220,9 @@ def cublas_functions(gpu):
     return {
         "cublasCreate_v2": gpu.export(gpu.create_blas, c_void_p),
         "cublasSetStream_v2": gpu.export(gpu.blas_streams.__setitem__, c_void_p, c_void_p),
-        "cublasSgemmStridedBatched_64": gpu.entry_points.gemm[4],
-        "cublasDgemmStridedBatched_64": gpu.entry_points.gemm[8],
+        "cublasSgemmStridedBatched_64": gpu.entry_points.gemm[np.dtype("f4")],
+        "cublasDgemmStridedBatched_64": gpu.entry_points.gemm[np.dtype("f8")],
+        "cublasGemmStridedBatchedEx_64": gpu.entry_points.gemm[np.dtype("f2")],
     }
 
 

@@ -16,6 +16,7 @@ from .job import Budget, Job
 from .joins import expand_joins
 from .lowering import lower
 from .memory import plan_memory
+from .narrow_products import narrow_products
 from .plan import Plan
 from .scatters import resolve_scatters
 from .simplify import simplify
@@ -31,6 +32,7 @@ PASSES: tuple[Callable[[Any, Job], Any], ...] = (
     expand_joins,
     update_in_place,
     expand_products,
+    narrow_products,
     fuse,
     plan_memory,  # a Plan
 )

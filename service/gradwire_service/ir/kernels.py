@@ -65,6 +65,8 @@ class Call(NamedTuple):
       be with its last two axes swapped.
     - masked_matmul(x, y, used) is the same, but one factor counts as 0 where it is neither finite
       nor used. The option `masks` has its number, and a second output is room for it.
+    - narrow_matmul is either of those, with factors of one 16-bit float and a float32 result. Two
+      last outputs are room for the factors in float32, which may have their last axes swapped.
     - add_at(x, indices, fault) adds x[:, k, :] to out[:, indices[k], :], in float64. out starts as
       zeros. x is float32, float64 or bool. The options are the number of the indices' `check`, and
       whether a negative one `counts_from_end`.

@@ -122,6 +122,11 @@ class View(NamedTuple):
         shape, strides = (tuple(each[k] for k in order) for each in (self.shape, self.strides))
         return self.strided(shape, strides)
 
+    @property
+    def swapped(self) -> Self:
+        """With its last two axes exchanged."""
+        return self.transpose([*range(len(self.shape) - 2), -1, -2])
+
     def slice(self, axis: int, part: slice) -> Self:
         indices = range(self.shape[axis])[part]
         shape, strides = list(self.shape), list(self.strides)

@@ -21,6 +21,7 @@ _CHEAP_FLOAT64 = 4
 # What a GPU computes the checked routines with, for the message about one that fails.
 _LIBRARIES = {
     "matmul": "cuBLAS",
+    "narrow_matmul": "cuBLAS on tensor cores",
     "argsort": "CuPy's sort",
     "cholesky": "cuSOLVER",
     "complex_function": "a kernel of CuPy's",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._core import GRADIENTS, OPS, DType, Op, TensorSpec
+from gradwire._core import BFLOAT16, FLOAT16, GRADIENTS, OPS, DType, Op, TensorSpec
 from gradwire._wire import describe
 
 from .reading.arguments import Arguments
@@ -113,6 +113,14 @@ def _routines(dtype: DType) -> Iterator[tuple[str, BoundProgram]]:
         yield f"{name} in {values.dtype}", prepare(OPS[name], {"x": _tensor(values), **attributes})
 
 
+def _narrow_products() -> Iterator[tuple[str, BoundProgram]]:
+    """Of short fractions, whose sums are exact in float32 but not in 16 bits."""
+    x, y = np.random.default_rng(0).integers(1, 100, (2, 72, 72)) / 16
+    for dtype in (FLOAT16, BFLOAT16):
+        factors = {"x": _tensor(x.astype(dtype)), "y": _tensor(y.astype(dtype))}
+        yield f"matmul in {dtype}", prepare(OPS["matmul"], factors)
+
+
 def gpu_programs(dtypes: Sequence[DType]) -> list[tuple[str, BoundProgram]]:
     """Calls for the kinds of GPU kernel that the samples do not reach, and for its libraries."""
     indices = np.random.default_rng(0).integers(-20, 20, 300).tolist()
@@ -137,4 +145,4 @@ def gpu_programs(dtypes: Sequence[DType]) -> list[tuple[str, BoundProgram]]:
         programs.append((f"{name} in {dtype}", prepare(OPS[name], {**tensors, **attributes})))
     for dtype in dtypes:
         programs += [(f"a fused loop in {dtype}", _model(dtype)), *_routines(dtype)]
-    return programs
+    return [*programs, *_narrow_products()] if dtypes else []

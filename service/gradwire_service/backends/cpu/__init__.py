@@ -17,6 +17,7 @@ To write a new kind of kernel, start from map.py, which shows how these modules 
 import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,19 @@ from gradwire._core import DType
 
 from ...buffers import BufferPool
 from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan, Step
+from ...ir.narrow_products import in_float32_rooms
 from ...ir.views import FAULT
-from .. import Buffer, Launch, Prepared
+from .. import Addresses, Buffer, Launch, Prepared
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..llvm import jit
 from . import driver, fused, indexing, library, map, reduce, runs, scan, short_lines
 from .threads import Threads
+
+
+def _in_turn(launches: list[Launch], addresses: Addresses) -> None:
+    for launch in launches:
+        launch(addresses)
 
 
 class CpuBackend:
@@ -90,6 +97,8 @@ class CpuBackend:
                 return scan.prepare(self._threads, kernel)
             case Call("add_at" | "max_at"):
                 return indexing.prepare(self._threads, kernel)
+            case Call("narrow_matmul"):
+                return partial(_in_turn, [self.prepare(each) for each in in_float32_rooms(kernel)])
             case Call("masked_matmul"):
                 return library.prepare_masked_product(self._threads, kernel)
             case Call():

@@ -13,6 +13,7 @@ from gradwire._core import DType
 
 from ...buffers import BufferPool
 from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan, Step
+from ...ir.narrow_products import as_stored, in_float32_rooms
 from ...ir.products import split_masked_product
 from .. import Buffer, DeviceLost, Prepared
 from ..arithmetic import in_float32
@@ -109,6 +110,10 @@ class CudaBackend:
                 record_reduce(recorder, table, kernel)
             case Scan():
                 record_scan(recorder, table, kernel)
+            case Call("narrow_matmul"):
+                has_gemm = kernel.inputs[0].dtype in recorder.driver.entry_points.gemm
+                for each in [as_stored(kernel)] if has_gemm else in_float32_rooms(kernel):
+                    self._record(recorder, table, each)
             case Call("masked_matmul"):
                 for part in split_masked_product(kernel):
                     self._record(recorder, table, part)

@@ -15,13 +15,21 @@ from cuda.pathfinder import load_nvidia_dynamic_lib
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
+from gradwire._core import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+
 from ...ir.views import View
 from .. import Addresses, Buffer
 from . import nvrtc, wheels
 from .driver import Card, EntryPoints, Function, NoDevice, Stream, raising_memory_errors
 
 _DEFAULT_SHARE = 0.8
-_GEMM_TYPES = (4, "S"), (8, "D")
+# For each dtype: cuBLAS's product, and the first architecture on which it is used.
+_GEMMS = {
+    FLOAT64: ("cublasDgemmStridedBatched_64", 70),
+    FLOAT32: ("cublasSgemmStridedBatched_64", 70),
+    FLOAT16: ("cublasGemmStridedBatchedEx_64", 70),
+    BFLOAT16: ("cublasGemmStridedBatchedEx_64", 80),
+}
 _CARD_ATTRIBUTES = (
     "MultiProcessorCount",
     "MaxThreadsPerMultiProcessor",
@@ -41,7 +49,7 @@ def _load_libraries() -> ctypes.CDLL:
     return loaded["cublas"] or ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
 
 
-def _entry_points(cublas: ctypes.CDLL, has_pools: bool) -> EntryPoints:
+def _entry_points(cublas: ctypes.CDLL, has_pools: bool, architecture: int) -> EntryPoints:
     def address(library: ctypes.CDLL, name: str) -> int:
         return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
@@ -54,7 +62,9 @@ def _entry_points(cublas: ctypes.CDLL, has_pools: bool) -> EntryPoints:
         copy=address(driver, "cuMemcpyAsync"),
         fill=address(driver, "cuMemsetD8Async"),
         synchronize=address(driver, "cuStreamSynchronize"),
-        gemm={size: address(cublas, f"cublas{t}gemmStridedBatched_64") for size, t in _GEMM_TYPES},
+        gemm={
+            k: address(cublas, name) for k, (name, first) in _GEMMS.items() if architecture >= first
+        },
     )
 
 
@@ -72,14 +82,14 @@ class CupyDriver:
             attributes = cupy.cuda.Device(index).attributes
             self._has_pools = bool(attributes["MemoryPoolsSupported"])
             architectures = nvrtc.supported_architectures()
+            self._architecture = 10 * properties["major"] + properties["minor"]
             self._cublas = _load_libraries()
-            self.entry_points = _entry_points(self._cublas, self._has_pools)
+            self.entry_points = _entry_points(self._cublas, self._has_pools, self._architecture)
         except (RuntimeError, OSError, AttributeError) as error:  # the last for a missing function
             raise NoDevice(f"the GPU or one of CUDA's libraries cannot be used ({error})") from None
         self._index, self._cache = index, cache
         self._dropped_modules: list[object] = []
         self._dropped_memory: list[object] = []
-        self._architecture = 10 * properties["major"] + properties["minor"]
         self.name = f"cuda:{index} ({properties['name'].decode()})"
         if self._architecture < 70 or self._architecture not in architectures:
             raise NoDevice(f"the installed NVRTC cannot compile gradwire for {self.name}")

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gradwire._core import DType
+
 from ...ir.views import View
 from .. import Addresses, Buffer
 
@@ -49,7 +51,9 @@ class EntryPoints(NamedTuple):
     copy: int  # cuMemcpyAsync
     fill: int  # cuMemsetD8Async
     synchronize: int  # cuStreamSynchronize
-    gemm: Mapping[int, int]  # cublas<t>gemmStridedBatched_64, by the bytes of an element
+    # By the factors' dtype: cublas<t>gemmStridedBatched_64, and cublasGemmStridedBatchedEx_64 for
+    # the 16-bit floats that the card's tensor cores take.
+    gemm: Mapping[DType, int]
 
 
 class NoDevice(Exception):

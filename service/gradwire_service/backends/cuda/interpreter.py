@@ -15,7 +15,7 @@ from ..llvm.builder import Builder, Int, Register, Variable
 
 Frame: TypeAlias = "ctypes.Array[ctypes.c_int64]"
 
-MOST_ARGUMENTS = 18  # of a C function. One that has fewer ignores the rest.
+MOST_ARGUMENTS = 23  # of a C function. One that has fewer ignores the rest.
 # The slots at the start of every frame.
 ZERO, POSITION, RESULT, ARGUMENTS = range(4)
 FIRST_FREE_SLOT = ARGUMENTS + MOST_ARGUMENTS

@@ -1,15 +1,21 @@
-"""Matrix products, as calls to cuBLAS's strided batched GEMM."""
+"""Matrix products, as calls to cuBLAS's strided batched GEMM.
+
+16-bit factors go to tensor cores, and the result is float32. cuBLAS may add the parts of a split
+sum in the result's dtype, so this also keeps every addition in float32, whatever its math mode.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
 
 import numpy as np
 
+from gradwire._core import BFLOAT16, FLOAT16, FLOAT32
+
 from ...ir.kernels import Call
 from ...ir.views import View, coalesce
 from .channel import BATCH_BYTES
 from .interpreter import ZERO, Word
-from .recorder import Recorder, Table, slot_address
+from .recorder import Operand, Recorder, Table, slot_address
 from .script import BLAS
 
 # A launch cannot be stopped, so a product goes in pieces of this many multiply-adds. One takes
@@ -17,6 +23,8 @@ from .script import BLAS
 _PIECE_COST = 1 << 36
 _AS_STORED, _TRANSPOSED = range(2)  # cublasOperation_t
 _ALLOC_FAILED = 3  # cublasStatus_t
+_DATA_TYPES = {FLOAT32: 0, FLOAT16: 2, BFLOAT16: 14}  # cudaDataType
+_COMPUTE_32F, _DEFAULT_ALGORITHM = 68, -1  # cublasComputeType_t and cublasGemmAlgo_t
 
 
 def _part(view: View, axis: int, part: slice) -> View:
@@ -54,7 +62,7 @@ def _layout(view: View) -> tuple[int, int]:
 
 def _record_piece(recorder: Recorder, table: Table, x: View, y: View, out: View) -> None:
     """cuBLAS's matrices are column-major, so it is asked for out' = y' x'."""
-    views, itemsize = (y, x, out), out.dtype.itemsize
+    views, is_mixed = (y, x, out), x.dtype != out.dtype
     (*batch, rows, columns), inner = out.shape, x.shape[-1]
     # One call takes the batch's longest axis, and loops take the others.
     strides = (_batch_strides(view, len(out.shape)) for view in views)
@@ -63,11 +71,15 @@ def _record_piece(recorder: Recorder, table: Table, x: View, y: View, out: View)
     recorder.set(first, *map(table.address, views))
     recorder.set(one, int.from_bytes(np.ones(1, out.dtype).tobytes(), "little"))
     operations, leading = zip(*map(_layout, views), strict=True)
-    a, b, c = ((Word(first + k), leading[k], longest.strides[k]) for k in range(3))
+    types = [[_DATA_TYPES[view.dtype]] if is_mixed else [] for view in views]
+    matrices: list[tuple[Operand, ...]] = [
+        (Word(first + k), *types[k], leading[k], longest.strides[k]) for k in range(3)
+    ]
+    a, b, c = matrices
 
     def move(strides: tuple[int, ...], steps: int) -> None:
-        for slot, stride in enumerate(strides, first):
-            recorder.move(slot, steps * stride * itemsize)
+        for k, stride in enumerate(strides):
+            recorder.move(first + k, steps * stride * views[k].dtype.itemsize)
 
     with ExitStack() as loops:
         for axis in looped:
@@ -76,12 +88,13 @@ def _record_piece(recorder: Recorder, table: Table, x: View, y: View, out: View)
             loops.callback(move, axis.strides, 1)
         recorder.call(
             "cuBLAS",
-            recorder.driver.entry_points.gemm[itemsize],
+            recorder.driver.entry_points.gemm[x.dtype],
             *(Word(BLAS), *operations[:2], columns, rows, inner),
             *(slot_address(one), *a, *b, slot_address(ZERO), *c, longest.size),
+            *(_COMPUTE_32F, _DEFAULT_ALGORITHM) * is_mixed,
             out_of_memory=_ALLOC_FAILED,
         )
-        read_bytes, cost = (rows + columns) * inner * itemsize, rows * columns * inner
+        read_bytes, cost = (rows + columns) * inner * x.dtype.itemsize, rows * columns * inner
         recorder.spend(longest.size * read_bytes + longest.size * cost * BATCH_BYTES // _PIECE_COST)
 
 
