@@ -61,8 +61,8 @@ class Scan(NamedTuple):
 class Call(NamedTuple):
     """A routine of the backend's library. Each output is contiguous, and overlaps no input.
 
-    - matmul(x, y) is batched as in NumPy, in float32 or float64. Each input is contiguous, or would
-      be with its last two axes swapped.
+    - matmul(x, y) is batched as in NumPy, in float32 or float64. Each input's rows or columns are
+      contiguous, and do not overlap.
     - masked_matmul(x, y, used) is the same, but one factor counts as 0 where it is neither finite
       nor used. The option `masks` has its number, and a second output is room for it.
     - narrow_matmul is either of those, with factors of one 16-bit float and a float32 result. Two

@@ -1,8 +1,25 @@
-"""The product with a masked factor, as two simpler kernels."""
+"""What the compiler and the backends both know of matrix products."""
 
 from ..formulas.chain_rule import without_unused
 from ..formulas.elements import elementwise
 from .kernels import Call, Map, Recipe
+from .views import View
+
+_LEAST_TERMS, _LEAST_WORK, _MOST_PIECES, _MOST_SUMS = 512, 1 << 16, 64, 1 << 17
+
+
+def transposed(x: View) -> View:
+    return x.transpose([*range(len(x.shape) - 2), -1, -2])
+
+
+def pieces_of_terms(out: View, terms: int) -> int:
+    """Into how many the CPU cuts the sums of a product with few results, for threads to share.
+
+    Each piece takes scratch of the result's size.
+    """
+    by_work, by_room = terms * out.size // _LEAST_WORK, _MOST_SUMS // out.size
+    most = min(terms // _LEAST_TERMS, by_work, by_room, _MOST_PIECES)
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def split_masked_product(kernel: Call) -> tuple[Map, Call]:

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gradwire
 from gradwire._core import OPS
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
-from gradwire_service.backends.cpu import CpuBackend, library
+from gradwire_service.backends.cpu import CpuBackend, products
 from gradwire_service.buffers import BufferPool
 from gradwire_service.runtime.execution import execute
 from gradwire_service.runtime.reading.calls import prepare
@@ -157,8 +157,8 @@ def computed(cpu, op, x, **more):
     ],
 )
 def test_a_product_in_pieces_is_the_whole_product(cpu, monkeypatch, rng, left, right):
-    monkeypatch.setattr(library, "_PIECE_COST", 20_000)
-    monkeypatch.setattr(library, "_FEW_RESULTS_COST", 40_000)
+    monkeypatch.setattr(products, "_MOST_ROWS", 12)
+    monkeypatch.setattr(products, "_PANELS_BYTES", 1000)
     x, y = (rng.integers(-9, 9, shape).astype(np.float64) for shape in (left, right))
     assert_array_equal(computed(cpu, "matmul", x, y=y), x @ y)
     g = rng.integers(-9, 9, np.shape(x @ y)).astype(np.float64)

@@ -34,7 +34,7 @@ from .. import Addresses, Buffer, Launch, Prepared
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..llvm import jit
-from . import driver, fused, indexing, library, map, reduce, runs, scan, short_lines
+from . import driver, fused, indexing, library, map, products, reduce, runs, scan, short_lines
 from .threads import Threads
 
 
@@ -99,6 +99,8 @@ class CpuBackend:
                 return indexing.prepare(self._threads, kernel)
             case Call("narrow_matmul"):
                 return partial(_in_turn, [self.prepare(each) for each in in_float32_rooms(kernel)])
+            case Call("matmul"):
+                return products.prepare(self._threads, kernel)
             case Call("masked_matmul"):
                 return library.prepare_masked_product(self._threads, kernel)
             case Call():

@@ -1,4 +1,4 @@
-"""Matrix products, as calls to BLAS."""
+"""Matrix products, as calls to the backend's routine."""
 
 from typing import Any
 
@@ -7,30 +7,26 @@ import numpy as np
 from gradwire._core import TensorSpec
 
 from ...ir.kernels import Call
+from ...ir.products import pieces_of_terms, transposed
 from ...ir.views import View
 from .builder import Builder, lowers
 
 
-def _swapped(x: View) -> View:
-    return x.transpose([*range(len(x.shape) - 2), -1, -2])
-
-
 def _for_blas(builder: Builder, x: View) -> View:
-    """A matrix may have gaps between its rows or its columns, as a slice of a weight does."""
-    if len(x.shape) == 2 and min(x.shape) > 1:
-        (rows, columns), (down, across) = x.shape, x.strides
-        if (across == 1 and down >= columns) or (down == 1 and across >= rows):
-            return x
-    if not x.is_contiguous and _swapped(x).is_contiguous:
-        return _swapped(builder.contiguous(_swapped(x)))
+    """Its rows or its columns must be contiguous. They may have gaps, as a slice's do."""
+    (*_, rows, columns), (*_, down, across) = x.shape, x.strides
+    by_rows, by_columns = across == 1 and down >= columns, down == 1 and across >= rows
+    if min(rows, columns) > 1 and (by_rows or by_columns) and min(x.strides) >= 0:
+        return x
+    if not x.is_contiguous and transposed(x).is_contiguous:
+        return transposed(builder.contiguous(transposed(x)))
     return builder.contiguous(x)
 
 
 def _scratch(factors: tuple[View, View], out: View) -> float:
-    """A long product goes in halves, and each halving of its inner axis holds a partial result."""
-    moved = out.size + sum(each.size for each in factors)
-    cost = out.size * factors[0].shape[-1] + 64 * moved
-    return min(1, out.size * (1 + (cost >> 27).bit_length()) / moved)
+    pieces = pieces_of_terms(out, factors[0].shape[-1])
+    moved = out.size + sum(each.distinct.size for each in factors)
+    return pieces * out.size / moved if pieces > 1 else 0
 
 
 @lowers("_matmul")

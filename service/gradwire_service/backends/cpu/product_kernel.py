@@ -1,0 +1,234 @@
+"""The function that multiplies matrices. One serves every size and stride, for a dtype and a tile.
+
+A *tile* of the result stays in registers while it takes a *run* of terms: each step loads a row of
+y, and adds its product with one element of each of x's rows. x is read where it is. The part of y
+that a block needs is first packed into *panels*, one tile wide, which stay in the second level of
+cache. An element's terms are added in order within a run, and then the runs in order, so its value
+does not depend on the block, the tile or the thread that computes it.
+"""
+
+import functools
+from typing import NamedTuple
+
+from gradwire._core import DType
+
+from ..llvm.builder import Int, Register, Variable
+from .expressions import shuffle
+from .memory import concatenate
+from .table import KernelBuilder
+from .tiles import _transpose
+
+MOST_TERMS = 320  # in a run
+PANEL_GAP = 64  # bytes, so that the panels do not compete for the same sets of the cache
+
+
+class Tile(NamedTuple):
+    rows: int
+    width: int  # in bytes. LLVM splits such a vector among as many registers as it needs.
+    dots: bool = False  # y is one column, and the lanes run along the terms
+
+
+class Layout(NamedTuple):
+    """The table's numbers. Distances are in bytes."""
+
+    rows: Int
+    columns: Int
+    terms: Int
+    x_row: Int
+    x_term: Int
+    y_term: Int
+    y_column: Int
+    out_row: Int
+    out_column: Int
+    block_rows: Int
+    block_columns: Int
+    block_terms: Int
+    run: Int
+    packs_x: Int  # whether a tile's rows, which are then adjacent, are worth copying together
+    packs_y: Int  # if not, only a panel that is not full is packed
+    subtracts: Int  # the product from what is in the result
+
+
+class _Writer(KernelBuilder):
+    def __init__(self, dtype: DType, tile: Tile) -> None:
+        super().__init__(tile.width // dtype.itemsize)
+        self.tile, self.size = tile, dtype.itemsize
+        self.word = "float" if self.size == 4 else "double"
+        self.vector = f"<{self.lanes} x {self.word}>"
+        self.starts = [self.address_of(self.read_numbers(1)[0]) for _ in range(3)]
+        self.offsets = self.read_numbers(3)
+        self.given = self.read(Layout)
+
+    def spread(self, x: Register) -> Register:
+        one = self.cast("bitcast", x, f"<1 x {self.word}>")
+        return shuffle(self, one, one, [0] * self.lanes)
+
+    def multiply_add(self, x: Register, y: Register, z: Register) -> Register:
+        name = f"v{self.lanes}" * (x.type == self.vector) + f"f{8 * self.size}"
+        return self.call(x.type, f"llvm.fmuladd.{name}", x, y, z)
+
+    def copy(self, type: str, source: Int, target: Int) -> None:
+        self.store(self.load(type, source), target)
+
+    def zeros(self, type: str) -> list[Variable]:
+        return [
+            Variable(self, self.literal(type, "zeroinitializer")) for _ in range(self.tile.rows)
+        ]
+
+
+def _pack_panel(b: _Writer, y: Register, columns: Register, terms: Register, to: Register) -> None:
+    """With any strides. The spare lanes repeat the last column."""
+    given, side, width = b.given, 16 // b.size, b.tile.width
+    done = b.select(b.register(given.y_term).equals(b.size), terms & -side, 0)
+    with b.when(done > 0), b.loop(b.lanes, 2 * side) as first:
+        lines = [y + b.min(first + k, columns - 1) * given.y_column for k in range(2 * side)]
+        with b.loop(done, side) as term:
+            halves = [b.load(f"<{side} x {b.word}>", line + term * b.size) for line in lines]
+            pairs = [concatenate(b, halves[k::side]) for k in range(side)]
+            for k, row in enumerate(_transpose(b, pairs)):
+                b.store(row, to + first * b.size + term * width + k * width)
+    with b.when(done < terms), b.loop(terms, start=done) as term, b.loop(b.lanes, 4) as first:
+        for lane in (first + k for k in range(4)):
+            source = y + term * given.y_term + b.min(lane, columns - 1) * given.y_column
+            b.copy(b.word, source, to + term * width + lane * b.size)
+
+
+def _pack_y(b: _Writer, y: Register, columns: Register, terms: Register, to: Register) -> None:
+    given, width = b.given, b.tile.width
+    pitch = terms * width + PANEL_GAP
+    whole = b.select(b.register(given.y_column).equals(b.size), columns // b.lanes, 0)
+    with b.when(whole * given.packs_y > 0), b.loop(terms) as term, b.loop(whole) as panel:
+        source = y + term * given.y_term + panel * width
+        b.prefetch(source + 4 * given.y_term)
+        b.copy(b.vector, source, to + term * width + panel * pitch)
+    with b.when(whole * b.lanes < columns), b.loop(columns, b.lanes, whole * b.lanes) as first:
+        panel = to + first // b.lanes * pitch
+        _pack_panel(b, y + first * given.y_column, columns - first, terms, panel)
+
+
+def _write_tile(
+    b: _Writer, totals: list[Register], outs: list[Register], shape: list[Register], adds: Register
+) -> None:
+    """`outs` has the address of each row. Those past the last of `shape` repeat it."""
+    given, (rows, columns) = b.given, shape
+    subtracts = b.register(given.subtracts) > 0
+    sign = b.select(subtracts, b.literal(b.word, "-1.0"), b.literal(b.word, "1.0"))
+
+    def store(values: list[Register]) -> None:
+        for value, out in zip(values, outs, strict=True):
+            b.store(value, out)
+
+    def add() -> None:
+        olds = [b.load(b.vector, out) for out in outs]
+        store([b.multiply_add(x, b.spread(sign), old) for x, old in zip(totals, olds, strict=True)])
+
+    def one_by_one() -> None:
+        spare = b.stack(b.tile.rows * b.tile.width)
+        for k, total in enumerate(totals):
+            b.store(total, spare + k * b.tile.width)
+        with b.loop(b.min(rows, b.tile.rows)) as row, b.loop(b.min(columns, b.lanes)) as column:
+            value = b.load(b.word, spare + row * b.tile.width + column * b.size)
+            out = outs[0] + row * given.out_row + column * given.out_column
+            b.either(
+                adds,
+                lambda: b.store(b.multiply_add(value, sign, b.load(b.word, out)), out),
+                lambda: b.store(value, out),
+            )
+
+    is_whole = (columns > b.lanes - 1) & b.register(given.out_column).equals(b.size)
+    b.either(is_whole, lambda: b.either(adds, add, lambda: store(totals)), one_by_one)
+
+
+def _multiply(
+    b: _Writer, starts: list[Register], shape: list[Register], terms: Register, adds: Register
+) -> None:
+    """A block of the result, for one run of terms."""
+    (x, y, out), (rows, columns), given, tile = starts, shape, b.given, b.tile
+    panels, packed_x = b.scratch(), b.stack(MOST_TERMS * tile.rows * b.size)
+    _pack_y(b, y, columns, terms, panels)
+    with b.loop(rows, tile.rows) as row:
+        corner, left = x + row * given.x_row, rows - row
+        packs = (b.register(given.packs_x) > 0) & (left > tile.rows - 1)
+        with b.when(packs), b.loop(terms) as term:
+            source, target = corner + term * given.x_term, packed_x + term * (tile.rows * b.size)
+            b.prefetch(source + 128)
+            b.copy(f"<{tile.rows} x {b.word}>", source, target)
+        ranks = [b.min(left - 1, k) for k in range(tile.rows)]
+        lines = [b.select(packs, packed_x, corner) + k * given.x_row for k in ranks]
+        x_step = b.select(packs, tile.rows * b.size, given.x_term)
+        with b.loop(columns, b.lanes) as column:
+            in_place = b.register(given.packs_y).equals(0) & (columns - column > b.lanes - 1)
+            panel = panels + column // b.lanes * (terms * tile.width + PANEL_GAP)
+            panel = b.select(in_place, y + column * b.size, panel)
+            y_step = b.select(in_place, given.y_term, tile.width)
+            outs = [out + (row + k) * given.out_row + column * given.out_column for k in ranks]
+            for each in outs:
+                b.prefetch(each + (tile.width - 1))
+            totals = b.zeros(b.vector)
+            with b.loop(terms) as term:
+                factors = b.load(b.vector, panel + term * y_step)
+                for line, total in zip(lines, totals, strict=True):
+                    factor = b.spread(b.load(b.word, line + term * x_step))
+                    total.set(b.multiply_add(factor, factors, total.get()))
+            _write_tile(b, [each.get() for each in totals], outs, [left, columns - column], adds)
+
+
+def _dots(
+    b: _Writer, starts: list[Register], shape: list[Register], terms: Register, adds: Register
+) -> None:
+    """As `_multiply`, for one column of y. Its terms are adjacent, and so are x's."""
+    (x, y, out), (rows, _), given = starts, shape, b.given
+    with b.loop(rows, b.tile.rows) as row:
+        ranks = [b.min(rows - 1, row + k) for k in range(b.tile.rows)]
+        whole, end = terms // b.lanes * b.tile.width, terms * b.size
+        vectors, rests = b.zeros(b.vector), b.zeros(b.word)
+        for type, totals, start, stop, step in (
+            (b.vector, vectors, b.register(0), whole, b.tile.width),
+            (b.word, rests, whole, end, b.size),
+        ):
+            with b.when(start < stop), b.loop(stop, step, start) as at:
+                factor = b.load(type, y + at)
+                for k, total in zip(ranks, totals, strict=True):
+                    other = b.load(type, x + k * given.x_row + at)
+                    total.set(b.multiply_add(other, factor, total.get()))
+        outs = [out + k * given.out_row for k in ranks]
+        add = functools.partial(b.compute, b.word, "fadd {}, {.name}")
+        found = [
+            Variable(b, add(_total(b, v.get()), r.get()))
+            for v, r in zip(vectors, rests, strict=True)
+        ]
+        with b.when(adds):
+            for total, each in zip(found, outs, strict=True):
+                total.set(add(total.get(), b.load(b.word, each)))
+        for total, each in zip(found, outs, strict=True):
+            b.store(total.get(), each)
+
+
+def _total(b: _Writer, x: Register) -> Register:
+    """The sum of its lanes."""
+    lanes = b.lanes
+    while lanes := lanes // 2:
+        low, high = (shuffle(b, x, x, range(start, start + lanes)) for start in (0, lanes))
+        x = b.compute(low.type, "fadd {}, {.name}", low, high)
+    return b.cast("bitcast", x, b.word)
+
+
+def write_product(dtype: DType, tile: Tile) -> KernelBuilder:
+    """The table has x's, y's and the result's buffers, their offsets, a `Layout`, and axes.
+
+    The axes give each block's offsets into the three, and its first row, column and term.
+    """
+    b = _Writer(dtype, tile)
+    given, locate = b.given, b.read_axes(6)
+    with b.loop(b.job.end, start=b.job.first) as block:
+        *moves, row, column, first = locate(block)
+        x, y, out = (sum(each) for each in zip(b.starts, b.offsets, moves, strict=True))
+        rows = b.min(given.block_rows, b.register(given.rows) - row)
+        columns = b.min(given.block_columns, b.register(given.columns) - column)
+        terms = b.min(given.block_terms, b.register(given.terms) - first)
+        with b.loop(terms, given.run) as done:
+            b.stop_if_cancelled()
+            starts = [x + done * given.x_term, y + done * given.y_term, b.register(out)]
+            run, adds = b.min(given.run, terms - done), (done | given.subtracts) > 0
+            (_dots if tile.dots else _multiply)(b, starts, [rows, columns], run, adds)
+    return b
