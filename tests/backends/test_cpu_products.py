@@ -34,7 +34,10 @@ def strided(rng, dtype, *shape):
 def test_any_sizes_and_strides_give_the_product(threads, monkeypatch, rng, dtype, lanes):
     monkeypatch.setattr(jit, "widest_lanes", lambda: lanes)
     for _ in range(400):
-        batch, (rows, terms, columns) = [(), (), (3,), (2, 2)][rng.integers(4)], rng.choice(SIZES, 3)
+        batch, (rows, terms, columns) = (
+            [(), (), (3,), (2, 2)][rng.integers(4)],
+            rng.choice(SIZES, 3),
+        )
         x, y = strided(rng, dtype, *batch, rows, terms)[0], strided(rng, dtype, terms, columns)[0]
         (out, whole), subtracts = strided(rng, dtype, *batch, rows, columns), rng.random() < 0.5
         expected = out - x @ y if subtracts else x @ y
@@ -45,7 +48,14 @@ def test_any_sizes_and_strides_give_the_product(threads, monkeypatch, rng, dtype
 
 @pytest.mark.parametrize(
     ("rows", "terms", "columns"),
-    [(300, 700, 500), (20, 30_001, 24), (1, 300_007, 1), (900, 5000, 1), (1, 2100, 700), (7, 900, 901)],
+    [
+        (300, 700, 500),
+        (20, 30_001, 24),
+        (1, 300_007, 1),
+        (900, 5000, 1),
+        (1, 2100, 700),
+        (7, 900, 901),
+    ],
 )
 def test_no_bit_depends_on_the_number_of_threads(threads, rng, rows, terms, columns):
     x, y = rng.random((rows, terms), np.float32), rng.random((terms, columns), np.float32)

@@ -105,7 +105,10 @@ def _prepare(threads: Threads, x: View, y: View, out: View, subtracts: bool = Fa
     x, y, out, ones = renumbered(views)
     sums = View.of(len(views), out.dtype, (pieces, *out.shape))
     flat = sums.packed((pieces, out.size)), out.packed((1, out.size))
-    launches = [_in_blocks(threads, x, y, sums, pieces), _in_blocks(threads, ones, *flat, 1, subtracts)]
+    launches = [
+        _in_blocks(threads, x, y, sums, pieces),
+        _in_blocks(threads, ones, *flat, 1, subtracts),
+    ]
     return in_sequence(views, [sums.nbytes], launches)
 
 
