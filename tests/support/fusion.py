@@ -4,6 +4,8 @@ import functools
 import os
 import sys
 
+from gradwire._core import pairwise
+from gradwire._core.transforms import bodies
 from gradwire_service.compiler import pipeline
 from gradwire_service.compiler.job import Budget
 from gradwire_service.ir.kernels import Fused
@@ -12,12 +14,16 @@ BUDGETS = {
     "never": lambda: None,
     # Even small programs, and those by rows.
     "always": functools.partial(Budget, least_work=0, small_work=200),
+    "tiled": Budget,
 }
 
 
 def apply_from_environment():
     if name := os.getenv("FUSE"):
         pipeline.Budget = BUDGETS[name]
+    if name == "tiled":  # whatever is pairwise, however small
+        pairwise._ALWAYS_STORED, pairwise._EXPANSION, bodies._HUGE = 300, 3, 300
+        pipeline._leanest = lambda graph, job: pipeline._planned(pipeline.tile(graph, job), job)
     if room := os.getenv("BLOCK_ROWS"):  # so that a GPU too takes several blocks
         Fused.block_room = property(lambda k: int(room) * (k.row_bytes + k.operand_bytes))
 

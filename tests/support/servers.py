@@ -114,7 +114,7 @@ def serve_on(backend, *flags, **variables):
 
 
 def serve_fusing(backend, when):
-    """`when` is "always" or "never"."""
+    """`when` is "always", "never" or "tiled"."""
     variables = {"FUSE": when} | ({} if backend.startswith("cpu") else {"BLOCK_ROWS": "50"})
     if backend.startswith("emulated"):
         return serve_on(backend, **variables)

@@ -96,6 +96,7 @@ from .ops import (
 )
 from .ops.array_steps import ARRAY_STEPS
 from .ops.layout import permutation
+from .pairwise import most_stored, pairwise_among
 from .primitives.elementwise.chain_rule import Mode
 from .primitives.indexing import (
     SCATTER,
@@ -103,6 +104,7 @@ from .primitives.indexing import (
     common_shape,
     gather,
     indices_of,
+    is_iota,
     last_writers,
     may_repeat,
     places_of,
@@ -111,7 +113,15 @@ from .primitives.indexing import (
     take,
 )
 from .primitives.joins import CONCATENATE, PAD, concatenate, pieces_of
-from .primitives.layout import CONVERT, Part, diagonal_length, permuted, transposed
+from .primitives.layout import (
+    CONVERT,
+    Part,
+    along,
+    diagonal_length,
+    permuted,
+    positions,
+    transposed,
+)
 from .primitives.segments import add_at
 from .record import GROUPS, Input, Kind, Op, Primitive
 from .slots import Role
@@ -123,11 +133,13 @@ from .transforms.autodiff import (
     gradients,
     tangents,
 )
+from .transforms.batching import moved
 from .transforms.bodies import Function, carry, holds
 from .transforms.cond import BRANCH, branch
 from .transforms.custom import CUSTOM_VJP
 from .transforms.derivatives import CHECKPOINT, jvp, vjp
 from .transforms.forms import FORMS
 from .transforms.jacobian import jacobian
+from .transforms.scan import scan_of
 from .transforms.vmap import over_first_axis
 from .transforms.while_loop import NO_REVERSE_MODE, REPEATS, WHILE, WHILE_TRANSPOSED

@@ -1,6 +1,7 @@
 """From a graph to a plan. A call, a program and an operator's op all come this way."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from gradwire._core import Graph, digest_of, origins
@@ -20,6 +21,9 @@ from .narrow_products import narrow_products
 from .plan import Plan
 from .scatters import resolve_scatters
 from .simplify import simplify
+from .tiling.sinks import tile
+
+_MOST_UNTILED_BYTES = 64 << 20
 
 # Each takes what the one before it gives, and the job.
 PASSES: tuple[Callable[[Any, Job], Any], ...] = (
@@ -38,6 +42,24 @@ PASSES: tuple[Callable[[Any, Job], Any], ...] = (
 )
 
 
+def _planned(graph: Graph, job: Job) -> Plan:
+    found: Any = graph
+    job = replace(job, budget=Budget())
+    for each in PASSES:
+        found = each(found, job)
+    plan: Plan = found
+    return plan
+
+
+def _leanest(graph: Graph, job: Job) -> Plan:
+    """Fusion keeps most pairwise values out of memory. Tiling is slower, and is for the rest."""
+    plan = _planned(graph, job)
+    if plan.peak_bytes > _MOST_UNTILED_BYTES and (tiled := tile(graph, job)) is not graph:
+        other = _planned(tiled, job)
+        return other if other.peak_bytes < 0.75 * plan.peak_bytes else plan
+    return plan
+
+
 def compile(
     graph: Graph,
     kept: int,
@@ -49,11 +71,8 @@ def compile(
     job, names = Job(kept, donated, Budget(), progress, before_fusing), origins().names
     ops = [names.get(node.digest) for node in graph.nodes]  # which the plan holds, for `explain`
     key = digest_of(graph.digest + repr((kept, sorted(donated), job.budget, ops)).encode())
-    found = CACHE.get(key)
-    if found is None:
-        found = graph
-        for each in PASSES:
-            found = each(found, job)
-        CACHE.put(key, found, found.size_bytes)
-    plan: Plan = found
+    plan: Plan | None = CACHE.get(key)
+    if plan is None:
+        plan = _leanest(graph, job)
+        CACHE.put(key, plan, plan.size_bytes)
     return plan

@@ -87,6 +87,10 @@ def _beneath_views(x: Node) -> Node:
     return x
 
 
+def is_iota(index: Node) -> bool:
+    return _beneath_views(index).op is IOTA
+
+
 def _counts_up(index: Node) -> bool:
     """Whether it is consecutive integers, as `start + arange(n)` is."""
     index = _beneath_views(index)

@@ -9,14 +9,27 @@ from typing import Any, Protocol, TypeAlias
 
 from ..dtypes import DType
 from ..errors import InvalidArgumentError
-from ..graph import CONSTANT, Graph, Node, next_level, parameter, placeholder, postorder, substitute
+from ..graph import (
+    CONSTANT,
+    Graph,
+    Node,
+    ancestry,
+    next_level,
+    parameter,
+    placeholder,
+    postorder,
+    substitute,
+)
 from ..masks import Gradient, nodes_of, rebuilt, substituted, unused
+from ..pairwise import pairwise_among
 from ..record import Kind, Primitive
 from ..slots import Role, Slot
-from ..tensors import TensorSpec
+from ..tensors import TensorSpec, size_of
 from .autodiff import check_like, moved_by, pull_back, push_forward
 
 Function: TypeAlias = Callable[[list[Node]], Sequence[Node]]
+
+_HUGE = 1 << 24  # elements
 
 
 class Typed(Protocol):
@@ -56,7 +69,7 @@ class Trace:
         held: Container[Node] = (),
         given: Mapping[str, Node] = {},
     ) -> None:
-        self._level, self._held = next_level(), held
+        self._level, self._held, self._pairwise = next_level(), held, set[Node]()
         self.placeholders = {
             name: placeholder(spec, name in given and given[name].positive)
             for name, spec in specs.items()
@@ -65,7 +78,7 @@ class Trace:
 
     def is_inside(self, node: Node) -> bool:
         """What no placeholder changes is computed once, outside, unless it takes no computing."""
-        if node.level > self._level or node.op.free or node in self._held:
+        if node.level > self._level or node.op.free or node in self._held or node in self._pairwise:
             return True
         if node.op.name != "_convert":
             return False
@@ -74,6 +87,17 @@ class Trace:
     def nodes(self) -> list[Node]:
         """Those of the body, and those that it captures."""
         return postorder(self.results, lambda n: n.inputs.values() if self.is_inside(n) else ())
+
+    def hold_pairwise(self) -> None:
+        """Have each step compute a huge pairwise value again, so that it can be tiled.
+
+        If it were captured, it and its gradient would be stored whole. A product is costly to
+        repeat, so it must be larger still.
+        """
+        huge = [x for x in self.nodes() if not self.is_inside(x) and size_of(x.spec) > _HUGE]
+        nodes = ancestry(huge)
+        stored = {x for x in nodes if x.op.kind is Kind.PRODUCT and size_of(x.spec) <= 16 * _HUGE}
+        self._pairwise = pairwise_among(nodes, stored)
 
     def close(self, role: Role = Role.CAPTURED) -> tuple[Graph, dict[str, Node]]:
         """The body, and the values that it captures."""

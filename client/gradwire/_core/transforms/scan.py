@@ -141,6 +141,13 @@ SCAN = Primitive(
 )
 
 
+def scan_of(body: Graph, inputs: Mapping[str, Node], length: int) -> tuple[Node, ...]:
+    """A scan of exactly this body, which saves nothing for a gradient."""
+    carries = len(Role.CARRY.among(inputs))
+    attributes = {"carries": carries, "length": length, "reverse": False, "saved": 0}
+    return build(SCAN, inputs, {"body": body, **attributes}).results
+
+
 def scan(
     step: Function, init: Sequence[Node], xs: Sequence[Node], length: int | None, reverse: bool
 ) -> list[Node]:
@@ -153,6 +160,7 @@ def scan(
     specs |= {name: TensorSpec(x.dtype, x.shape[1:]) for name, x in sliced.items()}
     trace = Trace(step, specs, given=sliced)
     check_carries(init, trace.results)
+    trace.hold_pairwise()
     if not length:  # so that nothing of the body is computed, not even outside the loop
         ys = trace.results[len(init) :]
         last = [each.described(plain(each)) for each in init]

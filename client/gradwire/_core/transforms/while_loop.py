@@ -52,6 +52,7 @@ def loop(step: Function, init: Sequence[Node]) -> list[Node]:
     carries = Role.CARRY.slots(init)
     with recording() as built:
         trace = Trace(step, {name: plain(each) for name, each in carries.items()})
+    trace.hold_pairwise()
     body, captured = trace.close()
     inputs = carries | _only_if(init[-1], captured, built)
     return list(build(WHILE, inputs, {"body": body, "carries": len(init)}).results)

@@ -1,0 +1,1 @@
+"""Tiling: pairwise work in loops over blocks, so that its memory is linear in its sources."""
