@@ -22,6 +22,7 @@ from .plan import Plan
 from .scatters import resolve_scatters
 from .simplify import simplify
 from .tiling.sinks import tile
+from .unrolling import unroll
 
 _MOST_UNTILED_BYTES = 64 << 20
 
@@ -33,6 +34,7 @@ PASSES: tuple[Callable[[Any, Job], Any], ...] = (
     resolve_scatters,
     lower,  # from here on, Lowered
     decide_on_fusion,
+    unroll,
     expand_joins,
     update_in_place,
     expand_products,

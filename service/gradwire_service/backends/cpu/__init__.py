@@ -34,7 +34,7 @@ from .. import Addresses, Buffer, Launch, Prepared
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..llvm import jit
-from . import driver, fused, indexing, library, map, products, reduce, runs, scan, short_lines
+from . import driver, fused, indexing, library, map, products, reduce, runs, scan, short_lines, unrolled
 from .threads import Threads
 
 
@@ -107,6 +107,8 @@ class CpuBackend:
                 return library.prepare(self._threads, kernel)
             case Fused():
                 return fused.prepare(self._threads, kernel)
+            case Loop() if unrolled.suits(kernel):
+                return unrolled.prepare(self._threads, kernel, self._avoids_float64)
             case Loop():
                 return driver.prepare(self._threads, kernel, self.prepare)
 

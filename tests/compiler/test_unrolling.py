@@ -1,0 +1,243 @@
+"""Tiny loops and factorisations give the same unrolled as from single kernels and LAPACK."""
+
+import itertools
+import os
+import random
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradwire
+import gradwire.array_api as xp
+from support.servers import serve_fusing
+
+pytestmark = [pytest.mark.every_backend, pytest.mark.slow]
+SEEDS = int(os.getenv("SEEDS", "0"))
+
+
+@pytest.fixture(scope="module")
+def plain():
+    with serve_fusing("cpu", "never") as server, gradwire.Client(server.url) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def unrolled(backend):
+    with serve_fusing(backend, "always") as server, gradwire.Client(server.url) as client:
+        yield client
+
+
+def run(client, f, *inputs):
+    with gradwire.default_device(client):
+        return [np.asarray(each) for each in gradwire.jit(f)(*inputs)]
+
+
+def plan(client, f, *inputs):
+    with gradwire.default_device(client):
+        return gradwire.explain(f)(*inputs)
+
+
+def outcome(client, f, *inputs):
+    """Its results, or its error's message."""
+    try:
+        return run(client, f, *inputs)
+    except gradwire.InvalidArgumentError as error:
+        return str(error), error.field
+
+
+EXACT = [
+    lambda x, y: x * 0.3 + y,
+    lambda x, y: xp.tanh(x - y[::-1]),
+    lambda x, y: x / (1 + y[0] * y[-1] * y[0] * y[-1]),
+    lambda x, y: xp.roll(x, 1) - 0 * y,
+    lambda x, y: xp.concat([y[1:], x[:1]]),
+    lambda x, y: xp.stack([xp.maximum(x[k], y[0]) for k in range(len(x))]),
+    lambda x, y: xp.where(xp.arange(len(x)) % 2 == 0, x, -y),
+    lambda x, y: xp.where(x > y, x * y, 0.0),
+    lambda x, y: x - xp.max(y),
+]
+SUMMING = [
+    lambda x, y: x * xp.mean(xp.sin(y)),
+    lambda x, y: xp.special.softmax(x) + xp.special.logsumexp(y) / 4,
+    lambda x, y: xp.sin(x[:, None] + y) @ y / 4,
+    lambda x, y: xp.linalg.solve(definite(x), y),
+    lambda x, y: xp.linalg.cholesky(definite(y))[-1] * xp.linalg.slogdet(definite(x))[1] / 4,
+]
+
+
+def definite(x):
+    return x[:, None] * x + xp.eye(len(x), dtype=x.dtype)
+
+
+def random_loop(seed, dtype, functions):
+    """A function of a first carry, a captured value and slices, which may be mapped, and those."""
+    pick, rng = random.Random(seed), np.random.default_rng(seed)
+    size, length, reverse = pick.randint(1, 4), pick.choice([1, 2, 5, 6]), pick.random() < 0.5
+    steps = [(pick.choice(functions), pick.randrange(4 + k)) for k in range(4)]
+    lanes, axes = pick.choice([0, 0, 5, 19, 600]), [0, *pick.choices([0, None], k=2)]
+
+    def model(start, weights, xs):
+        def step(carries, x):
+            values = [weights, x, *carries[:2]]
+            for function, other in steps:
+                values.append(function(values[-1], values[other]))
+            return (carries[1], values[-1], carries[2] + 1), values[-2]
+
+        carries, ys = gradwire.scan(step, (weights, start, 0), xs, reverse=reverse)
+        return *carries, ys
+
+    shapes = zip([(size,), (size,), (length, size)], axes, strict=True)
+    inputs = [rng.normal(size=(lanes, *x) if lanes and axis == 0 else x) for x, axis in shapes]
+    mapped = gradwire.vmap(model, in_axes=tuple(axes)) if lanes else model
+    return mapped, [each.astype(dtype) for each in inputs]
+
+
+def seeds(backend, count):
+    return range(SEEDS or (1 if backend.startswith("emulated") else count))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_without_sums_every_bit_of_a_loop_is_the_same(backend, unrolled, plain, dtype):
+    for seed in seeds(backend, 8):
+        f, inputs = random_loop(seed + 1000 * np.dtype(dtype).itemsize, dtype, EXACT)
+        for got, want in zip(run(unrolled, f, *inputs), run(plain, f, *inputs), strict=True):
+            assert got.tobytes() == want.tobytes() or backend == "cuda", f"seed {seed}"
+            assert_allclose(got, want, 0, 64 * np.finfo(dtype).eps, strict=True)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-13)])
+def test_the_gradients_of_a_loop_agree(backend, unrolled, plain, dtype, tolerance):
+    for seed in seeds(backend, 5):
+        f, inputs = random_loop(seed + 1000 * (dtype == "float32"), dtype, EXACT + SUMMING)
+
+        def loss(*inputs, f=f):
+            _, last, _, ys = f(*inputs)
+            return xp.sum(last) + xp.sum(ys)
+
+        gradients = gradwire.grad(loss, (0, 1, 2))
+        got, wanted = (run(client, gradients, *inputs) for client in (unrolled, plain))
+        for each, want in zip(got, wanted, strict=True):
+            scale = max(abs(want).max(), 1)
+            assert_allclose(each, want, 0, tolerance * scale, err_msg=f"seed {seed}")
+
+
+def test_a_filter_and_its_gradient_are_one_kernel_a_step(unrolled, rng):
+    def likelihood(moves, observations):
+        def step(spread, y):
+            spread = moves @ spread @ moves.T + xp.eye(3)
+            gain = xp.linalg.solve(spread + xp.eye(3), spread)
+            return gain, y @ gain @ y + xp.linalg.slogdet(spread)[1]
+
+        return xp.sum(gradwire.scan(step, xp.eye(3), observations)[1])
+
+    text = plan(unrolled, gradwire.grad(likelihood), np.eye(3), rng.normal(size=(50, 3)))
+    assert re.findall(r"^ +(\d+)\. (\w+)", text, re.MULTILINE) == [("1", "fused")] * 2
+
+
+def factors(x, y):
+    square = x @ x.mT + xp.eye(x.shape[-1], dtype=x.dtype)
+    triangular = (xp.linalg.solve_triangular(square, y, lower=each) for each in (False, True))
+    found = xp.linalg.cholesky(square), xp.linalg.det(x), *xp.linalg.slogdet(x), *triangular
+    return xp.linalg.solve(x, y), xp.linalg.inv(x), *found
+
+
+def test_factorisations_agree_with_lapack(backend, unrolled, plain, rng):
+    cases = [((7,), 2), ((), 1), ((), 3), ((3, 11), 4), ((9,), 5)]
+    for batch, n in cases[:1] if backend == "emulated" else cases:
+        x, y = rng.normal(size=(*batch, n, n)), rng.normal(size=(*batch, n, 2))
+        x[..., 0, 0] *= 1e-20 if n > 1 else 1  # so that it needs pivoting
+        assert "call" not in plan(unrolled, factors, x, y)
+        for got, want in zip(run(unrolled, factors, x, y), run(plain, factors, x, y), strict=True):
+            assert_allclose(got, want, 0, 1e-12 * abs(want).max(), strict=True)
+
+
+ODD = [
+    np.array(each, float).reshape(2, 2)
+    for each in [
+        (2, 1, 1, 3),
+        (0, 1, 1, 0),
+        (1, 2, 2, 4),
+        (1, 1, 3, 3),
+        (0, 0, 0, 0),
+        (1, 0, 0, 0),
+        (-1, 0, 0, 1),
+        (1, 0, 0, 1e-307),
+        (1e200, 0, 0, 1e200),
+        (1e-200, 0, 0, 1e-200),
+        (np.nan, 1, 1, 3),
+        (2, 1, 1, np.nan),
+        (2, np.nan, 1, 3),
+        (2, 1, 1, np.inf),
+    ]
+]
+REFUSING = {
+    "solve": lambda x, y, **errors: xp.linalg.solve(x, y, **errors),
+    "triangular": lambda x, y, errors: xp.linalg.solve_triangular(x, y, lower=True),
+    "cholesky": lambda x, _, **errors: xp.linalg.cholesky(x, **errors),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "errors"),
+    [*((name, "raise") for name in REFUSING), ("solve", "nan"), ("cholesky", "nan")],
+)
+def test_bad_matrices_are_refused_as_by_lapack(unrolled, plain, name, errors):
+    def f(x, y):
+        return [REFUSING[name](x * 1, y, errors=errors) + 0]
+
+    sides = np.array([[1, 1], [1, 1e3]]), np.array([[1, np.inf], [1, 1]])
+    assert "call" not in plan(unrolled, f, np.stack([ODD[0]] * 5), sides[0])
+    for matrix, y in itertools.product(ODD, sides):
+        x = np.stack([*[ODD[0]] * 4, matrix])
+        got, want = (outcome(client, f, x, y) for client in (unrolled, plain))
+        if isinstance(want, tuple) or isinstance(got, tuple):
+            assert got == want, matrix
+            continue
+        # How far a NaN spreads depends on the pivots that it leads to.
+        finite, axes = np.isfinite(got[0]), (1, 2) if np.isnan(matrix).any() else ()
+        assert_array_equal(finite.all(axes), np.isfinite(want[0]).all(axes), f"{matrix} {y}")
+        assert_allclose(got[0][finite], want[0][finite], 1e-14)
+
+
+def test_determinants_at_the_ends_of_the_range(unrolled, plain):
+    def f(x):
+        return xp.linalg.det(x * 1), *xp.linalg.slogdet(x * 1)
+
+    wide = np.stack([np.diag([1e200, -1e200, 1e-300]), np.diag([1e-200, 1e-200, 1e300])])
+    for x in np.stack(ODD), wide:
+        for got, want in zip(run(unrolled, f, x), run(plain, f, x), strict=True):
+            assert_allclose(got, want, 1e-12)
+
+
+@pytest.mark.parametrize("lanes", [(), (21,)])
+def test_a_loop_stops_at_its_first_fault_even_if_the_value_is_not_used(unrolled, lanes):
+    def endless(table, start):
+        def step(state):
+            at, total = state
+            return at + 1, total + xp.stack([table[at], start * 1.0])[1]
+
+        return gradwire.while_loop(lambda state: xp.asarray(True), step, (start, start * 1.0))
+
+    with pytest.raises(gradwire.InvalidArgumentError, match="contains 5, which is outside"):
+        run(unrolled, endless, np.ones(5), np.zeros(lanes, int))
+
+
+def test_newtons_method_inside_a_scan(unrolled, plain, rng):
+    def roots(weights, targets):
+        def improve(target, z, _):
+            slopes = xp.eye(3) + 0.2 * xp.cos(weights @ z)[:, None] * weights
+            residual = z + 0.2 * xp.sin(weights @ z) - target
+            return z - xp.linalg.solve(slopes, residual), xp.sum(residual**2)
+
+        def step(z, target):
+            first = z, xp.where(target[0] > 1, 0.0, 1.0)  # which may take no step
+            z, _ = gradwire.while_loop(lambda s: s[1] > 1e-22, lambda s: improve(target, *s), first)
+            return z, z
+
+        return gradwire.scan(step, xp.zeros(3), targets)
+
+    inputs = rng.normal(size=(3, 3)), rng.normal(size=(20, 3))
+    for got, want in zip(run(unrolled, roots, *inputs), run(plain, roots, *inputs), strict=True):
+        assert_allclose(got, want, 0, 1e-13)
