@@ -34,7 +34,19 @@ from .. import Addresses, Buffer, Launch, Prepared
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..llvm import jit
-from . import driver, fused, indexing, library, map, products, reduce, runs, scan, short_lines, unrolled
+from . import (
+    driver,
+    fused,
+    indexing,
+    library,
+    map,
+    products,
+    reduce,
+    runs,
+    scan,
+    short_lines,
+    unrolled,
+)
 from .threads import Threads
 
 
