@@ -6,9 +6,9 @@ import sys
 
 from gradwire._core import pairwise
 from gradwire._core.transforms import bodies
+from gradwire_service.backends.cuda import parts
 from gradwire_service.compiler import pipeline
 from gradwire_service.compiler.job import Budget
-from gradwire_service.ir.kernels import Fused
 
 BUDGETS = {
     "never": lambda: None,
@@ -21,11 +21,10 @@ BUDGETS = {
 def apply_from_environment():
     if name := os.getenv("FUSE"):
         pipeline.Budget = BUDGETS[name]
+        parts.BLOCK_WORK = 200  # so that a GPU too takes several blocks
     if name == "tiled":  # whatever is pairwise, however small
         pairwise._ALWAYS_STORED, pairwise._EXPANSION, bodies._HUGE = 300, 3, 300
         pipeline._leanest = lambda graph, job: pipeline._planned(pipeline.tile(graph, job), job)
-    if room := os.getenv("BLOCK_ROWS"):  # so that a GPU too takes several blocks
-        Fused.block_room = property(lambda k: int(room) * (k.row_bytes + k.operand_bytes))
 
 
 if __name__ == "__main__":

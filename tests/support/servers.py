@@ -115,11 +115,10 @@ def serve_on(backend, *flags, **variables):
 
 def serve_fusing(backend, when):
     """`when` is "always", "never" or "tiled"."""
-    variables = {"FUSE": when} | ({} if backend.startswith("cpu") else {"BLOCK_ROWS": "50"})
     if backend.startswith("emulated"):
-        return serve_on(backend, **variables)
+        return serve_on(backend, FUSE=when)
     program = (str(ROOT / "tests" / "support" / "fusion.py"),)
-    return serve_on(backend, program=program, **variables)
+    return serve_on(backend, program=program, FUSE=when)
 
 
 def run_gradwire(*arguments, **variables):

@@ -27,6 +27,7 @@ class Prepared(NamedTuple):
 
     run: Callable[[dict[int, Buffer]], None]  # takes the arguments by number, and adds the results
     kernel_names: Sequence[str] = ()  # if the device has names for them
+    unplanned_bytes: int = 0  # that they may take on this device, beyond the plan's peak
 
 
 class DeviceLost(Exception):

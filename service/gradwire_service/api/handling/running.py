@@ -3,6 +3,7 @@
 import time
 from typing import Protocol
 
+from ...backends.cancellation import NEVER
 from ...runtime.engine import Outcome, is_large
 from ...runtime.reading.programs import BoundProgram
 from ...runtime.scheduling.admission import Ticket
@@ -22,10 +23,11 @@ class Runner(Requester, Protocol):
 async def _admit(context: Runner, program: BoundProgram, encoded_bytes: int) -> int:
     """Wait for the room to run it. Gives the bytes that it will need only while it computes."""
     plan, replies, inputs = program.plan, program.fetched_bytes, program.kept_inputs
-    if context.service.engine.backend.on_host:
+    if (backend := context.service.engine.backend).on_host:
         scratch, device = max(plan.peak_bytes - replies, 0), 0
     else:
-        scratch, device = 0, program.input_bytes + plan.peak_bytes
+        unplanned = plan.prepare(backend, NEVER.check).unplanned_bytes  # it is compiled by now
+        scratch, device = 0, program.input_bytes + plan.peak_bytes + unplanned
     cache, ticket = context.service.store.cache, context.ticket
     host = replies + scratch + encoded_bytes
     while True:

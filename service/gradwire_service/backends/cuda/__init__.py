@@ -100,7 +100,8 @@ class CudaBackend:
     ) -> Prepared:
         with raising_memory_errors():  # a loaded kernel takes some of the card's memory
             script = record_steps(self._driver, steps, buffers, self._record, progress)
-        return Prepared(script.replay, [function.name for function in script.functions])
+        names = [function.name for function in script.functions]
+        return Prepared(script.replay, names, script.unplanned_bytes)
 
     def _record(self, recorder: Recorder, table: Table, kernel: Kernel) -> None:
         match kernel := in_float32(kernel) if self._avoids_float64 else kernel:
@@ -120,6 +121,6 @@ class CudaBackend:
             case Call():
                 record_call(recorder, table, kernel)
             case Fused():
-                record_fused(recorder, table, kernel, self._record)
+                record_fused(recorder, table, kernel)
             case Loop():
                 record_loop(recorder, table, kernel, self._record)

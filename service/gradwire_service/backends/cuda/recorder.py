@@ -57,6 +57,7 @@ class Recorder:
         self._always, self._parameter, self._scratch = (self.slots(1) for _ in range(3))
         self._struct = range(0)  # the slots in which each launch's argument is put together
         self._scratch_bytes = self._most_scratch_bytes = 0
+        self.unplanned_bytes = 0  # the most scratch that a kernel takes beyond what the plan allows
         self.set(self._always, 1)
 
     def finish(self, buffers: Table, has_checks: bool = False) -> Script:
@@ -69,6 +70,7 @@ class Recorder:
             list(dict.fromkeys(self._allocated)),
             list(self._functions),
             has_checks,
+            self.unplanned_bytes,
         )
 
     # Instructions

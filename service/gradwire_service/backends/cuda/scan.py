@@ -41,7 +41,7 @@ def _is_ordinary(shortcut: Shortcut, *elements: Words) -> Value:
     return ordinary
 
 
-def _three(inputs: Sequence[T]) -> list[T]:
+def three(inputs: Sequence[T]) -> list[T]:
     """A kernel always names three inputs, and reads only those that its scan has."""
     return [*inputs, inputs[-1], inputs[-1]][:3]
 
@@ -79,6 +79,23 @@ def _scan_struct(
     )
 
 
+def one_way_scans(formulas: OneWayScan | TwoWayScan) -> tuple[OneWayScan, OneWayScan]:
+    """The scan from the start, and the one that reads every input."""
+    if isinstance(formulas, TwoWayScan):
+        return formulas.before, formulas.after
+    return formulas, formulas
+
+
+def scan_structs(formulas: OneWayScan | TwoWayScan) -> list[str]:
+    """Forward and Backward, for kernels/runs.cuh."""
+    forward, whole = one_way_scans(formulas)
+    elements = [CType.element(dtype) for dtype in three(whole.inputs)]
+    structs = [_scan_struct("Forward", forward, elements), "typedef Forward Backward;"]
+    if isinstance(formulas, TwoWayScan):
+        structs[1] = _scan_struct("Backward", whole, elements, formulas)
+    return structs
+
+
 def _registers(inputs: int, widest: int, is_lean: bool) -> int:
     """With fewer, the compiler spills."""
     if inputs == 1 and is_lean:
@@ -90,15 +107,8 @@ def _registers(inputs: int, widest: int, is_lean: bool) -> int:
 def _compile(driver: Driver, recipe: Recipe, rows: bool, entry: str) -> _Compiled:
     formulas: OneWayScan | TwoWayScan = recipe()
     two_way = isinstance(formulas, TwoWayScan)
-    forward, whole = (
-        (formulas, formulas)
-        if isinstance(formulas, OneWayScan)
-        else (formulas.before, formulas.after)
-    )
-    elements = [CType.element(dtype) for dtype in _three(whole.inputs)]
-    structs = [_scan_struct("Forward", forward, elements), "typedef Forward Backward;"]
-    if isinstance(formulas, TwoWayScan):
-        structs[1] = _scan_struct("Backward", whole, elements, formulas)
+    forward, whole = one_way_scans(formulas)
+    elements = [CType.element(dtype) for dtype in three(whole.inputs)]
     widest = max(4, *(dtype.itemsize for dtype in (*whole.inputs, whole.out)))
     run = min(_RUN[len(whole.inputs)], _RUN_BYTES // widest)
     names: dict[str, CType | int] = {
@@ -112,7 +122,7 @@ def _compile(driver: Driver, recipe: Recipe, rows: bool, entry: str) -> _Compile
         "LOG_RUN": log2_up(run),
         "REGISTERS": _registers(len(whole.inputs), widest, rows or bool(forward.shortcut)),
     }
-    loaded = driver.load(*assemble("scan", entry, recipe, names, structs))
+    loaded = driver.load(*assemble("scan", entry, recipe, names, scan_structs(formulas)))
     return _Compiled(loaded, run, 8 * len(forward.start), 8 * len(whole.start) * two_way)
 
 
@@ -140,7 +150,7 @@ def record_scan(recorder: Recorder, table: Table, kernel: Scan) -> None:
     layout = outer, *divisor_struct(inner), *out.strides[:2], kernel.exclusive, *split.struct()
     sizes = slots * forward_bytes, slots * backward_bytes, checkpoints * forward_bytes
     with recorder.scratch(*sizes) as scratch:
-        addresses = *map(table.address, (*_three(kernel.inputs), out)), *scratch
+        addresses = *map(table.address, (*three(kernel.inputs), out)), *scratch
         for each in functions:
             recorder.launch(each, split.blocks, (*addresses, *layout))
     recorder.spend(out.nbytes)

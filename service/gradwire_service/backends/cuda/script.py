@@ -26,6 +26,7 @@ class Script(NamedTuple):
     allocated: list[int]  # the slots that hold 0, or memory that the script has yet to free
     functions: list[Function]  # which stay loaded for as long as the script lives
     has_checks: bool  # whether a kernel may refuse an index
+    unplanned_bytes: int  # that it may take, beyond the plan's peak
 
     def replay(self, buffers: dict[int, Buffer]) -> None:
         """Queue all the work on the session's stream, and add the results to `buffers`."""

@@ -147,7 +147,7 @@ def _braces(members: Iterable[str]) -> str:
     return "{{" + ", ".join(members) + "}}"
 
 
-def _definition(signature: str, *lines: str) -> str:
+def definition(signature: str, *lines: str) -> str:
     return "\n".join([f"static __device__ __forceinline__ {signature} {{", *lines, "}"])
 
 
@@ -161,7 +161,20 @@ def function(name: str, formula: Callable[..., Any], *parameters: CType) -> str:
     result = formula(*(body.parameter(kind, [f"p{k}"]) for k, kind in enumerate(parameters)))
     kind, (returned,) = body.evaluate(result)
     declared = ", ".join(f"{each} p{k}" for k, each in enumerate(parameters))
-    return _definition(f"{kind} {name}({declared})", *body.lines, f"  return {returned};")
+    return definition(f"{kind} {name}({declared})", *body.lines, f"  return {returned};")
+
+
+def elements_function(formula: Callable[..., Any], inputs: Sequence[DType]) -> list[str]:
+    """The structs Inputs and Operands, and the function `compute` from one to the other."""
+    body, kinds = _Body(1), [CType.element(dtype) for dtype in inputs]
+    elements = [body.parameter(kind, [f"in.p{k}"]) for k, kind in enumerate(kinds)]
+    results = [body.evaluate(result) for result in formula(*elements)]
+    returned = f"  return {{{', '.join(text for _, (text,) in results)}}};"
+    return [
+        struct_definition("Inputs", *(f"  {kind} p{k};" for k, kind in enumerate(kinds))),
+        struct_definition("Operands", *(f"  {kind} p{k};" for k, (kind, _) in enumerate(results))),
+        definition("Operands compute(const Inputs& in)", *body.lines, returned),
+    ]
 
 
 def map_functions(
@@ -185,15 +198,16 @@ def map_functions(
     return [
         struct_definition("Inputs", *members),
         "template <class Place>",
-        _definition("Inputs load_inputs(const Place& place)", f"  return {{{', '.join(loads)}}};"),
+        definition("Inputs load_inputs(const Place& place)", f"  return {{{', '.join(loads)}}};"),
         "template <class Place>",
-        _definition("void store_results(const Inputs& in, const Place& place)", *body.lines),
+        definition("void store_results(const Inputs& in, const Place& place)", *body.lines),
     ]
 
 
 @functools.cache
 def _read(file: str) -> str:
-    return (files(__package__) / "kernels" / file).read_text()
+    text = (files(__package__) / "kernels" / file).read_text()
+    return re.sub(r'#include "(.+)"', lambda found: _read(found[1]), text)
 
 
 def _words(subject: object) -> Iterator[str]:
@@ -215,19 +229,21 @@ def assemble(
     functions: Iterable[str] = (),
     *,
     by_address: bool = False,
+    users: Iterable[str] = (),
 ) -> tuple[str, str]:
     """The source and the name of a kernel that calls the function `entry` of kernels/`file`.cu.
 
-    `names` and `functions` are the types, constants and formulas that the file uses. REGISTERS is
-    the most that a thread may have: a multiprocessor holds four blocks with 64, and three with 80.
-    The name, which messages and profilers show, says what `subject` computes.
+    `names` and `functions` are the types, constants and formulas that the file uses, and `users`
+    is code that uses the file. REGISTERS is the most that a thread may have: a multiprocessor
+    holds four blocks with 64, and three with 80. The name, which messages and profilers show, says
+    what `subject` computes.
     """
     definitions = (
         f"typedef {value} {name};" if isinstance(value, CType) else f"#define {name} {value:d}"
         for name, value in names.items()
     )
     parameter = "const Arguments* args" if by_address else "const __grid_constant__ Arguments args"
-    text = "\n".join([_read("prelude.cuh"), *definitions, *functions, _read(f"{file}.cu")])
+    text = "\n".join([_read("prelude.cuh"), *definitions, *functions, _read(f"{file}.cu"), *users])
     words = [word for word in dict.fromkeys(_words(subject)) if word not in _WRAPPERS]
     digest = hashlib.sha256(text.encode()).hexdigest()[:6]
     name = "_".join([entry, *words[:_MOST_WORDS], digest])

@@ -125,16 +125,40 @@ struct Worker {
   int team_in_warp;  // the members of its team that share its warp
   i64 group, piece, begin, end;
 
-  __device__ __forceinline__ Worker(const Partition& partition, int log_width)
-      : log_width(log_width), log_team(int(partition.log_team)) {
-    const int thread = threadIdx.x, log_group = log_width + log_team;
+  // Within one block, for lines that are not in pieces.
+  __device__ __forceinline__ Worker(int log_width, int log_team)
+      : log_width(log_width), log_team(log_team) {
+    const int thread = threadIdx.x;
     width = 1 << log_width, team = 1 << log_team;
     lane = thread % WARP, warp = thread / WARP;
     neighbour = thread & (width - 1), member = (thread >> log_width) & (team - 1);
     team_in_warp = minimum(team, WARP >> log_width);
+    group = thread >> (log_width + log_team);
+  }
+
+  __device__ __forceinline__ Worker(const Partition& partition, int log_width)
+      : Worker(log_width, int(partition.log_team)) {
     piece = partition.blocks_per_piece.quotient(blockIdx.x);
     const i64 block = blockIdx.x - piece * partition.blocks_per_piece.value;
-    group = (block * THREADS + thread) >> log_group;
+    group = (block * THREADS + int(threadIdx.x)) >> (log_width + log_team);
     begin = piece * partition.span, end = minimum(begin + partition.span, partition.n);
   }
 };
+
+// Every member gets the same merge of the team's values. The whole block must call this. A team of
+// several warps needs room for THREADS `values` in shared memory.
+template <class Value, class Merge>
+__device__ __forceinline__ Value merge_team(
+    const Worker& me, Value value, Value* values, Merge merge) {
+  for (int reach = 1; reach < me.team_in_warp; reach *= 2) {
+    value = merge(value, shuffle(value, me.lane ^ (reach << me.log_width)));
+  }
+  if (me.team == me.team_in_warp) return value;
+  values[threadIdx.x] = value;
+  __syncthreads();
+  const int first = threadIdx.x - (me.member << me.log_width), last = first + me.team * me.width;
+  value = values[first];
+#pragma unroll 1
+  for (int other = first + WARP; other < last; other += WARP) value = merge(value, values[other]);
+  return value;
+}

@@ -20,23 +20,6 @@ struct Arguments {
   i64 stages;
 };
 
-// Every member gets the same merge of the team's values.
-template <class Value, class Merge>
-__device__ __forceinline__ Value merge_team(const Worker& me, Value value, Merge merge) {
-  __shared__ Value values[THREADS];
-  for (int reach = 1; reach < me.team_in_warp; reach *= 2) {
-    value = merge(value, shuffle(value, me.lane ^ (reach << me.log_width)));
-  }
-  if (me.team == me.team_in_warp) return value;
-  values[threadIdx.x] = value;
-  __syncthreads();
-  const int first = threadIdx.x - (me.member << me.log_width), last = first + me.team * me.width;
-  value = values[first];
-#pragma unroll 1
-  for (int other = first + WARP; other < last; other += WARP) value = merge(value, values[other]);
-  return value;
-}
-
 // Up to LOADS packs of a thread's elements. All are loaded before any is used.
 struct Batch {
   Pack<X, PACK> packs[LOADS];
@@ -115,6 +98,8 @@ __device__ __forceinline__ void reduce(const Arguments& args) {
   const Elements elements = {
       args, at.w[0], me.begin + me.member * PACK, idle ? 0 : me.end, me.team * PACK};
 
+  __shared__ Working peaks[THREADS];
+  __shared__ Total totals[THREADS];
   Working own_peak = lowest();
   Total total = {};
   if (stages & FIRST_PASS) {
@@ -130,7 +115,7 @@ __device__ __forceinline__ void reduce(const Arguments& args) {
     }
   }
   const Working peak =
-      HAS_PEAK ? merge_team(me, own_peak, [](Working a, Working b) { return higher(a, b); })
+      HAS_PEAK ? merge_team(me, own_peak, peaks, [](auto a, auto b) { return higher(a, b); })
                : own_peak;
 
   const bool scaled = is_scalable(peak), redone = stages & SECOND_PASS && !scaled;
@@ -148,7 +133,7 @@ __device__ __forceinline__ void reduce(const Arguments& args) {
       total = merge(total, scaled ? rescale(part, Working(args.peaks[other]), peak) : part);
     }
   }
-  total = merge_team(me, total, [](Total a, Total b) { return merge(a, b); });
+  total = merge_team(me, total, totals, [](Total a, Total b) { return merge(a, b); });
 
   if (!(stages & RESULTS)) {
     if (leads && stages == FIRST_PASS) args.peaks[slot] = peak;

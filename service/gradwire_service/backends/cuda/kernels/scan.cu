@@ -1,9 +1,7 @@
-// Scans. A team goes along its piece a tile at a time. Each member folds a run of RUN consecutive
-// elements, the team scans those states, and each member then rescans its run from the state that
-// enters it. For lines in pieces, a first launch leaves each piece's own state for the others.
-//
-// A tile is padded with zeros past the end of its line. Going forward they come after everything
-// that matters, and going backward they leave the starting state's effect as it is.
+// Scans. A team goes along its piece a tile at a time. For lines in pieces, a first launch leaves
+// each piece's own state for the others.
+
+#include "runs.cuh"
 
 struct Arguments {
   const X* x;
@@ -19,11 +17,7 @@ struct Arguments {
   Partition partition;
 };
 
-struct Run {
-  X x[RUN];
-  Y y[RUN];
-  Z z[RUN];
-};
+typedef RunOf<X, Y, Z> Run;
 
 // One thread's line, and its reads and writes of the tile that starts at a position.
 //
@@ -156,84 +150,6 @@ struct Line {
   }
 };
 
-// Scans the states of a team's first `members`, of which the one that the scan reaches first has
-// started from `carry`. Gives the state that enters this member, and moves `carry` past them all.
-// The other members' states are never joined to those, since their zeros could meet an infinity.
-template <class Scan, class State = typename Scan::State>
-__device__ __forceinline__ State scan_team(const Worker& me, int members, State own, State& carry) {
-  constexpr int EARLIER = Scan::BACKWARD ? 1 : -1, WIDTH = ROWS ? 1 : WARP;
-  __shared__ State of_warps[WARPS][WIDTH], of_teams[WARPS / 2][WIDTH];
-  const int place = me.member & (me.team_in_warp - 1), last = Scan::BACKWARD ? 0 : members - 1;
-  const int earlier_in_warp =
-      Scan::BACKWARD ? minimum(me.team_in_warp - place, members - me.member) - 1 : place;
-  State entering = carry;
-  if (me.team_in_warp > 1) {
-#pragma unroll 1
-    for (int reach = 1; reach < me.team_in_warp; reach *= 2) {
-      const State other = shuffle(own, me.lane + EARLIER * reach * me.width);
-      if (reach <= earlier_in_warp) own = Scan::join(other, own);
-    }
-    const State previous = shuffle(own, me.lane + EARLIER * me.width);
-    if (earlier_in_warp > 0) entering = previous;
-  }
-  if (me.team == me.team_in_warp) {
-    carry = shuffle(own, me.lane + (last - me.member) * me.width);
-    return entering;
-  }
-
-  const int log_in_warp = LOG_WARP - me.log_width, warp_in_team = me.member >> log_in_warp;
-  const int earlier_warps =
-      Scan::BACKWARD ? ((members - 1) >> log_in_warp) - warp_in_team : warp_in_team;
-  if (place == (Scan::BACKWARD ? 0 : me.team_in_warp - 1)) of_warps[me.warp][me.neighbour] = own;
-  __syncthreads();
-  if (earlier_warps > 0) {
-    State before = of_warps[me.warp + EARLIER * earlier_warps][me.neighbour];
-#pragma unroll 1
-    for (int k = earlier_warps - 1; k > 0; k--) {
-      before = Scan::join(before, of_warps[me.warp + EARLIER * k][me.neighbour]);
-    }
-    if (me.member == last) own = Scan::join(before, own);
-    entering = earlier_in_warp > 0 ? Scan::join(before, entering) : before;
-  }
-  State& of_team = of_teams[(me.warp - warp_in_team) / 2][me.neighbour];
-  if (me.member == last) of_team = own;
-  __syncthreads();
-  carry = of_team;
-  return entering;
-}
-
-template <class Scan>
-__device__ __forceinline__ bool is_ordinary(const Run& run) {
-  bool all = true;
-#pragma unroll
-  for (int k = 0; k < RUN; k++) all &= Scan::is_ordinary(run.x[k], run.y[k]);
-  return all;
-}
-
-template <class Steps, bool BACKWARD, class State>
-__device__ __forceinline__ State fold(State state, const Run& run) {
-#pragma unroll
-  for (int turn = 0; turn < RUN; turn++) {
-    const int k = BACKWARD ? RUN - 1 - turn : turn;
-    state = Steps::step(state, run.x[k], run.y[k], run.z[k]);
-  }
-  return state;
-}
-
-// The state that enters this member's run. Moves `carry` past the tile.
-template <class Scan, class State = typename Scan::State>
-__device__ __forceinline__ State enter_run(
-    const Worker& me, int members, const Run& run, bool ordinary, State& carry) {
-  using Shortcut = typename Scan::Shortcut;
-  State own = me.member == (Scan::BACKWARD ? members - 1 : 0) ? carry : Scan::start();
-  if (ordinary && Shortcut::admits(own)) {
-    own = Shortcut::leave(fold<Shortcut, Scan::BACKWARD>(Shortcut::enter(own), run));
-  } else {  // rare
-    own = fold<Scan, Scan::BACKWARD>(own, run);
-  }
-  return scan_team<Scan>(me, members, own, carry);
-}
-
 // The join of the pieces that the scan crosses before it reaches this block's.
 template <class Scan, class State = typename Scan::State>
 __device__ __forceinline__ State enter_piece(const Line& line, const State* states) {
@@ -280,58 +196,22 @@ __device__ __forceinline__ void reduce_pieces(const Arguments& args) {
 
 #if !TWO_WAY
 
-template <class Steps, class State>
-__device__ __forceinline__ void rescan(State state, const Run& run, bool exclusive, Out (&out)[RUN]) {
-  Out previous = Steps::finish(state);
-#pragma unroll
-  for (int k = 0; k < RUN; k++) {
-    state = Steps::step(state, run.x[k], run.y[k], run.z[k]);
-    const Out next = Steps::finish(state);
-    out[k] = exclusive ? previous : next;
-    previous = next;
-  }
-}
-
 __device__ __forceinline__ void scan(const Arguments& args) {
   const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
   const Line line(args, me);
   auto carry = enter_piece<Forward>(line, args.forward);
 #pragma unroll 1
   for (i64 position = me.begin; position < me.end; position += line.tile()) {  // hot
-    const Run run = line.read(position);
-    const bool ordinary = is_ordinary<Forward>(run);
-    const auto state = enter_run<Forward>(me, me.team, run, ordinary, carry);
     Out out[RUN];
-    if (ordinary && Forward::Shortcut::admits(state)) {
-      rescan<Forward::Shortcut>(Forward::Shortcut::enter(state), run, args.exclusive, out);
-    } else {  // rare
-      rescan<Forward>(state, run, args.exclusive, out);
-    }
+    scan_tile<Forward>(me, line.read(position), args.exclusive, carry, out);
     line.write(position, out);
   }
 }
 
 #else
 
-template <class Before, class After>
-__device__ __forceinline__ void rescan(
-    Forward::State entering, Backward::State after, const Run& run, Out (&out)[RUN]) {
-  Forward::State before[RUN] = {entering};
-#pragma unroll
-  for (int k = 0; k < RUN - 1; k++) {
-    before[k + 1] = Before::step(before[k], run.x[k], run.y[k], run.z[k]);
-  }
-#pragma unroll
-  for (int k = RUN - 1; k >= 0; k--) {
-    out[k] = After::meet(before[k], after, run.x[k], run.y[k]);
-    after = After::step(after, run.x[k], run.y[k], run.z[k]);
-  }
-}
-
 // Goes forward, keeping only the state before each tile, and rescans each tile on the way back.
 __device__ __forceinline__ void scan(const Arguments& args) {
-  using QuickForward = Forward::Shortcut;
-  using QuickBackward = Backward::Shortcut;
   const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
   const Line line(args, me);
   const auto checkpoint = [&](i64 position) -> Forward::State& {
@@ -349,18 +229,9 @@ __device__ __forceinline__ void scan(const Arguments& args) {
 #pragma unroll 1
   for (; position >= me.begin; position -= line.tile()) {  // hot
     if (position + line.tile() < me.end && !me.member && !line.idle) forward = checkpoint(position);
-    const Run run = line.read(position);
-    const bool ordinary = is_ordinary<Backward>(run);
-    const auto before = enter_run<Forward>(me, me.team, run, ordinary, forward);
-    forward = Forward::start();  // which frees its registers until the next checkpoint
-    const auto after = enter_run<Backward>(me, line.members(position), run, ordinary, backward);
     Out out[RUN];
-    if (ordinary && QuickForward::admits(before) && QuickBackward::admits(after)) {
-      rescan<QuickForward, QuickBackward>(
-          QuickForward::enter(before), QuickBackward::enter(after), run, out);
-    } else {  // rare
-      rescan<Forward, Backward>(before, after, run, out);
-    }
+    scan_tile_both_ways<Forward, Backward>(
+        me, line.members(position), line.read(position), forward, backward, out);
     line.write(position, out);
   }
 }

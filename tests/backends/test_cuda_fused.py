@@ -1,0 +1,227 @@
+"""The GPU's fused kernels agree with the CPU's, whatever the card and the order of its threads."""
+
+import functools
+import os
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+import emulation
+import gradwire
+import gradwire.array_api as xp
+from emulation import EmulatedDriver
+from gradwire_service.backends.cancellation import NEVER, Cancellation, Cancelled
+from gradwire_service.backends.cuda import CudaBackend, fused, part_source, parts
+from gradwire_service.backends.cuda.driver import Card, Function
+from gradwire_service.buffers import BufferPool
+from gradwire_service.compiler import pipeline
+from gradwire_service.runtime.devices import open_backend
+from gradwire_service.runtime.execution import execute
+from gradwire_service.settings import Settings
+from support import random_indexing, random_models
+from support.fusion import BUDGETS
+from support.servers import KERNELS, needs
+from support.traced import program_of
+
+SEEDS = range(*map(int, os.environ["SEEDS"].split(":"))) if "SEEDS" in os.environ else None
+CARDS = {
+    "small": EmulatedDriver.card,
+    "cramped": EmulatedDriver.card,  # with the limits below, so that small programs overflow it
+    "H100": Card(132, 2048, 50 << 20, 2),
+    "L4": Card(58, 1536, 48 << 20, 64),
+}
+CRAMPED = [
+    (parts, "SHARED_BYTES", 512),
+    (parts, "SUM_BYTES", 8),
+    (parts, "BLOCK_WORK", 200),
+    (fused, "LAUNCH_WORK", 20_000),
+    (part_source, "LONG_INDICES", 2_000),
+]
+FORWARD, BACKWARD = 1, 2  # the orders of the emulation's threads
+
+
+class Noting(EmulatedDriver):
+    """Keeps each kernel's source, and the name and the blocks of each launch."""
+
+    def __init__(self, card):
+        super().__init__()
+        self.card, self.sources, self.launched = card, {}, []
+
+    def load(self, source, name):
+        self.sources[name] = source
+        return super().load(source, name)
+
+    def launch(self, stream, handle, blocks, struct):
+        self.launched.append((self.kernels[handle][1]().name, blocks))
+        super().launch(stream, handle, blocks, struct)
+
+
+@functools.cache
+def cpu():
+    return open_backend(Settings(device="cpu", cache_dir=KERNELS), BufferPool(0))
+
+
+class Gpu:
+    def __init__(self, card, monkeypatch):
+        needs(sys.platform == "linux" and shutil.which("g++"), "g++ on Linux, to emulate a GPU")
+        monkeypatch.setattr(pipeline, "Budget", BUDGETS["always"])
+        for limit in CRAMPED if card == "cramped" else ():
+            monkeypatch.setattr(*limit)
+        self.driver, self._patch = Noting(CARDS[card]), monkeypatch
+        self.backend = CudaBackend(self.driver, BufferPool(0), avoids_float64=card == "L4")
+
+    def run(self, program, order):
+        self._patch.setattr(emulation, "ORDER", order)
+        self.driver.launched.clear()
+        return [each.data for each in execute(self.backend, program).fetched.values()]
+
+    def check(self, f, *arguments, exact=False, label=""):
+        """Gives the kind of each launch's kernel."""
+        program = program_of(f, *arguments, fetches_all=True)
+        expected = [each.data for each in execute(cpu(), program).fetched.values()]
+        runs = [self.run(program, order) for order in (FORWARD, BACKWARD)]
+        for got, again, want in zip(*runs, expected, strict=True):
+            np.testing.assert_array_equal(got, again, label, strict=True)
+            if exact or want.dtype.kind != "f":
+                np.testing.assert_array_equal(got, want, label, strict=True)
+            else:
+                scale = max(abs(want).max(), abs(expected[0]).max() / want.size)
+                tolerance = 2e-5 if want.dtype == np.float32 else 1e-12
+                np.testing.assert_allclose(got, want, 0, tolerance * scale, err_msg=label)
+        return [name.split("_")[0] for name, _ in self.driver.launched]
+
+
+@pytest.fixture
+def gpu(request, monkeypatch):
+    return Gpu(getattr(request, "param", "small"), monkeypatch)
+
+
+def on(*cards):
+    return pytest.mark.parametrize("gpu", cards, indirect=True)
+
+
+def normal(*shapes, dtype="float32"):
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=shape).astype(dtype) for shape in shapes]
+
+
+def seeds(request):
+    """Each card has its own, since a program takes seconds to compile for the emulation."""
+    return SEEDS or [list(CARDS).index(request.node.callspec.params["gpu"])]
+
+
+@gradwire.value_and_grad
+def pairwise(centres, x):
+    gaps = x[:, None, :] - centres
+    return xp.mean(xp.special.logsumexp(-xp.sum(gaps * gaps, axis=2), axis=1))
+
+
+@gradwire.value_and_grad
+def survival(weights, x):
+    hazard = xp.special.expit(x * weights - 6)
+    return xp.sum(xp.cumulative_prod(1 - hazard, axis=1) * hazard)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "centres", "points"),
+    [
+        ("small", 5, 3001),  # a thread takes a row
+        pytest.param("H100", 100, 301, marks=pytest.mark.slow),  # a warp does
+        pytest.param("L4", 1500, 119, marks=pytest.mark.slow),  # a block does
+    ],
+    indirect=["gpu"],
+)
+def test_a_group_is_one_launch_and_one_merge(gpu, centres, points):
+    gpu.check(pairwise, *normal((centres, 3), (points, 3)))
+    names = [name for name, blocks in gpu.driver.launched if blocks > 1]
+    assert [name.startswith("fused_merging") for name in names] == [False, True]
+
+
+@pytest.mark.slow
+def test_pairwise_terms_that_overflow_a_block_are_not_stored(gpu):
+    gpu.driver.card = gpu.driver.card._replace(cache_bytes=1 << 20)
+    centres, points = normal((12_000, 2), (40, 2))
+    gpu.check(pairwise, centres, points)
+    assert sum(blocks > 1 for _, blocks in gpu.driver.launched) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("gpu", "shape"), [("L4", (130, 37)), ("small", (9, 2500))], indirect=["gpu"]
+)
+def test_a_scan_and_its_gradient_are_stages(gpu, shape):
+    assert set(gpu.check(survival, *normal(shape[1:], shape))) == {"fused"}
+
+
+@pytest.mark.slow
+@on("H100")
+def test_a_group_of_few_rows_is_cut_along_other_axes(gpu):
+    def f(x, bias):
+        y = xp.maximum(x + bias, 0)
+        return y - xp.mean(y, axis=2, keepdims=True), xp.sum(y, axis=(0, 1)) * bias
+
+    gpu.check(f, *normal((2, 300, 70), (70,)))
+    assert max(blocks for _, blocks in gpu.driver.launched) >= 100
+    assert len(gpu.driver.launched) <= 3
+
+
+@on("cramped")
+def test_a_long_group_takes_several_launches_and_can_be_stopped_between_them(gpu):
+    def f(x, y):
+        return xp.sum((x[:, None] - y) ** 2, axis=0), xp.sum((x[:, None] - y) ** 2)
+
+    arguments, cancellation = normal((1000,), (300,)), Cancellation()
+    assert len(gpu.check(f, *arguments)) > 20
+    gpu.driver.launch = lambda *_: gpu.driver.launched.append(cancellation.cancel())
+    gpu.driver.launched.clear()
+    with pytest.raises(Cancelled):
+        execute(gpu.backend, program_of(f, *arguments), cancellation)
+    assert len(gpu.driver.launched) == 1
+
+
+@on("H100")
+def test_a_new_size_compiles_nothing_and_scratch_is_reported(gpu):
+    gpu.driver.load = lambda source, name: gpu.driver.sources.setdefault(name, Function(1, name))
+
+    def prepared(centres, points):
+        program = program_of(pairwise, *normal((centres, 3), (points, 3)))
+        return program.plan.prepare(gpu.backend, NEVER.check)
+
+    assert prepared(1000, 50_000).kernel_names == prepared(1010, 51_234).kernel_names
+    assert prepared(1000, 50_000).unplanned_bytes == 0
+    assert 0 < prepared(50_000, 50_000).unplanned_bytes < gpu.driver.memory_limit // 16
+
+
+@pytest.mark.slow
+@on(*CARDS)
+def test_random_programs_without_sums_give_the_same_bits(gpu, request):
+    for seed in seeds(request):
+        dtype = "float64" if gpu.driver.card.float64_cost > 2 else ["float32", "float16"][seed % 2]
+        f = functools.partial(random_models.values, random_models.GRADWIRE, seed, exact=True)
+        gpu.check(f, random_models.arguments(seed, dtype), exact=True, label=f"seed {seed}")
+
+
+@pytest.mark.slow
+@on(*CARDS)
+def test_random_programs_and_their_gradients_agree_under_vmap(gpu, request):
+    for seed in seeds(request):
+
+        def loss(*inputs, seed=seed):
+            return sum(
+                xp.mean(x * x) for x in random_models.values(random_models.GRADWIRE, seed, inputs)
+            )
+
+        f = gradwire.vmap(gradwire.value_and_grad(loss, (0, 1, 2)), (None, 0, None))
+        first, second, third = random_models.arguments(seed, ["float64", "float32"][seed % 2])
+        gpu.check(f, first, np.stack([second, -second, second / 2]), third, label=f"seed {seed}")
+
+
+@pytest.mark.slow
+@on(*CARDS)
+def test_random_gathers_scatters_and_shifts_give_the_same_bits(gpu, request):
+    for seed in seeds(request):
+        f = functools.partial(random_indexing.values, random_indexing.GRADWIRE, seed)
+        dtype = ["float64", "float32", "int64", "complex128"][seed % 4]
+        gpu.check(f, *random_indexing.arguments(seed, dtype), exact=True, label=f"seed {seed}")
