@@ -4,15 +4,21 @@ BIN := .venv/bin
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadgroup
 # GPU=cuda13, or cuda12 for an older driver, installs the CUDA backend as well.
 GPU ?=
-GPU_EXTRAS := test torch $(or $(GPU),cuda13)
+# With HOST_PACKAGES=1, gpu-report takes CuPy, CUDA, PyTorch, NumPy, SciPy and llvmlite from PYTHON.
+HOST_PACKAGES ?=
+CUDA := $(or $(GPU),cuda13)
+GPU_EXTRAS := $(if $(HOST_PACKAGES),backend-tests,test torch $(CUDA))
+BINDINGS := $(if $(HOST_PACKAGES),'cuda-bindings==$(CUDA:cuda%=%).*')
 # WHEELS=folder installs from that folder, and not from the network.
 WHEELS ?=
+WHEELS_FOLDER := $(or $(WHEELS),build/wheels)
+INSTALL := $(BIN)/pip install --quiet $(WHEELS:%=--no-index --find-links %) --editable
 IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
 UNTIMED := bench-gpu_counts bench-every_float32
 SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
 SERVED += bench-kernel_churn bench-models bench-model_scale bench-segments bench-refusals
 SERVED += bench-indexing bench-compositions bench-docs_page bench-leaves bench-stalls bench-unread
-SERVED += bench-sharing bench-transforms bench-own_ops bench-onnx_models
+SERVED += bench-sharing bench-transforms bench-own_ops bench-onnx_models bench-functions bench-busy
 REPORTS := bench-summary bench-plots
 # The file that bench-NAME runs is NAME.py or NAME/speed.py, unless it is given here.
 FILE_gpu_counts := benchmarks/gpu/counts.py
@@ -51,15 +57,16 @@ bench:
 $(IN_PROCESS) $(SERVED) $(UNTIMED) $(REPORTS): bench-%: .venv/.bench
 	$(BIN)/python -m $(subst /,.,$(basename $(call benchmark,$*))) $(ARGS)
 
-gpu-report: $(GPU_EXTRAS:%=.venv/.%)
-	PYTHON=$(BIN)/python scripts/gpu_report.sh
+gpu-report: $(if $(HOST_PACKAGES),.venv/.host,$(GPU_EXTRAS:%=.venv/.%))
+	PYTHON=$(BIN)/python scripts/gpu_report.sh $(PARTS)
 
 # Everything that gpu-report installs, for a host with no network. Hatchling builds gradwire there.
 gpu-wheels: | $(BIN)/pip
-	for wanted in $(GPU_EXTRAS:%='.[%]') 'hatchling editables'; do \
-		$(BIN)/pip download --quiet --dest $(or $(WHEELS),build/wheels) --only-binary :all: \
+	for wanted in $(GPU_EXTRAS:%='.[%]') $(BINDINGS) 'hatchling editables'; do \
+		$(BIN)/pip download --quiet --dest $(WHEELS_FOLDER) --only-binary :all: \
 			$(HOST_PYTHON:%=--python-version %) $$wanted || exit; \
 	done
+	$(if $(HOST_PACKAGES),rm $(WHEELS_FOLDER)/numpy-* $(WHEELS_FOLDER)/scipy-* $(WHEELS_FOLDER)/llvmlite-*)
 
 stubs: .venv/.dev
 	$(BIN)/python scripts/write_stubs.py
@@ -76,7 +83,14 @@ $(BIN)/pip:
 # which cannot share an environment with its build for CUDA 12.
 .venv/.%: pyproject.toml | $(BIN)/pip
 	$(if $(filter cuda12,$*),$(BIN)/pip uninstall --quiet --yes cupy-cuda13x)
-	$(BIN)/pip install --quiet $(WHEELS:%=--no-index --find-links %) --editable '.[$*]'
+	$(INSTALL) '.[$*]'
+	touch $@
+
+# PYTHON may be that of another virtual environment, which --system-site-packages would pass over.
+.venv/.host: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -c 'import sys; print(*(p for p in sys.path if p.endswith("-packages")), sep="\n")' \
+		> "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/host.pth"
+	$(INSTALL) '.[backend-tests]' $(BINDINGS)
 	touch $@
 
 include deploy/deploy.mk
