@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import gradwire
 import gradwire.array_api as xp
 from emulation import EmulatedDriver
 from gradwire_service.backends.cancellation import NEVER, Cancellation, Cancelled
-from gradwire_service.backends.cuda import CudaBackend, fused, part_source, parts
+from gradwire_service.backends.cuda import CudaBackend, fused, part_source, parts, small_loops
 from gradwire_service.backends.cuda.driver import Card, Function
 from gradwire_service.buffers import BufferPool
 from gradwire_service.compiler import pipeline
@@ -22,7 +23,7 @@ from gradwire_service.runtime.execution import execute
 from gradwire_service.settings import Settings
 from support import random_indexing, random_models
 from support.fusion import BUDGETS
-from support.servers import KERNELS, needs
+from support.servers import KERNELS, needs, wait_for
 from support.traced import program_of
 
 SEEDS = range(*map(int, os.environ["SEEDS"].split(":"))) if "SEEDS" in os.environ else None
@@ -225,3 +226,82 @@ def test_random_gathers_scatters_and_shifts_give_the_same_bits(gpu, request):
         f = functools.partial(random_indexing.values, random_indexing.GRADWIRE, seed)
         dtype = ["float64", "float32", "int64", "complex128"][seed % 4]
         gpu.check(f, *random_indexing.arguments(seed, dtype), exact=True, label=f"seed {seed}")
+
+
+# Loops
+
+
+@gradwire.value_and_grad
+def forward_algorithm(moves, emissions):
+    def advance(alpha, emission):
+        return xp.special.logsumexp(alpha[:, :, None] + moves, axis=1) + emission, None
+
+    return xp.mean(gradwire.scan(advance, emissions[0], emissions)[0])
+
+
+@on("small", pytest.param("H100", marks=pytest.mark.slow))
+def test_a_loop_takes_many_steps_in_a_launch(gpu, monkeypatch):
+    monkeypatch.setattr(small_loops, "MOST_STEPS", 16)
+    kinds = gpu.check(forward_algorithm, *normal((7, 7), (41, 30, 7), dtype="float64"))
+    assert kinds.count("loop") == 2 * 3
+    # The sequences meet only in the gradient's sum.
+    blocks = [blocks for name, blocks in gpu.driver.launched if name.startswith("loop")]
+    assert blocks[0] > 1 == blocks[-1]
+
+
+@pytest.mark.slow
+@on("cramped", "L4")
+def test_the_lanes_of_a_mapped_loop_take_blocks_of_their_own(gpu):
+    def f(start, xs):
+        def step(state, x):
+            fast, slow = state
+            return (slow * 0.5 + x, xp.maximum(fast, xp.max(slow) * 0.25)), xp.max(fast - slow)
+
+        return gradwire.scan(step, (start, -start), xs, reverse=True)
+
+    assert "loop" in gpu.check(gradwire.vmap(f), *normal((1001, 5), (1001, 6, 5)), exact=True)
+    assert all(blocks > 10 for name, blocks in gpu.driver.launched if name.startswith("loop"))
+
+
+def halving(x, floor):
+    def halve(state):
+        return state[0] + 1, state[1] / 2
+
+    return gradwire.while_loop(lambda state: xp.max(state[1]) > floor, halve, (0, x))
+
+
+@pytest.mark.parametrize(("floor", "launches"), [(10.0, 1), (1.0, 1), (2.0**-16, 2), (1e-12, 3)])
+def test_a_while_loop_tests_its_condition_on_the_card(gpu, monkeypatch, floor, launches):
+    monkeypatch.setattr(small_loops, "MOST_STEPS", 16)
+    x = np.linspace(0, 2, 150)
+    assert gpu.check(halving, x, np.float64(floor), exact=True).count("loop") == launches
+
+
+def test_an_endless_loop_can_be_paused_and_stopped(gpu, monkeypatch):
+    monkeypatch.setattr(small_loops, "MOST_STEPS", 16)
+    program, call = program_of(halving, np.linspace(0, 2, 150), np.float64(-1)), Cancellation()
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(execute, gpu.backend, program, call)
+        try:
+            wait_for(lambda: len(gpu.driver.launched) > 5)
+            call.pause()
+            launched = len(gpu.driver.launched)
+            assert not wait([running], 0.2).done
+            assert len(gpu.driver.launched) <= launched + 1
+            call.resume()
+            wait_for(lambda: len(gpu.driver.launched) > launched + 5)
+        finally:
+            call.cancel()
+        assert isinstance(running.exception(), Cancelled)
+
+
+@pytest.mark.slow
+def test_a_bad_index_ends_an_endless_loop(gpu):
+    def f(table):
+        return gradwire.while_loop(
+            lambda c: c[1] > -1e9, lambda c: (c[0] + 1, table[c[0]]), (0, 0.0)
+        )
+
+    with pytest.raises(gradwire.InvalidArgumentError, match="50"):
+        execute(gpu.backend, program_of(f, np.ones(50)))
+    assert [name[:4] for name, _ in gpu.driver.launched].count("loop") in (1, 2)  # one was queued

@@ -27,6 +27,7 @@ from .map import record_map
 from .recorder import Recorder, Table
 from .reduce import record_reduce
 from .scan import record_scan
+from .small_loops import record_small_loop
 from .steps import record_loop, record_steps
 
 _CHANNELS = 4  # to begin with
@@ -103,8 +104,20 @@ class CudaBackend:
         names = [function.name for function in script.functions]
         return Prepared(script.replay, names, script.unplanned_bytes)
 
+    def _in_arithmetic(self, kernel: Kernel) -> Kernel:
+        return in_float32(kernel) if self._avoids_float64 else kernel
+
+    def _record_loop(self, recorder: Recorder, table: Table, loop: Loop) -> None:
+        """On the card if its body is all fused and small enough, and otherwise in the script."""
+        body = [self._in_arithmetic(step.kernel) for step in loop.body.steps]
+        fused = [kernel for kernel in body if isinstance(kernel, Fused)]
+        if not (
+            body and len(fused) == len(body) and record_small_loop(recorder, table, loop, fused)
+        ):
+            record_loop(recorder, table, loop, self._record)
+
     def _record(self, recorder: Recorder, table: Table, kernel: Kernel) -> None:
-        match kernel := in_float32(kernel) if self._avoids_float64 else kernel:
+        match kernel := self._in_arithmetic(kernel):
             case Map():
                 record_map(recorder, table, kernel)
             case Reduce():
@@ -123,4 +136,4 @@ class CudaBackend:
             case Fused():
                 record_fused(recorder, table, kernel)
             case Loop():
-                record_loop(recorder, table, kernel, self._record)
+                self._record_loop(recorder, table, kernel)

@@ -13,7 +13,7 @@ from ..cache import compiled_once, refuse_event_loop
 from .driver import Driver, Function
 from .interpreter import Word
 from .part_source import Writer
-from .parts import Part, Planner
+from .parts import Part, Planner, new_local
 from .recorder import Operand, Recorder, Table
 from .structs import divide_up
 
@@ -22,11 +22,15 @@ _ROOM_SHARE = 16  # a kernel's scratch takes about this part of the card's memor
 
 
 @compiled_once
-def _load(driver: Driver, source: str, name: str) -> Function:
+def load(driver: Driver, source: str, name: str) -> Function:
     return driver.load(source, name)
 
 
-def _with_own_locals(stages: Sequence[Stage], sizes: dict[int, int]) -> list[Stage]:
+def room_of(driver: Driver) -> int:
+    return driver.memory_limit // _ROOM_SHARE
+
+
+def with_own_locals(stages: Sequence[Stage], sizes: dict[int, int]) -> list[Stage]:
     """Stages in which each local value has a new buffer, whose bytes are added to `sizes`."""
     found, numbers = [], dict[int, int]()
 
@@ -36,8 +40,7 @@ def _with_own_locals(stages: Sequence[Stage], sizes: dict[int, int]) -> list[Sta
     for stage in stages:
         inputs = renumbered(stage.inputs)
         for view in (view for view in stage.outputs if view.buffer < 0):
-            numbers[view.buffer] = buffer = min(*sizes, 0, 0) - 1
-            sizes[buffer] = view.distinct.nbytes
+            numbers[view.buffer] = new_local(sizes, view.distinct.nbytes)
         found.append(stage._replace(inputs=inputs, outputs=renumbered(stage.outputs)))
     return found
 
@@ -55,7 +58,7 @@ def _scratch(launches: Sequence[Sequence[Part]], sizes: Mapping[int, int]) -> di
 def _plan(kernel: Fused, driver: Driver) -> tuple[list[list[Part]], dict[int, int]]:
     """The launches, and their scratch arrays."""
     sizes: dict[int, int] = {}
-    stages, room = _with_own_locals(kernel.stages, sizes), driver.memory_limit // _ROOM_SHARE
+    stages, room = with_own_locals(kernel.stages, sizes), room_of(driver)
     planner = Planner(stages, sizes, driver.card, room)
     whole = planner.whole()
     if any(whole.flaws):
@@ -71,7 +74,7 @@ def _plan(kernel: Fused, driver: Driver) -> tuple[list[list[Part]], dict[int, in
 def _record_launch(recorder: Recorder, parts: Sequence[Part], arrays: Mapping[int, Word]) -> None:
     work, writer = sum(part.rows * part.row_work for part in parts), Writer(parts)
     turns, turn = divide_up(work, LAUNCH_WORK), recorder.slots(1)
-    function = _load(recorder.driver, *writer.kernel("fused", turns))
+    function = load(recorder.driver, *writer.kernel("fused", turns))
     members: list[Operand] = [*(arrays[k] for k in writer.arrays), *writer.numbers, Word(turn)]
     recorder.set(turn, 0)
     with recorder.repeat(turns):

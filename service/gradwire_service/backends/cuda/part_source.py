@@ -83,6 +83,7 @@ class Writer:
     def __init__(self, parts: Sequence[Part]) -> None:
         self._parts, self._is_long = parts, _needs_long_indices(parts)
         self._structs: list[str] = []
+        self._running_sums: dict[str, str] = {}  # the C++ type of each, in the part being written
         # Each is a buffer, or stands for a part's own scratch memory by that part's `id`.
         self.arrays: dict[int, int] = {}
         self.numbers: list[int] = []
@@ -229,38 +230,49 @@ class Writer:
         self._structs.append(struct_definition(name, *members))
         return name
 
-    def _part(self, part: Part, first_block: int, turns: int) -> list[str]:
-        before, during, after, unfinished = [], [], [], list[_Access]()
-        for k, nest in enumerate(part.nests):
-            name, accesses = self._stage(part, nest), list(_accesses(part, nest))
+    def in_order(self, part: Part, places: range) -> list[str]:
+        """Statements that run those of the part's stages, with the barriers that they need."""
+        lines, unfinished = [], list[_Access]()
+        for k in places:
+            nest = part.nests[k]
+            name, accesses = self._stage(part, nest), set(_accesses(part, nest))
             if any(one.races(other) for one in accesses for other in unfinished):
-                during.append("__syncthreads();")
+                lines.append("__syncthreads();")
                 unfinished.clear()
-            unfinished += dict.fromkeys(accesses)
+            unfinished += accesses
             if k not in part.sums:
                 kind = type(nest.stage.then).__name__.lower() if nest.stage.then else "map"
-                during.append(f"{kind}_stage<{name}>(tile);")
+                lines.append(f"{kind}_stage<{name}>(tile);")
             elif held := part.sums[k].in_registers:
-                before.append(f"RunningSum<{name}, {held}> sum{k}(tile);")
-                during.append(f"sum{k}.add(tile);")
-                after.append(f"sum{k}.suspend(tile);")
+                self._running_sums[f"sum{k}"] = f"RunningSum<{name}, {held}>"
+                lines.append(f"sum{k}.add(tile);")
             else:
-                during.append(f"sum_stage<{name}>(tile);")
+                lines.append(f"sum_stage<{name}>(tile);")
+        return lines
+
+    def work_on_tile(self, part: Part) -> list[str]:
+        return self.in_order(part, range(len(part.nests)))
+
+    def _part(self, part: Part, first_block: int, turns: int) -> list[str]:
+        self._running_sums.clear()
+        work = self.work_on_tile(part)
         if part.places:  # which the next tile writes over
-            during.append("__syncthreads();")
+            work.append("__syncthreads();")
         span = max(divide_up(part.tiles, turns), part.blocks) * part.tile
-        sizes = ", ".join(map(self.argument, (part.rows, span, part.blocks)))
+        rows, blocks = self.argument(part.rows), self.argument(part.blocks)
+        each = self.argument(span)
+        begin = f"args.turn * {each}" if turns > 1 else "0"
         return [
             f"tile.block = blockIdx.x - {self.argument(first_block)};",
-            *before,
-            f"for_each_tile<{part.tile}>(tile, {sizes}, [&] {{  // hot",
-            *(f"  {line}" for line in during),
+            *(f"{kind} {name}(tile);" for name, kind in self._running_sums.items()),
+            f"for_each_tile<{part.tile}>(tile, {rows}, {begin}, {each}, {blocks}, [&] {{  // hot",
+            *(f"  {line}" for line in work),
             "});",
-            *after,
+            *(f"{name}.suspend(tile);" for name in self._running_sums),
         ]
 
-    def kernel(self, entry: str, turns: int) -> tuple[str, str]:
-        """The source and the name of a kernel that does the parts' work in that many launches."""
+    def kernel(self, entry: str, turns: int = 1) -> tuple[str, str]:
+        """The source and the name of a kernel that takes the parts' rows in that many launches."""
         body, first_block = ["  Tile tile = {args, 0, args.turn > 0};"], 0
         for part in self._parts:
             lines, first_block = self._part(part, first_block, turns), first_block + part.blocks

@@ -31,6 +31,13 @@ _BUSY_BLOCKS = 2  # for each multiprocessor. The registers of a fused kernel all
 COPY = Recipe(composed, ((), (0,)))
 
 
+def new_local(sizes: dict[int, int], size: int) -> int:
+    """Adds a buffer of that many bytes."""
+    buffer = -1 - len(sizes)
+    sizes[buffer] = size
+    return buffer
+
+
 class Place(NamedTuple):
     """Where a block keeps a local value, in bytes."""
 
@@ -159,17 +166,26 @@ class Planner:
     """`sizes` has the bytes of each buffer that passes values between stages, and gains more.
 
     A negative buffer is a local value. It goes to scratch memory if it passes between parts.
+    With `repeats` the stages are a loop's body, so each also passes values to its own next step.
     """
 
     def __init__(
-        self, stages: Sequence[Stage], sizes: dict[int, int], card: Card, room: int
+        self,
+        stages: Sequence[Stage],
+        sizes: dict[int, int],
+        card: Card,
+        room: int,
+        repeats: bool = False,
     ) -> None:
-        self.sizes, self._card, self._room = sizes, card, room
+        self._sizes, self._card, self._room, self._repeats = sizes, card, room, repeats
         self._tasks = [_Task(stage, sizes) for stage in stages]
         self._users = Counter(buffer for task in self._tasks for buffer in task.touches)
 
     def _part(self, tasks: Sequence[_Task], rows: int, users: Counter[int]) -> Part | None:
-        linked, nests = {buffer for buffer, count in users.items() if count > 1}, []
+        linked, nests = (
+            {buffer for buffer, count in users.items() if count > 1 or self._repeats},
+            [],
+        )
         for task in tasks:
             fitting = (
                 nest
@@ -180,7 +196,7 @@ class Planner:
             if not (nest := next(fitting, None)):
                 return None
             nests.append(nest)
-        kept = {b: self.sizes[b] // rows for b in linked if b < 0 and users[b] == self._users[b]}
+        kept = {b: self._sizes[b] // rows for b in linked if b < 0 and users[b] == self._users[b]}
         widest, busy = (
             max(nest.row_work for nest in nests),
             _BUSY_BLOCKS * self._card.multiprocessors,
@@ -203,16 +219,16 @@ class Planner:
     def _merges(self, part: Part) -> Iterator[_Task]:
         """Sends its sums across rows to new buffers, and gives the stages that merge those."""
         for k, (record, lines, _) in part.sums.items():
-            nest, buffer = part.nests[k], min(*self.sizes, 0, 0) - 1
+            nest = part.nests[k]
             (out,), then = nest.stage.outputs, nest.stage.then
             assert then
-            self.sizes[buffer] = part.blocks * lines * record.dtype.itemsize
+            buffer = new_local(self._sizes, part.blocks * lines * record.dtype.itemsize)
             shape = part.blocks, *(axis.size for axis in nest.lines)
             partials = View(buffer, 0, record.dtype, shape, row_major(shape))
             out = out.strided(shape, (0, *(axis.strides[-1] for axis in nest.lines)))
             part.nests[k] = nest._replace(stage=nest.stage._replace(outputs=(partials,)))
             merge = Reduce(Recipe(merging, (then.recipe, record)), (partials,), (out,), (0,))
-            yield _Task(Stage(COPY, (partials,), (out,), merge), self.sizes)
+            yield _Task(Stage(COPY, (partials,), (out,), merge), self._sizes)
 
     def _first_launch(self, tasks: Sequence[_Task]) -> tuple[list[Part], list[_Task]]:
         """Each stage joins those that it reads from, or else waits for a later launch."""

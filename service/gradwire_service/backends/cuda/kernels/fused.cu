@@ -30,6 +30,7 @@ struct Tile {
   bool resumes;  // whether this block's partial sums have been stored before
   Index first;   // row
   int rows;
+  i64 step;  // of a loop that the kernel runs
 };
 
 template <class Element>
@@ -43,13 +44,14 @@ __device__ __forceinline__ Index quotient(Index dividend, i64 multiplier, i64 sh
   return Index(u64(unsigned(dividend) * 2) * unsigned(multiplier) >> 32) >> int(shift);
 }
 
-// The blocks take turns at the tiles of `span` rows, which are this launch's share of all `rows`.
+// The blocks take turns at the tiles of this launch, which has `span` of the rows from `begin` on.
 template <int TILE, class Work>
-__device__ __forceinline__ void for_each_tile(Tile& tile, i64 rows, i64 span, int blocks, Work work) {
-  const i64 begin = minimum(tile.args.turn * span, rows);
+__device__ __forceinline__ void for_each_tile(
+    Tile& tile, i64 rows, i64 begin, i64 span, int blocks, Work work) {
   const Index end = Index(minimum(begin + span, rows));
+  tile.first = Index(minimum(begin, rows)) + tile.block * TILE;
 #pragma unroll 1
-  for (tile.first = Index(begin) + tile.block * TILE; tile.first < end; tile.first += blocks * TILE) {
+  for (; tile.first < end; tile.first += blocks * TILE) {
     tile.rows = int(minimum<Index>(end - tile.first, TILE));
     work();
     tile.resumes = true;
