@@ -1,11 +1,12 @@
 """Fit the polynomials and rational functions that the formulas use.
 
 Run `make coefficients` to rewrite formulas/coefficients.py. Each fit takes the lowest degree
-whose weighted error meets its precision's tolerance.
+whose weighted error meets its precision's tolerance. Given names, it prints only those fits.
 """
 
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import mpmath as mp
 
@@ -14,6 +15,8 @@ mp.mp.dps = 120
 NODES = 160
 ROUNDS = 14
 TOLERANCES = {"SINGLE": 2.0**-28, "GUARDED": 2.0**-38, "DOUBLE": 2.0**-57}
+# Where a single fit is evaluated in float32, whose rounding errors hide its own.
+IN_FLOAT32 = TOLERANCES | {"SINGLE": 2.0**-25.5}
 EVERY, SINGLE, DOUBLE = tuple(TOLERANCES), ("SINGLE",), ("DOUBLE",)
 ROOT = mp.findroot(mp.digamma, 1.46)
 HALF_SQRT_PI = mp.sqrt(mp.pi) / 2
@@ -22,6 +25,8 @@ CONSTANTS = {
     "LN2": mp.ln2,
     "HALF_SQRT_PI": HALF_SQRT_PI,
     "INVERSE_SQRT_PI": 1 / mp.sqrt(mp.pi),
+    "LOG2_E": 1 / mp.ln2,
+    "LOG10_E": 1 / mp.ln10,
 }
 # Values of 1 - x^2: where the tails begin, and just short of the last float32 below 1.
 TAIL_GAP, LEAST_GAP = mp.exp(-6.25), mp.mpf("1.19e-7")
@@ -37,6 +42,7 @@ class Target:
     high: float
     rational: bool = True
     precisions: tuple[str, ...] = SINGLE + DOUBLE
+    tolerances: dict[str, float] = field(default_factory=TOLERANCES.copy)
 
 
 def exp(r):
@@ -127,9 +133,47 @@ def erfcx_ratio(x):
     return ratio - 2 * x, 1 / ratio
 
 
+def log1p(f):
+    return (mp.log1p(f) - f) / f**2, f**2 / abs(mp.log1p(f))
+
+
+def log_tail(z):
+    return (log(z)[0] - mp.mpf(2) / 3) / z, z**2 / 2
+
+
+def odd(function):
+    """The sample of (f(x) / x - 1) / x^2 in x^2."""
+
+    def sample(z):
+        ratio = function(mp.sqrt(z)) / mp.sqrt(z)
+        return (ratio - 1) / z, z / ratio
+
+    return sample
+
+
 def erf(z):
     ratio = mp.erf(mp.sqrt(z)) / mp.sqrt(z)
-    return ratio, 1 / ratio
+    return ratio - 1, 1 / ratio
+
+
+def erf_tangent(z):
+    sine = mp.erf(mp.sqrt(z))
+    ratio = sine / mp.sqrt((1 - sine**2) * z)
+    return ratio - 1, (1 - sine**2) / ratio
+
+
+def erfc(x):
+    divisor = mp.exp(-x * x) / mp.erfc(x)
+    return (divisor - 1) / x - 1.5, x / divisor
+
+
+def ndtr(x):
+    divisor = mp.exp(-x * x / 2) / mp.ncdf(-x)
+    return (divisor - 2) / x - 2, x / divisor
+
+
+def polynomial(*fields, **options):
+    return Target(*fields, rational=False, **options)
 
 
 TARGETS = [
@@ -228,7 +272,47 @@ TARGETS = [
     Target(
         "ERFCX_RATIO", "-2 erfcx(x) / erfcx'(x) - 2x", erfcx_ratio, 0, mp.inf, precisions=DOUBLE
     ),
-    Target("ERF", "erf(x) / x in x^2", erf, 0, 16, precisions=SINGLE),
+    polynomial("ERF", "erf(x) / x - 1 in x^2", erf, 0, 1, precisions=DOUBLE),
+    polynomial(
+        "ERF_TANGENT",
+        "tan(asin(erf(x))) / x - 1 in x^2",
+        erf_tangent,
+        0,
+        16,
+        precisions=SINGLE,
+        tolerances=IN_FLOAT32,
+    ),
+    Target("ERFC", "(exp(-x^2) / erfc(x) - 1) / x - 3 / 2", erfc, 0, 28, tolerances=IN_FLOAT32),
+    Target("NDTR", "(exp(-x^2 / 2) / ndtr(-x) - 2) / x - 2", ndtr, 0, 40, tolerances=IN_FLOAT32),
+    polynomial(
+        "LOG1P",
+        "(log(1 + f) - f) / f^2",
+        log1p,
+        -0.3334,
+        0.3334,
+        precisions=SINGLE,
+        tolerances={"SINGLE": 2.0**-27},
+    ),
+    polynomial(
+        "LOG1P_TO_ONE",
+        "(log(1 + f) - f) / f^2",
+        log1p,
+        0,
+        1,
+        precisions=SINGLE,
+        tolerances=IN_FLOAT32,
+    ),
+    polynomial(
+        "LOG_TAIL",
+        "2 (atanh(s) - s - s^3 / 3) / s^5 in s^2",
+        log_tail,
+        0,
+        0.02945,
+        precisions=DOUBLE,
+        tolerances={"DOUBLE": 2.0**-66},
+    ),
+    polynomial("ATAN", "(atan(x) - x) / x^3 in x^2", odd(mp.atan), 0, 0.3907),
+    polynomial("ASIN", "(asin(x) - x) / x^3 in x^2", odd(mp.asin), 0, 0.25),
 ]
 
 
@@ -279,18 +363,18 @@ def degrees(target):
             yield count // 2, (count + 1) // 2
 
 
-def main():
+def main(names):
     print('"""Written by scripts/fit_coefficients.py; do not edit. Lowest power first."""\n')
     print("from .polynomials import Fit, Precision\n")
     for name, value in CONSTANTS.items():
         print(f"{name} = {float(value)!r}\n{name}_LOW = {float(value - float(value))!r}")
-    for target in TARGETS:
+    for target in (each for each in TARGETS if each.name in names or not names):
         xs = nodes(target.low, target.high)
         values, weights = zip(*map(target.sample, xs), strict=True)
         fits = (fit(xs, values, weights, *pair) for pair in degrees(target))
         print(f"\n# {target.meaning}\n{target.name} = {{")
         for precision in target.precisions:
-            error, p, q = next(found for found in fits if found[0] < TOLERANCES[precision])
+            error, p, q = next(found for found in fits if found[0] < target.tolerances[precision])
             parts = [tuple(map(float, part)) for part in (p, q) if len(part) > 1]
             print(f"    # weighted error 2^{float(mp.log(error, 2)):.1f}")
             print(f"    Precision.{precision}: Fit({', '.join(map(repr, parts))}),")
@@ -298,4 +382,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -82,8 +82,7 @@ def test_first_derivatives(http, row, rule, dtype):
     arrays = grid(**dict.fromkeys(row.differentiable, points(dtype)), g=gradients(dtype))
     got = fetched(post_program(http, arrays, rule_steps(row, rule), fetch=["reverse", "forward"]))
     *operands, g = arrays.values()
-    ulps = rule.ulps if dtype == "float64" else min(rule.ulps, 1)
-    right = expected(rule.first, operands, [g], ulps)
+    right = expected(rule.first, operands, [g], rule.bound(dtype))
     if row.name == "digamma":  # the documented exception, at x = g = inf
         right[2, -1] = nan, 0, 0
     assert got["reverse"].dtype == dtype
@@ -105,8 +104,7 @@ def test_first_derivatives_between_those_points(http, rng, row, rule, dtype):
     arrays = {name: numbers(rule.relative_below_zero) for name in (*row.differentiable, "g")}
     (got,) = fetched(post_program(http, arrays, rule_steps(row, rule), fetch=["reverse"])).values()
     *operands, g = arrays.values()
-    ulps = rule.ulps if dtype == "float64" else min(rule.ulps, 1)
-    exact.assert_accurate(got, expected(rule.first, operands, [g], ulps))
+    exact.assert_accurate(got, expected(rule.first, operands, [g], rule.bound(dtype)))
 
 
 @every_rule
@@ -121,7 +119,7 @@ def test_second_derivatives(http, row, rule, dtype):
     )
     *operands, g, h = arrays.values()
     by_operand = expected(rule.second, operands, [g, h], 1)
-    by_gradient = expected(rule.first, operands, [h], 1)
+    by_gradient = expected(rule.first, operands, [h], max(rule.bound(dtype), 1))
     for first in ("reverse", "forward"):
         run = functools.partial(post_program, http, arrays, rule_steps(row, rule))
         got = fetched(run(out_grads={first: "h"}, fetch=[f"{rule.by}@GRAD", "g@GRAD"]))

@@ -1,5 +1,7 @@
 """The accuracy of the functions in docs/companions.md against mpmath, in the tails too."""
 
+from functools import partial
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -79,6 +81,10 @@ FUNCTIONS = {
     xp.special.logit: (lambda p: mp.log(p / (1 - p)), SHARE, 4, lambda p: 1 / (p * (1 - p))),
 }
 GRADIENT_ULPS = 8
+# The ULPs allowed in float32, for values and gradients, where those are computed in float32.
+IN_FLOAT32 = dict.fromkeys(
+    [xp.tanh, xp.logaddexp, xp.special.erfc, xp.special.ndtr, xp.special.log_expit], 4
+)
 every_function = pytest.mark.parametrize("f", FUNCTIONS, ids=lambda f: f.__name__)
 
 
@@ -96,9 +102,10 @@ def test_values_and_gradients(remote, rng, f, dtype):
     x = points(rng, dtype, *domain)
     out, pull_back = gradwire.vjp(f, xp.asarray(x, device=remote))
     out, (gradient,) = gradwire.compute(out, pull_back(np.ones_like(x)))
-    exact.assert_accurate(np.asarray(out), exact.pointwise(value, ulps)(x=x))
+    judge = partial(exact.pointwise, single=IN_FLOAT32.get(f, 1))
+    exact.assert_accurate(np.asarray(out), judge(value, ulps)(x=x))
     if slope:
-        exact.assert_accurate(np.asarray(gradient), exact.pointwise(slope, GRADIENT_ULPS)(x=x))
+        exact.assert_accurate(np.asarray(gradient), judge(slope, GRADIENT_ULPS)(x=x))
     else:  # the slope of ndtri magnifies the error of its result by that result's square
         right = exact.pointwise(
             lambda p: 1 / mp.npdf(ndtri(p)), 8, lambda s, p: s * (1 + ndtri(p) ** 2)
@@ -134,7 +141,9 @@ def test_functions_of_two(remote, rng, f, dtype):
     x = points(rng, dtype, *domain)
     y = rng.permutation(x)
     found = np.asarray(f(xp.asarray(x, device=remote), y))
-    exact.assert_accurate(found, exact.pointwise(value, ulps, scale)(x=x, y=y))
+    exact.assert_accurate(
+        found, exact.pointwise(value, ulps, scale, IN_FLOAT32.get(f, 1))(x=x, y=y)
+    )
 
 
 @pytest.mark.parametrize("name", ["betaln", "xlogy", "xlog1py"])

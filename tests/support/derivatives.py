@@ -17,10 +17,15 @@ class Derivative:
 
     first: Callable
     second: Callable = lambda *_: 0  # by the same input
-    ulps: float = 0  # of `first` in float64; narrower dtypes are allowed no more than 1
+    ulps: float = 0  # of `first` in float64
     by: str = "x"
     attributes: dict = field(default_factory=dict)
     relative_below_zero: bool = True  # whether, for x < 0, the bound is relative to the value
+    in_float32: bool = False  # whether it is computed in float32, and so has that bound there too
+
+    def bound(self, dtype):
+        eased = dtype == "float64" or (dtype == "float32" and self.in_float32)
+        return self.ulps if eased else min(self.ulps, 1)
 
 
 def product(*factors):

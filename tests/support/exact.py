@@ -57,11 +57,11 @@ def assert_within_one_ulp(got, right):
     np.testing.assert_array_equal(np.signbit(got), np.signbit(right))
 
 
-def pointwise(function, ulps, scale=None):
-    """The reference of an elementwise op with a bound of `ulps` in float64, and 1 in narrower."""
+def pointwise(function, ulps, scale=None, single=1):
+    """The reference of an elementwise op: within `ulps` in float64, `single` in float32, else 1."""
 
     def reference(**arguments):
-        allowed = ulps if is_double(arguments["x"].dtype) else 1
+        allowed = {8: ulps, 4: single}.get(arguments["x"].dtype.itemsize, 1)
 
         def one(*operands):
             value = function(*operands)

@@ -59,11 +59,20 @@ class Row:
 
 
 def unary(
-    name, reference, value, ulps, derivative, domain=(-6e4, 6e4), scale=None, special_values=True
+    name,
+    reference,
+    value,
+    ulps,
+    derivative,
+    domain=(-6e4, 6e4),
+    scale=None,
+    special_values=True,
+    single=1,
 ):
     """A real function. `value` is its mpmath form, which float64 results match within `ulps`.
 
     `scale(value, x)` gives the number whose ULP is meant, where that is not the value itself.
+    `single` is the bound in float32.
     """
     low, high = domain
 
@@ -74,7 +83,7 @@ def unary(
         yield {"x": rng.uniform(max(low, -750), min(high, 750), 200)}
 
     smooth = [{"x": [x for x in (0.3, 1.7, 4.1, -0.4, -2.6) if low < x < high]}]
-    judge = exact.pointwise(value, ulps, scale)
+    judge = exact.pointwise(value, ulps, scale, single)
     return Row(
         name,
         REALS,
@@ -126,6 +135,7 @@ def reduction(name, dtypes, reference, accumulate, ulps):
     )
 
 
+EXPONENTIAL = Derivative(mp.exp, mp.exp, ulps=3, in_float32=True)
 ROWS = [
     Row(
         "digamma",
@@ -267,7 +277,10 @@ ROWS = [
         ulps=0.5,
         by_x=Derivative(lambda x, y: inverse(y), ulps=0.5),
         by_y=Derivative(
-            lambda x, y: -x * inverse(y) ** 2, lambda x, y: 2 * x * inverse(y) ** 3, ulps=3
+            lambda x, y: -x * inverse(y) ** 2,
+            lambda x, y: 2 * x * inverse(y) ** 3,
+            ulps=3,
+            in_float32=True,
         ),
     ),
     binary(
@@ -296,8 +309,8 @@ ROWS = [
     ),
     Row("negative", DTYPES, np.negative, [{"x": CUBE}], derivatives=[Derivative(lambda x: -1)]),
     Row("stop_gradient", DTYPES, lambda x: x, [], derivatives=[Derivative(lambda x: 0)]),
-    unary("exp", np.exp, mp.exp, ulps=2, derivative=Derivative(mp.exp, mp.exp, ulps=3)),
-    unary("expm1", np.expm1, mp.expm1, ulps=3, derivative=Derivative(mp.exp, mp.exp, ulps=3)),
+    unary("exp", np.exp, mp.exp, ulps=1, derivative=EXPONENTIAL),
+    unary("expm1", np.expm1, mp.expm1, ulps=3, single=2, derivative=EXPONENTIAL),
     unary(
         "log",
         np.log,
@@ -311,7 +324,10 @@ ROWS = [
         np.log1p,
         mp.log1p,
         ulps=2,
-        derivative=Derivative(lambda x: inverse(1 + x), lambda x: -(inverse(1 + x) ** 2), ulps=2),
+        derivative=Derivative(
+            lambda x: inverse(1 + x), lambda x: -(inverse(1 + x) ** 2), ulps=2, in_float32=True
+        ),
+        single=2,
         domain=(-1, np.inf),
     ),
     unary(
@@ -323,6 +339,7 @@ ROWS = [
             lambda x: inverse(2 * real(mp.sqrt(x))),
             lambda x: -inverse(4 * real(mp.sqrt(x)) ** 3),
             ulps=2,
+            in_float32=True,
         ),
         domain=(0, np.inf),
     ),
@@ -332,22 +349,27 @@ ROWS = [
         lambda x: 1 / (1 + mp.exp(-x)),
         ulps=4,
         derivative=Derivative(
-            logistic_slope, lambda x: -logistic_slope(x) * mp.tanh(x / 2), ulps=4
+            logistic_slope, lambda x: -logistic_slope(x) * mp.tanh(x / 2), ulps=4, in_float32=True
         ),
+        single=3,
     ),
     unary(
         "softplus",
         lambda x: np.logaddexp(0, x),
         lambda x: mp.log1p(mp.exp(x)),
         ulps=4,
-        derivative=Derivative(lambda x: 1 / (1 + mp.exp(-x)), logistic_slope, ulps=4),
+        derivative=Derivative(
+            lambda x: 1 / (1 + mp.exp(-x)), logistic_slope, ulps=4, in_float32=True
+        ),
+        single=3,
     ),
     unary(
         "erf",
         special.erf,
         mp.erf,
         ulps=2,
-        derivative=Derivative(bell, lambda x: product(-2 * x, bell(x)), ulps=4),
+        derivative=Derivative(bell, lambda x: product(-2 * x, bell(x)), ulps=4, in_float32=True),
+        single=4,
     ),
     unary(
         "lgamma",

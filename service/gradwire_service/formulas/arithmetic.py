@@ -4,7 +4,7 @@ from typing import Any
 
 from .elements import Complex, formula_of
 from .polynomials import Precision
-from .symbolic import Value, at_least, library, rarely, where
+from .symbolic import Value, at_least, where
 
 
 @formula_of("add", in_float32=True)
@@ -35,13 +35,6 @@ def conjugate(_: Precision, x: Any) -> Any:
 @formula_of("divide", in_float32=True)
 def divide(_: Precision, x: Value, y: Value) -> Value:
     return x / y
-
-
-@formula_of("pow")
-def power(_: Precision, x: Value, y: Value) -> Value:
-    """Squares, and their derivatives, are most of the powers in real work."""
-    square = y.equals(2)
-    return rarely(~(square | y.equals(1)), library("pow", x, y), where(square, x * x, x))
 
 
 @formula_of("maximum", in_float32=True)

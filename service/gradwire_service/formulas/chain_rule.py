@@ -2,7 +2,7 @@
 
 A formula gives 0 where its derivative is exactly 0, even if the gradient is not finite. That is
 right for reverse mode, and `in_mode` makes the other forms from it. A derivative that may be
-outside float64's range is passed as a `Scaled` number, so that only the product has to fit.
+out of range is passed as a `Scaled` number, so that only the product has to fit.
 """
 
 from __future__ import annotations
@@ -15,13 +15,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .elementary import ONE, exp_parts, exponent, ldexp, power_of_two
+from .elementary import ONE, exp_parts, exponent, ldexp
 from .elements import Complex, Formula, as_wide_as, formula_of, unwidened
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, constant, rarely, where
+from .symbolic import Value, at_least, at_most, constant, rarely, rarely_wide, where
 
 _EXPONENT_BITS = 0x7FF << 52
-_EXP_REACH = 1600  # beyond it, exp times any finite number overflows or underflows
+_EXP_REACH = 3000  # beyond it, exp times any three finite numbers overflows or underflows
 
 
 # `masked` for the five ops' own gradients, where the caller gave out_grad, or else `unguarded`.
@@ -89,13 +89,31 @@ class Scaled:
         return Scaled(zero_if(zero, self.mantissa * other.mantissa), self.exponent + other.exponent)
 
 
-def chain(derivative: Scaled, out_grad: Value, precision: Precision = Precision.DOUBLE) -> Value:
-    """`times` for a scaled derivative. SINGLE is for a narrow out_grad and result."""
-    if precision is Precision.SINGLE:
-        scale = power_of_two(at_most(at_least(derivative.exponent, -600), 600))
-        return times(derivative.mantissa * scale, out_grad)
+def chain(derivative: Scaled, out_grad: Value) -> Value:
+    """`times` for a scaled derivative."""
     product = derivative * Scaled.of(out_grad)
     return zero_if(derivative.mantissa.equals(0), ldexp(product.mantissa, product.exponent))
+
+
+def chain_unless(
+    fails: Value, derivative: Value, scaled: Callable[..., Scaled], *inputs: Value
+) -> Value:
+    """The derivative times out_grad, which is the last input.
+
+    Where that `fails`, as out of range, `scaled` gives the derivative from the others in float64.
+    """
+    return rarely_wide(
+        fails, lambda *wide: chain(scaled(*wide[:-1]), wide[-1]), inputs, derivative * inputs[-1]
+    )
+
+
+def magnifies_underflow(size: Value, out_grad: Value) -> Value:
+    """Whether a derivative of this size has lost digits that its product with out_grad needs."""
+    return (size < float(np.finfo(size.dtype).smallest_normal)) & ~(abs(out_grad) <= 1)
+
+
+def out_of_range(size: Value, out_grad: Value) -> Value:
+    return magnifies_underflow(size, out_grad) | size.equals(math.inf)
 
 
 def _parts(number: Value | Complex) -> tuple[Value, ...]:

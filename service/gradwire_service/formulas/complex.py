@@ -9,7 +9,7 @@ import numpy as np
 
 from . import transcendental as real
 from .chain_rule import Scaled
-from .elementary import ldexp, power_of_two, two_sum
+from .elementary import exp, ldexp, power_of_two, two_sum
 from .elements import Complex, Formula, formula_of
 from .polynomials import Precision
 from .symbolic import Value, at_least, constant, copysign, fma, library, rarely, rint, where
@@ -69,7 +69,7 @@ def divide(_: Precision, x: Complex, y: Complex) -> Complex:
 
 def _exp(z: Complex) -> Complex:
     """In two factors, since the modulus may overflow where a part does not."""
-    root = real.exp(_DOUBLE, z.real * 0.5)
+    root = exp(_DOUBLE, z.real * 0.5)
     x, y = root * cos(_DOUBLE, z.imag) * root, root * sin(_DOUBLE, z.imag) * root
     # An angle that is not finite leaves a modulus of 0 or infinity known.
     angled, zero = abs(z.imag) < math.inf, root.equals(0)

@@ -1,19 +1,32 @@
 """The backward rules of arithmetic and of the elementary functions: out_grad times a derivative.
 
 Each is computed from the op's inputs, since its result may have been rounded or have overflowed.
+Its costly part repeats the op's own instructions exactly, so a kernel with both has them once.
 """
 
 import functools
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from .arithmetic import power
-from .chain_rule import Scaled, chain, is_zero, over, times, zero_if
-from .elementary import power_of_two, scaled_exp, two_sum
-from .elements import Complex, Formula, formula_of
+import numpy as np
+
+from .chain_rule import (
+    Scaled,
+    chain_unless,
+    is_zero,
+    magnifies_underflow,
+    out_of_range,
+    over,
+    times,
+    zero_if,
+)
+from .elementary import decay, exp, is_abnormal
+from .elements import Complex, Formula, also_in_float32, formula_of
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, constant, copysign, fma, rarely, sqrt, where
-from .transcendental import log
+from .symbolic import Value, constant, fma, sqrt, where
+from .transcendental import odds_between, share_at_odds, sigmoid, tanh_factors
 
 
 @formula_of("_multiply_grad", in_float32=True)
@@ -35,10 +48,16 @@ def dividend_grad(_: Precision, divisor: Value, out_grad: Value) -> Value:
     return over(out_grad, divisor)
 
 
-@formula_of("_divisor_grad")
-def divisor_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
+def _over_square(x: Value, y: Value) -> Scaled:
     divisor = Scaled.of(y)
-    return chain(Scaled.of(-x) / (divisor * divisor), out_grad)
+    return Scaled.of(-x) / (divisor * divisor)
+
+
+@formula_of("_divisor_grad", in_float32=True)
+def divisor_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
+    derivative = -x / (y * y)
+    fails = is_abnormal(y * y) | out_of_range(abs(derivative), out_grad)
+    return chain_unless(fails, derivative, _over_square, x, y, out_grad)
 
 
 @formula_of("_maximum_grad", in_float32=True)
@@ -48,124 +67,84 @@ def maximum_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
     return times(share, out_grad)
 
 
-def _is_finite_nonzero(x: Value) -> Value:
-    return (abs(x) > 0) & (abs(x) < math.inf)
-
-
-def _scaled_power(precision: Precision, x: Value, y: Value, halvings: int = 2) -> Scaled:
-    """x^y. Outside float64's range it is the square of x^(y / 2), which reaches 2^±4096."""
-    plain = power(precision, x, y)
-    finite = _is_finite_nonzero(x) & (abs(y) < math.inf)
-    if not halvings:
-        return Scaled.of(where(finite, at_least(plain, math.ulp(0)), plain))
-    outside = finite & ((abs(plain) < 2.0**-1022) | abs(plain).equals(math.inf))
-    root = _scaled_power(precision, abs(x), y * 0.5, halvings - 1)
-    square, usual = root * root, Scaled.of(plain)
-    return Scaled(
-        rarely(outside, copysign(square.mantissa, plain), usual.mantissa),
-        rarely(outside, square.exponent, usual.exponent),
-    )
-
-
-@formula_of("_base_grad")
-@functools.cache
-def base_grad(n: int) -> Formula:
-    """For the nth derivative of x^y by x, which is y (y - 1) … (y - n + 1) x^(y - n)."""
-
-    def formula(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
-        # The power would magnify a rounding error in y - n, so then x^y is divided by x^n.
-        lowered, error = two_sum(y, -n)
-        divides = (abs(error) > 0) & _is_finite_nonzero(x)
-        # At 0 and infinity only the exponent's sign and parity matter, and a huge y is even.
-        lowered = where((abs(error) > 0) & (abs(y) >= 2.0**53), copysign(2 - n % 2, y), lowered)
-        derivative = _scaled_power(precision, x, where(divides, y, lowered))
-        divisor = Scaled.of(where(divides, x, 1.0))
-        for k in range(n):
-            derivative = Scaled.of(y - k).times(derivative / divisor)
-        product = chain(derivative, out_grad)
-        return rarely(~y.equals(2), product, times(x, out_grad) * 2) if n == 1 else product
-
-    return formula
-
-
-@formula_of("_exponent_grad")
-def exponent_grad(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
-    # 0^y is constant on each side of y = 0, and falls from infinity to 0 there.
-    logarithm = where(x.equals(0) & ~y.equals(0), 0.0, log(Precision.DOUBLE, x))
-    if precision is Precision.SINGLE:  # exact enough, and unlike the C library's it is vectorised
-        raised = Scaled.exp(precision, zero_if(y.equals(0) | logarithm.equals(0), y * logarithm))
-    else:
-        raised = _scaled_power(precision, where(x < 0, math.nan, x), y)
-    return chain(raised.times(Scaled.of(logarithm)), out_grad)
-
-
-@formula_of("_exp_grad")
+@formula_of("_exp_grad", in_float32=True)
 def exp_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    usual = out_grad * scaled_exp(precision, x, constant(0))
-    return rarely(~(abs(x) < 700), chain(Scaled.exp(precision, x), out_grad), usual)
+    derivative, scaled = exp(precision, x), partial(Scaled.exp, precision)
+    return chain_unless(out_of_range(derivative, out_grad), derivative, scaled, x, out_grad)
 
 
-@formula_of("_log1p_grad")
+@formula_of("_log1p_grad", in_float32=True)
 def log1p_grad(_: Precision, x: Value, out_grad: Value) -> Value:
     return over(out_grad, x + 1)
 
 
-@formula_of("_sqrt_grad")
+@formula_of("_sqrt_grad", in_float32=True)
 def sqrt_grad(_: Precision, x: Value, out_grad: Value) -> Value:
     return over(out_grad, sqrt(x) * 2)
 
 
-def _odds(precision: Precision, x: Value) -> tuple[Scaled, Value]:
-    """t = exp(-|x|), scaled and as a number that is exact enough to add to 1."""
-    t = Scaled.exp(precision, -abs(x))
-    return t, t.mantissa * power_of_two(at_least(t.exponent, -100))
+def _in_a_tail(
+    precision: Precision, derivative: Value, logarithm: Callable[..., Value], *inputs: Value
+) -> Value:
+    """`chain_unless` for a derivative up to 1, which is exp(logarithm) where it underflows."""
+
+    def scaled(*wide: Value) -> Scaled:
+        return Scaled.exp(precision, logarithm(*wide))
+
+    return chain_unless(magnifies_underflow(derivative, inputs[-1]), derivative, scaled, *inputs)
 
 
-@formula_of("_sigmoid_grad")
+def _logistic_slope(odds: Value) -> Value:
+    return odds / fma(odds, odds + 2, 1)
+
+
+@formula_of("_sigmoid_grad", in_float32=True)
 def sigmoid_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    """t / (1 + t)^2."""
-    odds, t = _odds(precision, x)
-    return chain(Scaled(odds.mantissa / fma(t, t + 2, 1), odds.exponent), out_grad, precision)
+    derivative = _logistic_slope(decay(precision, -abs(x)))
+    return _in_a_tail(precision, derivative, lambda x: -abs(x), x, out_grad)
 
 
-@formula_of("_tanh_grad")
+@formula_of("_tanh_grad", in_float32=True)
 def tanh_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    odds, t = _odds(precision, x * 2)
-    return chain(Scaled(odds.mantissa / fma(t, t + 2, 1), odds.exponent + 2), out_grad, precision)
+    def scaled(x: Value) -> Scaled:
+        return Scaled.exp(precision, abs(x) * -2) * Scaled(constant(4), constant(0))
+
+    e, scale = tanh_factors(x)
+    derivative = _logistic_slope(fma(e, scale, scale)) * 4
+    return chain_unless(abs(x) > np.finfo(x.dtype).maxexp / 3, derivative, scaled, x, out_grad)
 
 
-@formula_of("_softplus_grad")
+@formula_of("_softplus_grad", in_float32=True)
 def softplus_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    odds, t = _odds(precision, x)
-    sigmoid = Scaled(where(x < 0, odds.mantissa, 1.0) / (t + 1), where(x < 0, odds.exponent, 0.0))
-    return chain(sigmoid, out_grad, precision)
+    return _in_a_tail(precision, sigmoid(precision, x), lambda x: x, x, out_grad)
 
 
-@formula_of("_erf_grad")
-def erf_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    """(2 / sqrt(pi)) exp(-x^2); exp magnifies the square's rounding error, so that is kept."""
-    size = where(abs(x) < math.inf, at_most(abs(x), 40), x)
-    square = size * size
-    bell = Scaled.exp(precision, -square, fma(-size, size, square))
-    return chain(
-        Scaled(bell.mantissa * (2 / math.sqrt(math.pi)), bell.exponent), out_grad, precision
-    )
+@formula_of("_logaddexp_grad")
+@functools.cache
+def logaddexp_grad(sign: int) -> Formula:
+    """By x for a sign of 1, and by y for -1."""
+
+    def formula(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
+        share = share_at_odds(x < y if sign > 0 else y < x, odds_between(precision, x, y))
+        return _in_a_tail(precision, share, lambda x, y: -abs(x - y), x, y, out_grad)
+
+    return also_in_float32(formula)
 
 
 # The three passes of softmax's backward rule; see ops/softmax_jacobian.py.
 
 
-@formula_of("_if_dominant")
+@formula_of("_if_dominant", in_float32=True)
 def if_dominant(_: Precision, share: Value, out_grad: Value) -> Value:
     return where(share > 2 / 3, out_grad, 0.0)
 
 
-@formula_of("_weighted_difference")
+@formula_of("_weighted_difference", in_float32=True)
 def weighted_difference(_: Precision, share: Value, a: Value, b: Value) -> Value:
     difference = a - b
     return where(abs(difference) < math.inf, share * difference, share * a - share * b)
 
 
-@formula_of("_less_share")
+@formula_of("_less_share", in_float32=True)
 def less_share(_: Precision, share: Value, term: Value, total: Value) -> Value:
-    return term - share * total
+    return fma(-share, total, term)

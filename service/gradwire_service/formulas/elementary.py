@@ -4,14 +4,17 @@ import math
 
 import numpy as np
 
+from gradwire._core import FLOAT32
+
 from . import coefficients as fits
 from .coefficients import LN2, LN2_LOW
 from .polynomials import Precision
-from .symbolic import Operand, Value, at_least, at_most, early, fma, rint, where
+from .symbolic import Operand, Value, at_least, at_most, constant, early, fma, rint, where
 
 MANTISSA = (1 << 52) - 1
 ONE = 1023 << 52
 _SQRT_HALF = int(np.float64(math.sqrt(0.5)).view(np.uint64))
+_TWO_THIRDS = int(np.float32(2 / 3).view(np.uint32))
 
 
 def two_sum(a: Value, b: Operand) -> tuple[Value, Value]:
@@ -21,12 +24,22 @@ def two_sum(a: Value, b: Operand) -> tuple[Value, Value]:
     return total, (a - (total - b_part)) + (b - b_part)
 
 
+def _bits(x: Value) -> Value:
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+def is_abnormal(x: Value) -> Value:
+    """Whether x is anything but a positive normal number."""
+    least = 1 << np.finfo(x.dtype).nmant  # adding it carries infinity's bits into the sign
+    return (_bits(x) + least).view(f"i{x.dtype.itemsize}") < 2 * least
+
+
 def power_of_two(k: Value) -> Value:
     """2^k for a whole float k; the power must be a normal number."""
     info = np.finfo(k.dtype)
     # Adding 2^nmant leaves the biased exponent in the low bits.
     biased = k + ((1 << info.nmant) + info.maxexp - 1)
-    return (biased.view(f"u{k.dtype.itemsize}") << info.nmant).view(k.dtype)
+    return (_bits(biased) << info.nmant).view(k.dtype)
 
 
 def exponent(bits: Value) -> Value:
@@ -41,30 +54,71 @@ def ldexp(x: Value, k: Value) -> Value:
     return x * power_of_two(half) * power_of_two(k - half)
 
 
-def _expm1_of_rest(precision: Precision, x: Value, low: Value | None, k: Value) -> Value:
-    """exp(x + low - k ln 2) - 1."""
+def _rest(x: Value, low: Value | None, k: Value) -> Value:
+    """x + low - k ln 2."""
     ln2 = float(x.dtype.type(LN2))
     r, ln2_error = fma(k, -ln2, x), ln2 - LN2 - LN2_LOW
-    r = early(fma(k, ln2_error, r) if low is None else r + fma(k, ln2_error, low))
+    return early(fma(k, ln2_error, r) if low is None else r + fma(k, ln2_error, low))
+
+
+def _reduced(x: Value, low: Value | None, bias: Operand) -> tuple[Value, Value]:
+    """r = x + low - k ln 2 for the nearest whole k, and a word whose low bits are k + bias."""
+    anchor = bias + 1.5 * 2.0 ** np.finfo(x.dtype).nmant  # adding it rounds to a whole number
+    biased = fma(x, 1 / LN2, anchor)
+    return _rest(x, low, biased - anchor), _bits(biased)
+
+
+def _expm1_near_zero(precision: Precision, r: Value) -> Value:
     return fma(r * r, fits.EXP[precision](r), r)
 
 
+def _exp_near_zero(precision: Precision, r: Value, scale: float = 1) -> Value:
+    return fma(fma(fits.EXP[precision].times(scale)(r), r, scale), r, scale)
+
+
 def exp_parts(precision: Precision, x: Value, low: Value | None = None) -> tuple[Value, Value]:
-    """(e, k) with exp(x + low) = (1 + e) 2^k, for |x| < 2000 and a `low` of rounding-error size."""
+    """(e, k) with exp(x + low) = (1 + e) 2^k, for |x| < 4000 and a `low` of rounding-error size."""
     k = rint(x * (1 / LN2))
-    return _expm1_of_rest(precision, x, low, k), k
+    return _expm1_near_zero(precision, _rest(x, low, k)), k
+
+
+def exp_factors(
+    precision: Precision, x: Value, shift: Operand = 0, low: Value | None = None
+) -> tuple[Value, Value]:
+    """(e, s) with `scaled_exp` = (1 + e) s, where s is a power of two or 0."""
+    info = np.finfo(x.dtype)
+    bias = shift + (info.maxexp - 1)
+    r, power = _reduced(at_least(x, bias * -LN2), low, bias)  # there, s has the bits of 0
+    return _expm1_near_zero(precision, r), early((power << info.nmant).view(x.dtype))
 
 
 def scaled_exp(precision: Precision, x: Value, shift: Value, low: Value | None = None) -> Value:
     """exp(x + low) 2^shift, for a whole shift. It may be 0 if subnormal, and must not overflow."""
+    e, scale = exp_factors(precision, x, shift, low)
+    return fma(e, scale, scale)
+
+
+def _short_of_underflow(x: Value) -> Value:
+    """x, but no less than where its exponential is a quarter of the least subnormal number."""
     info = np.finfo(x.dtype)
-    bias = shift + (info.maxexp - 1)
-    x = at_least(x, bias * -LN2)  # where the power of two has the bits of 0
-    # One addition rounds x / ln 2 to a whole k, and leaves the biased exponent in the low bits.
-    anchor = bias + 1.5 * 2.0**info.nmant
-    biased = fma(x, 1 / LN2, anchor)
-    scale = early((biased.view(f"u{x.dtype.itemsize}") << info.nmant).view(x.dtype))
-    return fma(_expm1_of_rest(precision, x, low, biased - anchor), scale, scale)
+    return at_least(x, (info.minexp - info.nmant - 2) * LN2)
+
+
+def exp(precision: Precision, x: Value, low: Value | None = None) -> Value:
+    """exp(x + low), within 1 ULP. 2^k comes as two factors, so that each is a normal number."""
+    info = np.finfo(x.dtype)
+    x = at_most(_short_of_underflow(x), info.maxexp * LN2 + 1)
+    r, power = _reduced(x, low, 2 * (info.maxexp - 1))
+    half = (power >> 1) << info.nmant
+    other_half = (power << info.nmant) - half
+    return _exp_near_zero(precision, r) * half.view(x.dtype) * other_half.view(x.dtype)
+
+
+def decay(precision: Precision, x: Value, low: Value | None = None) -> Value:
+    """`exp` for x <= 0, where one of those factors can be a constant inside the polynomial."""
+    info, shift = np.finfo(x.dtype), 64
+    r, power = _reduced(_short_of_underflow(x), low, info.maxexp - 1 + shift)
+    return _exp_near_zero(precision, r, 2.0**-shift) * (power << info.nmant).view(x.dtype)
 
 
 def _split(x: Value) -> tuple[Value, Value]:
@@ -84,18 +138,73 @@ def _log_parts(precision: Precision, f: Value, k: Value) -> Value:
     return fma(k, LN2, f + fma(s, fma(z, series, -f), k * LN2_LOW))
 
 
+def _exponent_field(x: Value) -> Value:
+    """k in a float32's exponent field, where x = m 2^k and 2/3 <= m < 4/3."""
+    return (_bits(x) - _TWO_THIRDS) & 0xFF800000
+
+
+def _log_in_float32(f: Value, field: Value) -> Value:
+    """log(1 + f) + k ln 2. With m in that range, the sum is exact where its terms cancel most."""
+    near_one = fma(f * f, fits.LOG1P[Precision.SINGLE](f), f)
+    return fma(field.view(np.int32).astype(FLOAT32), LN2 * 2.0**-23, near_one)
+
+
 def log_normal(precision: Precision, x: Value) -> Value:
     """log(x) for a positive normal x."""
+    if x.dtype == FLOAT32:
+        field = _exponent_field(x)
+        return _log_in_float32((_bits(x) - field).view(FLOAT32) - 1, field)
     m, k = _split(x)
     return _log_parts(precision, m - 1, k)
 
 
 def log1p_finite(precision: Precision, x: Value) -> Value:
-    """log(1 + x) for a finite x > -1."""
+    """log(1 + x) for a finite x > -1. m - 1 comes from x, which has bits that 1 + x dropped."""
+    if x.dtype == FLOAT32:
+        field = _exponent_field(x + 1)
+        scaled, four = ((_bits(each) - field).view(FLOAT32) for each in (x, constant(4, FLOAT32)))
+        return _log_in_float32(scaled + fma(four, 0.25, -1), field)  # 2^-k may not be normal
     m, k = _split(x + 1)
     scale = power_of_two(-k)
-    # m - 1 again, but from x itself, which still has the bits that 1 + x dropped.
     return _log_parts(precision, where(x < 2.0**53, fma(x, scale, scale - 1), m - 1), k)
+
+
+def log1p_to_one(precision: Precision, x: Value) -> Value:
+    """log(1 + x) for x from 0 to 1."""
+    if x.dtype == FLOAT32:
+        return fma(x * x, fits.LOG1P_TO_ONE[precision](x), x)
+    halved = x > math.sqrt(2) - 1
+    return _log_parts(precision, where(halved, fma(x, 0.5, -0.5), x), where(halved, 1.0, 0.0))
+
+
+def _fast_two_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
+    total = larger + smaller
+    return total, (larger - total) + smaller
+
+
+def log_pair(x: Value) -> tuple[Value, Value]:
+    """log(x) as a sum of two float64s, to 63 bits, for a positive finite x.
+
+    It is k ln 2 + 2s + 2s³ / 3 + …, and the rounding errors of those three terms are kept.
+    """
+    subnormal = x < 2.0**-1022
+    m, k = _split(where(subnormal, x * 2.0**64, x))
+    f, k, inverse = m - 1, k - where(subnormal, 64.0, 0.0), 1 / (m + 1)
+    s = early(f * inverse)
+    s_low = fma(-s, f, fma(s, -2, f)) * inverse
+    z = s * s
+    cube = s * z
+    cube_low = fma(s, fma(s, s, -z), fma(s, z, -cube))
+    term = cube * (2 / 3)
+    tail = fma(z, fits.LOG_TAIL[Precision.DOUBLE](z), 2.0**-53 / 3)  # with what 2 / 3 lacks
+    low = fma(cube, tail, fma(cube_low, 2 / 3, fma(cube, 2 / 3, -term)))
+    low = fma(s_low * 2, fma(z, z + 1, 1), low)
+    ln2 = round(LN2 * 2**40) / 2**40  # whose product with k is exact
+    high, first_error = _fast_two_sum(k * ln2, s * 2)
+    high, second_error = _fast_two_sum(high, term)
+    low += fma(k, LN2 - ln2 + LN2_LOW, first_error + second_error)
+    high, low = _fast_two_sum(high, low)
+    return early(high), early(low)
 
 
 def compensated(high: Value, low: Operand) -> Value:

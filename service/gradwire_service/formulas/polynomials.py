@@ -42,6 +42,9 @@ class Fit:
         pairs = zip_longest(self.numerator, self.denominator, fillvalue=0.0)
         return Fit(tuple(p + term * q for p, q in pairs), self.denominator)
 
+    def times(self, factor: float) -> "Fit":
+        return Fit(tuple(p * factor for p in self.numerator), self.denominator)
+
     def parts(self, x: Value) -> tuple[Value, Value]:
         return polynomial(x, self.numerator), polynomial(x, self.denominator)
 

@@ -9,15 +9,101 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .chain_rule import Scaled, chain
-from .elementary import ldexp
-from .elements import Formula, also_in_float32
+from .chain_rule import Scaled, chain, chain_unless, out_of_range, zero_if
+from .elementary import exp, is_abnormal, ldexp, log_pair, two_sum
+from .elements import Formula, also_in_float32, formula_of
 from .polynomials import Precision
-from .symbolic import Value, at_most, constant, copysign, rarely, rarely_wide, sqrt, where
+from .symbolic import (
+    Value,
+    at_least,
+    at_most,
+    constant,
+    copysign,
+    fma,
+    rarely,
+    rarely_wide,
+    rint,
+    sqrt,
+    where,
+)
+from .transcendental import log, on_log_domain
 
 Number = TypeVar("Number", Value, Scaled)
 
 _MOST_FACTORS = 16
+
+
+def _log_of_power(precision: Precision, x: Value, y: Value) -> tuple[Value, Value | None]:
+    """y log |x|, and its rounding error if exp would magnify that enough to matter."""
+    size, low = abs(x), None
+    if precision is Precision.DOUBLE:
+        high, rest = log_pair(size)
+        high = rarely(is_abnormal(size), on_log_domain(size, high), high)
+        low = where(abs(y * high) < 4000, fma(y, rest, fma(y, high, -(y * high))), 0.0)
+    else:
+        high = log(Precision.GUARDED, size)
+    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & y.equals(y))
+    return zero_if(is_one, y * high), low
+
+
+def _signed(x: Value, y: Value, size: Value) -> Value:
+    """x^y from |x|^y."""
+    whole, even = rint(y).equals(y), (rint(y * 0.5) * 2).equals(y)
+    fractional = where((x < 0) & (x > -math.inf), math.nan, size)
+    return rarely(x.view(np.int64) < 0, where(whole, where(even, size, -size), fractional), size)
+
+
+@formula_of("pow")
+def power(precision: Precision, x: Value, y: Value) -> Value:
+    return _signed(x, y, exp(precision, *_log_of_power(precision, x, y)))
+
+
+def _scaled_power(precision: Precision, x: Value, y: Value) -> Scaled:
+    """x^y, which is 0 or infinite only where it is exactly so."""
+    moderate = where(abs(y) < math.inf, at_most(at_least(y, -(2.0**100)), 2.0**100), y)
+    high, low = _log_of_power(precision, x, moderate)
+    found = Scaled.exp(precision, high, low)
+    return Scaled(_signed(x, y, where(high.equals(math.inf), high, found.mantissa)), found.exponent)
+
+
+def _scaled_derivative(precision: Precision, n: int, x: Value, y: Value) -> Scaled:
+    """The nth derivative of x^y by x, which is y (y - 1) … (y - n + 1) x^(y - n)."""
+    # The power would magnify a rounding error in y - n, so then x^y is divided by x^n.
+    lowered, error = two_sum(y, -n)
+    divides = (abs(error) > 0) & (abs(x) > 0) & (abs(x) < math.inf)
+    # At 0 and infinity only the exponent's sign and parity matter, and a huge y is even.
+    lowered = where((abs(error) > 0) & (abs(y) >= 2.0**53), copysign(2 - n % 2, y), lowered)
+    derivative = _scaled_power(precision, x, where(divides, y, lowered))
+    divisor = Scaled.of(where(divides, x, 1.0))
+    for k in range(n):
+        derivative = Scaled.of(y - k).times(derivative / divisor)
+    return derivative
+
+
+@formula_of("_base_grad")
+@functools.cache
+def base_grad(n: int) -> Formula:
+    """For the nth derivative by x."""
+
+    def formula(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
+        scaled = functools.partial(_scaled_derivative, precision, n)
+        if n > 1:
+            return chain(scaled(x, y), out_grad)
+        raised = power(precision, x, y)
+        lowered = raised / x
+        fails = is_abnormal(abs(raised)) | is_abnormal(abs(lowered))
+        fails |= out_of_range(abs(y * lowered), out_grad)
+        return chain_unless(fails, y * lowered, scaled, x, y, out_grad)
+
+    return formula
+
+
+@formula_of("_exponent_grad")
+def exponent_grad(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
+    # 0^y is constant on each side of y = 0, and falls from infinity to 0 there.
+    logarithm = where(x.equals(0) & ~y.equals(0), 0.0, log(Precision.DOUBLE, x))
+    raised = _scaled_power(precision, where(x < 0, math.nan, x), y)
+    return chain(raised.times(Scaled.of(logarithm)), out_grad)
 
 
 def has_few_factors(exponent: float | None) -> bool:
@@ -45,11 +131,11 @@ def _scaled_term(factor: float, x: Value, exponent: float) -> Scaled:
 
 
 def _term(factor: float, x: Value, exponent: float) -> tuple[Value, Value]:
-    """factor x^exponent, and whether that and the power both came out as normal numbers."""
+    """factor x^exponent, and whether that or the power may be outside the normal numbers."""
     product, info = _multiplied_out(x, exponent, lambda each: each), np.finfo(x.dtype)
     least = float(info.smallest_normal) * max(abs(factor), 1 / abs(factor))
-    in_range = (abs(product) >= least) & (abs(product) <= 1 / least)
-    return factor / product if exponent < 0 else product * factor, in_range
+    fails = (abs(product) < least) | (abs(product) > 1 / least)
+    return factor / product if exponent < 0 else product * factor, fails
 
 
 def _with_exact_overflow(x: Value, exponent: float, power: Value) -> Value:
@@ -70,9 +156,9 @@ def constant_power(exponent: float) -> Formula:
         return _with_exact_overflow(x, exponent, ldexp(found.mantissa, found.exponent))
 
     def power(_: Precision, x: Value) -> Value:
-        usual, in_range = _term(1, x, exponent)
+        usual, fails = _term(1, x, exponent)
         if exponent < -1:  # a divisor can leave the range while the result is still inside it
-            return rarely_wide(~in_range, rescaled, [x], usual)
+            return rarely_wide(fails, rescaled, [x], usual)
         return usual if exponent <= 1 or exponent == 2 else _with_exact_overflow(x, exponent, usual)
 
     return also_in_float32(power)
@@ -83,16 +169,14 @@ def constant_power_grad(n: int, exponent: float) -> Formula:
     """For the nth derivative."""
     factor = math.prod(exponent - k for k in range(n))
 
-    def rescaled(x: Value, out_grad: Value) -> Value:
-        return chain(_scaled_term(factor, x, exponent - n), out_grad)
-
     def power_grad(_: Precision, x: Value, out_grad: Value) -> Value:
         if not factor:
             return constant(0, x.dtype)
         if (n, exponent) == (1, 2):  # doubling comes last, since 2x may overflow
             return x * where(x.equals(0), 0.0, out_grad) * 2
-        derivative, in_range = _term(factor, x, exponent - n)
-        return rarely_wide(~in_range, rescaled, [x, out_grad], derivative * out_grad)
+        derivative, fails = _term(factor, x, exponent - n)
+        scaled = functools.partial(_scaled_term, factor, exponent=exponent - n)
+        return chain_unless(fails, derivative, scaled, x, out_grad)
 
     return also_in_float32(power_grad)
 

@@ -8,6 +8,7 @@ from .chain_rule import Scaled, chain
 from .coefficients import INVERSE_SQRT_PI, INVERSE_SQRT_PI_LOW
 from .elementary import exp_parts, ldexp, power_of_two, two_sum
 from .elements import Formula, formula_of
+from .erf import PEAK_DENSITY, bell, ndtr
 from .erfinv import erfinv
 from .polynomials import Precision, polynomial
 from .symbolic import (
@@ -17,7 +18,6 @@ from .symbolic import (
     constant,
     copysign,
     fma,
-    library,
     rarely,
     rint,
     sqrt,
@@ -28,29 +28,14 @@ from .trigonometry import sin
 
 _DOUBLE = Precision.DOUBLE
 _SQRT_HALF, _SQRT_HALF_LOW = 0.7071067811865476, -4.833646656726457e-17
-_HALF_LOG_TAU, _PEAK_DENSITY = 0.9189385332046728, 0.3989422804014327
+_HALF_LOG_TAU = 0.9189385332046728
 _FAR = -30.0  # below here, the asymptotic series of ndtr is exact
 _SERIES = tuple(float((-1) ** n * math.prod(range(1, 2 * n, 2))) for n in range(9))
 
 
 @formula_of("_normal_density")
 def density(_: Precision, x: Value) -> Value:
-    """exp magnifies the square's rounding error, so that is kept."""
-    size = at_most(abs(x), 60)
-    half = size * -0.5
-    e, k = exp_parts(_DOUBLE, half * size, fma(half, size, -(half * size)))
-    return ldexp(fma(e, _PEAK_DENSITY, _PEAK_DENSITY), k)
-
-
-@formula_of("ndtr")
-def ndtr(_: Precision, x: Value) -> Value:
-    """erfc(t) / 2, less what the rounding of t = -x / sqrt(2) adds in the tail."""
-    x = at_most(at_least(x, -60), 60)
-    t = x * -_SQRT_HALF
-    error = fma(x, -_SQRT_HALF_LOW, fma(x, -_SQRT_HALF, -t))
-    half = library("erfc", t) * 0.5
-    relative_slope = where(t > 0, t + sqrt(fma(t, t, 1.6)), 0.0)
-    return fma(-half, error * relative_slope, half)
+    return bell(_DOUBLE, x, 0.5) * PEAK_DENSITY
 
 
 def _series(x: Value) -> Value:

@@ -1,11 +1,23 @@
-"""Elementary and special functions on their whole domains."""
+"""Exponentials, logarithms and the functions that are made from them, on their whole domains."""
 
 import math
+
+import numpy as np
 
 from . import coefficients as fits
 from . import symbolic
 from .coefficients import LN2
-from .elementary import exp_parts, ldexp, log1p_finite, log_normal, power_of_two, scaled_exp
+from .elementary import (
+    decay,
+    exp,
+    exp_factors,
+    is_abnormal,
+    log1p_finite,
+    log1p_to_one,
+    log_normal,
+    log_pair,
+    two_sum,
+)
 from .elements import formula_of
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, copysign, fma, library, rarely, where
@@ -13,38 +25,52 @@ from .symbolic import Value, at_least, at_most, constant, copysign, fma, library
 _STIRLING_CONSTANT = (math.log(2 * math.pi) - 1) / 2
 
 
-@formula_of("exp")
-def exp(precision: Precision, x: Value) -> Value:
-    if precision is Precision.SINGLE:  # float64's subnormals do not matter
-        return scaled_exp(precision, at_most(x, 700), constant(0))
-    e, k = exp_parts(precision, at_most(at_least(x, -800), 800))
-    return ldexp(e + 1, k)
+formula_of("exp", in_float32=True)(exp)
 
 
-@formula_of("expm1")
+@formula_of("expm1", in_float32=True)
 def expm1(_: Precision, x: Value) -> Value:
-    # The single fit is exact enough beside 1 + e, but not beside e alone.
-    e, k = exp_parts(Precision.DOUBLE, at_most(at_least(x, -50), 800))
-    scale = power_of_two(at_most(k, 60))
-    return where(k < 60, where(x.equals(0), x, fma(e, scale, scale - 1)), ldexp(e + 1, k))
+    """Half of it comes first, since 2^k may overflow where the result does not."""
+    info = np.finfo(x.dtype)
+    e, half = exp_factors(Precision.of(x.dtype), at_most(x, (info.maxexp + 0.25) * LN2), -1)
+    return where(abs(x) < float(info.eps) / 4, x, fma(e, half, half - 0.5) * 2)
 
 
-def _logarithm(argument: Value, value: Value) -> Value:
-    """`value` where the argument is positive and finite."""
-    outside = where(argument.equals(0), -math.inf, math.nan)
+def on_log_domain(argument: Value, value: Value) -> Value:
+    """`value` where the argument is positive and finite, and elsewhere its logarithm."""
+    outside = where(argument.equals(0), constant(-math.inf, value.dtype), math.nan)
     return where(argument > 0, where(argument < math.inf, value, argument), outside)
 
 
-@formula_of("log")
+@formula_of("log", in_float32=True)
 def log(precision: Precision, x: Value) -> Value:
-    subnormal = x < 2.0**-1022
-    scaled = log_normal(precision, x * where(subnormal, 2.0**64, 1.0))
-    return _logarithm(x, scaled - where(subnormal, 64 * LN2, 0.0))
+    abnormal = is_abnormal(x)
+    found = log_normal(precision, rarely(abnormal, x * 2.0**100, x))
+    return rarely(abnormal, on_log_domain(x, fma(-100, LN2, found)), found)
 
 
-@formula_of("log1p")
+@formula_of("log1p", in_float32=True)
 def log1p(precision: Precision, x: Value) -> Value:
-    return where(x.equals(0), x, _logarithm(x + 1, log1p_finite(precision, x)))
+    found = where(x.equals(0), x, log1p_finite(precision, x))
+    return rarely(is_abnormal(x + 1), on_log_domain(x + 1, found), found)
+
+
+def _log_to_base(precision: Precision, x: Value, high: float, low: float) -> Value:
+    """log(x) (high + low), so nearly right that it is exact at the base's powers."""
+    if precision is Precision.SINGLE:
+        return log(precision, x) * high
+    first, second = log_pair(x)
+    return on_log_domain(x, fma(first, high, fma(first, low, second * high)))
+
+
+@formula_of("log2")
+def log2(precision: Precision, x: Value) -> Value:
+    return _log_to_base(precision, x, fits.LOG2_E, fits.LOG2_E_LOW)
+
+
+@formula_of("log10")
+def log10(precision: Precision, x: Value) -> Value:
+    return _log_to_base(precision, x, fits.LOG10_E, fits.LOG10_E_LOW)
 
 
 @formula_of("sqrt", in_float32=True)
@@ -52,29 +78,42 @@ def sqrt(_: Precision, x: Value) -> Value:
     return symbolic.sqrt(x)
 
 
-@formula_of("sigmoid")
+def share_at_odds(is_smaller: Value, odds: Value) -> Value:
+    """One of two shares that add up to 1, from the smaller over the larger."""
+    return where(is_smaller, odds, 1.0) / (odds + 1)
+
+
+@formula_of("sigmoid", in_float32=True)
 def sigmoid(precision: Precision, x: Value) -> Value:
-    small = exp(precision, -abs(x))
-    return where(x < 0, small, 1.0) / (small + 1)
+    return share_at_odds(x < 0, decay(precision, -abs(x)))
 
 
-@formula_of("tanh")
-def tanh(precision: Precision, x: Value) -> Value:
-    e = expm1(precision, abs(x) * -2)
-    return copysign(e / (e + 2), x)
+def tanh_factors(x: Value) -> tuple[Value, Value]:
+    """`exp_factors` of -2 |x|."""
+    return exp_factors(Precision.of(x.dtype), abs(x) * -2)
 
 
-@formula_of("softplus")
+@formula_of("tanh", in_float32=True)
+def tanh(_: Precision, x: Value) -> Value:
+    e, scale = tanh_factors(x)
+    less_one = fma(e, scale, scale - 1)
+    return copysign(less_one / (less_one + 2), x)
+
+
+@formula_of("softplus", in_float32=True)
 def softplus(precision: Precision, x: Value) -> Value:
-    return at_least(x, 0) + log1p_finite(precision, exp(precision, -abs(x)))
+    return at_least(x, 0) + log1p_to_one(precision, decay(precision, -abs(x)))
 
 
-@formula_of("erf")
-def erf(precision: Precision, x: Value) -> Value:
-    if precision is Precision.SINGLE:
-        x = at_most(at_least(x, -4), 4)  # from there on, it rounds to 1
-        return x * fits.ERF[precision](x * x)
-    return library("erf", x)
+def odds_between(precision: Precision, x: Value, y: Value) -> Value:
+    """exp(-|x - y|), which is 1 for equal infinities. The rounding of x - y is made good."""
+    gap, error = two_sum(at_most(y, x), -at_least(x, y))
+    return decay(precision, where(x.equals(y), 0.0, gap), where(gap > -800, error, 0.0))
+
+
+@formula_of("logaddexp", in_float32=True)
+def logaddexp(precision: Precision, x: Value, y: Value) -> Value:
+    return at_least(x, y) + log1p_to_one(precision, odds_between(precision, x, y))
 
 
 @formula_of("lgamma")
@@ -89,4 +128,4 @@ def lgamma(precision: Precision, x: Value) -> Value:
     small = fma(t * (t - 1), ratio, where(below_one, -logarithm, 0.0))
     remainder = fma(ratio, fits.STIRLING[precision](ratio * ratio), _STIRLING_CONSTANT)
     usual = where(large, fma(x - 0.5, logarithm - 1, remainder), small)
-    return rarely(~((x >= 2.0**-1022) & (x < math.inf)), library("lgamma", x), usual)
+    return rarely(is_abnormal(x), library("lgamma", x), usual)

@@ -5,11 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from .elementary import log1p_finite
 from .elements import formula_of
 from .polynomials import Precision, polynomial
-from .symbolic import Value, at_least, fma, library, rarely, rint, where
-from .transcendental import exp
+from .symbolic import Value, fma, library, rarely, rint, where
 
 # pi / 2 as a sum of three floats.
 _HALF_PI = 1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33
@@ -22,7 +20,7 @@ def _from_library(name: str, _: Precision, *operands: Value) -> Value:
 
 for _name in (
     *("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"),
-    *("log2", "log10", "hypot", "erfc"),
+    "hypot",
 ):
     formula_of(_name)(partial(_from_library, _name))
 
@@ -53,10 +51,3 @@ def sin(precision: Precision, x: Value) -> Value:
 @formula_of("cos")
 def cos(precision: Precision, x: Value) -> Value:
     return rarely(~(abs(x) < _MOST_REDUCED), library("cos", x), _sine(precision, x, 1))
-
-
-@formula_of("logaddexp")
-def logaddexp(precision: Precision, x: Value, y: Value) -> Value:
-    gap = where(x.equals(y), 0.0, -abs(x - y))
-    total = at_least(x, y) + log1p_finite(precision, exp(precision, gap))
-    return where(gap.equals(gap), total, gap)

@@ -5,7 +5,7 @@ from functools import partial
 
 from ...graph import Node, apply
 from ...masks import Gradient
-from .chain_rule import derivative, rule_of, slope
+from .chain_rule import derivative, is_infinite, rule_of, slope, times
 from .families import binary, unary
 from .functions import ERF_GRAD, clipped
 
@@ -62,9 +62,12 @@ _unary(
     summary="The scaled complementary error function, which does not underflow.",
     formula="out = exp(x²) erfc(x)",
 )
+_NDTR_GRAD = derivative(
+    "_ndtr_grad", lambda x, g: -times(clipped(x), apply("_ndtr_grad", x, g)), vanishes=is_infinite
+)
 _unary(
     "ndtr",
-    slope(partial(apply, "_normal_density"), "x"),
+    rule_of(_NDTR_GRAD, "x"),
     summary="The standard normal distribution function.",
     formula="out = Φ(x)",
 )

@@ -79,16 +79,23 @@ _binary(
 )
 
 
-def _share(x: Node, y: Node) -> Node:
-    """Equal infinities share alike."""
+def _gap_between(x: Node, y: Node) -> Node:
+    """x - y, where equal infinities have no gap."""
     both = apply("logical_and", apply("equal", x, y), is_infinite(x))
-    return apply("sigmoid", apply("where", both, 0, x - y))
+    return apply("where", both, 0, wide(x) - y)
 
 
+# out_grad times sigmoid(sign (x - y)).
+_LOGADDEXP_GRAD = derivative(
+    "_logaddexp_grad",
+    lambda x, y, g, sign: apply("_sigmoid_grad", _gap_between(x, y), g) * sign,
+    lambda x, y, g, sign: apply("_sigmoid_grad", _gap_between(x, y), g) * -sign,
+    vanishes=lambda x, y, sign: apply("equal", _gap_between(x, y), -sign * math.inf),
+)
 _binary(
     "logaddexp",
-    slope(_share, "x", "y"),
-    slope(_share, "y", "x", by="y"),
+    rule_of(_LOGADDEXP_GRAD, "x", "y", sign=1),
+    rule_of(_LOGADDEXP_GRAD, "x", "y", by="y", sign=-1),
     summary="The logarithm of the sum of two exponentials, without overflow.",
     formula="out = ln(e^x + e^y)",
 )
