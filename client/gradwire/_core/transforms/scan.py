@@ -1,10 +1,15 @@
 """scan: a loop whose number of steps is known. Its gradient is another scan."""
 
-from collections.abc import Mapping, Sequence
+import functools
+import math
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from .. import masks
+from ..dtypes import FLOAT64, FLOATS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import Graph, Node, build, constant, placeholder, substitute
+from ..graph import VIEW, Graph, Node, build, constant, placeholder, postorder, substitute
 from ..masks import Gradient, added, as_bools, expanded, nodes_of, of_rank, rebuilt, unused
 from ..record import Kind, Primitive
 from ..slots import Role
@@ -22,6 +27,7 @@ from .bodies import (
     stand_ins,
 )
 
+_MOST_UNSUMMED = 1 << 12  # elements of a gradient's total, which is to stay in the cache
 _SAVED_PER_CARRY = 4  # the bytes that a scan may save on each step, for each byte of its carries
 
 
@@ -87,6 +93,30 @@ def _stacked(gradient: Gradient) -> Gradient:
     return Gradient(value, used.reshape((used.shape[0], *missing, *used.shape[1:])))
 
 
+def _before_summing(term: Node) -> tuple[Node, tuple[int, ...]]:
+    """A small float64 value, and the axes over which its sum is the term. Or the term, and none."""
+
+    def addends(node: Node) -> Iterable[Node]:
+        is_plain_sum = node.op.name == "add" and node["x"].shape == node["y"].shape
+        return node.inputs.values() if is_plain_sum or node.op is VIEW else ()
+
+    nodes = postorder([term], addends)
+    forms = {
+        (node["x"].shape, node.attributes["axes"]) if node.op.name == "_sum" else None
+        for node in nodes
+        if not addends(node)
+    }
+    form = forms.pop()
+    is_small = form and form[1] and math.prod(form[0]) <= _MOST_UNSUMMED
+    if forms or not (form and is_small) or term.dtype not in FLOATS:
+        return term, ()
+    wide: dict[Node, Node] = {}
+    for node in nodes:
+        parts = [wide[each] for each in addends(node)] or [node["x"].astype(FLOAT64)]
+        wide[node] = functools.reduce(operator.add, parts)
+    return wide[term], form[1]
+
+
 def _scan_pullback(
     node: Node, out_grads: Mapping[int, Gradient], names: list[str], keeps_masks: bool
 ) -> list[Gradient]:
@@ -117,11 +147,14 @@ def _scan_pullback(
     # A captured value's gradient is a total over the steps, and is used if any term is. That is
     # certain where a term has only the mask of a carry that is all used after the first step.
     filled = {seed.used for seed, new in zip(seeds, pulled, strict=False) if new.used is None}
+    # A sum within each term is left until after the loop, so the rows of a batch need not meet.
+    left_axes = {}
     for k, name in enumerate(summed, len(moving)):
-        term = pulled[k]
-        if not keeps_masks or (length > 1 and term.used in filled):
-            term = Gradient(term.value)
-        init.append(_with_mask_like(unused(node[name]), term))
+        (value, left_axes[name]), used = _before_summing(pulled[k].value), pulled[k].used
+        term = Gradient(
+            value, used if keeps_masks and not (length > 1 and used in filled) else None
+        )
+        init.append(_with_mask_like(unused(value if left_axes[name] else node[name]), term))
         seeds += stand_ins(init[-1:])
         pulled[k] = added(seeds[-1], term)
     outputs = [*map(_with_mask_like, pulled, init), *pulled[len(init) :]]
@@ -133,6 +166,9 @@ def _scan_pullback(
     xs = [*nodes_of(y_grads.values()), *sliced.values()]
     gradients = rebuilt(outputs, scan(step, nodes_of(init), xs, length, not reverse))
     found = dict(zip(wanted, gradients, strict=True))
+    for name in filter(left_axes.get, summed):
+        total = masks.summed(found[name].value, left_axes[name], node[name].dtype)
+        found[name] = Gradient(total.reshape(node[name].shape), found[name].used)
     return [_stacked(found[name]) if name in stacked else found[name] for name in names]
 
 

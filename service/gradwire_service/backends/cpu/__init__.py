@@ -35,11 +35,11 @@ from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..llvm import jit
 from . import (
-    driver,
     fused,
     indexing,
     library,
     map,
+    parts,
     products,
     reduce,
     runs,
@@ -122,7 +122,7 @@ class CpuBackend:
             case Loop() if unrolled.suits(kernel):
                 return unrolled.prepare(self._threads, kernel, self._avoids_float64)
             case Loop():
-                return driver.prepare(self._threads, kernel, self.prepare)
+                return parts.prepare(self._threads, kernel, self.prepare)
 
     def allocate(self, size: int) -> Buffer:
         return self.upload(self._buffers.take(size))
