@@ -103,7 +103,7 @@ class Settings(BaseSettings):
     within the same error bounds. auto is float32 on a GPU whose float64 is slow, and float64
     elsewhere."""
     threads: int = Field(default_factory=machine.cores, ge=1)
-    """Threads for the CPU kernels and BLAS; by default one for each core."""
+    """Threads for the CPU kernels; by default one for each core."""
     cache_dir: Path = platformdirs.user_cache_path("gradwire")
     """Where compiled kernels are kept. It is safe to delete."""
     data_dir: Path = platformdirs.user_data_path("gradwire")

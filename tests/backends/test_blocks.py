@@ -13,6 +13,9 @@ import gradwire
 from gradwire_service.backends import blocks
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cpu import lapack
+from gradwire_service.backends.cpu.threads import Threads
+from gradwire_service.backends.llvm import jit
+from support.servers import KERNELS
 
 close = partial(assert_allclose, rtol=1e-9, atol=1e-10)
 
@@ -20,8 +23,13 @@ close = partial(assert_allclose, rtol=1e-9, atol=1e-10)
 @pytest.fixture(scope="module", autouse=True)
 def one_thread():
     """Otherwise the threads of NumPy's BLAS and of SciPy's wait for each other."""
+    jit.folder = KERNELS / "cpu"
     with threadpool_limits(1):
         yield
+
+
+def on_cpu(check, module=lapack):
+    return module.Lapack(Threads(2), check)
 
 
 def through_scipy(check):
@@ -29,16 +37,17 @@ def through_scipy(check):
     module = importlib.util.module_from_spec(lapack.__spec__)
     module.__spec__.loader.exec_module(module)
     module._IN_WHEEL, module._INDEX = False, np.dtype(np.int32)
-    return module.Lapack(check)
+    return on_cpu(check, module)
 
 
 @pytest.fixture(
-    params=[lapack.Lapack, through_scipy, partial(blocks.Library, np, scipy.linalg)],
+    params=[on_cpu, through_scipy, partial(blocks.Library, np, scipy.linalg)],
     ids=["cpu", "cpu through scipy", "gpu"],
 )
 def library(request):
     library = request.param(lambda: None)
     library.whole_triangular, library.work, library.panel = 100, 40_000, 16
+    library.reflectors = 8
     return library
 
 
@@ -55,20 +64,32 @@ def matrix(request, rng):
 def test_cholesky(library, matrix):
     x = matrix(75, 99)
     x = x @ x.conj().T
-    close(blocks.cholesky(library, np.where(np.tri(75), x, np.nan)), np.linalg.cholesky(x))
+    out = np.full_like(x, np.nan)
+    close(blocks.cholesky(library, np.where(np.tri(75), x, np.nan), out), np.linalg.cholesky(x))
     x[70, 70] = 0
     with pytest.raises(np.linalg.LinAlgError):
-        blocks.cholesky(library, x)
+        blocks.cholesky(library, x, out)
+
+
+def test_cholesky_gradient(library, rng):
+    factor, g = np.tril(rng.normal(size=(75, 75))) + 9 * np.eye(75), rng.normal(size=(75, 75))
+    halved, inverse = np.tri(75) - np.eye(75) / 2, np.linalg.inv(factor)
+    half = inverse.T @ (factor.T @ np.tril(g) * halved) @ inverse
+    g, out = np.where(np.tri(75), g, np.nan), np.full_like(g, np.nan)
+    close(blocks.cholesky_gradient(library, factor, g, out), (half + half.T) * halved)
 
 
 @pytest.mark.parametrize("sides", [1, 130])
-def test_systems(library, matrix, sides):
+def test_systems(library, matrix, monkeypatch, sides):
+    monkeypatch.setattr(lapack, "_SUBSTITUTION_WORK", 0)
+    monkeypatch.setattr(lapack, "_LEAST_SIDES", 7)
     x, y = matrix(75, 75), matrix(75, sides)
     close(blocks.solve(library, x, y), np.linalg.solve(x, y))
     x = x + 20 * np.eye(75)
     for lower in (False, True):
         right = scipy.linalg.solve_triangular(x, y, lower=lower)
-        close(blocks.substitute(library, x, y.copy(), lower), right)
+        for of_x, of_y in ("CC", "CF", "FC", "FF"):
+            close(blocks.substitute(library, x.copy(of_x), y.copy(of_y), lower), right)
 
 
 @pytest.mark.filterwarnings("ignore:.*(exactly zero|divide by zero)")
@@ -112,7 +133,8 @@ def test_eigh(library, matrix, n):
 @pytest.mark.parametrize(
     "f",
     [
-        blocks.cholesky,
+        lambda library, x: blocks.cholesky(library, x, x.copy()),
+        lambda library, x: blocks.cholesky_gradient(library, x, x, x.copy()),
         blocks.slogdet,
         blocks.eigh,
         blocks.svd,
@@ -129,7 +151,7 @@ def test_the_work_stops_part_of_the_way(rng, f):
             cancellation.cancel()
         cancellation.check()
 
-    library = lapack.Lapack(check)
+    library = on_cpu(check)
     library.whole_triangular, library.work = 100, 40_000
     with pytest.raises(Cancelled):
         f(library, rng.random((99, 99)) + 99 * np.eye(99))

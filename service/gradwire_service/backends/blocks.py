@@ -20,6 +20,7 @@ class Library:
     whole_triangular = 1 << 24  # the same for triangular factors, which take less work
     work = 1 << 36  # the multiply-adds in one block
     panel = 1024  # the columns that are factorised together
+    reflectors = 512  # likewise, for QR
     most_rows = 4096  # for `eigh` and `svd`
 
     def __init__(self, xp: Any, scipy_linalg: Any, check: Callable[[], None]) -> None:
@@ -30,6 +31,22 @@ class Library:
         """It takes a batch too. With `unit`, x's diagonal counts as ones."""
         options = {"lower": lower, "unit_diagonal": unit, "check_finite": False}
         return self._linalg.solve_triangular(x, y, **options)
+
+    def substitute(self, x: Any, y: Any, lower: bool, unit: bool = False) -> None:
+        """Overwrites the matrix y with what `solve_triangular` gives."""
+        y[...] = self.solve_triangular(x, y, lower, unit)
+
+    def subtract_product(self, out: Any, x: Any, y: Any) -> None:
+        """Unlike the others, it can be stopped. None of the three is empty."""
+        side = math.isqrt(self.work // len(y))
+        for columns in _spans(self, y.shape[1], side):
+            for rows in _spans(self, len(x), self.work // y[:, columns].size):
+                out[rows, columns] -= x[rows] @ y[:, columns]
+
+    def for_each(self, count: int, function: Callable[[int], None], most: int = 1) -> None:
+        """Calls that do not depend on each other. A backend may make up to `most` at once."""
+        for index in range(count):
+            function(index)
 
     def lu(self, x: Any) -> tuple[Any, Any]:
         """Both factors in one matrix, and the row that each row was swapped with in turn."""
@@ -64,19 +81,22 @@ def _panels(library: Library, x: Any, widest: int) -> Iterator[slice]:
     return _spans(library, min(x.shape), min(widest, width))
 
 
-def _subtract_product(library: Library, out: Any, x: Any, y: Any) -> None:
+def _subtract_product(library: Library, out: Any, x: Any, y: Any) -> Any:
+    """Gives `out`."""
     if x.size and y.size:
-        side = math.isqrt(library.work // len(y))
-        for columns in _spans(library, y.shape[1], side):
-            for rows in _spans(library, len(x), library.work // y[:, columns].size):
-                out[rows, columns] -= x[rows] @ y[:, columns]
+        library.subtract_product(out, x, y)
+    return out
+
+
+def _negated_product(library: Library, x: Any, y: Any) -> Any:
+    return _subtract_product(library, library.xp.zeros((len(x), y.shape[1]), x.dtype), x, y)
 
 
 def substitute(library: Library, x: Any, y: Any, lower: bool, unit: bool = False) -> Any:
     """Overwrites y with the solution of a triangular system, and gives it."""
     if x.size * min(y.shape[1], len(x)) <= library.work:
         for part in _spans(library, y.shape[1], library.work // x.size):
-            y[:, part] = library.solve_triangular(x, y[:, part], lower, unit)
+            library.substitute(x, y[:, part], lower, unit)
         return y
     halves = slice(len(x) // 2), slice(len(x) // 2, None)
     first, second = halves if lower else halves[::-1]
@@ -86,17 +106,53 @@ def substitute(library: Library, x: Any, y: Any, lower: bool, unit: bool = False
     return y
 
 
-def cholesky(library: Library, x: Any) -> Any:
-    factor = library.xp.zeros_like(x)
+def is_lower(library: Library, x: Any) -> bool:
+    """Whether it has only zeros above its diagonal. Most other matrices are soon found out."""
+    for own in _spans(library, len(x), library.panel):
+        if x[own, own.stop :].any() or library.xp.triu(x[own, own], 1).any():
+            return False
+    return True
+
+
+def cholesky(library: Library, x: Any, out: Any) -> Any:
     for own in _panels(library, x, library.panel):
         start, end = own.start, own.stop
-        panel, done = x[start:, own].copy(), factor[start:, :start]
-        _subtract_product(library, panel, done, adjoint(done[: end - start]))
-        factor[own, own] = corner = library.xp.linalg.cholesky(panel[: end - start])
-        below = adjoint(panel[end - start :])
-        if below.size:
-            factor[end:, own] = adjoint(library.solve_triangular(corner, below, lower=True))
-    return factor
+        out[start:, own], out[own, end:], done = x[start:, own], 0, out[start:, :start]
+        _subtract_product(library, out[start:, own], done, adjoint(done[: end - start]))
+        out[own, own] = corner = library.xp.linalg.cholesky(out[own, own])
+        substitute(library, corner.conj(), out[end:, own].T, lower=True)
+    return out
+
+
+def widest_step(rows: int) -> int:
+    """Of `cholesky_gradient`, whose scratch goes with it."""
+    return min(max(rows // 8, 256), rows)
+
+
+def cholesky_gradient(library: Library, factor: Any, g: Any, out: Any) -> Any:
+    """By the lower triangle of a real matrix, from its factor's gradient.
+
+    It takes `cholesky`'s steps back, from the last panel to the first, in twice as much work.
+    """
+    xp, panels = (
+        library.xp,
+        list(_panels(library, factor, min(library.panel, widest_step(len(factor))))),
+    )
+    for own in panels:
+        out[own, : own.stop], out[own, own.stop :] = g[own, : own.stop], 0
+    for own in reversed(panels):
+        start, end = own.start, own.stop
+        upper, left, below = factor[own, own].T, factor[own, :start], out[end:, own]
+        substitute(library, upper, below.T, lower=False)
+        _subtract_product(library, out[end:, :start], below, left)
+        _subtract_product(library, out[own, :end], below.T, factor[end:, :end])
+        # As for a whole matrix: L^-T Φ(L^T g) L^-1, which with its transpose is `both`.
+        middle = xp.tril(_negated_product(library, -upper, xp.tril(out[own, own])))
+        both = substitute(library, upper, middle + xp.tril(middle, -1).T, lower=False)
+        substitute(library, upper, both.T, lower=False)
+        _subtract_product(library, out[own, :start], both, left)
+        out[own, own] = xp.tril(both) - xp.diag(both.diagonal() / 2)
+    return out
 
 
 def _lu(library: Library, x: Any) -> tuple[Any, Any, int]:
@@ -107,10 +163,11 @@ def _lu(library: Library, x: Any) -> tuple[Any, Any, int]:
         panel = factors[start:, own]
         _subtract_product(library, panel, factors[start:, :start], factors[:start, own])
         factorised, pivots = library.lu(panel)
-        rows = list(range(len(x)))
+        rows: dict[int, int] = {}  # where each row that has moved came from
         for k, other in enumerate((pivots + start).tolist(), start):
-            rows[k], rows[other], sign = rows[other], rows[k], sign if k == other else -sign
-        if moved := [k for k, row in enumerate(rows) if k != row]:
+            rows[k], rows[other] = rows.get(other, other), rows.get(k, k)
+            sign = sign if k == other else -sign
+        if moved := [k for k, row in rows.items() if k != row]:
             sources = [rows[k] for k in moved]
             factors[moved], order[moved] = factors[sources], order[sources]
         panel[...], right = factorised, factors[own, end:]
@@ -128,12 +185,12 @@ def solve(library: Library, x: Any, y: Any) -> Any:
 
 
 def slogdet(library: Library, x: Any) -> tuple[Any, Any]:
-    if x.size <= library.whole_triangular:
-        factors, swaps = library.lu(x.T)  # whose columns are contiguous
-        sign = (-1) ** sum(k != other for k, other in enumerate(swaps.tolist()))
-    else:
-        factors, _, sign = _lu(library, x)
-    xp, sizes = library.xp, abs(pivots := factors.diagonal())
+    factors, _, sign = _lu(library, x)
+    return triangular_slogdet(library, factors, sign)
+
+
+def triangular_slogdet(library: Library, x: Any, sign: int = 1) -> tuple[Any, Any]:
+    xp, sizes = library.xp, abs(pivots := x.diagonal())
     turns = pivots / xp.where(sizes == 0, 1, sizes)
     return xp.asarray(sign * turns.prod()), xp.asarray(xp.log(sizes).sum())
 
@@ -144,15 +201,17 @@ def _reflect(library: Library, panel: Any, weights: Any, out: Any, undo: bool) -
     vectors = xp.array(panel, order="C")
     vectors[:count] = xp.tril(vectors[:count], -1) + xp.eye(count)
     rows = adjoint(vectors)
-    coupling = weights[:, None] * (rows @ vectors)
+    coupling = -weights[:, None] * _negated_product(library, rows, vectors)
     t = library.solve_triangular(coupling, xp.diag(weights), lower=False, unit=True)
     for part in _spans(library, out.shape[1], library.work // 2 // vectors.size):
-        out[:, part] -= vectors @ ((adjoint(t) if undo else t) @ (rows @ out[:, part]))
+        along = _negated_product(library, rows, out[:, part])
+        along = _negated_product(library, adjoint(t) if undo else t, along)
+        _subtract_product(library, out[:, part], vectors, along)
 
 
 def _householder(library: Library, x: Any) -> tuple[Any, Any]:
     factors, weights = x.copy(), library.xp.empty(min(x.shape), x.dtype)
-    for own in _panels(library, x, library.panel // 2):
+    for own in _panels(library, x, library.reflectors):
         panel, rest = factors[own.start :, own], factors[own.start :, own.stop :]
         panel[...], weights[own] = library.householder(panel)
         if rest.size:
@@ -162,7 +221,7 @@ def _householder(library: Library, x: Any) -> tuple[Any, Any]:
 
 def times_q(library: Library, factors: Any, weights: Any, out: Any, of_eye: bool = False) -> Any:
     """Overwrites `out` with its product by all the reflectors, and gives it."""
-    for own in reversed(list(_panels(library, factors, library.panel // 2))):
+    for own in reversed(list(_panels(library, factors, library.reflectors))):
         changed = out[own.start :, own.start if of_eye else 0 :]
         _reflect(library, factors[own.start :, own], weights[own], changed, undo=False)
     return out

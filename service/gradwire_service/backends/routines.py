@@ -21,10 +21,13 @@ from .cofactors import cofactors
 
 # The libraries cannot be interrupted, so they get about this many elements at a time.
 PIECE_ELEMENTS = 1 << 18
+_PIECES_AT_ONCE = 8  # at most, if they are no larger than that
 _PIECE_OF_SIDES = 1 << 22  # of one system's right-hand sides
-_SYSTEMS = "solve", "solve_triangular"
+_LEAST_TRIANGLE = 64  # rows. Smaller matrices are factorised sooner than they are looked at.
+_IN_PLACE = "cholesky", "cholesky_grad"  # which are given their output too, and may return it
+SYSTEMS = "solve", "solve_triangular"
 _FAULTS = {"cholesky": "a matrix is not positive definite"}
-_FAULTS |= dict.fromkeys(_SYSTEMS, "a matrix is singular")
+_FAULTS |= dict.fromkeys(SYSTEMS, "a matrix is singular")
 _MATRIX = -2, -1
 
 Routine: TypeAlias = Callable[..., Any]
@@ -37,10 +40,39 @@ def _by_size(at_once: Routine, in_blocks: Routine, triangular: bool = False) -> 
         most = library.whole_triangular if triangular else library.whole
         if x.shape[-2] * x.shape[-1] <= most:
             return at_once(library.xp.linalg, x, *y, **options)
-        if x.ndim == 2:
-            return in_blocks(library, x, *y, **options)
-        found = in_blocks(library, *(each[0] for each in (x, *y)), **options)  # a batch of one
-        return tuple(each[None] for each in found) if type(found) is tuple else found[None]
+        return _one_by_one(functools.partial(in_blocks, library, **options), library.xp, x, *y)
+
+    return routine
+
+
+def _one_by_one(compute: Routine, xp: Any, *arrays: Any) -> Any:
+    """Applies a function of single matrices to one of each, or to a batch."""
+    if arrays[0].ndim == 2:
+        return compute(*arrays)
+    found = [compute(*each) for each in zip(*arrays, strict=True)]
+    stack = (lambda each: each[0][None]) if len(found) == 1 else xp.stack
+    if isinstance(found[0], tuple):
+        return tuple(map(stack, zip(*found, strict=True)))
+    return stack(found)
+
+
+def _or_triangular(general: Routine, triangular: Routine) -> Routine:
+    """Triangular matrices, such as Cholesky factors, need no factorisation.
+
+    They are told by their zeros, wherever they came from. `triangular` takes one of them, the
+    other inputs, and `lower`.
+    """
+
+    def of_one(library: Library, x: Any, *y: Any) -> Any:
+        for lower, turned in ((True, x), (False, x.T)):
+            if blocks.is_lower(library, turned):
+                return triangular(library, x, *y, lower=lower)
+        return general(library, x, *y)
+
+    def routine(library: Library, x: Any, *y: Any) -> Any:
+        if x.shape[-1] < _LEAST_TRIANGLE or (x[..., 0, -1] * x[..., -1, 0]).all():
+            return general(library, x, *y)
+        return _one_by_one(functools.partial(of_one, library), library.xp, x, *y)
 
     return routine
 
@@ -57,29 +89,51 @@ def _of_finite(compute: Routine, lower: bool = False) -> Routine:
     return routine
 
 
-_solve = _by_size(lambda linalg, x, y: linalg.solve(x, y), blocks.solve, triangular=True)
-# NumPy holds the GIL for a determinant, so its own serves only the smaller matrices.
-_slogdet = _by_size(lambda linalg, x: linalg.slogdet(x), blocks.slogdet)
+def _solve_triangular(library: Library, x: Any, y: Any, lower: bool) -> Any:
+    if not x.diagonal(0, *_MATRIX).all():
+        raise np.linalg.LinAlgError
+    if x.ndim > 2:
+        return library.solve_triangular(x, y, lower)
+    return blocks.substitute(library, x, y.copy(), lower)
+
+
+def _triangular_slogdet(library: Library, x: Any, lower: bool) -> Any:
+    """NaN or an infinity off the diagonal counts as it does in any other matrix."""
+    is_finite = library.xp.isfinite(x).all()
+    return (blocks.triangular_slogdet if is_finite else _any_slogdet)(library, x)
+
+
+def _det(slogdet: Routine, library: Library, x: Any, **options: Any) -> Any:
+    sign, logarithm = slogdet(library, x, **options)
+    return sign * library.xp.exp(logarithm)
+
+
+def _cholesky(library: Library, x: Any, out: Any) -> Any:
+    if x.shape[-1] ** 2 <= library.whole_triangular:
+        return library.xp.linalg.cholesky(x)
+    return blocks.cholesky(library, x, out)
+
+
+def _cholesky_gradient(library: Library, x: Any, g: Any, out: Any) -> Any:
+    for each in zip(x, g, out, strict=True) if x.ndim > 2 else [(x, g, out)]:
+        blocks.cholesky_gradient(library, *each)
+    return out
+
+
+_any_solve = _by_size(lambda linalg, x, y: linalg.solve(x, y), blocks.solve, triangular=True)
+_any_slogdet = _by_size(lambda linalg, x: linalg.slogdet(x), blocks.slogdet, triangular=True)
+_any_det = _by_size(
+    lambda linalg, x: linalg.det(x), functools.partial(_det, blocks.slogdet), triangular=True
+)
+_solve = _or_triangular(_any_solve, _solve_triangular)
+_slogdet = _or_triangular(_any_slogdet, _triangular_slogdet)
 _any_eigh = _by_size(lambda linalg, x: linalg.eigh(x), blocks.eigh)
 _any_svd = _by_size(lambda linalg, x, full: linalg.svd(x, full_matrices=full), blocks.svd)
-
-
-def _large_det(library: Library, x: Any) -> Any:
-    sign, logarithm = blocks.slogdet(library, x)
-    return sign * library.xp.exp(logarithm)
 
 
 def _cofactors(library: Library, x: Any) -> Sequence[Any]:
     slogdet, solve, svd = (functools.partial(f, library) for f in (_slogdet, _solve, _any_svd))
     return cofactors(library.xp, x, slogdet, solve, functools.partial(svd, full=False))
-
-
-def _solve_triangular(library: Library, x: Any, y: Any, lower: bool) -> Any:
-    if not x.diagonal(0, *_MATRIX).all():
-        raise np.linalg.LinAlgError
-    if x.shape[-1] ** 2 <= library.whole_triangular:
-        return library.solve_triangular(x, y, lower)
-    return blocks.substitute(library, x, y.copy(), lower)
 
 
 def _turns_to_real(xp: Any, first: Any) -> Any:
@@ -125,10 +179,11 @@ _ROUTINES: dict[str, Routine] = {
     "searchsorted": lambda library, x, y, side: library.xp.searchsorted(x[0], y, side),
     "complex_function": _complex_function,
     "fft": _fft,
-    "cholesky": _by_size(lambda linalg, x: linalg.cholesky(x), blocks.cholesky, triangular=True),
+    "cholesky": _cholesky,
+    "cholesky_grad": _cholesky_gradient,
     "solve": _solve,
     "solve_triangular": _solve_triangular,
-    "det": _by_size(lambda linalg, x: linalg.det(x), _large_det),
+    "det": _or_triangular(_any_det, functools.partial(_det, _triangular_slogdet)),
     "cofactors": _cofactors,
     "slogdet": _slogdet,
     "eig": _of_finite(lambda library, x: library.xp.linalg.eig(x)),
@@ -146,16 +201,27 @@ _ROUTINES: dict[str, Routine] = {
 }
 
 
+def _elements_of_each(kernel: Call) -> int:
+    """The most that one member of the batch has in any of the kernel's views."""
+    views = *kernel.inputs, *kernel.outputs
+    return max((math.prod(view.shape[1:]) for view in views if view.strides[0]), default=1)
+
+
+def share_at_once(kernel: Call) -> float:
+    """How much of the batch the library may be working on at one time."""
+    step = PIECE_ELEMENTS // _elements_of_each(kernel)
+    return min(max(step * _PIECES_AT_ONCE, 1) / kernel.outputs[0].shape[0], 1)
+
+
 def _pieces(kernel: Call) -> Iterator[list[Any]]:
     """For each call of the library, an index into each of the kernel's views."""
     views = *kernel.inputs, *kernel.outputs
-    each = max((math.prod(view.shape[1:]) for view in views if view.strides[0]), default=1)
-    step, (count, *last) = max(PIECE_ELEMENTS // each, 1), views[-1].shape
+    step, (count, *last) = max(PIECE_ELEMENTS // _elements_of_each(kernel), 1), views[-1].shape
     # One matrix gets no batch axis, with which CuPy would choose its routines for many small ones.
     alone = len(views[0].shape) == 3 and 1 in (step, count)
     for start in range(0, count, step):
         batch = start if alone else slice(start, start + step)
-        if kernel.name not in _SYSTEMS:
+        if kernel.name not in SYSTEMS:
             yield [(batch, ...)] * len(views)
             continue
         # Each call factorises x again, which adds at most a sixth to its work.
@@ -175,15 +241,22 @@ class RoutineCall:
 
     def run(self, library: Library, arrays: Sequence[Any]) -> None:
         """`arrays` are the kernel's views."""
-        for indices in self._pieces:
-            self._run_piece(library, list(map(operator.getitem, arrays, indices)))
+
+        def run_piece(number: int) -> None:
+            self._run_piece(library, list(map(operator.getitem, arrays, self._pieces[number])))
+
+        if len(self._pieces) > 1 and _elements_of_each(self._kernel) <= PIECE_ELEMENTS:
+            library.for_each(len(self._pieces), run_piece, _PIECES_AT_ONCE)
+        else:
+            for number in range(len(self._pieces)):
+                run_piece(number)
 
     def _run_piece(self, library: Library, piece: list[Any]) -> None:
         library.check()
         name, label, count = self._kernel.name, self._kernel.label, len(self._kernel.inputs)
         inputs, outputs = piece[:count], piece[count:]
         try:
-            found = self._routine(library, *inputs)
+            found = self._routine(library, *(piece if name in _IN_PLACE else inputs))
             if name in _FAULTS and not library.xp.isfinite(found).all():
                 found = self._without_overflows(library.xp, found, *inputs)
         except np.linalg.LinAlgError as error:
@@ -199,7 +272,8 @@ class RoutineCall:
                 return
             found = math.nan
         for out, values in zip(outputs, found if len(outputs) > 1 else [found], strict=True):
-            out[...] = values
+            if values is not out:
+                out[...] = values
 
     def _without_overflows(self, xp: Any, found: Any, x: Any, y: Any = None) -> Any:
         """A pivot may be too small to divide by, and yet not 0. Each column of y stands alone."""

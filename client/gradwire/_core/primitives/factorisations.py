@@ -10,8 +10,8 @@ import numpy as np
 
 from ..dtypes import COMPLEX
 from ..graph import Node, apply, build
-from ..masks import Gradient, any_over, both, either, expanded, summed, unused
-from ..record import Kind, Primitive, X, Y, backward, custom_gradient
+from ..masks import Gradient, Rule, any_over, both, either, expanded, summed, unused
+from ..record import Input, Kind, Primitive, X, Y, backward, custom_gradient
 from ..shapes import broadcast_shapes
 from ..tensors import TensorSpec
 from .elementwise.chain_rule import times, wide
@@ -34,6 +34,7 @@ from .qr_rule import qr_rule
 from .spectral_rules import eig_rule, eigh_rule, singular_values_rule, svd_rule
 
 Shape = tuple[int, ...]
+_MOST_UNBLOCKED = 128  # rows
 
 MATRIX = replace(X, checked=True, description="The matrices.")
 _routine = partial(Primitive, kind=Kind.LIBRARY, inputs=(MATRIX,))
@@ -96,15 +97,49 @@ def _factorisation(
 
 def _cholesky_rule(g: Node, factor: Node) -> Node:
     """L^-H Φ(L^H g) L^-1, where Φ takes the lower triangle and halves its diagonal."""
+    if factor.shape[-1] > _MOST_UNBLOCKED and factor.dtype not in COMPLEX:
+        return apply("_cholesky_grad", factor, g)
     upper = adjoint(factor)
     middle = lower_half(product(upper, lower_triangle(g)))
     return onto_lower_triangle(solve_triangular(upper, adjoint(solve_triangular(upper, middle))))
 
 
+def _by_lower_triangle(rule: Callable[[Node, Node], Node]) -> Rule:
+    return lambda g, out: _in_lower_triangle(mixing(rule, _whole_matrices)(g, out))
+
+
+def _whitened(u: Node, factor: Node) -> Node:
+    """L^-1 U L^-T, where U is the symmetric matrix that has u's lower triangle."""
+    half = solve_triangular(factor, lower_half(u) + transposed(lower_half(u)), lower=True)
+    return solve_triangular(factor, transposed(half), lower=True)
+
+
+def _cholesky_grad_by_factor(u: Node, out: Node) -> Node:
+    """The inner product of u and `out` is that of W = `_whitened(u)` and Φ(L^T g)."""
+    upper, g, w = transposed(out["x"]), lower_triangle(out["out_grad"]), _whitened(u, out["x"])
+    middle = lower_half(product(upper, g))
+    through_w = solve_triangular(upper, product(middle + transposed(middle), w))
+    return lower_triangle(product(g, transposed(lower_half(w))) - through_w)
+
+
+def _cholesky_grad_by_g(u: Node, out: Node) -> Node:
+    return lower_triangle(product(out["x"], lower_half(_whitened(u, out["x"]))))
+
+
 _routine(
     name="_cholesky",
     infer=lambda x, errors: replace(x, lod=()),
-    rules={"x": lambda g, out: _in_lower_triangle(mixing(_cholesky_rule, _whole_matrices)(g, out))},
+    rules={"x": _by_lower_triangle(_cholesky_rule)},
+)
+# `_cholesky_rule` for a large real factor x, in a sixth of the arithmetic and with no temporaries.
+_routine(
+    name="_cholesky_grad",
+    inputs=(X, Input("out_grad", "")),
+    infer=lambda x, out_grad: replace(x, lod=()),
+    rules={
+        "x": _by_lower_triangle(_cholesky_grad_by_factor),
+        "out_grad": _by_lower_triangle(_cholesky_grad_by_g),
+    },
 )
 
 

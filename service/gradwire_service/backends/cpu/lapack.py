@@ -1,24 +1,31 @@
 """The routines of LAPACK and BLAS that NumPy does not offer, or would run holding the GIL.
 
-They are called by address, in the library that NumPy uses if its names are known. SciPy's wheel has
-a second one, and two sets of threads that spin while idle make small calls a hundred times slower.
+They are called by address, in the library that NumPy uses if its names are known. Otherwise they
+are SciPy's.
 """
 
 import ctypes
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.linalg import _umath_linalg
+from threadpoolctl import ThreadpoolController
 
 from ..blocks import Library, adjoint, times_q
+from .products import multiply
+from .table import divide_up
+from .threads import Threads
 
 _NUMPYS = ctypes.CDLL(_umath_linalg.__file__)
 _WHEELS_NAME = "scipy_{}_64_"
 _IN_WHEEL = hasattr(_NUMPYS, _WHEELS_NAME.format("dtrsm"))
 _INDEX = np.dtype(np.int64 if _IN_WHEEL else np.int32)
 _STEP = 32  # the columns in one step of a reduction to two or three diagonals
+_SUBSTITUTION_WORK, _LEAST_SIDES = 1 << 21, 128  # in one thread's part of a triangular system
+_blas = threading.local()
 
 
 @functools.cache
@@ -36,6 +43,15 @@ def _function(name: str) -> Any:
 
 if not _IN_WHEEL:
     _function("dtrsm")  # loaded now, so that the limit on BLAS's threads reaches it
+
+
+def use_one_blas_thread() -> None:
+    """BLAS's own threads spin for each other, which is many times slower on a busy machine.
+
+    A BLAS that is built on OpenMP has a limit for each calling thread, so each thread sets it once.
+    """
+    if not hasattr(_blas, "limit"):
+        _blas.limit = ThreadpoolController().limit(limits=1, user_api="blas")
 
 
 def _call(name: str, *arguments: Any) -> None:
@@ -68,27 +84,65 @@ def _zeros(dtype: Any, *shape: int) -> Any:
     return np.zeros(shape, dtype, order="F")
 
 
-class Lapack(Library):
-    whole, whole_triangular, work, panel, most_rows = 1 << 20, 1 << 22, 1 << 33, 512, 8192
+def _by_columns(x: Any) -> bool:
+    return bool(x.strides[0] == x.itemsize and x.strides[1] >= len(x) * x.itemsize)
 
-    def __init__(self, check: Callable[[], None]) -> None:
+
+class Lapack(Library):
+    """Each call of LAPACK has one thread. Products and independent calls are shared among ours."""
+
+    whole, whole_triangular, work, most_rows = 1 << 20, 1 << 17, 1 << 32, 8192
+    panel, reflectors = 96, 128
+
+    def __init__(self, threads: Threads, check: Callable[[], None]) -> None:
         super().__init__(np, None, check)
+        self._threads = threads
+
+    def for_each(self, count: int, function: Callable[[int], None], most: int = 1) -> None:
+        def call(index: int) -> None:
+            use_one_blas_thread()
+            with np.errstate(all="ignore"):
+                function(index)
+
+        self._threads.for_each(count, call, most)
+
+    def subtract_product(self, out: Any, x: Any, y: Any) -> None:
+        if out.strides[0] < out.strides[1]:
+            out, x, y = out.T, y.T, x.T
+        terms = [(out, x, y)]
+        if x.dtype.kind == "c":
+            negated = (-x.imag, y.imag) if x.size < y.size else (x.imag, -y.imag)
+            terms = [(out.real, x.real, y.real), (out.real, *negated)]
+            terms += [(out.imag, x.real, y.imag), (out.imag, x.imag, y.real)]
+        for part, left, right in terms:
+            multiply(self._threads, left, right, part, subtracts=True)
+
+    def substitute(self, x: Any, y: Any, lower: bool, unit: bool = False) -> None:
+        x = x if _by_columns(x) or _by_columns(x.T) else np.ascontiguousarray(x)
+        # Fortran sees the transpose of a matrix whose rows are contiguous.
+        turns_x, turns_y = not _by_columns(x), not _by_columns(y)
+        side, half = b"R" if turns_y else b"L", b"L" if lower != turns_x else b"U"
+        options = side, half, b"T" if turns_x != turns_y else b"N", b"U" if unit else b"N"
+        name, a, one = _prefix(x) + "trsm", x.T if turns_x else x, np.ones(1, x.dtype)
+        width = max(_SUBSTITUTION_WORK // x.size, _LEAST_SIDES)
+
+        def solve(part: int) -> None:
+            b = y[:, part * width : (part + 1) * width]
+            b = b.T if turns_y else b
+            _call(name, *options, *b.shape, one, a, b)
+
+        parts = divide_up(y.shape[1], width)
+        solve(0) if parts == 1 else self.for_each(parts, solve, parts)
 
     def solve_triangular(self, x: Any, y: Any, lower: bool, unit: bool = False) -> Any:
-        out, n = y.copy("K" if y.ndim == 2 else "C"), x.shape[-1]
+        out, n = y.copy(), x.shape[-1]
         if x.ndim > 2 and len(x) > n and not unit:  # a step for each row is then the fewer calls
             for k in range(n) if lower else reversed(range(n)):
                 row, done = slice(k, k + 1), slice(k) if lower else slice(k + 1, n)
                 out[:, row] = (out[:, row] - x[:, row, done] @ out[:, done]) / x[:, row, row]
             return out
-        x = x if x.strides[-1] == x.itemsize else np.ascontiguousarray(x)
-        # Fortran sees the transpose of a matrix whose rows are contiguous.
-        name, by_rows, one = _prefix(x) + "trsm", out.flags.c_contiguous, np.ones(1, x.dtype)
-        side, turn = (b"R", b"N") if by_rows else (b"L", b"T")
-        options = side, b"U" if lower else b"L", turn, b"U" if unit else b"N"
         for a, b in zip(x, out, strict=True) if x.ndim > 2 else [(x, out)]:
-            b = b.T if by_rows else b
-            _call(name, *options, *b.shape, one, a.T, b)
+            self.substitute(a, b, lower, unit)
         return out
 
     def lu(self, x: Any) -> tuple[Any, Any]:

@@ -2,12 +2,10 @@
 
 import ctypes
 import sys
-import threading
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
 from ...ir.kernels import Call
 from ...ir.products import split_masked_product
@@ -15,24 +13,12 @@ from ...ir.views import View
 from .. import Addresses, Launch
 from ..routines import RoutineCall
 from . import map, products
-from .lapack import Lapack
+from .lapack import Lapack, use_one_blas_thread
 from .sorting import argsort_in_pieces, is_long
 from .threads import Threads
 
 _Array: TypeAlias = NDArray[Any]
 _Memory: Any = ctypes.c_char * sys.maxsize  # all that follows an address
-_blas = threading.local()
-
-
-def _limit_blas_threads(count: int) -> None:
-    """By default BLAS has a thread for each core, whatever the CPU quota. A lower limit is kept.
-
-    A BLAS that is built on OpenMP has a limit for each calling thread, so each thread sets it once.
-    """
-    if getattr(_blas, "count", None) != count:
-        for library in ThreadpoolController().select(user_api="blas").lib_controllers:
-            library.set_num_threads(min(count, library.num_threads))
-        _blas.count = count
 
 
 def array_at(addresses: Addresses, view: View) -> _Array:
@@ -63,12 +49,12 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
     def launch(addresses: Addresses) -> None:
         arrays = [array_at(addresses, view) for view in (*kernel.inputs, *kernel.outputs)]
         check = threads.session.cancellation.check
-        _limit_blas_threads(threads.count)
+        use_one_blas_thread()
         with np.errstate(all="ignore"):
             if kernel.name == "argsort" and is_long(arrays[0][0]):
                 for line, order in zip(*arrays, strict=True):
                     argsort_in_pieces(line, order, check)
             else:
-                call.run(Lapack(check), arrays)
+                call.run(Lapack(threads, check), arrays)
 
     return launch

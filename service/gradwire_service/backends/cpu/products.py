@@ -1,13 +1,14 @@
 """Matrix products: how each is cut into blocks for our threads. product_kernel.py has the code."""
 
 import ctypes
+import functools
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._core import FLOAT32, FLOAT64
+from gradwire._core import FLOAT32, FLOAT64, DType
 
 from ...ir.kernels import Call
 from ...ir.products import pieces_of_terms, transposed
@@ -116,12 +117,19 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
     return _prepare(threads, kernel.inputs[0], kernel.inputs[1], kernel.outputs[0])
 
 
+@functools.lru_cache(1024)  # a factorisation has many small products, and is often repeated
+def _prepared(threads: Threads, dtype: DType, subtracts: bool, *layouts: Any) -> Launch:
+    x, y, out = (
+        View(k, 0, dtype, shape, tuple(n // dtype.itemsize for n in strides))
+        for k, (shape, strides) in enumerate(layouts, NULL + 1)
+    )
+    return _prepare(threads, x, y, out, subtracts)
+
+
 def multiply(
     threads: Threads, x: NDArray[Any], y: NDArray[Any], out: NDArray[Any], subtracts: bool = False
 ) -> None:
     """Writes x @ y to `out` now, or subtracts it. None is empty, and each may have any strides."""
-    x_view, y_view, out_view = (
-        View(NULL, a.ctypes.data, a.dtype, a.shape, tuple([n // a.itemsize for n in a.strides]))
-        for a in (x, y, out)
-    )
-    _prepare(threads, x_view, y_view, out_view, subtracts)((ctypes.c_int64 * (NULL + 1))())
+    addresses = (ctypes.c_int64 * (NULL + 4))()
+    addresses[NULL + 1 :] = [each.ctypes.data for each in (x, y, out)]
+    _prepared(threads, x.dtype, subtracts, *[(a.shape, a.strides) for a in (x, y, out)])(addresses)

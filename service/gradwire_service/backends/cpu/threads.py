@@ -152,7 +152,9 @@ class Threads:
         self._functions.share.call(table, addresses, flags, memory)
         cancellation.check()
 
-    def for_each(self, count: int, function: Callable[[int], None]) -> None:
+    def for_each(
+        self, count: int, function: Callable[[int], None], most: int = sys.maxsize
+    ) -> None:
         """Share out calls of a function that releases the GIL. Raises the earliest's error."""
         errors: dict[int, BaseException] = {}
         cancellation = self.session.cancellation
@@ -167,7 +169,7 @@ class Threads:
                 except BaseException as error:
                     errors[index] = error
 
-        if (threads := min(count, self.count)) > 1:
+        if (threads := min(count, self.count, most)) > 1:
             kernel = _KERNEL(run)
             code = ctypes.cast(kernel, ctypes.c_void_p).value or 0
             table = pack(*Shared(code, 0, count, count, threads, 0, self._usual_board))

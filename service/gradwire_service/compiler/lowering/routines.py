@@ -13,16 +13,30 @@ import numpy as np
 
 from gradwire._core import FLOAT64, TensorSpec
 
-from ...backends.routines import PIECE_ELEMENTS
+from ...backends.blocks import widest_step
+from ...backends.routines import PIECE_ELEMENTS, SYSTEMS, share_at_once
 from ...formulas.complex import FUNCTIONS
 from ...ir.kernels import Call
+from ...ir.products import transposed
 from ...ir.views import View
 from .builder import Builder, lowers
 
 # The library's working memory, over the bytes that are read and written. A GPU sorts and searches
-# float32 in float64, and LAPACK's divide and conquer takes several times the matrix.
-_SORTING, _SEARCHING, _MAPPING, _DIVIDING = 3, 2, 1, 6
-_FACTORING = {"cholesky": 1.5, "solve": 2, "solve_triangular": 2, "det": 3, "slogdet": 3, "qr": 3}
+# float32 in float64.
+_SORTING, _SEARCHING, _MAPPING = 3, 2, 1
+# A factorisation's, over the bytes of the matrices that it is working on, and over those of their
+# right-hand sides and results. Each is the larger of the two backends' needs.
+_FACTORING = {
+    "cholesky": (1.2, 0),
+    "solve": (2, 1.2),
+    "solve_triangular": (1, 1.2),
+    "det": (2.2, 0),
+    "slogdet": (2.2, 0),
+    "qr": (3, 2),
+    "cofactors": (6, 6),
+}
+_DIVIDING = 4, 3  # LAPACK's divide and conquer takes several times the matrix
+_MOST_COPIED = 1 << 21  # bytes of a matrix that NumPy is given whole, and so copies once more
 
 
 def _call(
@@ -107,11 +121,23 @@ def _of_no_elements(builder: Builder, result: TensorSpec, batch: int, one: bool)
     return out
 
 
+def _scratch(kernel: Call) -> float:
+    """A factorisation's working memory, over the bytes that it reads and writes."""
+    x, *others = (view.distinct.nbytes for view in (*kernel.inputs, *kernel.outputs))
+    count, rows, _ = kernel.inputs[0].shape
+    of_x, of_others = _FACTORING.get(kernel.name, _DIVIDING)
+    if kernel.name == "cholesky_grad":  # copies of a product's factors, and a step's own block
+        step = widest_step(rows) / rows
+        of_x, of_others = 1 / 4 + 3 * step + 5 * step**2, 0
+    needed = (of_x + (x <= _MOST_COPIED * count)) * x + of_others * sum(others)
+    return needed * share_at_once(kernel) / (x + sum(others))
+
+
 def _factors(
     name: str, builder: Builder, results: Sequence[TensorSpec], **fields: Any
 ) -> list[View]:
     fields.pop("tolerance", None)  # only the backward rule needs it
-    given = [fields.pop(key) for key in ("x", "y") if key in fields]
+    given = [fields.pop(key) for key in ("x", "y", "out_grad") if key in fields]
     batch = results[0].shape[:-2] if len(given) > 1 else given[0].shape[:-2]
     count = math.prod(batch)
     if not given[0].size:  # only the logarithm of a determinant is then 0
@@ -119,10 +145,14 @@ def _factors(
     inputs = []
     for x in given:
         wide = _cast(builder, x, _in_double(x)).broadcast((*batch, *x.shape[-2:]))
-        inputs.append(builder.contiguous(wide, (count, *x.shape[-2:])))
+        shape, turned = (count, *x.shape[-2:]), transposed(wide)
+        if name in SYSTEMS and not wide.is_contiguous and turned.is_contiguous:
+            inputs.append(transposed(builder.contiguous(turned, (count, *turned.shape[-2:]))))
+        else:
+            inputs.append(builder.contiguous(wide, shape))
     outputs = [builder.new(_in_double(result)) for result in results]
     packed = [out.packed((count, *out.shape[len(batch) :])) for out in outputs]
-    _call(builder, name, inputs, packed, _FACTORING.get(name, _DIVIDING), **fields)
+    _call(builder, name, inputs, packed, _scratch(Call(name, (*inputs,), (*packed,))), **fields)
     return [_cast(builder, out, result) for out, result in zip(outputs, results, strict=True)]
 
 
@@ -146,9 +176,9 @@ def _system(
     return out.packed(moved.shape).transpose([*range(1, last + 1), 0, last + 1])
 
 
-for _name in ("solve", "solve_triangular"):
+for _name in SYSTEMS:
     lowers(f"_{_name}")(partial(_system, _name))
-for _name in ("cholesky", "det", "svdvals"):
+for _name in ("cholesky", "cholesky_grad", "det", "svdvals"):
     lowers(f"_{_name}")(partial(_one_factor, _name))
 for _name in ("cofactors", "slogdet", "eig", "eigh", "qr", "svd"):
     lowers(f"_{_name}")(partial(_factors, _name))
