@@ -324,6 +324,11 @@ def compute_ahead(client: Any, values: Sequence[Value]) -> Work[None]:
 
 def reading(client: Any, value: Value) -> Work[NDArray[Any]]:
     """The data, in an array that the caller may change. It is a LoDTensor if there is a LoD."""
+    if value.habit:
+        value.habit.was_read = True
+    prefetched, value.prefetched = value.prefetched, None
+    if prefetched is not None:
+        return prefetched
     if value.kept and value.kept.id and value.data is None and value.recipe is None:
         with suppress(TooLargeError):
             return (yield routes.fetch(value.kept))  # type: ignore[no-any-return]

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .._core import (
     CallError,
     TensorSpec,
@@ -12,6 +14,7 @@ from .._core import (
     UnknownProgramError,
     UnknownTensorError,
     brief,
+    bytes_of,
 )
 from .._core.errors import TracingError
 from .._http.call import Work
@@ -26,8 +29,9 @@ from .pieces import large_unsent, send_ahead
 from .programs import ProgramWriter, forget_kept, is_small, run_call
 from .static import Static, is_hashable
 from .tracing import is_tracing, record_call, trace
-from .values import Value, clock
+from .values import Habit, Value, clock
 
+_MOST_PREFETCHED_BYTES = 4 << 20
 MOST_SIGNATURES = 256  # that one function remembers
 
 _Statics: TypeAlias = tuple[tuple[int | str, Static], ...]  # each with its position or name
@@ -43,6 +47,13 @@ def _argument(leaf: Any) -> Value:
             'field of a dataclass metadata={"static": True}'
         )
     return from_host(leaf, copy=False)
+
+
+def _unshared(outputs: dict[str, Any]) -> dict[str, Any]:
+    """The arrays of a reply are views of one buffer, which a small one must not keep alive."""
+    arrays = {name: x for name, x in outputs.items() if isinstance(x, np.ndarray)}
+    total = sum(x.nbytes for x in arrays.values())
+    return outputs | {name: x.copy() for name, x in arrays.items() if 2 * x.nbytes < total}
 
 
 class Traced:
@@ -64,6 +75,7 @@ class Traced:
         small = {program.name(each): is_small(each) or not keeps for each in self.body.outputs}
         fetched, kept = ([name for name in small if small[name] == kind] for kind in (True, False))
         self.text = {"steps": program.steps, "fetch": fetched, "keep": kept}
+        self._habits = {name: Habit() for name in kept}
         self.id: str | None = None
         self._stores = True
         self._is_placed = any(each.device for each in self.body.outputs)
@@ -84,16 +96,30 @@ class Traced:
             if each.kept is None and not is_small(each):
                 yield from keep(client, each)
 
+    def _likely_read(self) -> list[str]:
+        """The kept results that were read after the last call. A read would cost a round trip."""
+        names, room = [], _MOST_PREFETCHED_BYTES
+        for name, spec in self.results:
+            if (habit := self._habits.get(name)) and habit.was_read:
+                habit.was_read = False
+                if bytes_of(spec) <= room:
+                    names.append(name)
+                    room -= bytes_of(spec)
+        return names
+
     def run(
         self, client: Any, inputs: Mapping[str, Value], resends: bool = True
     ) -> Work[list[Value]]:
         yield from self.ready(client, inputs)
-        fields = {"program": self.id} if self.id else {**self.text, "store": self._stores}
+        fields: dict[str, Any] = {"also_fetch": likely} if (likely := self._likely_read()) else {}
+        fields |= {"program": self.id} if self.id else {**self.text, "store": self._stores}
         try:
             reply = yield run_call(client, fields, inputs, bool(self.text["keep"]))
         except CallError as error:
             if isinstance(error, UnknownProgramError) and "program" in fields:
                 self.id = None
+            elif isinstance(error, TooLargeError) and likely:
+                self._habits.clear()
             elif isinstance(error, TooLargeError) and error.field == "store":
                 self._stores = False
             elif isinstance(error, TooLargeError) and (unsent := large_unsent(inputs.values())):
@@ -110,8 +136,11 @@ class Traced:
             results = [
                 Value(spec, device=device, default_device=client) for _, spec in self.results
             ]
+            outputs = _unshared(reply["outputs"]) if likely else reply["outputs"]
             for value, (name, _) in zip(results, self.results, strict=True):
-                settle(value, client, reply["outputs"][name])
+                settle(value, client, outputs[name])
+                value.habit = self._habits.get(name)
+                value.prefetched = outputs.pop(f"{name}@DATA", None)
             return results
         return (yield from self.run(client, inputs, resends))
 

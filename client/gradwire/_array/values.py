@@ -64,6 +64,13 @@ class Hold:
         self.value = value
 
 
+@dataclass(slots=True)
+class Habit:
+    """Whether the caller has read one of a jitted function's results since its last call."""
+
+    was_read: bool = False
+
+
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Value:
     """It has a `step`, or else `data`, a `kept` tensor or both. With none it is a placeholder."""
@@ -80,6 +87,8 @@ class Value:
     since: float = float("inf")  # see backlog.py
     was_tried: bool = False  # see unread.py
     looks: int = 0  # see keeping.py
+    habit: Habit | None = None
+    prefetched: NDArray[Any] | None = None  # a copy of `kept`, which the first read is given
     pace: Pace | None = None
     recipe: Step | None = None  # the step that computed it, if another client may need to again
     storage: weakref.ref[Any] | None = None  # that it was put in by an assignment through a view

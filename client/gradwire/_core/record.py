@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 from .attributes import Attribute
 from .dtypes import DType
-from .errors import InvalidArgumentError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -162,12 +161,4 @@ def custom_gradient(name: str, *inputs: str) -> Primitive:
     tensors = X, *(Input(each, "") for each in inputs)
     return Primitive(
         name=name, kind=Kind.IDENTITY, inputs=tensors, free=True, infer=lambda x, **_: x
-    )
-
-
-def no_gradient(out_grad: Any, out: Any) -> Any:
-    """The backward rule of an op whose gradient is not zero, but is not implemented."""
-    raise InvalidArgumentError(
-        f"{out.op.name.lstrip('_')} has no gradient. Put stop_gradient on its input to treat it as "
-        "a constant"
     )

@@ -8,7 +8,7 @@ from ..backends import Backend, Buffer, Prepared
 from ..backends.cancellation import NEVER, Cancellation
 from ..backends.faults import BadIndex
 from ..ir.views import CONSTANTS
-from .reading.programs import BoundProgram
+from .reading.programs import DATA, BoundProgram
 from .reading.weights import Weight
 from .store.cache import Kept
 
@@ -32,12 +32,13 @@ def _run(
     if plan.constants.size:
         buffers[CONSTANTS] = backend.upload(plan.constants)
     prepared.run(buffers)
-    results = (buffers[view.buffer] if view.size else backend.allocate(0) for view in plan.results)
+    made = (buffers[view.buffer] if view.size else backend.allocate(0) for view in plan.results)
+    results = dict(zip([*program.program.fetch, *program.keep], made, strict=True))
     fetched = {
-        name: Tensor(spec, backend.download(next(results), spec.dtype, spec.shape))
-        for name, spec in program.fetch.items()
+        name: Tensor(x, backend.download(results[name.removesuffix(DATA)], x.dtype, x.shape))
+        for name, x in program.fetch.items()
     }
-    return Results(fetched, dict(zip(program.keep, results, strict=True)))
+    return Results(fetched, {name: results[name] for name in program.keep})
 
 
 def execute(backend: Backend, program: BoundProgram, cancellation: Cancellation = NEVER) -> Results:

@@ -91,6 +91,7 @@ V1 = {
             "tangents": map_of(STRING),
             "fetch": list_of(STRING),
             "keep": list_of(STRING),
+            "also_fetch": list_of(STRING) | {"description": "Kept names, to get as name@DATA too."},
             "store": BOOLEAN | {"description": "Also store the program, and give its id."},
             "program": STRING | {"description": "A stored program's id, in place of its steps."},
             "explain": BOOLEAN | {"description": "Describe the kernels, and run none."},

@@ -38,7 +38,7 @@ from .versions import any_retired
 
 _TEXT_FIELDS = ("steps", "loss", "out_grads", "tangents", "fetch", "keep")
 _FLAGS = {name: Attribute(name, BOOLEAN, False, "") for name in ("store", "explain", "profile")}
-_FIELDS = ("inputs", *_TEXT_FIELDS, "program", *_FLAGS)
+_FIELDS = ("inputs", *_TEXT_FIELDS, "program", "also_fetch", *_FLAGS)
 _TEXT_BYTES_PER_STEP = 64
 
 
@@ -186,7 +186,8 @@ def read_run(
         program = _program(digest, recall, inputs, arguments, profiles)
     if profiles:
         program = program._replace(plan=TimedPlan(program.plan), fetch={}, keep={})
-    bound = BoundProgram(program, arguments) if profiles or not explains else None
+    also_fetch = as_list(field_of(document, "also_fetch", list))
+    bound = BoundProgram(program, arguments, also_fetch) if profiles or not explains else None
     if stores:
         reply["program"] = stored.add(digest, text)
     if explains or profiles:

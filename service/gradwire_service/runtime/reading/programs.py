@@ -15,6 +15,7 @@ from gradwire._core import (
     Level,
     Node,
     TensorSpec,
+    brief,
     bytes_of,
     parameter,
     substitute,
@@ -29,6 +30,7 @@ from .arguments import Arguments
 from .versions import Version
 from .weights import Weight
 
+DATA = "@DATA"  # after the name of a kept result, for its values
 _NAME_BYTES = 256  # besides its text
 _NODE_BYTES = 1024
 
@@ -91,10 +93,17 @@ def compile_program(
 
 
 class BoundProgram:
-    def __init__(self, program: Program, arguments: Arguments) -> None:
+    def __init__(
+        self, program: Program, arguments: Arguments, also_fetch: Iterable[Any] = ()
+    ) -> None:
         self.program, self.plan = program, program.plan
         self.fetch = {name: arguments.with_lod(spec) for name, spec in program.fetch.items()}
         self.keep = {name: arguments.with_lod(spec) for name, spec in program.keep.items()}
+        for name in also_fetch:
+            if type(name) is not str or name not in self.keep:
+                detail = f"also_fetch contains {brief(name)}; expected names that are in keep"
+                raise InvalidArgumentError(detail, "also_fetch")
+            self.fetch[name + DATA] = self.keep[name]
         self.fetched_bytes = sum(map(bytes_of, self.fetch.values()))
         self.values: dict[int, Any] = {}  # by their buffers in the plan
         self.kept_inputs: list[Kept] = []
