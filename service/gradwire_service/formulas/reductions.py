@@ -4,6 +4,7 @@ A backend finds each line's peak, adds up its terms, and then either writes one 
 or spreads a result over its elements.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,14 +17,16 @@ from gradwire._core import BOOL, FLOAT32, FLOAT64, DType, is_float
 from .chain_rule import masked
 from .elementary import compensated, log1p_finite, two_sum
 from .elements import Words, decode, encode
-from .exponentials import DIRECT, Exponentials
+from .exponentials import DIRECT, Exponentials, is_moderate
 from .polynomials import Precision
-from .summation import join_units, split_units
+from .summation import join_units, pairwise, split_units
 from .symbolic import Value, at_least, constant, fma, rarely, rint, where
 
 # A count of some elements, a sum of terms, and that sum's rounding error.
 Total: TypeAlias = tuple[Value, Value, Value]
 
+# The most terms that a backend may add to a total at once.
+LONGEST_RUN = 4
 # The longest float64 line whose mean is one reduction.
 LONGEST_COUNTED = 2047
 _LONGEST_PLAIN_SUM = 1 << 10
@@ -32,6 +35,15 @@ _LONGEST_PLAIN_SUM = 1 << 10
 def merge_totals(a: Total, b: Total) -> Total:
     high, error = two_sum(a[1], b[1])
     return a[0] + b[0], high, a[2] + b[2] + error
+
+
+def _merge_plainly(a: Total, b: Total) -> Total:
+    """For totals of narrow numbers, whose last word stays 0."""
+    return a[0] + b[0], a[1] + b[1], a[2]
+
+
+def _one_by_one(add: Callable[[Total, Words], Total]) -> Callable[..., Total]:
+    return lambda total, *run: functools.reduce(add, run, total)
 
 
 class Spreading(NamedTuple):
@@ -55,7 +67,7 @@ class Reduction:
     # (peak, element) -> peak, both in `working`. None if the reduction needs no peak.
     running_max: Callable[[Value, Words], Value] | None
     term: Callable[[Words, Value], Words]  # (element, peak) -> term; the peak may be in `working`
-    add: Callable[[Total, Words], Total]  # (total, term) -> total; so may the total's count
+    add: Callable[..., Total]  # (total, a run of terms) -> total; so may the total's count
     finish: Callable[[Value, Total], Words] | Spreading  # (peak, total) -> result
     one_pass: OnePass | None = None
     merge: Callable[[Total, Total], Total] = merge_totals  # of two parts of a line
@@ -74,6 +86,17 @@ def _one_pass(terms: Exponentials, holds: Callable[[Value], Value], *before: Val
     return OnePass(term, rescale, holds)
 
 
+def _of_exponentials(
+    terms: Exponentials,
+    term: Callable[[Words, Value], Words],
+    add: Callable[..., Total],
+    finish: Callable[[Value, Total], Words] | Spreading,
+    one_pass: OnePass,
+) -> Reduction:
+    merge = _merge_plainly if terms.working == FLOAT32 else merge_totals
+    return Reduction(terms.working, terms.running_max, term, add, finish, one_pass, merge)
+
+
 def logsumexp(dtype: DType, out: DType) -> Reduction:
     return logsumexp_of(Exponentials.of(dtype), out)
 
@@ -81,36 +104,38 @@ def logsumexp(dtype: DType, out: DType) -> Reduction:
 def logsumexp_of(terms: Exponentials, out: DType) -> Reduction:
     """peak + log1p(the other terms / the peak's).
 
-    Beside a peak near 0 the others matter however small they are. There, and at a huge one,
-    elements that equal the peak are counted instead of added.
+    Beside a peak near 0 the others matter however small they are. There, elements that equal the
+    peak are counted instead of added.
     """
     counts_ties = terms.counts_ties
 
     def term(element: Words, peak: Value) -> Words:
         x, peak = terms.read(element), peak.astype(terms.working)
-        counting = counts_ties(peak)
-        return (
-            counting,
-            x.equals(peak),
-            rarely(counting, terms.relative(x, peak, 0), terms.direct(x, peak)),
+        return counts_ties(peak), x.equals(peak), terms.term(x, peak)
+
+    def add(total: Total, *run: Words) -> Total:
+        count, counting = total[0], run[0][0]
+        counted = functools.reduce(lambda n, each: where(each[1], n + 1, n), run, count)
+        apart = terms.add(*total[1:], [where(tie, 0, value) for _, tie, value in run])
+        together = terms.add(*total[1:], [value for *_, value in run])
+        high, low = (
+            usual if usual is rare else rarely(counting, rare, usual)
+            for rare, usual in zip(apart, together, strict=True)
         )
+        return rarely(counting, counted, count), high, low
 
-    def add(total: Total, term: Words) -> Total:
-        (ties, high, low), (counting, tie, value) = total, term
-        ties = rarely(counting, where(tie, ties + 1, ties), ties)
-        return ties, *terms.add(high, low, value)
-
-    def finish(peak: Value, total: Total) -> Words:
-        ties, high, low = total
-        own = terms.direct(peak, peak).astype(np.float64)
-        counted = fma(high + low, 2.0**-terms.shift, at_least(ties - 1, 0))
-        rest = rarely(counts_ties(peak), counted, (high - own + low) / own)
+    def finish(wide_peak: Value, total: Total) -> Words:
+        (ties, high, low), peak = total, wide_peak.astype(terms.working)
+        moderate = where(is_moderate(peak), peak, 0)
+        own, counting = terms.direct(moderate, moderate).astype(np.float64), counts_ties(peak)
+        rest = rarely(counting, fma(ties - 1, own, high), high - own)
+        rest = (rest if terms.working == FLOAT32 else rest + low) / own
         logarithm = where(rest >= 0, log1p_finite(Precision.of(out), rest), rest)
-        return encode(out, (peak + logarithm,))
+        return encode(out, (wide_peak + logarithm,))
 
     never = constant(False, BOOL)
-    one_pass = _one_pass(terms, lambda peak: ~counts_ties(peak), never, never)
-    return Reduction(terms.working, terms.running_max, term, add, finish, one_pass)
+    one_pass = _one_pass(terms, lambda peak: is_moderate(peak) & ~counts_ties(peak), never, never)
+    return _of_exponentials(terms, term, add, finish, one_pass)
 
 
 def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
@@ -118,45 +143,64 @@ def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
 
 
 def logsumexp_grad_of(terms: Exponentials, out: DType) -> Reduction:
-    def term(element: Words, peak: Value) -> Words:
-        x, peak = terms.read(element), peak.astype(terms.working)
-        relative = terms.relative(x, peak, 2.0**terms.shift)
-        return (rarely(~(abs(peak) < DIRECT), relative, terms.direct(x, peak)),)
+    """A term is multiplied by two factors in turn, since out_grad / total could underflow."""
+    working = terms.working
 
-    def add(total: Total, term: Words) -> Total:
-        return total[0], *terms.add(*total[1:], *term)
+    def term(element: Words, peak: Value) -> Words:
+        return (terms.term(terms.read(element), peak.astype(working)),)
+
+    def add(total: Total, *run: Words) -> Total:
+        return total[0], *terms.add(*total[1:], [value for (value,) in run])
 
     def weigh(peak: Value, total: Total, out_grad: Words) -> Words:
-        weight = where(peak > -math.inf, 1.0, 0.0) / (total[1] + total[2])
-        grad = decode(out, out_grad)[0].astype(np.float64)
-        # In float64 they are kept apart, since their product would underflow for a tiny out_grad.
-        return (weight * grad, grad) if terms.working == FLOAT32 else (weight, grad)
+        grad, found = decode(out, out_grad)[0].astype(working), terms.rounded(*total[1:])
+        is_empty = ~(peak.astype(working) > -math.inf)
+        if working == FLOAT64:
+            return where(is_empty, 0.0, 1.0) / found, grad
+        # The second factor is a power of two, so that a share is rounded no more often.
+        is_large, one = abs(grad) > 1, constant(1, FLOAT32)
+        lift, lower = where(is_large, one, 2.0**48), where(is_large, one, 2.0**-terms.shift)
+        weight = grad * where(is_empty, 0, lift) / (found * lower)
+        rest = masked(where(is_large, one, 2.0 ** -(terms.shift + 48)), grad)
+        return weight.astype(FLOAT64), rest.astype(FLOAT64)
 
     def share(term: Words, factors: Words) -> Words:
-        part = term[0].astype(np.float64) * factors[0]
-        part = part if terms.working == FLOAT32 else part * factors[1]
-        # A line with a NaN may not be used. Narrow words take fewer instructions to mask.
-        return (masked(encode(out, (part,))[0], factors[1].astype(terms.working)),)
+        first, second = (each.astype(working) for each in factors)
+        # A line with a NaN may not be used.
+        return encode(out, (masked(term[0] * first * second, second),))
 
-    one_pass = _one_pass(terms, lambda peak: abs(peak) < DIRECT)
-    return Reduction(terms.working, terms.running_max, term, add, Spreading(weigh, share), one_pass)
+    one_pass = _one_pass(terms, is_moderate)
+    return _of_exponentials(terms, term, add, Spreading(weigh, share), one_pass)
 
 
-def _summing(dtype: DType, finish: Callable[[Value, Total], Words]) -> Reduction:
-    """The total's first word counts the elements."""
+def _summing(dtype: DType, finish: Callable[[Value, Value], Words]) -> Reduction:
+    """`finish` takes the count of the elements, and their sum."""
+
+    def read(element: Words, _: Value) -> Words:
+        return decode(dtype, element)
+
+    def add_narrow(total: Total, *run: Words) -> Total:
+        return (
+            total[0] + len(run),
+            total[1] + pairwise([x.astype(FLOAT64) for (x,) in run]),
+            total[2],
+        )
 
     def add(total: Total, number: Words) -> Total:
         (count, high, low), (x,) = total, number
-        if dtype.kind in "iu" and dtype.itemsize == 8:  # its low bits go where they stay exact
+        if dtype.itemsize == 8:  # its low bits go where they stay exact
             low += (x & 0x7FF).astype(np.float64)
             x = x - (x & 0x7FF)
-        count, term = count + 1, x.astype(np.float64)
-        if is_float(dtype) and dtype.itemsize < 8:
-            return count, high + term, low
-        high, error = two_sum(high, term)
-        return count, high, low + error
+        high, error = two_sum(high, x.astype(np.float64))
+        return count + 1, high, low + error
 
-    return Reduction(FLOAT64, None, lambda element, _: decode(dtype, element), add, finish)
+    if is_float(dtype):
+        return Reduction(
+            FLOAT64, None, read, add_narrow, lambda _, sums: finish(*sums[:2]), merge=_merge_plainly
+        )
+    return Reduction(
+        FLOAT64, None, read, _one_by_one(add), lambda _, sums: finish(sums[0], sums[1] + sums[2])
+    )
 
 
 def _summing_doubles(finish: Callable[[Total], Words], tally: float = 0) -> Reduction:
@@ -167,7 +211,9 @@ def _summing_doubles(finish: Callable[[Total], Words], tally: float = 0) -> Redu
         high, error = two_sum(total[1], rest)
         return total[0] + (units + tally if tally else units), high, total[2] + error
 
-    return Reduction(FLOAT64, None, lambda element, _: element, add, lambda _, sums: finish(sums))
+    return Reduction(
+        FLOAT64, None, lambda element, _: element, _one_by_one(add), lambda _, sums: finish(sums)
+    )
 
 
 def total_in_parts(dtype: DType, out: DType) -> Reduction:
@@ -185,7 +231,7 @@ def _wrapping_total(dtype: DType, out: DType) -> Reduction:
         FLOAT64,
         None,
         lambda element, _: element,
-        lambda total, number: plus(total, number[0].astype(out)),
+        _one_by_one(lambda total, number: plus(total, number[0].astype(out))),
         lambda _, total: (total[2].view(out),),
         merge=lambda a, b: plus(a, b[2]),
     )
@@ -197,7 +243,7 @@ def total(dtype: DType, out: DType) -> Reduction:
 
     if not is_float(out):
         return _wrapping_total(dtype, out)
-    return _summing(dtype, lambda _, sums: encode(out, (compensated(*sums[1:]),)))
+    return _summing(dtype, lambda _, found: encode(out, (found,)))
 
 
 def mean(dtype: DType, out: DType) -> Reduction:
@@ -210,7 +256,7 @@ def mean(dtype: DType, out: DType) -> Reduction:
 
     if dtype == FLOAT64:
         return _summing_doubles(finish, tally)
-    return _summing(dtype, lambda _, sums: encode(out, (compensated(*sums[1:]) / sums[0],)))
+    return _summing(dtype, lambda count, found: encode(out, (found / count,)))
 
 
 def maximum(dtype: DType, out: DType) -> Reduction:
@@ -224,7 +270,9 @@ def maximum(dtype: DType, out: DType) -> Reduction:
     def finish(peak: Value, total: Total) -> Words:
         return encode(out, (where(total[0] > 0, math.nan, peak),))
 
-    return Reduction(terms.working, terms.running_max, lambda element, _: element, add, finish)
+    return Reduction(
+        terms.working, terms.running_max, lambda element, _: element, _one_by_one(add), finish
+    )
 
 
 def total_of_products(dtype: DType, terms: int) -> Callable[[DType, DType], Reduction]:
@@ -235,7 +283,7 @@ def total_of_products(dtype: DType, terms: int) -> Callable[[DType, DType], Redu
 def plain_total(dtype: DType, out: DType) -> Reduction:
     """A sum in the elements' own precision, as BLAS adds the terms of a product."""
 
-    def add(total: Total, number: Words) -> Total:
-        return total[0] + number[0].astype(total[0].dtype), *total[1:]
+    def add(total: Total, *run: Words) -> Total:
+        return total[0] + pairwise([x for (x,) in run]).astype(total[0].dtype), *total[1:]
 
     return Reduction(dtype, None, lambda x, _: x, add, lambda _, total: encode(out, total[:1]))

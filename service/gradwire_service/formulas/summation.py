@@ -1,10 +1,11 @@
-"""Sums of float64 numbers that do not overflow on the way.
+"""Sums of a few numbers, and sums of float64 numbers that do not overflow on the way.
 
-Each term is split into a whole number of units of 2^996, and a rest. The units are counted, exactly
-up to 2^53. The rests are added with compensation, and 2^29 of them cannot overflow.
+For those, each term is split into a whole number of units of 2^996, and a rest. The units are
+counted, exactly up to 2^53. The rests are added with compensation, and 2^29 cannot overflow.
 """
 
 import math
+from collections.abc import Sequence
 
 from .elementary import compensated, two_sum
 from .polynomials import Precision
@@ -13,6 +14,12 @@ from .symbolic import Operand, Value, fma, rarely, where
 _UNIT = 2.0**996
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number
 _HEADROOM = 2.0**64
+
+
+def pairwise(terms: Sequence[Value]) -> Value:
+    """Their sum, in which each is rounded the fewest times."""
+    half = len(terms) // 2
+    return pairwise(terms[:half]) + pairwise(terms[half:]) if half else terms[0]
 
 
 def split_units(x: Value) -> tuple[Value, Value]:

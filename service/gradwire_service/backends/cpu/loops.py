@@ -6,6 +6,7 @@ formula is cut into several passes over the window, at its `early` values.
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
@@ -25,6 +26,12 @@ _Accesses: TypeAlias = Sequence[tuple[Region, Words]]
 _MOST_HANDED_ON = 64  # values between passes, which take room on the stack
 _UNROLL_FACTOR = 4
 _NOTHING = Region((), 0)
+
+
+def emit_abreast(b: Builder, runs: Sequence[Words]) -> None:
+    """Emit like formulas an instruction of each in turn, so that their chains overlap."""
+    usual = (ancestry(each, lambda n: n.args[:: 2 if n.op == "rarely" else 1]) for each in runs)
+    emit(b, tuple(itertools.chain(*zip(*usual, strict=False))))
 
 
 def _loop(

@@ -14,7 +14,7 @@ import numpy as np
 from gradwire._core import FLOAT64
 
 from ...formulas.elements import Words
-from ...formulas.reductions import Spreading
+from ...formulas.reductions import LONGEST_RUN, Spreading
 from ...formulas.scans import OneWayScan, TwoWayScan
 from ...formulas.symbolic import constant
 from ...ir.kernels import Kernel, Map, Recipe, Reduce, Scan
@@ -45,10 +45,10 @@ def _reducing(recipe: Recipe, n: int) -> Callable[..., tuple[Words]]:
         if formulas.running_max:
             peak = functools.reduce(formulas.running_max, elements, peak)
         terms = [formulas.term(element, peak) for element in elements]
-        nothing = constant(-0.0, formulas.working), constant(-0.0), constant(0)
-        total: Any = [
-            word.astype(FLOAT64) for word in functools.reduce(formulas.add, terms, nothing)
-        ]
+        sums = constant(-0.0, formulas.working), constant(0), constant(0)
+        for k in range(0, n, LONGEST_RUN):
+            sums = formulas.add(sums, *terms[k : k + LONGEST_RUN])
+        total: Any = [word.astype(FLOAT64) for word in sums]
         if not isinstance(finish, Spreading):
             return (finish(peak.astype(FLOAT64), total),)
         factors = finish.weigh(peak.astype(FLOAT64), total, out_grad)

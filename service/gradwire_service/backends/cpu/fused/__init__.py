@@ -4,7 +4,7 @@
 - builder: where the buffers are, and which sizes are read from the table.
 - access: loads and stores of a vector with any stride, and the copies that transpose a block.
 - nest: the loops of one stage.
-- stages and scans: what each kind of stage does in those loops.
+- stages, reductions and scans: what each kind of stage does in those loops.
 
 No vector and no block is partial. The last of either is moved back until it fits, so a few elements
 are computed twice, and only sums need a mask. Sums across rows are kept apart for each *piece*, a
@@ -21,7 +21,8 @@ from ..threads import GRAIN, Threads, in_sequence, renumbered
 from .access import transpose
 from .blocking import Blocking, Nest, Transposition, choose_blocking
 from .builder import FusedBuilder
-from .stages import finish_totals, totals_bytes, write_stage
+from .reductions import finish_totals, totals_bytes
+from .stages import write_stage
 
 _ROWS, _TOTALS = 1, 2  # the parts of the function that a launch runs, as bits
 _MOST_PIECES = 64

@@ -1,6 +1,7 @@
 """The loops that walk one stage's views."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from ....formulas.composition import symbols_of
@@ -114,11 +115,8 @@ class Walk:
             index,
             nominal,
         ):
-            fresh = at.fresh
-            if self._nest.along and axis.size % lanes:
-                fresh = b.lanes_from(nominal - index)
             count = at.before * b.number(self._trips(depth)) + nominal // lanes
-            inside = Cursor(self._moved(at, axis, index), at.elements, count, fresh)
+            inside = Cursor(self._moved(at, axis, index), at.elements, count)
             return self._each(inside, range(depth + 1, depths.stop), step, loads)
 
     def each_line(self, step: Callable[[Cursor], None], *, loads: bool = True) -> None:
@@ -131,6 +129,55 @@ class Walk:
     ) -> None:
         depths = range(len(self._nest.outer), len(self._axes))
         self._each(line._replace(before=self._b.register(0)), depths, step, loads)
+
+    def each_run(
+        self, line: Cursor, take: Callable[[list[Cursor]], None], length: int, *, loads: bool = True
+    ) -> None:
+        """A sum's steps, `length` at a time and with no mask, unless that is 0.
+
+        Those that are left over come one by one, and then `fresh` is what the sum has not had yet.
+        So do all the steps of a block that repeats rows, if the sum crosses them.
+        """
+        b, last = self._b, len(self._axes) - 1
+        axis, lanes = self._axes[last], b.lanes if self._nest.along else 1
+        length = min(length, axis.size // lanes)
+        most = SHORT if axis.size % b.block_rows else SHORT * b.block_rows
+        may_repeat = self._nest.stage.crosses_rows and b.block_rows > 1
+        is_even = length and axis.size <= most and not axis.size % (length * lanes)
+
+        def step_at(at: Cursor, index: Register, nominal: Register, fetched: set[int]) -> Cursor:
+            self._fetched = set(fetched)
+            count = at.before * b.number(self._trips(last)) + nominal // lanes
+            found = Cursor(self._moved(at, axis, index), at.elements, count)
+            return self._load(found, last + 1) if loads else found
+
+        def single_step(at: Cursor, nominal: Register, size: Register, fetched: set[int]) -> Cursor:
+            index = b.min(nominal, size - lanes) if axis.size % lanes else nominal
+            found = step_at(at, index, nominal, fetched)
+            fresh = b.lanes_from(nominal - index) if axis.size % lanes else None
+            if may_repeat:
+                new_rows = b.lanes_from(b.repeated_rows - found.addresses[-1], self._strides[-1])
+                fresh = new_rows if fresh is None else fresh & new_rows
+            return found._replace(fresh=fresh)
+
+        def along_last_axis(at: Cursor) -> None:
+            size, fetched, pitch = b.number(axis.size, most), self._fetched, length * lanes
+            whole = b.number(axis.size // pitch * pitch if length else 0, most)
+            whole = b.select(b.repeated_rows > 0, 0, whole) if may_repeat else whole
+            if length:
+                with b.when(whole > 0) if may_repeat else nullcontext():
+                    once = (
+                        nullcontext(b.register(0)) if axis.size == pitch else b.loop(whole, pitch)
+                    )
+                    with once as first:
+                        places = (first + k * lanes for k in range(length))
+                        take([step_at(at, place, place, fetched) for place in places])
+            if may_repeat or not is_even:
+                with b.when(whole < size), b.loop(size, lanes, whole) as nominal:
+                    take([single_step(at, nominal, size, fetched)])
+
+        start = line._replace(before=b.register(0))
+        self._each(start, range(len(self._nest.outer), last), along_last_axis, loads)
 
     def step_of(self, line: Cursor, step: Register, *, loads: bool = True) -> Cursor:
         """One place on a line that has a single axis, and whose vectors lie across it."""
@@ -152,13 +199,6 @@ class Walk:
             access.store(self._b, words, at.addresses[k], self._strides[k])
             if at.elements:
                 self._fetch_ahead(at, k)
-
-    def counted(self, at: Cursor) -> Register | None:
-        """A mask of the lanes that a sum has not had yet."""
-        if not self._nest.stage.crosses_rows or self._b.block_rows == 1:
-            return at.fresh
-        new_rows = self._b.lanes_from(self._b.repeated_rows - at.addresses[-1], self._strides[-1])
-        return new_rows if at.fresh is None else new_rows & at.fresh
 
 
 def count_lines(nest: Nest) -> int:
