@@ -27,7 +27,7 @@ from gradwire._core import (
 
 from .job import Job
 
-# From a node whose inputs are rewritten, and how often each of those is used, to an equal node.
+# From a node whose inputs are rewritten, and how often it and those are used, to an equal node.
 Rewrite: TypeAlias = Callable[[Node, Mapping[Node, int]], Node]
 
 _MOST_PIECES, _MOST_TERMS = 128, 64  # so that no rewrite takes more than linear time
@@ -54,8 +54,10 @@ def rewritten(
         naming.take_from(node.digest)
         if node.op.kind is Kind.CONTROL:
             found = build(node.op, found.inputs, {**node.attributes, "body": body})
-        new[node] = found = rewrite(found, uses).described(node.spec)
         uses[found] += counts[node]
+        new[node] = rewrite(found, uses).described(node.spec)
+        if new[node] is not found:
+            uses[new[node]] += counts[node]
     if all(old is each for old, each in new.items()):
         return graph
     return Graph.of(graph.parameters, map(new.__getitem__, graph.results), new.values())
@@ -87,15 +89,18 @@ def _sparse_terms(node: Node) -> list[Node] | None:
     return None
 
 
-def _added_in_place(node: Node, x: Node, y: Node) -> Node:
+def _added_in_place(node: Node, x: Node, y: Node, is_shared: bool) -> Node:
     """x + y, where one is mostly zeros, as a scatter into the other.
 
-    The gradient of x[i] is such a term, so a loop then adds it as fast whatever x's size.
+    The gradient of x[i] is such a term, so a loop then adds it as fast whatever x's size. But a
+    sum that several ops read is seldom such a total, and one padding is better read where it is.
     """
     if math.prod(node.shape) <= _FEWEST_ELEMENTS or not x.dtype == y.dtype == node.dtype:
         return node
     for total, sparse in ((x, y), (y, x)):
         if sparse.shape == node.shape and (terms := _sparse_terms(sparse)):
+            if is_shared and [term.op for term in terms] == [PAD]:
+                break
             total = total if total.shape == node.shape else total.broadcast(node.shape, node.dtype)
             for term in terms:
                 if term.op is PAD:
@@ -125,7 +130,9 @@ def _simplified(node: Node, uses: Mapping[Node, int]) -> Node:
             origins().take_from(node["x"].digest)
             return _transposed_product(node["x"])
     is_or = node.op.name == "_where" and node["condition"] is node["x"] and node.dtype == BOOL
-    return _added_in_place(node, node["x"], node["y"]) if node.op.name == "add" or is_or else node
+    if node.op.name == "add" or is_or:
+        return _added_in_place(node, node["x"], node["y"], uses[node] > 1)
+    return node
 
 
 def simplify(graph: Graph, job: Job) -> Graph:

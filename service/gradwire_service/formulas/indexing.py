@@ -6,7 +6,8 @@ Their integer arguments are addresses, or views of the buffer NULL: see ir/views
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 from gradwire._core import BOOL, INT64, UINT64, DType
 
@@ -45,6 +46,7 @@ def _indexed(types: Sequence[IndexType], arguments: Iterator[Value]) -> Value:
             position = where(index < 0, index + size, index)
         outside = ~_is_below(position, size)
         position = checked(where(outside, 0, position), outside, record, first_check + k, index)
+        position = rarely(~_is_below(index, size), position, index)
         address += position * next(arguments) if stride is None else position << _log2(stride)
     return address
 
@@ -75,6 +77,19 @@ def scatter(types: Sequence[IndexType]) -> Callable[..., tuple[Words]]:
     return apply
 
 
+class Piece(NamedTuple):
+    word: Value
+    bounds: tuple[tuple[Value, Value], ...]  # for each bounded axis: a position, and a length
+    address: Value | None  # of the element, if the word is loaded from there
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Joined(Value):
+    """A word that `join` chooses. A backend may use its pieces to find a quicker way to it."""
+
+    pieces: tuple[Piece, ...] = ()
+
+
 def join(dtype: DType, pieces: Sequence[tuple[int, bool]]) -> Callable[..., tuple[Words]]:
     """The element of the first piece that covers this place. The last has all that are left.
 
@@ -83,19 +98,24 @@ def join(dtype: DType, pieces: Sequence[tuple[int, bool]]) -> Callable[..., tupl
     """
 
     def apply(*elements: Words) -> tuple[Words]:
-        arguments, parts = iter(elements), []
+        arguments, parts, conditions = iter(elements), [], []
         for axes, by_address in pieces:
             source = next(arguments)
-            tests = [_is_below(*next(arguments), *next(arguments)) for _ in range(axes)]
-            inside = functools.reduce(operator.and_, tests or [constant(True, BOOL)])
-            parts.append((inside, _load(dtype, source[0], inside) if by_address else source))
-        result = parts.pop()[1]
-        for inside, words in reversed(parts):
-            pairs = zip(words, result, strict=True)
-            result = tuple(_either(inside, own, other) for own, other in pairs)
-        return (result,)
+            bounds = tuple((next(arguments)[0], next(arguments)[0]) for _ in range(axes))
+            tests = [_is_below(*each) for each in bounds]
+            conditions.append(functools.reduce(operator.and_, tests or [constant(True, BOOL)]))
+            words = _load(dtype, source[0], conditions[-1]) if by_address else source
+            parts.append([Piece(word, bounds, source[0] if by_address else None) for word in words])
+        return (tuple(_chosen(each, conditions) for each in zip(*parts, strict=True)),)
 
     return apply
+
+
+def _chosen(pieces: tuple[Piece, ...], conditions: list[Value]) -> Value:
+    word = pieces[-1].word
+    for piece, inside in zip(pieces[-2::-1], conditions[-2::-1], strict=True):
+        word = _either(inside, piece.word, word)
+    return Joined(word.op, word.dtype, word.args, word.literal, pieces)
 
 
 def _either(condition: Value, usual: Value, other: Value) -> Value:

@@ -29,6 +29,7 @@ from .bodies import (
 
 _MOST_UNSUMMED = 1 << 12  # elements of a gradient's total, which is to stay in the cache
 _SAVED_PER_CARRY = 4  # the bytes that a scan may save on each step, for each byte of its carries
+_SMALL_PART, _FEWEST_SLICED = 8, 256
 
 
 def scan_length(xs: Sequence[Typed], length: int | None) -> int:
@@ -184,6 +185,14 @@ def scan_of(body: Graph, inputs: Mapping[str, Node], length: int) -> tuple[Node,
     return build(SCAN, inputs, {"body": body, **attributes}).results
 
 
+def _is_small_part(node: Node) -> bool:
+    """Whether it is a slice that would take all of a far larger value to compute again."""
+    if node.op.name != "_slice":
+        return False
+    whole = math.prod(node["x"].shape)
+    return whole >= max(_FEWEST_SLICED, _SMALL_PART * math.prod(node.shape))
+
+
 def scan(
     step: Function, init: Sequence[Node], xs: Sequence[Node], length: int | None, reverse: bool
 ) -> list[Node]:
@@ -207,7 +216,7 @@ def scan(
     saved = [trace.placeholders[name] for name in carries]
     room = _SAVED_PER_CARRY * sum(bytes_of(each.spec) for each in saved)
     for node in nodes:
-        if node.op.costly and trace.is_inside(node):
+        if (node.op.costly or _is_small_part(node)) and trace.is_inside(node):
             size = sum(map(bytes_of, node.specs))
             if size <= room:
                 room -= size

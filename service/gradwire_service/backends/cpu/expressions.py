@@ -12,6 +12,7 @@ from ...formulas.symbolic import Value, ancestry, constant
 from ..llvm.builder import Builder, Int, Register, Variable
 from ..llvm.jit import converts_halves
 
+FIRST_LANE = "first lane"
 _FLOAT = {
     **{op: f"f{op}" for op in ("add", "sub", "mul", "div")},
     **{op: f"fcmp o{op}" for op in ("lt", "le", "eq")},
@@ -146,6 +147,15 @@ def _lane(b: Builder, vector: Register, lane: Int = 0) -> Register:
     return b.compute(vector.type.split()[-1][:-1], "extractelement {}, {}", vector, lane)
 
 
+def first_lane(b: Builder, integer: Value) -> Register:
+    """As a scalar. An input may have had its own bound to (input, FIRST_LANE)."""
+    if (integer, FIRST_LANE) in b.known:
+        return b.known[integer, FIRST_LANE]
+    if integer.op == "add" and integer.args[1].op == "constant":
+        return first_lane(b, integer.args[0]) + int(integer.args[1].literal)
+    return _lane(b, *emit(b, (integer,)))
+
+
 def _pointers(b: Builder, addresses: Register) -> Register:
     return b.cast("inttoptr", addresses, f"<{b.lanes} x ptr>")
 
@@ -153,7 +163,13 @@ def _pointers(b: Builder, addresses: Register) -> Register:
 def _load(b: Builder, node: Value, addresses: Register, mask: Register) -> Register:
     type, suffix = vector_type(node.dtype, b.lanes), type_suffix(node.dtype, b.lanes)
     rest = b.literal("i32", "1"), mask, b.literal(type, "zeroinitializer")
-    if _lane_stride(node.args[0]) != node.dtype.itemsize:
+    is_dense, is_masked = (
+        _lane_stride(node.args[0]) == node.dtype.itemsize,
+        node.args[1].op != "constant",
+    )
+    if not is_masked and (is_dense or b.lanes == 1):
+        return b.load(type, _lane(b, addresses))
+    if not is_dense:
         name = f"llvm.masked.gather.{suffix}.v{b.lanes}p0"
         return b.call(type, name, _pointers(b, addresses), *rest, pure=False)
     first, result = _lane(b, addresses), Variable(b, rest[-1])

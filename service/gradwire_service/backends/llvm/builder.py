@@ -6,6 +6,7 @@ llvmlite's own builder makes several objects for each instruction, which is many
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from ..cancellation import WAIT_OFFSET
 
 WIDTH = 8  # the lanes in a vector, unless a builder is given another number
 STREAM_ALIGNMENT = 32
+_RARITY = 1000  # LLVM keeps a rare branch, and the registers that it spills, out of a loop's way
 
 Int: TypeAlias = "Register | int"  # addresses are integers too
 
@@ -29,10 +31,17 @@ class _Scope:
     is_open: bool = True
 
 
+_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+
+
 def _operator(name: str, neutral: int | None = None) -> Callable[[Register, Int], Register]:
     def method(self: Register, other: Int) -> Register:
-        if other == neutral:
+        first, second = self.number, self.builder.register(other).number
+        if second is not None and second == neutral:
             return self
+        # LLVM would not see through a constant that is computed in another block.
+        if first is not None and second is not None and name in _FOLDED:
+            return self.builder.register(_FOLDED[name](first, second))
         type = "i1" if name.startswith("icmp") else self.type
         return self.builder.compute(type, name + " {}, {.name}", self, other)
 
@@ -54,6 +63,11 @@ class Register:
     __and__, __or__ = _operator("and"), _operator("or")
     __lt__, __gt__ = _operator("icmp slt"), _operator("icmp sgt")
     equals, differs = _operator("icmp eq"), _operator("icmp ne")
+
+    @property
+    def number(self) -> int | None:
+        """Its value, if it is a constant integer."""
+        return int(self.name) if self.type == "i64" and self.name[0] in "-0123456789" else None
 
     def __bool__(self) -> bool:
         raise TypeError("Python cannot branch on a register; use when() or select()")
@@ -151,6 +165,13 @@ class Builder:
     def min(self, x: Int, y: Int) -> Register:
         return self.call("i64", "llvm.smin.i64", x, y)
 
+    def max(self, x: Int, y: Int) -> Register:
+        return self.call("i64", "llvm.smax.i64", x, y)
+
+    def is_below(self, position: Int, size: Int) -> Register:
+        """A negative position is not."""
+        return self.compute("i1", "icmp ult {}, {.name}", position, size)
+
     # Memory, which need not be aligned
 
     def allocate(self, type: str, alignment: str = "") -> Register:
@@ -202,19 +223,23 @@ class Builder:
 
     @contextmanager
     def when(self, condition: Register, *, rare: bool = False) -> Iterator[None]:
-        if rare:
-            condition = self.call("i1", "llvm.expect.i1", condition, self.literal("i1", "false"))
         body, after = self._label(), self._label()
-        self._jump(f"br {condition}, label %{body}, label %{after}", body)
+        weights = f', !prof !{{!"branch_weights", i32 1, i32 {_RARITY}}}' if rare else ""
+        self._jump(f"br {condition}, label %{body}, label %{after}{weights}", body)
         with self._scope():
             yield
         self._jump(f"br label %{after}", after)
 
     def either(
-        self, condition: Register, yes: Callable[[], object], no: Callable[[], object]
+        self,
+        condition: Register,
+        yes: Callable[[], object],
+        no: Callable[[], object],
+        *,
+        rare: bool = False,
     ) -> None:
         after = self._label()
-        with self.when(condition):
+        with self.when(condition, rare=rare):
             yes()
             self._jump(f"br label %{after}", self._label())
         with self._scope():

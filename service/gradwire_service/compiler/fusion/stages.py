@@ -16,6 +16,7 @@ from ...formulas.composition import composed, literal
 from ...ir.kernels import Fused, Map, Recipe, Scan, Stage
 from ...ir.views import CONSTANTS, View, coalesce
 from . import rows
+from .merging import Steps, merged
 
 _CHEAP = 4  # instructions
 # Constants that go into the code, where they settle branches. Others are read from memory, so that
@@ -122,7 +123,7 @@ def _stages(members: Sequence[Member], constants: bytes) -> list[Stage]:
     inlined = _inline(kernels, stored)
     gone = {view.buffer for view in inlined}
     read = {view.buffer for kernel in kernels for view in kernel.inputs}
-    stages = []
+    stages: list[Steps | Stage] = []
     for k, kernel in enumerate(kernels):
         if ~k in gone:
             continue
@@ -144,10 +145,9 @@ def _stages(members: Sequence[Member], constants: bytes) -> list[Stage]:
                 outputs = [stored[k], *outputs[: ~k in read]]
             steps.append((kernel.recipe, tuple(results)))
             results = [len(number)] * len(outputs)
-        recipe = Recipe(composed, (tuple(steps), tuple(results)))
-        then = None if isinstance(kernel, Map) else kernel
-        stages.append(Stage(recipe, tuple(loads), tuple(outputs), then))
-    return stages
+        found = Steps(tuple(steps), tuple(results), tuple(loads), tuple(outputs))
+        stages.append(found if isinstance(kernel, Map) else found.stage._replace(then=kernel))
+    return merged(stages)
 
 
 def _place_locals(stages: Sequence[Stage], count: int) -> tuple[dict[int, int], int]:

@@ -9,7 +9,16 @@ from gradwire._core import DType
 from ....formulas.elements import ADDRESS, Words, word_layout
 from ....formulas.symbolic import Value
 from ...llvm.builder import Int, Register
-from ..expressions import bind, broadcast, emit, lane_addresses, scalar_type, shuffle, vector_type
+from ..expressions import (
+    FIRST_LANE,
+    bind,
+    broadcast,
+    emit,
+    lane_addresses,
+    scalar_type,
+    shuffle,
+    vector_type,
+)
 from ..memory import concatenate, deinterleave, interleave
 from ..table import lanes_for
 from .blocking import MOST_SHUFFLED, Transposition
@@ -33,7 +42,7 @@ def _load_shuffled(b: FusedBuilder, word: DType, address: Int, stride: int) -> R
     return result
 
 
-def _load_word(b: FusedBuilder, word: DType, address: Int, stride: int) -> Register:
+def load_word(b: FusedBuilder, word: DType, address: Int, stride: int) -> Register:
     type = vector_type(word, b.lanes)
     if stride == 0:
         return broadcast(b, b.load(scalar_type(word), address))
@@ -57,10 +66,10 @@ def load(b: FusedBuilder, dtype: DType, address: Int, stride: int) -> Words:
             if stride
             else broadcast(b, b.register(address))
         )
-        return bind(b, (Value("input", word, literal=stride),), [addresses])
-    loaded = [
-        _load_word(b, word, address + k * word.itemsize, stride * count) for k in range(count)
-    ]
+        symbol = Value("input", word, literal=stride)
+        b.known[symbol, FIRST_LANE] = b.register(address)
+        return bind(b, (symbol,), [addresses])
+    loaded = [load_word(b, word, address + k * word.itemsize, stride * count) for k in range(count)]
     known_stride = None if stride else 0
     return bind(b, tuple(Value("input", word, literal=known_stride) for _ in loaded), loaded)
 

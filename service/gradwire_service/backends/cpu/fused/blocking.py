@@ -25,6 +25,7 @@ _FIRST_CACHE, _SECOND_CACHE = 24 << 10, 384 << 10  # the bytes of each that a bl
 _LOOP_COST, _PEAK_COST, _SCAN_COST = 8, 30, 30
 _LANE_TOTAL_BYTES = 24
 _CHAIN_LANES = 16  # without AVX-512 two registers, so that one computes while the other waits
+_BYTE_LANES = 32
 
 
 class Nest(NamedTuple):
@@ -171,6 +172,8 @@ def _blocking(kernel: Fused, rows: int, across: bool) -> Blocking:
         outputs = tuple(layout.place(view, False) for view in stage.outputs)
         placed = stage._replace(inputs=inputs, outputs=outputs)
         lanes = _CHAIN_LANES if _has_long_chain(stage) else widest
+        if not stage.then and all(view.dtype.itemsize == 1 for view in (*inputs, *outputs)):
+            lanes = _BYTE_LANES
         nest = min(_nests(placed, lanes, lanes_for(max(room, 1), widest)), key=lambda n: n.cost)
         copies, layout.transpositions = layout.transpositions, []
         steps += [*(c for c in copies if c.inward), nest, *(c for c in copies if not c.inward)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....formulas.composition import symbols_of
 from ....formulas.elements import ADDRESS, Words
-from ....formulas.symbolic import Value
+from ....formulas.symbolic import Value, leaves
 from ....ir.views import Axis
 from ...llvm.builder import Register, Variable
 from ..expressions import bind, emit, symbols
@@ -14,6 +14,7 @@ from ..table import divide_up
 from . import access
 from .blocking import LOCAL, Nest
 from .builder import SHORT, FusedBuilder
+from .joins import read_joins
 
 _PAGE, _STEPS_AHEAD = 4096, 16
 
@@ -189,7 +190,9 @@ class Walk:
         given = (
             at.elements.get(k) or symbols_of(view.dtype) for k, view in enumerate(self._inputs)
         )
-        return tuple(self._function(*given))
+        found = tuple(self._function(*given))
+        read_joins(self._b, tuple(leaves(found)))
+        return found
 
     def store(self, at: Cursor, *results: Words) -> None:
         for k, words in enumerate(results, len(self._inputs)):
