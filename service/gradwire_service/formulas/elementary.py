@@ -8,7 +8,7 @@ from gradwire._core import FLOAT32
 
 from . import coefficients as fits
 from .coefficients import LN2, LN2_LOW
-from .polynomials import Precision
+from .polynomials import Precision, horner
 from .symbolic import Operand, Value, at_least, at_most, constant, early, fma, rint, where
 
 MANTISSA = (1 << 52) - 1
@@ -171,13 +171,14 @@ def log1p_finite(precision: Precision, x: Value) -> Value:
 
 def log1p_to_one(precision: Precision, x: Value) -> Value:
     """log(1 + x) for x from 0 to 1."""
-    if x.dtype == FLOAT32:
-        return fma(x * x, fits.LOG1P_TO_ONE[precision](x), x)
+    if x.dtype == FLOAT32:  # the even and the odd terms would cancel, if they were added apart
+        return fma(x * x, horner(x, fits.LOG1P_TO_ONE[precision].numerator), x)
     halved = x > math.sqrt(2) - 1
     return _log_parts(precision, where(halved, fma(x, 0.5, -0.5), x), where(halved, 1.0, 0.0))
 
 
-def _fast_two_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
+def fast_two_sum(larger: Value, smaller: Value) -> tuple[Value, Value]:
+    """`two_sum`, where it is known which term is the larger."""
     total = larger + smaller
     return total, (larger - total) + smaller
 
@@ -200,10 +201,10 @@ def log_pair(x: Value) -> tuple[Value, Value]:
     low = fma(cube, tail, fma(cube_low, 2 / 3, fma(cube, 2 / 3, -term)))
     low = fma(s_low * 2, fma(z, z + 1, 1), low)
     ln2 = round(LN2 * 2**40) / 2**40  # whose product with k is exact
-    high, first_error = _fast_two_sum(k * ln2, s * 2)
-    high, second_error = _fast_two_sum(high, term)
+    high, first_error = fast_two_sum(k * ln2, s * 2)
+    high, second_error = fast_two_sum(high, term)
     low += fma(k, LN2 - ln2 + LN2_LOW, first_error + second_error)
-    high, low = _fast_two_sum(high, low)
+    high, low = fast_two_sum(high, low)
     return early(high), early(low)
 
 

@@ -1,5 +1,6 @@
 """Evaluation of fitted polynomials and rational functions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import zip_longest
@@ -21,13 +22,18 @@ class Precision(Enum):
         return cls.SINGLE if dtype.itemsize < 8 else cls.DOUBLE
 
 
+def horner(x: Value, coefficients: Sequence[float]) -> Value:
+    total = constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = fma(total, x, coefficient)
+    return total
+
+
 def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
     """Horner's rule, with the higher terms split into even and odd powers to halve the latency."""
     first, *rest = coefficients
-    if not rest:
-        return constant(first, x.dtype)
     if len(rest) < 6:
-        return fma(polynomial(x, tuple(rest)), x, first)
+        return horner(x, coefficients)
     square = x * x
     even, odd = (polynomial(square, tuple(rest[start::2])) for start in (0, 1))
     return fma(fma(odd, x, even), x, first)

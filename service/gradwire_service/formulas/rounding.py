@@ -73,10 +73,18 @@ def nextafter(dtype: DType) -> Formula:
     return formula
 
 
+def _truncated_remainder(x: Value, y: Value) -> Value:
+    """C's fmod. A quotient under 2^52 is at most 1 too large, and leaves an exact remainder."""
+    quotient = _floor(abs(x) / abs(y))
+    rest = fma(-quotient, abs(y), abs(x))
+    usual = symbolic.copysign(where(rest < 0, rest + abs(y), rest), x)
+    return rarely(~((quotient < 2.0**52) & (abs(y) < math.inf)), library("fmod", x, y), usual)
+
+
 def _divided(x: Value, y: Value) -> tuple[Value, Value]:
     """The quotient and the remainder, as Python defines them."""
     if x.dtype.kind == "f":
-        rest = library("fmod", x, y)
+        rest = _truncated_remainder(x, y)
         quotient = rint((x - rest) / y)
     else:
         whole = (_magnitude(x) / at_least(_magnitude(y), 1)).view(x.dtype)
