@@ -99,10 +99,11 @@ class Counts:
 
     @property
     def blocks(self):
-        """For each multiprocessor, in the large kernel that has the fewest."""
+        """For each multiprocessor, in the large kernel that has the fewest, merges aside."""
         most = Counter()
         for each in self._of_at_least(LARGE):
-            most[each.work] = max(most[each.work], each.blocks)
+            if "merging" not in each.name:
+                most[each.work, each.name] = max(most[each.work, each.name], each.blocks)
         return min(most.values(), default=np.inf) / self.card.multiprocessors
 
     @property

@@ -46,7 +46,7 @@ class Launch:
     bytes: int  # the distinct ones of every array that it is given
     blocks: int = 0
     runs: int = 0
-    float64: int = 0  # instructions in one run
+    float64: float = 0  # instructions in one run
 
 
 @dataclass
@@ -101,7 +101,7 @@ class CountingDriver(EmulatedDriver):
         launch = self.found.launches[handle - 1]
         if self.samples and not launch.runs:
             stream.synchronize()
-            launch.float64 = blocks * float64.in_first_block(launch, blocks, struct)
+            launch.float64 = float64.instructions(launch, blocks, struct)
         launch.blocks, launch.runs = blocks, launch.runs + 1
 
     def matmul(self, *_):
