@@ -9,11 +9,11 @@ import weakref
 import numpy as np
 from numpy.typing import NDArray
 
-_SMALLEST_POOLED = 1 << 18
+_SMALLEST_ALIGNED, _SMALLEST_POOLED = 1 << 14, 1 << 18
 _WORKING_SET = 16 << 20
 # Arrays that start at the same place in a page compete for the same sets of the cache. So each
 # starts this much further on than the last, modulo a page.
-_STAGGER, _PAGE = 1344, 4096
+_STAGGER, _PAGE, _CACHE_LINE = 1344, 4096, 64
 
 
 class BufferPool:
@@ -38,8 +38,11 @@ class BufferPool:
             return self._take(size)
 
     def _take(self, size: int) -> NDArray[np.uint8]:
-        if size < _SMALLEST_POOLED:
+        if size < _SMALLEST_ALIGNED:
             return np.empty(size, np.uint8)
+        if size < _SMALLEST_POOLED:  # so that no vector lies across two lines of the cache
+            array = np.empty(size + _CACHE_LINE, np.uint8)
+            return array[-array.ctypes.data % _CACHE_LINE :][:size]
         with self._lock:
             fitting = (b for b in reversed(self._idle) if size + _PAGE <= len(b) <= size * 1.125)
             block = next(fitting, None)

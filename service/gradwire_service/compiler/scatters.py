@@ -22,6 +22,7 @@ from gradwire._core import (
     add_at,
     apply,
     common_shape,
+    constant,
     full,
     gather,
     indices_of,
@@ -96,6 +97,15 @@ def _totals_by_places(node: Node) -> Node:
     return permuted(sums, [axes.index(axis) for axis in range(len(axes))])
 
 
+def _marked(node: Node) -> Node:
+    """True at the indices and False elsewhere, as a gather's mask is. A row is marked only once."""
+    where = node.attributes["where"]
+    pairs = enumerate(zip(node.shape, where.part, strict=True))
+    shape = tuple(n if axis in where.axes or part is not None else 1 for axis, (n, part) in pairs)
+    x = constant(0).broadcast(shape, node.dtype)
+    return scatter(x, constant(1), indices_of(node), where).broadcast(node.shape, node.dtype)
+
+
 def _resolved(node: Node, _: object) -> Node:
     if node.op is not SCATTER:
         return node
@@ -108,6 +118,8 @@ def _resolved(node: Node, _: object) -> Node:
     if 0 in updates.shape or 0 in x.shape:
         return x
     # Adding True to a bool sets it.
+    if x.dtype == BOOL and number_of(x) == 0 and number_of(updates) and indices:
+        return _marked(node)
     if not node.attributes["adds"] or (x.dtype == BOOL and number_of(updates)):
         if may_repeat(node) and not _are_alike(node):
             updates = take(_in_rows(node), last_writers(node), where.at).reshape(updates.shape)

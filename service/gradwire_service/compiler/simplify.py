@@ -31,7 +31,7 @@ from .job import Job
 Rewrite: TypeAlias = Callable[[Node, Mapping[Node, int]], Node]
 
 _MOST_PIECES, _MOST_TERMS = 128, 64  # so that no rewrite takes more than linear time
-_SPARSE, _FEWEST_ELEMENTS = 8, 64
+_SPARSE, _FEWEST_ELEMENTS, _MOST_PADDINGS = 8, 64, 6
 
 
 def rewritten(
@@ -89,17 +89,27 @@ def _sparse_terms(node: Node) -> list[Node] | None:
     return None
 
 
+def _is_read_anyway(total: Node, is_shared: bool) -> bool:
+    """Whether a sum onto `total` costs a pass over it in any case, and has few paddings so far."""
+    for paddings in range(_MOST_PADDINGS):
+        if total.op.name not in ("add", "_where") or PAD not in (total["x"].op, total["y"].op):
+            is_computed = total.op.kind in (Kind.ELEMENTWISE, Kind.JOIN)
+            return (is_computed and not _sparse_terms(total)) or (is_shared and not paddings)
+        total = total["x" if total["y"].op is PAD else "y"]
+    return False
+
+
 def _added_in_place(node: Node, x: Node, y: Node, is_shared: bool) -> Node:
     """x + y, where one is mostly zeros, as a scatter into the other.
 
-    The gradient of x[i] is such a term, so a loop then adds it as fast whatever x's size. But a
-    sum that several ops read is seldom such a total, and one padding is better read where it is.
+    The gradient of x[i] is such a term, so a loop then adds it as fast whatever x's size. But the
+    edges of a stencil are better left as paddings, which fuse.
     """
     if math.prod(node.shape) <= _FEWEST_ELEMENTS or not x.dtype == y.dtype == node.dtype:
         return node
     for total, sparse in ((x, y), (y, x)):
         if sparse.shape == node.shape and (terms := _sparse_terms(sparse)):
-            if is_shared and [term.op for term in terms] == [PAD]:
+            if [term.op for term in terms] == [PAD] and _is_read_anyway(total, is_shared):
                 break
             total = total if total.shape == node.shape else total.broadcast(node.shape, node.dtype)
             for term in terms:

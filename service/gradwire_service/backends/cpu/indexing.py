@@ -7,12 +7,12 @@ so results do not depend on the number of threads.
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
-from gradwire._core import BOOL, FLOAT64, DType
+from gradwire._core import BOOL, FLOAT64, INT64, UINT64, DType
 
 from ...formulas.elements import Words, convert
 from ...formulas.symbolic import Value, where
@@ -20,13 +20,12 @@ from ...ir.kernels import Call
 from ...ir.views import Axis, View
 from .. import Addresses, Launch
 from ..llvm import jit
-from ..llvm.builder import WIDTH, Int, Register
+from ..llvm.builder import WIDTH, Int, Register, Variable
 from .expressions import (
     any_lane,
     bind,
     broadcast,
     emit,
-    first_lanes,
     merge_lanes,
     report_fault,
     scalar_type,
@@ -96,37 +95,30 @@ class _IndexBuilder(KernelBuilder):
     def index_address(self, k: Int) -> Register:
         return self._starts[_INDICES] + self.register(k) * self.index.itemsize
 
+    def unchecked(self, k: Int) -> Register:
+        """Index number k."""
+        index = self.load(scalar_type(self.index), self.index_address(k))
+        if self.index.itemsize == 8:
+            return index
+        return self.cast("sext" if self.index.kind == "i" else "zext", index, "i64")
+
     def place(self, k: Int) -> Register:
         """Where index number k points. If that is outside the axis, the kernel ends."""
-        index = self.load(scalar_type(self.index), self.index_address(k))
-        signed = self.index.kind == "i"
-        if self.index.itemsize < 8:
-            index = self.cast("sext" if signed else "zext", index, "i64")
-        place = self.select(index < 0, index + self._wrap, index) if signed else index
-        outside = self.compute("i1", "icmp uge {}, {.name}", place, self._size)
-        with self.when(outside, rare=True):
-            report_fault(self, self._starts[_FAULT], self._check, index)
-        self.return_if(outside)
-        return place
+        index = self.unchecked(k)
+        place = Variable(self, index)
+        with self.when(self.is_below(index, self._size).equals(0), rare=True):
+            moved = self.select(index < 0, index + self._wrap, index)
+            place.set(moved if self.index.kind == "i" else index)
+            outside = self.is_below(place.get(), self._size).equals(0)
+            with self.when(outside):
+                report_fault(self, self._starts[_FAULT], self._check, index)
+            self.return_if(outside)
+        return place.get()
 
-    def gather(self, table: Register, k: Int) -> tuple[Value, Words]:
-        """For a vector of indices: which are negative or too large, and the others' totals."""
-        (ids,) = load(self, Region(self.index, self.index_address(k)))
-        (places,) = emit(self, (ids.astype(np.int64),))
-        inside = self.compute(
-            "<8 x i1>", "icmp ult {}, {.name}", places, broadcast(self, self._size)
-        )
-        pointers = self.compute(
-            "<8 x ptr>", "getelementptr double, {}, {}", self.pointer(table), places
-        )
-        operands = (
-            pointers,
-            self.literal("i32", "1"),
-            inside,
-            self.literal("<8 x double>", "zeroinitializer"),
-        )
-        old = self.call("<8 x double>", "llvm.masked.gather.v8f64.v8p0", *operands, pure=False)
-        return ~bind(self, symbols([BOOL]), [inside])[0], bind(self, symbols([FLOAT64]), [old])
+    def any_outside(self, ids: Value) -> Register:
+        """Whether a vector of indices has one that is negative or too large."""
+        (size,) = bind(self, symbols([UINT64]), [broadcast(self, self._size)])
+        return any_lane(self, *emit(self, (ids.astype(INT64).view(UINT64) >= size,)))
 
 
 def _write_combine(name: str, dtype: DType, index: DType, has_rows: bool) -> KernelBuilder:
@@ -135,18 +127,24 @@ def _write_combine(name: str, dtype: DType, index: DType, has_rows: bool) -> Ker
     def combine(x: Words, y: Words) -> Words:
         return (_COMBINE[name][0](*x, *y),)
 
-    def terms(address: Int, mask: Register | None = None) -> Words:
-        return convert(dtype, FLOAT64, load(b, Region(dtype, address), mask=mask))
+    def terms(address: Int) -> Words:
+        return convert(dtype, FLOAT64, load(b, Region(dtype, address)))
 
-    def update(address: Int, term: Words, mask: Register | None = None) -> None:
+    def update(address: Int, term: Words) -> None:
         total = Region(FLOAT64, address)
-        store(b, total, combine(load(b, total, mask=mask), term), mask)
+        store(b, total, combine(load(b, total), term))
 
     def whole_row(k: Register) -> None:
-        target, source = row.table + b.place(k) * b.inner * 8, row.terms + k * b.inner * size
-        with b.loop(row.width, WIDTH) as at:
-            mask = first_lanes(b, row.width - at)
-            update(target + at * 8, terms(source + at * size, mask), mask)
+        """Its end is taken in ever narrower vectors, since masked stores are slow without AVX-512."""
+        target, source = row.table + b.place(k) * (b.inner * 8), row.terms + k * (b.inner * size)
+        with b.when(row.width > WIDTH - 1), b.loop(row.width & -WIDTH, WIDTH) as at:
+            update(target + at * 8, terms(source + at * size))
+        for b.lanes in 4, 2, 1:
+            at = row.width & -2 * b.lanes
+            offset, source_offset = at * 8, at * size
+            with b.when((row.width & b.lanes) > 0):
+                update(target + offset, terms(source + source_offset))
+        b.lanes = WIDTH
 
     def one_by_one(first: Register, end: Register) -> None:
         with b.one_lane(), b.loop(end, start=first) as k:
@@ -156,29 +154,34 @@ def _write_combine(name: str, dtype: DType, index: DType, has_rows: bool) -> Ker
         (merged,) = emit(b, merge_lanes(combine, terms(row.terms + k * size), WIDTH))
         with b.one_lane():
             term = bind(b, symbols([FLOAT64]), [shuffle(b, merged, merged, [0])])
-            update(row.table + b.place(k) * 8, term)
+            update(row.table + b.unchecked(k) * 8, term)
 
     def scattered(k: Register) -> None:
-        """Most vectors of bools are all false, and most terms are not a new maximum."""
-        if name == "add_at" and dtype != BOOL:
-            return one_by_one(k, k + WIDTH)
-        (found,), (outside, (old,)) = terms(row.terms + k * size), b.gather(row.table, k)
-        (changes,) = emit(b, (outside | ~(found <= old if name == "max_at" else found.equals(0)),))
-        with b.when(any_lane(b, changes)):
-            return one_by_one(k, k + WIDTH)
+        """Most vectors of bools are all false."""
+        is_true = terms(row.terms + k * size)[0] > 0 if dtype == BOOL and name == "add_at" else None
+        matters = nullcontext() if is_true is None else b.when(any_lane(b, *emit(b, (is_true,))))
+        with matters, b.one_lane():
+            for each in (k + lane for lane in range(WIDTH)):
+                update(row.table + b.unchecked(each) * 8, terms(row.terms + each * size))
 
     def vector(k: Register) -> None:
         """Sorted segments repeat an index, and each update would have to wait for the last."""
         (ids,) = load(b, Region(index, b.index_address(k)))
-        (differ,) = emit(b, (~ids.equals(shuffled(ids, ids, [0] * WIDTH)),))
-        b.either(any_lane(b, differ), lambda: scattered(k), lambda: as_one(k))
+        differ = any_lane(b, *emit(b, (~ids.equals(shuffled(ids, ids, [0] * WIDTH)),)))
+        b.either(
+            b.any_outside(ids),
+            lambda: one_by_one(k, k + WIDTH),
+            lambda: b.either(differ, lambda: scattered(k), lambda: as_one(k)),
+            rare=True,
+        )
 
     with b.each_row(size) as row, b.loop(row.end, 1 if has_rows else WIDTH, row.first) as k:
         b.stop_if_cancelled()
         if has_rows:
             whole_row(k)
         else:
-            b.either(k + WIDTH > row.end, lambda: one_by_one(k, row.end), lambda: vector(k))
+            is_last = k + WIDTH > row.end
+            b.either(is_last, lambda: one_by_one(k, row.end), lambda: vector(k), rare=True)
     return b
 
 

@@ -15,7 +15,7 @@ from ...ir.kernels import Map, Recipe
 from ...ir.views import NULL, Axis, coalesce
 from .. import Launch
 from ..llvm import jit
-from ..llvm.builder import WIDTH
+from ..llvm.builder import WIDTH, Int
 from .expressions import bind, emit, shuffle
 from .memory import Region, load, store, words_of
 from .table import Blocks, KernelBuilder, divide_up, lanes_for, pack, pack_arrays
@@ -62,13 +62,21 @@ def _write(
         ]
         inputs = list(zip(runs[outputs:], elements, strict=True))
         _compute_once(b, [each for each in inputs if not each[0].step], tuple(leaves(results)))
-        with b.loop(b.min(first + _BLOCK, length), lanes, first) as position:
-            step = b.min(position, length - lanes)
+
+        def move(step: Int) -> None:
             for run, words in inputs:
                 if run.step:
                     load(b, run.at(step=step), words)
             for run, words in zip(runs[:outputs], results, strict=True):
                 store(b, run.at(step=step), words)
+
+        if lanes < WIDTH:  # then two vectors are enough
+            with b.when(length > lanes):
+                move(length - lanes)
+            move(0)
+        else:
+            with b.loop(b.min(first + _BLOCK, length), lanes, first) as position:
+                move(b.min(position, length - lanes))
     return b
 
 

@@ -18,7 +18,7 @@ from ...ir.views import CONSTANTS, View, coalesce
 from . import rows
 from .merging import Steps, merged
 
-_CHEAP = 4  # instructions
+_CHEAP, _COSTLY = 4, 16  # instructions
 # Constants that go into the code, where they settle branches. Others are read from memory, so that
 # a new learning rate compiles nothing.
 _LITERALS = 0.5, 1.0, 2.0
@@ -85,17 +85,32 @@ def _with_locals(members: Sequence[Member]) -> tuple[list[rows.Fusible], dict[in
     return kernels + copies, stored
 
 
+def _twins(kernels: list[rows.Fusible]) -> set[int]:
+    """Costly Maps of the same values, as a function and its gradient are.
+
+    Those share instructions if they are in one stage, which a Reduce's cannot be.
+    """
+    readers: dict[View, set[int]] = defaultdict(set)
+    for k, kernel in enumerate(kernels):
+        if isinstance(kernel, Map) and not kernel.checks and rows.size(kernel).usual >= _COSTLY:
+            for view in kernel.inputs:
+                if view.dtype.kind == "f" and view.distinct.size == view.size:
+                    readers[view].add(k)
+    return {k for each in readers.values() if len(each) > 1 for k in each}
+
+
 def _inline(kernels: list[rows.Fusible], stored: dict[int, View]) -> dict[View, list[View]]:
     """For each view of an inlined Map's result, the views of that Map's inputs."""
     inlined: dict[View, list[View]] = {}
     uses: dict[int, set[tuple[int, View]]] = defaultdict(set)  # (stage, view), by buffer
+    twins = _twins(kernels)
     for k, kernel in reversed(list(enumerate(kernels))):
         reads = [(k, list(kernel.inputs))]
         if isinstance(kernel, Map) and uses[~k] and k not in stored and not kernel.checks:
             found = {(stage, view): _through(kernel, view) for stage, view in uses[~k]}
             (stage, view), *others = found
             twice = isinstance(kernels[stage], Scan) and len(kernels[stage].inputs) > 1
-            once = not others and not twice and view.distinct.size == view.size
+            once = not (others or twice or k in twins) and view.distinct.size == view.size
             from_memory = not any(
                 v.buffer < 0 and isinstance(kernels[~v.buffer], Map) for v in kernel.inputs
             )

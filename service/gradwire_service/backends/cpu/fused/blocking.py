@@ -78,6 +78,10 @@ def _cost(stage: Stage, outer: list[Axis], inner: list[Axis], along: bool, lanes
     steps = math.prod(axis.size for axis in (*outer, *inner)) * vectors
     each = 1.0 + size_of_stage(stage).usual
     each_line = 0.0
+    if any(view.dtype is ADDRESS and view.buffer != LOCAL for view in stage.inputs):
+        # Indices that differ from lane to lane lead to an element at a time.
+        indices = (strides[k] for k, view in enumerate(stage.inputs) if view.dtype.kind in "iu")
+        each += 3 * lanes * any(indices)
     for k, view in enumerate((*stage.inputs, *stage.outputs)):
         cost = _access_cost(view, strides[k], lanes, k >= len(stage.inputs))
         if inner and not any(axis.strides[k] for axis in inner):
