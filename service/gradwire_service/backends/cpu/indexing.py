@@ -135,7 +135,7 @@ def _write_combine(name: str, dtype: DType, index: DType, has_rows: bool) -> Ker
         store(b, total, combine(load(b, total), term))
 
     def whole_row(k: Register) -> None:
-        """Its end is taken in ever narrower vectors, since masked stores are slow without AVX-512."""
+        """Its end takes ever narrower vectors: masked stores are slow without AVX-512."""
         target, source = row.table + b.place(k) * (b.inner * 8), row.terms + k * (b.inner * size)
         with b.when(row.width > WIDTH - 1), b.loop(row.width & -WIDTH, WIDTH) as at:
             update(target + at * 8, terms(source + at * size))
