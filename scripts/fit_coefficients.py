@@ -285,14 +285,9 @@ TARGETS = [
     Target("ERFC", "(exp(-x^2) / erfc(x) - 1) / x - 3 / 2", erfc, 0, 28, tolerances=IN_FLOAT32),
     Target("NDTR", "(exp(-x^2 / 2) / ndtr(-x) - 2) / x - 2", ndtr, 0, 40, tolerances=IN_FLOAT32),
     polynomial(
-        "LOG1P",
-        "(log(1 + f) - f) / f^2",
-        log1p,
-        -0.3334,
-        0.3334,
-        precisions=SINGLE,
-        tolerances={"SINGLE": 2.0**-27},
+        "TANH", "(tanh(r) - r) / r^3 in r^2", odd(mp.tanh), 0, 0.0302, tolerances=IN_FLOAT32
     ),
+    polynomial("LOG_WIDER", "2 (atanh(s) - s) / s^3 in s^2", log, 0, 0.04001, precisions=SINGLE),
     polynomial(
         "LOG1P_TO_ONE",
         "(log(1 + f) - f) / f^2",

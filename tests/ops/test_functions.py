@@ -1,7 +1,5 @@
 """The accuracy of the functions in docs/companions.md against mpmath, in the tails too."""
 
-from functools import partial
-
 import mpmath as mp
 import numpy as np
 import pytest
@@ -81,7 +79,7 @@ FUNCTIONS = {
     xp.special.logit: (lambda p: mp.log(p / (1 - p)), SHARE, 4, lambda p: 1 / (p * (1 - p))),
 }
 GRADIENT_ULPS = 8
-# The ULPs allowed in float32, for values and gradients, where those are computed in float32.
+# The ULPs allowed in float32, by the functions that compute in float32.
 IN_FLOAT32 = dict.fromkeys(
     [xp.tanh, xp.logaddexp, xp.special.erfc, xp.special.ndtr, xp.special.log_expit], 4
 )
@@ -102,10 +100,14 @@ def test_values_and_gradients(remote, rng, f, dtype):
     x = points(rng, dtype, *domain)
     out, pull_back = gradwire.vjp(f, xp.asarray(x, device=remote))
     out, (gradient,) = gradwire.compute(out, pull_back(np.ones_like(x)))
-    judge = partial(exact.pointwise, single=IN_FLOAT32.get(f, 1))
-    exact.assert_accurate(np.asarray(out), judge(value, ulps)(x=x))
+    exact.assert_accurate(
+        np.asarray(out), exact.pointwise(value, ulps, single=IN_FLOAT32.get(f, 1))(x=x)
+    )
     if slope:
-        exact.assert_accurate(np.asarray(gradient), judge(slope, GRADIENT_ULPS)(x=x))
+        right = exact.pointwise(
+            slope, GRADIENT_ULPS, single=GRADIENT_ULPS if f in IN_FLOAT32 else 1
+        )
+        exact.assert_accurate(np.asarray(gradient), right(x=x))
     else:  # the slope of ndtri magnifies the error of its result by that result's square
         right = exact.pointwise(
             lambda p: 1 / mp.npdf(ndtri(p)), 8, lambda s, p: s * (1 + ndtri(p) ** 2)

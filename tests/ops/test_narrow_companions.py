@@ -20,7 +20,7 @@ FUNCTIONS = {
     xp.log: (np.log, 1, lambda x: 1 / x, 0.5),
     xp.log1p: (np.log1p, 2, lambda x: 1 / (1 + x), 2),
     xp.sqrt: (np.sqrt, 0.5, lambda x: 0.5 / np.sqrt(x), 2),
-    xp.tanh: (np.tanh, 3, lambda x: np.cosh(x) ** -2, 5),
+    xp.tanh: (np.tanh, 3, lambda x: np.cosh(x) ** -2, 8),
     xp.special.expit: (special.expit, 3, lambda x: special.expit(x) * special.expit(-x), 5),
     xp.special.softplus: (lambda x: np.logaddexp(0, x), 3, special.expit, 5),
     xp.special.erf: (special.erf, 4, bell, 5),

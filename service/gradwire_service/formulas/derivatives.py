@@ -10,8 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .chain_rule import (
     Scaled,
     chain_unless,
@@ -26,7 +24,7 @@ from .elementary import decay, exp, is_abnormal
 from .elements import Complex, Formula, also_in_float32, formula_of
 from .polynomials import Precision
 from .symbolic import Value, constant, fma, sqrt, where
-from .transcendental import odds_between, share_at_odds, sigmoid, tanh_factors
+from .transcendental import TANH_FLAT, TanhParts, odds_between, share_at_odds, sigmoid
 
 
 @formula_of("_multiply_grad", in_float32=True)
@@ -94,13 +92,10 @@ def _in_a_tail(
     return chain_unless(magnifies_underflow(derivative, inputs[-1]), derivative, scaled, *inputs)
 
 
-def _logistic_slope(odds: Value) -> Value:
-    return odds / fma(odds, odds + 2, 1)
-
-
 @formula_of("_sigmoid_grad", in_float32=True)
 def sigmoid_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    derivative = _logistic_slope(decay(precision, -abs(x)))
+    odds = decay(precision, -abs(x))
+    derivative = odds / fma(odds, odds + 2, 1)
     return _in_a_tail(precision, derivative, lambda x: -abs(x), x, out_grad)
 
 
@@ -109,9 +104,10 @@ def tanh_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     def scaled(x: Value) -> Scaled:
         return Scaled.exp(precision, abs(x) * -2) * Scaled(constant(4), constant(0))
 
-    e, scale = tanh_factors(x)
-    derivative = _logistic_slope(fma(e, scale, scale)) * 4
-    return chain_unless(abs(x) > np.finfo(x.dtype).maxexp / 3, derivative, scaled, x, out_grad)
+    # That is 1 - tanh² x, with the squares subtracted in advance, since they would cancel.
+    rest, power, _, denominator = TanhParts.of(x)
+    derivative = fma(-rest, rest, 1) * (power * 4) / (denominator * denominator)
+    return chain_unless(abs(x) > TANH_FLAT, derivative, scaled, x, out_grad)
 
 
 @formula_of("_softplus_grad", in_float32=True)

@@ -61,11 +61,24 @@ def _rest(x: Value, low: Value | None, k: Value) -> Value:
     return early(fma(k, ln2_error, r) if low is None else r + fma(k, ln2_error, low))
 
 
+def _rounded(x: Value, factor: float, bias: Operand) -> tuple[Value, Value]:
+    """The whole k that is nearest to x factor, and a word whose low bits are k + bias."""
+    anchor = bias + 1.5 * 2.0 ** np.finfo(x.dtype).nmant  # adding it rounds to a whole number
+    biased = fma(x, factor, anchor)
+    return biased - anchor, _bits(biased)
+
+
+def nearest_power(x: Value, factor: float) -> tuple[Value, Value]:
+    """That k, and 2^k, which must be a normal number."""
+    info = np.finfo(x.dtype)
+    k, word = _rounded(x, factor, info.maxexp - 1)
+    return k, early((word << info.nmant).view(x.dtype))
+
+
 def _reduced(x: Value, low: Value | None, bias: Operand) -> tuple[Value, Value]:
     """r = x + low - k ln 2 for the nearest whole k, and a word whose low bits are k + bias."""
-    anchor = bias + 1.5 * 2.0 ** np.finfo(x.dtype).nmant  # adding it rounds to a whole number
-    biased = fma(x, 1 / LN2, anchor)
-    return _rest(x, low, biased - anchor), _bits(biased)
+    k, word = _rounded(x, 1 / LN2, bias)
+    return _rest(x, low, k), word
 
 
 def _expm1_near_zero(precision: Precision, r: Value) -> Value:
@@ -144,8 +157,9 @@ def _exponent_field(x: Value) -> Value:
 
 
 def _log_in_float32(f: Value, field: Value) -> Value:
-    """log(1 + f) + k ln 2. With m in that range, the sum is exact where its terms cancel most."""
-    near_one = fma(f * f, fits.LOG1P[Precision.SINGLE](f), f)
+    """`_log_parts` for an m in that range, where the last sum is exact if its terms cancel most."""
+    s = f / (f + 2)
+    near_one = fma(s, fma(s * s, fits.LOG_WIDER[Precision.SINGLE](s * s), -f), f)
     return fma(field.view(np.int32).astype(FLOAT32), LN2 * 2.0**-23, near_one)
 
 

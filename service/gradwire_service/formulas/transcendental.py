@@ -1,8 +1,11 @@
 """Exponentials, logarithms and the functions that are made from them, on their whole domains."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
+
+from gradwire._core import FLOAT32
 
 from . import coefficients as fits
 from . import symbolic
@@ -16,12 +19,14 @@ from .elementary import (
     log1p_to_one,
     log_normal,
     log_pair,
+    nearest_power,
     two_sum,
 )
 from .elements import formula_of
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, constant, copysign, fma, library, rarely, where
+from .symbolic import Value, at_least, at_most, constant, early, fma, library, rarely, where
 
+TANH_FLAT = 20  # from here on, it rounds to 1
 _STIRLING_CONSTANT = (math.log(2 * math.pi) - 1) / 2
 
 
@@ -44,9 +49,8 @@ def on_log_domain(argument: Value, value: Value) -> Value:
 
 @formula_of("log", in_float32=True)
 def log(precision: Precision, x: Value) -> Value:
-    abnormal = is_abnormal(x)
-    found = log_normal(precision, rarely(abnormal, x * 2.0**100, x))
-    return rarely(abnormal, on_log_domain(x, fma(-100, LN2, found)), found)
+    rescaled = fma(-100, LN2, log_normal(precision, x * 2.0**100))
+    return rarely(is_abnormal(x), on_log_domain(x, rescaled), log_normal(precision, x))
 
 
 @formula_of("log1p", in_float32=True)
@@ -88,16 +92,29 @@ def sigmoid(precision: Precision, x: Value) -> Value:
     return share_at_odds(x < 0, decay(precision, -abs(x)))
 
 
-def tanh_factors(x: Value) -> tuple[Value, Value]:
-    """`exp_factors` of -2 |x|."""
-    return exp_factors(Precision.of(x.dtype), abs(x) * -2)
+class TanhParts(NamedTuple):
+    """tanh x by its addition theorem, for x = r + k ln 2 / 2, as the quotient of two sums."""
+
+    rest: Value  # tanh r
+    power: Value  # 2^k
+    numerator: Value
+    denominator: Value
+
+    @classmethod
+    def of(cls, x: Value) -> "TanhParts":
+        x = at_most(at_least(x, -TANH_FLAT), TANH_FLAT)
+        k, power = nearest_power(x, 2 / LN2)
+        r = fma(k, -LN2 / 2, x)
+        r = r if x.dtype == FLOAT32 else early(fma(k, -fits.LN2_LOW / 2, r))
+        rest = r * fma(r * r, fits.TANH[Precision.of(x.dtype)](r * r), 1)
+        more, less = power + 1, -(1 - power)  # which is -0 at 0, so that x keeps its sign
+        return cls(rest, power, fma(more, rest, less), fma(less, rest, more))
 
 
 @formula_of("tanh", in_float32=True)
 def tanh(_: Precision, x: Value) -> Value:
-    e, scale = tanh_factors(x)
-    less_one = fma(e, scale, scale - 1)
-    return copysign(less_one / (less_one + 2), x)
+    parts = TanhParts.of(x)
+    return parts.numerator / parts.denominator
 
 
 @formula_of("softplus", in_float32=True)
