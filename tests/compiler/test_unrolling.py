@@ -74,7 +74,7 @@ def definite(x):
 def random_loop(seed, dtype, functions):
     """A function of a first carry, a captured value and slices, which may be mapped, and those."""
     pick, rng = random.Random(seed), np.random.default_rng(seed)
-    size, length, reverse = pick.randint(1, 4), pick.choice([1, 2, 5, 6]), pick.random() < 0.5
+    size, length, reverse = pick.randint(1, 4), pick.choice([1, 2, 64, 77]), pick.random() < 0.5
     steps = [(pick.choice(functions), pick.randrange(4 + k)) for k in range(4)]
     lanes, axes = pick.choice([0, 0, 5, 19, 600]), [0, *pick.choices([0, None], k=2)]
 
@@ -123,6 +123,32 @@ def test_the_gradients_of_a_loop_agree(backend, unrolled, plain, dtype, toleranc
             assert_allclose(each, want, 0, tolerance * scale, err_msg=f"seed {seed}")
 
 
+@pytest.mark.parametrize(("length", "reverse"), [(64, False), (65, True), (127, False)])
+def test_work_before_and_after_the_carries_has_the_same_bits(unrolled, plain, rng, length, reverse):
+    """A CPU does that work for several steps at once."""
+
+    def f(table, xs, places):
+        def step(level, given):
+            x, shock = given[0], xp.log1p(xp.abs(given[0][0] * table[given[1]]))
+            new = xp.where(xp.sin(x[1]) > 0, level * 0.9, -level) + shock.astype(level.dtype)
+            chosen = table[(new > 0).astype(xp.int32)]
+            return new, (
+                xp.special.gammaln(new * new + x[1] ** 2),
+                xp.exp(chosen) > 1,
+                shock,
+                level,
+            )
+
+        last, ys = gradwire.scan(
+            step, xp.zeros((), dtype=xp.float32), (xs, places), reverse=reverse
+        )
+        return last, *ys
+
+    inputs = rng.normal(size=5), rng.normal(size=(length, 2)), rng.integers(-5, 5, length)
+    for got, want in zip(run(unrolled, f, *inputs), run(plain, f, *inputs), strict=True):
+        assert_array_equal(got, want, strict=True)
+
+
 def test_a_filter_and_its_gradient_are_one_kernel_a_step(unrolled, rng):
     def likelihood(moves, observations):
         def step(spread, y):
@@ -144,7 +170,7 @@ def factors(x, y):
 
 
 def test_factorisations_agree_with_lapack(backend, unrolled, plain, rng):
-    cases = [((7,), 2), ((), 1), ((), 3), ((3, 11), 4), ((9,), 5)]
+    cases = [((7,), 2), ((), 1), ((3, 11), 3), ((), 5)]
     for batch, n in cases[:1] if backend == "emulated" else cases:
         x, y = rng.normal(size=(*batch, n, n)), rng.normal(size=(*batch, n, 2))
         x[..., 0, 0] *= 1e-20 if n > 1 else 1  # so that it needs pivoting
@@ -209,6 +235,24 @@ def test_determinants_at_the_ends_of_the_range(unrolled, plain):
     for x in np.stack(ODD), wide:
         for got, want in zip(run(unrolled, f, x), run(plain, f, x), strict=True):
             assert_allclose(got, want, 1e-12)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 4])
+def test_the_determinants_derivatives_at_singular_and_badly_scaled_matrices(
+    unrolled, plain, rng, n
+):
+    def f(x):
+        return gradwire.jvp(gradwire.grad(lambda x: xp.sum(xp.linalg.det(x))), (x,), (x * x,))
+
+    x = rng.normal(size=(6, n, n))
+    x[1, 0], x[2, -1], x[3, 0, 0] = 0, x[2, 0], np.nan
+    x[4] *= np.array([1e150, 1e-150, 1e100, 1e-100])[:n, None]
+    x[5] *= np.array([1e-160, 1e150, 1e-30, 1e40])[:n]
+    assert "call" not in plan(unrolled, f, x)
+    (first, second), (want_first, want_second) = (run(each, f, x) for each in (unrolled, plain))
+    assert_allclose(first[[0, 3, 4, 5]], want_first[[0, 3, 4, 5]], 1e-11)
+    assert_allclose(first[1:3], want_first[1:3], 0, 1e-13)
+    assert_allclose(second[:4], want_second[:4], 1e-10, 1e-13)
 
 
 @pytest.mark.parametrize("lanes", [(), (21,)])

@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..formulas.matrices import ILL_CONDITIONED
+
 # Of the inverse of a balanced matrix, whose largest element is then about its condition number.
 # Up to the first, its product with the determinant is accurate. Past the second, higher derivatives
 # would lose most of their digits to cancellation.
-_WELL_CONDITIONED, _ILL_CONDITIONED = 2.0**16, 2.0**36
+_WELL_CONDITIONED, _ILL_CONDITIONED = 2.0**16, ILL_CONDITIONED
 _OF_ZEROS = -(1 << 30)  # the exponent of a row or column of zeros, which no others can make up for
 _SVD_ERROR = 2.0**-46  # relative to the largest singular value
 _MATRIX = -2, -1

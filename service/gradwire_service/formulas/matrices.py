@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from .transcendental import log
 
 Function: TypeAlias = Callable[..., tuple[Words, ...]]
 _Matrix: TypeAlias = list[list[Value]]
+ILL_CONDITIONED = 2.0**36  # see backends/cofactors.py
+_OF_ZERO = -1e6  # its exponent, which no others can make up for
 _NEVER = constant(False, bool)
 
 
@@ -67,24 +69,30 @@ def dot(n: int) -> Function:
     return _on_numbers(apply)
 
 
-def lu(n: int) -> Function:
-    """Gaussian elimination with partial pivoting: U with the multipliers below it, then the swaps.
+def _factorise(a: _Matrix) -> list[Value]:
+    """Gaussian elimination with partial pivoting, which leaves U with the multipliers below it.
 
-    Each row trades places with the pivot's if it would be a larger pivot, so there is a bool for
-    each pair of rows. Products are rounded, so that a multiple of a row more often cancels to 0.
+    Each row trades places with the pivot's if it would be a larger pivot, and this gives whether it
+    did. Products are rounded, so that a multiple of a row more often cancels to 0.
     """
+    n, swaps = len(a), []
+    for k, top in enumerate(a):
+        for row in a[k + 1 :]:
+            swaps.append(abs(row[k]) > abs(top[k]))
+            for j in range(k, n):
+                top[j], row[j] = _traded(swaps[-1], top[j], row[j])
+        for row in a[k + 1 :]:
+            row[k] /= top[k]
+            for j in range(k + 1, n):
+                row[j] -= row[k] * top[j]
+    return swaps
+
+
+def lu(n: int) -> Function:
+    """The factors, and then a bool for each pair of rows: see `_factorise`."""
 
     def apply(numbers: list[Value]) -> list[Value]:
-        a, swaps = _rows(numbers, n), []
-        for k, top in enumerate(a):
-            for row in a[k + 1 :]:
-                swaps.append(abs(row[k]) > abs(top[k]))
-                for j in range(k, n):
-                    top[j], row[j] = _traded(swaps[-1], top[j], row[j])
-            for row in a[k + 1 :]:
-                row[k] /= top[k]
-                for j in range(k + 1, n):
-                    row[j] -= row[k] * top[j]
+        swaps = _factorise(a := _rows(numbers, n))
         return [*itertools.chain(*a), *(where(each, constant(1, np.uint8), 0) for each in swaps)]
 
     return _on_numbers(apply)
@@ -138,21 +146,65 @@ def cholesky(n: int, gives_nan: bool) -> Function:
     return _on_numbers(apply)
 
 
+def _determinant(pivots: Sequence[Value], swaps: Iterable[Value]) -> tuple[Value, Scaled]:
+    """Its sign and its size, which cannot overflow."""
+    singular = _any(each.equals(0) for each in pivots)
+    is_odd = functools.reduce(operator.xor, [*swaps, *(each < 0 for each in pivots)])
+    size = functools.reduce(operator.mul, (Scaled.of(abs(each)) for each in pivots))
+    sign = where(singular, 0.0, where(is_odd, -1.0, 1.0))
+    return sign, Scaled(where(singular, 0.0, size.mantissa), size.exponent)
+
+
 def determinant(n: int, as_logarithm: bool) -> Function:
     """From the pivots and the swaps of `lu`. `as_logarithm` gives its sign and log |det|."""
 
     def apply(numbers: list[Value]) -> list[Value]:
-        pivots, swaps = numbers[:n], numbers[n:]
-        singular = _any(each.equals(0) for each in pivots)
-        flips: Any = [*(~each.equals(0) for each in swaps), *(each < 0 for each in pivots)]
-        sign = where(singular, 0.0, where(functools.reduce(operator.xor, flips), -1.0, 1.0))
-        size = functools.reduce(operator.mul, (Scaled.of(abs(each)) for each in pivots))
-        mantissa = where(singular, 0.0, size.mantissa)
+        sign, size = _determinant(numbers[:n], (~each.equals(0) for each in numbers[n:]))
         if not as_logarithm:
-            return [sign * ldexp(mantissa, size.exponent)]
+            return [sign * ldexp(size.mantissa, size.exponent)]
         # Only an exponent near the ends of the range is kept apart, so nothing cancels near 1.
         kept = at_most(at_least(size.exponent, -500), 500)
-        logarithm = log(Precision.DOUBLE, ldexp(mantissa, kept))
+        logarithm = log(Precision.DOUBLE, ldexp(size.mantissa, kept))
         return [sign, fma(size.exponent - kept, LN2, logarithm)]
+
+    return _on_numbers(apply)
+
+
+def _balanced(numbers: list[Value], n: int) -> tuple[_Matrix, list[Value]]:
+    """With a peak near 1 in each row and column, and the exponent that each element has lost."""
+    parts = list(map(Scaled.of, numbers))
+    powers = [where(each.mantissa.equals(0), _OF_ZERO, each.exponent) for each in parts]
+    rows = [functools.reduce(at_least, row) for row in _rows(powers, n)]
+    columns = [functools.reduce(at_least, map(operator.sub, powers[j::n], rows)) for j in range(n)]
+    lost = [row + column for row in rows for column in columns]
+    found = [ldexp(x.mantissa, x.exponent - k) for x, k in zip(parts, lost, strict=True)]
+    return _rows(found, n), lost
+
+
+def _cofactor(a: _Matrix, i: int, j: int) -> Scaled:
+    minor = [row[:j] + row[j + 1 :] for row in a[:i] + a[i + 1 :]] or [[constant(1)]]
+    swaps = _factorise(minor)
+    sign, size = _determinant([row[k] for k, row in enumerate(minor)], swaps)
+    return Scaled(size.mantissa * (-sign if (i + j) % 2 else sign), size.exponent)
+
+
+def cofactors(n: int) -> Function:
+    """What backends/cofactors.py gives, from the determinant of each minor."""
+
+    def apply(numbers: list[Value]) -> list[Value]:
+        a, lost = _balanced(numbers, n)
+        scaled = [_cofactor(a, i, j) for i in range(n) for j in range(n)]
+        whole, finite = functools.reduce(operator.add, lost[:: n + 1]), _finite(numbers)
+        pairs = zip(scaled, lost, strict=True)
+        found = [ldexp(each.mantissa, each.exponent + whole - k) for each, k in pairs]
+        balanced = [ldexp(each.mantissa, each.exponent) for each in scaled]
+        reciprocal = -1 / _less_products(constant(0), a[0], balanced[:n])
+        inverse = [each * reciprocal for each in balanced]
+        trusted = finite & _any(abs(each) >= 2.0**-1022 for each in found)
+        trusted &= ~_any(~(abs(each) < ILL_CONDITIONED) for each in inverse)
+        return [
+            *(where(finite, each, math.nan) for each in found),
+            *(where(trusted, ldexp(x, -k), math.nan) for x, k in zip(inverse, lost, strict=True)),
+        ]
 
     return _on_numbers(apply)

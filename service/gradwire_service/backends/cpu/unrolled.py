@@ -24,6 +24,7 @@ from ..loops import has_checks, schedule
 from .expressions import bind, emit, vector_type
 from .fused import access
 from .fused.builder import FusedBuilder
+from .phases import STRETCH, Phases, in_phases
 from .table import Job, divide_up, lanes_for, pack
 from .threads import Direct, Threads
 
@@ -69,6 +70,12 @@ def suits(loop: Loop) -> bool:
     )
 
 
+def _lanes(stages: list[Stage]) -> int:
+    sizes = [view.dtype.itemsize for stage in stages for view in (*stage.inputs, *stage.outputs)]
+    is_crowded = len(sizes) >= _FEW_VIEWS and max(sizes) == 8
+    return jit.widest_lanes() // (2 if is_crowded else 1)
+
+
 class _LoopBuilder(FusedBuilder):
     """Its table has the rows, the length, the vectors of a block, and then the loop's bindings."""
 
@@ -86,11 +93,10 @@ class _LoopBuilder(FusedBuilder):
         reads = dict.fromkeys(view for stage in stages for view in stage.inputs)
         self._carried = [v for stage in stages for v in stage.outputs if v.buffer in self._carries]
         fixed = [v for v in reads if v.buffer not in self._moves and v.buffer not in self._carries]
-        self._shared = {view: self._read(view, 0, 0) for view in fixed if not view.strides[0]}
         self._kept = {
             view: self.allocate(f"[{most_vectors} x {self._type(view)}]")
             for view in (*self._carried, *fixed)
-            if view not in self._shared and view.dtype is not ADDRESS
+            if view.buffer in self._carries or (view.strides[0] and view.dtype is not ADDRESS)
         }
 
     def _address(self, view: View, slot: int, row: Int, step: Int = 0) -> Register:
@@ -129,15 +135,23 @@ class _LoopBuilder(FusedBuilder):
         with self.loop(self.min(self._vectors, left)) as vector:
             yield vector, self.min((first + vector) * self.lanes, last_row)
 
-    def _take_step(self, step: Register, vector: Int, row: Register) -> None:
+    def _read_shared(self, stages: list[Stage]) -> dict[View, Words]:
+        """What is the same for every row and step."""
+        views = dict.fromkeys(view for stage in stages for view in stage.inputs)
+        fixed = (v for v in views if v not in self._kept and v.buffer not in self._moves)
+        return {view: self._read(view, 0, 0) for view in fixed if not view.strides[0]}
+
+    def _compute(
+        self, stages: list[Stage], shared: dict[View, Words], step: Register, vector: Int, row: Int
+    ) -> None:
         @functools.cache
         def value(view: View) -> Words:
             if view in self._kept:
                 return self._get(view, vector)
-            return self._shared.get(view) or self._read(view, row, step)
+            return shared.get(view) or self._read(view, row, step)
 
-        results = [stage.recipe()(*map(value, stage.inputs)) for stage in self._stages]
-        for stage, found in zip(self._stages, results, strict=True):
+        results = [stage.recipe()(*map(value, stage.inputs)) for stage in stages]
+        for stage, found in zip(stages, results, strict=True):
             for view, words in zip(stage.outputs, found, strict=True):
                 if view.buffer == ARENA:  # it is there only so that a check runs
                     emit(self, words)
@@ -165,24 +179,52 @@ class _LoopBuilder(FusedBuilder):
                 address = self._address(view, spare + len(self._carries), row)
             access.store(self, self._get(view, vector), address, view.strides[0])
 
-    def write(self) -> None:
+    def _stop_if_need_be(self) -> None:
+        self.check_cancellation(self._flags)
+        if self._checks:
+            self.return_if(self.load("i64", self._starts[FAULT]).differs(0))
+
+    def _step_by_step(self, block: Register) -> None:
+        done, shared = Variable(self, 0), self._read_shared(self._stages)
+        with self.when(self._goes_on(done)), self.repeat(lambda: self._goes_on(done)):
+            self._stop_if_need_be()
+            step = done.get()
+            with self._each_vector(block) as (vector, row):
+                self._compute(self._stages, shared, step, vector, row)
+            done.set(step + 1)
+
+    def _by_stretches(self, phases: Phases) -> None:
+        """The first may be short. What its further lanes store, the second then writes over."""
+        tape, short = self.stack(phases.tape_bytes), (self._length - 1) % STRETCH + 1
+
+        def take(stages: list[Stage], lanes: int, end: Register) -> None:
+            self.lanes = lanes
+            shared = self._read_shared(stages)
+            with self.loop(end, lanes, first) as step:
+                self._compute(stages, shared, step, 0, 0)
+            self.lanes = 1
+
+        with self.loop(self._length + 1, STRETCH, short) as end:
+            self._stop_if_need_be()
+            first = self.max(end - STRETCH, 0)
+            for size in 1, 2, 4, 8:
+                self._starts[-size], self._moves[-size] = tape - first * size, self.register(size)
+            for stage in phases.before:
+                take([stage], _lanes([stage]), end)
+            take([phases.middle], 1, end)
+            for stage in phases.after:
+                take([stage], _lanes([stage]), end)
+
+    def write(self, phases: Phases | None) -> None:
         """A job with no flags to cancel it is one that takes them as a third argument."""
         self.arguments.append(given := self.literal("i64", "%flags"))
         own = self.register(self.job.cancelled)
-        flags = self.select(own.equals(0), given, own)
+        self._flags = self.select(own.equals(0), given, own)
         with self.loop(self.job.end, start=self.job.first) as block:
             with self._each_vector(block) as (vector, row):
                 for view in self._kept:
                     self._set(view, vector, self._read(view, row, 0))
-            done = Variable(self, 0)
-            with self.when(self._goes_on(done)), self.repeat(lambda: self._goes_on(done)):
-                self.check_cancellation(flags)
-                step = done.get()
-                with self._each_vector(block) as (vector, row):
-                    self._take_step(step, vector, row)
-                if self._checks:
-                    self.return_if(self.load("i64", self._starts[FAULT]).differs(0))
-                done.set(step + 1)
+            self._by_stretches(phases) if phases else self._step_by_step(block)
             with self._each_vector(block) as (vector, row):
                 self._store_carries(vector, row)
 
@@ -199,14 +241,16 @@ def prepare(threads: Threads, loop: Loop, avoids_float64: bool) -> Launch:
     fused = [each for each in kernels if isinstance(each, Fused)]
     stages, rows = [_placed(each, loop) for each in fused], max(each.rows for each in fused)
     sizes = [view.dtype.itemsize for stage in stages for view in (*stage.inputs, *stage.outputs)]
-    is_crowded = len(sizes) >= _FEW_VIEWS and max(sizes) == 8
-    lanes = lanes_for(rows, jit.widest_lanes() // (2 if is_crowded else 1))
+    lanes, phases = lanes_for(rows, _lanes(stages)), None
+    if rows == 1 and len(stages) == 1 and (loop.length or 0) >= 2 * STRETCH:
+        moves = {each.slot: each.move for each in schedule(loop).bindings if each.move}
+        phases = in_phases(stages[0], loop.body.results[: loop.carries], moves)
     steps = len(sizes) + sum(len(cast(Sized, stage.recipe.arguments[0])) for stage in stages)
     work, vectors = rows * (loop.length or 1) * steps // _ELEMENT_WORK, divide_up(rows, lanes)
     most = min(max(_BLOCK_BYTES // (lanes * sum(sizes)), 1), _MOST_VECTORS)
     each = min(divide_up(vectors, threads.worth(work)), most)
     b = _LoopBuilder(loop, stages, lanes, most if each > 1 else 1)
-    b.write()
+    b.write(phases)
     code, blocks = jit.load_written(b), divide_up(vectors, each)
     bindings = (number for binding in schedule(loop).bindings for number in binding[1:])
     table = pack(rows, loop.length or 0, each, *bindings, *b.numbers)

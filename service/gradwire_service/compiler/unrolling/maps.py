@@ -18,7 +18,7 @@ from ..instructions import Join
 from ..lowering.builder import Builder
 
 _LONGEST_LINE, _LARGEST_MATRIX = 32, 8
-FACTORISATIONS = "cholesky", "det", "slogdet", "solve", "solve_triangular"
+FACTORISATIONS = "cholesky", "cofactors", "det", "slogdet", "solve", "solve_triangular"
 
 
 def _apart(view: View, axes: Sequence[int]) -> list[View]:
@@ -96,6 +96,9 @@ def _factorisation(builder: Builder, kernel: Call) -> list[Map] | None:
     if kernel.name == "cholesky":
         message = "a matrix is not positive definite"
         return [refusing(message, matrices.cholesky, elements, _apart(out, [1, 2]))]
+    if kernel.name == "cofactors":
+        outputs = [view for each in kernel.outputs for view in _apart(each, [1, 2])]
+        return [_map(Recipe(matrices.cofactors, (n,)), elements, outputs)] if n <= 4 else None
     if kernel.name != "solve_triangular":
         factors = new(FLOAT64, n * n) + new(BOOL, n * (n - 1) // 2)
         maps.append(_map(Recipe(matrices.lu, (n,)), elements, factors))
