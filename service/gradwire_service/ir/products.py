@@ -5,7 +5,7 @@ from ..formulas.elements import elementwise
 from .kernels import Call, Map, Recipe
 from .views import View
 
-_LEAST_TERMS, _LEAST_WORK, _MOST_PIECES, _MOST_SUMS = 512, 1 << 16, 64, 1 << 17
+_LEAST_TERMS, _LEAST_WORK, _MOST_PIECES, _MOST_SUMS = 512, 1 << 16, 64, 1 << 16
 
 
 def transposed(x: View) -> View:

@@ -114,7 +114,7 @@ class CpuBackend:
             case Call("matmul"):
                 return products.prepare(self._threads, kernel)
             case Call("masked_matmul"):
-                return library.prepare_masked_product(self._threads, kernel)
+                return products.prepare_masked(self._threads, kernel)
             case Call():
                 return library.prepare(self._threads, kernel)
             case Fused():

@@ -8,11 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ir.kernels import Call
-from ...ir.products import split_masked_product
 from ...ir.views import View
 from .. import Addresses, Launch
 from ..routines import RoutineCall
-from . import map, products
 from .lapack import Lapack, use_one_blas_thread
 from .sorting import argsort_in_pieces, is_long
 from .threads import Threads
@@ -25,22 +23,6 @@ def array_at(addresses: Addresses, view: View) -> _Array:
     memory = _Memory.from_address(addresses[view.buffer] + view.offset)
     strides = [n * view.dtype.itemsize for n in view.strides]
     return np.ndarray(view.shape, view.dtype, memory, 0, strides)
-
-
-def prepare_masked_product(threads: Threads, kernel: Call) -> Launch:
-    """Nearly always every row and column is used, and then no factor needs to be copied."""
-    (*factors, used), (cleaning, cleaned) = kernel.inputs, split_masked_product(kernel)
-    directly = products.prepare(threads, cleaned._replace(inputs=tuple(factors)))
-    clean, multiply = map.prepare(threads, cleaning), products.prepare(threads, cleaned)
-
-    def launch(addresses: Addresses) -> None:
-        if array_at(addresses, used).all():
-            directly(addresses)
-        else:
-            clean(addresses)
-            multiply(addresses)
-
-    return launch
 
 
 def prepare(threads: Threads, kernel: Call) -> Launch:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gradwire._core import DType
 
-from ..llvm.builder import Int, Register, Variable
+from ..llvm.builder import Builder, Int, Register, Variable
 from .expressions import shuffle
 from .memory import concatenate
 from .table import KernelBuilder
@@ -231,4 +231,24 @@ def write_product(dtype: DType, tile: Tile) -> KernelBuilder:
             starts = [x + done * given.x_term, y + done * given.y_term, b.register(out)]
             run, adds = b.min(given.run, terms - done), (done | given.subtracts) > 0
             (_dots if tile.dots else _multiply)(b, starts, [rows, columns], run, adds)
+    return b
+
+
+def write_choice() -> Builder:
+    """A function of (table, addresses, a cancellation's flags), which makes other launches.
+
+    The table has a mask's buffer, offset and size, and then the code and table of three launches.
+    It makes the first if the mask is all true, and otherwise the other two.
+    """
+    b = Builder(3)
+    table, addresses, cancelled = b.arguments
+    buffer, offset, size, *calls = (b.load("i64", table + 8 * k) for k in range(9))
+    mask = b.load("i64", addresses + buffer * 8) + offset
+
+    def make(*numbers: int) -> None:
+        for k in numbers:
+            b.call_address(calls[2 * k], calls[2 * k + 1], addresses, cancelled)
+
+    false = b.call("i64", "memchr", mask, 0, size, pure=False)
+    b.either(false.equals(0), lambda: make(0), lambda: make(1, 2))
     return b

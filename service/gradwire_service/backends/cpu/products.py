@@ -3,27 +3,29 @@
 import ctypes
 import functools
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gradwire._core import FLOAT32, FLOAT64, DType
+from gradwire._core import BOOL, FLOAT32, FLOAT64, DType
 
 from ...ir.kernels import Call
-from ...ir.products import pieces_of_terms, transposed
+from ...ir.products import pieces_of_terms, split_masked_product, transposed
 from ...ir.views import NULL, Axis, View, coalesce
 from .. import Launch
 from ..llvm import jit
-from .product_kernel import MOST_TERMS, PANEL_GAP, Layout, Tile, write_product
+from . import map
+from .product_kernel import MOST_TERMS, PANEL_GAP, Layout, Tile, write_choice, write_product
 from .table import divide_up, pack, pack_axes
-from .threads import Threads, in_sequence, renumbered
+from .threads import Direct, Threads, in_sequence, renumbered
 
 _PANELS_BYTES = 256 << 10  # that a thread keeps in its second level of cache
 _MOST_ROWS, _LEAST_ROWS = 1536, 96  # of a block, all of which gain from one packing of y
 _BLOCKS_PER_THREAD = 3
 _DOT_RUN, _STREAMED_RUN = 4096, 16
 _NARROWEST = 32  # bytes
+_FALSE = np.zeros(1, BOOL)
 _ONES = {dtype: np.ones(1, dtype) for dtype in (FLOAT32, FLOAT64)}
 
 
@@ -115,6 +117,19 @@ def _prepare(threads: Threads, x: View, y: View, out: View, subtracts: bool = Fa
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
     return _prepare(threads, kernel.inputs[0], kernel.inputs[1], kernel.outputs[0])
+
+
+def prepare_masked(threads: Threads, kernel: Call) -> Launch:
+    """Nearly always every row and column is used, and then no factor needs to be copied."""
+    (x, y, used), (cleaning, cleaned) = kernel.inputs, split_masked_product(kernel)
+    careful = [map.prepare(threads, cleaning), prepare(threads, cleaned)]
+    used = used.distinct.transpose(np.argsort(used.strides)[::-1].tolist())
+    if used.dtype != BOOL or not used.is_contiguous:  # which is too rare to be worth a search
+        used = View(NULL, _FALSE.ctypes.data, BOOL, (), ())
+    launches = cast(list[Direct], [_prepare(threads, x, y, cleaned.outputs[0]), *careful])
+    calls = (address for each in launches for address in each.addresses)
+    table = pack(used.buffer, used.offset, used.size, *calls)
+    return threads.direct(jit.load(write_choice), table, launches)
 
 
 @functools.lru_cache(1024)  # a factorisation has many small products, and is often repeated

@@ -47,6 +47,12 @@ class Direct(functools.partial[None]):
         direct.code, direct.table = code, table
         return direct
 
+    @property
+    def addresses(self) -> tuple[int, int]:
+        """Of its code and its table."""
+        table = ctypes.cast(ctypes.c_char_p(self.table), ctypes.c_void_p)
+        return self.code.address, table.value or 0
+
 
 class _Session(threading.local):
     cancellation = NEVER
@@ -58,10 +64,6 @@ class _Session(threading.local):
 
 def _aligned(size: int) -> int:
     return size + -size % _CACHE_LINE
-
-
-def _address(table: bytes) -> int:
-    return ctypes.cast(ctypes.c_char_p(table), ctypes.c_void_p).value or 0
 
 
 def in_sequence(views: Sequence[View], scratch: Sequence[int], launches: list[Launch]) -> Launch:
@@ -77,7 +79,7 @@ def in_sequence(views: Sequence[View], scratch: Sequence[int], launches: list[La
     direct = [each for each in launches if isinstance(each, Direct)]
     if len(direct) < len(launches) or sum(scratch) > MOST_ON_STACK:
         return launch
-    calls = (n for each in direct for n in (each.code.address, _address(each.table)))
+    calls = (n for each in direct for n in each.addresses)
     counts, buffers = (len(views), len(scratch), len(direct)), (v.buffer for v in views)
     return Direct.of(launch, functions().sequence, pack(*counts, *buffers, *scratch, *calls))
 
@@ -135,9 +137,9 @@ class Threads:
         scratch = _aligned(scratch) if scratch > STACK_SCRATCH else 0
         sizes = len(table), blocks, shares if threads > 1 else 1, threads, scratch
         table = pack(*Shared(code.address, *sizes, self._usual_board)) + table
-        share = functools.partial(self._share, table, code)
+        share = self.direct(self._functions.share, table, code)
         if scratch <= MOST_ON_STACK:
-            return Direct.of(share, self._functions.share, table)
+            return share
 
         def launch(addresses: Addresses) -> None:
             memory = np.empty(threads * scratch + _CACHE_LINE, np.uint8)
@@ -145,11 +147,15 @@ class Threads:
 
         return launch
 
-    def _share(self, table: bytes, kernel: object, addresses: object, scratch: int = 0) -> None:
-        """The kernel is an argument so that it lives for as long as the table with its address."""
+    def direct(self, code: Code, table: bytes, kept: object) -> Direct:
+        """`kept` holds the code and the tables that `table` has the addresses of."""
+        return Direct.of(functools.partial(self._call, code, table, kept), code, table)
+
+    def _call(
+        self, code: Code, table: bytes, _: object, addresses: object, scratch: int = 0
+    ) -> None:
         cancellation = self.session.cancellation
-        flags, memory = ctypes.c_int64(cancellation.address), ctypes.c_int64(scratch)
-        self._functions.share.call(table, addresses, flags, memory)
+        code.call(table, addresses, ctypes.c_int64(cancellation.address), ctypes.c_int64(scratch))
         cancellation.check()
 
     def for_each(
@@ -173,7 +179,7 @@ class Threads:
             kernel = _KERNEL(run)
             code = ctypes.cast(kernel, ctypes.c_void_p).value or 0
             table = pack(*Shared(code, 0, count, count, threads, 0, self._usual_board))
-            self._share(table, kernel, None)
+            self._call(self._functions.share, table, kernel, None)
         else:
             run((0, count), None)
         if errors:
