@@ -80,9 +80,7 @@ def test_cholesky_gradient(library, rng):
 
 
 @pytest.mark.parametrize("sides", [1, 130])
-def test_systems(library, matrix, monkeypatch, sides):
-    monkeypatch.setattr(lapack, "_SUBSTITUTION_WORK", 0)
-    monkeypatch.setattr(lapack, "_LEAST_SIDES", 7)
+def test_systems(library, matrix, sides):
     x, y = matrix(75, 75), matrix(75, sides)
     close(blocks.solve(library, x, y), np.linalg.solve(x, y))
     x = x + 20 * np.eye(75)

@@ -66,6 +66,26 @@ def test_no_bit_depends_on_the_number_of_threads(threads, rng, rows, terms, colu
     assert_allclose(found[0], x.astype(float) @ y, rtol=2e-6)
 
 
+@pytest.mark.parametrize("lanes", [8, pytest.param(16, marks=pytest.mark.slow)])
+def test_any_sizes_and_strides_give_the_solution(threads, monkeypatch, rng, lanes):
+    monkeypatch.setattr(jit, "widest_lanes", lambda: lanes)
+    for _ in range(200):
+        batch, (rows, columns) = [(), (), (3,)][rng.integers(3)], rng.choice(SIZES, 2)
+        (x, _), (y, whole) = (strided(rng, float, *batch, rows, n) for n in (rows, columns))
+        (lower, unit), expected, eye = (
+            (rng.random(2) < 0.5).tolist(),
+            y.copy(),
+            np.eye(rows, dtype=bool),
+        )
+        x[..., eye] = np.nan if unit else 4
+        read = np.tri(rows, dtype=bool) if lower else np.tri(rows, dtype=bool).T
+        y[...] = np.where(read, np.where(eye & unit, 1, x), 0) @ expected
+        x[..., ~read] = np.nan
+        products.substitute(threads, x, y, lower, unit)
+        assert_array_equal(y, expected)
+        assert np.isnan(whole).sum() == whole.size - y.size
+
+
 def test_an_infinity_spoils_only_its_own_row_and_column(threads):
     x, y, out = np.ones((7, 5)), np.ones((5, 11)), np.empty((7, 11))
     x[-1, -1] = y[-1, -1] = np.inf

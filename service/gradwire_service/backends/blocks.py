@@ -94,7 +94,7 @@ def _negated_product(library: Library, x: Any, y: Any) -> Any:
 
 def substitute(library: Library, x: Any, y: Any, lower: bool, unit: bool = False) -> Any:
     """Overwrites y with the solution of a triangular system, and gives it."""
-    if x.size * min(y.shape[1], len(x)) <= library.work:
+    if len(x) <= 2 * library.panel:
         for part in _spans(library, y.shape[1], library.work // x.size):
             library.substitute(x, y[:, part], lower, unit)
         return y
@@ -108,8 +108,11 @@ def substitute(library: Library, x: Any, y: Any, lower: bool, unit: bool = False
 
 def is_lower(library: Library, x: Any) -> bool:
     """Whether it has only zeros above its diagonal. Most other matrices are soon found out."""
+    above = ~library.xp.tri(min(len(x), library.panel), dtype=bool)
     for own in _spans(library, len(x), library.panel):
-        if x[own, own.stop :].any() or library.xp.triu(x[own, own], 1).any():
+        nonzero, side = x[own, own.start :] != 0, own.stop - own.start
+        nonzero[:, :side] &= above[:side, :side]
+        if nonzero.any():
             return False
     return True
 
@@ -140,6 +143,7 @@ def cholesky_gradient(library: Library, factor: Any, g: Any, out: Any) -> Any:
     )
     for own in panels:
         out[own, : own.stop], out[own, own.stop :] = g[own, : own.stop], 0
+    lower = xp.tri(panels[0].stop, dtype=bool)
     for own in reversed(panels):
         start, end = own.start, own.stop
         upper, left, below = factor[own, own].T, factor[own, :start], out[end:, own]
@@ -147,11 +151,13 @@ def cholesky_gradient(library: Library, factor: Any, g: Any, out: Any) -> Any:
         _subtract_product(library, out[end:, :start], below, left)
         _subtract_product(library, out[own, :end], below.T, factor[end:, :end])
         # As for a whole matrix: L^-T Φ(L^T g) L^-1, which with its transpose is `both`.
-        middle = xp.tril(_negated_product(library, -upper, xp.tril(out[own, own])))
-        both = substitute(library, upper, middle + xp.tril(middle, -1).T, lower=False)
+        kept = lower[: end - start, : end - start]
+        middle = _negated_product(library, upper, xp.where(kept, -out[own, own], 0))
+        both = substitute(library, upper, xp.where(kept, middle, middle.T), lower=False)
         substitute(library, upper, both.T, lower=False)
         _subtract_product(library, out[own, :start], both, left)
-        out[own, own] = xp.tril(both) - xp.diag(both.diagonal() / 2)
+        xp.fill_diagonal(both, both.diagonal() / 2)
+        out[own, own] = xp.where(kept, both, 0)
     return out
 
 

@@ -15,8 +15,7 @@ from numpy.linalg import _umath_linalg
 from threadpoolctl import ThreadpoolController
 
 from ..blocks import Library, adjoint, times_q
-from .products import multiply
-from .table import divide_up
+from .products import multiply, substitute
 from .threads import Threads
 
 _NUMPYS = ctypes.CDLL(_umath_linalg.__file__)
@@ -24,7 +23,6 @@ _WHEELS_NAME = "scipy_{}_64_"
 _IN_WHEEL = hasattr(_NUMPYS, _WHEELS_NAME.format("dtrsm"))
 _INDEX = np.dtype(np.int64 if _IN_WHEEL else np.int32)
 _STEP = 32  # the columns in one step of a reduction to two or three diagonals
-_SUBSTITUTION_WORK, _LEAST_SIDES = 1 << 21, 128  # in one thread's part of a triangular system
 _blas = threading.local()
 
 
@@ -84,15 +82,11 @@ def _zeros(dtype: Any, *shape: int) -> Any:
     return np.zeros(shape, dtype, order="F")
 
 
-def _by_columns(x: Any) -> bool:
-    return bool(x.strides[0] == x.itemsize and x.strides[1] >= len(x) * x.itemsize)
-
-
 class Lapack(Library):
     """Each call of LAPACK has one thread. Products and independent calls are shared among ours."""
 
     whole, whole_triangular, work, most_rows = 1 << 20, 1 << 17, 1 << 32, 8192
-    panel, reflectors = 96, 128
+    panel, reflectors = 120, 120
 
     def __init__(self, threads: Threads, check: Callable[[], None]) -> None:
         super().__init__(np, None, check)
@@ -118,31 +112,22 @@ class Lapack(Library):
             multiply(self._threads, left, right, part, subtracts=True)
 
     def substitute(self, x: Any, y: Any, lower: bool, unit: bool = False) -> None:
-        x = x if _by_columns(x) or _by_columns(x.T) else np.ascontiguousarray(x)
-        # Fortran sees the transpose of a matrix whose rows are contiguous.
-        turns_x, turns_y = not _by_columns(x), not _by_columns(y)
-        side, half = b"R" if turns_y else b"L", b"L" if lower != turns_x else b"U"
-        options = side, half, b"T" if turns_x != turns_y else b"N", b"U" if unit else b"N"
-        name, a, one = _prefix(x) + "trsm", x.T if turns_x else x, np.ones(1, x.dtype)
-        width = max(_SUBSTITUTION_WORK // x.size, _LEAST_SIDES)
-
-        def solve(part: int) -> None:
-            b = y[:, part * width : (part + 1) * width]
-            b = b.T if turns_y else b
-            _call(name, *options, *b.shape, one, a, b)
-
-        parts = divide_up(y.shape[1], width)
-        solve(0) if parts == 1 else self.for_each(parts, solve, parts)
-
-    def solve_triangular(self, x: Any, y: Any, lower: bool, unit: bool = False) -> Any:
-        out, n = y.copy(), x.shape[-1]
-        if x.ndim > 2 and len(x) > n and not unit:  # a step for each row is then the fewer calls
+        """It takes a batch too."""
+        if x.dtype.kind != "c":
+            substitute(self._threads, x, y, lower, unit)
+        elif x.ndim > 2 and len(x) > (n := x.shape[-1]) and not unit:  # rows are the fewer calls
             for k in range(n) if lower else reversed(range(n)):
                 row, done = slice(k, k + 1), slice(k) if lower else slice(k + 1, n)
-                out[:, row] = (out[:, row] - x[:, row, done] @ out[:, done]) / x[:, row, row]
-            return out
-        for a, b in zip(x, out, strict=True) if x.ndim > 2 else [(x, out)]:
-            self.substitute(a, b, lower, unit)
+                y[:, row] = (y[:, row] - x[:, row, done] @ y[:, done]) / x[:, row, row]
+        else:
+            options = b"L", b"L" if lower else b"U", b"N", b"U" if unit else b"N"
+            for a, b in zip(x, y, strict=True) if x.ndim > 2 else [(x, y)]:
+                solved = b.copy("F")
+                _call("ztrsm", *options, *b.shape, np.ones(1, x.dtype), a.copy("F"), solved)
+                b[...] = solved
+
+    def solve_triangular(self, x: Any, y: Any, lower: bool, unit: bool = False) -> Any:
+        self.substitute(x, out := y.copy(), lower, unit)
         return out
 
     def lu(self, x: Any) -> tuple[Any, Any]:

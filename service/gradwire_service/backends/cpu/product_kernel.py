@@ -8,7 +8,7 @@ does not depend on the block, the tile or the thread that computes it.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gradwire._core import DType
 
@@ -25,7 +25,7 @@ PANEL_GAP = 64  # bytes, so that the panels do not compete for the same sets of 
 class Tile(NamedTuple):
     rows: int
     width: int  # in bytes. LLVM splits such a vector among as many registers as it needs.
-    dots: bool = False  # y is one column, and the lanes run along the terms
+    method: Literal["multiply", "dots", "substitute"] = "multiply"  # see the functions so named
 
 
 class Layout(NamedTuple):
@@ -47,6 +47,7 @@ class Layout(NamedTuple):
     packs_x: Int  # whether a tile's rows, which are then adjacent, are worth copying together
     packs_y: Int  # if not, only a panel that is not full is packed
     subtracts: Int  # the product from what is in the result
+    unit: Int  # whether a triangular x has ones for a diagonal, whatever is stored there
 
 
 class _Writer(KernelBuilder):
@@ -109,13 +110,13 @@ def _pack_y(b: _Writer, y: Register, columns: Register, terms: Register, to: Reg
 def _write_tile(
     b: _Writer, totals: list[Register], outs: list[Register], shape: list[Register], adds: Register
 ) -> None:
-    """`outs` has the address of each row. Those past the last of `shape` repeat it."""
+    """`outs` has the address of each row. Those past the last repeat it, and so go first."""
     given, (rows, columns) = b.given, shape
     subtracts = b.register(given.subtracts) > 0
     sign = b.select(subtracts, b.literal(b.word, "-1.0"), b.literal(b.word, "1.0"))
 
     def store(values: list[Register]) -> None:
-        for value, out in zip(values, outs, strict=True):
+        for value, out in zip(values[::-1], outs[::-1], strict=True):
             b.store(value, out)
 
     def add() -> None:
@@ -137,6 +138,23 @@ def _write_tile(
 
     is_whole = (columns > b.lanes - 1) & b.register(given.out_column).equals(b.size)
     b.either(is_whole, lambda: b.either(adds, add, lambda: store(totals)), one_by_one)
+
+
+def _add_terms(
+    b: _Writer,
+    totals: list[Variable],
+    lines: list[Register],
+    x_step: Int,
+    y: Register,
+    y_step: Int,
+    terms: Register,
+) -> None:
+    """The innermost loop. `lines` has the address of each of x's rows."""
+    with b.loop(terms) as term:
+        factors = b.load(b.vector, y + term * y_step)
+        for line, total in zip(lines, totals, strict=True):
+            factor = b.spread(b.load(b.word, line + term * x_step))
+            total.set(b.multiply_add(factor, factors, total.get()))
 
 
 def _multiply(
@@ -165,12 +183,38 @@ def _multiply(
             for each in outs:
                 b.prefetch(each + (tile.width - 1))
             totals = b.zeros(b.vector)
-            with b.loop(terms) as term:
-                factors = b.load(b.vector, panel + term * y_step)
-                for line, total in zip(lines, totals, strict=True):
-                    factor = b.spread(b.load(b.word, line + term * x_step))
-                    total.set(b.multiply_add(factor, factors, total.get()))
+            _add_terms(b, totals, lines, x_step, panel, y_step, terms)
             _write_tile(b, [each.get() for each in totals], outs, [left, columns - column], adds)
+
+
+def _substitute(
+    b: _Writer, starts: list[Register], shape: list[Register], terms: Register, adds: Register
+) -> None:
+    """As `_multiply`, but by the inverse of x's lower triangle. The result may be y itself."""
+    (x, y, out), (rows, columns), given, tile = starts, shape, b.given, b.tile
+    panels, is_unit = b.scratch(), b.register(given.unit) > 0
+    _pack_y(b, y, columns, terms, panels)
+    with b.loop(rows, tile.rows) as row, b.loop(columns, b.lanes) as column:
+        ranks = [b.min(rows - 1, row + k) for k in range(tile.rows)]
+        lines, totals = [x + k * given.x_row for k in ranks], b.zeros(b.vector)
+        panel = panels + column // b.lanes * (terms * tile.width + PANEL_GAP)
+        with b.when(row > 0):
+            _add_terms(b, totals, lines, given.x_term, panel, tile.width, row)
+        solved: list[Register] = []
+        for rank, line, total in zip(ranks, lines, totals, strict=True):
+            found = total.get()
+            for earlier, value in zip(ranks, solved, strict=False):
+                factor = b.spread(b.load(b.word, line + earlier * given.x_term))
+                found = b.multiply_add(factor, value, found)
+            side = b.load(b.vector, panel + rank * tile.width)
+            pivot = b.load(b.word, line + rank * given.x_term)
+            pivot = b.spread(b.select(is_unit, b.literal(b.word, "1.0"), pivot))
+            rest = b.compute(b.vector, "fsub {}, {.name}", side, found)
+            solved.append(b.compute(b.vector, "fdiv {}, {.name}", rest, pivot))
+        for rank, value in zip(ranks, solved, strict=True):
+            b.store(value, panel + rank * tile.width)
+        outs = [out + k * given.out_row + column * given.out_column for k in ranks]
+        _write_tile(b, solved, outs, [rows - row, columns - column], adds)
 
 
 def _dots(
@@ -219,6 +263,7 @@ def write_product(dtype: DType, tile: Tile) -> KernelBuilder:
     The axes give each block's offsets into the three, and its first row, column and term.
     """
     b = _Writer(dtype, tile)
+    method = {"multiply": _multiply, "dots": _dots, "substitute": _substitute}[tile.method]
     given, locate = b.given, b.read_axes(6)
     with b.loop(b.job.end, start=b.job.first) as block:
         *moves, row, column, first = locate(block)
@@ -230,7 +275,7 @@ def write_product(dtype: DType, tile: Tile) -> KernelBuilder:
             b.stop_if_cancelled()
             starts = [x + done * given.x_term, y + done * given.y_term, b.register(out)]
             run, adds = b.min(given.run, terms - done), (done | given.subtracts) > 0
-            (_dots if tile.dots else _multiply)(b, starts, [rows, columns], run, adds)
+            method(b, starts, [rows, columns], run, adds)
     return b
 
 

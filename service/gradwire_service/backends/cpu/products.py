@@ -3,7 +3,8 @@
 import ctypes
 import functools
 import math
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,9 @@ from . import map
 from .product_kernel import MOST_TERMS, PANEL_GAP, Layout, Tile, write_choice, write_product
 from .table import divide_up, pack, pack_axes
 from .threads import Direct, Threads, in_sequence, renumbered
+
+_Array: TypeAlias = NDArray[Any]
+_Addresses = ctypes.c_int64 * (NULL + 4)
 
 _PANELS_BYTES = 256 << 10  # that a thread keeps in its second level of cache
 _MOST_ROWS, _LEAST_ROWS = 1536, 96  # of a block, all of which gain from one packing of y
@@ -41,29 +45,73 @@ def _even(size: int, count: int, unit: int = 1) -> int:
     return divide_up(divide_up(size, unit), count) * unit
 
 
+class _Blocking(NamedTuple):
+    """The last fields of a `Layout`."""
+
+    rows: int
+    columns: int
+    terms: int
+    run: int
+    packs_x: bool = False
+    packs_y: bool = True
+    subtracts: bool = False
+    unit: bool = False
+
+
+def _work(out: View, terms: int) -> int:
+    """In elements of a map that would take as long."""
+    *batch, rows, columns = out.shape
+    products = max(rows, 4) * max(columns, 4) * terms * out.dtype.itemsize
+    return math.prod(batch) * (products // 64 + (terms * (rows + columns) + rows * columns) // 4)
+
+
+def _launch(threads: Threads, tile: Tile, x: View, y: View, out: View, block: _Blocking) -> Launch:
+    """If a block has only some of the terms, `out` has a first axis for their sums."""
+    terms, size = x.shape[-1], out.dtype.itemsize
+    (*batch, rows, columns), piece = out.shape[block.terms < terms :], out.strides[0] * size
+    views = x.broadcast((*batch, rows, terms)), y.broadcast((*batch, terms, columns)), out
+    strides = [[stride * size for stride in view.strides[-2 - len(batch) :]] for view in views]
+    (x_row, x_term), (y_term, y_column), (out_row, out_column) = (each[-2:] for each in strides)
+    of_batch = coalesce(batch, *(each[:-2] for each in strides))
+    axes = [Axis(count, (*moves, 0, 0, 0)) for count, moves in of_batch]
+    for whole, step, moves in (
+        (
+            terms,
+            block.terms,
+            (block.terms * x_term, block.terms * y_term, piece, 0, 0, block.terms),
+        ),
+        (rows, block.rows, (block.rows * x_row, 0, block.rows * out_row, block.rows, 0, 0)),
+        (columns, width := block.columns, (0, width * y_column, width * out_column, 0, width, 0)),
+    ):
+        axes += [Axis(divide_up(whole, step), moves)] * (step < whole)
+    layout = Layout(
+        rows, columns, terms, x_row, x_term, y_term, y_column, out_row, out_column, *block
+    )
+    table = pack(*(v.buffer for v in views), *(v.offset for v in views), *layout) + pack_axes(axes)
+    panels = 0 if tile.method == "dots" else width * size // tile.width
+    code, count = jit.load(write_product, out.dtype, tile), math.prod(each.size for each in axes)
+    scratch = panels * (block.run * tile.width + PANEL_GAP)
+    return threads.launch(code, table, count, _work(out, block.terms), scratch)
+
+
 def _in_blocks(
     threads: Threads, x: View, y: View, out: View, pieces: int = 1, subtracts: bool = False
 ) -> Launch:
-    """With several pieces of the terms, `out` has a first axis for their sums."""
-    (*batch, rows, columns), terms, size = out.shape[pieces > 1 :], x.shape[-1], out.dtype.itemsize
-    x, y = x.broadcast((*batch, rows, terms)), y.broadcast((*batch, terms, columns))
-    bytewise = [[stride * size for stride in view.strides] for view in (x, y, out)]
-    (x_row, x_term), (y_term, y_column), (out_row, out_column) = (v[-2:] for v in bytewise)
-    block_terms, tile = divide_up(terms, pieces), _tile(columns, size)
-    if columns == 1 and x_term == y_term == size and not subtracts:
-        tile = Tile(4, 2 * _NARROWEST, dots=True)
+    (*batch, rows, columns), size = out.shape, out.dtype.itemsize
+    (x_row, x_term), (y_term, y_column) = x.strides[-2:], y.strides[-2:]
+    terms, tile = divide_up(x.shape[-1], pieces), _tile(columns, size)
+    if columns == x_term == y_term == 1 and not subtracts:
+        tile = Tile(4, 2 * _NARROWEST, "dots")
     lanes = tile.width // size
-    packs_y = y_column != size or (rows > 2 * tile.rows and y_term != tile.width)
-    most = _DOT_RUN if tile.dots else MOST_TERMS if packs_y or columns <= lanes else _STREAMED_RUN
-    run = _even(block_terms, divide_up(block_terms, most))
-    panel_bytes = run * tile.width + PANEL_GAP
+    packs_y = y_column != 1 or (rows > 2 * tile.rows and y_term != lanes)
+    most = MOST_TERMS if packs_y or columns <= lanes else _STREAMED_RUN
+    run = _even(terms, divide_up(terms, _DOT_RUN if tile.method == "dots" else most))
 
-    moved = rows * terms + terms * columns + rows * columns
-    work = math.prod(batch) * (max(rows, 4) * max(columns, 4) * terms * size // 64 + moved // 4)
-    sharing, others = threads.worth(work), math.prod(batch) * pieces
-    down = divide_up(rows, _MOST_ROWS)
-    across = divide_up(columns, max(_PANELS_BYTES // panel_bytes, 1) * lanes)
-    while sharing > 1 and (count := others * down * across) < sharing * _BLOCKS_PER_THREAD:
+    sharing, down = threads.worth(_work(out, terms)), divide_up(rows, _MOST_ROWS)
+    across = divide_up(columns, max(_PANELS_BYTES // (run * tile.width + PANEL_GAP), 1) * lanes)
+    while (
+        sharing > 1 and (count := math.prod(batch) * down * across) < sharing * _BLOCKS_PER_THREAD
+    ):
         tall, wide = rows // down, columns // across
         if count % sharing == 0 and max(tall, 2 * wide) < 2 * _LEAST_ROWS:
             break
@@ -74,27 +122,21 @@ def _in_blocks(
         else:
             break
     height, width = _even(rows, down, tile.rows), _even(columns, across, lanes)
+    packs_x = x_row == 1 and abs(x_term) * size > 64 and width > lanes
+    block = _Blocking(height, width, terms, run, packs_x, packs_y, subtracts)
+    return _launch(threads, tile, x, y, out, block)
 
-    of_batch = (each[len(each) - len(batch) - 2 : -2] for each in bytewise)
-    axes = [Axis(n, (*moves, 0, 0, 0)) for n, moves in coalesce(batch, *of_batch)]
-    for whole, step, moves in (
-        (terms, block_terms, (x_term, y_term, 0, 0, 0, 1)),
-        (rows, height, (x_row, 0, out_row, 1, 0, 0)),
-        (columns, width, (0, y_column, out_column, 0, 1, 0)),
-    ):
-        axes.append(Axis(divide_up(whole, step), tuple(step * move for move in moves)))
-    count, (a, b, _, *firsts) = axes[-3]
-    axes[-3] = Axis(count, (a, b, bytewise[2][0], *firsts))
-    axes = [each for each in axes if each.size > 1] or axes[:1]
 
-    packs_x = x_row == size and abs(x_term) > 64 and width > lanes
-    strides = x_row, x_term, y_term, y_column, out_row, out_column
-    blocking = height, width, block_terms, run, packs_x, packs_y, subtracts
-    layout = Layout(rows, columns, terms, *strides, *blocking)
-    places = *(v.buffer for v in (x, y, out)), *(v.offset for v in (x, y, out))
-    code, table = jit.load(write_product, out.dtype, tile), pack(*places, *layout) + pack_axes(axes)
-    scratch = 0 if tile.dots else width // lanes * panel_bytes
-    return threads.launch(code, table, math.prod(each.size for each in axes), work, scratch)
+def _substitution(threads: Threads, x: View, y: View, unit: bool) -> Launch:
+    (*batch, rows, columns), size = y.shape, y.dtype.itemsize
+    tile = _tile(columns, size)._replace(rows=6, method="substitute")
+    lanes, wanted = (
+        tile.width // size,
+        divide_up(_BLOCKS_PER_THREAD * threads.count, math.prod(batch)),
+    )
+    across = divide_up(columns, max(_PANELS_BYTES // (rows * tile.width), 1) * lanes)
+    width = _even(columns, max(across, wanted), lanes)
+    return _launch(threads, tile, x, y, y, _Blocking(rows, width, rows, rows, unit=unit))
 
 
 def _prepare(threads: Threads, x: View, y: View, out: View, subtracts: bool = False) -> Launch:
@@ -132,19 +174,30 @@ def prepare_masked(threads: Threads, kernel: Call) -> Launch:
     return threads.direct(jit.load(write_choice), table, launches)
 
 
-@functools.lru_cache(1024)  # a factorisation has many small products, and is often repeated
-def _prepared(threads: Threads, dtype: DType, subtracts: bool, *layouts: Any) -> Launch:
-    x, y, out = (
+@functools.lru_cache(1024)  # a factorisation has many small steps, and is often repeated
+def _prepared(
+    prepare: Callable[..., Launch], threads: Threads, flag: bool, dtype: DType, *layouts: Any
+) -> Launch:
+    views = (
         View(k, 0, dtype, shape, tuple(n // dtype.itemsize for n in strides))
         for k, (shape, strides) in enumerate(layouts, NULL + 1)
     )
-    return _prepare(threads, x, y, out, subtracts)
+    return prepare(threads, *views, flag)
 
 
-def multiply(
-    threads: Threads, x: NDArray[Any], y: NDArray[Any], out: NDArray[Any], subtracts: bool = False
-) -> None:
+def _run(prepare: Callable[..., Launch], threads: Threads, flag: bool, *arrays: _Array) -> None:
+    addresses = _Addresses(*[0] * (NULL + 1), *[each.ctypes.data for each in arrays])
+    layouts = [(each.shape, each.strides) for each in arrays]
+    _prepared(prepare, threads, flag, arrays[0].dtype, *layouts)(addresses)
+
+
+def multiply(threads: Threads, x: _Array, y: _Array, out: _Array, subtracts: bool = False) -> None:
     """Writes x @ y to `out` now, or subtracts it. None is empty, and each may have any strides."""
-    addresses = (ctypes.c_int64 * (NULL + 4))()
-    addresses[NULL + 1 :] = [each.ctypes.data for each in (x, y, out)]
-    _prepared(threads, x.dtype, subtracts, *[(a.shape, a.strides) for a in (x, y, out)])(addresses)
+    _run(_prepare, threads, subtracts, x, y, out)
+
+
+def substitute(threads: Threads, x: _Array, y: _Array, lower: bool, unit: bool) -> None:
+    """Likewise overwrites y with the solution of a triangular system, of a few hundred rows."""
+    if not lower:
+        x, y = x[..., ::-1, ::-1], y[..., ::-1, :]
+    _run(_substitution, threads, unit, x, y)
