@@ -28,15 +28,15 @@ _SORTING, _SEARCHING, _MAPPING = 3, 2, 1
 # right-hand sides and results. Each is the larger of the two backends' needs.
 _FACTORING = {
     "cholesky": (1.2, 0),
-    "solve": (2, 1.2),
+    "solve": (1.8, 1.2),
     "solve_triangular": (1, 1.2),
-    "det": (2.2, 0),
-    "slogdet": (2.2, 0),
+    "det": (1.8, 0),
+    "slogdet": (1.8, 0),
     "qr": (3, 2),
     "cofactors": (6, 6),
 }
 _DIVIDING = 4, 3  # LAPACK's divide and conquer takes several times the matrix
-_MOST_COPIED = 1 << 21  # bytes of a matrix that NumPy is given whole, and so copies once more
+_MOST_COPIED = 1 << 22  # bytes. So small a matrix may be copied once more, whole or in panels.
 
 
 def _call(
