@@ -11,6 +11,7 @@ from .contractions import contract
 from .control import resolve_control
 from .fusion.groups import fuse
 from .fusion.products import expand_products
+from .fusion.sums_at import offer_sums_at
 from .fusion.worth import decide_on_fusion
 from .in_place import update_in_place
 from .job import Budget, Job
@@ -40,6 +41,7 @@ PASSES: tuple[Callable[[Any, Job], Any], ...] = (
     expand_products,
     narrow_products,
     fuse,
+    offer_sums_at,
     plan_memory,  # a Plan
 )
 

@@ -69,7 +69,8 @@ class Call(NamedTuple):
       last outputs are room for the factors in float32, which may have their last axes swapped.
     - add_at(x, indices, fault) adds x[:, k, :] to out[:, indices[k], :], in float64. out starts as
       zeros. x is float32, float64 or bool. The options are the number of the indices' `check`, and
-      whether a negative one `counts_from_end`.
+      whether a negative one `counts_from_end`. That of a `SumAt` also has the offset and the
+      number of its `tables`.
     - max_at(x, indices, fault) likewise keeps the largest, or NaN. out starts as -inf.
     - The others are in backends/routines.py.
     """
@@ -101,18 +102,31 @@ class Stage(NamedTuple):
         return isinstance(self.then, Reduce) and 0 in self.then.axes
 
 
+class SumAt(NamedTuple):
+    """An add_at whose terms a Fused kernel makes. Buffers are numbered as in a stage."""
+
+    tables: View  # (pieces, size, inner), in the buffer of the terms
+    indices: View  # one for each row
+    fault: int  # the buffer of the fault record
+    options: tuple[tuple[str, Any], ...]  # the add_at's
+
+
 class Fused(NamedTuple):
     """Stages that a block of rows may go through one after another, before the next block starts.
 
     In a stage, a view's buffer is its place among `inputs` and `outputs`, and its offset counts
     from that view's. A negative buffer is local: it is needed for one block only, and starts at
     ~buffer bytes of the `row_bytes` that each row has.
+
+    A backend may take all the `sums_at`, or never any. If it does, it stores no terms, but cuts the
+    rows into pieces and adds up each in a table. The add_at then has only to add those tables.
     """
 
     stages: tuple[Stage, ...]
     inputs: tuple[View, ...]
     outputs: tuple[View, ...]
     row_bytes: int
+    sums_at: tuple[SumAt, ...] = ()
 
     @property
     def rows(self) -> int:

@@ -6,11 +6,9 @@ so results do not depend on the number of threads.
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
 
 from gradwire._core import BOOL, FLOAT64, INT64, UINT64, DType
 
@@ -20,7 +18,7 @@ from ...ir.kernels import Call
 from ...ir.views import Axis, View
 from .. import Addresses, Launch
 from ..llvm import jit
-from ..llvm.builder import WIDTH, Int, Register, Variable
+from ..llvm.builder import WIDTH, Register, Variable
 from .expressions import (
     any_lane,
     bind,
@@ -38,8 +36,7 @@ from .memory import Region, load, store
 from .table import KernelBuilder, divide_up, pack, pack_axes
 from .threads import GRAIN, Threads, in_sequence, renumbered
 
-_TABLE, _TERMS, _INDICES, _FAULT = range(4)  # the kernel's views
-_BOX = 1 << 14  # elements
+_BOX, _MERGED = 1 << 14, 1 << 12  # elements
 _LEAST_RUN = 64  # elements of a row, that are worth a block of their own
 _MOST_PIECES, _MOST_PIECE_TOTALS, _TERMS_FOR_A_TOTAL = 8, 1 << 20, 4
 
@@ -48,141 +45,161 @@ def _larger(x: Value, y: Value) -> Value:
     return where((x > y) | ~x.equals(x), x, y)
 
 
-# For each routine: how two terms are combined, in a kernel and in NumPy, and the neutral term.
-_COMBINE: dict[str, tuple[Callable[[Value, Value], Value], np.ufunc, float]] = {
-    "add_at": (lambda x, y: x + y, np.add, 0),
-    "max_at": (_larger, np.maximum, -math.inf),
+# For each routine: how two terms are combined, and the neutral term.
+_COMBINE: dict[str, tuple[Callable[[Value, Value], Value], float]] = {
+    "add_at": (lambda x, y: x + y, 0),
+    "max_at": (_larger, -math.inf),
 }
 
 
-class _Row(NamedTuple):
-    """What a box has of one position on the outer axis."""
+@dataclass
+class Scatter:
+    """Writes the loops that combine terms into a table. Its registers are addresses and sizes."""
 
-    table: Register  # the address of its first element for the index 0
-    terms: Register  # likewise, for the first of all the indices
-    first: Register  # of its indices
-    end: Register
-    width: Register  # along the inner axis
+    b: KernelBuilder
+    name: str
+    dtype: DType  # of the terms
+    index: DType
+    indices: Register
+    size: Register  # of the axis that is indexed
+    wrap: Register  # what a negative index is moved up by
+    fault: Register
+    check: Register
 
-
-class _IndexBuilder(KernelBuilder):
-    def __init__(self, index: DType) -> None:
-        super().__init__()
-        self.index = index
-        self._outer, self._count, self.inner, self._size = self.read_numbers(4)
-        self._check, self._wrap = self.read_numbers(2)  # what a negative index is moved up by
-        places = (self.read_numbers(2) for _ in range(4))
-        self._starts = [self.address_of(buffer) + offset for buffer, offset in places]
-
-    @contextmanager
-    def each_row(self, term_bytes: int) -> Iterator[_Row]:
-        steps, locate = self.read_numbers(3), self.read_axes(4)
-        with self.loop(self.job.end, start=self.job.first) as number:
-            self.stop_if_cancelled()
-            *starts, piece = locate(number)
-            sizes = self._outer, self._count, self.inner
-            ends = [self.min(a + b, c) for a, b, c in zip(starts, steps, sizes, strict=True)]
-            with self.loop(ends[0], start=starts[0]) as at:
-                table = piece + at * self._size * self.inner + starts[2]
-                yield _Row(
-                    self._starts[_TABLE] + table * 8,
-                    self._starts[_TERMS] + (at * self._count * self.inner + starts[2]) * term_bytes,
-                    starts[1],
-                    ends[1],
-                    ends[2] - starts[2],
-                )
-
-    def index_address(self, k: Int) -> Register:
-        return self._starts[_INDICES] + self.register(k) * self.index.itemsize
-
-    def unchecked(self, k: Int) -> Register:
+    def _unchecked(self, k: Register) -> Register:
         """Index number k."""
-        index = self.load(scalar_type(self.index), self.index_address(k))
+        index = self.b.load(scalar_type(self.index), self.indices + k * self.index.itemsize)
         if self.index.itemsize == 8:
             return index
-        return self.cast("sext" if self.index.kind == "i" else "zext", index, "i64")
+        return self.b.cast("sext" if self.index.kind == "i" else "zext", index, "i64")
 
-    def place(self, k: Int) -> Register:
+    def _place(self, k: Register) -> Register:
         """Where index number k points. If that is outside the axis, the kernel ends."""
-        index = self.unchecked(k)
-        place = Variable(self, index)
-        with self.when(self.is_below(index, self._size).equals(0), rare=True):
-            moved = self.select(index < 0, index + self._wrap, index)
-            place.set(moved if self.index.kind == "i" else index)
-            outside = self.is_below(place.get(), self._size).equals(0)
-            with self.when(outside):
-                report_fault(self, self._starts[_FAULT], self._check, index)
-            self.return_if(outside)
+        b, index = self.b, self._unchecked(k)
+        place = Variable(b, index)
+        with b.when(b.is_below(index, self.size).equals(0), rare=True):
+            if self.index.kind == "i":
+                place.set(b.select(index < 0, index + self.wrap, index))
+            outside = b.is_below(place.get(), self.size).equals(0)
+            with b.when(outside):
+                report_fault(b, self.fault, self.check, index)
+            b.return_if(outside)
         return place.get()
 
-    def any_outside(self, ids: Value) -> Register:
-        """Whether a vector of indices has one that is negative or too large."""
-        (size,) = bind(self, symbols([UINT64]), [broadcast(self, self._size)])
-        return any_lane(self, *emit(self, (ids.astype(INT64).view(UINT64) >= size,)))
+    def _combine(self, x: Words, y: Words) -> Words:
+        return (_COMBINE[self.name][0](*x, *y),)
 
-
-def _write_combine(name: str, dtype: DType, index: DType, has_rows: bool) -> KernelBuilder:
-    b, size = _IndexBuilder(index), dtype.itemsize
-
-    def combine(x: Words, y: Words) -> Words:
-        return (_COMBINE[name][0](*x, *y),)
-
-    def terms(address: Int) -> Words:
-        return convert(dtype, FLOAT64, load(b, Region(dtype, address)))
-
-    def update(address: Int, term: Words) -> None:
+    def _update(self, address: Register, term: Words) -> None:
         total = Region(FLOAT64, address)
-        store(b, total, combine(load(b, total), term))
+        store(self.b, total, self._combine(load(self.b, total), term))
 
-    def whole_row(k: Register) -> None:
-        """Its end takes ever narrower vectors: masked stores are slow without AVX-512."""
-        target, source = row.table + b.place(k) * (b.inner * 8), row.terms + k * (b.inner * size)
-        with b.when(row.width > WIDTH - 1), b.loop(row.width & -WIDTH, WIDTH) as at:
-            update(target + at * 8, terms(source + at * size))
+    def row(
+        self,
+        table: Register,
+        pitch: Register,
+        width: Register,
+        k: Register,
+        terms: Callable[[Register], Words],
+    ) -> None:
+        """The row for index number k. `terms` loads a vector of it from some column on.
+
+        Its end takes ever narrower vectors, since masked stores are slow without AVX-512.
+        """
+        b, target = self.b, table + self._place(k) * (pitch * 8)
+        with b.when(width > WIDTH - 1), b.loop(width & -WIDTH, WIDTH) as at:
+            self._update(target + at * 8, convert(self.dtype, FLOAT64, terms(at)))
         for b.lanes in 4, 2, 1:
-            at = row.width & -2 * b.lanes
-            offset, source_offset = at * 8, at * size
-            with b.when((row.width & b.lanes) > 0):
-                update(target + offset, terms(source + source_offset))
+            at = width & -2 * b.lanes
+            address = target + at * 8
+            with b.when((width & b.lanes) > 0):
+                self._update(address, convert(self.dtype, FLOAT64, terms(at)))
         b.lanes = WIDTH
 
-    def one_by_one(first: Register, end: Register) -> None:
-        with b.one_lane(), b.loop(end, start=first) as k:
-            update(row.table + b.place(k) * 8, terms(row.terms + k * size))
+    def elements(self, table: Register, terms: Register, k: Register, end: Register) -> None:
+        """One for each of a vector of indices from number k on, or as many as come before `end`."""
+        b = self.b
 
-    def as_one(k: Register) -> None:
-        (merged,) = emit(b, merge_lanes(combine, terms(row.terms + k * size), WIDTH))
-        with b.one_lane():
-            term = bind(b, symbols([FLOAT64]), [shuffle(b, merged, merged, [0])])
-            update(row.table + b.unchecked(k) * 8, term)
+        def found(at: Register) -> Words:
+            words = load(b, Region(self.dtype, terms + at * self.dtype.itemsize))
+            return convert(self.dtype, FLOAT64, words)
 
-    def scattered(k: Register) -> None:
-        """Most vectors of bools are all false."""
-        is_true = terms(row.terms + k * size)[0] > 0 if dtype == BOOL and name == "add_at" else None
-        matters = nullcontext() if is_true is None else b.when(any_lane(b, *emit(b, (is_true,))))
-        with matters, b.one_lane():
-            for each in (k + lane for lane in range(WIDTH)):
-                update(row.table + b.unchecked(each) * 8, terms(row.terms + each * size))
+        def with_checks() -> None:
+            with b.one_lane(), b.loop(b.min(k + WIDTH, end), start=k) as at:
+                self._update(table + self._place(at) * 8, found(at))
 
-    def vector(k: Register) -> None:
-        """Sorted segments repeat an index, and each update would have to wait for the last."""
-        (ids,) = load(b, Region(index, b.index_address(k)))
-        differ = any_lane(b, *emit(b, (~ids.equals(shuffled(ids, ids, [0] * WIDTH)),)))
+        def as_one() -> None:
+            """Sorted segments repeat an index, and each update would have to wait for the last."""
+            (merged,) = emit(b, merge_lanes(self._combine, found(k), WIDTH))
+            with b.one_lane():
+                term = bind(b, symbols([FLOAT64]), [shuffle(b, merged, merged, [0])])
+                self._update(table + self._unchecked(k) * 8, term)
+
+        def scattered() -> None:
+            """Most vectors of bools are all false."""
+            counts = self.dtype == BOOL and self.name == "add_at"
+            matters = b.when(any_lane(b, *emit(b, (found(k)[0] > 0,)))) if counts else nullcontext()
+            with matters, b.one_lane():
+                for at in (k + lane for lane in range(WIDTH)):
+                    self._update(table + self._unchecked(at) * 8, found(at))
+
+        # A vector that would reach past the end counts as outside.
+        outside, differ = Variable(b, k + WIDTH > end), Variable(b, k + WIDTH > end)
+        with b.when(outside.get().equals(0)):
+            (ids,) = load(b, Region(self.index, self.indices + k * self.index.itemsize))
+            (size,) = bind(b, symbols([UINT64]), [broadcast(b, self.size)])
+            outside.set(any_lane(b, *emit(b, (ids.astype(INT64).view(UINT64) >= size,))))
+            differ.set(any_lane(b, *emit(b, (~ids.equals(shuffled(ids, ids, [0] * WIDTH)),))))
         b.either(
-            b.any_outside(ids),
-            lambda: one_by_one(k, k + WIDTH),
-            lambda: b.either(differ, lambda: scattered(k), lambda: as_one(k)),
-            rare=True,
+            outside.get(), with_checks, lambda: b.either(differ.get(), scattered, as_one), rare=True
         )
 
-    with b.each_row(size) as row, b.loop(row.end, 1 if has_rows else WIDTH, row.first) as k:
-        b.stop_if_cancelled()
-        if has_rows:
-            whole_row(k)
-        else:
-            is_last = k + WIDTH > row.end
-            b.either(is_last, lambda: one_by_one(k, row.end), lambda: vector(k), rare=True)
+
+def _write(name: str, dtype: DType, index: DType, has_rows: bool) -> KernelBuilder:
+    b = KernelBuilder()
+    outer, count, inner, size, check, wrap = b.read_numbers(6)
+    places = (b.read_numbers(2) for _ in range(4))
+    out, x, indices, fault = (b.address_of(buffer) + offset for buffer, offset in places)
+    scatter = Scatter(b, name, dtype, index, indices, size, wrap, fault, check)
+    steps, locate = b.read_numbers(3), b.read_axes(4)
+    with b.loop(b.job.end, start=b.job.first) as number:
+        *starts, piece = locate(number)
+        bounds = zip(starts, steps, (outer, count, inner), strict=True)
+        ends = [b.min(start + step, end) for start, step, end in bounds]
+        with b.loop(ends[0], start=starts[0]) as at:
+            table = out + (piece + at * size * inner + starts[2]) * 8
+            terms = x + (at * count * inner + starts[2]) * dtype.itemsize
+            with b.loop(ends[1], 1 if has_rows else WIDTH, starts[1]) as k:
+                b.stop_if_cancelled()
+                row = Region(dtype, terms + k * (inner * dtype.itemsize), step=dtype.itemsize)
+                if has_rows:
+                    width = ends[2] - starts[2]
+                    scatter.row(table, inner, width, k, lambda first: load(b, row.at(step=first)))
+                else:
+                    scatter.elements(table, terms, k, ends[1])
     return b
+
+
+def _write_merge(name: str, lanes: int) -> KernelBuilder:
+    b = KernelBuilder(lanes)
+    pieces, size = b.read_numbers(2)
+    places = (b.read_numbers(2) for _ in range(2))
+    tables, out = (b.address_of(buffer) + offset for buffer, offset in places)
+    with b.loop(b.min(b.job.end * _MERGED, size), lanes, b.job.first * _MERGED) as nominal:
+        at = b.min(nominal, size - lanes) * 8
+        total = Variable(b, *emit(b, load(b, Region(FLOAT64, tables + at))))
+        with b.loop(pieces, start=1) as piece:
+            (old,) = bind(b, symbols([FLOAT64]), [total.get()])
+            (part,) = load(b, Region(FLOAT64, tables + at + piece * size * 8))
+            total.set(*emit(b, (_COMBINE[name][0](old, part),)))
+        b.store(total.get(), out + at)
+    return b
+
+
+def _merge(threads: Threads, name: str, tables: View, out: View) -> Launch:
+    """Combine the pieces' tables, in order."""
+    code = jit.load(_write_merge, name, WIDTH if out.size >= WIDTH else 1)
+    table = pack(tables.shape[0], out.size, tables.buffer, tables.offset, out.buffer, out.offset)
+    return threads.launch(code, table, divide_up(out.size, _MERGED), tables.size)
 
 
 def _pieces(totals: int, terms: int) -> int:
@@ -193,7 +210,11 @@ def _pieces(totals: int, terms: int) -> int:
 def prepare(threads: Threads, kernel: Call) -> Launch:
     (terms, indices, fault), (out,), options = kernel.inputs, kernel.outputs, dict(kernel.options)
     (outer, count, inner), size = terms.shape, out.shape[1]
-    code = jit.load(_write_combine, kernel.name, terms.dtype, indices.dtype, inner > 1)
+    if "tables" in options:  # a Fused kernel has filled them
+        start, pieces = options["tables"]
+        tables = View.of(terms.buffer, FLOAT64, (pieces, *out.shape))
+        return _merge(threads, kernel.name, tables._replace(offset=terms.offset + start), out)
+    code = jit.load(_write, kernel.name, terms.dtype, indices.dtype, inner > 1)
     pieces = _pieces(max(out.size, 1), terms.size)
     width = min(max(divide_up(inner, threads.count), _LEAST_RUN), inner, _BOX)
     length = divide_up(count, pieces)
@@ -214,13 +235,9 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
         return launch_on([out, terms, indices, fault])
     *views, result = renumbered(given := [terms, indices, fault, out])
     tables = View.of(len(given), FLOAT64, (pieces, *out.shape))
-    _, ufunc, neutral = _COMBINE[kernel.name]
 
     def clear(addresses: Addresses) -> None:
-        array_at(addresses, tables).fill(neutral)
+        array_at(addresses, tables).fill(_COMBINE[kernel.name][1])
 
-    def merge(addresses: Addresses) -> None:
-        with np.errstate(all="ignore"):
-            ufunc.reduce(array_at(addresses, tables), out=array_at(addresses, result))
-
+    merge = _merge(threads, kernel.name, tables, result)
     return in_sequence(given, [tables.nbytes], [clear, launch_on([tables, *views]), merge])

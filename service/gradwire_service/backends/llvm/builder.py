@@ -31,7 +31,13 @@ class _Scope:
     is_open: bool = True
 
 
-_FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_FOLDED = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "and": operator.and_,
+    "icmp sgt": operator.gt,
+}
 
 
 def _operator(name: str, neutral: int | None = None) -> Callable[[Register, Int], Register]:
@@ -40,9 +46,9 @@ def _operator(name: str, neutral: int | None = None) -> Callable[[Register, Int]
         if second is not None and second == neutral:
             return self
         # LLVM would not see through a constant that is computed in another block.
-        if first is not None and second is not None and name in _FOLDED:
-            return self.builder.register(_FOLDED[name](first, second))
         type = "i1" if name.startswith("icmp") else self.type
+        if first is not None and second is not None and name in _FOLDED:
+            return self.builder.literal(type, str(int(_FOLDED[name](first, second))))
         return self.builder.compute(type, name + " {}, {.name}", self, other)
 
     return method

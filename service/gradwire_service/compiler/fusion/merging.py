@@ -12,7 +12,7 @@ from ...ir.kernels import Recipe, Stage
 from ...ir.views import FAULT, View
 
 _LOOK_BACK = 16  # stages
-_MOST_INSTRUCTIONS = 200
+_MOST_INSTRUCTIONS = 400
 _MOST_ARRAYS = 16  # whose addresses a loop keeps in registers
 
 

@@ -19,10 +19,11 @@ from ...llvm import jit
 from ..table import divide_up, pack
 from ..threads import GRAIN, Threads, in_sequence, renumbered
 from .access import transpose
-from .blocking import Blocking, Nest, Transposition, choose_blocking
+from .blocking import Blocking, Nest, Scattering, Transposition, choose_blocking
 from .builder import FusedBuilder
 from .reductions import finish_totals, totals_bytes
 from .stages import write_stage
+from .sums_at import clear_table, scatter, with_local_terms
 
 _ROWS, _TOTALS = 1, 2  # the parts of the function that a launch runs, as bits
 _MOST_PIECES = 64
@@ -39,7 +40,9 @@ def _write(kernel: Fused, blocking: Blocking, piece_bytes: int) -> FusedBuilder:
     sums = [each for each in blocking.steps if isinstance(each, Nest) and each.stage.crosses_rows]
 
     with b.when((parts & _ROWS) > 0), b.loop(b.job.end, start=b.job.first) as piece:
-        b.totals = totals + piece * totals_size
+        b.piece, b.totals = piece, totals + piece * totals_size
+        for each in kernel.sums_at:
+            clear_table(b, each)
         if sums:
             b.zero(b.totals, totals_size)
         with b.loop((piece + 1) * blocks // pieces, start=piece * blocks // pieces) as block:
@@ -48,7 +51,10 @@ def _write(kernel: Fused, blocking: Blocking, piece_bytes: int) -> FusedBuilder:
             b.repeated_rows, b.block_rows = block * blocking.rows - b.row, blocking.rows
             for step in blocking.steps:
                 b.lanes = step.lanes
-                transpose(b, step) if isinstance(step, Transposition) else write_stage(b, step)
+                if isinstance(step, Scattering):
+                    scatter(b, step)
+                else:
+                    transpose(b, step) if isinstance(step, Transposition) else write_stage(b, step)
     with b.when((parts & _TOTALS) > 0):
         b.row, b.totals = b.register(0), totals
         for nest in sums:
@@ -59,10 +65,13 @@ def _write(kernel: Fused, blocking: Blocking, piece_bytes: int) -> FusedBuilder:
 
 def prepare(threads: Threads, kernel: Fused) -> Launch:
     refuse_event_loop()
-    blocking, views = choose_blocking(kernel), [*kernel.inputs, *kernel.outputs]
+    kernel, terms = with_local_terms(kernel)
+    blocking, views = choose_blocking(kernel, terms), [*kernel.inputs, *kernel.outputs]
     piece_bytes = sum(totals_bytes(each) for each in blocking.steps if isinstance(each, Nest))
     pieces = blocks = divide_up(kernel.rows, blocking.rows)
-    if piece_bytes:
+    if kernel.sums_at:
+        pieces = kernel.sums_at[0].tables.shape[0]
+    elif piece_bytes:
         most = min(kernel.work // GRAIN, kernel.totals_room // piece_bytes, _MOST_PIECES, blocks)
         pieces = 1 << max(most.bit_length() - 1, 0)  # which threads can share evenly
     b = _write(kernel, blocking, piece_bytes)

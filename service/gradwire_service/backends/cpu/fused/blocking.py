@@ -6,13 +6,14 @@ by side. Short inner axes need the second, and then arrays are transposed on the
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ....formulas.composition import Size, size_of_map
 from ....formulas.elements import ADDRESS, word_layout
-from ....ir.kernels import Fused, Reduce, Scan, Stage
+from ....ir.kernels import Fused, Reduce, Scan, Stage, SumAt
 from ....ir.views import Axis, View, coalesce
+from ...llvm.builder import WIDTH
 from ...llvm.jit import widest_lanes
 from ..table import divide_up, lanes_for
 
@@ -52,9 +53,19 @@ class Transposition(NamedTuple):
         return self.view.size / self.lanes * (4 + self.lanes / min(self.view.shape[1], 4))
 
 
+class Scattering(NamedTuple):
+    of: SumAt
+    terms: View  # local, and of shape (rows, columns)
+    lanes: int = WIDTH
+
+    @property
+    def cost(self) -> float:
+        return self.terms.size * (1 if self.terms.strides[1] == 1 else 3)
+
+
 class Blocking(NamedTuple):
     rows: int
-    steps: list[Nest | Transposition]
+    steps: list[Nest | Transposition | Scattering]
     local_bytes: int
 
 
@@ -166,11 +177,11 @@ def _has_long_chain(stage: Stage) -> bool:
     return isinstance(stage.then, Scan)
 
 
-def _blocking(kernel: Fused, rows: int, across: bool) -> Blocking:
+def _blocking(kernel: Fused, terms: Sequence[View], rows: int, across: bool) -> Blocking:
     layout, widest = _Layout(kernel, rows, across), widest_lanes()
     totals = sum(each.outputs[0].distinct.size for each in kernel.stages if each.crosses_rows)
     room = kernel.totals_room // (4 * _LANE_TOTAL_BYTES * max(totals, 1))
-    steps: list[Nest | Transposition] = []
+    steps: list[Nest | Transposition | Scattering] = []
     for stage in kernel.stages:
         inputs = tuple(layout.place(view, True) for view in stage.inputs)
         outputs = tuple(layout.place(view, False) for view in stage.outputs)
@@ -181,6 +192,7 @@ def _blocking(kernel: Fused, rows: int, across: bool) -> Blocking:
         nest = min(_nests(placed, lanes, lanes_for(max(room, 1), widest)), key=lambda n: n.cost)
         copies, layout.transpositions = layout.transpositions, []
         steps += [*(c for c in copies if c.inward), nest, *(c for c in copies if not c.inward)]
+    steps += map(Scattering, kernel.sums_at, (layout.place(view, True) for view in terms))
     return Blocking(rows, steps, divide_up(layout.row_bytes * rows, 64) * 64)
 
 
@@ -193,12 +205,13 @@ def _total_cost(kernel: Fused, blocking: Blocking) -> float:
     return each * (blocks if blocks >= _FEWEST_BLOCKS else 1.25 * math.ceil(blocks))
 
 
-def choose_blocking(kernel: Fused) -> Blocking:
+def choose_blocking(kernel: Fused, terms: Sequence[View] = ()) -> Blocking:
+    """`terms` are those of its sums at indices."""
     sizes = [rows for rows in _BLOCK_ROWS if rows <= max(kernel.rows // _FEWEST_BLOCKS, 1)]
     if kernel.rows > 1:
         sizes = sorted({*sizes, lanes_for(kernel.rows, widest_lanes())})
     ways = [(rows, False) for rows in sizes] + [(rows, True) for rows in sizes if rows > 4]
-    found = [_blocking(kernel, *way) for way in ways]
+    found = [_blocking(kernel, terms, *way) for way in ways]
     room = max(kernel.block_room // 2, _SECOND_CACHE)
     fitting = [each for each in found if each.rows == 1 or each.local_bytes <= room]
     return min(fitting, key=functools.partial(_total_cost, kernel))

@@ -20,6 +20,7 @@ class FusedBuilder(KernelBuilder):
     locals: Register
     tapes: Register
     totals: Register
+    piece: Register
     row: Register  # the block's first
     block_rows: int
     repeated_rows: Register  # how many of its rows the block before had too
@@ -31,7 +32,7 @@ class FusedBuilder(KernelBuilder):
 
     def read_buffers(self, count: int) -> None:
         places = (self.read_numbers(2) for _ in range(count))
-        self._buffers = [self.address_of(buffer) + offset for buffer, offset in places]
+        self.buffers = [self.address_of(buffer) + offset for buffer, offset in places]
 
     def number(self, number: int, most: int = SHORT) -> Register:
         """A large one is read from the table, so that other sizes can use the same code."""
@@ -44,7 +45,7 @@ class FusedBuilder(KernelBuilder):
         if view.buffer == LOCAL:
             return self.locals + self.number(view.offset, 1 << 16)
         size = view.dtype.itemsize
-        start = self._buffers[view.buffer] + self.number(view.offset, SHORT * size)
+        start = self.buffers[view.buffer] + self.number(view.offset, SHORT * size)
         return start + self.row * (self.number(view.strides[0]) * size)
 
     def new_tapes(self, *tapes: tuple[DType | Record, int]) -> list[Region]:

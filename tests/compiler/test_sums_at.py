@@ -1,0 +1,60 @@
+"""The gradient of a gather is added up by the kernel that makes its terms."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gradwire
+import gradwire.array_api as xp
+from gradwire import grad, jit
+from gradwire_service.ir.kernels import Fused
+from gradwire_service.runtime.reading.documents import read_program
+from support.programs_over_http import step
+
+COUNT = 140_003  # so that the last block repeats rows
+
+
+@pytest.fixture(autouse=True)
+def default_device(remote):
+    with gradwire.default_device(remote):
+        yield
+
+
+def pairs(table, left, right):
+    return xp.sum(table[left] * table[right])
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize(
+    ("row", "dtype", "index"),
+    [((), "float64", "int64"), ((3,), "float32", "int16"), ((3, 5), "float64", "int32")],
+    ids=str,
+)
+def test_each_term_is_added_once(rng, row, dtype, index):
+    table = rng.integers(-9, 9, (301, *row)).astype(dtype)
+    left = np.sort(rng.integers(0, 301, COUNT)).astype(index)
+    right = rng.integers(0, 301, COUNT).astype(index)
+    right[::97] -= 301
+    expected = np.zeros_like(table)
+    np.add.at(expected, left, table[right])
+    np.add.at(expected, right, table[left])
+    by_table = jit(grad(pairs))
+    assert_array_equal(by_table(table, left, right), expected, strict=True)
+    right[COUNT // 2] = 301
+    with pytest.raises(gradwire.InvalidArgumentError, match="contains 301"):
+        np.asarray(by_table(table, left, right))
+
+
+@pytest.mark.parametrize(("size", "sums"), [(1000, 1), (COUNT, 0)])
+def test_only_a_table_far_smaller_than_its_terms_is_kept_for_each_piece(size, sums):
+    def zeros(count, dtype):
+        return {"dtype": dtype, "shape": [count], "data": bytes(8 * count)}
+
+    steps = [
+        step("take", "t", x="x", indices="i"),
+        step("exp", "e", x="t"),
+        step("sum", "s", x="e"),
+    ]
+    inputs = {"x": zeros(size, "float64"), "i": zeros(COUNT, "int64")}
+    plan = read_program({"inputs": inputs, "steps": steps, "loss": "s", "fetch": ["x@GRAD"]}).plan
+    assert sum(len(s.kernel.sums_at) for s in plan.steps if isinstance(s.kernel, Fused)) == sums
