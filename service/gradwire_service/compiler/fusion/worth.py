@@ -6,7 +6,7 @@ from ...ir.views import RESERVED
 from ..instructions import Lowered, LoweredLoop
 from ..job import Job
 
-_UNKNOWN_STEPS = 1000  # that a while_loop is taken to have
+UNKNOWN_STEPS = 1000  # that a while_loop is taken to have
 _LAUNCH_WORK = 256  # elements that take as long as starting a kernel
 
 
@@ -15,7 +15,7 @@ def _heaviest(lowered: Lowered) -> int:
     most = 0
     for kernel, *_ in lowered.instructions:
         if isinstance(kernel, LoweredLoop):
-            steps = kernel.length or _UNKNOWN_STEPS
+            steps = kernel.length or UNKNOWN_STEPS
             most = max(most, steps * (_heaviest(kernel.body) + _LAUNCH_WORK))
         else:
             most = max(most, *(view.size for view in kernel.inputs))

@@ -6,16 +6,21 @@ kernel of one stage, whose rows are the members of a batch.
 """
 
 import contextlib
+import math
 
 from ...ir.kernels import Call, Map
-from ..instructions import Instruction, Lowered
+from ..fusion.worth import UNKNOWN_STEPS
+from ..instructions import Instruction, Lowered, LoweredLoop
 from ..job import Budget, Job
 from ..lowering.builder import Builder
 from .maps import FACTORISATIONS, as_maps
 from .rows import CannotUnroll, Unrolled, size_of, unrolled
 
 _LANES = 4  # of a vector, in estimates
-_MATRIX_WORK = 256  # elements that take as long as the library does to start on a matrix
+# The library takes as long for a tiny matrix as a kernel for this many elements, and as long for a
+# call as for this many matrices.
+_MATRIX_WORK, _CALL_MATRICES = 64, 200
+_FIRST_CODE, _MOST_RUNS = 250, 1 << 32  # the first is what the least work that fuses repays
 # In instructions: the most code for a loop's body, which keeps compiling as quick as fusing is, and
 # what a fused body spends besides its formulas. Each has a further part for each Map.
 _BODY_CODE, _MAP_CODE = 600, 40
@@ -59,14 +64,21 @@ def _factorisation(builder: Builder, call: Call, most: int, constants: bytes) ->
         for view in call.outputs
     }
     with contextlib.suppress(CannotUnroll):
-        if maps := as_maps(builder, call):
+        if most and (maps := as_maps(builder, call)):
             return unrolled(maps, pitches, rows, constants, most)
     return None
 
 
-def _unroll(lowered: Lowered, job: Job, budget: Budget, outermost: Lowered) -> Lowered:
-    in_loop, builder = lowered is not outermost, Builder.continuing(lowered)
-    builder.checks, constants = outermost.checks, outermost.constants
+def _repays(budget: Budget, matrices: int) -> float:
+    """The most code that is worth compiling, to spare the library this many matrices."""
+    share = matrices * _MATRIX_WORK / budget.least_work if budget.least_work else math.inf
+    return _FIRST_CODE * math.cbrt(share) if share >= 1 else 0
+
+
+def _unroll(lowered: Lowered, job: Job, budget: Budget, outermost: Lowered, runs: int) -> Lowered:
+    """`runs` is how often these instructions do."""
+    builder, constants = Builder.continuing(lowered), outermost.constants
+    builder.checks = outermost.checks
 
     def most() -> int:
         job.progress()
@@ -76,23 +88,22 @@ def _unroll(lowered: Lowered, job: Job, budget: Budget, outermost: Lowered) -> L
         budget.plan_code -= found.code
         builder.instructions += (Instruction(kernel, 0, op) for kernel in found.kernels)
 
-    if in_loop and (found := _whole_body(builder, lowered, most(), constants)):
+    if lowered is not outermost and (found := _whole_body(builder, lowered, most(), constants)):
         add(found, ", ".join(dict.fromkeys(each.op for each in lowered.instructions)))
         return lowered._replace(instructions=builder.instructions)
-    lowered = lowered.with_bodies(lambda body: _unroll(body, job, budget, outermost))
     for instruction in lowered.instructions:
-        call = instruction.kernel
-        if (
-            isinstance(call, Call)
-            and call.name in FACTORISATIONS
-            and (in_loop or call.inputs[0].shape[0] * _MATRIX_WORK >= budget.least_work)
-            and (found := _factorisation(builder, call, most(), constants))
-        ):
-            add(found, instruction.op)
-        else:
-            builder.instructions.append(instruction)
+        match kernel := instruction.kernel:
+            case LoweredLoop(body=body, length=length):
+                inner_runs = min(runs * (length or UNKNOWN_STEPS), _MOST_RUNS)
+                kernel = kernel._replace(body=_unroll(body, job, budget, outermost, inner_runs))
+            case Call(name) if name in FACTORISATIONS:
+                worth = _repays(budget, runs * (kernel.inputs[0].shape[0] + _CALL_MATRICES))
+                if found := _factorisation(builder, kernel, int(min(most(), worth)), constants):
+                    add(found, instruction.op)
+                    continue
+        builder.instructions.append(instruction._replace(kernel=kernel))
     return lowered._replace(instructions=builder.instructions)
 
 
 def unroll(lowered: Lowered, job: Job) -> Lowered:
-    return _unroll(lowered, job, job.budget, lowered) if job.budget else lowered
+    return _unroll(lowered, job, job.budget, lowered, 1) if job.budget else lowered
