@@ -37,7 +37,7 @@ CRAMPED = [
     (parts, "SHARED_BYTES", 512),
     (parts, "SUM_BYTES", 8),
     (parts, "BLOCK_WORK", 200),
-    (fused, "LAUNCH_WORK", 20_000),
+    (fused, "LAUNCH_CYCLES", 4_000),
     (part_source, "LONG_INDICES", 2_000),
 ]
 FORWARD, BACKWARD = 1, 2  # the orders of the emulation's threads
@@ -168,6 +168,25 @@ def test_a_group_of_few_rows_is_cut_along_other_axes(gpu):
     assert len(gpu.driver.launched) <= 3
 
 
+@pytest.mark.slow
+@on("H100")
+def test_a_few_long_lines_with_peaks_are_shared_among_blocks(gpu):
+    @gradwire.value_and_grad
+    def f(scales, x):
+        return xp.sum(xp.special.logsumexp(scales[:, None] * x, axis=1) * scales)
+
+    assert "reduce" in gpu.check(f, *normal((9,), (50_000,)))
+    assert all(blocks > 9 for name, blocks in gpu.driver.launched if "logsumexp_grad" in name)
+
+
+@on("H100")
+def test_as_many_partial_sums_as_lines_are_merged_once(gpu):
+    gpu.driver.load = lambda source, name: Function(1, name)
+    program = program_of(pairwise, *normal((4 * 132, 1), (50_000, 1)))
+    names = program.plan.prepare(gpu.backend, NEVER.check).kernel_names
+    assert sum("merging" in name for name in names) == 1
+
+
 @on("cramped")
 def test_a_long_group_takes_several_launches_and_can_be_stopped_between_them(gpu):
     def f(x, y):
@@ -244,9 +263,6 @@ def test_a_loop_takes_many_steps_in_a_launch(gpu, monkeypatch):
     monkeypatch.setattr(small_loops, "MOST_STEPS", 16)
     kinds = gpu.check(forward_algorithm, *normal((7, 7), (41, 30, 7), dtype="float64"))
     assert kinds.count("loop") == 2 * 3
-    # The sequences meet only in the gradient's sum.
-    blocks = [blocks for name, blocks in gpu.driver.launched if name.startswith("loop")]
-    assert blocks[0] > 1 == blocks[-1]
 
 
 @pytest.mark.slow

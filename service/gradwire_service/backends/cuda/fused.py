@@ -2,6 +2,7 @@
 
 - nests: a stage as loops, and how a block's threads share them.
 - parts: which stages a block runs together, and where it keeps their values.
+- long_lines: the one kind of stage that may have to run alone.
 - part_source, totals and kernels/fused.cu: the code.
 """
 
@@ -12,12 +13,12 @@ from ...ir.views import View
 from ..cache import compiled_once, refuse_event_loop
 from .driver import Driver, Function
 from .interpreter import Word
+from .long_lines import has_long_lines, record_long_lines, with_stored_operands
 from .part_source import Writer
-from .parts import Part, Planner, new_local
+from .parts import LAUNCH_CYCLES, Part, Planner, new_local
 from .recorder import Operand, Recorder, Table
 from .structs import divide_up
 
-LAUNCH_WORK = 1 << 30  # elements. A launch cannot be stopped, so more work takes several.
 _ROOM_SHARE = 16  # a kernel's scratch takes about this part of the card's memory, at most
 
 
@@ -55,25 +56,33 @@ def _scratch(launches: Sequence[Sequence[Part]], sizes: Mapping[int, int]) -> di
     return found
 
 
-def _plan(kernel: Fused, driver: Driver) -> tuple[list[list[Part]], dict[int, int]]:
-    """The launches, and their scratch arrays."""
+def _plan(kernel: Fused, driver: Driver) -> tuple[list[list[Part]], dict[int, int], bool]:
+    """The launches, their scratch arrays, and whether the stages are split."""
     sizes: dict[int, int] = {}
-    stages, room = with_own_locals(kernel.stages, sizes), room_of(driver)
-    planner = Planner(stages, sizes, driver.card, room)
+    stages, card, room = with_own_locals(kernel.stages, sizes), driver.card, room_of(driver)
+    planner = Planner(stages, sizes, card, room)
     whole = planner.whole()
     if any(whole.flaws):
+        simpler = [
+            each
+            for stage in stages
+            for each in (
+                with_stored_operands(stage, sizes) if has_long_lines(stage, card) else [stage]
+            )
+        ]
+        launches = Planner(simpler, sizes, card, room).launches(None)
         # A split stores values of every row, such as all the pairwise terms. If those would not
         # stay in the cache, it is better that each block keeps its own in scratch memory.
-        scratch = _scratch(launches := planner.launches(None), sizes)
-        most = room if whole.flaws[0] else min(room, driver.card.cache_bytes // 2)
-        if sum(scratch.values()) <= most:
-            return launches, scratch
-    return (launches := planner.launches(whole)), _scratch(launches, sizes)
+        most = room if whole.flaws.leaves_idle else min(room, card.cache_bytes // 2)
+        if sum((scratch := _scratch(launches, sizes)).values()) <= most:
+            return launches, scratch, True
+    launches = planner.launches(whole)
+    return launches, _scratch(launches, sizes), False
 
 
 def _record_launch(recorder: Recorder, parts: Sequence[Part], arrays: Mapping[int, Word]) -> None:
     work, writer = sum(part.rows * part.row_work for part in parts), Writer(parts)
-    turns, turn = divide_up(work, LAUNCH_WORK), recorder.slots(1)
+    turns, turn = divide_up(sum(part.cycles for part in parts), LAUNCH_CYCLES), recorder.slots(1)
     function = load(recorder.driver, *writer.kernel("fused", turns))
     members: list[Operand] = [*(arrays[k] for k in writer.arrays), *writer.numbers, Word(turn)]
     recorder.set(turn, 0)
@@ -85,11 +94,18 @@ def _record_launch(recorder: Recorder, parts: Sequence[Part], arrays: Mapping[in
 
 def record_fused(recorder: Recorder, table: Table, kernel: Fused) -> None:
     refuse_event_loop()
-    launches, scratch = _plan(kernel, recorder.driver)
+    launches, scratch, is_split = _plan(kernel, recorder.driver)
     unplanned = sum(scratch.values()) - kernel.block_room - kernel.totals_room
     recorder.unplanned_bytes = max(recorder.unplanned_bytes, unplanned)
     with recorder.scratch(*scratch.values()) as addresses:
         arrays = dict(enumerate(map(table.address, (*kernel.inputs, *kernel.outputs))))
         arrays |= zip(scratch, addresses, strict=True)
         for parts in launches:
-            _record_launch(recorder, parts, arrays)
+            others = []
+            for part in parts:
+                if is_split and has_long_lines(stage := part.nests[0].stage, recorder.driver.card):
+                    record_long_lines(recorder, stage, arrays)
+                else:
+                    others.append(part)
+            if others:
+                _record_launch(recorder, others, arrays)

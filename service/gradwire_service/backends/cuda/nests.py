@@ -10,6 +10,7 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ...formulas.composition import Size, size_of_map
 from ...formulas.elements import ADDRESS
 from ...ir.kernels import Reduce, Scan, Stage
 from ...ir.views import Axis, View, coalesce, row_major
@@ -20,6 +21,8 @@ RUN = 4  # the consecutive elements that a thread takes of a line that is scanne
 TILE = 0  # as the size of an axis: it is that of the tile's rows
 _STEPS_EACH = 4  # the fewest that a member of a team is worth
 _ONE_WARP = 256  # the longest line for which more warps do not repay their barriers
+# The instructions that an element takes besides its recipe's: with a scan or a peak, and without.
+_PLAIN_CODE, _COSTLY_CODE = 10, 80
 
 
 class Teams(NamedTuple):
@@ -57,6 +60,15 @@ class Nest(NamedTuple):
     @property
     def row_work(self) -> int:
         return size_of((*self.lines, *self.steps), 1)
+
+    @property
+    def code(self) -> Size:
+        """About what each element takes, in instructions."""
+        then = self.stage.then
+        size = size_of_map(self.stage.recipe, tuple(view.dtype for view in self.stage.inputs))
+        is_costly = isinstance(then, Scan) or (then and then.recipe().running_max)
+        more = _COSTLY_CODE if is_costly else _PLAIN_CODE
+        return Size(size.usual + more, size.total + more)
 
     def teams(self, tile: int) -> Teams:
         lines, steps = size_of(self.lines, tile), size_of(self.steps, tile)

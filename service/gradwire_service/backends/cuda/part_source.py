@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from gradwire._core import INT32, INT64, DType
 
-from ...formulas.composition import size_of_map
 from ...formulas.elements import ADDRESS
-from ...ir.kernels import Reduce, Scan
+from ...ir.kernels import Scan
 from ...ir.views import Axis, View, coalesce
 from .driver import ARGUMENT_BYTES, LOAD_BYTES
 from .nests import RUN, TILE, Nest, Teams, size_of
@@ -24,7 +23,7 @@ LONG_INDICES = 1 << 30  # from here on they take 64 bits
 _SHARED_STEP = 4 << 10
 # What a thread may load before it uses any of it, and the instructions that may be repeated for it.
 _BATCH, _BATCH_BYTES, _BATCH_CODE = 8, 64, 400
-_TERM_CODE = 50  # about what a reduction with a peak adds to that
+_WIDE_BYTES = 192
 _SIGNATURE = "const Tile& tile, Index line, Index step"
 
 
@@ -57,14 +56,18 @@ def _accesses(part: Part, nest: Nest) -> Iterator[_Access]:
         yield _Access(("block", place.is_shared), place.start, place.stop, writes, threads)
 
 
+def _is_wide(nest: Nest) -> bool:
+    """Whether its inputs would crowd the registers, were they all loaded before any is used."""
+    return sum(max(view.dtype.itemsize, 4) for view in nest.stage.inputs) > _WIDE_BYTES
+
+
 def _batch(nest: Nest, teams: Teams) -> int:
     stage = nest.stage
-    code = size_of_map(stage.recipe, tuple(view.dtype for view in stage.inputs)).total
-    if isinstance(stage.then, Reduce) and stage.then.recipe().running_max:
-        code += _TERM_CODE
+    if _is_wide(nest):
+        return 1
     moving = (v for k, v in enumerate(stage.inputs) if any(axis.strides[k] for axis in nest.steps))
     loaded = sum(max(view.dtype.itemsize, 4) for view in moving)
-    most = min(_BATCH, _BATCH_BYTES // (loaded or 1), _BATCH_CODE // (code or 1)) or 1
+    most = min(_BATCH, _BATCH_BYTES // (loaded or 1), _BATCH_CODE // nest.code.total) or 1
     return power_of_two(divide_up(teams.steps, teams.team), 1 << most.bit_length() - 1)
 
 
@@ -118,10 +121,11 @@ class Writer:
 
     def _positions(self, name: str, index: str, axes: Sequence[Axis], tile: int) -> list[str]:
         """Statements that take a row-major index apart, into `name`0 and so on, or `row`."""
-        lines = []
-        for k, (size, _) in reversed(list(enumerate(axes))):
+        walked = [(k, size) for k, (size, _) in enumerate(axes) if (size or tile) > 1]
+        lines = ["  const Index row = 0;"] * (len(axes) - len(walked))
+        for k, size in reversed(walked):
             position, outer = f"{name}{k}" if size else "row", f"{name}_above{k}"
-            if k == 0:
+            if k == walked[0][0]:
                 lines.append(f"  const Index {position} = {index};")
             elif size == TILE:
                 lines.append(f"  const Index {outer} = {index} >> {log2_up(tile)};")
@@ -182,7 +186,9 @@ class Writer:
             *self._positions("step", "step", nest.steps, part.tile),
             *self._positions("outer", "(tile.first + row)", nest.rows, part.tile),
         ]
-        loads = [self._element(part, nest, k, f"decltype(Inputs::p{k})") for k in range(first)]
+        loads = [
+            self._element(part, nest, k, CType.element(v.dtype)) for k, v in enumerate(stage.inputs)
+        ]
         load = definition(
             f"Inputs load({_SIGNATURE})",
             *positions,
@@ -217,12 +223,12 @@ class Writer:
             members = scan_structs(stage.then.recipe())
             members.append(f"static constexpr bool EXCLUSIVE = {stage.then.exclusive:d};")
         elif stage.then:
-            members = reduction_members(stage.then, teams.team > 1)
+            members = reduction_members(stage.then)
         members += [
             f"static constexpr int LOG_WIDTH = {log2_up(teams.width)};",
             f"static constexpr int LOG_TEAM = {log2_up(teams.team)};",
             f"static constexpr int BATCH = {_batch(nest, teams)};",
-            *elements_function(formula, dtypes),
+            *elements_function(formula, dtypes, _is_wide(nest)),
             *self._extent("line", nest.lines, part.tile),
             *self._extent("step", nest.steps, part.tile),
             *self._moves(part, nest),

@@ -14,21 +14,30 @@ from typing import NamedTuple
 from ...formulas.composition import composed
 from ...ir.kernels import Recipe, Reduce, Stage
 from ...ir.views import View, row_major
-from .driver import LOAD_BYTES, Card
+from .driver import LOAD_BYTES, THREADS, Card
 from .nests import Nest, nests_of, row_counts
 from .structs import divide_up, power_of_two
 from .totals import Record, merging, record_of
 
 # A kernel may declare 48 KiB. The rest is for the totals and states that warps exchange.
 SHARED_BYTES = 36 << 10
-SUM_BYTES = 192  # of a thread's registers, for its totals of the sums across rows
+SUM_BYTES = 320  # of a thread's registers, for its totals of the sums across rows
 BLOCK_WORK = 1 << 14  # elements that one block takes in about the time of a launch
 _LEAST_TILE, _MOST_TILE = 1 << 9, 1 << 14  # elements, in the widest stage
 _SECTOR_ROWS = 8  # which a tile may always have, in case the rows are adjacent in memory
-_PARTIALS_BYTES = 2 << 20  # past which more blocks cost more than they gain
+_PARTIALS_BYTES = 4 << 20  # past which more blocks cost more than they gain
+LAUNCH_CYCLES = (
+    1 << 28
+)  # under a fifth of a second. A launch cannot be stopped, so more take several.
+_LEAST_CYCLES = 8  # for a block to go through one instruction
 _BUSY_BLOCKS = 2  # for each multiprocessor. The registers of a fused kernel allow no fewer.
 
 COPY = Recipe(composed, ((), (0,)))
+
+
+def leaves_idle(card: Card, rows: int, row_work: int) -> bool:
+    """Whether a block for each row would leave much of the card idle, for longer than a launch."""
+    return 2 * rows < 3 * card.multiprocessors and row_work > BLOCK_WORK
 
 
 def new_local(sizes: dict[int, int], size: int) -> int:
@@ -92,6 +101,14 @@ class Sum(NamedTuple):
         return self.lines * self.record.dtype.itemsize
 
 
+class Flaws(NamedTuple):
+    """What may be wrong with a part, the worst first. It still gives the right results."""
+
+    leaves_idle: bool
+    overflows_shared_memory: bool
+    overflows_registers: bool
+
+
 @dataclass
 class Part:
     nests: list[Nest]
@@ -119,7 +136,7 @@ class Part:
         for k, nest in enumerate(self.nests):
             if isinstance(then := nest.stage.then, Reduce) and nest.crosses_rows:
                 teams = nest.teams(self.tile)
-                record = record_of(then, teams.team > 1)
+                record = record_of(then)
                 held = teams.turns if teams.turns * record.dtype.itemsize <= left else 0
                 found[k], left = Sum(record, teams.lines, held), left - held * record.dtype.itemsize
         return found
@@ -130,14 +147,21 @@ class Part:
         busy = _BUSY_BLOCKS * self.card.multiprocessors
         most = min(self.tiles, self.card.resident_blocks)
         if each := self.local_bytes(False) + sum(each.nbytes for each in self.sums.values()):
-            most = min(most, max(_PARTIALS_BYTES // each // busy, 1) * busy, self.room // each or 1)
+            wanted = 2 * busy if 2 * busy * each <= _PARTIALS_BYTES else busy  # in whole waves
+            most = min(most, wanted, self.room // each or 1)
         return most
 
     @property
-    def flaws(self) -> tuple[bool, bool, bool]:
-        """Whether it leaves the card idle, overflows shared memory, and overflows the registers."""
-        return (
-            self.rows < self.card.multiprocessors and self.row_work > BLOCK_WORK,
+    def cycles(self) -> int:
+        """About the most that a multiprocessor could take for its share of the rows."""
+        each = sum(n.code.usual * divide_up(self.tile * n.row_work, THREADS) for n in self.nests)
+        tiles = divide_up(self.tiles, min(self.blocks, self.card.multiprocessors))
+        return each * tiles * max(2 * self.card.float64_cost, _LEAST_CYCLES)
+
+    @property
+    def flaws(self) -> Flaws:
+        return Flaws(
+            leaves_idle(self.card, self.rows, self.row_work),
             self.local_bytes(False) > 0,
             not all(each.in_registers for each in self.sums.values()),
         )
@@ -223,11 +247,16 @@ class Planner:
             (out,), then = nest.stage.outputs, nest.stage.then
             assert then
             buffer = new_local(self._sizes, part.blocks * lines * record.dtype.itemsize)
-            shape = part.blocks, *(axis.size for axis in nest.lines)
-            partials = View(buffer, 0, record.dtype, shape, row_major(shape))
-            out = out.strided(shape, (0, *(axis.strides[-1] for axis in nest.lines)))
+            # With the blocks as its last axis, the merge does not sum across rows in its turn.
+            kept = tuple(axis.size for axis in nest.lines)
+            partials = View(
+                buffer, 0, record.dtype, (*kept, part.blocks), (*row_major(kept), lines)
+            )
+            out = out.strided(partials.shape, (*(axis.strides[-1] for axis in nest.lines), 0))
             part.nests[k] = nest._replace(stage=nest.stage._replace(outputs=(partials,)))
-            merge = Reduce(Recipe(merging, (then.recipe, record)), (partials,), (out,), (0,))
+            merge = Reduce(
+                Recipe(merging, (then.recipe, record)), (partials,), (out,), (len(kept),)
+            )
             yield _Task(Stage(COPY, (partials,), (out,), merge), self._sizes)
 
     def _first_launch(self, tasks: Sequence[_Task]) -> tuple[list[Part], list[_Task]]:

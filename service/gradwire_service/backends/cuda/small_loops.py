@@ -7,7 +7,6 @@ launch's first step and out after its last. Rows that never meet take blocks of 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...formulas.composition import size_of_map
 from ...formulas.elements import ADDRESS
 from ...ir.kernels import Fused, Loop, Stage
 from ...ir.views import ARENA, View
@@ -15,17 +14,14 @@ from ..cache import refuse_event_loop
 from ..loops import Schedule, schedule
 from . import parts
 from .channel import BATCH_BYTES
-from .driver import THREADS
 from .fused import load, room_of, with_own_locals
 from .interpreter import Word
 from .part_source import Writer
-from .parts import COPY, Part, Planner, new_local
+from .parts import COPY, LAUNCH_CYCLES, Part, Planner, new_local
 from .recorder import Operand, Recorder, Table
 from .structs import divide_up
 
 MOST_STEPS = 1 << 10  # in a launch, which cannot be stopped
-_MOST_INSTRUCTIONS = 1 << 22  # likewise, that one thread runs: some tens of milliseconds
-_MOVE_CODE, _LINE_CODE = 10, 100  # instructions for an element's loads and stores, and for a `then`
 _ENDLESS = 1 << 62
 
 
@@ -81,17 +77,6 @@ def _stages(loop: Loop, plan: Schedule, kernels: Sequence[Fused]) -> _Stages:
 def _end_of(view: View) -> int:
     last = sum((n - 1) * max(stride, 0) for n, stride in zip(view.shape, view.strides, strict=True))
     return view.offset + (last + 1) * view.dtype.itemsize
-
-
-def _steps_of_a_launch(part: Part) -> int:
-    instructions = 0
-    for nest in part.nests:
-        stage = nest.stage
-        code = size_of_map(stage.recipe, tuple(view.dtype for view in stage.inputs)).usual
-        code += _LINE_CODE if stage.then else _MOVE_CODE
-        instructions += code * divide_up(part.tile * nest.row_work, THREADS)
-    tiles_each = divide_up(part.tiles, min(part.blocks, part.card.multiprocessors))
-    return min(_MOST_INSTRUCTIONS // (instructions * tiles_each) or 1, MOST_STEPS)
 
 
 class _LoopWriter(Writer):
@@ -159,7 +144,8 @@ def record_small_loop(
     if part.rows < driver.card.multiprocessors and part.row_work > most_work:
         return False
 
-    steps, moves = _steps_of_a_launch(part), {each.slot: each.move for each in plan.bindings}
+    steps = min(LAUNCH_CYCLES // part.cycles or 1, MOST_STEPS)
+    moves = {each.slot: each.move for each in plan.bindings}
     writer = _LoopWriter(part, loop, moves, steps)
     function = load(driver, *writer.kernel("loop"))
     arrays = _arrays(outer, loop, plan, min(loop.length or 1, steps))

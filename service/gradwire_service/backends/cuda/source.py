@@ -164,14 +164,20 @@ def function(name: str, formula: Callable[..., Any], *parameters: CType) -> str:
     return definition(f"{kind} {name}({declared})", *body.lines, f"  return {returned};")
 
 
-def elements_function(formula: Callable[..., Any], inputs: Sequence[DType]) -> list[str]:
-    """The structs Inputs and Operands, and the function `compute` from one to the other."""
+def elements_function(
+    formula: Callable[..., Any], inputs: Sequence[DType], lazy: bool
+) -> list[str]:
+    """The structs Inputs and Operands, and the function `compute` from one to the other.
+
+    With `lazy` the inputs are references, so that each is loaded only where it is used.
+    """
     body, kinds = _Body(1), [CType.element(dtype) for dtype in inputs]
     elements = [body.parameter(kind, [f"in.p{k}"]) for k, kind in enumerate(kinds)]
     results = [body.evaluate(result) for result in formula(*elements)]
+    members = (f"{CType.element(each)}{'&' * (lazy and each is not ADDRESS)}" for each in inputs)
     returned = f"  return {{{', '.join(text for _, (text,) in results)}}};"
     return [
-        struct_definition("Inputs", *(f"  {kind} p{k};" for k, kind in enumerate(kinds))),
+        struct_definition("Inputs", *(f"  {kind} p{k};" for k, kind in enumerate(members))),
         struct_definition("Operands", *(f"  {kind} p{k};" for k, (kind, _) in enumerate(results))),
         definition("Operands compute(const Inputs& in)", *body.lines, returned),
     ]

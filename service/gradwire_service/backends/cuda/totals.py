@@ -41,7 +41,7 @@ class Record(NamedTuple):
 
 
 @functools.lru_cache(256)
-def _record(recipe: Recipe, dtype: DType, out_grad: DType, merges: bool) -> Record:
+def _record(recipe: Recipe, dtype: DType, out_grad: DType) -> Record:
     formulas: Reduction = recipe()
     before = Value("input", FLOAT64), Value("input", FLOAT64), Value("input", FLOAT64)
     term = formulas.term(symbols_of(dtype), Value("input", formulas.working))
@@ -51,16 +51,13 @@ def _record(recipe: Recipe, dtype: DType, out_grad: DType, merges: bool) -> Reco
         used = set(ancestry(finish.weigh(peak, whole, symbols_of(out_grad))))
     else:
         used = set(ancestry(finish(peak, whole)))
-    words = tuple(
-        k for k in range(3) if before[k] in used and (merges or after[k] is not before[k])
-    )
+    words = tuple(k for k in range(3) if before[k] in used and whole[k] is not before[k])
     is_plain = words == (0,) and formulas.merge is merge_totals
     return Record(words, formulas.working if is_plain else FLOAT64)
 
 
-def record_of(kernel: Reduce, merges: bool) -> Record:
-    """A rounding error, for one, may arise only where two totals are merged."""
-    return _record(kernel.recipe, kernel.inputs[0].dtype, kernel.inputs[-1].dtype, merges)
+def record_of(kernel: Reduce) -> Record:
+    return _record(kernel.recipe, kernel.inputs[0].dtype, kernel.inputs[-1].dtype)
 
 
 def merging(recipe: Recipe, record: Record) -> Reduction:
@@ -74,10 +71,10 @@ def merging(recipe: Recipe, record: Record) -> Reduction:
     return replace(formulas, term=lambda part, _: part, add=add)
 
 
-def reduction_members(kernel: Reduce, merges: bool) -> list[str]:
+def reduction_members(kernel: Reduce) -> list[str]:
     """What kernels/fused.cu needs of a stage that reduces."""
     formulas: Reduction = kernel.recipe()
-    record, finish, running_max = record_of(kernel, merges), formulas.finish, formulas.running_max
+    record, finish, running_max = record_of(kernel), formulas.finish, formulas.running_max
     pack, unpack, widen = record.pack, record.unpack, record.widen
     x, total = CType.element(kernel.inputs[0].dtype), CType.element(record.dtype)
     peak, wide = CType(formulas.working), CType(FLOAT64)
@@ -91,15 +88,12 @@ def reduction_members(kernel: Reduce, merges: bool) -> list[str]:
         f"static constexpr bool SPREADS = {isinstance(finish, Spreading):d};",
         function("lowest", lambda: constant(-math.inf if running_max else 0, formulas.working)),
         function("add", add, total, x, peak),
+        function("merge", lambda a, b: pack(formulas.merge(unpack(a), unpack(b))), total, total),
     ]
     if running_max:
         members += (
             function("raise_peak", running_max, peak, x),
             function("higher", at_least, peak, peak),
-        )
-    if merges:
-        members.append(
-            function("merge", lambda a, b: pack(formulas.merge(unpack(a), unpack(b))), total, total)
         )
     if not isinstance(finish, Spreading):
         return [*members, function("finish", lambda p, t: finish(p, widen(t)), wide, total)]

@@ -82,16 +82,21 @@ struct Member {
     if (idle) return;
 #pragma unroll 1
     for (Index first = me.member; first < Stage::steps(tile); first += Stage::BATCH * TEAM) {
-      typename Stage::Inputs inputs[Stage::BATCH];
+      if constexpr (Stage::BATCH == 1) {
+        if (!Stage::has_step(tile, first)) continue;
+        visit(Stage::compute(Stage::load(tile, line, first)), first);
+      } else {
+        typename Stage::Inputs inputs[Stage::BATCH];
 #pragma unroll
-      for (int k = 0; k < Stage::BATCH; k++) {
-        const Index step = first + k * TEAM;
-        inputs[k] = Stage::load(tile, line, Stage::has_step(tile, step) ? step : 0);
-      }
+        for (int k = 0; k < Stage::BATCH; k++) {
+          const Index step = first + k * TEAM;
+          inputs[k] = Stage::load(tile, line, Stage::has_step(tile, step) ? step : 0);
+        }
 #pragma unroll
-      for (int k = 0; k < Stage::BATCH; k++) {
-        const Index step = first + k * TEAM;
-        if (Stage::has_step(tile, step)) visit(Stage::compute(inputs[k]), step);
+        for (int k = 0; k < Stage::BATCH; k++) {
+          const Index step = first + k * TEAM;
+          if (Stage::has_step(tile, step)) visit(Stage::compute(inputs[k]), step);
+        }
       }
     }
   }
@@ -105,11 +110,7 @@ struct Member {
 
   template <class Total>
   __device__ __forceinline__ Total merged(Total total) const {
-    if constexpr (TEAM == 1) {
-      return total;
-    } else {
-      return merged(total, [](Total a, Total b) { return Stage::merge(a, b); });
-    }
+    return merged(total, [](Total a, Total b) { return Stage::merge(a, b); });
   }
 };
 
@@ -228,7 +229,9 @@ struct Runs : Member<Stage> {
 
   template <class Out>
   __device__ __forceinline__ void write(Index position, const Out (&out)[RUN]) const {
-    for_each(position, [&](int k, Index step) { Stage::store(this->tile, this->line, step, {out[k]}); });
+    for_each(position, [&](int k, Index step) {
+      Stage::store(this->tile, this->line, step, {out[k]});
+    });
   }
 };
 
@@ -260,7 +263,8 @@ __device__ __forceinline__ void scan_stage(const Tile& tile) {
           enter_run<Forward>(me, me.team, run, is_ordinary<Forward>(run), forward);
         }
         const int members = (int(minimum<Index>(n - position, LENGTH)) + RUN - 1) / RUN;
-        scan_tile_both_ways<Forward, Backward>(me, members, runs.read(position), forward, carry, out);
+        const auto run = runs.read(position);
+        scan_tile_both_ways<Forward, Backward>(me, members, run, forward, carry, out);
         runs.write(position, out);
       }
     }

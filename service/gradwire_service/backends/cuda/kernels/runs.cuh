@@ -103,7 +103,8 @@ __device__ __forceinline__ State enter_run(
 }
 
 template <class Steps, class State, class Run, class Out>
-__device__ __forceinline__ void rescan(State state, const Run& run, bool exclusive, Out (&out)[RUN]) {
+__device__ __forceinline__ void rescan(
+    State state, const Run& run, bool exclusive, Out (&out)[RUN]) {
   Out previous = Steps::finish(state);
 #pragma unroll
   for (int k = 0; k < RUN; k++) {
