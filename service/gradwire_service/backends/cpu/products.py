@@ -29,6 +29,7 @@ _MOST_ROWS, _LEAST_ROWS = 1536, 96  # of a block, all of which gain from one pac
 _BLOCKS_PER_THREAD = 3
 _DOT_RUN, _STREAMED_RUN = 4096, 16
 _NARROWEST = 32  # bytes
+_FLAT = Tile(2, 128)  # for a vector times a matrix
 _FALSE = np.zeros(1, BOOL)
 _ONES = {dtype: np.ones(1, dtype) for dtype in (FLOAT32, FLOAT64)}
 
@@ -102,6 +103,8 @@ def _in_blocks(
     terms, tile = divide_up(x.shape[-1], pieces), _tile(columns, size)
     if columns == x_term == y_term == 1 and not subtracts:
         tile = Tile(4, 2 * _NARROWEST, "dots")
+    elif rows <= _FLAT.rows and columns * size > 2 * _FLAT.width:
+        tile = _FLAT
     lanes = tile.width // size
     packs_y = y_column != 1 or (rows > 2 * tile.rows and y_term != lanes)
     most = MOST_TERMS if packs_y or columns <= lanes else _STREAMED_RUN

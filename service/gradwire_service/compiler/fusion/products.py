@@ -1,4 +1,6 @@
-"""Matrix products that are better fused than left to BLAS: narrow ones, and tiny ones."""
+"""Products that are better fused than left to the backend's routine: narrow or tiny ones."""
+
+from collections.abc import Container
 
 from gradwire._core import TensorSpec
 
@@ -10,20 +12,23 @@ from ..job import Job
 from ..lowering.builder import Builder
 
 MOST_INSTRUCTIONS = 20_000  # that are fused, since the search itself would take too long for more
-_NARROW, _TINY = 4, 1 << 17
+_NARROW, _TINY, _WIDE = 4, 1 << 15, 256
 
 
-def _is_better_fused(kernel: Call) -> bool:
+def _is_better_fused(kernel: Call, arguments: Container[int]) -> bool:
+    """A wide factor that is in memory anyway, such as a weight, is read faster by that routine."""
     if kernel.name not in ("matmul", "masked_matmul"):
+        return False
+    if any(x.buffer in arguments and min(x.shape[-2:]) >= _WIDE for x in kernel.inputs[:2]):
         return False
     out, inner = kernel.outputs[0], kernel.inputs[0].shape[-1]
     return min(*out.shape[-2:], inner) <= _NARROW or out.size * inner <= _TINY
 
 
-def _expand(builder: Builder, instruction: Instruction) -> None:
+def _expand(builder: Builder, instruction: Instruction, arguments: Container[int]) -> None:
     """Add the instruction, or for such a product, a Map of its terms and a Reduce of those."""
     kernel = instruction.kernel
-    if not (isinstance(kernel, Call) and _is_better_fused(kernel)):
+    if not (isinstance(kernel, Call) and _is_better_fused(kernel, arguments)):
         builder.instructions.append(instruction)
         return
     builder.op = instruction.op
@@ -45,5 +50,5 @@ def expand_products(lowered: Lowered, job: Job) -> Lowered:
         return lowered
     builder = Builder.continuing(lowered)
     for instruction in lowered.with_bodies(lambda body: expand_products(body, job)).instructions:
-        _expand(builder, instruction)
+        _expand(builder, instruction, lowered.arguments)
     return lowered._replace(instructions=builder.instructions)
