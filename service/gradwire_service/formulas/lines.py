@@ -8,7 +8,7 @@ from typing import Any
 from gradwire._core import FLOAT64
 
 from .elements import Words
-from .reductions import Reduction, Spreading
+from .reductions import LONGEST_RUN, Reduction, Spreading
 from .symbolic import constant
 
 
@@ -22,10 +22,10 @@ def reduced(recipe: Callable[[], Reduction], n: int) -> Callable[..., tuple[Word
         if formulas.running_max:
             peak = functools.reduce(formulas.running_max, elements, peak)
         terms = [formulas.term(element, peak) for element in elements]
-        nothing = constant(-0.0, formulas.working), constant(-0.0), constant(0)
-        total: Any = [
-            word.astype(FLOAT64) for word in functools.reduce(formulas.add, terms, nothing)
-        ]
+        sums = constant(-0.0, formulas.working), constant(0), constant(0)
+        for k in range(0, n, LONGEST_RUN):
+            sums = formulas.add(sums, *terms[k : k + LONGEST_RUN])
+        total: Any = [word.astype(FLOAT64) for word in sums]
         if not isinstance(finish, Spreading):
             return (finish(peak.astype(FLOAT64), total),)
         factors = finish.weigh(peak.astype(FLOAT64), total, arguments[n])
