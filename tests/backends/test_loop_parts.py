@@ -1,5 +1,7 @@
 """A batch whose members do not interact goes through a loop in parts, and gives the same."""
 
+import threading
+
 import numpy as np
 import pytest
 import scipy.special
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 import gradwire.array_api as xp
+from gradwire_service.backends.cancellation import Cancellation, Cancelled
 from gradwire_service.backends.cpu.threads import Threads
 from gradwire_service.buffers import BufferPool
 from gradwire_service.runtime.devices import open_cpu
@@ -74,3 +77,19 @@ def test_the_gradient_by_what_the_sequences_share_is_in_parts_on_any_threads(run
     assert loops == 2
     assert_array_equal(counts, alone)
     assert counts.sum() == pytest.approx(300 * 8, rel=1e-12)  # the expected number of each move
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (70, 2), (64, 64)], ids=["one row", "rows", "parts"])
+def test_a_loop_that_never_leaves_native_code_is_cancelled(shape):
+    def endless(x):
+        def step(x, _):
+            return xp.tanh(x - xp.mean(x, axis=1, keepdims=True)), None
+
+        return gradwire.scan(step, x, length=1 << 40)[0]
+
+    backend, cancellation = open_cpu(Settings(threads=2), BufferPool(1 << 20)), Cancellation()
+    program = program_of(endless, np.ones(shape))
+    program.plan.prepare(backend, cancellation.check)
+    threading.Timer(0.05, cancellation.cancel).start()
+    with pytest.raises(Cancelled):
+        execute(backend, program, cancellation)

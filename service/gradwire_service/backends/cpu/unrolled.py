@@ -30,7 +30,7 @@ from .threads import Direct, Threads
 
 _BLOCK_BYTES, _MOST_VECTORS = 1 << 15, 64  # of what a block reads and writes in a step
 _FEW_VIEWS = 24  # with fewer, there are registers enough for two vectors of each value
-_ELEMENT_WORK = 8  # steps of a formula that take as long as an element of a single kernel
+_ELEMENT_WORK = 4  # steps of a formula that take as long as an element of a single kernel
 
 
 def _placed(kernel: Fused, loop: Loop) -> Stage:
