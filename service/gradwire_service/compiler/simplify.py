@@ -89,6 +89,11 @@ def _sparse_terms(node: Node) -> list[Node] | None:
     return None
 
 
+def _is_edge(node: Node) -> bool:
+    """Whether it is a padding that a fused kernel can read in place."""
+    return node.op is PAD and all(p is None or p.step == 1 for p in node.attributes["part"])
+
+
 def _is_read_anyway(total: Node, is_shared: bool) -> bool:
     """Whether a sum onto `total` costs a pass over it in any case, and has few paddings so far."""
     for paddings in range(_MOST_PADDINGS):
@@ -109,7 +114,7 @@ def _added_in_place(node: Node, x: Node, y: Node, is_shared: bool) -> Node:
         return node
     for total, sparse in ((x, y), (y, x)):
         if sparse.shape == node.shape and (terms := _sparse_terms(sparse)):
-            if [term.op for term in terms] == [PAD] and _is_read_anyway(total, is_shared):
+            if _is_edge(sparse) and _is_read_anyway(total, is_shared):
                 break
             total = total if total.shape == node.shape else total.broadcast(node.shape, node.dtype)
             for term in terms:

@@ -286,6 +286,9 @@ def emit(b: Builder, words: Words) -> list[Register]:
         node = pending.pop()
         if node in known:
             continue
+        if node in b.deferred:
+            known[node] = b.deferred[node]()
+            continue
         needed = _needed(node)
         if missing := [arg for arg in needed if arg not in known]:
             pending += node, *reversed(missing)

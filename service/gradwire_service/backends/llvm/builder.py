@@ -107,6 +107,8 @@ class Builder:
         self._declarations: dict[str, None] = {}
         self._computed: dict[str, Register] = {}
         self.known: dict[Hashable, Register] = {}  # for callers; an entry lasts as its scope does
+        # For callers too: how to write an entry of `known` where it is first needed.
+        self.deferred: dict[Hashable, Callable[[], Register]] = {}
         self.arguments = [self.literal("i64", f"%argument{k}") for k in range(arguments)]
 
     def text(self, name: str) -> str:

@@ -28,6 +28,7 @@ _LOOK_AHEAD = 400  # instructions
 _CHEAP = 6  # instructions for each element
 _MOST_RECOMPUTED = 400  # likewise
 _EXPANSION = 4
+_SMALL_PART, _FIRST_CACHE = 8, 1 << 14
 
 
 class _Key(NamedTuple):
@@ -105,6 +106,10 @@ class _Scheduler:
         if index is None or index in self._done:
             return None
         whole, axis = self._fusible[index], None
+        # A small part of what is stored anyway is not worth a local copy of the whole.
+        is_part = _SMALL_PART * view.distinct.size <= whole.outputs[0].distinct.size
+        if is_part and whole.outputs[0].nbytes > _FIRST_CACHE and self._must_be_stored(index):
+            return None
         if group.rows > 1:
             axis = rows.axis_with_pitch(whole.outputs[0], group.rows, view.strides[0])
             if axis is None or not view.strides[0]:

@@ -73,7 +73,7 @@ def _both(first: Steps, second: Steps) -> Steps | None:
         results += (values[k] for k in part.results)
         number |= zip(part.outputs, (values[k] for k in part.results), strict=True)
     both = Steps(tuple(steps), tuple(results), inputs, (*first.outputs, *second.outputs))
-    arrays = [v for v in (*inputs, *both.outputs) if v.buffer > FAULT and any(v.strides)]
+    arrays = {v.buffer for v in (*inputs, *both.outputs) if v.buffer > FAULT and any(v.strides)}
     return both if len(arrays) <= _MOST_ARRAYS and both.instructions <= _MOST_INSTRUCTIONS else None
 
 

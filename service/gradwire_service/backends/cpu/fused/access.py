@@ -2,6 +2,8 @@
 than that from its first lane to its last, and a store touches only its lanes'.
 """
 
+from functools import partial
+
 import numpy as np
 
 from gradwire._core import DType
@@ -17,6 +19,7 @@ from ..expressions import (
     lane_addresses,
     scalar_type,
     shuffle,
+    symbols,
     vector_type,
 )
 from ..memory import concatenate, deinterleave, interleave
@@ -72,6 +75,17 @@ def load(b: FusedBuilder, dtype: DType, address: Int, stride: int) -> Words:
     loaded = [load_word(b, word, address + k * word.itemsize, stride * count) for k in range(count)]
     known_stride = None if stride else 0
     return bind(b, tuple(Value("input", word, literal=known_stride) for _ in loaded), loaded)
+
+
+def load_later(b: FusedBuilder, dtype: DType, address: Register, stride: int) -> Words:
+    """`load`, where each word is first used. Until then it takes no register."""
+    if dtype is ADDRESS or not stride:
+        return load(b, dtype, address, stride)
+    word, count = word_layout(dtype)
+    words = symbols([word] * count)
+    for k, each in enumerate(words):
+        b.deferred[each] = partial(load_word, b, word, address + k * word.itemsize, stride * count)
+    return words
 
 
 def store(b: FusedBuilder, words: Words, address: Int, stride: int) -> None:

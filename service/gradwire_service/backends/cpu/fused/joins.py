@@ -6,16 +6,14 @@ vector, and only a vector that lies across an edge is put together from several.
 
 import functools
 import operator
-from collections.abc import Container
-from typing import cast
 
 from gradwire._core import BOOL
 
 from ....formulas.elements import Words
 from ....formulas.indexing import Joined, Piece
-from ....formulas.symbolic import Value, ancestry
+from ....formulas.symbolic import ancestry
 from ...llvm.builder import Register, Variable
-from ..expressions import bind, broadcast, emit, first_lane, scalar_type, type_suffix, vector_type
+from ..expressions import broadcast, emit, first_lane, scalar_type, type_suffix, vector_type
 from . import access
 from .builder import FusedBuilder
 
@@ -126,19 +124,10 @@ def _read(b: FusedBuilder, node: Joined) -> Register:
     return result.get()
 
 
-def _unknown(b: FusedBuilder, words: Words) -> list[Value]:
-    return ancestry(words, known=cast(Container[Value], b.known))
-
-
-def _suits(b: FusedBuilder, node: Joined) -> bool:
-    """Whether its inputs have been loaded, and no position skips any from lane to lane."""
-    positions = (at for piece in node.pieces for at, _ in piece.bounds)
-    inputs = (each for each in _unknown(b, (node,)) if each.op == "input")
-    return all(at.literal in (0, 1) for at in positions) and next(inputs, None) is None
-
-
-def read_joins(b: FusedBuilder, words: Words) -> None:
-    """Emit the joins among the ancestors of `words`."""
-    for node in _unknown(b, words):
-        if isinstance(node, Joined) and _suits(b, node):
-            bind(b, (node,), [_read(b, node)])
+def defer_joins(b: FusedBuilder, words: Words) -> None:
+    """Have the joins among their ancestors read in this way, unless positions skip lanes."""
+    for node in ancestry(words):
+        if isinstance(node, Joined):
+            strides = {at.literal for piece in node.pieces for at, _ in piece.bounds}
+            if strides <= {0, 1}:
+                b.deferred[node] = functools.partial(_read, b, node)

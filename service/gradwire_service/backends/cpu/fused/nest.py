@@ -14,7 +14,7 @@ from ..table import divide_up
 from . import access
 from .blocking import LOCAL, Nest
 from .builder import SHORT, FusedBuilder
-from .joins import read_joins
+from .joins import defer_joins
 
 _PAGE, _STEPS_AHEAD = 4096, 16
 
@@ -77,7 +77,8 @@ class Walk:
         for k, view in enumerate(self._inputs):
             if k in elements or any(axis.strides[k] for axis in later):
                 continue
-            elements[k] = access.load(b, view.dtype, at.addresses[k], self._strides[k])
+            load = access.load if later else access.load_later
+            elements[k] = load(b, view.dtype, at.addresses[k], self._strides[k])
             self._fetch_ahead(at, k)
         return at._replace(elements=elements)
 
@@ -191,7 +192,7 @@ class Walk:
             at.elements.get(k) or symbols_of(view.dtype) for k, view in enumerate(self._inputs)
         )
         found = tuple(self._function(*given))
-        read_joins(self._b, tuple(leaves(found)))
+        defer_joins(self._b, tuple(leaves(found)))
         return found
 
     def store(self, at: Cursor, *results: Words) -> None:
