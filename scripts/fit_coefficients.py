@@ -172,6 +172,11 @@ def ndtr(x):
     return (divisor - 2) / x - 2, x / divisor
 
 
+def lgamma_divisor(u):
+    x, divisor = u + 0.5, 1 / lgamma(u - 0.5)[0]
+    return (divisor - 1) / x - 0.5, x / divisor
+
+
 def polynomial(*fields, **options):
     return Target(*fields, rational=False, **options)
 
@@ -307,6 +312,15 @@ TARGETS = [
         tolerances={"DOUBLE": 2.0**-66},
     ),
     polynomial("ATAN", "(atan(x) - x) / x^3 in x^2", odd(mp.atan), 0, 0.3907),
+    Target(
+        "LGAMMA_DIVISOR",
+        "((x - 1) (x - 2) / lgamma(x) - 1) / x - 1 / 2 in x - 1 / 2",
+        lgamma_divisor,
+        0,
+        7.5,
+        precisions=SINGLE,
+        tolerances=IN_FLOAT32,
+    ),
     polynomial("ASIN", "(asin(x) - x) / x^3 in x^2", odd(mp.asin), 0, 0.25),
 ]
 

@@ -63,6 +63,12 @@ def test_a_sweep_of_values_and_gradients(remote, rng, f, dtype):
     np.testing.assert_array_equal(np.signbit(np.asarray(out)[zeros]), np.signbit(value(x[zeros])))
 
 
+def test_a_sweep_of_gammaln(remote, rng):
+    x = abs(sweep(rng, "float32"))
+    with np.errstate(invalid="ignore"):
+        assert_within(remote.lgamma(x), special.gammaln(x.astype(np.float64)), 4)
+
+
 @np.errstate(all="ignore")
 def test_logaddexp_where_it_cancels_and_in_its_tail(remote, rng):
     x = np.concatenate([rng.uniform(-0.8, 0, 50_000), 2.0 ** rng.uniform(-40, 5, 50_000)])

@@ -378,6 +378,7 @@ ROWS = [
         ulps=8,
         derivative=derivatives.of_gamma(0, ulps=8),
         domain=(-6e4, np.inf),
+        single=4,
         scale=lambda value, x: max(abs(value), 1) if x < 0 else value,
         special_values=False,
     ),  # SciPy gives -inf at -inf

@@ -140,6 +140,13 @@ def _split(x: Value) -> tuple[Value, Value]:
     return ((bits & MANTISSA) + _SQRT_HALF).view(np.float64), exponent(bits)
 
 
+def _split_finite(x: Value) -> tuple[Value, Value]:
+    """`_split` for an x that may be subnormal."""
+    subnormal = x < 2.0**-1022
+    m, k = _split(where(subnormal, x * 2.0**64, x))
+    return m, k - where(subnormal, 64.0, 0.0)
+
+
 def _log_parts(precision: Precision, f: Value, k: Value) -> Value:
     """log(1 + f) + k ln 2, by log(1 + f) = 2 atanh(s) with s = f / (2 + f)."""
     s = early(f / (f + 2))
@@ -169,6 +176,12 @@ def log_normal(precision: Precision, x: Value) -> Value:
         field = _exponent_field(x)
         return _log_in_float32((_bits(x) - field).view(FLOAT32) - 1, field)
     m, k = _split(x)
+    return _log_parts(precision, m - 1, k)
+
+
+def log_finite(precision: Precision, x: Value) -> Value:
+    """log(x) for a positive finite float64."""
+    m, k = _split_finite(x)
     return _log_parts(precision, m - 1, k)
 
 
@@ -202,9 +215,8 @@ def log_pair(x: Value) -> tuple[Value, Value]:
 
     It is k ln 2 + 2s + 2s³ / 3 + …, and the rounding errors of those three terms are kept.
     """
-    subnormal = x < 2.0**-1022
-    m, k = _split(where(subnormal, x * 2.0**64, x))
-    f, k, inverse = m - 1, k - where(subnormal, 64.0, 0.0), 1 / (m + 1)
+    m, k = _split_finite(x)
+    f, inverse = m - 1, 1 / (m + 1)
     s = early(f * inverse)
     s_low = fma(-s, f, fma(s, -2, f)) * inverse
     z = s * s

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .chain_rule import Scaled, chain, chain_unless, out_of_range, zero_if
-from .elementary import exp, is_abnormal, ldexp, log_pair, two_sum
+from .chain_rule import Scaled, chain, chain_unless, out_of_range
+from .elementary import exp, is_abnormal, ldexp, log_finite, log_pair, two_sum
 from .elements import Formula, also_in_float32, formula_of
 from .polynomials import Precision
 from .symbolic import (
@@ -26,7 +26,7 @@ from .symbolic import (
     sqrt,
     where,
 )
-from .transcendental import log, on_log_domain
+from .transcendental import log
 
 Number = TypeVar("Number", Value, Scaled)
 
@@ -35,35 +35,36 @@ _MOST_FACTORS = 16
 
 def _log_of_power(precision: Precision, x: Value, y: Value) -> tuple[Value, Value | None]:
     """y log |x|, and its rounding error if exp would magnify that enough to matter."""
-    size, low = abs(x), None
-    if precision is Precision.DOUBLE:
-        high, rest = log_pair(size)
-        high = rarely(is_abnormal(size), on_log_domain(size, high), high)
-        low = where(abs(y * high) < 4000, fma(y, rest, fma(y, high, -(y * high))), 0.0)
-    else:
-        high = log(Precision.GUARDED, size)
-    is_one = y.equals(0) | x.equals(1) | (x.equals(-1) & y.equals(y))
-    return zero_if(is_one, y * high), low
+    if precision is Precision.SINGLE:
+        return y * log_finite(Precision.GUARDED, abs(x)), None
+    high, low = log_pair(abs(x))
+    product = y * high
+    return product, where(abs(product) < 4000, fma(y, low, fma(y, high, -product)), 0.0)
 
 
-def _signed(x: Value, y: Value, size: Value) -> Value:
-    """x^y from |x|^y."""
+def _on_whole_domain(x: Value, y: Value, ordinary: Value) -> Value:
+    """x^y, from what `ordinary` has for |x|^y where both are finite and x is not 0."""
+    growth, is_finite = y * (abs(x) - 1), abs(y) < math.inf
+    limit = where(growth > 0, math.inf, where(growth < 0, 0.0, math.nan))
+    size = where((abs(x) > 0) & (abs(x) < math.inf) & is_finite, ordinary, limit)
+    size = where(y.equals(0) | x.equals(1) | (x.equals(-1) & y.equals(y)), 1.0, size)
     whole, even = rint(y).equals(y), (rint(y * 0.5) * 2).equals(y)
     fractional = where((x < 0) & (x > -math.inf), math.nan, size)
-    return rarely(x.view(np.int64) < 0, where(whole, where(even, size, -size), fractional), size)
+    signed = where(x.view(np.int64) < 0, where(whole, where(even, size, -size), fractional), size)
+    return rarely(is_abnormal(x) | ~is_finite, signed, ordinary)
 
 
 @formula_of("pow")
 def power(precision: Precision, x: Value, y: Value) -> Value:
-    return _signed(x, y, exp(precision, *_log_of_power(precision, x, y)))
+    return _on_whole_domain(x, y, exp(precision, *_log_of_power(precision, x, y)))
 
 
 def _scaled_power(precision: Precision, x: Value, y: Value) -> Scaled:
     """x^y, which is 0 or infinite only where it is exactly so."""
-    moderate = where(abs(y) < math.inf, at_most(at_least(y, -(2.0**100)), 2.0**100), y)
-    high, low = _log_of_power(precision, x, moderate)
-    found = Scaled.exp(precision, high, low)
-    return Scaled(_signed(x, y, where(high.equals(math.inf), high, found.mantissa)), found.exponent)
+    high, low = _log_of_power(precision, x, y)
+    found = Scaled.exp(precision, at_least(high, -1e9), low)
+    exponent = where(high.equals(high), found.exponent, 0.0)
+    return Scaled(_on_whole_domain(x, y, found.mantissa), exponent)
 
 
 def _scaled_derivative(precision: Precision, n: int, x: Value, y: Value) -> Scaled:

@@ -1,6 +1,7 @@
 """Exponentials, logarithms and the functions that are made from them, on their whole domains."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,18 @@ from .elementary import (
 )
 from .elements import formula_of
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, constant, early, fma, library, rarely, where
+from .symbolic import (
+    Value,
+    at_least,
+    at_most,
+    constant,
+    early,
+    fma,
+    library,
+    rarely,
+    rarely_wide,
+    where,
+)
 
 TANH_FLAT = 20  # from here on, it rounds to 1
 _STIRLING_CONSTANT = (math.log(2 * math.pi) - 1) / 2
@@ -41,7 +53,7 @@ def expm1(_: Precision, x: Value) -> Value:
     return where(abs(x) < float(info.eps) / 4, x, fma(e, half, half - 0.5) * 2)
 
 
-def on_log_domain(argument: Value, value: Value) -> Value:
+def _on_log_domain(argument: Value, value: Value) -> Value:
     """`value` where the argument is positive and finite, and elsewhere its logarithm."""
     outside = where(argument.equals(0), constant(-math.inf, value.dtype), math.nan)
     return where(argument > 0, where(argument < math.inf, value, argument), outside)
@@ -50,13 +62,13 @@ def on_log_domain(argument: Value, value: Value) -> Value:
 @formula_of("log", in_float32=True)
 def log(precision: Precision, x: Value) -> Value:
     rescaled = fma(-100, LN2, log_normal(precision, x * 2.0**100))
-    return rarely(is_abnormal(x), on_log_domain(x, rescaled), log_normal(precision, x))
+    return rarely(is_abnormal(x), _on_log_domain(x, rescaled), log_normal(precision, x))
 
 
 @formula_of("log1p", in_float32=True)
 def log1p(precision: Precision, x: Value) -> Value:
     found = where(x.equals(0), x, log1p_finite(precision, x))
-    return rarely(is_abnormal(x + 1), on_log_domain(x + 1, found), found)
+    return rarely(is_abnormal(x + 1), _on_log_domain(x + 1, found), found)
 
 
 def _log_to_base(precision: Precision, x: Value, high: float, low: float) -> Value:
@@ -64,7 +76,7 @@ def _log_to_base(precision: Precision, x: Value, high: float, low: float) -> Val
     if precision is Precision.SINGLE:
         return log(precision, x) * high
     first, second = log_pair(x)
-    return on_log_domain(x, fma(first, high, fma(first, low, second * high)))
+    return _on_log_domain(x, fma(first, high, fma(first, low, second * high)))
 
 
 @formula_of("log2")
@@ -133,16 +145,19 @@ def logaddexp(precision: Precision, x: Value, y: Value) -> Value:
     return at_least(x, y) + log1p_to_one(precision, odds_between(precision, x, y))
 
 
-@formula_of("lgamma")
+@formula_of("lgamma", in_float32=True)
 def lgamma(precision: Precision, x: Value) -> Value:
     """Below 8, its roots at 1 and 2 times a fitted factor. From there on, Stirling's series."""
-    logarithm, below_one = log_normal(precision, x), x < 1
-    t = where(below_one, x, x - 1)  # lgamma(x) = lgamma(x + 1) - log(x)
-    p, q = fits.LGAMMA[precision].parts(t)
-    large = x >= 8
+    logarithm, large = log_normal(precision, x), x >= 8
+    shifts = x < (0.5 if x.dtype == FLOAT32 else 1)  # lgamma(x) = lgamma(x + 1) - log(x)
+    t, shift = where(shifts, x, x - 1), where(shifts, -logarithm, 0.0)
+    fit, at = (fits.LGAMMA_DIVISOR, t + 0.5) if x.dtype == FLOAT32 else (fits.LGAMMA, t)
+    p, q = fit[precision].parts(at)
     ratio = where(large, 1.0, p) / where(large, x, q)
-    # Adding 0 makes the value at 1 positive zero.
-    small = fma(t * (t - 1), ratio, where(below_one, -logarithm, 0.0))
+    if x.dtype == FLOAT32:  # the fit is a small part of a divisor, so its errors hardly show
+        small = fma(t, t, -t) / fma(t + 1, 0.5, fma(t + 1, ratio, 1)) + shift
+    else:
+        small = fma(t * (t - 1), ratio, shift)  # a shift of 0 makes the value at 1 positive zero
     remainder = fma(ratio, fits.STIRLING[precision](ratio * ratio), _STIRLING_CONSTANT)
     usual = where(large, fma(x - 0.5, logarithm - 1, remainder), small)
-    return rarely(is_abnormal(x), library("lgamma", x), usual)
+    return rarely_wide(is_abnormal(x), partial(library, "lgamma"), [x], usual)
