@@ -26,7 +26,7 @@ _Addresses = ctypes.c_int64 * (NULL + 4)
 
 _PANELS_BYTES = 256 << 10  # that a thread keeps in its second level of cache
 _MOST_ROWS, _LEAST_ROWS = 1536, 96  # of a block, all of which gain from one packing of y
-_BLOCKS_PER_THREAD = 3
+_BLOCKS_PER_THREAD = 2
 _DOT_RUN, _STREAMED_RUN = 4096, 16
 _NARROWEST = 32  # bytes
 _FLAT = Tile(2, 128)  # for a vector times a matrix
@@ -125,7 +125,7 @@ def _in_blocks(
         else:
             break
     height, width = _even(rows, down, tile.rows), _even(columns, across, lanes)
-    packs_x = x_row == 1 and abs(x_term) * size > 64 and width > lanes
+    packs_x = x_row == 1 and abs(x_term) * size > 64 and width > 2 * lanes
     block = _Blocking(height, width, terms, run, packs_x, packs_y, subtracts)
     return _launch(threads, tile, x, y, out, block)
 
