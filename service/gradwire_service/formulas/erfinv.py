@@ -11,7 +11,7 @@ from .chain_rule import Guard, Scaled, chain, masked, unguarded
 from .coefficients import HALF_SQRT_PI, HALF_SQRT_PI_LOW
 from .elementary import exp_parts, log_normal, power_of_two
 from .elements import formula_of
-from .polynomials import Precision
+from .polynomials import Fit, Precision, horner
 from .symbolic import Value, at_most, copysign, early, fma, rarely, sqrt, where
 
 _TAIL_ROOT = 2.5
@@ -27,12 +27,18 @@ def _unless_tail(gap: Value, tail: Value, centre: Value) -> Value:
     return rarely(~(gap > TAIL_GAP), tail, centre)
 
 
+def _parts(fit: Fit, gap: Value) -> tuple[Value, Value]:
+    """By Horner's rule. The two chains overlap, and more would not fit a processor's registers."""
+    return horner(gap, fit.numerator), horner(gap, fit.denominator)
+
+
 @formula_of("erfinv")
 def erfinv(precision: Precision, x: Value) -> Value:
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
         tail, centre = fits.ERFINV_TAIL_IN_GAP[precision], fits.ERFINV_IN_GAP[precision]
-        return x * _unless_tail(gap, _tail(gap, tail(gap)), centre(gap))
+        p, q = _parts(centre, gap)
+        return x * _unless_tail(gap, _tail(gap, tail(gap)), p / q)
     w = early(-log_normal(precision, gap))
     # erfinv(x) / x is almost a line in w, so the fit supplies only a small correction.
     bend = fma(w, fits.ERFINV_CENTRE[precision](w), HALF_SQRT_PI_LOW)
@@ -49,7 +55,7 @@ def product_from_x(
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
         both = fits.ERFINV_SLOPE_TAIL_IN_GAP[precision], fits.ERFINV_SLOPE_IN_GAP[precision]
-        tail, centre = (p / (gap * q) for p, q in (fit.parts(gap) for fit in both))
+        tail, centre = (p / (gap * q) for p, q in (_parts(fit, gap) for fit in both))
     else:
         w = early(-log_normal(precision, gap))
         centre = HALF_SQRT_PI / fma(gap, w * fits.ERFINV_SLOPE_CENTRE[precision](w), gap)

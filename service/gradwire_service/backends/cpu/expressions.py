@@ -296,8 +296,6 @@ def emit(b: Builder, words: Words) -> list[Register]:
         args = [known[arg] for arg in needed]
         if node.op != "rarely":
             known[node] = _operation(b, node, args)
-        elif (node.args[0], False) in known:
-            known[node] = args[1]
         elif node not in branches:
             branch, _ = branches[node] = ExitStack(), Variable(b, args[1])
             branch.enter_context(b.when(any_lane(b, args[0]), rare=True))
@@ -318,11 +316,6 @@ def bind(b: Builder, words: Words, registers: Iterable[Register]) -> Words:
     """Say what `words` stand for, until the current loop or branch ends."""
     b.known.update(zip(words, registers, strict=True))
     return words
-
-
-def assume_false(b: Builder, conditions: Words) -> None:
-    """Until the current branch ends, leave out the rare values that these conditions choose."""
-    b.known.update({(each, False): b.known[each] for each in conditions})
 
 
 def if_all(

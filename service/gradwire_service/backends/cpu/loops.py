@@ -1,76 +1,42 @@
 """The innermost loops, which take a formula through the steps of a window.
 
 A processor overlaps only the hundred or so instructions that come next, so in one long chain of
-dependent instructions it mostly waits. In a short loop it overlaps many vectors' chains. So a long
+dependent instructions it mostly waits. So several vectors go through a formula abreast, and a long
 formula is cut into several passes over the window, at its `early` values.
 """
 
-import functools
-import itertools
-import operator
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeAlias
 
 from gradwire._core import BOOL
 
 from ...formulas.elements import Words
-from ...formulas.symbolic import Value, ancestry, leaves, where
+from ...formulas.symbolic import Value, ancestry, leaves
 from ..llvm.builder import Builder, Int, Register, Variable
-from .expressions import assume_false, bind, emit, first_lanes, if_all, symbols
-from .memory import Region, Window, load, prefetch, stack_records, store, words_of
+from .expressions import bind, emit, shuffle, symbols
+from .memory import Region, Window, concatenate, load, prefetch, stack_records, store, words_of
 
 # (state, an element of each input) -> (state, an element of each output)
 Step: TypeAlias = Callable[..., Sequence[Words]]
 _Accesses: TypeAlias = Sequence[tuple[Region, Words]]
 
 _MOST_HANDED_ON = 64  # values between passes, which take room on the stack
-_UNROLL_FACTOR = 4
-_NOTHING = Region((), 0)
+_PAIRED_SIZES = range(24, 200)  # in instructions
 
 
-def emit_abreast(b: Builder, runs: Sequence[Words]) -> None:
-    """Emit like formulas an instruction of each in turn, so that their chains overlap."""
-    usual = (ancestry(each, lambda n: n.args[:: 2 if n.op == "rarely" else 1]) for each in runs)
-    emit(b, tuple(itertools.chain(*zip(*usual, strict=False))))
+def _usual(results: Words, known: Container[Any] = ()) -> list[Value]:
+    """What is computed for ordinary numbers."""
+    return ancestry(results, lambda node: node.args[:: 2 if node.op == "rarely" else 1], known)
 
 
-def _loop(
-    b: Builder,
-    steps: Int,
-    states: tuple[Words, Words, Words],
-    loads: _Accesses,
-    stores: _Accesses,
-    prefetched: Sequence[Region] = (),
-    unrolls: bool = False,
-) -> Words:
-    """`states` are the first, the symbols for one before a step, and the one after that step."""
-    first, before, after = states
-    initial = emit(b, first)
-    # A word that no step changes needs no variable, and what depends on it leaves the loop.
-    changing = {k: Variable(b, initial[k]) for k, old in enumerate(before) if old is not after[k]}
-
-    def current(words: Words) -> Words:
-        values = [changing[k].get() if k in changing else each for k, each in enumerate(initial)]
-        return bind(b, words, values)
-
-    def take(step: Register) -> None:
-        current(before)
-        for region, words in loads:
-            load(b, region.at(step=step), words)
-        for region, words in stores:
-            store(b, region.at(step=step), words)
-        following = emit(b, after)
-        for k, variable in changing.items():
-            variable.set(following[k])
-        for region in prefetched:
-            prefetch(b, region.at(step=step))
-
-    if unrolls:
-        b.unrolled(steps, _UNROLL_FACTOR, take)
-    else:
-        with b.loop(steps) as step:
-            take(step)
-    return current(symbols(word.dtype for word in before))
+def emit_abreast(b: Builder, results: Words) -> None:
+    """Emit each value as late as it can come, so that independent chains take turns."""
+    nodes = _usual(results, b.known)
+    heights = dict.fromkeys(nodes, 0)
+    for node in reversed(nodes):
+        for arg in heights.keys() & node.args:
+            heights[arg] = max(heights[arg], heights[node] + 1)
+    emit(b, tuple(sorted(nodes, key=lambda node: -heights[node])))
 
 
 def fold(
@@ -82,19 +48,41 @@ def fold(
     outputs: Sequence[Region] = (),
     *,
     prefetches: bool = False,
+    abreast: bool = False,
 ) -> Words:
     """The state of one vector after all its steps, which it takes in a single pass."""
     before, elements = symbols(w.dtype for w in state), [words_of(each.kind) for each in inputs]
     after, *results = step(before, *elements)
-    loads = list(zip(inputs, elements, strict=True))
-    stores = list(zip(outputs, results, strict=True))
-    prefetched = (*outputs, *inputs) if prefetches else ()
-    return _loop(b, steps, (state, before, after), loads, stores, prefetched)
+    initial = emit(b, state)
+    # A word that no step changes needs no variable, and what depends on it leaves the loop.
+    changing = {k: Variable(b, initial[k]) for k, old in enumerate(before) if old is not after[k]}
+
+    def current(words: Words) -> Words:
+        values = [changing[k].get() if k in changing else each for k, each in enumerate(initial)]
+        return bind(b, words, values)
+
+    with b.loop(steps) as number:
+        current(before)
+        for region, words in zip(inputs, elements, strict=True):
+            load(b, region.at(step=number), words)
+        if abreast:
+            emit_abreast(b, (*leaves(results), *after))
+        for region, words in zip(outputs, results, strict=True):
+            store(b, region.at(step=number), words)
+        following = emit(b, after)
+        for k, variable in changing.items():
+            variable.set(following[k])
+        for region in (*outputs, *inputs) if prefetches else ():
+            prefetch(b, region.at(step=number))
+    return current(symbols(word.dtype for word in before))
 
 
-def _cut_into_passes(results: Words, nodes: list[Value], unchanging: set[Value]) -> list[Words]:
+def _cut_into_passes(results: Words) -> list[Words]:
     """What each pass but the last hands on to later ones. Each value comes as late as it can."""
-    usual = set(ancestry(results, lambda node: node.args[:: 2 if node.op == "rarely" else 1]))
+    nodes, usual, unchanging = ancestry(results), set(_usual(results)), set[Value]()
+    for node in nodes:
+        if node.op != "input" and unchanging.issuperset(node.args):
+            unchanging.add(node)
     before_last = dict.fromkeys(nodes, 0)  # by how many passes each value precedes the last
     for node in reversed(nodes):
         sooner = node.op == "early" and node in usual
@@ -119,77 +107,60 @@ def _cut_into_passes(results: Words, nodes: list[Value], unchanging: set[Value])
     return [tuple(each) for each in reversed(handed) if each]
 
 
-class Passes:
-    """A step that is taken on every lane of a window. Nothing `early` may depend on the state.
+def _as_one_vector(b: Builder, loads: _Accesses, stores: _Accesses, steps: list[Register]) -> None:
+    """Take these steps, with all their lanes side by side."""
+    given = [word for _, words in loads for word in words]
+    parts = [[r for region, _ in loads for r in emit(b, load(b, region.at(step=k)))] for k in steps]
+    outside = b.known, b.lanes
+    whole = [concatenate(b, list(each)) for each in zip(*parts, strict=True)]
+    b.known, b.lanes = dict(zip(given, whole, strict=True)), b.lanes * len(steps)
+    emit_abreast(b, tuple(word for _, words in stores for word in words))
+    results = [emit(b, words) for _, words in stores]
+    b.known, b.lanes = outside
+    for k, step in enumerate(steps):
+        lanes = range(k * b.lanes, (k + 1) * b.lanes)
+        for (region, _), found in zip(stores, results, strict=True):
+            own = bind(b, words_of(region.kind), [shuffle(b, x, x, lanes) for x in found])
+            store(b, region.at(step=step), own)
 
-    `states` has a record for each vector, which the lanes in use update. So has `fixed`, which is
-    the step's last argument. An output may be an input too.
+
+class Passes:
+    """A function of elements, for every lane of a window of one vector.
+
+    An output may be an input too.
     """
 
-    def __init__(
-        self,
-        step: Step,
-        inputs: Sequence[Region],
-        states: Region = _NOTHING,
-        fixed: Region = _NOTHING,
-    ) -> None:
-        self._states, self._fixed = states, fixed
+    def __init__(self, function: Callable[..., Sequence[Words]], inputs: Sequence[Region]) -> None:
         self._elements = [words_of(each.kind) for each in inputs]
-        self._before, self._constants = words_of(states.kind), words_of(fixed.kind)
-        self._after, *self._results = step(self._before, *self._elements, self._constants)
-        wanted = *self._after, *leaves(self._results)
-        nodes, unchanging = ancestry(wanted), set(self._constants)
-        for node in nodes:
-            if node.op != "input" and unchanging.issuperset(node.args):
-                unchanging.add(node)
-        self.handed_on = _cut_into_passes(wanted, nodes, unchanging)
-        conditions = dict.fromkeys(node.args[0] for node in nodes if node.op == "rarely")
-        self._fixed_conditions = tuple(each for each in conditions if each in unchanging)
+        self._results = function(*self._elements)
+        wanted = tuple(leaves(self._results))
+        self.handed_on = _cut_into_passes(wanted)
+        # Two steps as one save a long formula of narrow numbers a seventh. Others would spill.
+        narrow = all(
+            len(w) == 1 and w[0].dtype.itemsize <= 4 for w in (*self._elements, *self._results)
+        )
+        size = sum(node.op not in ("input", "constant", "view") for node in _usual(wanted))
+        self._pairs_steps = narrow and size in _PAIRED_SIZES and not self.handed_on
 
     def emit(
-        self,
-        b: Builder,
-        window: Window,
-        inputs: Sequence[Region],
-        outputs: Sequence[Region],
-        *,
-        unrolls: bool = False,
+        self, b: Builder, window: Window, inputs: Sequence[Region], outputs: Sequence[Region]
     ) -> None:
         loads = list(zip(inputs, self._elements, strict=True))
 
-        def of_vector(accesses: Iterable[tuple[Region, Words]]) -> _Accesses:
-            return [(region.at(vector), words) for region, words in accesses]
+        def one_pass(stores: _Accesses, prefetched: Sequence[Region] = ()) -> None:
+            with b.loop(window.steps, 1 + self._pairs_steps) as step:
+                if self._pairs_steps:  # after an odd number of steps, the last is its own partner
+                    _as_one_vector(b, loads, stores, [step, b.min(step + 1, window.steps - 1)])
+                else:
+                    for region, words in loads:
+                        load(b, region.at(step=step), words)
+                    for region, words in stores:
+                        store(b, region.at(step=step), words)
+                for region in prefetched:
+                    prefetch(b, region.at(step=step))
 
         for words in self.handed_on:
-            record = tuple(word.dtype for word in words)
-            room = stack_records(b, record, window.capacity, window.steps)
-            with b.loop(window.vectors) as vector:
-                load(b, self._fixed.at(vector), self._constants)
-                handed = of_vector([(room, words)])
-                _loop(b, window.steps, ((), (), ()), of_vector(loads), handed, unrolls=unrolls)
+            room = stack_records(b, tuple(word.dtype for word in words), window.capacity)
+            one_pass([(room, words)])
             loads.append((room, words))
-
-        def last_pass(unmet: Words = ()) -> Words:
-            assume_false(b, unmet)
-            stores = of_vector(zip(outputs, self._results, strict=True))
-            arrays = [each.at(vector) for each in (*outputs, *inputs)]
-            states = state, self._before, self._after
-            is_rare_case = bool(self._fixed_conditions) and not unmet
-            reads = of_vector(loads)
-            return _loop(
-                b, window.steps, states, reads, stores, arrays, unrolls and not is_rare_case
-            )
-
-        with b.loop(window.vectors) as vector:
-            load(b, self._fixed.at(vector), self._constants)
-            state = load(b, self._states.at(vector))
-            if rare := self._fixed_conditions:  # tested once, and not at every step
-                usual = ~functools.reduce(operator.or_, rare)
-                final = if_all(b, usual, state, lambda: last_pass(rare), last_pass)
-            else:
-                final = last_pass()
-            store(b, self._states.at(vector), final)
-            with b.when(b.register(window.lanes) < b.lanes, rare=True):
-                (in_use,) = bind(b, symbols([BOOL]), [first_lanes(b, window.lanes)])
-                kept = tuple(where(in_use, *pair) for pair in zip(final, state, strict=True))
-                store(b, self._states.at(vector), kept)
+        one_pass(list(zip(outputs, self._results, strict=True)), (*outputs, *inputs))

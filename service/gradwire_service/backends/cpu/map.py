@@ -48,7 +48,7 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...], outputs: int) -> KernelBui
         read, written = regions[outputs:], regions[:outputs]
         if copies:  # a test of `streams` at each store would slow a long formula by a twentieth
             written = [region._replace(streams=streams) for region in written]
-        passes = Passes(lambda _, *each: ((), *function(*each[:-1])), read)
+        passes = Passes(function, read)
         compute = functools.partial(_compute, b, block, passes, read, written)
         if copies:  # the C library fills with zeros in a seventh less time
             fills = block.strides[0].equals(1) & block.strides[1].equals(0) & streams.equals(0)

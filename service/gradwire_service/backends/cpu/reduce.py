@@ -11,31 +11,32 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
-from gradwire._core import FLOAT32, FLOAT64, DType
+from gradwire._core import BOOL, FLOAT64, DType
 
 from ...formulas.elements import Words
-from ...formulas.reductions import Reduction, Spreading
-from ...formulas.symbolic import Value, at_least, constant
+from ...formulas.reductions import LONGEST_RUN, Reduction, Spreading
+from ...formulas.symbolic import Value, at_least, constant, where
 from ...ir.kernels import Recipe, Reduce
 from ...ir.views import Axis, View, coalesce, row_major
 from .. import Launch
 from ..llvm import jit
 from ..llvm.builder import WIDTH, Int, Variable
-from .expressions import merge_lanes
-from .loops import Passes, Step, fold
+from .expressions import bind, first_lanes, merge_lanes, symbols
+from .loops import Step, fold
 from .memory import CAPACITY, SLOT, Record, Region, Window, load, store
 from .table import Array, Blocks, KernelBuilder, divide_up, innermost, pack, pack_arrays, pack_axes
 from .threads import GRAIN, Threads, in_sequence, renumbered
-from .tiles import consecutive, rows_at_a_time
+from .tiles import FORESEEN_BYTES, consecutive, rows_at_a_time
 
 _PEAKS, _TOTALS, _RESULTS, _ALL = 1, 2, 4, 7  # the stages, as bits
 _STATE = 4 * SLOT  # of a vector of lines: their peaks, then their totals, which factors replace
 
+_NONE = Region((), 0)
 _LONG = 8 * WIDTH  # a run that is worth a vector of its own
 _IN_PLACE_CAPACITY = 4 * CAPACITY
 _BLOCK_BYTES = 1 << 15
 _FETCHED_BYTES = 1 << 18  # a block that stays in cache together with the next one
-_NEIGHBOURS = 32  # vectors in a block of lines that lie side by side, and the most in any
+_NEIGHBOURS = 128  # vectors in a block of lines that lie side by side, and the most in any
 _FEWEST_NEIGHBOURS = 16
 _FEW_BLOCKS, _MOST_BLOCKS = 8, 64  # lines are cut if there are fewer blocks, into about this many
 _LONGEST_PIECE = 1 << 24  # whose elements float32 can count
@@ -77,11 +78,47 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
     along = b.register(plan.along) > 0
     # Terms that are as precise as the result wait there until they are spread.
     keeps_terms = isinstance(finish, Spreading) and out.dtype == formulas.working
-    # Unrolling saves a float32 logsumexp a tenth of its time along rows, but slows it on columns.
-    unrolls = formulas.working == FLOAT32 and not isinstance(finish, Spreading)
+    # More float64 exponentials at once would not fit the registers.
+    length = 2 if formulas.running_max and formulas.working == FLOAT64 else LONGEST_RUN
 
-    def walk(step: Step, source: Array, writes: bool, ahead: Int, **kept: Region) -> None:
-        """Take `step` on each element of the block's piece, a run of its axes at a time."""
+    def take_steps(
+        step: Step, window: Window, arrays: list[Region], states: Region, fixed: Region
+    ) -> None:
+        """Of one vector: in runs, and then the rest one by one. The first array is the input."""
+
+        def take(count: Int, first: Int, run: int) -> tuple[Words, Words]:
+            source, *targets = (
+                [each.at(step=first + k)._replace(step=each.step * run) for k in range(run)]
+                for each in arrays
+            )
+            state, with_fixed = load(b, states), functools.partial(step, load(b, fixed))
+            outputs = targets[0] if targets else []
+            final = fold(
+                b, count, with_fixed, state, source, outputs, prefetches=True, abreast=True
+            )
+            store(b, states, final)
+            return state, final
+
+        runs = b.register(window.steps) // length
+        with b.when(runs > 0):
+            take(runs, 0, length)
+        with b.when(runs * length < window.steps):
+            state, final = take(b.register(window.steps) % length, runs * length, 1)
+            with b.when(b.register(window.lanes) < WIDTH, rare=True):  # a line's last step
+                (in_use,) = bind(b, symbols([BOOL]), [first_lanes(b, window.lanes)])
+                store(
+                    b,
+                    states,
+                    tuple(where(in_use, *each) for each in zip(final, state, strict=True)),
+                )
+
+    def walk(
+        step: Step, arrays: list[Array], ahead: Int, states: Region = _NONE, fixed: Region = _NONE
+    ) -> None:
+        """Take `step` on each element of the block's piece, a run of its axes at a time.
+
+        It is given the vector's `fixed` words, its `states`, and a run of elements.
+        """
         position, end = Variable(b, start), b.min(start + plan.span, plan.n)
         with b.repeat(lambda: position.get() < end):
             done = position.get()
@@ -94,17 +131,18 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
                 counts = b.min(plan.group, block.vectors - vector), b.min(plan.strip, steps - row)
                 window = Window(*counts, lanes, _IN_PLACE_CAPACITY)
                 offset = at + row * plan.step + vector * plan.vector
-                elements, *results = (
+                regions = [
                     array.region(offset, plan.lane, plan.vector, plan.step, ahead)
-                    for array in ((source, out) if writes else (source,))
-                )
-                passes = Passes(step, [elements], **{k: v.at(vector) for k, v in kept.items()})
-                with consecutive(b, window, [elements], results) as staged:
-                    emit_passes = functools.partial(passes.emit, b, window, *staged)
-                    if unrolls:
-                        b.either(along, functools.partial(emit_passes, unrolls=True), emit_passes)
-                    else:
-                        emit_passes()
+                    for array in arrays
+                ]
+                with (
+                    consecutive(b, window, regions[:1], regions[1:]) as (read, written),
+                    b.loop(window.vectors) as own,
+                ):
+                    staged = [each.at(own) for each in (*read, *written)]
+                    take_steps(
+                        step, window, staged, states.at(vector + own), fixed.at(vector + own)
+                    )
 
     def merge(stage: int, function: Callable[..., Words], own: Region) -> None:
         """Merge the lanes and pass the states on, or else merge what all the pieces passed on."""
@@ -124,20 +162,18 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
                 merged = fold(b, plan.pieces, step, _widened(load(b, mine)), [theirs])
                 store(b, mine, tuple(map(Value.astype, merged, cast(Record, own.kind))))
 
-    def raise_peak(peak: Words, element: Words, _: Words) -> list[Words]:
+    def raise_peak(_: Words, peak: Words, *run: Words) -> list[Words]:
         assert formulas.running_max
-        return [(formulas.running_max(peak[0], element),)]
+        return [(functools.reduce(formulas.running_max, run, peak[0]),)]
 
-    def add(total: Any, element: Words, peak: Words) -> list[Words]:
-        term = formulas.term(element, peak[0])
-        return [formulas.add(total, term), *[term] * keeps_terms]
+    def add(peak: Words, total: Words, *run: Words) -> list[Words]:
+        terms = [formulas.term(element, peak[0]) for element in run]
+        return [formulas.add(total, *terms), *terms * keeps_terms]
 
-    def share(_: Words, element: Words, own: Words) -> list[Words]:
+    def share(own: Words, _: Words, *run: Words) -> list[Words]:
         assert isinstance(finish, Spreading)
-        return [
-            (),
-            finish.share(element if keeps_terms else formulas.term(element, own[0]), own[1:]),
-        ]
+        terms = run if keeps_terms else (formulas.term(element, own[0]) for element in run)
+        return [(), *(finish.share(term, own[1:]) for term in terms)]
 
     def peak_and_total(vector: Int) -> tuple[Any, Any]:
         peak, *total = _widened(load(b, states.at(vector)))
@@ -153,10 +189,10 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
             store(b, states.at(vector), tuple(map(constant, (-math.inf, 0, 0, 0), record)))
         if formulas.running_max:
             with b.when((stages & _PEAKS) > 0):
-                walk(raise_peak, x, False, plan.idle_ahead, states=peaks)
+                walk(raise_peak, [x], plan.idle_ahead, states=peaks)
             merge(_PEAKS, _merge_peaks, peaks)
         with b.when((stages & _TOTALS) > 0):
-            walk(add, x, keeps_terms, plan.ahead, states=totals, fixed=peaks)
+            walk(add, [x, out] if keeps_terms else [x], plan.ahead, states=totals, fixed=peaks)
         merge(_TOTALS, formulas.merge, totals)
         with b.when((stages & _RESULTS) > 0):
             window, apart = Window(block.vectors, 1, block.lanes, _NEIGHBOURS), block.strides[1]
@@ -169,7 +205,7 @@ def _write(recipe: Recipe, dtypes: tuple[DType, ...]) -> KernelBuilder:
                     factors = finish.weigh(*peak_and_total(vector), load(b, grad.at(vector)))
                     store(b, totals.at(vector), factors)
                 weights = states._replace(kind=(record[0], FLOAT64, FLOAT64))
-                walk(share, out if keeps_terms else x, True, plan.idle_ahead, fixed=weights)
+                walk(share, [out if keeps_terms else x, out], plan.idle_ahead, fixed=weights)
             else:
                 with (
                     b.when(piece.equals(0)),
@@ -221,12 +257,14 @@ def _layout(x: View, axes: tuple[int, ...], busy: int) -> tuple[bytes, Blocks, i
     wanted = min(x.size // GRAIN, _MOST_BLOCKS) if blocks.number < _FEW_BLOCKS else 1
     span = min(divide_up(n, max(wanted // blocks.number, 1)), _LONGEST_PIECE)
     pieces = divide_up(n, span)
-    if side_by_side:  # wider blocks are quicker, as long as each thread gets two
-        fitting = min(blocks.vectors * max(blocks.number * pieces // (2 * busy), 1), _NEIGHBOURS)
+    if side_by_side:  # wider blocks are quicker, as long as each thread gets one
+        fitting = min(blocks.vectors * max(blocks.number * pieces // busy, 1), _NEIGHBOURS)
     blocks = Blocks.of([*grid, Axis(pieces, (0, 0, 1))], cut, fitting, lanes)
     capacity = _IN_PLACE_CAPACITY if lane == 1 else CAPACITY
-    strip = rows_at_a_time(stride, capacity) if side_by_side else capacity
-    if apart < stride:  # the strip after next
+    strip = rows_at_a_time(stride, 2 * LONGEST_RUN, capacity) if side_by_side else capacity
+    if side_by_side and blocks.vectors * WIDTH * x.dtype.itemsize >= FORESEEN_BYTES:
+        ahead = 0
+    elif apart < stride:  # the strip after next
         ahead = 2 * strip * step
     elif interleaved:  # the next run
         ahead = reduced[-2].strides[0]

@@ -61,7 +61,11 @@ def _chain(recipe: Recipe, way: int) -> OneWayScan:
 
 @functools.lru_cache(1024)
 def _layout(
-    shape: tuple[int, ...], strides: tuple[int, ...], carried: tuple[int, ...], busy: int
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    carried: tuple[int, ...],
+    busy: int,
+    is_narrow: bool,
 ) -> tuple[Plan, Blocks]:
     """For (piece, outer, inner, n) lines, whose carries have the strides `carried`, if any."""
     (*lines, n), stride = shape, strides[-1]
@@ -71,7 +75,7 @@ def _layout(
     if apart == 1:
         share = size if lines[0] * lines[1] >= busy else divide_up(size, busy)
         vectors = group = min(divide_up(share, WIDTH), MOST_VECTORS)
-        stretch = rows_at_a_time(stride, stretch)
+        stretch = rows_at_a_time(stride, 8 if is_narrow else 4, stretch)
     else:
         vectors, group = 4 * CAPACITY // n if n <= stretch else 1, CAPACITY // min(n, stretch)
     plan = Plan(n, stride, stretch, group, divide_up(_SPAN, stretch), bool(carried))
@@ -86,7 +90,8 @@ def _across(
     carries: Sequence[View] = (),
 ) -> Launch:
     first, carried = lines[-1], carries[0].strides if carries else ()
-    plan, blocks = _layout(first.shape, first.strides, carried, threads.worth(first.size))
+    busy, is_narrow = threads.worth(first.size), first.dtype.itemsize < 8
+    plan, blocks = _layout(first.shape, first.strides, carried, busy, is_narrow)
     arrays = pack_arrays(*lines, *(carries or [first] * len(scans)))  # the last may go unused
     n, _, stretch, _, span, _ = cast(tuple[int, ...], plan)
     checkpoints = (span + n // (span * stretch)) * (len(scans) - 1)

@@ -17,13 +17,17 @@ from ..llvm.builder import STREAM_ALIGNMENT, WIDTH, Builder, Int, Register
 from .expressions import shuffle
 from .memory import Region, Window, concatenate
 
+# The processor foresees the rest of so long a run, and prefetching only crowds its cache.
+FORESEEN_BYTES = 2048
+_CACHE_LINE = 64
 
-def rows_at_a_time(stride: int, most: int) -> int:
+
+def rows_at_a_time(stride: int, fewest: int, most: int) -> int:
     """How many rows a vector of neighbouring lines should cross before the next vector's turn.
 
     Many distant rows would evict each other from the cache, and be too many to prefetch.
     """
-    return min(max(4096 // (abs(stride) or 1), 4), most)
+    return min(max(4096 // (abs(stride) or 1), fewest), most)
 
 
 @contextmanager
@@ -99,8 +103,9 @@ def _copy(b: Builder, size: int, inward: bool, window: Window, array: Region, ti
                     blocks = _transpose(b, [concatenate(b, halves[k::side]) for k in range(side)])
                     for value, target in zip(blocks[::-1], targets[::-1], strict=True):
                         b.store(value, target)
-                    for line in lines:
-                        b.prefetch(line + array.ahead)
+            with b.loop(done * size, _CACHE_LINE) as place:
+                for offset in offsets:
+                    b.prefetch(array.at(vector).address + array.ahead + place + offset)
     with (
         b.when(b.register(window.steps) > done),
         b.loop(window.vectors) as vector,

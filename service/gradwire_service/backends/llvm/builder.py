@@ -282,13 +282,3 @@ class Builder:
             current = index.get()
             yield current
             index.set(current + step)
-
-    def unrolled(self, stop: Int, copies: int, body: Callable[[Register], None]) -> None:
-        """Like `loop`, with several copies of the body in each round, then the rest one by one."""
-        whole = self.register(stop) // copies * copies
-        with self.when(whole > 0), self.loop(whole, copies) as first:
-            for k in range(copies):
-                with self._scope(is_loop=True):
-                    body(first + k)
-        with self.when(whole < stop), self.loop(stop, start=whole) as index:
-            body(index)

@@ -85,7 +85,7 @@ def reduce_lines(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
         def add(run: list[Cursor]) -> None:
             found = list(map(term, run))
             if formulas.running_max:
-                emit_abreast(b, [each[-1:] for each in found])
+                emit_abreast(b, tuple(each[-1] for each in found))
             total.update(lambda old: formulas.add(old, *found), run[0].fresh)
             keep(terms, run, found)
 
