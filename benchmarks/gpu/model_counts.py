@@ -1,4 +1,4 @@
-"""What one warm call of a whole model asks of a card, in float32. These are counts, not speeds."""
+"""What one warm call of a whole model asks of a card. These are counts, not speeds."""
 
 import functools
 import os
@@ -59,7 +59,7 @@ def problems():
 
 
 def program(model):
-    """What the server makes of the benchmark's call."""
+    """What the server makes of the benchmark's call: in float32, or float64 for science."""
     found = []
 
     def jit(f):
@@ -70,7 +70,10 @@ def program(model):
         return traced
 
     transforms = SimpleNamespace(jit=jit, value_and_grad=gradwire.value_and_grad)
-    model, parameters, data = zoo.in_dtype("float32", *problems()[model])
+    is_science = problems()[model][0].__module__ == science.__name__
+    model, parameters, data = zoo.in_dtype(
+        "float64" if is_science else "float32", *problems()[model]
+    )
     functional(transforms, GRADWIRE, np.asarray, lambda x: x, model, parameters, data)()
     return found[0]
 
@@ -81,7 +84,7 @@ class Counts:
     def __init__(self, model, device, compiles=True):
         self.model, self.device, self.compiles = model, device, compiles
         self.card, self._architecture = DEVICES[device]
-        self.replay = replay(program(model), self.card, compiles)
+        self.replay = replay(program(model), self.card, BUSY if compiles else np.inf)
         self.sites = [each for each in self.replay.launches if each.runs]
         self.launches = sum(each.runs for each in self.sites)
         self.megabytes = sum(each.runs * each.bytes for each in self.sites) / 1e6
@@ -152,7 +155,8 @@ class Counts:
             elements = each.work.elements if each.work else 1
             rows.append([each.name, each.runs, each.blocks, digits(each.bytes / 1e6), elements])
             if self.compiles:
-                rows[-1] += *self.resources[each.name], f"{each.float64 / elements:.1f}"
+                float64 = f"{each.float64 / elements:.1f}" if elements >= BUSY else ""
+                rows[-1] += *self.resources[each.name], float64
         return f"{self.model}, {self.device}\n\n{table(header, rows)}\n"
 
 

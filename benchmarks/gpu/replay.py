@@ -70,9 +70,9 @@ class _Array(Word):
 
 
 class CountingDriver(EmulatedDriver):
-    """Fresh memory holds zeros. Nothing is computed, except by the blocks that `samples` runs."""
+    """Fresh memory holds zeros. Nothing is computed, except where `replay` samples float64."""
 
-    def __init__(self, card: Card, samples: bool):
+    def __init__(self, card: Card, samples: float):
         super().__init__()
         self.card, self.samples, self.found, self.sources = card, samples, Replay(), {}
         library = self.library
@@ -99,7 +99,7 @@ class CountingDriver(EmulatedDriver):
 
     def launch(self, stream, handle, blocks, struct):
         launch = self.found.launches[handle - 1]
-        if self.samples and not launch.runs:
+        if launch.work and launch.work.elements >= self.samples and not launch.runs:
             stream.synchronize()
             launch.float64 = float64.instructions(launch, blocks, struct)
         launch.blocks, launch.runs = blocks, launch.runs + 1
@@ -166,8 +166,8 @@ def _distinct_bytes(view):
     return min(count, span) * view.dtype.itemsize
 
 
-def replay(program, card: Card, samples=False) -> Replay:
-    """With `samples`, the float64 instructions are counted too."""
+def replay(program, card: Card, samples=math.inf) -> Replay:
+    """Float64 instructions are counted in the kernels that have at least `samples` elements."""
     driver = CountingDriver(card, samples)
     backend = _Backend(driver, BufferPool(0), avoids_float64(card))
     with _noting_launches(backend, driver):
