@@ -9,7 +9,7 @@ from gradwire._cli import main, references
 @pytest.mark.both_arithmetics
 def test_a_right_server_passes(server, capsys):
     assert main(["check", "--url", server.url]) == 0
-    assert capsys.readouterr().out.count(" ok") == 46
+    assert capsys.readouterr().out.count(" ok") == 56
 
 
 def test_an_error_of_two_ulp_in_one_element_fails(server, capsys, monkeypatch):
@@ -35,7 +35,7 @@ def test_a_loop_that_stops_a_step_early_fails(server, capsys, monkeypatch):
     monkeypatch.setattr(references, "while_loop", early)
     assert main(["check", "--url", server.url]) == 1
     failed = [line for line in capsys.readouterr().out.splitlines() if "FAIL" in line]
-    assert [line.split()[0] for line in failed] == ["while_loop"]
+    assert [line[:16].strip() for line in failed] == ["while_loop", "fused while"]
 
 
 def test_the_fused_model_is_fused(remote):

@@ -13,7 +13,7 @@ from .. import array_api as xp
 from .._array.devices import default_device
 from .._array.jit import jit
 from .._client.sync_client import Client
-from .._core.dtypes import FLOAT32, FLOAT64, FLOATS, DType
+from .._core.dtypes import FLOAT64, FLOATS, DType
 from . import connection, references
 
 
@@ -66,7 +66,7 @@ def main(arguments: Sequence[str]) -> int:
                     worst, passing = table[name].get(dtype, (0.0, True))
                     table[name][dtype] = max(worst, error), passing and within
         for model in references.models():
-            for dtype in (FLOAT32, FLOAT64):
+            for dtype in model.dtypes:
                 table[model.name][dtype] = _measure_model(remote, model, dtype)
     print(" " * 16 + "".join(f"{dtype.name:>13}" for dtype in FLOATS))
     for name, row in table.items():

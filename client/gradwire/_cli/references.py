@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import array_api as xp
-from .._array.derivatives import grad, value_and_grad
+from .._array.derivatives import grad, value_and_grad, vjp
 from .._array.loops import scan, while_loop
+from .._core.dtypes import FLOAT32, FLOAT64, FLOATS, DType
 
 _PI = Decimal("3.14159265358979323846264338327950288419716939937510")
 _EULER = Decimal("0.57721566490153286060651209008240243104215933593992")
@@ -110,6 +111,7 @@ class Model(NamedTuple):
     arguments: tuple[NDArray[Any], ...]
     results: tuple[Any, ...]  # in float64
     ulps: float  # that are allowed
+    dtypes: tuple[DType, ...] = FLOAT32, FLOAT64
 
 
 def _fused(rng: np.random.Generator) -> Model:
@@ -127,9 +129,35 @@ def _fused(rng: np.random.Generator) -> Model:
     return Model("fused rows", compute, (np.full(5, 2), levels[picks]), results, 16)
 
 
+def _fused_lines(rng: np.random.Generator) -> Model:
+    """Sums of lines that are long enough for many threads to share each."""
+    x = rng.integers(-9, 10, (22, 3001))
+
+    def compute(x: Any) -> Any:
+        return (xp.sum(x * xp.max(x + x, axis=1, keepdims=True), axis=1),)
+
+    return Model("fused lines", compute, (x,), (2 * x.max(1) * x.sum(1),), 0)
+
+
+def _fused_cumprod(rng: np.random.Generator) -> Model:
+    case = _cumprod((501, 301), 1, rng)
+
+    def compute(x: Any) -> Any:
+        out, pull_back = vjp(lambda x: xp.cumulative_prod(-x, axis=1), x)
+        return out, *pull_back(xp.ones_like(x))
+
+    return Model("fused cumprod", compute, (-case.x,), (case.out, -case.x_grad), 0)
+
+
+def _matmul(rng: np.random.Generator) -> Model:
+    """The sums are exact in float32 but not in 16 bits, so each result is rounded only once."""
+    x, y = rng.integers(1, 100, (2, 136, 136)) / 16
+    return Model("matmul", lambda x, y: (x @ y,), (x, y), (x @ y,), 0.5, FLOATS)
+
+
 def _scan(rng: np.random.Generator) -> Model:
     """cumprod, a step at a time."""
-    case = _cumprod((101, 257), 0, rng)
+    case = _cumprod((141, 257), 0, rng)
 
     def products(x: Any) -> Any:
         return scan(lambda product, row: (product * row,) * 2, xp.ones_like(x[0]), x)[1]
@@ -150,6 +178,18 @@ def _while_loop(rng: np.random.Generator) -> Model:
     return Model("while_loop", compute, (x, step), (np.roll(x, 30, axis=1) * 2.0**30,), 0)
 
 
+def _fused_while(rng: np.random.Generator) -> Model:
+    """The same for one row, with no product, so that a GPU runs it all in one kernel."""
+    x = rng.integers(1, 16, 47)
+
+    def compute(x: Any) -> Any:
+        return (while_loop(lambda x: xp.min(x) < 2**30, lambda x: 2 * xp.roll(x, 1), x),)
+
+    steps = math.ceil(30 - math.log2(x.min()))
+    return Model("fused while", compute, (x,), (np.roll(x, steps) * 2.0**steps,), 0)
+
+
 def models() -> Iterator[Model]:
     rng = np.random.default_rng(0)
-    yield from (_fused(rng), _scan(rng), _while_loop(rng))
+    for make in (_fused, _fused_lines, _fused_cumprod, _matmul, _scan, _while_loop, _fused_while):
+        yield make(rng)

@@ -77,28 +77,57 @@ def sample_programs(dtypes: Iterable[DType]) -> list[tuple[str, BoundProgram]]:
     ]
 
 
-def _model(dtype: DType) -> BoundProgram:
-    """A gradient through a loop, whose body joins pieces, is fused by rows and sums across them."""
-    steps = [
-        {"op": "xp.roll", "inputs": {"x": "w"}, "attrs": {"shifts": [3]}, "out": "rolled"},
-        {"op": "multiply", "inputs": {"x": "x", "y": "rolled"}, "out": "scores"},
-        {"op": "logsumexp", "inputs": {"x": "scores"}, "attrs": {"axis": 1}, "out": "rows"},
-        {"op": "mean", "inputs": {"x": "rows"}, "out": "mean"},
-        {"op": "add", "inputs": {"x": "w", "y": "mean"}, "out": "next"},
+def _step(out: str, op: str, attrs: Mapping[str, Any] = {}, **inputs: Any) -> dict[str, Any]:
+    return {"op": op, "inputs": inputs, "attrs": dict(attrs), "out": out}
+
+
+def _body(*steps: dict[str, Any]) -> dict[str, Any]:
+    """From the carry w to the last step's result."""
+    return {"inputs": ["w"], "steps": list(steps), "outputs": [steps[-1]["out"]]}
+
+
+def _loop(op: str, *steps: dict[str, Any], **fields: Any) -> list[dict[str, Any]]:
+    return [{"op": op, "inputs": {"init": ["y"]}, "body": _body(*steps), "out": ["end"], **fields}]
+
+
+def _fused_samples() -> Iterator[tuple[str, tuple[int, int], list[dict[str, Any]]]]:
+    """What each checks, the shape of x, and the steps from x and from y, which is like a row."""
+    scale = _step("scaled", "multiply", x="x", y="y")
+    along_rows = _step("end", "logsumexp", {"axis": 1}, x="scaled")
+    yield "a fused kernel of short rows", (8_201, 8), [scale, along_rows]
+    yield "a fused kernel of long rows", (22, 3_001), [scale, along_rows]
+    top = _step("top", "max", {"axis": 1, "keepdim": True}, x="x")
+    terms = _step("terms", "multiply", x="x", y="top")
+    across = _step("end", "sum", {"axis": 0}, x="terms")
+    yield "a fused sum across rows", (8_201, 8), [top, terms, across]
+    products = _step("products", "cumprod", {"dim": 1}, x="scaled")
+    gradient = _step("end", "cumprod_grad", {"dim": 1}, x="scaled", out_grad="products")
+    yield "a fused cumprod with its gradient", (130, 509), [scale, products, gradient]
+    take = _step("taken", "take", {"axis": 1}, x="x", indices="order")
+    yield "a fused gather", (8_201, 8), [take, _step("end", "multiply", x="taken", y="y")]
+    roll = _step("rolled", "xp.roll", {"shifts": [3]}, x="w")
+    swap = _step("next", "subtract", x="y", y="rolled")
+    yield "a scan in one kernel", (1, 70), _loop("scan", roll, swap, attrs={"length": 1_030})
+    test = _body(_step("top", "max", x="w"), _step("more", "less", x="top", y=50))
+    grow = _step("next", "add", x="rolled", y="y")
+    yield "a while_loop in one kernel", (1, 70), _loop("while_loop", roll, grow, cond=test)
+    body = [
+        _step("scaled", "multiply", x="x", y="w"),
+        _step("rows", "logsumexp", {"axis": 1}, x="scaled"),
+        _step("mean", "mean", x="rows"),
+        _step("next", "add", x="w", y="mean"),
     ]
-    body = {"inputs": ["w"], "steps": steps, "outputs": ["next"]}
-    loop = {"op": "scan", "inputs": {"init": ["start"]}, "attrs": {"length": 3}, "body": body}
-    shapes = {"x": (20_001, 8), "start": (8,)}
-    return read_program(
-        {
-            "inputs": {
-                k: _random_tensor(TensorSpec(dtype, v), (0.5, 1)) for k, v in shapes.items()
-            },
-            "steps": [{**loop, "out": ["end"]}],
-            "out_grads": {"end": "start"},
-            "fetch": ["start@GRAD"],
-        }
-    )
+    yield "a loop of launches", (8_201, 8), _loop("scan", *body, attrs={"length": 3})
+
+
+def _fused(dtype: DType) -> Iterator[tuple[str, BoundProgram]]:
+    """Each has just the work at which fusion starts, and as few kinds of kernel as it can."""
+    for name, shape, steps in _fused_samples():
+        specs = {"x": TensorSpec(dtype, shape), "y": TensorSpec(dtype, shape[1:])}
+        inputs = {key: _random_tensor(spec, _NEAR_ONE) for key, spec in specs.items()}
+        inputs["order"] = _tensor(np.array([3, -1, 0, 0, 5, -7, 2, 4]))
+        document = {"inputs": inputs, "steps": steps, "fetch": ["end"]}
+        yield f"{name} in {dtype}", read_program(document)
 
 
 def _routines(dtype: DType) -> Iterator[tuple[str, BoundProgram]]:
@@ -144,5 +173,5 @@ def gpu_programs(dtypes: Sequence[DType]) -> list[tuple[str, BoundProgram]]:
         }
         programs.append((f"{name} in {dtype}", prepare(OPS[name], {**tensors, **attributes})))
     for dtype in dtypes:
-        programs += [(f"a fused loop in {dtype}", _model(dtype)), *_routines(dtype)]
+        programs += [*_fused(dtype), *_routines(dtype)]
     return [*programs, *_narrow_products()] if dtypes else []
