@@ -66,10 +66,11 @@ class Scatter:
     fault: Register
     check: Register
 
-    def _unchecked(self, k: Register) -> Register:
-        """Index number k."""
-        index = self.b.load(scalar_type(self.index), self.indices + k * self.index.itemsize)
-        if self.index.itemsize == 8:
+    def _unchecked(self, k: Register, lane: int = 0) -> Register:
+        """Index number k + lane."""
+        size = self.index.itemsize
+        index = self.b.load(scalar_type(self.index), self.indices + k * size + lane * size)
+        if size == 8:
             return index
         return self.b.cast("sext" if self.index.kind == "i" else "zext", index, "i64")
 
@@ -119,8 +120,9 @@ class Scatter:
         """One for each of a vector of indices from number k on, or as many as come before `end`."""
         b = self.b
 
-        def found(at: Register) -> Words:
-            words = load(b, Region(self.dtype, terms + at * self.dtype.itemsize))
+        def found(at: Register, lane: int = 0) -> Words:
+            size = self.dtype.itemsize
+            words = load(b, Region(self.dtype, terms + at * size + lane * size))
             return convert(self.dtype, FLOAT64, words)
 
         def with_checks() -> None:
@@ -139,8 +141,8 @@ class Scatter:
             counts = self.dtype == BOOL and self.name == "add_at"
             matters = b.when(any_lane(b, *emit(b, (found(k)[0] > 0,)))) if counts else nullcontext()
             with matters, b.one_lane():
-                for at in (k + lane for lane in range(WIDTH)):
-                    self._update(table + self._unchecked(at) * 8, found(at))
+                for lane in range(WIDTH):
+                    self._update(table + self._unchecked(k, lane) * 8, found(k, lane))
 
         # A vector that would reach past the end counts as outside.
         outside, differ = Variable(b, k + WIDTH > end), Variable(b, k + WIDTH > end)
