@@ -259,7 +259,7 @@ def _operation(b: Builder, node: Value, args: Sequence[Register]) -> Register:
     return b.compute(type, name + " {}, {.name}", *args)
 
 
-def _needed(node: Value) -> Words:
+def usual_arguments(node: Value) -> Words:
     """The arguments that are always computed."""
     if node.op == "branch":
         return node.args[:1]
@@ -289,7 +289,7 @@ def emit(b: Builder, words: Words) -> list[Register]:
         if node in b.deferred:
             known[node] = b.deferred[node]()
             continue
-        needed = _needed(node)
+        needed = usual_arguments(node)
         if missing := [arg for arg in needed if arg not in known]:
             pending += node, *reversed(missing)
             continue

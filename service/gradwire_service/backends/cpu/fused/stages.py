@@ -3,6 +3,7 @@
 from ....ir.kernels import Reduce, Scan
 from .blocking import Nest
 from .builder import FusedBuilder
+from .maps import write_map
 from .nest import Walk
 from .reductions import reduce_lines, sum_across_rows
 from .scans import write_scan
@@ -15,4 +16,4 @@ def write_stage(b: FusedBuilder, nest: Nest) -> None:
     elif isinstance(kernel, Scan):
         write_scan(b, walk, kernel)
     else:
-        walk.each_line(lambda at: walk.store(at, *walk.values(at)))
+        write_map(b, nest)
