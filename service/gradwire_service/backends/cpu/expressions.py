@@ -148,11 +148,13 @@ def _lane(b: Builder, vector: Register, lane: Int = 0) -> Register:
 
 
 def first_lane(b: Builder, integer: Value) -> Register:
-    """As a scalar. An input may have had its own bound to (input, FIRST_LANE)."""
+    """Of an int64, as a scalar. A value may have had its own bound to (value, FIRST_LANE)."""
     if (integer, FIRST_LANE) in b.known:
         return b.known[integer, FIRST_LANE]
-    if integer.op == "add" and integer.args[1].op == "constant":
-        return first_lane(b, integer.args[0]) + int(integer.args[1].literal)
+    if integer.op == "constant":
+        return b.register(int(integer.literal))
+    if integer.op == "add":
+        return first_lane(b, integer.args[0]) + first_lane(b, integer.args[1])
     return _lane(b, *emit(b, (integer,)))
 
 
@@ -168,7 +170,7 @@ def _load(b: Builder, node: Value, addresses: Register, mask: Register) -> Regis
         node.args[1].op != "constant",
     )
     if not is_masked and (is_dense or b.lanes == 1):
-        return b.load(type, _lane(b, addresses))
+        return b.load(type, first_lane(b, node.args[0]))
     if not is_dense:
         name = f"llvm.masked.gather.{suffix}.v{b.lanes}p0"
         return b.call(type, name, _pointers(b, addresses), *rest, pure=False)
@@ -187,7 +189,7 @@ def _load(b: Builder, node: Value, addresses: Register, mask: Register) -> Regis
 def _store(b: Builder, node: Value, addresses: Register, words: Register) -> None:
     dtype = node.args[1].dtype
     if _lane_stride(node.args[0]) == dtype.itemsize:
-        b.store(words, _lane(b, addresses))
+        b.store(words, first_lane(b, node.args[0]))
         return
     name = f"llvm.masked.scatter.{type_suffix(dtype, b.lanes)}.v{b.lanes}p0"
     rest = b.literal("i32", "1"), _constant(b, BOOL, True)

@@ -13,7 +13,16 @@ from gradwire._core import DType
 from ...formulas.elements import ADDRESS, Words, word_layout
 from ..llvm.builder import WIDTH, Builder, Int, Register
 from ..llvm.jit import widest_lanes
-from .expressions import bind, emit, lane_addresses, shuffle, symbols, type_suffix, vector_type
+from .expressions import (
+    FIRST_LANE,
+    bind,
+    emit,
+    lane_addresses,
+    shuffle,
+    symbols,
+    type_suffix,
+    vector_type,
+)
 
 # Words of these dtypes that a kernel keeps for itself. All the lanes of each have one slot.
 Record: TypeAlias = tuple[DType, ...]
@@ -148,6 +157,7 @@ def load(
     """
     words = words_of(region.kind) if words is None else words
     if region.kind is ADDRESS:
+        b.known[words[0], FIRST_LANE] = b.register(region.address)
         return bind(b, words, [lane_addresses(b, region.address, region.lane, region.lanes)])
     for address, run in _runs(b, region, words):
         dtype, count, size = run[0].dtype, len(run), len(run) * b.lanes

@@ -7,7 +7,7 @@ No vector is partial: the last is moved back until it fits. All sizes are in the
 
 from collections.abc import Sequence
 
-from gradwire._core import DType
+from gradwire._core import INT64, DType
 
 from ...formulas.elements import ADDRESS, Words
 from ...formulas.symbolic import Value, ancestry, leaves
@@ -16,7 +16,7 @@ from ...ir.views import NULL, Axis, coalesce
 from .. import Launch
 from ..llvm import jit
 from ..llvm.builder import WIDTH, Int
-from .expressions import bind, emit, shuffle
+from .expressions import FIRST_LANE, bind, emit, first_lane, shuffle
 from .memory import Region, load, store, words_of
 from .table import Blocks, KernelBuilder, divide_up, lanes_for, pack, pack_arrays
 from .threads import Threads
@@ -34,27 +34,43 @@ def _symbols(dtype: DType, stride: int) -> Words:
 def _compute_once(b: KernelBuilder, fixed: Sequence[tuple[Region, Words]], wanted: Words) -> None:
     """All that depends only on the inputs that a run does not move. One lane computes it."""
     same = dict.fromkeys(word for _, words in fixed for word in words)
+    used = dict.fromkeys(wanted)
     for node in ancestry(wanted):
         if node.op != "input" and all(arg in same for arg in node.args):
             same[node] = None
+        else:
+            used |= dict.fromkeys(node.args)
+    needed = tuple(node for node in used if node in same and node.op != "constant")
     with b.one_lane():
         for region, words in fixed:
             load(b, region, words)
-        found = emit(b, tuple(same))
-    bind(b, tuple(same), [shuffle(b, each, each, [0] * b.lanes) for each in found])
+        found = emit(b, needed)
+        scalars = {
+            (node, FIRST_LANE): first_lane(b, node) for node in needed if node.dtype == INT64
+        }
+    bind(b, needed, [shuffle(b, each, each, [0] * b.lanes) for each in found])
+    b.known.update(scalars.items())
 
 
 def _write(
-    recipe: Recipe, dtypes: tuple[DType, ...], strides: tuple[int, ...], outputs: int, lanes: int
+    recipe: Recipe,
+    dtypes: tuple[DType, ...],
+    strides: tuple[int, ...],
+    moves: tuple[bool, ...],
+    outputs: int,
+    lanes: int,
 ) -> KernelBuilder:
-    """The outputs come first. `strides` are along a run."""
+    """The outputs come first. `strides` are along a run, and `moves` says if runs differ."""
     b = KernelBuilder(lanes)
     arrays, (length,) = [b.read_array(dtype) for dtype in dtypes], b.read_numbers(1)
     elements = list(map(_symbols, dtypes[outputs:], strides[outputs:]))
     results = recipe()(*elements)
     with b.each_block(len(arrays) + 1) as block, b.loop(block.vectors) as row:
         *starts, first = (
-            a + row * step for a, step in zip(block.offsets, block.strides, strict=True)
+            start + row * step if moving else start
+            for start, step, moving in zip(
+                block.offsets, block.strides, (*moves, False), strict=True
+            )
         )
         runs = [
             array.region(start, stride, 0, stride)
@@ -105,7 +121,8 @@ def suits(kernel: Map) -> bool:
 def prepare(threads: Threads, kernel: Map) -> Launch:
     views, (*outer, (length, strides)) = kernel.outputs + kernel.inputs, _axes(kernel)
     dtypes, lanes = tuple([view.dtype for view in views]), lanes_for(length, WIDTH)
-    code = jit.load(_write, kernel.recipe, dtypes, strides, len(kernel.outputs), lanes)
+    moves = tuple([view.dtype is not ADDRESS or any(view.strides[:-1]) for view in views])
+    code = jit.load(_write, kernel.recipe, dtypes, strides, moves, len(kernel.outputs), lanes)
     # One more stride leads to the first position of each piece of a long run.
     still = (0,) * len(views)
     grid = [Axis(size, (*steps, 0)) for size, steps in outer or [Axis(1, still)]]
