@@ -41,7 +41,7 @@ def test_constant_exponents(remote, rng, dtype):
         out, gradient = np.asarray(out), np.asarray(gradient)
         # mpmath has no -0
         exact.assert_accurate(out[1:], judged(lambda x, n=n: power(x, n), abs(n) + 1, x[1:]))
-        right = judged(lambda x, g, n=n: product(n, power(x, n - 1), g), max(abs(n) + 1, 4), x, g)
+        right = judged(lambda x, g, n=n: product(n, power(x, n - 1), g), max(abs(n) + 1, 5), x, g)
         exact.assert_accurate(gradient[1:], right[1:])
         with np.errstate(all="ignore"):
             like_c = np.power(x, np.full_like(x, n))
@@ -68,6 +68,13 @@ def test_powers_and_logarithms_are_exact_where_they_can_be(remote, dtype):
     for logarithm, base in (xp.log2, 2), (xp.log10, 10):
         powers = xp.asarray(np.array([base**k for k in range(11)], dtype), device=remote)
         assert logarithm(powers).tolist() == list(range(11))
+
+
+def test_a_square_is_a_product_whatever_the_exponent_comes_from(remote, rng):
+    x = rng.normal(size=999)
+    two = np.full_like(x, 2)
+    assert_array_equal(remote.pow(x, two), x * x)
+    assert_array_equal(remote.pow_grad(x=x, y=two, out_grad=x)[0], 2 * x * x)
 
 
 @pytest.mark.every_backend

@@ -56,7 +56,9 @@ def _on_whole_domain(x: Value, y: Value, ordinary: Value) -> Value:
 
 @formula_of("pow")
 def power(precision: Precision, x: Value, y: Value) -> Value:
-    return _on_whole_domain(x, y, exp(precision, *_log_of_power(precision, x, y)))
+    """A square is correctly rounded, just as if its exponent were a constant."""
+    found = _on_whole_domain(x, y, exp(precision, *_log_of_power(precision, x, y)))
+    return where(y.equals(2), x * x, found)
 
 
 def _scaled_power(precision: Precision, x: Value, y: Value) -> Scaled:
@@ -91,7 +93,7 @@ def base_grad(n: int) -> Formula:
         if n > 1:
             return chain(scaled(x, y), out_grad)
         raised = power(precision, x, y)
-        lowered = raised / x
+        lowered = where(y.equals(2), x, raised / x)
         fails = is_abnormal(abs(raised)) | is_abnormal(abs(lowered))
         fails |= out_of_range(abs(y * lowered), out_grad)
         return chain_unless(fails, y * lowered, scaled, x, y, out_grad)
