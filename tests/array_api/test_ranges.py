@@ -51,7 +51,7 @@ TABLE = [
     *rows("logical_not", "E", "bif"), *rows("bitwise_invert", "E", "bi"),
     *rows("add multiply divide maximum minimum", "E, F", "bif"),
     *rows("subtract floor_divide remainder atan2 hypot copysign", "E, F", "if"),
-    *rows("logaddexp", "E, F", "if", 8, "2**52 * L.finfo(D).eps * abs(L.maximum(E, F))"),
+    *rows("logaddexp", "E, F", "if", 8, "2**52 * abs(L.maximum(E, F)) * L.finfo(D).eps"),
     *rows("less less_equal greater greater_equal equal not_equal", "E, F", "bif"),
     *rows("logical_and logical_or logical_xor", "E, F", "bif"),
     *rows("bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift", "E, F", "i"),
