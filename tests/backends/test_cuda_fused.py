@@ -1,6 +1,7 @@
 """The GPU's fused kernels agree with the CPU's, whatever the card and the order of its threads."""
 
 import functools
+import itertools
 import os
 import shutil
 import sys
@@ -14,7 +15,14 @@ import gradwire
 import gradwire.array_api as xp
 from emulation import EmulatedDriver
 from gradwire_service.backends.cancellation import NEVER, Cancellation, Cancelled
-from gradwire_service.backends.cuda import CudaBackend, fused, part_source, parts, small_loops
+from gradwire_service.backends.cuda import (
+    CudaBackend,
+    fused,
+    part_source,
+    parts,
+    recorder,
+    small_loops,
+)
 from gradwire_service.backends.cuda.driver import Card, Function
 from gradwire_service.buffers import BufferPool
 from gradwire_service.compiler import pipeline
@@ -78,19 +86,19 @@ class Gpu:
         self.driver.launched.clear()
         return [each.data for each in execute(self.backend, program).fetched.values()]
 
-    def check(self, f, *arguments, exact=False, label=""):
+    def check(self, f, *arguments, exact=False):
         """Gives the kind of each launch's kernel."""
         program = program_of(f, *arguments, fetches_all=True)
         expected = [each.data for each in execute(cpu(), program).fetched.values()]
         runs = [self.run(program, order) for order in (FORWARD, BACKWARD)]
         for got, again, want in zip(*runs, expected, strict=True):
-            np.testing.assert_array_equal(got, again, label, strict=True)
+            np.testing.assert_array_equal(got, again, strict=True)
             if exact or want.dtype.kind != "f":
-                np.testing.assert_array_equal(got, want, label, strict=True)
+                np.testing.assert_array_equal(got, want, strict=True)
             else:
                 scale = max(abs(want).max(), abs(expected[0]).max() / want.size)
                 tolerance = 2e-5 if want.dtype == np.float32 else 1e-12
-                np.testing.assert_allclose(got, want, 0, tolerance * scale, err_msg=label)
+                np.testing.assert_allclose(got, want, 0, tolerance * scale)
         return [name.split("_")[0] for name, _ in self.driver.launched]
 
 
@@ -108,9 +116,10 @@ def normal(*shapes, dtype="float32"):
     return [rng.normal(size=shape).astype(dtype) for shape in shapes]
 
 
-def seeds(request):
-    """Each card has its own, since a program takes seconds to compile for the emulation."""
-    return SEEDS or [list(CARDS).index(request.node.callspec.params["gpu"])]
+def seeded(*seeds):
+    """One for each card, since a program takes seconds to compile. Most of these have a loop."""
+    pairs = itertools.product(CARDS, SEEDS) if SEEDS else zip(CARDS, seeds, strict=True)
+    return pytest.mark.parametrize(("gpu", "seed"), list(pairs), indirect=["gpu"])
 
 
 @gradwire.value_and_grad
@@ -187,6 +196,21 @@ def test_as_many_partial_sums_as_lines_are_merged_once(gpu):
     assert sum("merging" in name for name in names) == 1
 
 
+@pytest.mark.slow
+@on("cramped")
+def test_arguments_too_large_for_a_launch_go_by_address_and_nvrtc_takes_the_source(
+    gpu, monkeypatch
+):
+    from gradwire_service.backends.cuda import nvrtc
+
+    for module in (part_source, recorder):
+        monkeypatch.setattr(module, "ARGUMENT_BYTES", 100)
+    gpu.check(pairwise, *normal((300, 3), (50, 3)))
+    assert any("const Arguments* args" in source for source in gpu.driver.sources.values())
+    for name, source in gpu.driver.sources.items():
+        assert nvrtc.compile_cubin(source, name, 80).startswith(b"\x7fELF")
+
+
 @on("cramped")
 def test_a_long_group_takes_several_launches_and_can_be_stopped_between_them(gpu):
     def f(x, y):
@@ -215,36 +239,32 @@ def test_a_new_size_compiles_nothing_and_scratch_is_reported(gpu):
 
 
 @pytest.mark.slow
-@on(*CARDS)
-def test_random_programs_without_sums_give_the_same_bits(gpu, request):
-    for seed in seeds(request):
-        dtype = "float64" if gpu.driver.card.float64_cost > 2 else ["float32", "float16"][seed % 2]
-        f = functools.partial(random_models.values, random_models.GRADWIRE, seed, exact=True)
-        gpu.check(f, random_models.arguments(seed, dtype), exact=True, label=f"seed {seed}")
+@seeded(9, 15, 6, 8)
+def test_random_programs_without_sums_give_the_same_bits(gpu, seed):
+    dtype = "float64" if gpu.driver.card.float64_cost > 2 else ["float32", "float16"][seed % 2]
+    f = functools.partial(random_models.values, random_models.GRADWIRE, seed, exact=True)
+    gpu.check(f, random_models.arguments(seed, dtype), exact=True)
 
 
 @pytest.mark.slow
-@on(*CARDS)
-def test_random_programs_and_their_gradients_agree_under_vmap(gpu, request):
-    for seed in seeds(request):
+@seeded(5, 14, 10, 22)
+def test_random_programs_and_their_gradients_agree_under_vmap(gpu, seed):
+    def loss(*inputs):
+        return sum(
+            xp.mean(x * x) for x in random_models.values(random_models.GRADWIRE, seed, inputs)
+        )
 
-        def loss(*inputs, seed=seed):
-            return sum(
-                xp.mean(x * x) for x in random_models.values(random_models.GRADWIRE, seed, inputs)
-            )
-
-        f = gradwire.vmap(gradwire.value_and_grad(loss, (0, 1, 2)), (None, 0, None))
-        first, second, third = random_models.arguments(seed, ["float64", "float32"][seed % 2])
-        gpu.check(f, first, np.stack([second, -second, second / 2]), third, label=f"seed {seed}")
+    f = gradwire.vmap(gradwire.value_and_grad(loss, (0, 1, 2)), (None, 0, None))
+    first, second, third = random_models.arguments(seed, ["float64", "float32"][seed % 2])
+    gpu.check(f, first, np.stack([second, -second, second / 2]), third)
 
 
 @pytest.mark.slow
-@on(*CARDS)
-def test_random_gathers_scatters_and_shifts_give_the_same_bits(gpu, request):
-    for seed in seeds(request):
-        f = functools.partial(random_indexing.values, random_indexing.GRADWIRE, seed)
-        dtype = ["float64", "float32", "int64", "complex128"][seed % 4]
-        gpu.check(f, *random_indexing.arguments(seed, dtype), exact=True, label=f"seed {seed}")
+@seeded(12, 15, 9, 6)
+def test_random_gathers_scatters_and_shifts_give_the_same_bits(gpu, seed):
+    f = functools.partial(random_indexing.values, random_indexing.GRADWIRE, seed)
+    dtype = ["float64", "float32", "int64", "complex128"][seed % 4]
+    gpu.check(f, *random_indexing.arguments(seed, dtype), exact=True)
 
 
 # Loops

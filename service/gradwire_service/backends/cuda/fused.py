@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from ...ir.kernels import Fused, Stage
 from ...ir.views import View
 from ..cache import compiled_once, refuse_event_loop
+from .channel import BATCH_BYTES
 from .driver import Driver, Function
 from .interpreter import Word
 from .long_lines import has_long_lines, record_long_lines, with_stored_operands
@@ -82,14 +83,15 @@ def _plan(kernel: Fused, driver: Driver) -> tuple[list[list[Part]], dict[int, in
 
 def _record_launch(recorder: Recorder, parts: Sequence[Part], arrays: Mapping[int, Word]) -> None:
     work, writer = sum(part.rows * part.row_work for part in parts), Writer(parts)
-    turns, turn = divide_up(sum(part.cycles for part in parts), LAUNCH_CYCLES), recorder.slots(1)
+    cycles = sum(part.cycles for part in parts)
+    turns, turn = divide_up(cycles, LAUNCH_CYCLES), recorder.slots(1)
     function = load(recorder.driver, *writer.kernel("fused", turns))
     members: list[Operand] = [*(arrays[k] for k in writer.arrays), *writer.numbers, Word(turn)]
     recorder.set(turn, 0)
     with recorder.repeat(turns):
         recorder.launch(function, sum(part.blocks for part in parts), members)
         recorder.move(turn, 1)
-        recorder.spend(4 * work // turns)
+        recorder.spend(max(4 * work, 2 * BATCH_BYTES * cycles // LAUNCH_CYCLES) // turns)
 
 
 def record_fused(recorder: Recorder, table: Table, kernel: Fused) -> None:
