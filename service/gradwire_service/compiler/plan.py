@@ -16,7 +16,7 @@ from ..ir.kernels import Fused, Kernel, Loop, Step
 from ..ir.views import View
 
 _STEP_BYTES, _VIEW_BYTES, _AXIS_BYTES = 1024, 256, 64  # roughly, with what a backend adds
-_STAGE_BYTES = 16 << 10  # of formulas and of loaded code
+_STAGE_BYTES, _FORMULA_BYTES = 16 << 10, 256  # of loaded code, and for each formula of a stage
 # So that offsets fit 64 bits. Admission, which comes later, refuses far less.
 _MOST_BYTES = 1 << 56
 
@@ -28,7 +28,8 @@ def _size_of(steps: Sequence[Step], results: Sequence[View] = ()) -> int:
     kernels += stages
     views = [*results, *(view for k in kernels for view in (*k.inputs, *k.outputs))]
     views_bytes = sum(_VIEW_BYTES + _AXIS_BYTES * len(view.shape) for view in views)
-    return _STEP_BYTES * (len(kernels) + 1) + _STAGE_BYTES * len(stages) + views_bytes + bodies
+    code = sum(_STAGE_BYTES + _FORMULA_BYTES * len(stage.steps) for stage in stages)
+    return _STEP_BYTES * (len(kernels) + 1) + code + views_bytes + bodies
 
 
 def _widest(steps: Sequence[Step]) -> int:

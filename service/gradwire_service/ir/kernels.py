@@ -97,6 +97,11 @@ class Stage(NamedTuple):
     then: Reduce | Scan | None
 
     @property
+    def steps(self) -> Any:
+        """Those that its recipe composes, each of which is a Map's recipe and its arguments."""
+        return self.recipe.arguments[0]
+
+    @property
     def crosses_rows(self) -> bool:
         """If so it is a sum, which no later stage reads."""
         return isinstance(self.then, Reduce) and 0 in self.then.axes
