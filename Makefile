@@ -13,7 +13,7 @@ BINDINGS := $(if $(HOST_PACKAGES),'cuda-bindings==$(CUDA:cuda%=%).*')
 WHEELS ?=
 WHEELS_FOLDER := $(or $(WHEELS),build/wheels)
 INSTALL := $(BIN)/pip install --quiet $(WHEELS:%=--no-index --find-links %) --editable
-IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-growth
+IN_PROCESS := bench-errors bench-kernels bench-diag bench-awkward bench-fused bench-growth
 UNTIMED := bench-gpu_counts bench-every_float32
 SERVED := bench-memory bench-programs bench-proxies bench-load bench-parsing bench-connections
 SERVED += bench-kernel_churn bench-models bench-model_scale bench-segments bench-refusals

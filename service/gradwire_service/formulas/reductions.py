@@ -138,6 +138,13 @@ def logsumexp_of(terms: Exponentials, out: DType) -> Reduction:
     return _of_exponentials(terms, term, add, finish, one_pass)
 
 
+def with_ties(working: DType, peak: Value, total: Words) -> Words:
+    """From logsumexp's total, the sum of all the terms, which is what its gradient needs."""
+    terms, (ties, high, low) = Exponentials.of(working), total
+    own = terms.direct(peak, peak).astype(FLOAT64)
+    return rarely(terms.counts_ties(peak), fma(ties, own, high), high), low
+
+
 def logsumexp_grad(dtype: DType, out: DType) -> Reduction:
     return logsumexp_grad_of(Exponentials.of(dtype), out)
 

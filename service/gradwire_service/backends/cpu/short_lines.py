@@ -7,16 +7,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from gradwire._core import FLOAT64
-
 from ...formulas.elements import Words
-from ...formulas.reductions import LONGEST_RUN, Spreading
+from ...formulas.lines import reduced
 from ...formulas.scans import OneWayScan, TwoWayScan
-from ...formulas.symbolic import constant
+from ...formulas.symbolic import constant, leaves
 from ...ir.kernels import Kernel, Map, Recipe, Reduce, Scan
 from ...ir.views import View, coalesce, row_major
 from . import shortcuts
@@ -37,36 +34,20 @@ def _elements(line: Words, n: int) -> list[Words]:
 
 
 def _reducing(recipe: Recipe, n: int) -> Callable[..., tuple[Words]]:
-    formulas = recipe()
-    finish = formulas.finish
-
-    def apply(line: Words, out_grad: Words = ()) -> tuple[Words]:
-        elements, peak = _elements(line, n), constant(-np.inf, formulas.working)
-        if formulas.running_max:
-            peak = functools.reduce(formulas.running_max, elements, peak)
-        terms = [formulas.term(element, peak) for element in elements]
-        sums = constant(-0.0, formulas.working), constant(0), constant(0)
-        for k in range(0, n, LONGEST_RUN):
-            sums = formulas.add(sums, *terms[k : k + LONGEST_RUN])
-        total: Any = [word.astype(FLOAT64) for word in sums]
-        if not isinstance(finish, Spreading):
-            return (finish(peak.astype(FLOAT64), total),)
-        factors = finish.weigh(peak.astype(FLOAT64), total, out_grad)
-        return (tuple(word for term in terms for word in finish.share(term, factors)),)
-
-    return apply
+    function = reduced(functools.partial(recipe.make, *recipe.arguments), n)
+    return lambda line, *out_grad: (tuple(leaves(function(*_elements(line, n), *out_grad))),)
 
 
 def _reduce_as_map(kernel: Reduce) -> Map | None:
     (x, *grads), (out,) = kernel.inputs, kernel.outputs
     shape = tuple([size for k, size in enumerate(x.shape) if k not in kernel.axes])
-    reduced = [size if k in kernel.axes else 1 for k, size in enumerate(x.shape)]
-    n = math.prod(reduced)
+    sizes = [size if k in kernel.axes else 1 for k, size in enumerate(x.shape)]
+    n = math.prod(sizes)
     if n > _LONGEST_REDUCED or n == x.size:
         return None
     strides = [stride for k, stride in enumerate(x.strides) if k not in kernel.axes]
     is_apart = all(size == 1 or not stride % n for size, stride in zip(shape, strides, strict=True))
-    if not is_apart or (n > 1 and coalesce(reduced, x.strides) != [(n, (1,))]):
+    if not is_apart or (n > 1 and coalesce(sizes, x.strides) != [(n, (1,))]):
         return None
     (one_each,) = (each.strided(shape, row_major(shape)) for each in grads or [out])
     recipe, lines = Recipe(_reducing, (kernel.recipe, n)), _lines(x, n, shape, strides)

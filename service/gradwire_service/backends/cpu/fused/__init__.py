@@ -21,6 +21,7 @@ from ..threads import GRAIN, Threads, in_sequence, renumbered
 from .access import transpose
 from .blocking import Blocking, Nest, Scattering, Transposition, choose_blocking
 from .builder import FusedBuilder
+from .kept_terms import keeping_terms
 from .reductions import finish_totals, totals_bytes
 from .stages import write_stage
 from .sums_at import clear_table, scatter, with_local_terms
@@ -66,7 +67,8 @@ def _write(kernel: Fused, blocking: Blocking, piece_bytes: int) -> FusedBuilder:
 def prepare(threads: Threads, kernel: Fused) -> Launch:
     refuse_event_loop()
     kernel, terms = with_local_terms(kernel)
-    blocking, views = choose_blocking(kernel, terms), [*kernel.inputs, *kernel.outputs]
+    blocking = keeping_terms(kernel, choose_blocking(kernel, terms))
+    views = [*kernel.inputs, *kernel.outputs]
     piece_bytes = sum(totals_bytes(each) for each in blocking.steps if isinstance(each, Nest))
     pieces = blocks = divide_up(kernel.rows, blocking.rows)
     if kernel.sums_at:

@@ -38,6 +38,7 @@ class Nest(NamedTuple):
     along: bool  # whether vectors lie along the last inner axis, and not the last outer one
     lanes: int
     cost: float
+    kept: int | None = None  # where a logsumexp leaves its terms for its gradient, among the locals
 
 
 class Transposition(NamedTuple):

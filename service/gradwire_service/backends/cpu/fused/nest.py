@@ -1,5 +1,6 @@
 """The loops that walk one stage's views."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -66,10 +67,7 @@ class Walk:
     @property
     def steps(self) -> int:
         """How many times `each_step` takes its step."""
-        found = 1
-        for depth in range(len(self._nest.outer), len(self._axes)):
-            found *= self._trips(depth)
-        return found
+        return count_steps(self._nest)
 
     def _load(self, at: Cursor, depth: int) -> Cursor:
         b, elements = self._b, dict(at.elements)
@@ -212,3 +210,11 @@ def count_lines(nest: Nest) -> int:
     for axis in others:
         found *= axis.size
     return found
+
+
+def count_steps(nest: Nest) -> int:
+    """How many times `Walk.each_step` takes its step."""
+    sizes = [axis.size for axis in nest.inner]
+    if nest.along:
+        sizes[-1] = divide_up(sizes[-1], nest.lanes)
+    return math.prod(sizes)

@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from gradwire._core import FLOAT64
+from gradwire._core import FLOAT64, DType
 
 from ....formulas.composition import symbols_of
 from ....formulas.elements import Words, word_layout
-from ....formulas.reductions import LONGEST_RUN, Reduction, Spreading
+from ....formulas.reductions import LONGEST_RUN, Reduction, Spreading, with_ties
 from ....formulas.symbolic import Value, ancestry, at_least, constant
 from ....ir.kernels import Reduce
 from ...llvm.builder import Register
@@ -19,6 +19,7 @@ from ..memory import Region, load, store
 from . import access
 from .blocking import Nest, size_of_stage
 from .builder import FusedBuilder
+from .kept_terms import SUMS, line_bytes
 from .nest import Cursor, State, Walk, count_lines
 
 _MOST_TAPE_BYTES = 1 << 19  # past which a line's operands are computed again in each pass
@@ -43,9 +44,39 @@ def _run_length(nest: Nest) -> int:
     return min(max(_RUN_CODE // max(size.usual, 1), 1), LONGEST_RUN)
 
 
+def _kept(b: FusedBuilder, nest: Nest, line: Cursor, working: DType) -> tuple[Region, Region]:
+    """Where a line's sums and terms wait for its gradient."""
+    assert nest.kept is not None
+    start = (
+        b.locals + b.number(nest.kept, 1 << 16) + line.before * b.number(line_bytes(nest), 1 << 13)
+    )
+    terms = Region(working, start + 8 * SUMS * b.lanes, step=b.lanes * working.itemsize)
+    return Region((FLOAT64,) * SUMS, start), terms
+
+
+def _spread_kept_terms(b: FusedBuilder, nest: Nest, formulas: Reduction) -> None:
+    walk, finish = Walk(b, nest), formulas.finish
+    assert isinstance(finish, Spreading)
+
+    def spread(line: Cursor) -> None:
+        sums, terms = _kept(b, nest, line, formulas.working)
+        peak, high, low = load(b, sums)
+        factors = finish.weigh(peak, (constant(0), high, low), walk.values(line)[1])
+        factors = State(b, factors).get()
+
+        def share(at: Cursor) -> None:
+            walk.store(at, finish.share(load(b, terms.at(step=at.before)), factors))
+
+        walk.each_step(line, share, loads=False)
+
+    walk.each_line(spread)
+
+
 def reduce_lines(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
     walk, formulas = Walk(b, nest), kernel.recipe()
     finish, (word, count) = formulas.finish, word_layout(kernel.inputs[0].dtype)
+    if nest.kept is not None and isinstance(finish, Spreading):
+        return _spread_kept_terms(b, nest, formulas)
     fits = walk.steps * b.lanes * 8 * count <= 2 * _MOST_TAPE_BYTES
     is_computed = size_of_stage(nest.stage).total > 0
     keeps_operands = fits and formulas.running_max and is_computed
@@ -78,20 +109,25 @@ def reduce_lines(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
         peak = find_peak(line) if formulas.running_max else constant(0, formulas.working)
         peak, total = State(b, (peak,)).get()[0], State(b, _zeros(formulas))
 
+        kept_sums, kept_terms = (
+            (None, terms) if nest.kept is None else _kept(b, nest, line, formulas.working)
+        )
+
         def term(at: Cursor) -> Words:
             x = load(b, operands.at(step=at.before)) if operands else walk.values(at)[0]
             return tuple(formulas.term(x, peak))
 
         def add(run: list[Cursor]) -> None:
             found = list(map(term, run))
-            if formulas.running_max:
-                emit_abreast(b, tuple(each[-1] for each in found))
+            emit_abreast(b, tuple(each[-1] for each in found))
             total.update(lambda old: formulas.add(old, *found), run[0].fresh)
-            keep(terms, run, found)
+            keep(kept_terms, run, [each[-1:] for each in found])
 
         length = _EXPONENTIALS_RUN if formulas.running_max else _run_length(nest)
         walk.each_run(line, add, length, loads=not operands)
         sums = merged(formulas.merge, _widened(total.get()))
+        if kept_sums:
+            store(b, kept_sums, (peak.astype(FLOAT64), *with_ties(formulas.working, peak, sums)))
         if not spreads:
             return walk.store(line, finish(peak.astype(FLOAT64), sums))
         factors = finish.weigh(peak.astype(FLOAT64), sums, walk.values(line)[1])
@@ -103,7 +139,7 @@ def reduce_lines(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
 
         return walk.each_step(line, share, loads=not (terms or operands))
 
-    walk.each_line(reduce_line)
+    return walk.each_line(reduce_line)
 
 
 def _kept_words(formulas: Any) -> list[int]:
@@ -154,6 +190,7 @@ def sum_across_rows(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
 
         def add(run: list[Cursor]) -> None:
             found = [formulas.term(walk.values(at)[0], constant(0)) for at in run]
+            emit_abreast(b, tuple(each[-1] for each in found))
             total.update(lambda old: formulas.add(old, *found), run[0].fresh)
 
         walk.each_run(line, add, _run_length(nest))
