@@ -71,9 +71,7 @@ def _with_locals(members: Sequence[Member]) -> tuple[list[rows.Fusible], dict[in
     read = {source for member in members for source in member.sources}
     for k, (kernel, sources, stores) in enumerate(members):
         (out,) = kernel.outputs
-        # A GPU's reductions and scans write only consecutive elements.
-        can_write = isinstance(kernel, Map) or out.distinct.is_contiguous
-        direct = rows.crosses_rows(kernel) or (k not in read and can_write)
+        direct = rows.crosses_rows(kernel) or k not in read
         own = out if direct else local(out, k)
         kernels.append(
             kernel._replace(inputs=tuple(map(local, kernel.inputs, sources)), outputs=(own,))
