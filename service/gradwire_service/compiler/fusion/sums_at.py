@@ -74,7 +74,7 @@ class _Offers:
             if not (are_known and are_final and _writes_rows(kernel, place, terms)):
                 return {}
             found[k] = call
-        are_many = out.size >= _FEWEST_PIECES * _FEWEST_TERMS * _totals(found.values())
+        are_many = 0 < _FEWEST_PIECES * _FEWEST_TERMS * _totals(found.values()) <= out.size
         return found if are_many and out.buffer not in self._results else {}
 
     def offer(self, kernel: Fused, at: int) -> None:
