@@ -7,6 +7,10 @@ from scipy import special
 
 import gradwire
 import gradwire.array_api as xp
+from gradwire_service.backends.cpu.expressions import bind, emit, symbols
+from gradwire_service.backends.llvm.builder import Builder
+from gradwire_service.formulas import FORMULAS
+from gradwire_service.formulas.polynomials import Precision
 
 
 def bell(x):
@@ -91,3 +95,51 @@ def test_16_bit_arithmetic_is_rounded_as_if_once(remote, rng, dtype):
     for name in ("add", "multiply", "divide"):
         right = remote.cast(getattr(np, name)(x.astype(np.float64), y.astype(np.float64)), dtype)
         np.testing.assert_array_equal(*np.float32([getattr(remote, name)(x, y), right]))
+
+
+def test_second_derivatives_of_ndtr_and_logaddexp(remote):
+    def both_modes(f, x):
+        slope, x = gradwire.grad(lambda x: xp.sum(f(x))), xp.asarray(x, device=remote)
+        reverse = gradwire.grad(lambda x: xp.sum(slope(x)))(x)
+        return np.array([reverse, gradwire.jvp(slope, [x], [np.ones(x.shape)])[1]])
+
+    x = np.array([-30, -1.5, 0, 0.25, 20])
+    right = -x * bell(x / np.sqrt(2)) / np.sqrt(8)
+    np.testing.assert_allclose(both_modes(xp.special.ndtr, x), [right] * 2, 1e-12)
+    right = 9 * special.expit(3 * x) * special.expit(-3 * x)
+    np.testing.assert_allclose(both_modes(lambda x: xp.logaddexp(x, -2 * x), x), [right] * 2, 1e-14)
+
+
+def test_the_gradient_of_logaddexp_at_infinities(remote):
+    x, y = (
+        xp.asarray(v, device=remote) for v in ([np.inf, -np.inf, 0], [np.inf, -np.inf, -np.inf])
+    )
+    found = gradwire.grad(lambda x, y: xp.sum(xp.logaddexp(x, y)), (0, 1))(x, y)
+    assert [each.tolist() for each in found] == [[0.5, 0.5, 1], [0.5, 0.5, 0]]
+
+
+@pytest.mark.parametrize(
+    ("op", "gradient", "operands", "shared"),
+    [
+        ("exp", FORMULAS["_exp_grad"], 1, 12),
+        ("tanh", FORMULAS["_tanh_grad"], 1, 8),
+        ("sigmoid", FORMULAS["_sigmoid_grad"], 1, 12),
+        ("softplus", FORMULAS["_softplus_grad"], 1, 12),
+        ("erfc", FORMULAS["_erf_grad"], 1, 12),
+        ("ndtr", FORMULAS["_ndtr_grad"], 1, 12),
+        ("logaddexp", FORMULAS["_logaddexp_grad"](-1), 2, 12),
+        ("pow", FORMULAS["_base_grad"](1), 2, 34),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_a_kernel_computes_once_what_an_op_and_its_gradient_share(op, gradient, operands, shared):
+    *inputs, g = words = symbols([np.dtype(float)] * (operands + 1))
+    value, slope = FORMULAS[op](Precision.DOUBLE, *inputs), gradient(Precision.DOUBLE, *inputs, g)
+
+    def multiply_adds(*results):
+        b = Builder(len(words))
+        bind(b, words, [b.load("<8 x double>", address) for address in b.arguments])
+        emit(b, results)
+        return b.text("kernel").count("= call <8 x double> @llvm.fma")
+
+    assert multiply_adds(value) + multiply_adds(slope) - multiply_adds(value, slope) >= shared

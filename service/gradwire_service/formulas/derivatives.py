@@ -7,7 +7,6 @@ Its costly part repeats the op's own instructions exactly, so a kernel with both
 import functools
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from .chain_rule import (
@@ -67,7 +66,7 @@ def maximum_grad(_: Precision, x: Value, y: Value, out_grad: Value) -> Value:
 
 @formula_of("_exp_grad", in_float32=True)
 def exp_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
-    derivative, scaled = exp(precision, x), partial(Scaled.exp, precision)
+    derivative, scaled = exp(precision, x), functools.partial(Scaled.exp, precision)
     return chain_unless(out_of_range(derivative, out_grad), derivative, scaled, x, out_grad)
 
 
