@@ -6,14 +6,14 @@ formula is cut into several passes over the window, at its `early` values.
 """
 
 from collections.abc import Callable, Container, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias, cast
 
 from gradwire._core import BOOL
 
 from ...formulas.elements import Words
 from ...formulas.symbolic import Value, ancestry, leaves
 from ..llvm.builder import Builder, Int, Register, Variable
-from .expressions import bind, emit, shuffle, symbols
+from .expressions import bind, emit, shuffle, symbols, usual_arguments
 from .memory import Region, Window, concatenate, load, prefetch, stack_records, store, words_of
 
 # (state, an element of each input) -> (state, an element of each output)
@@ -24,14 +24,9 @@ _MOST_HANDED_ON = 64  # values between passes, which take room on the stack
 _PAIRED_SIZES = range(24, 200)  # in instructions
 
 
-def _usual(results: Words, known: Container[Any] = ()) -> list[Value]:
-    """What is computed for ordinary numbers."""
-    return ancestry(results, lambda node: node.args[:: 2 if node.op == "rarely" else 1], known)
-
-
 def emit_abreast(b: Builder, results: Words) -> None:
     """Emit each value as late as it can come, so that independent chains take turns."""
-    nodes = _usual(results, b.known)
+    nodes = ancestry(results, usual_arguments, cast(Container[Value], b.known))
     heights = dict.fromkeys(nodes, 0)
     for node in reversed(nodes):
         for arg in heights.keys() & node.args:
@@ -79,7 +74,11 @@ def fold(
 
 def _cut_into_passes(results: Words) -> list[Words]:
     """What each pass but the last hands on to later ones. Each value comes as late as it can."""
-    nodes, usual, unchanging = ancestry(results), set(_usual(results)), set[Value]()
+    nodes, usual, unchanging = (
+        ancestry(results),
+        set(ancestry(results, usual_arguments)),
+        set[Value](),
+    )
     for node in nodes:
         if node.op != "input" and unchanging.issuperset(node.args):
             unchanging.add(node)
@@ -139,7 +138,8 @@ class Passes:
         narrow = all(
             len(w) == 1 and w[0].dtype.itemsize <= 4 for w in (*self._elements, *self._results)
         )
-        size = sum(node.op not in ("input", "constant", "view") for node in _usual(wanted))
+        usual = ancestry(wanted, usual_arguments)
+        size = sum(node.op not in ("input", "constant", "view") for node in usual)
         self._pairs_steps = narrow and size in _PAIRED_SIZES and not self.handed_on
 
     def emit(

@@ -28,6 +28,7 @@ _LOOK_AHEAD = 400  # instructions
 _CHEAP = 6  # instructions for each element
 _MOST_RECOMPUTED = 400  # likewise
 _EXPANSION = 4
+_FEW_TOTALS = 256  # elements for each
 _SMALL_PART, _FIRST_CACHE = 8, 1 << 14
 
 
@@ -230,6 +231,8 @@ class _Scheduler:
             members = self._members(group, seed)
             kernels = [group.kernels[key] for key in members]
             crossing = sum(k.outputs[0].distinct.size for k in kernels if rows.crosses_rows(k))
+            # A few totals cost less than rows that lie across the order of memory.
+            crossing *= _FEW_TOTALS * crossing > view.size
             score = sum(map(rows.work, kernels)), -crossing, min(count, 64)
             gains = len(members) > 1 or count == 1 or rows.has_short_runs(self._fusible[seed])
             if members and gains and score > best_score:

@@ -25,7 +25,7 @@ _FEWEST_BLOCKS = 8
 _FIRST_CACHE, _SECOND_CACHE = 24 << 10, 384 << 10  # the bytes of each that a block may count on
 _LOOP_COST, _PEAK_COST, _SCAN_COST = 8, 30, 30
 _LANE_TOTAL_BYTES = 24
-_CHAIN_LANES = 16  # without AVX-512 two registers, so that one computes while the other waits
+CHAIN_LANES = 16  # without AVX-512 two registers, so that one computes while the other waits
 _BYTE_LANES = 32
 
 
@@ -187,7 +187,7 @@ def _blocking(kernel: Fused, terms: Sequence[View], rows: int, across: bool) -> 
         inputs = tuple(layout.place(view, True) for view in stage.inputs)
         outputs = tuple(layout.place(view, False) for view in stage.outputs)
         placed = stage._replace(inputs=inputs, outputs=outputs)
-        lanes = _CHAIN_LANES if _has_long_chain(stage) else widest
+        lanes = CHAIN_LANES if _has_long_chain(stage) else widest
         if not stage.then and all(view.dtype.itemsize == 1 for view in (*inputs, *outputs)):
             lanes = _BYTE_LANES
         nest = min(_nests(placed, lanes, lanes_for(max(room, 1), widest)), key=lambda n: n.cost)
@@ -200,7 +200,7 @@ def _blocking(kernel: Fused, terms: Sequence[View], rows: int, across: bool) -> 
 def _total_cost(kernel: Fused, blocking: Blocking) -> float:
     each = sum(step.cost for step in blocking.steps) + 4 * _LOOP_COST
     # What does not stay in a cache costs more for each of its lines.
-    for room, cost in ((_FIRST_CACHE, 3), (_SECOND_CACHE, 6)):
+    for room, cost in ((_FIRST_CACHE, 3), (_SECOND_CACHE, 6), (3 * _SECOND_CACHE, 18)):
         each += cost * blocking.local_bytes / 64 * (blocking.local_bytes > room)
     blocks = kernel.rows / blocking.rows
     return each * (blocks if blocks >= _FEWEST_BLOCKS else 1.25 * math.ceil(blocks))

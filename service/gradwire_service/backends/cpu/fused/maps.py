@@ -1,7 +1,8 @@
 """Map stages. A long chain of dependent instructions is cut into several passes over the block.
 
 A processor overlaps only the hundred or so instructions that come next, so in one long loop it
-mostly waits for the chain. In a short loop it overlaps the chains of several vectors.
+mostly waits for the chain. In a short loop it overlaps the chains of several vectors. A block
+that is too large for passes takes wider vectors, whose parts go through the chain abreast.
 """
 
 from functools import partial
@@ -14,9 +15,10 @@ from ....formulas.symbolic import Value, ancestry, leaves
 from ...llvm.builder import Register
 from ...llvm.jit import widest_lanes
 from ..expressions import emit, usual_arguments
+from ..loops import emit_abreast
 from ..memory import load, store
 from ..table import divide_up
-from .blocking import Nest
+from .blocking import CHAIN_LANES, Nest, size_of_stage
 from .builder import FusedBuilder
 from .nest import Cursor, Walk, count_lines
 
@@ -25,6 +27,7 @@ _LATENCY = {"add": 3, "sub": 3, "mul": 3, "fma": 4, "convert": 4, "div": 13, "sq
 _LATENCY |= dict.fromkeys(("view", "early", "rarely"), 0)
 _PASS_CYCLES = 50
 _FEWEST_VECTORS, _MOST_TAPE_BYTES = 4, 1 << 15
+_ABREAST_SIZES = range(40, 200)  # instructions
 
 
 def _interned(results: Words) -> Words:
@@ -88,6 +91,10 @@ def write_map(b: FusedBuilder, nest: Nest) -> None:
     passes = _passes(every, set(changing), b.lanes)
     if sum(word.dtype.itemsize for word in leaves(passes)) * vectors * b.lanes > _MOST_TAPE_BYTES:
         passes = []
+    is_long = size_of_stage(nest.stage).usual in _ABREAST_SIZES
+    is_abreast = is_long and not passes and nest.outer[-1].size >= _FEWEST_VECTORS * CHAIN_LANES
+    if is_abreast:
+        b.lanes = CHAIN_LANES
     rooms = b.new_tapes(*((word.dtype, vectors) for word in leaves(passes)))
     tapes = dict(zip(leaves(passes), rooms, strict=True))
 
@@ -103,6 +110,8 @@ def write_map(b: FusedBuilder, nest: Nest) -> None:
             b.deferred[symbol] = partial(register, word)
         for word in leaves(passes[:number]):
             b.deferred[word] = partial(from_tape, word, at)
+        if is_abreast:
+            emit_abreast(b, every)
         if number == len(passes):
             walk.store(at, *results)
         for word in leaves(passes[number : number + 1]):
