@@ -58,3 +58,10 @@ def test_only_a_table_far_smaller_than_its_terms_is_kept_for_each_piece(size, su
     inputs = {"x": zeros(size, "float64"), "i": zeros(COUNT, "int64")}
     plan = read_program({"inputs": inputs, "steps": steps, "loss": "s", "fetch": ["x@GRAD"]}).plan
     assert sum(len(s.kernel.sums_at) for s in plan.steps if isinstance(s.kernel, Fused)) == sums
+
+
+@pytest.mark.every_backend
+def test_rows_that_no_index_names_have_a_gradient_of_0_through_an_infinite_derivative():
+    table, rows = np.array([[4.0, 1], [0, 0], [0, 16], [-1, 0]]), np.array([2, 0, -4] * 30)
+    found = jit(grad(lambda table, rows: xp.sum(xp.sqrt(table)[rows])))(table, rows)
+    assert_array_equal(found, [[15, 30], [0, 0], [np.inf, 3.75], [0, 0]])

@@ -4,7 +4,9 @@
 - builder: where the buffers are, and which sizes are read from the table.
 - access: loads and stores of a vector with any stride, and the copies that transpose a block.
 - nest: the loops of one stage.
-- stages, reductions and scans: what each kind of stage does in those loops.
+- joins: how those loops read a roll, a padding or a concatenation.
+- stages, maps, reductions and scans: what each kind of stage does in those loops.
+- sums_at: the gradients of gathers, which are added up after a block's last stage.
 
 No vector and no block is partial. The last of either is moved back until it fits, so a few elements
 are computed twice, and only sums need a mask. Sums across rows are kept apart for each *piece*, a

@@ -6,6 +6,9 @@ that is too large for passes takes wider vectors, whose parts go through the cha
 """
 
 from functools import partial
+from itertools import accumulate
+
+import numpy as np
 
 from gradwire._core import BOOL
 
@@ -89,14 +92,19 @@ def write_map(b: FusedBuilder, nest: Nest) -> None:
     results = [tuple(next(words) for _ in each) for each in found]
     changing = leaves([each for each, v in zip(symbols, inputs, strict=True) if any(v.strides)])
     passes = _passes(every, set(changing), b.lanes)
-    if sum(word.dtype.itemsize for word in leaves(passes)) * vectors * b.lanes > _MOST_TAPE_BYTES:
-        passes = []
+    *starts, size = accumulate((word.dtype.itemsize for word in leaves(passes)), initial=0)
+    if size * vectors * b.lanes > _MOST_TAPE_BYTES:
+        passes, starts, size = [], [], 0
     is_long = size_of_stage(nest.stage).usual in _ABREAST_SIZES
     is_abreast = is_long and not passes and nest.outer[-1].size >= _FEWEST_VECTORS * CHAIN_LANES
     if is_abreast:
         b.lanes = CHAIN_LANES
-    rooms = b.new_tapes(*((word.dtype, vectors) for word in leaves(passes)))
-    tapes = dict(zip(leaves(passes), rooms, strict=True))
+    # A vector's words lie together, so that their places do not depend on the number of vectors.
+    (tape,) = b.new_tapes((np.dtype((np.uint8, (size,))), vectors))
+    tapes = {
+        word: tape._replace(kind=word.dtype, address=tape.address + start * b.lanes)
+        for word, start in zip(leaves(passes), starts, strict=True)
+    }
 
     def register(word: Value) -> Register:
         return emit(b, (word,))[0]
