@@ -31,7 +31,8 @@ from .job import Job
 Rewrite: TypeAlias = Callable[[Node, Mapping[Node, int]], Node]
 
 _MOST_PIECES, _MOST_TERMS = 128, 64  # so that no rewrite takes more than linear time
-_SPARSE, _FEWEST_ELEMENTS, _MOST_PADDINGS = 8, 64, 6
+_SPARSE, _FEWEST_ELEMENTS = 8, 64
+_MOST_PADDINGS, _TINY_PART = 6, 1024
 
 
 def rewritten(
@@ -89,17 +90,19 @@ def _sparse_terms(node: Node) -> list[Node] | None:
     return None
 
 
-def _is_edge(node: Node) -> bool:
-    """Whether it is a padding that a fused kernel can read in place."""
-    return node.op is PAD and all(p is None or p.step == 1 for p in node.attributes["part"])
+def _stays_padded(total: Node, term: Node, is_shared: bool) -> bool:
+    """Whether `term` is a padding that is best read where it is, as a stencil's edges are.
 
-
-def _is_read_anyway(total: Node, is_shared: bool) -> bool:
-    """Whether a sum onto `total` costs a pass over it in any case, and has few paddings so far."""
-    for paddings in range(_MOST_PADDINGS):
+    It is if `total` is computed in full anyway, and has few paddings so far. It is also if several
+    ops read the sum, which is then seldom updated in place, unless the term is a tiny part of it.
+    """
+    if term.op is not PAD or any(each and each.step != 1 for each in term.attributes["part"]):
+        return False
+    if is_shared and math.prod(term.shape) <= _TINY_PART * math.prod(term["x"].shape):
+        return True
+    for _ in range(_MOST_PADDINGS):
         if total.op.name not in ("add", "_where") or PAD not in (total["x"].op, total["y"].op):
-            is_computed = total.op.kind in (Kind.ELEMENTWISE, Kind.JOIN)
-            return (is_computed and not _sparse_terms(total)) or (is_shared and not paddings)
+            return total.op.kind in (Kind.ELEMENTWISE, Kind.JOIN) and not _sparse_terms(total)
         total = total["x" if total["y"].op is PAD else "y"]
     return False
 
@@ -107,14 +110,13 @@ def _is_read_anyway(total: Node, is_shared: bool) -> bool:
 def _added_in_place(node: Node, x: Node, y: Node, is_shared: bool) -> Node:
     """x + y, where one is mostly zeros, as a scatter into the other.
 
-    The gradient of x[i] is such a term, so a loop then adds it as fast whatever x's size. But the
-    edges of a stencil are better left as paddings, which fuse.
+    The gradient of x[i] is such a term, so a loop then adds it as fast whatever x's size.
     """
     if math.prod(node.shape) <= _FEWEST_ELEMENTS or not x.dtype == y.dtype == node.dtype:
         return node
     for total, sparse in ((x, y), (y, x)):
         if sparse.shape == node.shape and (terms := _sparse_terms(sparse)):
-            if _is_edge(sparse) and _is_read_anyway(total, is_shared):
+            if _stays_padded(total, sparse, is_shared):
                 break
             total = total if total.shape == node.shape else total.broadcast(node.shape, node.dtype)
             for term in terms:

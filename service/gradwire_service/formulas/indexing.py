@@ -70,10 +70,6 @@ def scatter(types: Sequence[IndexType]) -> Callable[..., tuple[Words]]:
 
     def apply(element: Words, *others: Words) -> tuple[Words]:
         address = _indexed(types, (word for (word,) in others))
-        if element[0].dtype.itemsize == 1:
-            # A mask sets the same few bytes again and again, which threads would fight over.
-            (old,) = _load(element[0].dtype, address)
-            return ((rarely(~old.equals(element[0]), store(element[0], address), address),),)
         for word in element:
             address = store(word, address) + word.dtype.itemsize
         return ((address,),)

@@ -12,7 +12,8 @@ from ...ir.views import FAULT, View
 from ..instructions import Lowered
 from ..job import Job
 
-_FEWEST_PIECES, _MOST_PIECES, _ROWS_FOR_A_PIECE = 4, 64, 1024
+_FEWEST_PIECES, _MOST_PIECES = 4, 64
+_ROWS_FOR_A_PIECE = 1024  # which is a whole block of a backend's, at least
 # For each total of each piece, which has to be cleared and merged: at least, and at best.
 _FEWEST_TERMS, _AMPLE_TERMS = 2, 8
 _WORK_FOR_A_TERM = 2  # in one piece. A kernel with more would miss the threads that it gives up.

@@ -20,7 +20,7 @@ from ..table import divide_up, lanes_for
 LOCAL = -1  # the buffer of a block's own memory
 MOST_SHUFFLED = 4  # the largest stride that is read as whole vectors
 
-_BLOCK_ROWS = 1, 4, 16, 64, 256
+_BLOCK_ROWS = 1, 4, 16, 64, 256, 1024
 _FEWEST_BLOCKS = 8
 _FIRST_CACHE, _SECOND_CACHE = 24 << 10, 384 << 10  # the bytes of each that a block may count on
 _LOOP_COST, _PEAK_COST, _SCAN_COST = 8, 30, 30
@@ -90,10 +90,6 @@ def _cost(stage: Stage, outer: list[Axis], inner: list[Axis], along: bool, lanes
     steps = math.prod(axis.size for axis in (*outer, *inner)) * vectors
     each = 1.0 + size_of_stage(stage).usual
     each_line = 0.0
-    if any(view.dtype is ADDRESS and view.buffer != LOCAL for view in stage.inputs):
-        # Indices that differ from lane to lane lead to an element at a time.
-        indices = (strides[k] for k, view in enumerate(stage.inputs) if view.dtype.kind in "iu")
-        each += 3 * lanes * any(indices)
     for k, view in enumerate((*stage.inputs, *stage.outputs)):
         cost = _access_cost(view, strides[k], lanes, k >= len(stage.inputs))
         if inner and not any(axis.strides[k] for axis in inner):

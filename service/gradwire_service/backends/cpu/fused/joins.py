@@ -17,8 +17,6 @@ from ..expressions import broadcast, emit, first_lane, scalar_type, type_suffix,
 from . import access
 from .builder import FusedBuilder
 
-_PAGE = 4096  # the smallest
-
 
 class _Place:
     """Where a piece is, from the point of view of one vector."""
@@ -76,28 +74,18 @@ class _Place:
         """Set the lanes that it has, of which there is at least one."""
         b, word, address = self._b, self._piece.word, self._piece.address
         size, type = word.dtype.itemsize, vector_type(word.dtype, b.lanes)
-
-        def from_whole() -> None:
-            result.set(b.select(self._mask(), self.whole(), result.get()))
-
         if address is None:
-            return from_whole()
-        start, (first, end) = first_lane(b, word.args[0]), self._lanes()
-
-        def lane_by_lane() -> None:
-            room, step = b.stack(size * b.lanes), b.number(address.literal)
-            b.store(result.get(), room)
-            with b.loop(end, start=first) as lane:
-                b.store(b.load(scalar_type(word.dtype), start + lane * step), room + lane * size)
-            result.set(b.load(type, room))
-
-        if address.literal != size:
-            return lane_by_lane()
-        if size < 4:  # AVX2 has no masked load of these, but a page is readable as a whole
-            return b.either((start & _PAGE - 1) > _PAGE - size * b.lanes, lane_by_lane, from_whole)
-        name = f"llvm.masked.load.{type_suffix(word.dtype, b.lanes)}.p0"
-        operands = b.pointer(start), b.literal("i32", "1"), self._mask(), result.get()
-        return result.set(b.call(type, name, *operands, pure=False))
+            return result.set(b.select(self._mask(), self.whole(), result.get()))
+        start = first_lane(b, word.args[0])
+        if address.literal == size >= 4:  # AVX2 has no masked load of narrower words
+            name = f"llvm.masked.load.{type_suffix(word.dtype, b.lanes)}.p0"
+            operands = b.pointer(start), b.literal("i32", "1"), self._mask(), result.get()
+            return result.set(b.call(type, name, *operands, pure=False))
+        room, step, (first, end) = b.stack(size * b.lanes), b.number(address.literal), self._lanes()
+        b.store(result.get(), room)
+        with b.loop(end, start=first) as lane:
+            b.store(b.load(scalar_type(word.dtype), start + lane * step), room + lane * size)
+        return result.set(b.load(type, room))
 
 
 def _read(b: FusedBuilder, node: Joined) -> Register:
