@@ -9,7 +9,7 @@ class Budget:
     """What fusion may spend on one plan, since compiling takes time in proportion to the code."""
 
     least_work: int = 1 << 16  # elements. A program with less in every kernel is not fused.
-    small_work: int = 1 << 17  # a kernel with no more than this is not cut into rows
+    small_work: int = 1 << 15  # a kernel with no more than this is not cut into rows
     kernel_code: int = 4_000  # instructions
     plan_code: int = 24_000
 
