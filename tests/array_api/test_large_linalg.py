@@ -89,3 +89,16 @@ def test_a_likelihood_by_cholesky_plans_under_four_matrices():
 
     text = str(gradwire.explain(gradwire.grad(likelihood))(np.ones(()), np.arange(2048.0)))
     assert float(re.search(r"peak of memory is ([\d.]+) MiB", text)[1]) < 4 * 32
+
+
+@pytest.mark.every_backend
+def test_a_batch_of_slices_is_multiplied_where_it_is(rng):
+    def scores(x):
+        heads = xp.permute_dims(x, (2, 0, 3, 1, 4))
+        return heads[0] @ heads[1].mT
+
+    x = rng.integers(-9, 9, (3, 40, 2, 4, 16)).astype(float)
+    assert_array_equal(
+        gradwire.jit(scores)(x), np.einsum("bqhd,bkhd->bhqk", x[:, :, 0], x[:, :, 1])
+    )
+    assert "2. " not in str(gradwire.explain(scores)(x))
