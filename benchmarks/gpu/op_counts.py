@@ -5,15 +5,15 @@ import re
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
-from unittest.mock import Mock
 
 import numpy as np
 
 from benchmarks.gpu import sass
 from benchmarks.gpu.cases import CASES, program, shape_and_attributes
+from benchmarks.gpu.replay import CountingDriver
 from benchmarks.page import publish, table
 from gradwire_service.backends.cuda import CudaBackend
-from gradwire_service.backends.cuda.driver import Card, EntryPoints, Function
+from gradwire_service.backends.cuda.driver import Card
 from gradwire_service.formulas.paired import LONGEST_LINE
 
 ARCHITECTURES = 80, 89, 90
@@ -63,18 +63,12 @@ def calls(op, layout, dtype):
 
 
 def kernels(chosen):
-    sources = {}
-
-    def load(source, name):
-        sources[name] = source
-        return Function(0, name)
-
-    driver = Mock(card=CARD, entry_points=EntryPoints(*[0] * 6, {}), load=load)
+    driver = CountingDriver(CARD)
     for (op, layout), (dtype, arithmetic) in itertools.product(CASES, VARIANTS):
         backend = CudaBackend(driver, None, avoids_float64=arithmetic == "float32")
         for label, call in calls(op, layout, dtype) if op in chosen else ():
             for name in call.plan.prepare(backend, lambda: None).kernel_names:
-                yield Kernel(label, dtype, arithmetic, name, sources[name])
+                yield Kernel(label, dtype, arithmetic, name, driver.sources[name])
 
 
 def count(kernel):

@@ -72,7 +72,7 @@ class _Array(Word):
 class CountingDriver(EmulatedDriver):
     """Fresh memory holds zeros. Nothing is computed, except where `replay` samples float64."""
 
-    def __init__(self, card: Card, samples: float):
+    def __init__(self, card: Card, samples: float = math.inf):
         super().__init__()
         self.card, self.samples, self.found, self.sources = card, samples, Replay(), {}
         library = self.library
