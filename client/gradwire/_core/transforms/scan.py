@@ -108,7 +108,7 @@ def _before_summing(term: Node) -> tuple[Node, tuple[int, ...]]:
         if not addends(node)
     }
     form = forms.pop()
-    is_small = form and form[1] and math.prod(form[0]) <= _MOST_UNSUMMED
+    is_small = form and form[1] and -1 not in form[0] and math.prod(form[0]) <= _MOST_UNSUMMED
     if forms or not (form and is_small) or term.dtype not in FLOATS:
         return term, ()
     wide: dict[Node, Node] = {}
