@@ -12,6 +12,7 @@ from ...ir.views import View
 from .. import Addresses, Launch
 from ..routines import RoutineCall
 from .lapack import Lapack, use_one_blas_thread
+from .products import load_substitution
 from .sorting import argsort_in_pieces, is_long
 from .threads import Threads
 
@@ -27,6 +28,8 @@ def array_at(addresses: Addresses, view: View) -> _Array:
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
     call = RoutineCall(kernel)
+    if kernel.name == "solve_triangular" and kernel.inputs[1].dtype.kind != "c":
+        load_substitution(kernel.inputs[1])
 
     def launch(addresses: Addresses) -> None:
         arrays = [array_at(addresses, view) for view in (*kernel.inputs, *kernel.outputs)]

@@ -130,9 +130,18 @@ def _in_blocks(
     return _launch(threads, tile, x, y, out, block)
 
 
+def _substituting_tile(y: View) -> Tile:
+    return _tile(y.shape[-1], y.dtype.itemsize)._replace(rows=6, method="substitute")
+
+
+def load_substitution(y: View) -> None:
+    """Compiles what `substitute` will need, since the event loop cannot do so during a call."""
+    jit.load(write_product, y.dtype, _substituting_tile(y))
+
+
 def _substitution(threads: Threads, x: View, y: View, unit: bool) -> Launch:
     (*batch, rows, columns), size = y.shape, y.dtype.itemsize
-    tile = _tile(columns, size)._replace(rows=6, method="substitute")
+    tile = _substituting_tile(y)
     lanes, wanted = (
         tile.width // size,
         divide_up(_BLOCKS_PER_THREAD * threads.count, math.prod(batch)),
