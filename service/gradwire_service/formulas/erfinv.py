@@ -54,8 +54,11 @@ def product_from_x(
     """(sqrt(pi) / 2) exp(out^2), with exp(-out^2) = (1 - x^2) times a slowly growing fit."""
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
-        both = fits.ERFINV_SLOPE_TAIL_IN_GAP[precision], fits.ERFINV_SLOPE_IN_GAP[precision]
-        tail, centre = (p / (gap * q) for p, q in (_parts(fit, gap) for fit in both))
+        both = (
+            fits.ERFINV_SLOPE_TAIL_IN_GAP[precision].parts(gap),
+            _parts(fits.ERFINV_SLOPE_IN_GAP[precision], gap),
+        )
+        tail, centre = (p / (gap * q) for p, q in both)
     else:
         w = early(-log_normal(precision, gap))
         centre = HALF_SQRT_PI / fma(gap, w * fits.ERFINV_SLOPE_CENTRE[precision](w), gap)
