@@ -143,3 +143,10 @@ def test_a_kernel_computes_once_what_an_op_and_its_gradient_share(op, gradient, 
         return b.text("kernel").count("= call <8 x double> @llvm.fma")
 
     assert multiply_adds(value) + multiply_adds(slope) - multiply_adds(value, slope) >= shared
+
+
+@pytest.mark.parametrize("shape", [(300_001,), (70_001, 3), (5003, 40)])
+def test_a_fused_sum_adds_the_very_values_of_the_op(remote, rng, shape):
+    x = xp.asarray(rng.normal(size=shape).astype(np.float32), device=remote)
+    found = gradwire.jit(lambda x: xp.sum(xp.exp(x), axis=0))(x)
+    assert_within(found, np.asarray(xp.exp(x)).sum(0, np.float64), 0.501)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from gradwire._core import FLOAT64, DType
+from gradwire._core import FLOAT32, FLOAT64, DType
 
 from ....formulas.composition import symbols_of
 from ....formulas.elements import Words, word_layout
@@ -13,7 +13,7 @@ from ....formulas.reductions import LONGEST_RUN, Reduction, Spreading, with_ties
 from ....formulas.symbolic import Value, ancestry, at_least, constant
 from ....ir.kernels import Reduce
 from ...llvm.builder import Register
-from ..expressions import merge_lanes
+from ..expressions import emit, merge_lanes
 from ..loops import emit_abreast
 from ..memory import Region, load, store
 from . import access
@@ -25,6 +25,7 @@ from .nest import Cursor, State, Walk, count_lines
 _MOST_TAPE_BYTES = 1 << 19  # past which a line's operands are computed again in each pass
 
 _EXPONENTIALS_RUN = 2  # of two registers each, without AVX-512; more would spill
+_FEW_INSTRUCTIONS = 8  # a sum of terms with no more waits for memory, not for arithmetic
 _RUN_CODE = 100  # the most instructions for the operands of a run
 
 
@@ -181,9 +182,18 @@ class _Totals:
             access.store(self._b, total[k : k + 1], address, 1)
 
 
+def _through_memory(b: FusedBuilder, term: Value) -> Words:
+    """The same term. Widening it from memory saves a shuffle, and a sum of exp(x) a tenth."""
+    slot = b.stack(b.lanes * term.dtype.itemsize)
+    b.do("void", "store volatile {}, {}", *emit(b, (term,)), b.pointer(slot))
+    return access.load(b, term.dtype, slot, 1)
+
+
 def sum_across_rows(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
     walk, formulas = Walk(b, nest), kernel.recipe()
     totals = _Totals(b, nest, formulas)
+    widens = (kernel.inputs[0].dtype, formulas.working) == (FLOAT32, FLOAT64)
+    is_busy = size_of_stage(nest.stage).usual > _FEW_INSTRUCTIONS
 
     def add_line(line: Cursor) -> None:
         total = State(b, totals.load(line))
@@ -191,6 +201,8 @@ def sum_across_rows(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
         def add(run: list[Cursor]) -> None:
             found = [formulas.term(walk.values(at)[0], constant(0)) for at in run]
             emit_abreast(b, tuple(each[-1] for each in found))
+            if widens and is_busy and len(run) > 1:
+                found = [_through_memory(b, term) for (term,) in found]
             total.update(lambda old: formulas.add(old, *found), run[0].fresh)
 
         walk.each_run(line, add, _run_length(nest))
