@@ -236,11 +236,11 @@ TARGETS = [
         precisions=DOUBLE,
     ),
     Target(
-        "ERFINV_TAIL_IN_GAP",
-        "erfinv(x) / x in 1 - x^2",
-        erfinv_in_gap,
-        LEAST_GAP,
-        TAIL_GAP,
+        "ERFINV_TAIL_IN_ROOT",
+        "erfinv(x) / x in sqrt(1 - x^2)",
+        lambda root: erfinv_in_gap(root**2),
+        mp.sqrt(LEAST_GAP),
+        mp.sqrt(TAIL_GAP),
         precisions=SINGLE,
     ),
     Target(
@@ -267,11 +267,11 @@ TARGETS = [
         precisions=DOUBLE,
     ),
     Target(
-        "ERFINV_SLOPE_TAIL_IN_GAP",
-        "erfinv'(x) (1 - x^2) in 1 - x^2",
-        erfinv_slope_in_gap,
-        LEAST_GAP,
-        TAIL_GAP,
+        "ERFINV_SLOPE_TAIL_IN_ROOT",
+        "erfinv'(x) (1 - x^2) in sqrt(1 - x^2)",
+        lambda root: erfinv_slope_in_gap(root**2),
+        mp.sqrt(LEAST_GAP),
+        mp.sqrt(TAIL_GAP),
         precisions=SINGLE,
     ),
     Target(

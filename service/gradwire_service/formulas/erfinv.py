@@ -1,6 +1,6 @@
 """The inverse error function and its derivative, as fits in w = -log(1 - x^2).
 
-A single result needs no logarithm: its fits are in the gap 1 - x^2 itself.
+A single result needs no logarithm: its fits are in the gap 1 - x^2, and in the tails its root.
 """
 
 import functools
@@ -27,18 +27,18 @@ def _unless_tail(gap: Value, tail: Value, centre: Value) -> Value:
     return rarely(~(gap > TAIL_GAP), tail, centre)
 
 
-def _parts(fit: Fit, gap: Value) -> tuple[Value, Value]:
+def _parts(fit: Fit, at: Value) -> tuple[Value, Value]:
     """By Horner's rule. The two chains overlap, and more would not fit a processor's registers."""
-    return horner(gap, fit.numerator), horner(gap, fit.denominator)
+    return horner(at, fit.numerator), horner(at, fit.denominator)
 
 
 @formula_of("erfinv")
 def erfinv(precision: Precision, x: Value) -> Value:
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
-        tail, centre = fits.ERFINV_TAIL_IN_GAP[precision], fits.ERFINV_IN_GAP[precision]
-        p, q = _parts(centre, gap)
-        return x * _unless_tail(gap, _tail(gap, tail(gap)), p / q)
+        tail = fits.ERFINV_TAIL_IN_ROOT[precision](sqrt(gap))
+        p, q = _parts(fits.ERFINV_IN_GAP[precision], gap)
+        return x * _unless_tail(gap, _tail(gap, tail), p / q)
     w = early(-log_normal(precision, gap))
     # erfinv(x) / x is almost a line in w, so the fit supplies only a small correction.
     bend = fma(w, fits.ERFINV_CENTRE[precision](w), HALF_SQRT_PI_LOW)
@@ -55,7 +55,7 @@ def product_from_x(
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
         both = (
-            fits.ERFINV_SLOPE_TAIL_IN_GAP[precision].parts(gap),
+            _parts(fits.ERFINV_SLOPE_TAIL_IN_ROOT[precision], sqrt(gap)),
             _parts(fits.ERFINV_SLOPE_IN_GAP[precision], gap),
         )
         tail, centre = (p / (gap * q) for p, q in both)
