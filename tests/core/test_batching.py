@@ -150,6 +150,10 @@ ROWS = {
     "solve for a batch": (xp.linalg.solve, definite(2), floats(3, 2)),
     "solve a vector": (xp.linalg.solve, definite(), floats(3)),
     "cholesky of a batch": (xp.linalg.cholesky, definite(2)),
+    "a large cholesky": (
+        lambda v: xp.linalg.cholesky(xp.eye(130) + v[:, None] * v / 100)[-1],
+        floats(130),
+    ),
     "solve a triangle": (xp.linalg.solve_triangular, definite(2), floats(3)),
     "pinv": (xp.linalg.pinv, floats(2, 3, 2)),
     "real fft": (lambda x: xp.fft.irfft(xp.fft.rfft(x, axis=0) ** 2, n=5, axis=0), floats(4, 2)),
