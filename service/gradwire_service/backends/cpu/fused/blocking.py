@@ -196,7 +196,11 @@ def _blocking(kernel: Fused, terms: Sequence[View], rows: int, across: bool) -> 
 def _total_cost(kernel: Fused, blocking: Blocking) -> float:
     each = sum(step.cost for step in blocking.steps) + 4 * _LOOP_COST
     # What does not stay in a cache costs more for each of its lines.
-    for room, cost in ((_FIRST_CACHE, 3), (_SECOND_CACHE, 6), (3 * _SECOND_CACHE, 18)):
+    # The second cache also has the block's rows of the arrays, and those of the next block.
+    arrays = {v.buffer: v for stage in kernel.stages for v in stage.inputs if v.buffer >= 0}
+    passing = 2 * sum(v.distinct.nbytes // kernel.rows for v in arrays.values() if v.strides[0] > 1)
+    second = _SECOND_CACHE - passing * blocking.rows
+    for room, cost in ((_FIRST_CACHE, 3), (second, 6), (3 * _SECOND_CACHE, 18)):
         each += cost * blocking.local_bytes / 64 * (blocking.local_bytes > room)
     blocks = kernel.rows / blocking.rows
     return each * (blocks if blocks >= _FEWEST_BLOCKS else 1.25 * math.ceil(blocks))
