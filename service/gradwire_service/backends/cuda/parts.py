@@ -37,7 +37,7 @@ COPY = Recipe(composed, ((), (0,)))
 
 def leaves_idle(card: Card, rows: int, row_work: int) -> bool:
     """Whether a block for each row would leave much of the card idle, for longer than a launch."""
-    return 2 * rows < 3 * card.multiprocessors and row_work > BLOCK_WORK
+    return rows < _BUSY_BLOCKS * card.multiprocessors and row_work > BLOCK_WORK
 
 
 def new_local(sizes: dict[int, int], size: int) -> int:
