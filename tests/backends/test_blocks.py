@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import gradwire
 from gradwire_service.backends import blocks
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
-from gradwire_service.backends.cpu import lapack
+from gradwire_service.backends.cpu.linalg import lapack
 from gradwire_service.backends.cpu.threads import Threads
 from gradwire_service.backends.llvm import jit
 from support.servers import KERNELS

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gradwire_service.backends.cpu import products
+from gradwire_service.backends.cpu.linalg import products
 from gradwire_service.backends.cpu.threads import Threads
 from gradwire_service.backends.llvm import jit
 from support.servers import KERNELS

@@ -15,15 +15,9 @@ import gradwire
 import gradwire.array_api as xp
 from emulation import EmulatedDriver
 from gradwire_service.backends.cancellation import NEVER, Cancellation, Cancelled
-from gradwire_service.backends.cuda import (
-    CudaBackend,
-    fused,
-    part_source,
-    parts,
-    recorder,
-    small_loops,
-)
+from gradwire_service.backends.cuda import CudaBackend, recorder
 from gradwire_service.backends.cuda.driver import Card, Function
+from gradwire_service.backends.cuda.fused import groups, part_source, parts, small_loops
 from gradwire_service.buffers import BufferPool
 from gradwire_service.compiler import pipeline
 from gradwire_service.runtime.devices import open_backend
@@ -45,7 +39,7 @@ CRAMPED = [
     (parts, "SHARED_BYTES", 512),
     (parts, "SUM_BYTES", 8),
     (parts, "BLOCK_WORK", 200),
-    (fused, "LAUNCH_CYCLES", 4_000),
+    (groups, "LAUNCH_CYCLES", 4_000),
     (part_source, "LONG_INDICES", 2_000),
 ]
 FORWARD, BACKWARD = 1, 2  # the orders of the emulation's threads

@@ -6,7 +6,7 @@ import sys
 
 from gradwire._core import pairwise
 from gradwire._core.transforms import bodies
-from gradwire_service.backends.cuda import parts
+from gradwire_service.backends.cuda.fused import parts
 from gradwire_service.compiler import pipeline
 from gradwire_service.compiler.job import Budget
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gradwire
 from gradwire._core import OPS
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
-from gradwire_service.backends.cpu import CpuBackend, products
+from gradwire_service.backends.cpu import CpuBackend
+from gradwire_service.backends.cpu.linalg import products
 from gradwire_service.buffers import BufferPool
 from gradwire_service.runtime.execution import execute
 from gradwire_service.runtime.reading.calls import prepare

@@ -34,19 +34,9 @@ from .. import Addresses, Buffer, Launch, Prepared
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..llvm import jit
-from . import (
-    fused,
-    indexing,
-    library,
-    map,
-    parts,
-    products,
-    reduce,
-    runs,
-    scan,
-    short_lines,
-    unrolled,
-)
+from . import fused, indexing, library, map, reduce, runs, scan, short_lines
+from .control import parts, unrolled
+from .linalg import products
 from .threads import Threads
 
 

@@ -11,8 +11,8 @@ from ...ir.kernels import Call
 from ...ir.views import View
 from .. import Addresses, Launch
 from ..routines import RoutineCall
-from .lapack import Lapack, use_one_blas_thread
-from .products import load_substitution
+from .linalg.lapack import Lapack, use_one_blas_thread
+from .linalg.products import load_substitution
 from .sorting import argsort_in_pieces, is_long
 from .threads import Threads
 

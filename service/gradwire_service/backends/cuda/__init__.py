@@ -21,13 +21,13 @@ from ..cancellation import NEVER, Cancellation
 from . import interpreter
 from .channel import Channel, current
 from .driver import Driver, NoDevice, raising_memory_errors
-from .fused import record_fused
+from .fused.groups import record_fused
+from .fused.small_loops import record_small_loop
 from .library import record_call
 from .map import record_map
 from .recorder import Recorder, Table
 from .reduce import record_reduce
 from .scan import record_scan
-from .small_loops import record_small_loop
 from .steps import record_loop, record_steps
 
 _CHANNELS = 4  # to begin with

@@ -6,15 +6,15 @@ its operands are stored, and the reduction runs as it would alone, in pieces.
 
 from collections.abc import Callable, Iterator, Mapping
 
-from ...formulas.composition import composed
-from ...formulas.elements import Words
-from ...ir.kernels import Recipe, Reduce, Stage
-from ...ir.views import View
-from .driver import Card
-from .interpreter import Word
+from ....formulas.composition import composed
+from ....formulas.elements import Words
+from ....ir.kernels import Recipe, Reduce, Stage
+from ....ir.views import View
+from ..driver import Card
+from ..interpreter import Word
+from ..recorder import Recorder, Table
+from ..reduce import record_reduce
 from .parts import COPY, leaves_idle, new_local
-from .recorder import Recorder, Table
-from .reduce import record_reduce
 
 
 def _per_line(view: View, axes: tuple[int, ...]) -> View:

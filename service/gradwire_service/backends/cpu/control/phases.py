@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from gradwire._core import postorder
 
-from ...formulas.composition import composed, size_of_map, symbols_of
-from ...formulas.elements import ADDRESS
-from ...ir.kernels import Recipe, Stage
-from ...ir.views import FAULT, View
+from ....formulas.composition import composed, size_of_map, symbols_of
+from ....formulas.elements import ADDRESS
+from ....ir.kernels import Recipe, Stage
+from ....ir.views import FAULT, View
 
 STRETCH = 32  # steps
 _MOST_TAPED = 256  # values

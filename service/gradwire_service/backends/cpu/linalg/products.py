@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from gradwire._core import BOOL, FLOAT32, FLOAT64, DType
 
-from ...ir.kernels import Call
-from ...ir.products import pieces_of_terms, split_masked_product, transposed
-from ...ir.views import NULL, Axis, View, coalesce
-from .. import Launch
-from ..llvm import jit
-from . import map
+from ....ir.kernels import Call
+from ....ir.products import pieces_of_terms, split_masked_product, transposed
+from ....ir.views import NULL, Axis, View, coalesce
+from ... import Launch
+from ...llvm import jit
+from .. import map
+from ..table import divide_up, pack, pack_axes
+from ..threads import Direct, Threads, in_sequence, renumbered
 from .product_kernel import MOST_TERMS, PANEL_GAP, Layout, Tile, write_choice, write_product
-from .table import divide_up, pack, pack_axes
-from .threads import Direct, Threads, in_sequence, renumbered
 
 _Array: TypeAlias = NDArray[Any]
 _Addresses = ctypes.c_int64 * (NULL + 4)

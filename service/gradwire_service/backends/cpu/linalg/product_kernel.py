@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple
 
 from gradwire._core import DType
 
-from ..llvm.builder import Builder, Int, Register, Variable
-from .expressions import shuffle
-from .memory import concatenate
-from .table import KernelBuilder
-from .tiles import _transpose
+from ...llvm.builder import Builder, Int, Register, Variable
+from ..expressions import shuffle
+from ..memory import concatenate
+from ..table import KernelBuilder
+from ..tiles import _transpose
 
 MOST_TERMS = 320  # in a run
 PANEL_GAP = 64  # bytes, so that the panels do not compete for the same sets of the cache

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.linalg import _umath_linalg
 from threadpoolctl import ThreadpoolController
 
-from ..blocks import Library, adjoint, times_q
+from ...blocks import Library, adjoint, times_q
+from ..threads import Threads
 from .products import multiply, substitute
-from .threads import Threads
 
 _NUMPYS = ctypes.CDLL(_umath_linalg.__file__)
 _WHEELS_NAME = "scipy_{}_64_"

@@ -7,19 +7,19 @@ launch's first step and out after its last. Rows that never meet take blocks of 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ...formulas.elements import ADDRESS
-from ...ir.kernels import Fused, Loop, Stage
-from ...ir.views import ARENA, View
-from ..cache import refuse_event_loop
-from ..loops import Schedule, schedule
+from ....formulas.elements import ADDRESS
+from ....ir.kernels import Fused, Loop, Stage
+from ....ir.views import ARENA, View
+from ...cache import refuse_event_loop
+from ...loops import Schedule, schedule
+from ..channel import BATCH_BYTES
+from ..interpreter import Word
+from ..recorder import Operand, Recorder, Table
+from ..structs import divide_up
 from . import parts
-from .channel import BATCH_BYTES
-from .fused import load, room_of, with_own_locals
-from .interpreter import Word
+from .groups import load, room_of, with_own_locals
 from .part_source import Writer
 from .parts import COPY, LAUNCH_CYCLES, Part, Planner, new_local
-from .recorder import Operand, Recorder, Table
-from .structs import divide_up
 
 MOST_STEPS = 1 << 10  # in a launch, which cannot be stopped
 _ENDLESS = 1 << 62

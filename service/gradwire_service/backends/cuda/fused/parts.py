@@ -11,12 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...formulas.composition import composed
-from ...ir.kernels import Recipe, Reduce, Stage
-from ...ir.views import View, row_major
-from .driver import LOAD_BYTES, THREADS, Card
+from ....formulas.composition import composed
+from ....ir.kernels import Recipe, Reduce, Stage
+from ....ir.views import View, row_major
+from ..driver import LOAD_BYTES, THREADS, Card
+from ..structs import divide_up, power_of_two
 from .nests import Nest, nests_of, row_counts
-from .structs import divide_up, power_of_two
 from .totals import Record, merging, record_of
 
 # A kernel may declare 48 KiB. The rest is for the totals and states that warps exchange.

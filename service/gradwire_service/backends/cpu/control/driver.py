@@ -7,14 +7,14 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ...ir.kernels import Kernel, Loop
-from ...ir.views import FAULT
-from .. import Addresses, Launch
-from ..llvm import jit
-from ..llvm.builder import Builder, Int, Register, Variable
-from ..loops import Schedule, schedule
-from .table import pack
-from .threads import Direct, Threads
+from ....ir.kernels import Kernel, Loop
+from ....ir.views import FAULT
+from ... import Addresses, Launch
+from ...llvm import jit
+from ...llvm.builder import Builder, Int, Register, Variable
+from ...loops import Schedule, schedule
+from ..table import pack
+from ..threads import Direct, Threads
 
 _MOST_SLOTS = 4096  # that fit on the stack
 

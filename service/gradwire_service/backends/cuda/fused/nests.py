@@ -10,12 +10,12 @@ import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ...formulas.composition import Size, size_of_map
-from ...formulas.elements import ADDRESS
-from ...ir.kernels import Reduce, Scan, Stage
-from ...ir.views import Axis, View, coalesce, row_major
-from .driver import THREADS
-from .structs import WARP, divide_up, power_of_two
+from ....formulas.composition import Size, size_of_map
+from ....formulas.elements import ADDRESS
+from ....ir.kernels import Reduce, Scan, Stage
+from ....ir.views import Axis, View, coalesce, row_major
+from ..driver import THREADS
+from ..structs import WARP, divide_up, power_of_two
 
 RUN = 4  # the consecutive elements that a thread takes of a line that is scanned
 TILE = 0  # as the size of an axis: it is that of the tile's rows

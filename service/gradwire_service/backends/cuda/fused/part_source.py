@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from gradwire._core import INT32, INT64, DType
 
-from ...formulas.elements import ADDRESS
-from ...ir.kernels import Scan
-from ...ir.views import Axis, View, coalesce
-from .driver import ARGUMENT_BYTES, LOAD_BYTES
+from ....formulas.elements import ADDRESS
+from ....ir.kernels import Scan
+from ....ir.views import Axis, View, coalesce
+from ..driver import ARGUMENT_BYTES, LOAD_BYTES
+from ..scan import scan_structs, three
+from ..source import CType, assemble, definition, elements_function, struct_definition
+from ..structs import divide_up, divisor_struct, log2_up, power_of_two
 from .nests import RUN, TILE, Nest, Teams, size_of
 from .parts import Part
-from .scan import scan_structs, three
-from .source import CType, assemble, definition, elements_function, struct_definition
-from .structs import divide_up, divisor_struct, log2_up, power_of_two
 from .totals import reduction_members
 
 # The largest sizes and offsets that go into the code. Others are arguments, so that a new size

@@ -11,12 +11,12 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from ...formulas.elements import ADDRESS
-from ...ir.kernels import Fused, Kernel, Loop, Reduce, Scan, Stage
-from ...ir.views import ARENA, CONSTANTS, FAULT, NULL, RESERVED, View
-from .. import Addresses, Launch
+from ....formulas.elements import ADDRESS
+from ....ir.kernels import Fused, Kernel, Loop, Reduce, Scan, Stage
+from ....ir.views import ARENA, CONSTANTS, FAULT, NULL, RESERVED, View
+from ... import Addresses, Launch
+from ..threads import Threads
 from . import driver
-from .threads import Threads
 
 _COUNTS = 8, 6, 5, 4, 3, 2
 _LEAST_STEP, _LEAST_WORK = 1 << 10, 1 << 17  # the elements of a part: in a step, and in them all

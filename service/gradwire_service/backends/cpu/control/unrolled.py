@@ -11,22 +11,22 @@ from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from typing import cast
 
-from ...formulas.elements import ADDRESS, Words, word_layout
-from ...formulas.symbolic import Value
-from ...ir.kernels import Fused, Loop, Stage
-from ...ir.views import ARENA, FAULT, View
-from .. import Addresses, Launch
-from ..arithmetic import in_float32
-from ..cache import refuse_event_loop
-from ..llvm import jit
-from ..llvm.builder import Int, Register, Variable
-from ..loops import has_checks, schedule
-from .expressions import bind, emit, vector_type
-from .fused import access
-from .fused.builder import FusedBuilder
+from ....formulas.elements import ADDRESS, Words, word_layout
+from ....formulas.symbolic import Value
+from ....ir.kernels import Fused, Loop, Stage
+from ....ir.views import ARENA, FAULT, View
+from ... import Addresses, Launch
+from ...arithmetic import in_float32
+from ...cache import refuse_event_loop
+from ...llvm import jit
+from ...llvm.builder import Int, Register, Variable
+from ...loops import has_checks, schedule
+from ..expressions import bind, emit, vector_type
+from ..fused import access
+from ..fused.builder import FusedBuilder
+from ..table import Job, divide_up, lanes_for, pack
+from ..threads import Direct, Threads
 from .phases import STRETCH, Phases, in_phases
-from .table import Job, divide_up, lanes_for, pack
-from .threads import Direct, Threads
 
 _BLOCK_BYTES, _MOST_VECTORS = 1 << 15, 64  # of what a block reads and writes in a step
 _FEW_VIEWS = 24  # with fewer, there are registers enough for two vectors of each value

@@ -8,17 +8,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from ...ir.kernels import Fused, Stage
-from ...ir.views import View
-from ..cache import compiled_once, refuse_event_loop
-from .channel import BATCH_BYTES
-from .driver import Driver, Function
-from .interpreter import Word
+from ....ir.kernels import Fused, Stage
+from ....ir.views import View
+from ...cache import compiled_once, refuse_event_loop
+from ..channel import BATCH_BYTES
+from ..driver import Driver, Function
+from ..interpreter import Word
+from ..recorder import Operand, Recorder, Table
+from ..structs import divide_up
 from .long_lines import has_long_lines, record_long_lines, with_stored_operands
 from .part_source import Writer
 from .parts import LAUNCH_CYCLES, Part, Planner, new_local
-from .recorder import Operand, Recorder, Table
-from .structs import divide_up
 
 _ROOM_SHARE = 16  # a kernel's scratch takes about this part of the card's memory, at most
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from gradwire._core import FLOAT64, DType
 
-from ...formulas.composition import symbols_of
-from ...formulas.elements import Words
-from ...formulas.reductions import Reduction, Spreading, Total, merge_totals
-from ...formulas.symbolic import Value, ancestry, at_least, constant
-from ...ir.kernels import Recipe, Reduce
-from .source import CType, function
+from ....formulas.composition import symbols_of
+from ....formulas.elements import Words
+from ....formulas.reductions import Reduction, Spreading, Total, merge_totals
+from ....formulas.symbolic import Value, ancestry, at_least, constant
+from ....ir.kernels import Recipe, Reduce
+from ..source import CType, function
 
 
 class Record(NamedTuple):

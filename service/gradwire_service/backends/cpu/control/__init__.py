@@ -1,0 +1,1 @@
+"""Loop kernels: a scan or a while_loop, with its body."""

@@ -1,0 +1,1 @@
+"""Matrix products, and the parts of LAPACK that factorisations need."""
