@@ -77,7 +77,10 @@ def sources():
     driver = Collecting()
     backend = CudaBackend(driver, BufferPool(0))
     for _, program in sample_programs(DTYPES.values()) + gpu_programs([DTYPES["float32"]]):
-        execute(backend, program)
+        if program.plan.has_loops:  # with no kernel running, a while_loop might never end
+            program.plan.prepare(backend, lambda: None)
+        else:
+            execute(backend, program)
     for op, dtype in itertools.product(OPS.values(), ("bfloat16", "float32", "float64", "int64")):
         if (
             op.has_methods
@@ -97,6 +100,7 @@ def test_every_kernel_compiles(sources, architecture):
     from gradwire_service.backends.cuda import nvrtc
 
     entries = "map", "reduce", "reduce_pieces", "scan", "map_gather", "map_scatter", "add_at"
+    entries += "fused", "loop"
     assert all(any(name.startswith(entry) for name in sources.values()) for entry in entries)
     compile = functools.partial(nvrtc.compile_cubin, architecture=architecture)
     with ThreadPoolExecutor(2) as pool:
