@@ -3,7 +3,6 @@ for each step than the work does. That code is the same for every loop, and read
 """
 
 import ctypes
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -66,11 +65,7 @@ def _write_driver() -> Builder:
 
 
 def _calls(launches: Sequence[Launch]) -> list[tuple[int, int]]:
-    return [
-        (each.code.address, ctypes.cast(ctypes.c_char_p(each.table), ctypes.c_void_p).value or 0)
-        for each in launches
-        if isinstance(each, Direct)
-    ]
+    return [each.addresses for each in launches if isinstance(each, Direct)]
 
 
 def _table(loop: Schedule, steps: list[Launch], copies: list[Launch]) -> bytes:
@@ -80,13 +75,6 @@ def _table(loop: Schedule, steps: list[Launch], copies: list[Launch]) -> bytes:
     starts = [8 * 7 + sum(map(len, packed[:k])) for k in range(5)]
     condition = loop.carries[-1].argument if loop.carries else 0
     return pack(loop.length or 0, condition, *starts) + b"".join(packed)
-
-
-def _run(threads: Threads, code: jit.Code, table: bytes, _: object, addresses: Addresses) -> None:
-    """The launches are an argument so that the code and the tables that `table` points to live."""
-    cancellation = threads.session.cancellation
-    code.call(table, addresses, ctypes.c_int64(cancellation.address))
-    cancellation.check()
 
 
 def _launch_from_python(
@@ -123,4 +111,4 @@ def prepare(threads: Threads, kernel: Loop, prepare_each: Callable[[Kernel], Lau
     if loop.slots > _MOST_SLOTS or not all(isinstance(each, Direct) for each in steps + copies):
         return _launch_from_python(threads, loop, steps, copies)
     code, table = jit.load(_write_driver), _table(loop, steps, copies)
-    return Direct.of(functools.partial(_run, threads, code, table, steps + copies), code, table)
+    return threads.direct(code, table, steps + copies)

@@ -5,17 +5,15 @@ A block of several vectors keeps its carries on the stack instead. As in a Fused
 vector is moved back until it fits.
 """
 
-import ctypes
 import functools
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
 
 from ....formulas.elements import ADDRESS, Words, word_layout
 from ....formulas.symbolic import Value
 from ....ir.kernels import Fused, Loop, Stage
 from ....ir.views import ARENA, FAULT, View
-from ... import Addresses, Launch
+from ... import Launch
 from ...arithmetic import in_float32
 from ...cache import refuse_event_loop
 from ...llvm import jit
@@ -25,7 +23,7 @@ from ..expressions import bind, emit, vector_type
 from ..fused import access
 from ..fused.builder import FusedBuilder
 from ..table import Job, divide_up, lanes_for, pack
-from ..threads import Direct, Threads
+from ..threads import Threads
 from .phases import STRETCH, Phases, in_phases
 
 _BLOCK_BYTES, _MOST_VECTORS = 1 << 15, 64  # of what a block reads and writes in a step
@@ -229,12 +227,6 @@ class _LoopBuilder(FusedBuilder):
                 self._store_carries(vector, row)
 
 
-def _run(threads: Threads, code: jit.Code, table: bytes, addresses: Addresses) -> None:
-    cancellation = threads.session.cancellation
-    code.call(table, addresses, ctypes.c_int64(cancellation.address))
-    cancellation.check()
-
-
 def prepare(threads: Threads, loop: Loop, avoids_float64: bool) -> Launch:
     refuse_event_loop()
     kernels = [in_float32(s.kernel) if avoids_float64 else s.kernel for s in loop.body.steps]
@@ -245,7 +237,7 @@ def prepare(threads: Threads, loop: Loop, avoids_float64: bool) -> Launch:
     if rows == 1 and len(stages) == 1 and (loop.length or 0) >= 2 * STRETCH:
         moves = {each.slot: each.move for each in schedule(loop).bindings if each.move}
         phases = in_phases(stages[0], loop.body.results[: loop.carries], moves)
-    steps = len(sizes) + sum(len(cast(Sized, stage.recipe.arguments[0])) for stage in stages)
+    steps = len(sizes) + sum(len(stage.steps) for stage in stages)
     work, vectors = rows * (loop.length or 1) * steps // _ELEMENT_WORK, divide_up(rows, lanes)
     most = min(max(_BLOCK_BYTES // (lanes * sum(sizes)), 1), _MOST_VECTORS)
     each = min(divide_up(vectors, threads.worth(work)), most)
@@ -256,5 +248,4 @@ def prepare(threads: Threads, loop: Loop, avoids_float64: bool) -> Launch:
     table = pack(rows, loop.length or 0, each, *bindings, *b.numbers)
     if min(threads.worth(work), blocks) > 1:
         return threads.launch(code, table, blocks, work)
-    table = pack(*Job(0, blocks, 0, 0)) + table
-    return Direct.of(functools.partial(_run, threads, code, table), code, table)
+    return threads.direct(code, pack(*Job(0, blocks, 0, 0)) + table, kept=())
