@@ -11,22 +11,9 @@ import gradwire
 import gradwire.array_api as xp
 from support import random_models
 from support.random_models import GRADWIRE
-from support.servers import serve_fusing
 
 pytestmark = [pytest.mark.every_backend, pytest.mark.slow]
 SEEDS = int(os.getenv("SEEDS", "0"))
-
-
-@pytest.fixture(scope="module")
-def unfused():
-    with serve_fusing("cpu", "never") as server, gradwire.Client(server.url) as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
-def fused(backend):
-    with serve_fusing(backend, "always") as server, gradwire.Client(server.url) as client:
-        yield client
 
 
 def seeds(backend, count):

@@ -11,22 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 import gradwire.array_api as xp
-from support.servers import serve_fusing
 
 pytestmark = [pytest.mark.every_backend, pytest.mark.slow]
 SEEDS = int(os.getenv("SEEDS", "0"))
-
-
-@pytest.fixture(scope="module")
-def plain():
-    with serve_fusing("cpu", "never") as server, gradwire.Client(server.url) as client:
-        yield client
-
-
-@pytest.fixture(scope="module")
-def unrolled(backend):
-    with serve_fusing(backend, "always") as server, gradwire.Client(server.url) as client:
-        yield client
 
 
 def run(client, f, *inputs):
@@ -99,16 +86,16 @@ def seeds(backend, count):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-def test_without_sums_every_bit_of_a_loop_is_the_same(backend, unrolled, plain, dtype):
+def test_without_sums_every_bit_of_a_loop_is_the_same(backend, fused, unfused, dtype):
     for seed in seeds(backend, 8):
         f, inputs = random_loop(seed + 1000 * np.dtype(dtype).itemsize, dtype, EXACT)
-        for got, want in zip(run(unrolled, f, *inputs), run(plain, f, *inputs), strict=True):
+        for got, want in zip(run(fused, f, *inputs), run(unfused, f, *inputs), strict=True):
             assert got.tobytes() == want.tobytes() or backend == "cuda", f"seed {seed}"
             assert_allclose(got, want, 0, 64 * np.finfo(dtype).eps, strict=True)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-5), ("float64", 1e-13)])
-def test_the_gradients_of_a_loop_agree(backend, unrolled, plain, dtype, tolerance):
+def test_the_gradients_of_a_loop_agree(backend, fused, unfused, dtype, tolerance):
     for seed in seeds(backend, 5):
         f, inputs = random_loop(seed + 1000 * (dtype == "float32"), dtype, EXACT + SUMMING)
 
@@ -117,14 +104,14 @@ def test_the_gradients_of_a_loop_agree(backend, unrolled, plain, dtype, toleranc
             return xp.sum(last) + xp.sum(ys)
 
         gradients = gradwire.grad(loss, (0, 1, 2))
-        got, wanted = (run(client, gradients, *inputs) for client in (unrolled, plain))
+        got, wanted = (run(client, gradients, *inputs) for client in (fused, unfused))
         for each, want in zip(got, wanted, strict=True):
             scale = max(abs(want).max(), 1)
             assert_allclose(each, want, 0, tolerance * scale, err_msg=f"seed {seed}")
 
 
 @pytest.mark.parametrize(("length", "reverse"), [(64, False), (65, True), (127, False)])
-def test_work_before_and_after_the_carries_has_the_same_bits(unrolled, plain, rng, length, reverse):
+def test_work_before_and_after_the_carries_has_the_same_bits(fused, unfused, rng, length, reverse):
     """A CPU does that work for several steps at once."""
 
     def f(table, xs, places):
@@ -145,11 +132,11 @@ def test_work_before_and_after_the_carries_has_the_same_bits(unrolled, plain, rn
         return last, *ys
 
     inputs = rng.normal(size=5), rng.normal(size=(length, 2)), rng.integers(-5, 5, length)
-    for got, want in zip(run(unrolled, f, *inputs), run(plain, f, *inputs), strict=True):
+    for got, want in zip(run(fused, f, *inputs), run(unfused, f, *inputs), strict=True):
         assert_array_equal(got, want, strict=True)
 
 
-def test_a_filter_and_its_gradient_are_one_kernel_a_step(unrolled, rng):
+def test_a_filter_and_its_gradient_are_one_kernel_a_step(fused, rng):
     def likelihood(moves, observations):
         def step(spread, y):
             spread = moves @ spread @ moves.T + xp.eye(3)
@@ -158,7 +145,7 @@ def test_a_filter_and_its_gradient_are_one_kernel_a_step(unrolled, rng):
 
         return xp.sum(gradwire.scan(step, xp.eye(3), observations)[1])
 
-    text = plan(unrolled, gradwire.grad(likelihood), np.eye(3), rng.normal(size=(50, 3)))
+    text = plan(fused, gradwire.grad(likelihood), np.eye(3), rng.normal(size=(50, 3)))
     assert re.findall(r"^ +(\d+)\. (\w+)", text, re.MULTILINE) == [("1", "fused")] * 2
 
 
@@ -169,13 +156,13 @@ def factors(x, y):
     return xp.linalg.solve(x, y), xp.linalg.inv(x), *found
 
 
-def test_factorisations_agree_with_lapack(backend, unrolled, plain, rng):
+def test_factorisations_agree_with_lapack(backend, fused, unfused, rng):
     cases = [((7,), 2), ((), 1), ((3, 11), 3), ((), 5)]
     for batch, n in cases[:1] if backend == "emulated" else cases:
         x, y = rng.normal(size=(*batch, n, n)), rng.normal(size=(*batch, n, 2))
         x[..., 0, 0] *= 1e-20 if n > 1 else 1  # so that it needs pivoting
-        assert "call" not in plan(unrolled, factors, x, y)
-        for got, want in zip(run(unrolled, factors, x, y), run(plain, factors, x, y), strict=True):
+        assert "call" not in plan(fused, factors, x, y)
+        for got, want in zip(run(fused, factors, x, y), run(unfused, factors, x, y), strict=True):
             assert_allclose(got, want, 0, 1e-12 * abs(want).max(), strict=True)
 
 
@@ -209,15 +196,15 @@ REFUSING = {
     ("name", "errors"),
     [*((name, "raise") for name in REFUSING), ("solve", "nan"), ("cholesky", "nan")],
 )
-def test_bad_matrices_are_refused_as_by_lapack(unrolled, plain, name, errors):
+def test_bad_matrices_are_refused_as_by_lapack(fused, unfused, name, errors):
     def f(x, y):
         return [REFUSING[name](x * 1, y, errors=errors) + 0]
 
     sides = np.array([[1, 1], [1, 1e3]]), np.array([[1, np.inf], [1, 1]])
-    assert "call" not in plan(unrolled, f, np.stack([ODD[0]] * 5), sides[0])
+    assert "call" not in plan(fused, f, np.stack([ODD[0]] * 5), sides[0])
     for matrix, y in itertools.product(ODD, sides):
         x = np.stack([*[ODD[0]] * 4, matrix])
-        got, want = (outcome(client, f, x, y) for client in (unrolled, plain))
+        got, want = (outcome(client, f, x, y) for client in (fused, unfused))
         if isinstance(want, tuple) or isinstance(got, tuple):
             assert got == want, matrix
             continue
@@ -227,20 +214,18 @@ def test_bad_matrices_are_refused_as_by_lapack(unrolled, plain, name, errors):
         assert_allclose(got[0][finite], want[0][finite], 1e-14)
 
 
-def test_determinants_at_the_ends_of_the_range(unrolled, plain):
+def test_determinants_at_the_ends_of_the_range(fused, unfused):
     def f(x):
         return xp.linalg.det(x * 1), *xp.linalg.slogdet(x * 1)
 
     wide = np.stack([np.diag([1e200, -1e200, 1e-300]), np.diag([1e-200, 1e-200, 1e300])])
     for x in np.stack(ODD), wide:
-        for got, want in zip(run(unrolled, f, x), run(plain, f, x), strict=True):
+        for got, want in zip(run(fused, f, x), run(unfused, f, x), strict=True):
             assert_allclose(got, want, 1e-12)
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 4])
-def test_the_determinants_derivatives_at_singular_and_badly_scaled_matrices(
-    unrolled, plain, rng, n
-):
+def test_the_determinants_derivatives_at_singular_and_badly_scaled_matrices(fused, unfused, rng, n):
     def f(x):
         return gradwire.jvp(gradwire.grad(lambda x: xp.sum(xp.linalg.det(x))), (x,), (x * x,))
 
@@ -248,15 +233,15 @@ def test_the_determinants_derivatives_at_singular_and_badly_scaled_matrices(
     x[1, 0], x[2, -1], x[3, 0, 0] = 0, x[2, 0], np.nan
     x[4] *= np.array([1e150, 1e-150, 1e100, 1e-100])[:n, None]
     x[5] *= np.array([1e-160, 1e150, 1e-30, 1e40])[:n]
-    assert "call" not in plan(unrolled, f, x)
-    (first, second), (want_first, want_second) = (run(each, f, x) for each in (unrolled, plain))
+    assert "call" not in plan(fused, f, x)
+    (first, second), (want_first, want_second) = (run(each, f, x) for each in (fused, unfused))
     assert_allclose(first[[0, 3, 4, 5]], want_first[[0, 3, 4, 5]], 1e-11)
     assert_allclose(first[1:3], want_first[1:3], 0, 1e-13)
     assert_allclose(second[:4], want_second[:4], 1e-10, 1e-13)
 
 
 @pytest.mark.parametrize("lanes", [(), (21,)])
-def test_a_loop_stops_at_its_first_fault_even_if_the_value_is_not_used(unrolled, lanes):
+def test_a_loop_stops_at_its_first_fault_even_if_the_value_is_not_used(fused, lanes):
     def endless(table, start):
         def step(state):
             at, total = state
@@ -265,10 +250,10 @@ def test_a_loop_stops_at_its_first_fault_even_if_the_value_is_not_used(unrolled,
         return gradwire.while_loop(lambda state: xp.asarray(True), step, (start, start * 1.0))
 
     with pytest.raises(gradwire.InvalidArgumentError, match="contains 5, which is outside"):
-        run(unrolled, endless, np.ones(5), np.zeros(lanes, int))
+        run(fused, endless, np.ones(5), np.zeros(lanes, int))
 
 
-def test_newtons_method_inside_a_scan(unrolled, plain, rng):
+def test_newtons_method_inside_a_scan(fused, unfused, rng):
     def roots(weights, targets):
         def improve(target, z, _):
             slopes = xp.eye(3) + 0.2 * xp.cos(weights @ z)[:, None] * weights
@@ -283,5 +268,5 @@ def test_newtons_method_inside_a_scan(unrolled, plain, rng):
         return gradwire.scan(step, xp.zeros(3), targets)
 
     inputs = rng.normal(size=(3, 3)), rng.normal(size=(20, 3))
-    for got, want in zip(run(unrolled, roots, *inputs), run(plain, roots, *inputs), strict=True):
+    for got, want in zip(run(fused, roots, *inputs), run(unfused, roots, *inputs), strict=True):
         assert_allclose(got, want, 0, 1e-13)
