@@ -120,7 +120,7 @@ def reloads_row(megabytes):
             done.set()
         statuses = sum((each.result() for each in callers), Counter())
     print("MiB after each reload:", *(each // MIB for each in resident))
-    # A leak raises the floor. Above it, glibc may keep one freed array of up to 32 MiB for a while.
+    # A leak raises the floor. A reading above it may have come before the old weights were freed.
     early, late = min(resident[:5]), min(resident[-5:])
     failed = statuses.total() - statuses[200]
     calls = statuses.total(), f"**{failed}** (miss)" if failed else 0

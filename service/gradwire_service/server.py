@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Sequence
 
-from . import logs
+from . import heap, logs
 from .api.access.keys import BadKeysFile
 from .api.app import create_app
 from .api.service import Service
@@ -74,9 +74,7 @@ def main(arguments: Sequence[str]) -> int:
         )
     raise_file_limit()
     listener, url = _listen(settings)
-    # Freeing one large block raises glibc's thresholds. Otherwise it returns each chunk of a
-    # request to the system, and the next chunk pays for fresh pages.
-    bytes(4 << 20)
+    heap.fix_thresholds()
 
     # A full collection would search all that has been imported, and stall calls meanwhile. This
     # comes before the operator's ops, which must be collected when they are replaced.

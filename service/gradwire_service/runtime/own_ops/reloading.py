@@ -1,6 +1,5 @@
 """The operator's ops that are in service, and the switch to new ones when their files change."""
 
-import ctypes
 import gc
 import logging
 import math
@@ -12,6 +11,7 @@ from typing import Any, TypeAlias
 
 from gradwire._core import Op, set_own_ops
 
+from ... import heap
 from ...backends import Backend
 from ...compiler.cache import CACHE
 from ..reading.versions import Version, any_retired
@@ -153,8 +153,7 @@ class OwnOps:
         CACHE.discard(_is_of_retired)
         if self._has_garbage:
             gc.collect()  # a module's functions and its globals form cycles
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-                trim(0)  # or glibc would keep freed arrays of up to 32 MiB, for each thread
+            heap.trim()
         self._has_garbage = is_in_use
         self._sweep_seconds *= 2
         is_done = not (self._retired or self._has_garbage)
