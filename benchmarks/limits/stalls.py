@@ -18,6 +18,7 @@ import gradwire.array_api as xp
 from benchmarks.figures import at_most, digits
 from benchmarks.page import publish, table
 from benchmarks.timing import medians
+from support.callers import logged, records
 from support.servers import serve, wait_for
 
 SCALE = float(sys.argv[1]) if len(sys.argv) > 1 else 1
@@ -74,11 +75,14 @@ def longest_silence(function, x):
 
 
 def past_run_seconds(function, x):
-    with prepared(function, x, f"--run-seconds={LIMIT}") as (_, call):
-        started = time.perf_counter()
-        with suppress(gradwire.TimeLimitError):
+    """Of the longest request. The client may send several, as it tries shorter calls."""
+    with prepared(function, x, f"--run-seconds={LIMIT}") as (server, call):
+        try:
             call()
-        return max(time.perf_counter() - started - LIMIT, 0)
+        except gradwire.TimeLimitError as error:
+            logged(server, error.request_id)
+        runs = [each["ms"] for each in records(server) if each.get("path") == "/v1/run"]
+        return max(max(runs, default=0) / 1e3 - LIMIT, 0)
 
 
 def is_ready(server):
