@@ -5,12 +5,14 @@ import itertools
 import mmap
 import threading
 import weakref
+from collections import deque
 
 import numpy as np
 from numpy.typing import NDArray
 
 _SMALLEST_ALIGNED, _SMALLEST_POOLED = 1 << 14, 1 << 18
-_WORKING_SET = 16 << 20
+# The idle bytes that need not make way for a new block: at first, and for a size that recurs.
+_FIRST_WORKING_SET, _RECURRING_WORKING_SET = 16 << 20, 256 << 20
 # Arrays that start at the same place in a page compete for the same sets of the cache. So each
 # starts this much further on than the last, modulo a page.
 _STAGGER, _PAGE, _CACHE_LINE = 1344, 4096, 64
@@ -25,6 +27,7 @@ class BufferPool:
     def __init__(self, idle_limit: int) -> None:
         self._most_idle = self._idle_limit = idle_limit
         self._idle: list[mmap.mmap] = []
+        self._dropped = deque[int](maxlen=128)  # the lengths of the last blocks that went
         self._offsets = itertools.count(0, _STAGGER)
         self._lock = threading.RLock()  # a finaliser can run while its own thread holds the lock
 
@@ -44,12 +47,9 @@ class BufferPool:
             array = np.empty(size + _CACHE_LINE, np.uint8)
             return array[-array.ctypes.data % _CACHE_LINE :][:size]
         with self._lock:
-            fitting = (b for b in reversed(self._idle) if size + _PAGE <= len(b) <= size * 1.125)
-            block = next(fitting, None)
+            block = next((each for each in reversed(self._idle) if _fits(size, len(each))), None)
             if block is None:
-                # Idle blocks make way, so that they add little to the peak. Some stay, or a program
-                # whose buffers have many sizes would push out its own on every run.
-                self._trim(max(self.idle_bytes() - size, _WORKING_SET))
+                self._make_way(size)
             else:
                 self._idle.remove(block)
         if block is None:
@@ -57,6 +57,16 @@ class BufferPool:
         array = np.frombuffer(block, np.uint8, size, next(self._offsets) % _PAGE)
         weakref.finalize(array, self._restore, block).atexit = False
         return array
+
+    def _make_way(self, size: int) -> None:
+        """Idle blocks go before a new one comes, so that they add little to the peak.
+
+        A program whose buffers have many sizes would then push out its own on every run. So more
+        stay once a size that has gone is wanted again.
+        """
+        recurs = any(_fits(size, length) for length in self._dropped)
+        spared = _RECURRING_WORKING_SET if recurs else _FIRST_WORKING_SET
+        self._trim(max(self.idle_bytes() - size, spared))
 
     def limit_idle(self, limit: int) -> None:
         self._idle_limit = min(limit, self._most_idle)
@@ -69,12 +79,17 @@ class BufferPool:
 
     def _trim(self, limit: int) -> None:
         while self._idle and self.idle_bytes() > limit:
-            self._idle.pop(0)
+            self._dropped.append(len(self._idle.pop(0)))
 
     def _restore(self, block: mmap.mmap) -> None:
         with self._lock:
             self._idle.append(block)
             self._trim(self._idle_limit)
+
+
+def _fits(size: int, length: int) -> bool:
+    """Whether a block of this length has room to stagger the array, and wastes little."""
+    return size + _PAGE <= length <= size * 1.125
 
 
 def _map_pages(size: int) -> mmap.mmap:

@@ -1,9 +1,12 @@
-"""The pool of buffers, when the system has little memory to give."""
+"""Which idle buffers the pool keeps, and which it gives back."""
 
 import subprocess
 import sys
 
+from gradwire_service import buffers
 from support.servers import needs
+
+MIB = 1 << 20
 
 UNDER_A_LIMIT = """
 import resource
@@ -27,3 +30,20 @@ with pytest.raises(MemoryError):
 def test_idle_buffers_are_given_up_before_a_memory_error():
     needs(sys.platform == "linux", "Linux, to limit the address space")
     subprocess.run([sys.executable, "-c", UNDER_A_LIMIT], check=True)
+
+
+def test_a_program_of_many_sizes_soon_maps_no_new_pages(monkeypatch):
+    mapped, map_pages = [], buffers._map_pages
+    monkeypatch.setattr(buffers, "_map_pages", lambda size: mapped.append(size) or map_pages(size))
+    pool = buffers.BufferPool(1024 * MIB)
+
+    def blocks_mapped_by_a_run():
+        mapped.clear()
+        for size in 4, 6, 8, 12, 16, 24:
+            pool.take(size * MIB)
+        return len(mapped)
+
+    assert blocks_mapped_by_a_run() == 6
+    assert pool.idle_bytes() < 42 * MIB  # at first they make way for each other
+    blocks_mapped_by_a_run()
+    assert blocks_mapped_by_a_run() == 0
