@@ -8,7 +8,6 @@ from . import (  # noqa: F401
     digamma,
     erf,
     erfinv,
-    logic,
     polygamma,
     powers,
     random,

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .elementary import ONE, exp_parts, exponent, ldexp
-from .elements import Complex, Formula, as_wide_as, formula_of, unwidened
+from .elements import Formula, by_parts, every_part, formula_of, is_zero, with_attributes
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, rarely, rarely_wide, where
 
@@ -116,49 +116,31 @@ def out_of_range(size: Value, out_grad: Value) -> Value:
     return magnifies_underflow(size, out_grad) | size.equals(math.inf)
 
 
-def _parts(number: Value | Complex) -> tuple[Value, ...]:
-    return number.words if isinstance(number, Complex) else (number,)
-
-
-def _each_part(function: Callable[[Value], Value], number: Value | Complex) -> Value | Complex:
-    return (
-        Complex(*map(function, number.words)) if isinstance(number, Complex) else function(number)
-    )
-
-
-def is_zero(number: Value | Complex) -> Value:
-    return functools.reduce(Value.__and__, (part.equals(0) for part in _parts(number)))
-
-
-def _spoiled_by(out_grad: Value | Complex, product: Value | Complex) -> Value | Complex:
+def _spoiled_by(out_grad: Any, product: Any) -> Any:
     """`product`, with NaN where a zero derivative met an out_grad that is not finite."""
-    finite = functools.reduce(Value.__and__, (abs(part) < math.inf for part in _parts(out_grad)))
-    return _each_part(lambda x: rarely(~finite, where(is_zero(product), math.nan, x), x), product)
+    finite = every_part(lambda part: abs(part) < math.inf, out_grad)
+    return by_parts(lambda x: rarely(~finite, where(is_zero(product), math.nan, x), x), product)
 
 
 @functools.cache
 def in_mode(formula: Formula, reverse: bool, has_mask: bool) -> Formula:
     """A formula that ends in out_grad, for any mode. With `has_mask`, a last input is that mask."""
 
-    def adapted(precision: Precision, *inputs: Any) -> Value | Complex:
+    @functools.wraps(formula)
+    def adapted(precision: Precision, *inputs: Any) -> Any:
         numbers = inputs[:-1] if has_mask else inputs
-        product = formula(precision, *numbers)
+        product: Any = formula(precision, *numbers)
         product = product if reverse else _spoiled_by(numbers[-1], product)
-        if not has_mask:
-            return product
-        return _each_part(functools.partial(zero_if, is_zero(inputs[-1])), product)
+        return by_parts(lambda x: zero_if(is_zero(inputs[-1]), x), product) if has_mask else product
 
-    return formula if reverse and not has_mask else as_wide_as(formula, adapted)
+    return formula if reverse and not has_mask else adapted
 
 
-@formula_of("_masked")
-@functools.cache
-def without_unused(infinities: bool) -> Formula:
-    def formula(_: Precision, x: Any, used: Any) -> Value | Complex:
-        def cleaned(part: Value) -> Value:
-            sound = abs(part) < math.inf if infinities else part.equals(part)
-            return where(is_zero(used) & ~sound, 0.0, part)
+@formula_of("_masked", widens=False)
+@with_attributes
+def without_unused(infinities: bool, _: Precision, x: Any, used: Any) -> Any:
+    def cleaned(part: Value) -> Value:
+        sound = abs(part) < math.inf if infinities else part.equals(part)
+        return where(is_zero(used) & ~sound, 0.0, part)
 
-        return _each_part(cleaned, x)
-
-    return unwidened(formula)
+    return by_parts(cleaned, x)

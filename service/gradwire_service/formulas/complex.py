@@ -4,13 +4,14 @@ All work in float64, whatever the result's dtype.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from . import transcendental as real
 from .chain_rule import Scaled
 from .elementary import exp, ldexp, power_of_two, two_sum
-from .elements import Complex, Formula, formula_of
+from .elements import Complex, Formula, by_parts, formula_of, is_zero
 from .polynomials import Precision
 from .symbolic import Value, at_least, constant, copysign, fma, library, rarely, rint, where
 from .trigonometry import cos, sin
@@ -21,21 +22,11 @@ _EXPONENT_BITS = 7  # of the whole powers that are found by multiplying
 
 
 def _where(condition: Value, yes: Complex, no: Complex) -> Complex:
-    return Complex(where(condition, yes.real, no.real), where(condition, yes.imag, no.imag))
-
-
-def _rarely(condition: Value, rare: Complex, usual: Complex) -> Complex:
-    return Complex(
-        rarely(condition, rare.real, usual.real), rarely(condition, rare.imag, usual.imag)
-    )
+    return by_parts(partial(where, condition), yes, no)
 
 
 def _larger_part(z: Complex) -> Value:
     return at_least(abs(z.real), abs(z.imag))
-
-
-def _is_zero(z: Complex) -> Value:
-    return z.real.equals(0) & z.imag.equals(0)
 
 
 def _normalised(z: Complex) -> tuple[Complex, Value]:
@@ -56,9 +47,10 @@ def _dot(a: Value, b: Value, c: Value, d: Value) -> Value:
 def divide(_: Precision, x: Complex, y: Complex) -> Complex:
     (top, up), (bottom, down) = _normalised(x), _normalised(y)
     # An infinite divisor keeps only its direction, which gives the zeros their signs.
-    infinite = [abs(part).equals(math.inf) for part in y.words]
-    direction = Complex(*(copysign(where(infinite[k], 1.0, 0.0), y.words[k]) for k in (0, 1)))
-    vanishes = infinite[0] | infinite[1]
+    direction = by_parts(
+        lambda part: copysign(where(abs(part).equals(math.inf), 1.0, 0.0), part), y
+    )
+    vanishes = ~is_zero(direction)
     (a, b), (c, d) = top.words, _where(vanishes, direction, bottom).words
     square = where(vanishes, math.inf, _dot(c, c, d, d))
     parts = _dot(a, c, b, d), _dot(b, c, -a, d)
@@ -82,7 +74,7 @@ def expm1(_: Precision, z: Complex) -> Complex:
     whole, half_sine = _exp(z), sin(_DOUBLE, z.imag * 0.5)
     near = fma(real.expm1(_DOUBLE, z.real), cos(_DOUBLE, z.imag), half_sine * half_sine * -2)
     # The standard has +0 for both zeros.
-    near = where(_is_zero(z), 0.0, near)
+    near = where(is_zero(z), 0.0, near)
     found = Complex(where(abs(z.real) < 1, near, whole.real - 1), whole.imag)
     # With no finite angle the standard has NaN, even where the modulus underflows.
     undefined = (abs(z.real) < math.inf) & ~(abs(z.imag) < math.inf)
@@ -138,13 +130,13 @@ def power(precision: Precision, x: Complex, y: Complex) -> Complex:
     size = _larger_part(product)
     in_range = (size >= 2.0**-1022) & (size < math.inf) & product.imag.equals(product.imag)
     multiplied = is_real & n.equals(rint(n)) & (abs(n) < 2**_EXPONENT_BITS) & in_range
-    whole = _rarely(n < 0, divide(precision, _ONE, product), product)
+    whole = by_parts(partial(rarely, n < 0), divide(precision, _ONE, product), product)
 
     logarithm = log(precision, x)
     exponent = _where(is_real, Complex(logarithm.real * n, logarithm.imag * n), logarithm * y)
     of_zero = where(n > 0, 0.0, math.nan)
-    general = _where(_is_zero(x), Complex(of_zero, of_zero), _exp(exponent))
-    return _rarely(~multiplied, general, whole)
+    general = _where(is_zero(x), Complex(of_zero, of_zero), _exp(exponent))
+    return by_parts(partial(rarely, ~multiplied), general, whole)
 
 
 # Those of the op complex_function. The array library has the others.

@@ -12,7 +12,6 @@ from typing import Any
 from .chain_rule import (
     Scaled,
     chain_unless,
-    is_zero,
     magnifies_underflow,
     out_of_range,
     over,
@@ -20,7 +19,7 @@ from .chain_rule import (
     zero_if,
 )
 from .elementary import decay, exp, is_abnormal
-from .elements import Complex, Formula, also_in_float32, formula_of
+from .elements import Complex, by_parts, formula_of, is_zero, with_attributes
 from .polynomials import Precision
 from .symbolic import Value, constant, fma, sqrt, where
 from .transcendental import TANH_FLAT, TanhParts, odds_between, share_at_odds, sigmoid
@@ -31,8 +30,7 @@ def multiply_grad(_: Precision, factor: Any, out_grad: Any) -> Any:
     if not isinstance(factor, Complex):
         factor = factor.astype(out_grad.dtype)
         return factor * where(factor.equals(0), 0.0, out_grad)  # the factor may be a bool
-    product = out_grad * factor.conjugate()
-    return Complex(*(zero_if(is_zero(factor), part) for part in product.words))
+    return by_parts(functools.partial(zero_if, is_zero(factor)), out_grad * factor.conjugate())
 
 
 @formula_of("_abs_grad", in_float32=True)
@@ -114,16 +112,12 @@ def softplus_grad(precision: Precision, x: Value, out_grad: Value) -> Value:
     return _in_a_tail(precision, sigmoid(precision, x), lambda x: x, x, out_grad)
 
 
-@formula_of("_logaddexp_grad")
-@functools.cache
-def logaddexp_grad(sign: int) -> Formula:
+@formula_of("_logaddexp_grad", in_float32=True)
+@with_attributes
+def logaddexp_grad(sign: int, precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
     """By x for a sign of 1, and by y for -1."""
-
-    def formula(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
-        share = share_at_odds(x < y if sign > 0 else y < x, odds_between(precision, x, y))
-        return _in_a_tail(precision, share, lambda x, y: -abs(x - y), x, y, out_grad)
-
-    return also_in_float32(formula)
+    share = share_at_odds(x < y if sign > 0 else y < x, odds_between(precision, x, y))
+    return _in_a_tail(precision, share, lambda x, y: -abs(x - y), x, y, out_grad)
 
 
 # The three passes of softmax's backward rule; see ops/softmax_jacobian.py.

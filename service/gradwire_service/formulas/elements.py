@@ -5,6 +5,7 @@ as uint16 and can be converted with integer arithmetic, which every device has. 
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -26,8 +27,6 @@ Formula: TypeAlias = Callable[..., "Value | Complex"]
 # By the name of the elementwise op. If it has attributes other than `dtype`, its entry is a
 # function from those to its formula.
 FORMULAS: dict[str, Callable[..., Any]] = {}
-
-
 # The formulas that take float32 values for a narrow result, and so fill a vector's whole width.
 _IN_FLOAT32: set[Callable[..., Any]] = set()
 # Those that only compare or choose, and so take each input in its own dtype.
@@ -35,30 +34,31 @@ _UNWIDENED: set[Callable[..., Any]] = set()
 
 
 def formula_of(op: str, *, in_float32: bool = False, widens: bool = True) -> Callable[[F], F]:
-    """`in_float32` says that the formula keeps its bound when it is given float32 values too."""
+    """`in_float32` says that the formula keeps its bound when it is given float32 values too.
+
+    Both options hold as well for any formula that wraps this one.
+    """
 
     def enter(formula: F) -> F:
-        FORMULAS[op] = also_in_float32(formula) if in_float32 else formula
+        FORMULAS[op] = formula
+        if in_float32:
+            _IN_FLOAT32.add(inspect.unwrap(formula))
         if not widens:
-            _UNWIDENED.add(formula)
+            _UNWIDENED.add(inspect.unwrap(formula))
         return formula
 
     return enter
 
 
-def also_in_float32(formula: F) -> F:
-    _IN_FLOAT32.add(formula)
-    return formula
+def with_attributes(function: Formula) -> Callable[..., Formula]:
+    """For a function whose first parameters are an op's attributes: its formula, given those."""
 
+    @functools.cache
+    @functools.wraps(function)
+    def formula_for(*attributes: Any) -> Formula:
+        return functools.update_wrapper(functools.partial(function, *attributes), function)
 
-def as_wide_as(known: Formula, formula: F) -> F:
-    """`formula`, which takes the same dtypes as `known` does."""
-    return also_in_float32(formula) if known in _IN_FLOAT32 else formula
-
-
-def unwidened(formula: F) -> F:
-    _UNWIDENED.add(formula)
-    return formula
+    return formula_for
 
 
 def word_layout(dtype: DType) -> tuple[DType, int]:
@@ -124,8 +124,7 @@ def decode(dtype: DType, words: Words) -> Words:
 def encode(dtype: DType, number: Words) -> Words:
     """The nearest element. A real dtype takes the real part, and bool is whether it is not 0."""
     if dtype == BOOL:
-        zero = functools.reduce(Value.__and__, (part.equals(0) for part in number))
-        return (where(zero, constant(0, np.uint8), 1),)
+        return (where(is_zero(_number(number)), constant(0, np.uint8), 1),)
     if dtype in (FLOAT16, BFLOAT16):
         narrow = _round_to_half if dtype == FLOAT16 else _round_to_bfloat
         return (narrow(_round_to_odd(number[0])),)
@@ -160,9 +159,32 @@ class Complex:
         return self.real, self.imag
 
 
-def _widest(number: Words, out: DType | None) -> Value | Complex:
-    if out is None:
-        return Complex(*number) if len(number) > 1 else number[0]
+Number = TypeVar("Number", Value, Complex)
+
+
+def _number(words: Words) -> Any:
+    return Complex(*words) if len(words) > 1 else words[0]
+
+
+def _words(number: Value | Complex) -> Words:
+    return number.words if isinstance(number, Complex) else (number,)
+
+
+def by_parts(function: Callable[..., Value], *numbers: Number) -> Number:
+    """Applies a real function to the numbers' real parts and, if they have them, to the others."""
+    found: Number = _number(tuple(map(function, *map(_words, numbers))))
+    return found
+
+
+def every_part(test: Callable[..., Value], *numbers: Number) -> Value:
+    return functools.reduce(Value.__and__, map(test, *map(_words, numbers)))
+
+
+def is_zero(number: Number) -> Value:
+    return every_part(lambda part: part.equals(0), number)
+
+
+def _widest(number: Words, out: DType) -> Value | Complex:
     if out.kind == "c":
         return Complex(*encode(np.dtype(np.complex128), number))
     return number[0].astype(f"{out.kind}8" if out.kind in "iu" else np.float64)
@@ -174,14 +196,14 @@ def elementwise(
     """`formula` as the function of a Map with one output. None is a plain cast."""
     # float32 has over twice a 16-bit float's digits, so rounding arithmetic twice changes nothing.
     fitting = {BOOL, *(NARROW_FLOATS if out == FLOAT32 else [out])}
-    single = formula in _IN_FLOAT32 and out in NARROW_FLOATS and fitting.issuperset(inputs)
-    wide = None if single or formula in _UNWIDENED else out
+    entered = formula and inspect.unwrap(formula)
+    single = entered in _IN_FLOAT32 and out in NARROW_FLOATS and fitting.issuperset(inputs)
+    read = _number if single or entered in _UNWIDENED else functools.partial(_widest, out=out)
 
     def apply(*elements: Words) -> tuple[Words]:
         if formula is None:
             return (convert(inputs[0], out, elements[0]),)
-        numbers = (_widest(decode(*pair), wide) for pair in zip(inputs, elements, strict=True))
-        result = formula(Precision.of(out), *numbers)
-        return (encode(out, result.words if isinstance(result, Complex) else (result,)),)
+        numbers = map(read, map(decode, inputs, elements))
+        return (encode(out, _words(formula(Precision.of(out), *numbers))),)
 
     return apply

@@ -5,13 +5,13 @@ import math
 import operator
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from .chain_rule import Scaled, chain, chain_unless, out_of_range
 from .elementary import exp, is_abnormal, ldexp, log_finite, log_pair, two_sum
-from .elements import Formula, also_in_float32, formula_of
+from .elements import formula_of, with_attributes
 from .polynomials import Precision
 from .symbolic import (
     Value,
@@ -84,21 +84,17 @@ def _scaled_derivative(precision: Precision, n: int, x: Value, y: Value) -> Scal
 
 
 @formula_of("_base_grad")
-@functools.cache
-def base_grad(n: int) -> Formula:
+@with_attributes
+def base_grad(n: int, precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
     """For the nth derivative by x."""
-
-    def formula(precision: Precision, x: Value, y: Value, out_grad: Value) -> Value:
-        scaled = functools.partial(_scaled_derivative, precision, n)
-        if n > 1:
-            return chain(scaled(x, y), out_grad)
-        raised = power(precision, x, y)
-        lowered = where(y.equals(2), x, raised / x)
-        fails = is_abnormal(abs(raised)) | is_abnormal(abs(lowered))
-        fails |= out_of_range(abs(y * lowered), out_grad)
-        return chain_unless(fails, y * lowered, scaled, x, y, out_grad)
-
-    return formula
+    scaled = functools.partial(_scaled_derivative, precision, n)
+    if n > 1:
+        return chain(scaled(x, y), out_grad)
+    raised = power(precision, x, y)
+    lowered = where(y.equals(2), x, raised / x)
+    fails = is_abnormal(abs(raised)) | is_abnormal(abs(lowered))
+    fails |= out_of_range(abs(y * lowered), out_grad)
+    return chain_unless(fails, y * lowered, scaled, x, y, out_grad)
 
 
 @formula_of("_exponent_grad")
@@ -152,40 +148,31 @@ def _with_exact_overflow(x: Value, exponent: float, power: Value) -> Value:
     return rarely(abs(power) > largest / 2, copysign(size, power), power)
 
 
-@functools.cache
-def constant_power(exponent: float) -> Formula:
+@formula_of("_constant_power", in_float32=True)
+@with_attributes
+def constant_power(exponent: float, _: Precision, x: Value) -> Value:
     def rescaled(x: Value) -> Value:
         found = _scaled_term(1, x, exponent)
         return _with_exact_overflow(x, exponent, ldexp(found.mantissa, found.exponent))
 
-    def power(_: Precision, x: Value) -> Value:
-        usual, fails = _term(1, x, exponent)
-        if exponent < -1:  # a divisor can leave the range while the result is still inside it
-            return rarely_wide(fails, rescaled, [x], usual)
-        return usual if exponent <= 1 or exponent == 2 else _with_exact_overflow(x, exponent, usual)
-
-    return also_in_float32(power)
+    usual, fails = _term(1, x, exponent)
+    if exponent < -1:  # a divisor can leave the range while the result is still inside it
+        return rarely_wide(fails, rescaled, [x], usual)
+    return usual if exponent <= 1 or exponent == 2 else _with_exact_overflow(x, exponent, usual)
 
 
-@functools.cache
-def constant_power_grad(n: int, exponent: float) -> Formula:
+@formula_of("_constant_power_grad", in_float32=True)
+@with_attributes
+def constant_power_grad(n: int, exponent: float, _: Precision, x: Value, out_grad: Value) -> Value:
     """For the nth derivative."""
-    factor = math.prod(exponent - k for k in range(n))
-
-    def power_grad(_: Precision, x: Value, out_grad: Value) -> Value:
-        if not factor:
-            return constant(0, x.dtype)
-        if (n, exponent) == (1, 2):  # doubling comes last, since 2x may overflow
-            return x * where(x.equals(0), 0.0, out_grad) * 2
-        derivative, fails = _term(factor, x, exponent - n)
-        scaled = functools.partial(_scaled_term, factor, exponent=exponent - n)
-        return chain_unless(fails, derivative, scaled, x, out_grad)
-
-    return also_in_float32(power_grad)
+    if not (factor := math.prod(exponent - k for k in range(n))):
+        return constant(0, x.dtype)
+    if (n, exponent) == (1, 2):  # doubling comes last, since 2x may overflow
+        return x * where(x.equals(0), 0.0, out_grad) * 2
+    derivative, fails = _term(factor, x, exponent - n)
+    scaled = functools.partial(_scaled_term, factor, exponent=exponent - n)
+    return chain_unless(fails, derivative, scaled, x, out_grad)
 
 
 # The entries that replace these ops' own where `y` has few factors. That is their last argument.
-BY_PRODUCTS: dict[str, Callable[..., Any]] = {
-    "pow": constant_power,
-    "_base_grad": constant_power_grad,
-}
+BY_PRODUCTS = {"pow": constant_power, "_base_grad": constant_power_grad}

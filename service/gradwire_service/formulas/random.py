@@ -5,7 +5,6 @@ numbers: as easy as 1, 2, 3" (2011). It only adds, rotates and xors 32-bit words
 unit does in all its lanes. Philox needs whole 64-bit products, which fill two lanes each.
 """
 
-import functools
 import math
 
 import ml_dtypes
@@ -13,7 +12,7 @@ import numpy as np
 
 from gradwire._core import DType
 
-from .elements import Formula, formula_of, unwidened
+from .elements import formula_of, with_attributes
 from .erfinv import erfinv
 from .polynomials import Precision
 from .symbolic import Value, at_most, constant, early, fma, rarely, where
@@ -52,16 +51,11 @@ def threefry(_: Precision, key: Value, counter: Value) -> Value:
     return _bits(key, counter)
 
 
-@formula_of("_random_uniform")
-@functools.cache
-def uniform(dtype: DType) -> Formula:
+@formula_of("_random_uniform", widens=False)
+@with_attributes
+def random_uniform(dtype: DType, _: Precision, key: Value, counter: Value) -> Value:
     below_one = 1 - float(ml_dtypes.finfo(dtype).epsneg)  # type: ignore[no-untyped-call]
-
-    @unwidened
-    def random_uniform(_: Precision, key: Value, counter: Value) -> Value:
-        return at_most(_fraction(key, counter), below_one)  # so that nothing is rounded up to 1
-
-    return random_uniform
+    return at_most(_fraction(key, counter), below_one)  # so that nothing is rounded up to 1
 
 
 @formula_of("_random_normal", widens=False)

@@ -1,6 +1,5 @@
 """Rounding, signs, whole division and the bits of integers."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -9,10 +8,9 @@ import numpy as np
 
 from gradwire._core import DType
 
-from . import symbolic
-from .elements import Formula, formula_of
+from .elements import formula_of, with_attributes
 from .polynomials import Precision
-from .symbolic import Value, at_least, at_most, constant, fma, library, rarely, rint, where
+from .symbolic import Value, at_least, constant, copysign, fma, library, rarely, rint, where
 
 
 def _floor(x: Value) -> Value:
@@ -27,7 +25,7 @@ def _rounding(name: str, function: Callable[[Value], Value]) -> None:
 _rounding("round", rint)
 _rounding("floor", _floor)
 _rounding("ceil", lambda x: -_floor(-x))
-_rounding("trunc", lambda x: symbolic.copysign(_floor(abs(x)), x))
+_rounding("trunc", lambda x: copysign(_floor(abs(x)), x))
 
 
 @formula_of("sign", in_float32=True)
@@ -46,38 +44,24 @@ def absolute(_: Precision, x: Value) -> Value:
     return abs(x) if x.dtype.kind == "f" else _magnitude(x).view(x.dtype)
 
 
-@formula_of("copysign", in_float32=True)
-def copysign(_: Precision, x: Value, y: Value) -> Value:
-    return symbolic.copysign(x, y)
-
-
-@formula_of("minimum", in_float32=True)
-def minimum(_: Precision, x: Value, y: Value) -> Value:
-    return where(y.equals(y), at_most(x, y), y)
-
-
 @formula_of("_nextafter")
-@functools.cache
-def nextafter(dtype: DType) -> Formula:
+@with_attributes
+def nextafter(dtype: DType, _: Precision, x: Value, y: Value) -> Value:
     """A step of 5/8 to 5/4 of the spacing rounds to the neighbour."""
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     eps, tiny, normal = map(float, (info.eps, info.smallest_subnormal, info.smallest_normal))
-
-    def formula(_: Precision, x: Value, y: Value) -> Value:
-        way = where(y > x, 1.0, -1.0)
-        moved = where(abs(x) <= normal, fma(way, tiny, x), fma(way * (0.625 * eps), abs(x), x))
-        moved = where(abs(x).equals(math.inf), way * -float(info.max), moved)
-        moved = where(x.equals(0), moved, symbolic.copysign(moved, x))
-        return where(x.equals(y), y, where((x < y) | (x > y), moved, math.nan))
-
-    return formula
+    way = where(y > x, 1.0, -1.0)
+    moved = where(abs(x) <= normal, fma(way, tiny, x), fma(way * (0.625 * eps), abs(x), x))
+    moved = where(abs(x).equals(math.inf), way * -float(info.max), moved)
+    moved = where(x.equals(0), moved, copysign(moved, x))
+    return where(x.equals(y), y, where((x < y) | (x > y), moved, math.nan))
 
 
 def _truncated_remainder(x: Value, y: Value) -> Value:
     """C's fmod. A quotient under 2^52 is at most 1 too large, and leaves an exact remainder."""
     quotient = _floor(abs(x) / abs(y))
     rest = fma(-quotient, abs(y), abs(x))
-    usual = symbolic.copysign(where(rest < 0, rest + abs(y), rest), x)
+    usual = copysign(where(rest < 0, rest + abs(y), rest), x)
     return rarely(~((quotient < 2.0**52) & (abs(y) < math.inf)), library("fmod", x, y), usual)
 
 
@@ -100,28 +84,13 @@ def floor_divide(_: Precision, x: Value, y: Value) -> Value:
     if x.dtype.kind != "f":
         return where(y.equals(0), 0, quotient)
     ordinary = (abs(quotient) < math.inf) & (abs(y) < math.inf)
-    return where(ordinary, symbolic.copysign(quotient, x / y), x / y)
+    return where(ordinary, copysign(quotient, x / y), x / y)
 
 
 @formula_of("remainder")
 def remainder(_: Precision, x: Value, y: Value) -> Value:
     rest = _divided(x, y)[1]
-    return symbolic.copysign(rest, y) if x.dtype.kind == "f" else where(y.equals(0), 0, rest)
-
-
-@formula_of("bitwise_and")
-def bitwise_and(_: Precision, x: Value, y: Value) -> Value:
-    return x & y
-
-
-@formula_of("bitwise_or")
-def bitwise_or(_: Precision, x: Value, y: Value) -> Value:
-    return x | y
-
-
-@formula_of("bitwise_xor")
-def bitwise_xor(_: Precision, x: Value, y: Value) -> Value:
-    return x ^ y
+    return copysign(rest, y) if x.dtype.kind == "f" else where(y.equals(0), 0, rest)
 
 
 @formula_of("bitwise_left_shift")

@@ -1,13 +1,12 @@
 """Special functions of statistics. They are computed to float64's precision for every dtype."""
 
-import functools
 import math
 
 from . import coefficients as fits
 from .chain_rule import Scaled, chain
 from .coefficients import INVERSE_SQRT_PI, INVERSE_SQRT_PI_LOW
 from .elementary import exp_parts, ldexp, power_of_two, two_sum
-from .elements import Formula, formula_of
+from .elements import formula_of, with_attributes
 from .erf import PEAK_DENSITY, bell, ndtr
 from .erfinv import erfinv
 from .polynomials import Precision, polynomial
@@ -106,15 +105,11 @@ def erfcx(_: Precision, x: Value) -> Value:
 
 
 @formula_of("_erfcx_grad")
-@functools.cache
-def erfcx_grad(n: int) -> Formula:
+@with_attributes
+def erfcx_grad(n: int, _: Precision, x: Value, out_grad: Value) -> Value:
     """For the nth derivative."""
-
-    def formula(_: Precision, x: Value, out_grad: Value) -> Value:
-        up, down = _erfcx_upward(x, n), _erfcx_downward(x, n)
-        return where(x < 2, chain(up, out_grad), chain(down, out_grad))
-
-    return formula
+    up, down = _erfcx_upward(x, n), _erfcx_downward(x, n)
+    return where(x < 2, chain(up, out_grad), chain(down, out_grad))
 
 
 def _far_quantile(q: Value) -> Value:

@@ -9,7 +9,6 @@ import numpy as np
 from gradwire._core import FLOAT32
 
 from . import coefficients as fits
-from . import symbolic
 from .coefficients import LN2
 from .elementary import (
     decay,
@@ -87,11 +86,6 @@ def log2(precision: Precision, x: Value) -> Value:
 @formula_of("log10")
 def log10(precision: Precision, x: Value) -> Value:
     return _log_to_base(precision, x, fits.LOG10_E, fits.LOG10_E_LOW)
-
-
-@formula_of("sqrt", in_float32=True)
-def sqrt(_: Precision, x: Value) -> Value:
-    return symbolic.sqrt(x)
 
 
 def share_at_odds(is_smaller: Value, odds: Value) -> Value:
