@@ -7,14 +7,12 @@ from . import array_api
 from . import random as random
 from ._array.array import Array, compute
 from ._array.batching import vmap
-from ._array.branches import cond
+from ._array.control import cond, scan, while_loop
 from ._array.custom import custom_vjp
-from ._array.derivatives import checkpoint, grad, jvp, value_and_grad, vjp
+from ._array.derivatives import checkpoint, grad, hessian, jacobian, jvp, value_and_grad, vjp
 from ._array.devices import Device as _Device
 from ._array.devices import default_device
-from ._array.jacobians import hessian, jacobian
 from ._array.jit import explain, jit
-from ._array.loops import scan, while_loop
 from ._array.own_ops import op
 from ._client.async_client import AsyncClient
 from ._client.local_server import local

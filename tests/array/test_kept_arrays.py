@@ -154,6 +154,28 @@ def test_a_deleted_tensor_stays_while_a_copy_a_view_or_a_larger_result_needs_it(
     wait_for(lambda: id not in kept(remote))
 
 
+def test_deleting_one_of_two_equal_results_leaves_the_other(remote):
+    first, second = gradwire.jit(lambda x: (y := x + 1, y.copy()))(LARGE)
+    first.delete()
+    assert_array_equal(second.numpy(), LARGE + 1)
+
+
+def test_deleting_an_array_leaves_its_form_on_another_client(server, remote):
+    with gradwire.Client(server.url) as other:
+        moved = (a := remote.put(LARGE)).to_device(other)
+        a.delete()
+        assert_array_equal(moved.numpy(), LARGE)
+
+
+def test_a_small_result_does_not_keep_a_large_reply_alive(remote):
+    x = remote.put(np.arange(10_000.0))
+    mean = x.mean()
+    assert (x - mean).numpy().base is not None  # which is not copied
+    assert mean._value.data.base is None
+    found = remote.call("sum_value_and_grad", x=x.numpy())
+    assert (found["out"].base is None, found["x_grad"].base is None) == (True, False)
+
+
 def test_deleting_does_not_keep_many_results_in_place_of_one_tensor(remote):
     a = remote.put(np.zeros(100_000))
     results, before = [a + k for k in range(5)], kept(remote)

@@ -231,6 +231,12 @@ def test_when_the_client_gives_up(naps, replies, error):
     assert len(naps) == len(replies) - 1
 
 
+@pytest.mark.parametrize("out", [None, {"dtype": "float64", "shape": [2], "data": bytes(8)}])
+def test_a_reply_without_a_whole_result_is_the_servers_fault(out):
+    with pytest.raises(gradwire.ServerError, match="corrupt"):
+        scripted(success(msgpack.packb({"out": out}))).digamma(1)
+
+
 def test_a_reply_that_a_gateway_has_chunked_and_compressed():
     packed = gzip.compress(TWO)
     with scripted(

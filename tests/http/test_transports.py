@@ -128,6 +128,20 @@ def test_many_async_calls_share_a_bounded_number_of_connections():
     assert len(seen.ports) <= 100
 
 
+def test_a_busy_async_client_works_in_one_event_loop_after_another(server, monkeypatch):
+    monkeypatch.setattr("gradwire._http.async_transport._MAX_CONNECTIONS", 2)
+    remote = gradwire.AsyncClient(server.url)
+
+    async def main():
+        await remote.put([1.0])  # dropped, so the next calls all wait for its deletion
+        await asyncio.sleep(0)
+        return await asyncio.gather(*map(remote.cumprod, [[2.0]] * 4))
+
+    for _ in range(3):
+        assert asyncio.run(main()) == [2] * 4
+    asyncio.run(remote.aclose())
+
+
 def test_a_call_that_is_cancelled_at_any_point_spoils_no_other(server):
     async def main():
         async with gradwire.AsyncClient(server.url, retries=0) as remote:

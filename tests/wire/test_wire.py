@@ -134,6 +134,7 @@ def test_load_and_decode_agree_on_any_body(value, depth, data):
         (b"\x81\xc4\x01x\x01", "must be strings"),
         (b"\x81\x80\x01", "must be strings"),
         (b"\x81\xa1x" * 9 + b"\x01", "nested"),
+        (b"\xdc\x30\x00" * 1000 + bytes(13_000), "middle of a value"),
         (b"\x81\xa1x\xd4\x05\x00", "ext type"),
         (b"\x81\xa1x\xdd\xff\xff\xff\xff", "middle of a value"),
         (msgpack.packb(dict.fromkeys(map(str, range(MAX_FIELDS + 1)))), "fields"),

@@ -11,11 +11,9 @@ from .._core import InvalidArgumentError, TensorSpec, brief
 from .._core.transforms.vmap import count_lanes, resolve_axes
 from . import trees
 from .array import Array
-from .loops import trace_body
 from .operands import to_value
 from .outputs import Outputs
-from .prefixes import spread
-from .tracing import conditional, placeholder
+from .tracing import conditional, placeholder, trace_body
 from .values import Value, add_step
 
 
@@ -25,7 +23,7 @@ def _is_axis(axis: Any) -> bool:
 
 def _axis_of_each_leaf(axes: Any, tree: Any, field: str, whose: str) -> list[int | None]:
     """`axes` has the tree's structure, but one axis or None may stand for a whole part of it."""
-    found = spread(axes, tree, _is_axis)
+    found = trees.spread(axes, tree, _is_axis)
     if found is None or not all(map(_is_axis, found)):
         shown = trees.describe(trees.flatten(tree)[1])
         detail = f"{field} is {brief(axes)}, but the {whose} are {shown}"

@@ -54,7 +54,7 @@ class RemoteFunction:
             self._traced = Traced(run, [Value(spec) for spec in inputs], keeps=False)
         self.closure.refuse_assignments("a framework's op", "return the new value")
         common_device([remote, *(each.device for each in self._traced.body.outputs)])
-        self.outputs = [spec for _, spec in self._traced.results]
+        self.outputs = [each.spec for each in self._traced.body.outputs]
         self.moving_inputs, self.moving_outputs = map(_differentiable, (inputs, self.outputs))
         self.linearises: tuple[RemoteFunction, Places] | None = None  # if it is that one's jvp
         self.is_derived = False

@@ -13,11 +13,9 @@ from .._core.transforms.custom import check_gradients
 from . import trees
 from .array import Array
 from .derivatives import positions_among
-from .loops import trace_body
 from .operands import broadcast, cast, number, to_value
 from .outputs import Outputs, is_array_like
-from .prefixes import spread
-from .tracing import placeholder, setting
+from .tracing import placeholder, setting, trace_body
 from .values import Value, add_step, without_lod
 
 _WHOSE = "a custom_vjp function"
@@ -124,7 +122,7 @@ def _residuals(given: Any, outputs: Outputs, results: Sequence[Value]) -> Any:
 
 
 def _gradients(given: Any, arguments: tuple[Any, ...], values: Sequence[Value]) -> list[Value]:
-    if given is None or (leaves := spread(given, arguments, lambda x: x is None)) is None:
+    if given is None or (leaves := trees.spread(given, arguments, lambda x: x is None)) is None:
         own, wanted = (trees.describe(trees.flatten(x)[1]) for x in (given, arguments))
         detail = (
             f"backward returned {own}; expected {wanted}, a tuple with each argument's gradient"

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._core import size_of
 from .._core.errors import TracingError
-from . import dataclass_trees, trees, views
+from . import trees, views
 from .array import Array
 from .closures import Closure
 from .evaluation import device_of, read
@@ -49,14 +49,14 @@ class _Node:
 
 
 def _items(container: Any) -> list[Any]:
-    if dataclass_trees.is_container(container):
-        container = dataclass_trees.attributes(container)
+    if trees.is_dataclass(container):
+        container = trees.attributes(container)
     return [*container, *container.values()] if isinstance(container, dict) else [*container]
 
 
 def _shallow_copy(container: Any) -> Any:
-    if dataclass_trees.is_container(container):
-        layout, items = dataclass_trees.DataclassLayout.split(container)
+    if trees.is_dataclass(container):
+        layout, items = trees.DataclassLayout.split(container)
         return layout.build(type(container), items)
     return dict(container) if isinstance(container, dict) else list(container)
 
@@ -69,7 +69,7 @@ class _Containers:
         self._before = {
             k: _items(x)
             for k, x in enumerate(self._nodes)
-            if isinstance(x, list | dict) or dataclass_trees.is_container(x)
+            if isinstance(x, list | dict) or trees.is_dataclass(x)
         }
 
     def changes(self) -> dict[int, Any]:
@@ -90,8 +90,8 @@ def _refill(tree: Any, changes: dict[int, Any]) -> None:
         new = trees.unflatten(
             structure, (nodes[x.place] if type(x) is _Node else x for x in leaves)
         )
-        if dataclass_trees.is_container(new):
-            dataclass_trees.set_attributes(nodes[k], dataclass_trees.attributes(new))
+        if trees.is_dataclass(new):
+            trees.set_attributes(nodes[k], trees.attributes(new))
         else:
             nodes[k].clear()
             (nodes[k].update if isinstance(new, dict) else nodes[k].extend)(new)

@@ -5,8 +5,6 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from .._core import (
     CallError,
     TensorSpec,
@@ -22,8 +20,7 @@ from . import trees
 from .array import Array
 from .effects import Effects, call_directly, stand_in, strides_of
 from .evaluation import carry_out, check_concrete, device_of, evaluate, finish, keep, settle
-from .keeping import bring_to
-from .operands import from_host, to_dtype, to_value
+from .operands import from_host, to_dtype
 from .outputs import is_array_like
 from .pieces import large_unsent, send_ahead
 from .programs import ProgramWriter, forget_kept, is_small, run_call
@@ -40,20 +37,13 @@ _Statics: TypeAlias = tuple[tuple[int | str, Static], ...]  # each with its posi
 def _argument(leaf: Any) -> Value:
     """A NumPy array is not copied, since it is sent before the call returns."""
     if isinstance(leaf, Array):
-        return to_value(leaf)
+        return leaf._value
     if not is_array_like(leaf):
         raise TracingError(
             f"the argument {brief(leaf)} is not an array; name it in static_argnames, or give its "
             'field of a dataclass metadata={"static": True}'
         )
     return from_host(leaf, copy=False)
-
-
-def _unshared(outputs: dict[str, Any]) -> dict[str, Any]:
-    """The arrays of a reply are views of one buffer, which a small one must not keep alive."""
-    arrays = {name: x for name, x in outputs.items() if isinstance(x, np.ndarray)}
-    total = sum(x.nbytes for x in arrays.values())
-    return outputs | {name: x.copy() for name, x in arrays.items() if 2 * x.nbytes < total}
 
 
 class Traced:
@@ -71,11 +61,14 @@ class Traced:
         )
         self.places = {program.inputs[v]: k for k, v in enumerate(inputs) if v in program.inputs}
         self.constants = {name: v for v, name in program.inputs.items() if name not in self.places}
-        self.results = [(program.name(each), each.spec) for each in self.body.outputs]
-        small = {program.name(each): is_small(each) or not keeps for each in self.body.outputs}
-        fetched, kept = ([name for name in small if small[name] == kind] for kind in (True, False))
-        self.text = {"steps": program.steps, "fetch": fetched, "keep": kept}
-        self._habits = {name: Habit() for name in kept}
+        # Results that are one value have one name, so that none can delete another's tensor.
+        self._names = [program.name(each) for each in self.body.outputs]
+        self._results = dict(zip(self._names, self.body.outputs, strict=True))
+        self._habits = {
+            name: Habit() for name, each in self._results.items() if keeps and not is_small(each)
+        }
+        fetched = [name for name in self._results if name not in self._habits]
+        self.text = {"steps": program.steps, "fetch": fetched, "keep": list(self._habits)}
         self.id: str | None = None
         self._stores = True
         self._is_placed = any(each.device for each in self.body.outputs)
@@ -88,9 +81,7 @@ class Traced:
 
     def ready(self, client: Any, inputs: Mapping[str, Value]) -> Work[None]:
         """Compute the inputs that are still steps, and keep the large constants on the server."""
-        if any(v.kept is not None and v.kept.client is not client for v in inputs.values()):
-            bring_to(client, inputs.values())
-        if any(each.step for each in inputs.values()):
+        if any(v.step or (v.kept and v.kept.client is not client) for v in inputs.values()):
             yield from evaluate(client, list(inputs.values()))
         for each in self.constants.values():
             if each.kept is None and not is_small(each):
@@ -99,12 +90,11 @@ class Traced:
     def _likely_read(self) -> list[str]:
         """The kept results that were read after the last call. A read would cost a round trip."""
         names, room = [], _MOST_PREFETCHED_BYTES
-        for name, spec in self.results:
-            if (habit := self._habits.get(name)) and habit.was_read:
-                habit.was_read = False
-                if bytes_of(spec) <= room:
-                    names.append(name)
-                    room -= bytes_of(spec)
+        for name, habit in self._habits.items():
+            if habit.was_read and (size := bytes_of(self._results[name].spec)) <= room:
+                names.append(name)
+                room -= size
+            habit.was_read = False
         return names
 
     def run(
@@ -130,19 +120,18 @@ class Traced:
                 raise self.program.located(error) from None
         else:
             self.id = reply.get("program", self.id)
-            device = (
-                client if any(each.device for each in inputs.values()) or self._is_placed else None
-            )
-            results = [
-                Value(spec, device=device, default_device=client) for _, spec in self.results
-            ]
-            outputs = _unshared(reply["outputs"]) if likely else reply["outputs"]
-            for value, (name, _) in zip(results, self.results, strict=True):
-                settle(value, client, outputs[name])
-                value.habit = self._habits.get(name)
-                value.prefetched = outputs.pop(f"{name}@DATA", None)
-            return results
+            is_placed = self._is_placed or any(each.device for each in inputs.values())
+            return self._values(client, client if is_placed else None, reply["outputs"])
         return (yield from self.run(client, inputs, resends))
+
+    def _values(self, client: Any, device: Any, outputs: dict[str, Any]) -> list[Value]:
+        values = {}
+        for name, traced in self._results.items():
+            values[name] = value = Value(traced.spec, device=device, default_device=client)
+            settle(value, client, outputs[name])
+            if value.kept:
+                value.habit, value.prefetched = self._habits.get(name), outputs.get(f"{name}@DATA")
+        return [values[name] for name in self._names]
 
     def record(self, arguments: Sequence[Value]) -> list[Value]:
         """The call as a step, which runs when its results are read."""
@@ -247,7 +236,7 @@ def jit(
             return call_directly(functools.partial(signature.call, static), tree)
         leaves, structure = trees.flatten(tree)
         arguments = [_argument(each) for each in leaves]
-        kinds = [(each.spec.dtype, each.spec.shape, each.spec.lod, each.weak) for each in arguments]
+        kinds = [(v.spec.dtype, v.spec.shape, v.spec.lod, v.weak) for v in arguments]
         key = structure, static, *kinds, *map(strides_of, leaves)
         if (found := known.get(key)) is None or found[1].closure.is_stale():
             if found is None and len(known) >= MOST_SIGNATURES:
@@ -260,7 +249,7 @@ def jit(
         client = traced.device(arguments)
         if not client._is_async:
             computed = finish(client, traced.run(client, traced.inputs(arguments)))
-        elif any(spec.lod for _, spec in traced.results):  # which `record` would drop
+        elif any(each.spec.lod for each in traced.body.outputs):  # which `record` would drop
             return call_directly(functools.partial(signature.call, static), tree)
         else:
             computed = traced.record(arguments)

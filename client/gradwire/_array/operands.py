@@ -68,7 +68,7 @@ def from_host(x: Any, dtype: DType | None = None, *, copy: bool = True) -> Value
             )
     elif type(x) is not np.ndarray and type(x) not in _OF_NUMBERS and not isinstance(x, range):
         x = as_array(x, "x")
-    array = _converted(x, dtype)
+    array = x if type(x) is np.ndarray and dtype is None else _converted(x, dtype)
     if (native := DTYPES.get(name_of(array.dtype))) is None:
         detail = f"{brief(x)} has dtype {array.dtype}; use one of {', '.join(DTYPES)}"
         raise InvalidDTypeError(detail, "x")
@@ -142,7 +142,8 @@ def on_device(x: Value, device: Any) -> Value:
     """x with a client of its own server, or with any if it has none."""
     if device is None or x.device is device:
         return x
-    if not (x.step or x.trace):
+    # Another client's tensor is read by a step, which tells `delete` that it is still needed.
+    if not (x.step or x.trace or (x.device and x.data is None)):
         return replace(x, device=device, _hold=None)
     x = record("cast", x, dtype=x.spec.dtype)
     x.device = device

@@ -121,12 +121,12 @@ def run_call(
     # The call goes to the replica that has its inputs, so that is where its results will be.
     session = used[0].session if used else client.session
 
-    def read(output: Any) -> Any:
-        is_kept = "id" in output
-        return routes.read_kept(client, session, output) if is_kept else routes.read_array(output)
-
     def finish(reply: Any) -> Any:
-        return reply | {"outputs": {k: read(x) for k, x in reply.get("outputs", {}).items()}}
+        reply["outputs"] = {
+            name: routes.read_kept(client, session, x) if "id" in x else routes.read_array(x)
+            for name, x in reply.get("outputs", {}).items()
+        }
+        return reply
 
     body = msgpack_format.encode({"inputs": encoded, **fields})
     headers = routes.session_headers(session, keeps=keeps) if used or keeps else {}

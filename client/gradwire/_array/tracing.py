@@ -6,6 +6,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any
 
 from .._core import TensorSpec
+from .closures import Closure
 from .values import Body, Step, Trace, Value, add_step, innermost_trace, lineage, without_lod
 
 _TRACING = ContextVar("gradwire.tracing_arrays", default=False)
@@ -78,6 +79,24 @@ def trace(
     steps, origins = lineage(outputs, lambda value, step: value.trace is own or step in risky)
     captured = [value for value, step in origins.items() if not step and value.trace is not own]
     return Body(list(inputs), outputs, steps, captured)
+
+
+def trace_body(
+    f: Callable[[], list[Value]],
+    inputs: Sequence[Value],
+    whose: str = "a loop's function",
+    keeps_all: bool = False,
+) -> Body:
+    """For a function that may run any number of times, and so cannot assign to outer arrays."""
+    closure = Closure()
+
+    def run() -> list[Value]:
+        with closure:
+            return f()
+
+    body = trace(run, inputs, keeps_all)
+    closure.refuse_assignments(whose, "return the new value, as a loop does its carry")
+    return body
 
 
 def record_call(body: Body, arguments: Sequence[Value]) -> list[Value]:

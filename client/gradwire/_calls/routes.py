@@ -1,7 +1,7 @@
 """The call for each route. There is no I/O here, so both clients share it."""
 
 import functools
-import secrets
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,19 +10,20 @@ from urllib.parse import quote, urlencode
 import numpy as np
 from numpy.typing import NDArray
 
+from .._core.dtypes import DTYPES
 from .._core.errors import InvalidArgumentError, InvalidDTypeError, InvalidShapeError
 from .._core.tensors import LoDTensor, Tensor, TensorSpec, as_array
 from .._http.call import Call
 from .._wire import msgpack_format
-from .._wire.tensors import FIELDS, read_tensor
 from . import arguments
 from .arguments import OpCall
 
 _PAGE_SIZE = 10_000  # the most that the server gives
+_MOST_HELD_PER_BYTE = 8  # of a reply, by a result that is a view of it
 _VALUE_AND_GRAD = "_value_and_grad"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class KeptTensor:
     """A tensor that stays on a server."""
 
@@ -41,7 +42,7 @@ class KeptTensor:
         return {"id": self.id}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SavedVersion(KeptTensor):
     """Saved data in place of a kept copy. It has no id, and is refused once its name changes."""
 
@@ -56,16 +57,12 @@ class SavedVersion(KeptTensor):
 def session_headers(session: str, *, keeps: bool = False) -> dict[str, str]:
     """For a call that uses kept tensors or `keeps` new ones, which must reach their replica."""
     headers = {"x-session-id": session}
-    return headers | {"idempotency-key": secrets.token_urlsafe(12)} if keeps else headers
-
-
-def _read(value: dict[str, Any], *, unknown_sizes: bool = False) -> Tensor:
-    known = {name: value[name] for name in FIELDS if name in value}
-    return read_tensor(known, "the reply", unknown_sizes=unknown_sizes)
+    return headers | {"idempotency-key": os.urandom(12).hex()} if keeps else headers
 
 
 def read_spec(value: dict[str, Any]) -> TensorSpec:
-    return _read(value).spec
+    """A server writes a tensor in one way only, so this needs none of `read_tensor`'s leniency."""
+    return TensorSpec(DTYPES[value["dtype"]], value["shape"], value.get("lod", ()))
 
 
 def read_kept(client: Any, session: str, value: dict[str, Any]) -> KeptTensor:
@@ -76,11 +73,13 @@ def read_kept(client: Any, session: str, value: dict[str, Any]) -> KeptTensor:
 
 
 def read_array(value: dict[str, Any]) -> NDArray[Any]:
-    tensor = _read(value)
-    array = np.asarray(tensor.data)
-    if not array.flags.behaved:  # aligned and writable
+    """A view of the reply, unless it is so small a part that it should not keep the rest alive."""
+    data = value["data"]
+    array = np.frombuffer(data, DTYPES[value["dtype"]]).reshape(value["shape"])
+    # A `behaved` array is aligned and writable.
+    if not array.flags.behaved or _MOST_HELD_PER_BYTE * len(data) < len(data.obj):
         array = array.copy()
-    return LoDTensor(array, tensor.spec.lod) if tensor.spec.lod else array
+    return LoDTensor(array, value["lod"]) if "lod" in value else array
 
 
 def check_replaces(target: Any, new: Any) -> None:
@@ -142,7 +141,7 @@ def apply(op_call: OpCall, arrange: Callable[..., Any] = arranged) -> Call[Any]:
 
 def infer_shapes(op_call: OpCall) -> Call[dict[str, TensorSpec]]:
     def finish(reply: Any) -> dict[str, TensorSpec]:
-        return {k: _read(x, unknown_sizes=True).spec for k, x in _tensors_of(reply).items()}
+        return {k: read_spec(x) for k, x in _tensors_of(reply).items()}
 
     body = msgpack_format.encode(arguments.fields(op_call))
     return Call("POST", _op_path(op_call.op, "shape"), finish, body)

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import array_api as xp
+from .._array.control import scan, while_loop
 from .._array.derivatives import grad, value_and_grad, vjp
-from .._array.loops import scan, while_loop
 from .._core.dtypes import FLOAT32, FLOAT64, FLOATS, DType
 
 _PI = Decimal("3.14159265358979323846264338327950288419716939937510")

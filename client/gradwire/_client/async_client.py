@@ -13,9 +13,7 @@ from .._array.pieces import upload
 from .._calls import routes, saved
 from .._calls.arguments import OpCall
 from .._core.tensors import TensorSpec
-from .._http.async_transport import AsyncDirectTransport
 from .._http.call import Call
-from .._http.httpx_transports import AsyncHttpxTransport
 from .._http.senders import AsyncSender
 from . import mapping
 from .base_client import BaseClient
@@ -45,16 +43,7 @@ class AsyncClient(
     """
 
     _is_async = True
-
-    def _new_sender(self) -> AsyncSender:
-        transport: AsyncDirectTransport | AsyncHttpxTransport
-        if self._transport is None and not self._proxy:
-            transport = AsyncDirectTransport(self._tls, self._timeout)
-        else:
-            inner = self._transport or httpx.AsyncHTTPTransport(**self._httpx_options)
-            transport = AsyncHttpxTransport(inner, self._timeout)
-        connect = self._own_transport() if self._transport is None else None
-        return self._sender_over(AsyncSender, transport, connect=connect)
+    _sender_type = AsyncSender
 
     async def _send(self, call: Call[T]) -> T:
         return await self._sender.send(call)

@@ -1,10 +1,9 @@
 """What Client and AsyncClient share: their settings, one sender for each process, and methods."""
 
-import functools
 import math
 import os
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 import httpx
@@ -18,11 +17,9 @@ from .._calls.arguments import OpCall
 from .._core import OPS
 from .._core.errors import InvalidArgumentError
 from .._http.call import Work
-from .._http.httpx_transports import HttpxTransport
+from .._http.endpoint import Endpoint
 from .._http.proxies import proxy_for
-from .._http.requests import RequestBuilder
 from .._http.senders import AsyncSender, Sender
-from .._http.transport import DirectTransport
 from . import options
 from .methods import Methods
 
@@ -48,6 +45,8 @@ def _disconnect_inherited(transport: object) -> None:
 class BaseClient(Methods[R], Device, Generic[S, Transport, R]):
     """S is the kind of sender, and R is what an op's method gives."""
 
+    _sender_type: type[S]
+
     def __init__(
         self,
         url: str | None = None,
@@ -62,40 +61,23 @@ class BaseClient(Methods[R], Device, Generic[S, Transport, R]):
         transport: Transport | None = None,
     ) -> None:
         base = options.base_url(url)
-        self._base, self._retries = base.copy_with(userinfo=b""), retries
-        self._url = str(self._base).rstrip("/")
-        self._session, self._transport = options.session_id(session), transport
         if cert and transport is not None:
             detail = "a transport makes its own connections, so give the certificate to it"
             raise InvalidArgumentError(detail, "cert")
-        self._tls = options.tls_context(base, ca_file, cert)
-        self._proxy = proxy_for(base) if transport is None else None
         connect = min(timeout or math.inf, _CONNECT_SECONDS)
-        self._timeout = httpx.Timeout(timeout, connect=connect, pool=None)
-        self._headers = options.common_headers(base, api_key, headers)
+        self._endpoint = Endpoint(
+            base.copy_with(userinfo=b""),
+            options.common_headers(base, api_key, headers),
+            options.tls_context(base, ca_file, cert),
+            proxy_for(base) if transport is None else None,
+            httpx.Timeout(timeout, connect=connect, pool=None),
+            retries,
+            transport,
+        )
+        self._url, self._session = self._endpoint.url, options.session_id(session)
         self._closed = False
         # By process id. A child never uses or closes its parent's, which could disturb the parent.
-        self._senders: dict[int, S] = {os.getpid(): self._new_sender()}
-
-    @abstractmethod
-    def _new_sender(self) -> S: ...
-
-    def _sender_over(self, kind: Callable[..., S], transport: object, **options: Any) -> S:
-        requests = RequestBuilder(self._base, self._headers)
-        return kind(self, transport, requests, self._url, self._retries, **options)
-
-    def _own_transport(self) -> Callable[[], DirectTransport | HttpxTransport]:
-        """What makes a blocking transport to the server. It does not keep this client alive."""
-        if not self._proxy:
-            return functools.partial(DirectTransport, self._tls, self._timeout)
-        connect = functools.partial(httpx.HTTPTransport, **self._httpx_options)
-        timeout = self._timeout
-        return lambda: HttpxTransport(connect(), timeout, connect)
-
-    @property
-    def _httpx_options(self) -> dict[str, Any]:
-        """For one of httpx's own transports."""
-        return {"verify": self._tls or True, "proxy": self._proxy, "trust_env": False}
+        self._senders: dict[int, S] = {os.getpid(): self._sender_type(self, self._endpoint)}
 
     def _apply(self, op_call: OpCall) -> Any:
         for each in op_call.tensors.values():
@@ -124,9 +106,9 @@ class BaseClient(Methods[R], Device, Generic[S, Transport, R]):
         if self._closed:
             raise RuntimeError("Cannot send a request, as the client has been closed.")
         inherited = [each for pid, each in self._senders.copy().items() if pid != os.getpid()]
-        if self._transport is not None and any(each.has_sent for each in inherited):
-            _disconnect_inherited(self._transport)
-        sender = self._new_sender()
+        if self._endpoint.given is not None and any(each.has_sent for each in inherited):
+            _disconnect_inherited(self._endpoint.given)
+        sender = self._sender_type(self, self._endpoint)
         sender.requests.cookies.update(inherited[-1].requests.cookies)
         return self._senders.setdefault(os.getpid(), sender)
 

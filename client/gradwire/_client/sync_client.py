@@ -15,7 +15,6 @@ from .._calls import routes, saved
 from .._calls.arguments import OpCall
 from .._core.tensors import TensorSpec
 from .._http.call import Call
-from .._http.httpx_transports import HttpxTransport
 from .._http.senders import Sender
 from . import mapping
 from .base_client import BaseClient
@@ -38,10 +37,7 @@ class Client(BaseClient[Sender, httpx.BaseTransport, NDArray[Any]]):
         transport: An httpx transport to send requests through.
     """
 
-    def _new_sender(self) -> Sender:
-        if self._transport is not None:
-            return self._sender_over(Sender, HttpxTransport(self._transport, self._timeout))
-        return self._sender_over(Sender, self._own_transport()())
+    _sender_type = Sender
 
     def _send(self, call: Call[T]) -> T:
         return self._sender.send(call)

@@ -80,8 +80,8 @@ class AsyncDirectTransport:
     """Connections to one server, without a proxy."""
 
     def __init__(self, tls: ssl.SSLContext | None, timeout: httpx.Timeout) -> None:
-        self._tls, self._timeout = tls, timeout
-        self._pool, self._slots = ConnectionPool(), asyncio.Semaphore(_MAX_CONNECTIONS)
+        self._tls, self._timeout, self._pool = tls, timeout, ConnectionPool()
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     async def _exchange(self, connection: Connection, request: Request, reply: Reply) -> None:
         parser, clock = connection.parser, asyncio.get_running_loop().time
@@ -106,9 +106,11 @@ class AsyncDirectTransport:
                     await asyncio.wait([uploading])
 
     async def send(self, request: Request, reply: Reply) -> None:
+        if (loop := asyncio.get_running_loop()) is not self._loop:  # a semaphore serves only one
+            self._loop, self._slots = loop, asyncio.Semaphore(_MAX_CONNECTIONS)
         async with self._slots:
             connection = self._pool.take() or await _connect(
-                request.url, self._tls, self._timeout.connect
+                request.base, self._tls, self._timeout.connect
             )
             try:
                 with TRANSFERRING:

@@ -1,8 +1,7 @@
 """The kept tensors that a client owns, and the calls that renew and free them."""
 
-import itertools
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 from typing import Any
@@ -24,6 +23,19 @@ def _renew(session: str, ids: str) -> Call[None]:
     return Call("POST", path, lambda _: None, (), {"x-session-id": session})
 
 
+def _in_batches(
+    make: Callable[[str, str], Call[None]], tensors: Iterable[tuple[str, str]]
+) -> list[Call[None]]:
+    by_session: dict[str, list[str]] = defaultdict(list)
+    for session, id in tensors:
+        by_session[session].append(id)
+    return [
+        make(session, ",".join(ids[at : at + _IDS_PER_REQUEST]))
+        for session, ids in by_session.items()
+        for at in range(0, len(ids), _IDS_PER_REQUEST)
+    ]
+
+
 class DeletionQueue:
     """The deletions that one client owes in one process. Each new one puts an item in `wake`."""
 
@@ -42,38 +54,28 @@ class DeletionQueue:
 
     def abandon(self, call: Call[Any]) -> None:
         """Free whatever `call` keeps, by its idempotency key, since its caller will get no ids."""
-        if "idempotency-key" in call.headers:
+        if call.method == "POST" and "idempotency-key" in call.headers:
             self._calls.append(Call("DELETE", "/v1/tensors", lambda _: None, (), call.headers))
             self._wake.put(None)
 
     def drop_all(self) -> None:
         self._collected.drop_all()
 
-    def _batches(self) -> Iterator[tuple[str, str]]:
-        by_session: dict[str, list[str]] = defaultdict(list)
-        for session, id in self._collected.watched():
-            by_session[session].append(id)
-        for session, ids in by_session.items():
-            for at in range(0, len(ids), _IDS_PER_REQUEST):
-                yield session, ",".join(ids[at : at + _IDS_PER_REQUEST])
-
     def renewals(self) -> list[Call[None]]:
         """The calls that put off the expiry of every watched tensor. Any thread may ask."""
-        return [_renew(session, ids) for session, ids in self._batches()]
+        return _in_batches(_renew, self._collected.watched())
 
     def last_calls(self) -> list[Call[None]]:
         """The calls that free everything, collected or not. Any thread may ask."""
-        return [*self._calls.copy(), *(delete(session, ids) for session, ids in self._batches())]
+        return [*self._calls.copy(), *_in_batches(delete, self._collected.watched())]
 
     @contextmanager
     def next_call(self) -> Iterator[Call[None]]:
         """The next deletion, which stays queued if it is interrupted. Use it under a lock."""
         if not self._calls:
             oldest = self._collected.peek(_IDS_PER_REQUEST)
-            session = oldest[0][0]
-            ids = [id for _, id in itertools.takewhile(lambda x: x[0] == session, oldest)]
-            self._calls.append(delete(session, ",".join(ids)))
-            for _ in ids:
+            self._calls += _in_batches(delete, oldest)
+            for _ in oldest:
                 self._collected.pop()
         try:
             yield self._calls[0]

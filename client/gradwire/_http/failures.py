@@ -25,6 +25,7 @@ from .._core.errors import (
     error_class,
 )
 from .._wire import json_format
+from .messages import Reply
 
 _BUSY = 429, 502, 503, 504
 _CREDENTIALS = "Give what it asks for in api_key, headers or cert"
@@ -56,7 +57,7 @@ def _excerpt(body: memoryview) -> str:
     return repr(textwrap.shorten(text, 120))
 
 
-def from_reply(
+def _of_status(
     url: str, response: httpx.Response, media_type: str, body: memoryview
 ) -> GradwireError:
     status = response.status_code
@@ -81,6 +82,15 @@ def from_reply(
     if status in _BUSY:
         return UnavailableError(answer)
     return ServerError(f"{answer}. That is not a gradwire reply; check the URL and any proxy")
+
+
+def from_reply(url: str, reply: Reply) -> GradwireError:
+    response = reply.head_for_httpx()
+    error = _of_status(url, response, reply.media_type, reply.body)
+    error.status, error.request_id = reply.status, response.headers.get("x-request-id")
+    if error.request_id:
+        error.add_note(f"The server's log has this as request {error.request_id}.")
+    return error
 
 
 def is_refusal(status: int) -> bool:

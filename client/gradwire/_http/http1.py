@@ -37,8 +37,8 @@ TRANSFERRING = _MapErrors(httpx.ReadTimeout, httpx.ReadError)
 
 def request_chunks(request: Request) -> Iterator[Buffer]:
     """The bytes to send. A small request is one write, so that it wakes the server once."""
-    method, url, headers, parts = request
-    lines = [f"{method} {url.raw_path.decode()} HTTP/1.1", *map(": ".join, headers.items()), "\r\n"]
+    method, _, target, headers, parts = request
+    lines = [f"{method} {target} HTTP/1.1", *map(": ".join, headers.items()), "\r\n"]
     body = iter(parts)
     yield "\r\n".join(lines).encode() + next(body, b"")
     yield from body

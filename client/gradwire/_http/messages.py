@@ -33,9 +33,15 @@ class RequestBody(httpx.SyncByteStream, httpx.AsyncByteStream):
 
 class Request(NamedTuple):
     method: str
-    url: httpx.URL
+    base: httpx.URL
+    target: str  # the whole path, and any query
     headers: dict[str, str]  # by their names in lower case
     body: RequestBody
+
+    @property
+    def url(self) -> httpx.URL:
+        """Slow to make, so a direct transport does without it."""
+        return self.base.copy_with(raw_path=self.target.encode())
 
     def for_httpx(self, **extensions: Any) -> httpx.Request:
         return httpx.Request(
@@ -61,6 +67,10 @@ class Reply:
     @property
     def body(self) -> memoryview:
         return self._buffer[: self._size]
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get(b"content-type", b"").partition(b";")[0].decode("latin-1")
 
     @property
     def room(self) -> memoryview:

@@ -29,30 +29,20 @@ def _trace_headers() -> dict[str, str]:
 class RequestBuilder:
     def __init__(self, base: httpx.URL, common: Mapping[str, str]) -> None:
         self.cookies = httpx.Cookies()  # which a gateway may route by
-
-        @functools.lru_cache(256)
-        def route(method: str, path: str) -> tuple[httpx.URL, dict[str, str]]:
-            url = base.copy_with(raw_path=base.raw_path.rstrip(b"/") + path.encode())
-            headers = {"host": url.netloc.decode(), **common, "accept": msgpack_format.MEDIA_TYPE}
-            if method in ("POST", "PUT"):
-                headers["content-type"] = msgpack_format.MEDIA_TYPE
-            return url, headers
-
-        self._route = route
+        self._base, self._prefix = base, base.raw_path.rstrip(b"/").decode()
+        self._common = {"host": base.netloc.decode(), **common, "accept": msgpack_format.MEDIA_TYPE}
 
     def build(self, call: Call[Any], body: RequestBody) -> Request:
-        url, common = self._route(call.method, call.path)
-        headers = {**common, **call.headers, **_trace_headers()}
-        if body.size or call.method in (
-            "POST",
-            "PATCH",
-        ):  # some gateways refuse a POST with no length
+        headers = {**self._common, **call.headers, **_trace_headers()}
+        if call.method in ("POST", "PUT", "PATCH"):  # some gateways need a length, even of 0
+            headers["content-type"] = msgpack_format.MEDIA_TYPE
             headers["content-length"] = str(body.size)
+        request = Request(call.method, self._base, self._prefix + call.path, headers, body)
         if self.cookies:
-            from_jar = httpx.Request(call.method, url, cookies=self.cookies).headers.get("cookie")
-            if cookies := "; ".join(filter(None, (headers.get("cookie"), from_jar))):
+            from_jar = httpx.Request(call.method, request.url, cookies=self.cookies).headers
+            if cookies := "; ".join(filter(None, (headers.get("cookie"), from_jar.get("cookie")))):
                 headers["cookie"] = cookies
-        return Request(call.method, url, headers, body)
+        return request
 
     def keep_cookies(self, request: Request, reply: Reply) -> None:
         if b"set-cookie" in reply.headers:

@@ -5,13 +5,15 @@ connections, locks, buffers, a background thread and the queue of tensors to del
 """
 
 import asyncio
+import email.utils
+import random
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from queue import SimpleQueue
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Generic, Self, TypeAlias, TypeVar
 
 import httpx
 
@@ -19,16 +21,19 @@ from .._core.errors import (
     AccessError,
     CallError,
     GradwireError,
+    InvalidDTypeError,
+    InvalidShapeError,
     ServerError,
     StoreFullError,
+    TimedOutError,
     TransientError,
 )
-from .async_transport import AsyncDirectTransport
+from .._wire import msgpack_format
+from . import failures
 from .call import Call
 from .deletions import DeletionQueue
-from .exchange import Exchange
-from .failures import is_refusal
-from .httpx_transports import AsyncHttpxTransport, HttpxTransport, LoopTransport
+from .endpoint import Endpoint
+from .httpx_transports import HttpxTransport, LoopTransport
 from .messages import Reply, Request, RequestBody
 from .progress import Progress
 from .reply_buffers import ReplyBufferPool
@@ -37,33 +42,95 @@ from .transport import DirectTransport
 from .upkeep import Upkeep
 
 T = TypeVar("T")
-Transport = TypeVar("Transport")
 BlockingTransport: TypeAlias = DirectTransport | HttpxTransport | LoopTransport
 
 _REFUSALS = AccessError, CallError, StoreFullError  # after these, the server has kept nothing
+_FIRST_DELAY, _MAX_DELAY, _MAX_RETRY_AFTER = 0.1, 5.0, 60.0
 
 
-class BaseSender(ABC, Generic[Transport]):
+def _retry_after(reply: Reply) -> float:
+    header = reply.headers.get(b"retry-after", b"").decode("latin-1")
+    if header.isdecimal():
+        return float(header)
+    date = email.utils.parsedate_tz(header)
+    return email.utils.mktime_tz(date) - time.time() if date else 0.0
+
+
+class _Exchange(Generic[T]):
+    """One call and its retries, but for the I/O. Ops are pure, so any call may be sent again."""
+
+    def __init__(self, sender: "BaseSender", call: Call[T], retries: int) -> None:
+        self._sender, self._call, self._retries, self._attempts = sender, call, retries, 0
+        self._body = RequestBody(call.body, call.progress or Progress())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Queue the deletion of any result that the server kept for a call that failed here."""
+        if error is not None and self._body.started and not isinstance(error, _REFUSALS):
+            self._sender.deletions.abandon(self._call)
+        self._body.progress.end_call()
+
+    def attempt(self) -> tuple[Request, Reply]:
+        """What a transport is to send, and to fill in."""
+        if self._sender.is_closed:
+            raise RuntimeError("Cannot send a request, as the client has been closed.")
+        self._reply = Reply(self._sender.buffers, self._body.progress)
+        self._request = self._sender.requests.build(self._call, self._body)
+        return self._request, self._reply
+
+    def result(self) -> T:
+        sender, reply = self._sender, self._reply
+        sender.requests.keep_cookies(self._request, reply)
+        if idle_seconds := reply.headers.get(b"x-tensor-idle-seconds"):
+            sender.upkeep.renew_within(float(idle_seconds))
+        if reply.status == 204:
+            return self._call.finish(None)
+        if reply.status // 100 != 2 or reply.media_type != msgpack_format.MEDIA_TYPE:
+            raise failures.from_reply(sender.endpoint.url, reply)
+        try:
+            return self._call.finish(msgpack_format.load(reply.body))
+        except (LookupError, TypeError, ValueError) as cause:
+            if isinstance(cause, InvalidShapeError | InvalidDTypeError):  # of an in-place method
+                raise
+            detail = f"the reply from {sender.endpoint.url} is corrupt: {cause}"
+            raise ServerError(detail) from None
+
+    def delay(self, cause: httpx.RequestError | TransientError) -> float:
+        """How long to wait before trying again. Raises when the call should be given up."""
+        url, reply = self._sender.endpoint.url, self._reply
+        is_answered = isinstance(cause, TransientError) or failures.is_refusal(reply.status)
+        asked = _retry_after(reply) if is_answered else 0
+        if isinstance(cause, TransientError):
+            error: GradwireError = cause
+        elif is_answered:
+            self._sender.requests.keep_cookies(self._request, reply)
+            error = failures.from_reply(url, reply)
+        else:
+            error = failures.from_transport(url, cause)
+        is_final = not isinstance(error, TransientError) or isinstance(error, TimedOutError)
+        if is_final or asked > _MAX_RETRY_AFTER or self._attempts >= self._retries:
+            raise error from None
+        backoff = min(_FIRST_DELAY * 2 ** min(self._attempts, 10), _MAX_DELAY)
+        self._attempts += 1
+        return max(asked, 0) + backoff * random.uniform(0.5, 1)
+
+
+class BaseSender(ABC):
     """It outlives its `client` for as long as it takes to free that one's tensors."""
 
-    def __init__(
-        self,
-        client: object,
-        transport: Transport,
-        requests: RequestBuilder,
-        url: str,
-        retries: int,
-    ) -> None:
-        self.transport, self.requests = transport, requests
-        self.has_sent = self._is_closed = False
-        self._url, self._retries = url, retries
+    def __init__(self, client: object, endpoint: Endpoint) -> None:
+        self.endpoint, self.requests = endpoint, RequestBuilder(endpoint.base, endpoint.headers)
+        self.has_sent = self.is_closed = False
+        self._upkeep_retries = min(endpoint.retries, 1)
         self._wake = wake = SimpleQueue[object]()
-        self.deletions, self._buffers = DeletionQueue(wake), ReplyBufferPool(wake)
-        self._upkeep = Upkeep(client, wake, self._tidy, self._renew, self._free_all)
-        self._upkeep.start()
+        self.deletions, self.buffers = DeletionQueue(wake), ReplyBufferPool(wake)
+        self.upkeep = Upkeep(client, wake, self._tidy, self._renew, self._free_all)
+        self.upkeep.start()
 
     def _tidy(self) -> None:
-        self._buffers.trim()
+        self.buffers.trim()
         if self.deletions.pending:
             self._free_from_thread()
 
@@ -77,7 +144,7 @@ class BaseSender(ABC, Generic[Transport]):
         if calls:
             with self._blocking_transport() as transport:
                 for call in calls:
-                    self._exchange_over(transport, call, min(self._retries, 1))
+                    self._exchange_over(transport, call, self._upkeep_retries)
 
     @abstractmethod
     def _blocking_transport(self) -> AbstractContextManager[BlockingTransport]: ...
@@ -85,88 +152,52 @@ class BaseSender(ABC, Generic[Transport]):
     @abstractmethod
     def _free_from_thread(self) -> None: ...
 
-    def _start(self, call: Call[Any], body: RequestBody) -> tuple[Request, Reply]:
-        if self._is_closed:
-            raise RuntimeError("Cannot send a request, as the client has been closed.")
-        return self.requests.build(call, body), Reply(self._buffers, body.progress)
-
-    def _give_up(self, call: Call[Any], body: RequestBody, error: BaseException) -> None:
-        """Queue the deletion of any result that the server kept for a call that failed here."""
-        if call.method == "POST" and body.started and not isinstance(error, _REFUSALS):
-            self.deletions.abandon(call)
-
-    def _result(self, request: Request, reply: Reply, exchange: Exchange[T]) -> T:
-        self.requests.keep_cookies(request, reply)
-        if idle_seconds := reply.headers.get(b"x-tensor-idle-seconds"):
-            self._upkeep.renew_within(float(idle_seconds))
-        return exchange.result(reply)
-
-    def _attempt_over(
-        self, transport: BlockingTransport, call: Call[T], body: RequestBody, exchange: Exchange[T]
-    ) -> T:
-        request, reply = self._start(call, body)
-        try:
-            transport.send(request, reply)
-        except httpx.RequestError:
-            if not is_refusal(reply.status):
-                raise
-        return self._result(request, reply, exchange)
-
     def _exchange_over(self, transport: BlockingTransport, call: Call[T], retries: int) -> T:
-        exchange = Exchange(call, self._url, retries)
-        body = RequestBody(call.body, call.progress or Progress())
-        try:
+        with _Exchange(self, call, retries) as exchange:
             while True:
                 try:
-                    return self._attempt_over(transport, call, body, exchange)
+                    transport.send(*exchange.attempt())
+                    return exchange.result()
                 except (httpx.RequestError, TransientError) as error:
                     time.sleep(exchange.delay(error))
-        except BaseException as error:
-            self._give_up(call, body, error)
-            raise
-        finally:
-            body.progress.end_call()
 
     def _stop(self) -> None:
-        self._is_closed = True
-        self._buffers.clear()
-        self._upkeep.stop()
+        self.is_closed = True
+        self.buffers.clear()
+        self.upkeep.stop()
 
 
-class Sender(BaseSender[DirectTransport | HttpxTransport]):
-    def __init__(self, *arguments: Any) -> None:
-        self._freeing = threading.Lock()
-        super().__init__(*arguments)
+class Sender(BaseSender):
+    def __init__(self, client: object, endpoint: Endpoint) -> None:
+        self.transport, self._freeing = endpoint.connect(), threading.Lock()
+        super().__init__(client, endpoint)
 
     def _blocking_transport(self) -> AbstractContextManager[BlockingTransport]:
         return nullcontext(self.transport)
 
-    def _exchange(self, call: Call[T], retries: int) -> T:
-        return self._exchange_over(self.transport, call, retries)
-
     def _free(self, pauses: Callable[[], bool] = lambda: False) -> None:
         # If one deletion cannot get through, the rest stay queued for later.
         with self._freeing, suppress(TransientError):
-            while self.deletions.pending and not (self._is_closed or pauses()):
+            while self.deletions.pending and not (self.is_closed or pauses()):
                 with suppress(*_REFUSALS, ServerError), self.deletions.next_call() as call:
-                    self._exchange(call, min(self._retries, 1))
+                    self._exchange_over(self.transport, call, self._upkeep_retries)
 
     def _free_from_thread(self) -> None:
         """A steady stream of deletions must not hold up the renewals."""
         if self._freeing.locked():
             self._wake.put(None)
         else:
-            self._free(pauses=self._upkeep.is_renewal_due)
+            self._free(pauses=self.upkeep.is_renewal_due)
 
     def send(self, call: Call[T]) -> T:
         self.has_sent = True
         try:
             if call.urgent:
                 with suppress(StoreFullError):
-                    return self._exchange(call, self._retries)
+                    return self._exchange_over(self.transport, call, self.endpoint.retries)
             if call.urgent or self.deletions.pending:
                 self._free()  # this call may need the memory that they hold
-            return self._exchange(call, self._retries)
+            return self._exchange_over(self.transport, call, self.endpoint.retries)
         except GradwireError as error:
             error.__traceback__ = None  # the frames below here say nothing about the fault
             raise
@@ -180,55 +211,40 @@ class Sender(BaseSender[DirectTransport | HttpxTransport]):
             self.transport.close()
 
 
-class AsyncSender(BaseSender[AsyncDirectTransport | AsyncHttpxTransport]):
-    """`connect` makes a transport for the background thread, since the loop may be busy or gone.
-
-    With none, that thread can only use the async one.
-    """
-
-    def __init__(
-        self, *arguments: Any, connect: Callable[[], DirectTransport | HttpxTransport] | None
-    ) -> None:
-        self._connect, self._freeing = connect, asyncio.Lock()
+class AsyncSender(BaseSender):
+    def __init__(self, client: object, endpoint: Endpoint) -> None:
+        self.transport = endpoint.connect_async()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._background: asyncio.Task[None] | None = None
-        super().__init__(*arguments)
+        super().__init__(client, endpoint)
+
+    def _follow_loop(self) -> None:
+        """A client may outlast an event loop, but a lock and a task serve only one."""
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._freeing = asyncio.Lock()
+            self._background: asyncio.Task[None] | None = None
+            self._loop = loop
 
     def _blocking_transport(self) -> AbstractContextManager[BlockingTransport]:
-        if self._connect:
-            return closing(self._connect())
+        """One of the thread's own if that is possible, since the loop may be busy or gone."""
+        if self.endpoint.given is None:
+            return closing(self.endpoint.connect())
         return nullcontext(LoopTransport(self.transport.send, self._loop))
 
-    async def _attempt(self, call: Call[T], body: RequestBody, exchange: Exchange[T]) -> T:
-        request, reply = self._start(call, body)
-        try:
-            await self.transport.send(request, reply)
-        except httpx.RequestError:
-            if not is_refusal(reply.status):
-                raise
-        return self._result(request, reply, exchange)
-
     async def _exchange(self, call: Call[T], retries: int) -> T:
-        exchange = Exchange(call, self._url, retries)
-        body = RequestBody(call.body, call.progress or Progress())
-        try:
+        with _Exchange(self, call, retries) as exchange:
             while True:
                 try:
-                    return await self._attempt(call, body, exchange)
+                    await self.transport.send(*exchange.attempt())
+                    return exchange.result()
                 except (httpx.RequestError, TransientError) as error:
                     await asyncio.sleep(exchange.delay(error))
-        except BaseException as error:
-            self._give_up(call, body, error)
-            raise
-        finally:
-            body.progress.end_call()
 
     async def _free(self) -> None:
         async with self._freeing:
             with suppress(TransientError):
-                while self.deletions.pending and not self._is_closed:
+                while self.deletions.pending and not self.is_closed:
                     with suppress(*_REFUSALS, ServerError), self.deletions.next_call() as call:
-                        await self._exchange(call, min(self._retries, 1))
+                        await self._exchange(call, self._upkeep_retries)
 
     def _free_from_thread(self) -> None:
         def start() -> None:
@@ -240,17 +256,19 @@ class AsyncSender(BaseSender[AsyncDirectTransport | AsyncHttpxTransport]):
                 self._loop.call_soon_threadsafe(start)
 
     async def send(self, call: Call[T]) -> T:
-        self.has_sent, self._loop = True, asyncio.get_running_loop()
+        self.has_sent = True
+        self._follow_loop()
         if self.deletions.pending:
             await self._free()  # this call may need the memory that they hold
         try:
-            return await self._exchange(call, self._retries)
+            return await self._exchange(call, self.endpoint.retries)
         except GradwireError as error:
             error.__traceback__ = None  # the frames below here say nothing about the fault
             raise
 
     async def aclose(self) -> None:
         try:
+            self._follow_loop()
             self.deletions.drop_all()
             await self._free()
         finally:

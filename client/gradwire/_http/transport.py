@@ -64,7 +64,7 @@ class DirectTransport:
         return True
 
     def send(self, request: Request, reply: Reply) -> None:
-        sock, parser, _ = connection = self._pool.take() or self._connect(request.url)
+        sock, parser, _ = connection = self._pool.take() or self._connect(request.base)
         try:
             with TRANSFERRING:
                 # A server that refuses the call early may hang up. Its reply then says why.

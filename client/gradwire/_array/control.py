@@ -1,4 +1,4 @@
-"""Loops that run on the server. Each is one step, which holds its body."""
+"""Loops and branches that run on the server. Each is one step, which holds its bodies."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -6,33 +6,15 @@ from typing import Any
 
 from .._core import InvalidArgumentError, TensorSpec
 from .._core.transforms.bodies import check_carries
+from .._core.transforms.cond import check_branches, check_predicate
 from .._core.transforms.scan import scan_length
 from .._core.transforms.while_loop import check_condition
 from . import trees
 from .array import Array
-from .closures import Closure
 from .operands import cast, kind_rank, to_value
-from .outputs import Outputs
-from .tracing import conditional, placeholder, trace
+from .outputs import Outputs, is_array_like
+from .tracing import conditional, placeholder, trace_body
 from .values import Body, Value, add_step, without_lod
-
-
-def trace_body(
-    f: Callable[[], list[Value]],
-    inputs: Sequence[Value],
-    whose: str = "a loop's function",
-    keeps_all: bool = False,
-) -> Body:
-    """For a function that may run any number of times, and so cannot assign to outer arrays."""
-    closure = Closure()
-
-    def run() -> list[Value]:
-        with closure:
-            return f()
-
-    body = trace(run, inputs, keeps_all)
-    closure.refuse_assignments(whose, "return the new value, as a loop does its carry")
-    return body
 
 
 class _Carry:
@@ -57,7 +39,7 @@ class _Carry:
             shapes = f"{trees.describe(structure)}, but takes {trees.describe(self.structure)}"
             raise InvalidArgumentError(f"the body gives a carry of {shapes}")
         return [
-            cast(new, old.spec.dtype) if gives_way(new, old) and not old.weak else new
+            cast(new, old.spec.dtype) if _gives_way(new, old) and not old.weak else new
             for old, new in zip(self.values, map(to_value, leaves), strict=True)
         ]
 
@@ -76,12 +58,12 @@ class _Carry:
                 check_carries(self.specs, [each.spec for each in body.outputs])
                 return body
             self.values = [
-                cast(old, (new if gives_way(old, new) else old).spec.dtype) if changed else old
+                cast(old, (new if _gives_way(old, new) else old).spec.dtype) if changed else old
                 for (old, new), changed in zip(pairs, changes, strict=True)
             ]
 
 
-def gives_way(value: Value, other: Value) -> bool:
+def _gives_way(value: Value, other: Value) -> bool:
     return value.weak and kind_rank(value.spec.dtype) <= kind_rank(other.spec.dtype)
 
 
@@ -135,3 +117,57 @@ def while_loop(cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     check_condition([each.spec for each in test.outputs])
     bodies = {"cond": test, "body": step}
     return carry.tree(add_step("while_loop", {"init": carry.values}, {}, bodies, carry.specs))
+
+
+def cond(pred: Any, true_f: Callable[..., Any], false_f: Callable[..., Any], *operands: Any) -> Any:
+    """`true_f(*operands)` if the 0-d `pred` holds, and otherwise `false_f(*operands)`.
+
+    The server decides, and only that branch runs or raises. Both must give the same structure,
+    shapes and dtypes.
+
+    Example:
+        y = gradwire.cond(xp.linalg.det(a) != 0, xp.linalg.inv, xp.zeros_like, a)
+    """
+    predicate, (leaves, structure) = to_value(pred), trees.flatten(operands)
+    check_predicate([predicate.spec])
+    args = {k: to_value(each) for k, each in enumerate(leaves) if is_array_like(each)}
+
+    def traced(f: Callable[..., Any], take: Callable[[Any], list[Value]]) -> Body:
+        inputs = {k: placeholder(each) for k, each in args.items()}
+
+        def run() -> list[Value]:
+            given = (Array(inputs[k]) if k in inputs else x for k, x in enumerate(leaves))
+            return take(f(*trees.unflatten(structure, given)))
+
+        with conditional():
+            return trace_body(run, list(inputs.values()), "a branch of cond", keeps_all=True)
+
+    def like_true(result: Any) -> list[Value]:
+        if (found := outputs.take_like(result)) is None:
+            shown = " and ".join(map(trees.describe, (outputs.structure, trees.flatten(result)[1])))
+            advice = "make them return the same, but for the values of arrays"
+            raise InvalidArgumentError(f"the branches give {shown}; {advice}")
+        return _beside(found, true.outputs)
+
+    outputs = Outputs()
+    true = traced(true_f, outputs.take)
+    false = traced(false_f, like_true)
+    if any(map(_is_overruled, true.outputs, false.outputs)):
+        true = traced(true_f, lambda result: _beside(outputs.take(result), false.outputs))
+    specs = [without_lod(each.spec) for each in true.outputs]
+    check_branches(specs, [each.spec for each in false.outputs])
+    inputs = {"pred": [predicate], "args": list(args.values())}
+    results = add_step("cond", inputs, {}, {"if_true": true, "if_false": false}, specs)
+    for result, a, b in zip(results, true.outputs, false.outputs, strict=True):
+        result.weak = a.weak and b.weak
+    return outputs.rebuild(results)
+
+
+def _is_overruled(own: Value, other: Value) -> bool:
+    return own.spec.dtype != other.spec.dtype and _gives_way(own, other)
+
+
+def _beside(own: list[Value], others: list[Value]) -> list[Value]:
+    """A Python number takes the dtype that the other branch gives."""
+    pairs = zip(own, others, strict=True)
+    return [cast(x, other.spec.dtype) if _is_overruled(x, other) else x for x, other in pairs]
