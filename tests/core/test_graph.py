@@ -1,11 +1,23 @@
 """Nodes are interned, and hold only primitives, whose attributes are canonical."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from gradwire._core import OPS, Graph, Kind, TensorSpec, apply, expand, graph, parameter
+from gradwire._core import (
+    OPS,
+    Graph,
+    Kind,
+    TensorSpec,
+    ancestry,
+    apply,
+    expand,
+    gradients,
+    graph,
+    parameter,
+)
 
 X = parameter("x", TensorSpec(np.dtype("float32"), (2, 3)))
 
@@ -23,6 +35,23 @@ def test_a_node_that_nothing_uses_is_forgotten():
     assert len(graph._interned) == before + 3
     del node
     assert len(graph._interned) == before
+
+
+def test_two_threads_that_make_a_node_at_once_get_the_same_one(monkeypatch):
+    """With two, a gradient by the one that is not in the graph would be zeros."""
+    spec, others = TensorSpec(X.dtype, (12345,)), []
+
+    def overtaken(*_):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as pool:
+            others.append(pool.submit(lambda: apply("exp", parameter("x", spec))).result())
+        return False
+
+    monkeypatch.setattr(graph, "is_positive", overtaken)
+    x = parameter("x", spec)
+    (slope,) = gradients(ancestry([out := apply("exp", x)]), [(out, x)], [x])
+    assert others == [out]
+    assert slope.op.name == "_exp_grad"
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import math
 import struct
+import time
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -207,8 +208,11 @@ def _new_node(
     node.positive = is_positive(op, inputs, attributes)
     node.specs = like.specs if like else _inferred(op.infer, inputs, attributes)
     # The callback is built in, since a Ctrl-C is lost if it lands in Python code that a GC runs.
-    _interned[digest] = weakref.ref(node, partial(_interned.pop, digest))
-    return node
+    own = weakref.ref(node, partial(_interned.pop, digest))
+    # Passes tell nodes apart by identity, so if another thread has just made this one, its wins.
+    while (first := _interned.setdefault(digest, own)()) is None:
+        time.sleep(0)  # that one has died, and the collector's thread is about to remove it
+    return first
 
 
 @contextmanager
