@@ -6,6 +6,7 @@ The server imports only the names that are imported here.
 from .attributes import (
     BOOLEAN,
     INTEGER,
+    INTEGER_LIST,
     REAL,
     REQUIRED,
     TEXT,
@@ -13,7 +14,6 @@ from .attributes import (
     AttributeType,
     one_of,
 )
-from .attributes import INTEGERS as INTEGER_LIST
 from .dtypes import (
     BFLOAT16,
     BOOL,
@@ -123,8 +123,7 @@ from .primitives.layout import (
     transposed,
 )
 from .primitives.segments import add_at
-from .record import GROUPS, Input, Kind, Op, Primitive
-from .slots import Role
+from .record import GROUPS, Input, Kind, Op, Primitive, Role
 from .tensors import Level, LoD, Tensor, TensorSpec, bytes_of, size_of
 from .transforms.autodiff import (
     DIFFERENTIABLE,

@@ -113,7 +113,7 @@ _LIST_SCHEMA = {"type": "array", "items": _INTEGER_SCHEMA, "maxItems": MAX_RANK}
 
 BOOLEAN = AttributeType("true or false", {"type": "boolean"}, _boolean, "bool")
 INTEGER = AttributeType("a 64-bit integer", _INTEGER_SCHEMA, _integer, "int")
-INTEGERS = AttributeType(
+INTEGER_LIST = AttributeType(
     f"an integer or a list of up to {MAX_RANK}",
     {"anyOf": [_INTEGER_SCHEMA, _LIST_SCHEMA]},
     _integers,

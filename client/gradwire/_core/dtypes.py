@@ -20,6 +20,10 @@ UINT64: DType = np.dtype(np.uint64)
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 COMPLEX: tuple[DType, ...] = (np.dtype(np.complex64), np.dtype(np.complex128))
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{k}{size}") for k in "iu" for size in (1, 2, 4, 8))
+REALS = FLOATS + INTEGERS
+NUMBERS = REALS + COMPLEX
+ORDERED = (*REALS, BOOL)
+ANY_DTYPE = (*NUMBERS, BOOL)
 
 # Those that a caller may send.
 DTYPES = {dtype.name: dtype for dtype in (*FLOATS, *COMPLEX, *INTEGERS, BOOL)}

@@ -24,69 +24,52 @@ class GradwireError(Exception):
         super().__init__(detail)
         self.field = field
 
+    def __init_subclass__(cls, code: str = "", status: int | None = None) -> None:
+        cls.code, cls.status = code or cls.code, status or cls.status
+
 
 class CallError(GradwireError, ValueError):
     """The call is wrong, and will fail again unless it is changed."""
 
 
-class MalformedBodyError(CallError):
+class MalformedBodyError(CallError, code="malformed_body", status=400):
     """The body is not the JSON or msgpack map that it should be."""
 
-    code, status = "malformed_body", 400
 
-
-class NotFoundError(CallError):
+class NotFoundError(CallError, code="not_found", status=404):
     """The server has no such route."""
 
-    code, status = "not_found", 404
 
-
-class UnknownOpError(NotFoundError):
+class UnknownOpError(NotFoundError, code="unknown_op"):
     """The server has no such op."""
 
-    code = "unknown_op"
 
-
-class UnknownTensorError(NotFoundError):
+class UnknownTensorError(NotFoundError, code="unknown_tensor"):
     """The kept tensor was deleted, expired, or is not on this server. The message says which."""
 
-    code = "unknown_tensor"
 
-
-class UnknownProgramError(NotFoundError):
+class UnknownProgramError(NotFoundError, code="unknown_program"):
     """The server does not have the stored program, or no longer. Send the program again."""
 
-    code = "unknown_program"
 
-
-class MethodNotAllowedError(CallError):
+class MethodNotAllowedError(CallError, code="method_not_allowed", status=405):
     """The route does not take this HTTP method."""
 
-    code, status = "method_not_allowed", 405
 
-
-class TooLargeError(CallError):
+class TooLargeError(CallError, code="too_large", status=413):
     """The body or the result is past one of the server's limits."""
 
-    code, status = "too_large", 413
 
-
-class InvalidShapeError(CallError):
+class InvalidShapeError(CallError, code="invalid_shape", status=422):
     """A tensor's shape or LoD does not fit its data, or the op."""
 
-    code, status = "invalid_shape", 422
 
-
-class InvalidDTypeError(CallError, TypeError):
+class InvalidDTypeError(CallError, TypeError, code="invalid_dtype", status=422):
     """The op does not take this dtype."""
 
-    code, status = "invalid_dtype", 422
 
-
-class InvalidArgumentError(CallError):
+class InvalidArgumentError(CallError, code="invalid_argument", status=422):
     """A field is missing or unknown, or has a value that is not accepted."""
-
-    code, status = "invalid_argument", 422
 
 
 # These four are also the types that NumPy raises for the same faults.
@@ -111,96 +94,68 @@ class OutOfRangeError(InvalidArgumentError, OverflowError):
     """A Python integer does not fit the dtype."""
 
 
-class TracingError(CallError, TypeError):
+class TracingError(CallError, TypeError, code="tracing"):
     """A remote or traced tensor was used where its values are needed in this process."""
 
-    code = "tracing"
 
-
-class TimeLimitError(CallError):
+class TimeLimitError(CallError, code="time_limit", status=422):
     """The program computed for longer than the server allows."""
 
-    code, status = "time_limit", 422
 
-
-class CallCancelledError(GradwireError):
+class CallCancelledError(GradwireError, code="cancelled", status=409):
     """An admin, or the caller itself, stopped the call."""
 
-    code, status = "cancelled", 409
 
-
-class DamagedDataError(GradwireError):
+class DamagedDataError(GradwireError, code="damaged_data", status=422):
     """The file of a saved name is damaged or incomplete, or holds no tensor."""
 
-    code, status = "damaged_data", 422
 
-
-class StoreFullError(GradwireError):
+class StoreFullError(GradwireError, code="store_full", status=507):
     """The server has no room to keep or save more tensors, until some are deleted or expire."""
-
-    code, status = "store_full", 507
 
 
 class AccessError(GradwireError):
     """The server does not accept this caller, or the caller does not trust the server."""
 
 
-class UnauthorizedError(AccessError):
+class UnauthorizedError(AccessError, code="unauthorized", status=401):
     """The API key is missing or wrong."""
 
-    code, status = "unauthorized", 401
 
-
-class ForbiddenError(AccessError):
+class ForbiddenError(AccessError, code="forbidden", status=403):
     """Only an admin may do that to what is another caller's."""
 
-    code, status = "forbidden", 403
 
-
-class ForbiddenOriginError(AccessError):
+class ForbiddenOriginError(AccessError, code="forbidden_origin", status=403):
     """The call came from a browser page whose origin is not listed."""
-
-    code, status = "forbidden_origin", 403
 
 
 class TransientError(GradwireError):
     """The same call may succeed later. The client has already used up its retries."""
 
 
-class UnavailableError(TransientError):
+class UnavailableError(TransientError, code="unavailable", status=503):
     """The server, or a gateway in front of it, cannot take calls at the moment."""
 
-    code, status = "unavailable", 503
 
-
-class OverloadedError(UnavailableError):
+class OverloadedError(UnavailableError, code="overloaded"):
     """The server has no room for this call at the moment."""
 
-    code = "overloaded"
 
-
-class RequestTimeoutError(TransientError):
+class RequestTimeoutError(TransientError, code="request_timeout", status=408):
     """The upload was too slow for the server."""
 
-    code, status = "request_timeout", 408
 
-
-class ConnectionFailedError(TransientError, ConnectionError):
+class ConnectionFailedError(TransientError, ConnectionError, code="connection_failed"):
     """Nothing is listening, or the connection broke."""
 
-    code = "connection_failed"
 
-
-class TimedOutError(TransientError, TimeoutError):
+class TimedOutError(TransientError, TimeoutError, code="timed_out"):
     """The server was silent for longer than the client's timeout. This one is not retried."""
 
-    code = "timed_out"
 
-
-class ServerError(GradwireError):
+class ServerError(GradwireError, code="internal", status=500):
     """The server failed, or what answered is not a gradwire server."""
-
-    code, status = "internal", 500
 
 
 def error_class(code: str) -> type[GradwireError] | None:

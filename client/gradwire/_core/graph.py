@@ -20,13 +20,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from .dtypes import FLOAT64, DType, name_of
+from .dtypes import FLOAT64, INT64, DType, name_of
 from .errors import InvalidShapeError, brief
 from .lists import MAX_RANK
 from .naming import ORIGINS
-from .record import REGISTRY, Kind, Op, Primitive
+from .record import REGISTRY, Kind, Op, Primitive, Role, transparent
 from .signs import is_positive
-from .slots import Role
 from .tensors import TensorSpec
 
 Operand: TypeAlias = "Node | float"
@@ -274,16 +273,9 @@ CONSTANT = Primitive(
 )
 RESULT = Primitive(name="_result", kind=Kind.RESULT, infer=lambda x, index, spec: spec)
 VIEW = Primitive(name="_view", kind=Kind.LAYOUT, infer=_infer_view)  # see primitives/layout.py
-
-
-def _identity(name: str, free: bool) -> Primitive:
-    rules = {"x": lambda g, _: g}
-    return Primitive(name=name, kind=Kind.IDENTITY, free=free, infer=lambda x, **_: x, rules=rules)
-
-
-_identity("_alias", free=False)
+transparent("_alias")
 # x, with the `text` by which an error about its values is to call the step that reads it.
-LABEL = _identity("_label", free=True)
+LABEL = transparent("_label", free=True)
 
 
 def parameter(name: str, spec: TensorSpec, positive: bool = False) -> Node:
@@ -302,6 +294,11 @@ def placeholder(spec: TensorSpec, positive: bool = False) -> Node:
 
 def constant(number: float) -> Node:
     return build(CONSTANT, {}, {"spec": WEAK_SCALAR, "data": struct.pack("d", number)})
+
+
+def integer(number: int, dtype: DType = INT64) -> Node:
+    """It is exact up to 2^53."""
+    return constant(number).astype(dtype)
 
 
 def number_of(x: Node) -> complex | None:

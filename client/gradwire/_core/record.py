@@ -3,15 +3,16 @@
 Its routes, validation, catalogue entry, OpenAPI and SDK methods all derive from it.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar
 
 from .attributes import Attribute
 from .dtypes import DType
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The catalogue's order. A server's operator may add ops of their own.
@@ -52,6 +53,41 @@ class Input:
 
 X = Input("x", "The input.", ("X",))
 Y = Input("y", "The second input.", ("Y",))
+
+
+class Role(Enum):
+    """What an input is for, where a node may have any number of them, as a loop does."""
+
+    CARRY = "carry"  # that a loop hands from step to step; also any argument of a function
+    SLICE = "slice"  # of which each step of a scan gets one row
+    CAPTURED = "captured"  # that a body reads from outside
+    OUT_GRAD = "out_grad"
+    RESULT = "result"  # of a function, as its custom backward rule reads it
+    RESIDUAL = "residual"  # that such a rule reads from outside
+    PIECE = "piece"  # of a concatenation
+    INDEX = "index"  # of a gather or a scatter
+
+    def slots(self, values: Iterable[T]) -> dict[str, T]:
+        """The values, by the names of this role's first slots."""
+        return {Slot(self, position): value for position, value in enumerate(values)}
+
+    def holds(self, name: str) -> bool:
+        return isinstance(name, Slot) and name.role is self
+
+    def among(self, named: Mapping[str, T]) -> dict[str, T]:
+        """The entries that have this role."""
+        return {name: value for name, value in named.items() if self.holds(name)}
+
+
+class Slot(str):
+    """The name of an input that has a role."""
+
+    role: Role
+
+    def __new__(cls, role: Role, position: int) -> Self:
+        slot = super().__new__(cls, f"{role.value}{position}")
+        slot.role = role
+        return slot
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -100,6 +136,24 @@ class Op:
     @cached_property
     def defaults(self) -> dict[str, Any]:
         return {each.name: each.default for each in self.attributes}
+
+
+def public_op(
+    summary: str,
+    formula: str,
+    dtypes: tuple[DType, ...],
+    example: Mapping[str, Any],
+    *fields: Input | Attribute,
+    **record: Any,
+) -> Callable[[Callable[..., Any]], Op]:
+    """Make an op of the function that expands it, which also gives its name, less an underscore.
+
+    `fields` are its attributes, and its inputs unless it has only x.
+    """
+    record |= {"summary": summary, "formula": formula, "dtypes": dtypes, "example": example}
+    record["inputs"] = tuple(each for each in fields if isinstance(each, Input)) or (X,)
+    record["attributes"] = tuple(each for each in fields if isinstance(each, Attribute))
+    return lambda f: Op(**{"name": f.__name__.lstrip("_"), "expand": f, **record})
 
 
 class Kind(Enum):
@@ -153,12 +207,17 @@ def backward(op: Primitive, name: str = "x") -> Callable[[F], F]:
     return enter
 
 
+_identity = partial(Primitive, kind=Kind.IDENTITY, infer=lambda x, **_: x)
+
+
+def transparent(name: str, **record: Any) -> Primitive:
+    """A private op that gives x itself, and passes its gradient back unchanged."""
+    return _identity(name=name, rules={"x": lambda g, _: g}, **record)
+
+
 def custom_gradient(name: str, *inputs: str) -> Primitive:
     """A private op that gives x itself, but is differentiated by `inputs`, from which x was made.
 
     Use it where the rules of the ops that made x would lose accuracy.
     """
-    tensors = X, *(Input(each, "") for each in inputs)
-    return Primitive(
-        name=name, kind=Kind.IDENTITY, inputs=tensors, free=True, infer=lambda x, **_: x
-    )
+    return _identity(name=name, inputs=(X, *(Input(each, "") for each in inputs)), free=True)

@@ -5,12 +5,10 @@ from itertools import zip_longest
 
 import numpy as np
 
-from .dtypes import BFLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, DType
+from .dtypes import BFLOAT16, FLOAT32, FLOAT64, FLOATS, INTEGERS, REALS, DType
 from .errors import AxisError, InvalidDTypeError, InvalidShapeError, brief
 from .graph import WeakScalar
 from .tensors import TensorSpec
-
-REALS = FLOATS + INTEGERS
 
 
 def check_dtype(op: str, dtype: DType, accepted: Collection[DType], field: str = "x") -> None:

@@ -26,7 +26,8 @@ from .._core import (
     TensorSpec,
     brief,
 )
-from .._core.shapes import REALS, check_dtype
+from .._core.dtypes import NUMBERS
+from .._core.shapes import check_dtype
 
 __all__ = ["__array_namespace_info__", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
 
@@ -38,7 +39,7 @@ _KINDS = {
     "integral": INTEGERS,
     "real floating": FLOATS,
     "complex floating": COMPLEX,
-    "numeric": (*REALS, *COMPLEX),
+    "numeric": NUMBERS,
 }
 
 

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..attributes import INTEGER, REQUIRED, Attribute
-from ..attributes import INTEGERS as INTEGER_LIST
+from ..attributes import INTEGER, INTEGER_LIST, REQUIRED, Attribute
 from ..dtypes import INT64, INTEGERS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import CONSTANT, Node, apply, build

@@ -1,14 +1,13 @@
 """The discrete Fourier transform along one axis."""
 
 from ..attributes import BOOLEAN, INTEGER, Attribute, one_of
-from ..dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS
+from ..dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NUMBERS, REALS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply
-from ..primitives.elementwise.families import NUMBERS
 from ..primitives.fourier import ADJOINT_NORMS
 from ..primitives.layout import along, part_of, permuted
 from ..record import Op
-from ..shapes import REALS, check_dtype
+from ..shapes import check_dtype
 
 
 def _resized(x: Node, size: int) -> Node:

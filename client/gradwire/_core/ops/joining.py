@@ -1,7 +1,7 @@
 from ..attributes import INTEGER, Attribute
+from ..dtypes import ANY_DTYPE
 from ..errors import InvalidShapeError, brief
 from ..graph import Node
-from ..primitives.elementwise.families import ANY_DTYPE
 from ..primitives.elementwise.logic import promoted
 from ..primitives.joins import concatenate
 from ..record import Op, X, Y

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..attributes import DTYPE, INTEGER, INTEGERS, REQUIRED, Attribute
-from ..dtypes import BOOL, DType
+from ..attributes import DTYPE, INTEGER, INTEGER_LIST, REQUIRED, Attribute
+from ..dtypes import ANY_DTYPE, BOOL, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node
-from ..primitives.elementwise.families import ANY_DTYPE
 from ..primitives.layout import permuted
 from ..record import Kind, Op, Primitive
 from ..shapes import broadcast_shapes, product, resolve_axis
@@ -49,7 +48,9 @@ Op(
     dtypes=ANY_DTYPE,
     example={"x": _MATRIX, "shape": [3, -1]},
     attributes=(
-        Attribute("shape", INTEGERS, REQUIRED, "The sizes; -1 is the rest, and 0 keeps x's own."),
+        Attribute(
+            "shape", INTEGER_LIST, REQUIRED, "The sizes; -1 is the rest, and 0 keeps x's own."
+        ),
     ),
     infer=_infer_reshape,
     expand=_same_elements,
@@ -90,7 +91,7 @@ Op(
     formula="out.shape[k] = x.shape[perm[k]]",
     dtypes=ANY_DTYPE,
     example={"x": _MATRIX, "perm": [1, 0]},
-    attributes=(Attribute("perm", INTEGERS, None, "The order; reversed by default."),),
+    attributes=(Attribute("perm", INTEGER_LIST, None, "The order; reversed by default."),),
     infer=lambda x, perm: TensorSpec(
         x.dtype, tuple(x.shape[k] for k in permutation(len(x.shape), perm))
     ),
@@ -112,7 +113,7 @@ Op(
     formula="out[…, i] = x[i]",
     dtypes=ANY_DTYPE,
     example={"x": [1.0, 2.0], "shape": [2, 2]},
-    attributes=(Attribute("shape", INTEGERS, REQUIRED, "The result's shape."),),
+    attributes=(Attribute("shape", INTEGER_LIST, REQUIRED, "The result's shape."),),
     expand=_broadcast_to,
 )
 

@@ -5,18 +5,17 @@ from functools import partial
 from typing import Any
 
 from ..attributes import BOOLEAN, Attribute, one_of
-from ..dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, DType
+from ..dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NUMBERS, REALS, DType
 from ..errors import InvalidShapeError, TooLargeError, brief
 from ..graph import Node, apply
 from ..primitives import factorisations
-from ..primitives.elementwise.families import NUMBERS
 from ..primitives.elementwise.logic import promoted
 from ..primitives.factorisations import MATRIX
 from ..primitives.matrices import identity, solve, solve_triangular
 from ..primitives.products import matmul
 from ..primitives.spectral_rules import tolerance_of
 from ..record import Input, Op, X, Y
-from ..shapes import REALS, check_dtype
+from ..shapes import check_dtype
 from .array_steps import ARRAY_STEPS
 
 _SQUARE = {"x": [[4.0, 1.0], [1.0, 3.0]]}

@@ -2,9 +2,10 @@ from functools import partial
 from typing import Any
 
 from ..attributes import BY_SEQUENCE
+from ..dtypes import REALS
 from ..graph import Node, apply
 from ..record import Op, X
-from ..shapes import REALS, floating
+from ..shapes import floating
 from .gradients import CHECKED_OUT, gradient
 from .reductions import ATTRIBUTES, over_axes, reduced, reduced_axes
 

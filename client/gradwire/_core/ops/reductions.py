@@ -3,17 +3,15 @@
 from functools import partial
 from typing import Any
 
-from ..attributes import BOOLEAN, BY_SEQUENCE, INTEGER, Attribute
-from ..attributes import INTEGERS as INTEGER_LIST
-from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS, DType
+from ..attributes import BOOLEAN, BY_SEQUENCE, INTEGER, INTEGER_LIST, Attribute
+from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS, NUMBERS, REALS, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply, constant
 from ..masks import summed
-from ..primitives.elementwise.families import NUMBERS
 from ..primitives.reductions import sum_dtype
 from ..primitives.softmax import softmax
 from ..record import Op
-from ..shapes import REALS, check_dtype, floating, resolve_axis
+from ..shapes import check_dtype, floating, resolve_axis
 from ..tensors import TensorSpec
 
 ATTRIBUTES = (

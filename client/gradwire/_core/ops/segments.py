@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..attributes import INTEGER, REQUIRED, Attribute
-from ..dtypes import INTEGERS, DType
+from ..dtypes import INTEGERS, NUMBERS, REALS, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node
-from ..primitives.elementwise.families import NUMBERS
 from ..primitives.indexing import Selection, scatter
 from ..primitives.segments import Segments
 from ..record import Input, Op, X
-from ..shapes import REALS, check_dtype, resolve_axis
+from ..shapes import check_dtype, resolve_axis
 from ..tensors import TensorSpec
 from .slice import as_updates
 from .take import INDICES

@@ -1,10 +1,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..attributes import BOUNDS, INTEGERS, REQUIRED, Attribute
+from ..attributes import BOUNDS, INTEGER_LIST, REQUIRED, Attribute
+from ..dtypes import ANY_DTYPE
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply
-from ..primitives.elementwise.families import ANY_DTYPE
 from ..primitives.indexing import Selection, scatter
 from ..primitives.layout import Part, part_of, sliced
 from ..record import Op, X, Y
@@ -12,10 +12,10 @@ from ..shapes import resolve_axis
 from ..tensors import TensorSpec
 
 ATTRIBUTES = (
-    Attribute("axes", INTEGERS, REQUIRED, "The axes to slice."),
+    Attribute("axes", INTEGER_LIST, REQUIRED, "The axes to slice."),
     Attribute("starts", BOUNDS, REQUIRED, "Where each begins, as in Python; null is open."),
     Attribute("ends", BOUNDS, REQUIRED, "Where each ends, as in Python; null is open."),
-    Attribute("strides", INTEGERS, None, "The step on each; 1 by default."),
+    Attribute("strides", INTEGER_LIST, None, "The step on each; 1 by default."),
 )
 
 

@@ -1,15 +1,14 @@
 """Sorting and searching. NaN counts as larger than any number."""
 
 from ..attributes import BOOLEAN, INTEGER, Attribute, one_of
-from ..dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, UINT64
+from ..dtypes import FLOAT32, FLOAT64, FLOATS, INT64, ORDERED, UINT64
 from ..errors import InvalidShapeError, brief
 from ..graph import Node, apply, constant
 from ..primitives.elementwise.logic import comparable, differ_in_sign
 from ..primitives.layout import along, positions
 from ..record import Input, Op, X
-from ..shapes import REALS, check_dtype, resolve_axis
+from ..shapes import check_dtype, resolve_axis
 
-_ORDERED = (*REALS, BOOL)
 _AXIS = Attribute("axis", INTEGER, -1, "The axis to work along.")
 
 
@@ -23,7 +22,7 @@ def _flipped(x: Node, axis: int) -> Node:
 
 
 def _argsort(x: Node, axis: int, descending: bool) -> Node:
-    check_dtype("argsort", x.dtype, _ORDERED)
+    check_dtype("argsort", x.dtype, ORDERED)
     axis = resolve_axis(axis, len(x.shape), "axis")
     if not x.shape:
         return constant(0).astype(INT64)
@@ -39,7 +38,7 @@ Op(
     group="sorting and searching",
     summary="The positions that would sort each line. Equal elements keep their order.",
     formula="x[out[0]] ≤ x[out[1]] ≤ …",
-    dtypes=_ORDERED,
+    dtypes=ORDERED,
     example={"x": [3.0, 1.0, 2.0]},
     attributes=(_AXIS, Attribute("descending", BOOLEAN, False, "Put the largest first.")),
     expand=_argsort,
@@ -61,7 +60,7 @@ Op(
     group="sorting and searching",
     summary="The position of each line's first largest element.",
     formula="x[out] = max x",
-    dtypes=_ORDERED,
+    dtypes=ORDERED,
     example={"x": [3.0, 5.0, 2.0]},
     attributes=(_AXIS,),
     expand=_argmax,
@@ -69,8 +68,8 @@ Op(
 
 
 def _searchsorted(x: Node, y: Node, side: str) -> Node:
-    check_dtype("searchsorted", x.dtype, _ORDERED)
-    check_dtype("searchsorted", y.dtype, _ORDERED, "y")
+    check_dtype("searchsorted", x.dtype, ORDERED)
+    check_dtype("searchsorted", y.dtype, ORDERED, "y")
     if len(x.shape) != 1:
         raise InvalidShapeError(f"x has shape {brief(x.shape)}; expected one axis", "x")
     if not differ_in_sign(x, y):
@@ -86,7 +85,7 @@ Op(
     group="sorting and searching",
     summary="Where each of y would go in the sorted vector x.",
     formula="x[out - 1] < y ≤ x[out]",
-    dtypes=_ORDERED,
+    dtypes=ORDERED,
     example={"x": [1.0, 2.0, 4.0], "y": [2.0, 3.0]},
     inputs=(X, Input("y", "The values to place.")),
     attributes=(Attribute("side", one_of("left", "right"), "left", "Of equal elements."),),

@@ -1,9 +1,9 @@
 from ..attributes import INTEGER, Attribute
-from ..dtypes import BOOL, INT64, INTEGERS
+from ..dtypes import BOOL, INT64, INTEGERS, REALS
 from ..graph import Node
 from ..primitives.indexing import take
 from ..record import Input, Op, X
-from ..shapes import REALS, check_dtype, product, resolve_axis
+from ..shapes import check_dtype, product, resolve_axis
 from ..tensors import TensorSpec
 
 _DTYPES = (*REALS, BOOL)

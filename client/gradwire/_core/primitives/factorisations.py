@@ -10,7 +10,7 @@ import numpy as np
 
 from ..dtypes import COMPLEX
 from ..graph import Node, apply, build
-from ..masks import Gradient, Rule, any_over, both, either, expanded, summed, unused
+from ..masks import Gradient, Rule, any_over, both, either, expanded, masked, mixing, summed, unused
 from ..record import Input, Kind, Primitive, X, Y, backward, custom_gradient
 from ..shapes import broadcast_shapes
 from ..tensors import TensorSpec
@@ -18,7 +18,6 @@ from .elementwise.chain_rule import times, wide
 from .elementwise.complex import imag, joined
 from .elementwise.families import conjugate
 from .layout import along, transposed
-from .masking import masked, mixing
 from .matrices import (
     adjoint,
     identity,

@@ -4,11 +4,10 @@ import numpy as np
 
 from ..dtypes import COMPLEX, FLOAT32
 from ..graph import Node, apply
-from ..masks import any_over
+from ..masks import any_over, mixing
 from ..record import Kind, Primitive
 from ..tensors import TensorSpec
 from .layout import positions
-from .masking import mixing
 
 # A transform's adjoint is the transform in the other direction, with this norm.
 ADJOINT_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}

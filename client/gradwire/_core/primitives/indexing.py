@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..dtypes import FLOAT64, INT64
-from ..graph import Node, apply, build, constant, full
-from ..masks import Gradient
-from ..record import Input, Kind, Primitive, X
+from ..graph import Node, apply, build, constant, full, integer
+from ..masks import Gradient, moving
+from ..record import Input, Kind, Primitive, Role, X
 from ..shapes import broadcast_shapes, check_operand
-from ..slots import Role
 from ..tensors import TensorSpec
 from .layout import IOTA, Part, positions, shape_of, sliced
-from .masking import moving
 
 
 class Selection(NamedTuple):
@@ -118,7 +116,7 @@ def places_of(node: Node) -> tuple[Node, int]:
     for index, axis in zip(indices_of(node), where.axes, strict=True):
         size = node.shape[axis]
         own = take(positions((size,), 0), index, 0, where.refusal)  # which checks the index
-        place = own if place is None else place * constant(size).astype(INT64) + own
+        place = own if place is None else place * integer(size) + own
         total *= size
     assert place
     return place.reshape((math.prod(place.shape),)), total

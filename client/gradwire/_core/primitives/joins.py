@@ -6,13 +6,11 @@ from functools import partial
 from typing import Any
 
 from ..graph import Node, apply, build
-from ..masks import Gradient
-from ..record import Kind, Primitive
+from ..masks import Gradient, moving
+from ..record import Kind, Primitive, Role
 from ..shapes import check_operand
-from ..slots import Role
 from ..tensors import TensorSpec
 from .layout import Part, along, diagonal_length, shape_of, sliced
-from .masking import moving
 
 _join = partial(Primitive, kind=Kind.JOIN)
 

@@ -6,11 +6,10 @@ from typing import TypeAlias
 
 from ..dtypes import INT64, DType
 from ..graph import VIEW, Node, apply
-from ..masks import Gradient, expanded, of_rank
+from ..masks import Gradient, expanded, moving, of_rank
 from ..record import Kind, Primitive
 from ..shapes import broadcast_shapes, check_operand, product
 from ..tensors import TensorSpec
-from .masking import moving
 
 # Evenly spaced positions on each axis of a tensor. None is the whole axis, in order.
 Part: TypeAlias = tuple[range | None, ...]

@@ -5,16 +5,15 @@ from functools import partial
 from typing import Any
 
 from ..attributes import BOOLEAN, Attribute
-from ..dtypes import FLOAT32, FLOAT64, FLOATS
+from ..dtypes import FLOAT32, FLOAT64, FLOATS, REALS
 from ..errors import InvalidShapeError, brief
 from ..graph import Node, apply
-from ..masks import Gradient, Mask, any_over, both, of_rank
+from ..masks import USED, Gradient, Mask, any_over, both, masked, of_rank
 from ..record import Kind, Primitive, X, Y
-from ..shapes import REALS, broadcast_shapes, check_dtype, check_operand, promote
+from ..shapes import broadcast_shapes, check_dtype, check_operand, promote
 from ..tensors import TensorSpec
 from .elementwise.chain_rule import reverse_mode, scaled
 from .layout import transposed
-from .masking import USED, masked
 
 
 def _infer(x: TensorSpec, y: TensorSpec, **_: Any) -> TensorSpec:

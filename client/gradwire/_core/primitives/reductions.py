@@ -6,11 +6,10 @@ from typing import Any
 
 from ..dtypes import FLOAT64, INT64, INTEGERS, UINT64, DType
 from ..graph import Node, apply
-from ..masks import Gradient, any_over, both, summed
+from ..masks import Gradient, any_over, both, masked, summed
 from ..record import Kind, Primitive, backward, custom_gradient
 from ..shapes import floating, product
 from ..tensors import TensorSpec
-from .masking import masked
 
 
 def reduction(name: str, result_dtype: Callable[..., DType], rule: Callable[..., Any]) -> Primitive:

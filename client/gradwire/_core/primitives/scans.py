@@ -7,7 +7,7 @@ from typing import Any
 from ..dtypes import BOOL, COMPLEX, FLOAT32, DType
 from ..errors import InvalidDTypeError
 from ..graph import Node, apply, constant
-from ..masks import Gradient, Mask, any_over, expanded
+from ..masks import Gradient, Mask, any_over, expanded, masked, mixing
 from ..record import Input, Kind, Primitive, X, Y, backward
 from ..shapes import check_operand
 from ..tensors import TensorSpec
@@ -15,7 +15,6 @@ from .elementwise.chain_rule import scaled, times, wide
 from .elementwise.families import conjugate
 from .joins import concatenate
 from .layout import along
-from .masking import masked, mixing
 
 _scan = partial(Primitive, kind=Kind.SCAN)
 

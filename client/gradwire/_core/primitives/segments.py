@@ -3,17 +3,15 @@
 import math
 from typing import Any, NamedTuple
 
-from ..dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, INT64, INTEGERS
-from ..graph import Node, apply, constant
-from ..masks import Gradient, expanded
+from ..dtypes import BOOL, COMPLEX, FLOAT32, FLOAT64, INT64, INTEGERS, NUMBERS, REALS
+from ..graph import Node, apply, constant, integer
+from ..masks import Gradient, expanded, moving
 from ..record import Input, Kind, Primitive, X, backward, custom_gradient
-from ..shapes import REALS, check_dtype, check_operand, floating
+from ..shapes import check_dtype, check_operand, floating
 from ..tensors import TensorSpec
 from .elementwise.chain_rule import scaled, wide
 from .elementwise.complex import imag, joined, real
-from .elementwise.families import NUMBERS
 from .indexing import take
-from .masking import moving
 from .reductions import shared_by_ties, sum_dtype
 
 _PART_BITS = 22  # so that 2^31 parts of integers add up exactly in float64
@@ -49,23 +47,19 @@ def _add_at_rule(g: Node, out: Node) -> Node:
 _combining("_add_at").rules["x"] = moving(_add_at_rule)
 
 
-def _integer(number: int) -> Node:
-    return constant(number).astype(INT64)
-
-
 def add_at(x: Node, indices: Node, **along: Any) -> Node:
     """The sums in float64, complex128 or, wrapping, int64. `along` has `_add_at`'s attributes."""
     if x.dtype in COMPLEX:
         return joined(*(add_at(part, indices, **along) for part in (real(x), imag(x))))
     if x.dtype not in INTEGERS:
         return apply("_add_at", _as_terms(x), indices, **along)
-    total, whole, starts = _integer(0), x.astype(INT64), range(0, 8 * x.dtype.itemsize, _PART_BITS)
+    total, whole, starts = integer(0), x.astype(INT64), range(0, 8 * x.dtype.itemsize, _PART_BITS)
     for start in starts:
-        part = apply("bitwise_right_shift", whole, _integer(start))
+        part = apply("bitwise_right_shift", whole, integer(start))
         if start != starts[-1]:
-            part = apply("bitwise_and", part, _integer((1 << _PART_BITS) - 1))
+            part = apply("bitwise_and", part, integer((1 << _PART_BITS) - 1))
         sums = add_at(wide(part), indices, **along).astype(INT64)
-        total += apply("bitwise_left_shift", sums, _integer(start))
+        total += apply("bitwise_left_shift", sums, integer(start))
     return total
 
 
@@ -106,7 +100,7 @@ class Segments:
         if x.dtype not in INTEGERS or x.dtype.itemsize < 8:
             return self.peak(x).astype(x.dtype)
         # float64 holds only half of each at a time.
-        bits = constant(32).astype(x.dtype)
+        bits = integer(32, x.dtype)
         high = apply("bitwise_right_shift", x, bits)
         low, top = x - apply("bitwise_left_shift", high, bits), self.peak(high)
         rest = self.peak(apply("where", apply("equal", wide(high), self.spread(top)), wide(low), 0))
@@ -121,9 +115,8 @@ class Segments:
         both = apply("logical_and", infinite, ties)
         terms = apply("exp", apply("where", both, at_infinity, wide(x) - peaks))
         # Ties with the peak are counted apart, so that log1p gets all that is left.
-        rest = self.total(apply("where", ties, 0, terms)) + apply(
-            "maximum", self.total(ties) - 1, 0
-        )
+        rest = self.total(apply("where", ties, 0, terms))
+        rest += apply("maximum", self.total(ties) - 1, 0)
         return _Exponentials(peak, terms, apply("stop_gradient", rest))
 
     def logsumexp(self, x: Node) -> Node:

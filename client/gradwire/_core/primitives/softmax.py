@@ -7,12 +7,11 @@ difference cancels. So the h of that element is first taken from every h, which 
 import math
 
 from ..graph import Node, apply, full
-from ..masks import summed
+from ..masks import mixing, summed
 from ..record import Input, Kind, Primitive, X, custom_gradient
 from ..shapes import floating
 from .elementwise.chain_rule import at_least_single, times, zero_times
 from .elementwise.families import private_map
-from .masking import mixing
 from .reductions import reduction, whole_lines
 
 private_map("_if_dominant", "share", "out_grad")

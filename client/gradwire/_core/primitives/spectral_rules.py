@@ -10,12 +10,11 @@ import ml_dtypes
 
 from ..dtypes import COMPLEX, FLOAT64, FLOATS, DType
 from ..graph import Node, apply, full
-from ..masks import Gradient, Mask, any_over, either, expanded, summed
+from ..masks import Gradient, Mask, any_over, either, expanded, masked, summed
 from .elementwise.chain_rule import scaled, times
 from .elementwise.complex import imag, joined, real
 from .elementwise.families import conjugate
 from .layout import along, positions, transposed
-from .masking import masked
 from .matrices import (
     adjoint,
     as_row,

@@ -12,16 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..dtypes import BOOL, INT64
-from ..graph import CONSTANT, Node, apply, build, constant
-from ..masks import expanded, of_rank
+from ..graph import CONSTANT, Node, apply, build, constant, integer
+from ..masks import expanded, masked, of_rank
 from ..primitives.elementwise.chain_rule import times
 from ..primitives.indexing import Selection, common_shape, gather, indices_of, scatter, take
 from ..primitives.joins import concatenate
 from ..primitives.layout import along, permuted, positions, transposed
-from ..primitives.masking import masked
 from ..primitives.products import matmul
-from ..record import Kind
-from ..slots import Role
+from ..record import Kind, Role
 from ..tensors import TensorSpec
 
 
@@ -36,9 +34,7 @@ class Lanes(NamedTuple):
         node = self.node
         if self.is_mapped:
             return node
-        if (
-            node.op.kind is Kind.IDENTITY and "axes" in node.attributes
-        ):  # rules look for such a node
+        if node.op.kind is Kind.IDENTITY and "axes" in node.attributes:  # which rules look for
             return _on_later_axes(node, Batch(size, unmapped(node.inputs)))
         return node.broadcast((size, *node.shape), node.dtype)
 
@@ -76,10 +72,6 @@ def moved(x: Node, source: int, target: int) -> Node:
     """With one axis in another place."""
     others = [axis for axis in range(len(x.shape)) if axis != source]
     return permuted(x, [*others[:target], source, *others[target:]])
-
-
-def integer(number: int) -> Node:
-    return constant(number).astype(INT64)
 
 
 # What each attribute that speaks of axes becomes, given the number of lanes.

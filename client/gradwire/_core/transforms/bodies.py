@@ -22,8 +22,7 @@ from ..graph import (
 )
 from ..masks import Gradient, nodes_of, rebuilt, substituted, unused
 from ..pairwise import pairwise_among
-from ..record import Kind, Primitive
-from ..slots import Role, Slot
+from ..record import Kind, Primitive, Role, Slot
 from ..tensors import TensorSpec, size_of
 from .autodiff import check_like, moved_by, pull_back, push_forward
 
@@ -186,5 +185,12 @@ def carry(position: int) -> str:
     return Slot(Role.CARRY, position)
 
 
-def infer_results(body: Graph, **_: Any) -> tuple[TensorSpec, ...]:
+def _infer_results(body: Graph, **_: Any) -> tuple[TensorSpec, ...]:
     return tuple(map(plain, body.results))
+
+
+def control(
+    name: str, pullback: Callable[..., Any], infer: Callable[..., Any] = _infer_results
+) -> Primitive:
+    """A primitive that holds a body. By default its results have the specs of the body's."""
+    return Primitive(name=name, kind=Kind.CONTROL, inputs=(), infer=infer, pullback=pullback)

@@ -7,10 +7,9 @@ from ..dtypes import BOOL
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import PARAMETER, RESULT, Node, ancestry, apply, build, postorder, recording
 from ..masks import Gradient, nodes_of, rebuilt
-from ..record import Kind, Primitive
-from ..slots import Role
+from ..record import Role
 from .autodiff import check_like
-from .bodies import Function, Trace, Typed, bound, can_fail, infer_results, plain, pulled_back
+from .bodies import Function, Trace, Typed, bound, can_fail, control, plain, pulled_back
 
 _CHEAP_ELEMENTS = 1 << 14  # a branch that computes no more costs less than a jump around it
 
@@ -37,9 +36,7 @@ def _pullback(
     return [Gradient(value, used or node["predicate"]) for value, used in found]
 
 
-BRANCH = Primitive(
-    name="_branch", kind=Kind.CONTROL, inputs=(), infer=infer_results, pullback=_pullback
-)
+BRANCH = control("_branch", _pullback)
 
 
 def check_predicate(given: Sequence[Typed]) -> None:

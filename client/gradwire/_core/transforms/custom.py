@@ -12,14 +12,12 @@ from collections.abc import Mapping, Sequence
 from ..dtypes import BOOL, COMPLEX
 from ..errors import InvalidArgumentError
 from ..graph import Graph, Node, build, full
-from ..masks import Gradient, Mask, any_over, either, expanded, unused
-from ..primitives.masking import masked
+from ..masks import Gradient, Mask, any_over, either, expanded, masked, unused
 from ..primitives.products import matmul
-from ..record import Kind, Primitive
-from ..slots import Role
+from ..record import Role
 from ..tensors import TensorSpec
 from .autodiff import DIFFERENTIABLE, check_like
-from .bodies import Function, Trace, Typed, closed, holds, infer_results, plain
+from .bodies import Function, Trace, Typed, closed, control, holds, plain
 from .vmap import of_lanes, over_basis
 from .while_loop import WHILE
 
@@ -112,6 +110,4 @@ def _pullback(
     return [by_name.get(name) or unused(node[name]) for name in names]
 
 
-CUSTOM_VJP = Primitive(
-    name="_custom_vjp", kind=Kind.CONTROL, inputs=(), infer=infer_results, pullback=_pullback
-)
+CUSTOM_VJP = control("_custom_vjp", _pullback)

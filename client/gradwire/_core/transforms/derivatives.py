@@ -5,19 +5,12 @@ from collections.abc import Mapping, Sequence
 from ..errors import InvalidArgumentError
 from ..graph import Node, apply, build, full
 from ..masks import Gradient, given
-from ..record import Input, Kind, Primitive, X
-from ..slots import Role
+from ..record import Input, Role, X, transparent
 from .autodiff import DIFFERENTIABLE, check_differentiable, check_like
-from .bodies import Function, bound, closed, infer_results, pulled_back, pushed_forward
+from .bodies import Function, bound, closed, control, pulled_back, pushed_forward
 
 # x as a node of its own, which is computed no sooner than `after`.
-Primitive(
-    name="_barrier",
-    kind=Kind.IDENTITY,
-    inputs=(Input("after", "", shape_only=True), X),
-    infer=lambda after, x: x,
-    rules={"x": lambda g, _: g},
-)
+transparent("_barrier", inputs=(Input("after", "", shape_only=True), X))
 
 
 def _checkpoint_pullback(
@@ -28,13 +21,7 @@ def _checkpoint_pullback(
     return pulled_back(body, out_grads, names, bound(body, again), keeps_masks)
 
 
-CHECKPOINT = Primitive(
-    name="_checkpoint",
-    kind=Kind.CONTROL,
-    inputs=(),
-    infer=infer_results,
-    pullback=_checkpoint_pullback,
-)
+CHECKPOINT = control("_checkpoint", _checkpoint_pullback)
 
 
 def checkpoint(f: Function, arguments: Sequence[Node]) -> list[Node]:

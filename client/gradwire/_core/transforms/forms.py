@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..attributes import BOOLEAN, INTEGER, INTEGERS, Attribute
+from ..attributes import BOOLEAN, INTEGER, INTEGER_LIST, Attribute
 from ..graph import Node
 from .cond import cond
 from .custom import custom_vjp
@@ -25,8 +25,10 @@ class Form(NamedTuple):
 
 _LENGTH = Attribute("length", INTEGER, None, "The number of steps.")
 _REVERSE = Attribute("reverse", BOOLEAN, False, "Whether to start from the last of xs.")
-_IN_AXES = Attribute("in_axes", INTEGERS, (0,), "The axis to map, of each of args or of them all.")
-_OUT_AXES = Attribute("out_axes", INTEGERS, (0,), "Where that axis goes in the results.")
+_IN_AXES = Attribute(
+    "in_axes", INTEGER_LIST, (0,), "The axis to map, of each of args or of them all."
+)
+_OUT_AXES = Attribute("out_axes", INTEGER_LIST, (0,), "Where that axis goes in the results.")
 _AUX = Attribute("aux", INTEGER, 0, "How many of the last outputs are not differentiated.")
 FORMS = {
     "scan": Form(scan, ("body",), ("init", "xs"), (_LENGTH, _REVERSE)),

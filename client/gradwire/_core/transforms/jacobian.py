@@ -8,7 +8,7 @@ from ..dtypes import COMPLEX
 from ..errors import InvalidArgumentError, InvalidDTypeError
 from ..graph import Node
 from ..masks import given
-from ..slots import Role
+from ..record import Role
 from ..tensors import TensorSpec
 from .autodiff import check_differentiable
 from .batching import moved

@@ -11,8 +11,7 @@ from ..dtypes import FLOAT64, FLOATS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import VIEW, Graph, Node, build, constant, placeholder, postorder, substitute
 from ..masks import Gradient, added, as_bools, expanded, nodes_of, of_rank, rebuilt, unused
-from ..record import Kind, Primitive
-from ..slots import Role
+from ..record import Role
 from ..tensors import TensorSpec, bytes_of
 from .autodiff import pull_back
 from .bodies import (
@@ -22,6 +21,7 @@ from .bodies import (
     bound,
     carry,
     check_carries,
+    control,
     moving_carries,
     plain,
     stand_ins,
@@ -173,9 +173,7 @@ def _scan_pullback(
     return [_stacked(found[name]) if name in stacked else found[name] for name in names]
 
 
-SCAN = Primitive(
-    name="_scan", kind=Kind.CONTROL, inputs=(), infer=_infer_scan, pullback=_scan_pullback
-)
+SCAN = control("_scan", _scan_pullback, _infer_scan)
 
 
 def scan_of(body: Graph, inputs: Mapping[str, Node], length: int) -> tuple[Node, ...]:

@@ -24,13 +24,11 @@ from ..graph import (
     parameter,
     postorder,
 )
-from ..masks import any_over, summed
+from ..masks import any_over, masked, summed
 from ..naming import origins
 from ..primitives.indexing import take
 from ..primitives.layout import positions
-from ..primitives.masking import masked
-from ..record import Kind
-from ..slots import Role
+from ..record import Kind, Role
 from ..tensors import TensorSpec
 from .autodiff import DIFFERENTIABLE
 from .batching import Batch, Lanes, mapped_results, moved, unmapped
@@ -148,11 +146,8 @@ def _while(node: Node, batch: Batch) -> list[Lanes]:
 
 
 def _branch(node: Node, batch: Batch) -> list[Lanes]:
-    body, predicate, inputs = (
-        node.attributes["body"],
-        batch.nodes["predicate"],
-        batch.nodes.values(),
-    )
+    body, inputs = node.attributes["body"], batch.nodes.values()
+    predicate = batch.nodes["predicate"]
     if not batch.maps("predicate"):
         nodes, flags = zip(*_batched(body, batch), strict=True)
         return list(map(Lanes, branch_from(predicate, nodes, inputs), flags))
@@ -192,13 +187,11 @@ def _custom_vjp(node: Node, batch: Batch) -> list[Lanes]:
     mapped = {name for name in rule.parameters if name not in node.inputs}
     mapped.update(filter(batch.maps, node.inputs))
     graphs = {}
+    args = [k for k, x in Role.CARRY.among(node.inputs).items() if x.dtype in DIFFERENTIABLE]
     for name, graph in node.attributes.items():
         parameters, own = _with_lanes(graph, mapped, size)
         results = [each.repeated(size) for each in _batched(graph, own)]
         if graph is rule:
-            args = (
-                k for k, x in Role.CARRY.among(node.inputs).items() if x.dtype in DIFFERENTIABLE
-            )
             count = len(results) // 2  # the gradients, and then their masks
             for k in (k for k, arg in enumerate(args) if arg not in mapped):
                 x, used = results[k], results[count + k]

@@ -6,8 +6,7 @@ from ..dtypes import BOOL
 from ..errors import InvalidArgumentError, InvalidDTypeError, brief
 from ..graph import Node, apply, build, postorder, recording
 from ..masks import Gradient, expanded, nodes_of, rebuilt, unused
-from ..record import Input, Kind, Primitive, X
-from ..slots import Role, Slot
+from ..record import Input, Role, Slot, X, transparent
 from .bodies import (
     Function,
     Trace,
@@ -16,7 +15,7 @@ from .bodies import (
     can_fail,
     carry,
     check_carries,
-    infer_results,
+    control,
     moving_carries,
     plain,
     pushed_forward,
@@ -118,20 +117,9 @@ def _while_tangents(
 
 # x itself. `first` and `second` are results of two loops, and the second loop's last carries repeat
 # the first's. So the compiler need not run both.
-REPEATS = Primitive(
-    name="_repeats",
-    kind=Kind.IDENTITY,
-    inputs=(X, Input("first", "", shape_only=True), Input("second", "", shape_only=True)),
-    infer=lambda x, **_: x,
-    rules={"x": lambda g, _: g},
-)
-WHILE = Primitive(
-    name="_while", kind=Kind.CONTROL, inputs=(), infer=infer_results, pullback=_while_pullback
-)
-WHILE_TRANSPOSED = Primitive(
-    name="_while_transposed",
-    kind=Kind.CONTROL,
-    inputs=(),
-    infer=lambda by, **fields: tuple(plain(fields[name]) for name in by),
-    pullback=_while_tangents,
+_LOOPS = Input("first", "", shape_only=True), Input("second", "", shape_only=True)
+REPEATS = transparent("_repeats", inputs=(X, *_LOOPS))
+WHILE = control("_while", _while_pullback)
+WHILE_TRANSPOSED = control(
+    "_while_transposed", _while_tangents, lambda by, **inputs: tuple(plain(inputs[k]) for k in by)
 )

@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from ...dtypes import NUMBERS
 from ...graph import Node, apply, constant
-from ...masks import Gradient, Rule, both
-from ..masking import positionwise
+from ...masks import Gradient, Rule, both, positionwise
 from .chain_rule import (
     MULTIPLY_GRAD,
     Mode,
@@ -18,7 +18,7 @@ from .chain_rule import (
     wide,
     zero_times,
 )
-from .families import NUMBERS, binary, unary
+from .families import binary, unary
 
 _negated = positionwise(lambda g, _: -g)
 _exact_on_integers = partial(binary, dtypes=NUMBERS, keeps_integers=True)

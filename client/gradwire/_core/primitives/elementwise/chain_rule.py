@@ -18,9 +18,8 @@ import numpy as np
 from ...attributes import TEXT, Attribute
 from ...dtypes import COMPLEX, FLOAT32, FLOAT64, DType
 from ...graph import Node, Operand, apply, number_of
-from ...masks import Gradient, Rule, both
+from ...masks import USED, Gradient, Rule, both, masked
 from ...record import Primitive
-from ..masking import USED, masked
 from .families import conjugate, private_map
 
 

@@ -8,15 +8,14 @@ from functools import partial
 import numpy as np
 
 from ...attributes import REQUIRED, Attribute, one_of
-from ...dtypes import COMPLEX, FLOAT32, FLOAT64, DType
+from ...dtypes import COMPLEX, FLOAT32, FLOAT64, NUMBERS, DType
 from ...graph import Node, Operand, apply, full
-from ...masks import Gradient, Rule
+from ...masks import Gradient, Rule, positionwise
 from ...record import Input, Op, Primitive, X, Y
 from ...shapes import broadcast_shapes, check_dtype, promote
 from ...tensors import TensorSpec
-from ..masking import positionwise
 from .chain_rule import Mode, gradient_dtype, scaled, slope, zero_times
-from .families import NUMBERS, PAIR, conjugate, elementwise, private_map
+from .families import PAIR, conjugate, elementwise, private_map
 
 
 def real(x: Node) -> Node:

@@ -9,15 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from ...attributes import DTYPE, Attribute
-from ...dtypes import BOOL, COMPLEX, FLOAT64, INTEGERS, DType
+from ...dtypes import COMPLEX, FLOAT64, INTEGERS, REALS, DType
 from ...graph import Node, WeakScalar, apply
+from ...masks import positionwise
 from ...record import Input, Kind, Primitive, X, Y
-from ...shapes import REALS, broadcast_shapes, check_dtype, promote
+from ...shapes import broadcast_shapes, check_dtype, promote
 from ...tensors import TensorSpec
-from ..masking import positionwise
 
-NUMBERS = REALS + COMPLEX
-ANY_DTYPE = (*NUMBERS, BOOL)
 elementwise = functools.partial(Primitive, kind=Kind.ELEMENTWISE)
 PAIR = {"x": [[1.0, 2.0], [3.0, 4.0]], "y": [2.0, 0.5]}  # an example
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from ...attributes import INTEGER, REQUIRED, Attribute
+from ...dtypes import REALS
 from ...errors import InvalidArgumentError
 from ...graph import Node, apply
 from ...record import Op, Primitive
-from ...shapes import REALS, floating
+from ...shapes import floating
 from .arithmetic import DIVIDEND_GRAD
 from .chain_rule import derivative, is_infinite, rule_of, times, wide
 from .families import elementwise, unary

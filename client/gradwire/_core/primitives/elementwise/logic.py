@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...dtypes import BOOL, COMPLEX, FLOAT32, FLOATS, INTEGERS, UINT64, DType
+from ...dtypes import ANY_DTYPE, BOOL, COMPLEX, FLOAT32, FLOATS, INTEGERS, ORDERED, UINT64, DType
 from ...graph import Node, apply, constant
 from ...masks import Gradient, both
 from ...record import Input, Op, X, Y
-from ...shapes import REALS, check_dtype, promote
-from .families import ANY_DTYPE, PAIR, private_map
+from ...shapes import check_dtype, promote
+from .families import PAIR, private_map
 
 for _name in ("_less", "_less_equal", "_equal"):
     private_map(_name, "x", "y")
@@ -118,11 +118,10 @@ def _not(x: Node) -> Node:
     return _test("_equal", x, constant(0).astype(BOOL))
 
 
-_ORDERED = (*REALS, BOOL)
-_predicate("less", "x < y", _ORDERED, lambda x, y: _test("_less", x, y))
-_predicate("less_equal", "x ≤ y", _ORDERED, lambda x, y: _test("_less_equal", x, y))
-_predicate("greater", "x > y", _ORDERED, lambda x, y: _test("_less", y, x))
-_predicate("greater_equal", "x ≥ y", _ORDERED, lambda x, y: _test("_less_equal", y, x))
+_predicate("less", "x < y", ORDERED, lambda x, y: _test("_less", x, y))
+_predicate("less_equal", "x ≤ y", ORDERED, lambda x, y: _test("_less_equal", x, y))
+_predicate("greater", "x > y", ORDERED, lambda x, y: _test("_less", y, x))
+_predicate("greater_equal", "x ≥ y", ORDERED, lambda x, y: _test("_less_equal", y, x))
 _predicate("equal", "x = y", ANY_DTYPE, lambda x, y: _test("_equal", x, y))
 _predicate("not_equal", "x ≠ y", ANY_DTYPE, lambda x, y: _not(_test("_equal", x, y)))
 _predicate("logical_and", "x and y", (BOOL,), lambda x, y: _where(x, y, x))

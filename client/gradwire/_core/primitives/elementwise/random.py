@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from ...attributes import DTYPE, Attribute
-from ...attributes import INTEGERS as INTEGER_LIST
+from ...attributes import DTYPE, INTEGER_LIST, Attribute
 from ...dtypes import FLOAT64, FLOATS, INTEGERS, UINT64, DType
 from ...errors import InvalidDTypeError, InvalidShapeError, brief
 from ...graph import Node, apply
