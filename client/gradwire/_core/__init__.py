@@ -84,6 +84,7 @@ from .lists import MAX_RANK
 from .masks import summed
 from .naming import origins, tracking_origins
 from .ops import (
+    ARRAY_STEPS,
     FORWARD_OPS,
     GRADIENTS,
     JVPS,
@@ -94,7 +95,6 @@ from .ops import (
     is_taken,
     set_own_ops,
 )
-from .ops.array_steps import ARRAY_STEPS
 from .ops.layout import permutation
 from .pairwise import most_stored, pairwise_among
 from .primitives.elementwise.chain_rule import Mode

@@ -38,3 +38,13 @@ def name_of(dtype: DType) -> str:
 def is_float(dtype: DType) -> bool:
     """NumPy does not count bfloat16 among its floating kinds."""
     return dtype in FLOATS
+
+
+def at_least_single(dtype: DType) -> DType:
+    """float32 for a 16-bit float, and any other dtype itself."""
+    return FLOAT32 if dtype.itemsize == 2 and dtype in FLOATS else dtype
+
+
+def inexact(dtype: DType) -> DType:
+    """float64 for integers and bools, and any other dtype itself."""
+    return dtype if dtype in FLOATS or dtype in COMPLEX else FLOAT64

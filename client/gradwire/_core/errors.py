@@ -25,6 +25,7 @@ class GradwireError(Exception):
         self.field = field
 
     def __init_subclass__(cls, code: str = "", status: int | None = None) -> None:
+        super().__init_subclass__()
         cls.code, cls.status = code or cls.code, status or cls.status
 
 

@@ -296,6 +296,12 @@ def constant(number: float) -> Node:
     return build(CONSTANT, {}, {"spec": WEAK_SCALAR, "data": struct.pack("d", number)})
 
 
+def scalar(number: complex, dtype: DType) -> Node:
+    """A constant that is written in its own dtype, so it need not be a float64."""
+    data = np.array(number, dtype).tobytes()
+    return build(CONSTANT, {}, {"spec": TensorSpec(dtype, ()), "data": data})
+
+
 def integer(number: int, dtype: DType = INT64) -> Node:
     """It is exact up to 2^53."""
     return constant(number).astype(dtype)

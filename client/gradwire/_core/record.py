@@ -3,7 +3,7 @@
 Its routes, validation, catalogue entry, OpenAPI and SDK methods all derive from it.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -138,6 +138,17 @@ class Op:
         return {each.name: each.default for each in self.attributes}
 
 
+def _expanding(fields: Sequence[Input | Attribute], prefix: str, **record: Any) -> Callable[[F], F]:
+    record["inputs"] = tuple(each for each in fields if isinstance(each, Input))
+    record["attributes"] = tuple(each for each in fields if isinstance(each, Attribute))
+
+    def enter(expand: F) -> F:
+        Op(expand=expand, **{"name": prefix + expand.__name__.lstrip("_"), **record})
+        return expand
+
+    return enter
+
+
 def public_op(
     summary: str,
     formula: str,
@@ -145,15 +156,22 @@ def public_op(
     example: Mapping[str, Any],
     *fields: Input | Attribute,
     **record: Any,
-) -> Callable[[Callable[..., Any]], Op]:
+) -> Callable[[F], F]:
     """Make an op of the function that expands it, which also gives its name, less an underscore.
 
-    `fields` are its attributes, and its inputs unless it has only x.
+    `fields` are its inputs, which may be left out if they are only x, and then its attributes.
     """
-    record |= {"summary": summary, "formula": formula, "dtypes": dtypes, "example": example}
-    record["inputs"] = tuple(each for each in fields if isinstance(each, Input)) or (X,)
-    record["attributes"] = tuple(each for each in fields if isinstance(each, Attribute))
-    return lambda f: Op(**{"name": f.__name__.lstrip("_"), "expand": f, **record})
+    fields = fields if fields and isinstance(fields[0], Input) else (X, *fields)
+    described = {"summary": summary, "formula": formula, "dtypes": dtypes, "example": example}
+    return _expanding(fields, "", **described, **record)
+
+
+def array_step(*fields: Input | Attribute) -> Callable[[F], F]:
+    """Make a private op that the SDK records for an array, such as xp.roll of a function `_roll`.
+
+    It is a step of /v1/run and nothing else. No operator's op can have a name with a dot.
+    """
+    return _expanding(fields, "xp.")
 
 
 class Kind(Enum):

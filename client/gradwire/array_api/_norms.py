@@ -5,10 +5,11 @@ from typing import Any
 
 from .._array.array import Array
 from .._core import COMPLEX
+from .._core.dtypes import inexact
 from ._elementwise import isfinite, maximum, sqrt, stop_gradient, where
 from ._manipulation import as_array, to_axes
 from ._reductions import Axes
-from ._scaling import DOUBLES, converted, floating, largest, real_floating, unit_scale, widened
+from ._scaling import DOUBLES, converted, largest, real_floating, unit_scale, widened
 
 
 def _euclidean(x: Array, axis: Axes) -> Array:
@@ -36,9 +37,9 @@ def _norm(x: Array, axis: Axes, ord: float) -> Array:
     if ord == 2:
         return _euclidean(x, axis)
     if ord == 1:
-        size = norm = abs(converted(x, floating(x.dtype))).sum(axis, keepdims=True)
+        size = norm = abs(converted(x, inexact(x.dtype))).sum(axis, keepdims=True)
     elif math.isinf(ord):
-        sizes = abs(converted(x, floating(x.dtype)))
+        sizes = abs(converted(x, inexact(x.dtype)))
         size = norm = largest(sizes, axis) if ord > 0 else sizes.min(axis, keepdims=True)
     else:
         sizes = abs(widened(x))

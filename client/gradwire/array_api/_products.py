@@ -21,12 +21,13 @@ from .._core import (
     InvalidArgumentError,
     InvalidShapeError,
 )
+from .._core.dtypes import at_least_single
 from ._dtypes import common_dtype
 from ._elementwise import conj, imag, nextafter, real, stop_gradient, subtract, where
 from ._joining import stack, unstack
 from ._manipulation import as_array, broadcast_to, moveaxis, to_axes, to_axis
 from ._reductions import sum as total
-from ._scaling import at_least_single, converted, widened
+from ._scaling import converted, widened
 
 __all__ = ["einsum", "matmul", "tensordot", "vecdot"]
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from .._array.array import Array
 from .._array.operands import cast, to_value
-from .._core import COMPLEX, FLOAT32, FLOAT64, FLOATS, DType
+from .._core import COMPLEX, FLOAT32, FLOAT64, DType
+from .._core.dtypes import inexact
 from . import _reductions
 from ._elementwise import clip, isfinite, maximum, nextafter, stop_gradient, where
 from ._reductions import Axes
@@ -29,19 +30,9 @@ def widened(x: Any) -> Array:
     return converted(value, COMPLEX[1] if value.spec.dtype in COMPLEX else FLOAT64)
 
 
-def at_least_single(dtype: DType) -> DType:
-    """float32 for a 16-bit float, and any other dtype itself."""
-    return FLOAT32 if dtype in FLOATS and dtype.itemsize == 2 else dtype
-
-
-def floating(dtype: DType) -> DType:
-    """float64 for integers and bools, and any other dtype itself."""
-    return dtype if dtype in (*FLOATS, *COMPLEX) else FLOAT64
-
-
 def real_floating(dtype: DType) -> DType:
     """The dtype of a norm or a variance."""
-    return (FLOAT32, FLOAT64)[COMPLEX.index(dtype)] if dtype in COMPLEX else floating(dtype)
+    return (FLOAT32, FLOAT64)[COMPLEX.index(dtype)] if dtype in COMPLEX else inexact(dtype)
 
 
 def largest(sizes: Array, axis: Axes, keepdims: bool = True) -> Array:

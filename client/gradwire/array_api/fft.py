@@ -18,7 +18,7 @@ from .. import _core
 from .._array import operands as _operands
 from .._array.array import Array as _Array
 from .._array.values import record as _record
-from .._core.primitives.fourier import ADJOINT_NORMS as _ADJOINT_NORMS
+from .._core.ops.fourier import ADJOINT_NORMS as _ADJOINT_NORMS
 from . import _creation, _elementwise, _joining, _manipulation, _scaling
 
 _Norm: _TypeAlias = _Literal["backward", "ortho", "forward"]

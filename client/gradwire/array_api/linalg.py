@@ -16,6 +16,8 @@ from .._array.operands import to_value as _to_value
 from .._array.values import record_all as _record_all
 from .._core import InvalidArgumentError as _InvalidArgumentError
 from .._core import InvalidShapeError as _InvalidShapeError
+from .._core.dtypes import at_least_single as _at_least_single
+from .._core.dtypes import inexact as _inexact
 from .._core.errors import LinAlgError as _LinAlgError
 from . import _creation, _dtypes, _elementwise, _manipulation, _reductions, _scaling
 from ._manipulation import as_array as _as_array
@@ -148,7 +150,7 @@ def _normalised(x: _Array) -> tuple[_Array, _Array]:
     """Each matrix scaled so that its singular values are in range, and the scale."""
     if x.ndim < 2:
         raise _LinAlgError(f"x has shape {x.shape}; expected matrices", "x")
-    working = _scaling.at_least_single(_scaling.floating(x.dtype))
+    working = _at_least_single(_inexact(x.dtype))
     scale = _scaling.unit_scale(x := _scaling.widened(x), (-2, -1))
     return _scaling.converted(x * scale, working), scale
 
@@ -158,7 +160,7 @@ def _counts(values: _Array, rtol: _Any, x: _Array) -> _Array:
     if rtol is not None:
         return values > values[..., :1] * _scaling.widened(rtol)[..., None]
     noise = values[..., :1] * min(max(x.shape[-2:]) * _dtypes.finfo(values).eps, 0.5)
-    if x.dtype != _scaling.at_least_single(x.dtype):
+    if x.dtype != _at_least_single(x.dtype):
         # The most that rounding x to 16 bits can have moved a singular value. Its size times its
         # eps would reach 1, and leave nothing.
         rounding = vector_norm(values, axis=-1, keepdims=True) * (_dtypes.finfo(x).eps / 2)
@@ -185,7 +187,7 @@ def pinv(x: _Any, /, *, rtol: _Any = None) -> _Array:
     if rtol is not None:  # that gradient is wrong where more than noise is left out
         cuts = (_counts(s, None, array) & ~counted).any(-1)
         inverse = where(cuts[..., None, None], truncated, inverse)
-    return _scaling.converted(inverse * scale, _scaling.floating(array.dtype))
+    return _scaling.converted(inverse * scale, _inexact(array.dtype))
 
 
 def matrix_power(x: _Any, n: int, /) -> _Array:
@@ -198,7 +200,7 @@ def matrix_power(x: _Any, n: int, /) -> _Array:
     if n == 0:
         identity = _creation.eye(array.shape[-1], dtype=array.dtype, device=array._value.device)
         return _manipulation.broadcast_to(identity, array.shape).copy()
-    if (working := _scaling.at_least_single(array.dtype)) != array.dtype:
+    if (working := _at_least_single(array.dtype)) != array.dtype:
         return matrix_power(array.astype(working), n).astype(array.dtype)
     if n < 0:
         return matrix_power(inv(array), -n)

@@ -10,6 +10,8 @@ from .._array import operands as _operands
 from .._array.array import Array as _Array
 from .._array.values import record as _record
 from .._core import InvalidArgumentError as _InvalidArgumentError
+from .._core.dtypes import at_least_single as _at_least_single
+from .._core.dtypes import inexact as _inexact
 from .._core.shapes import broadcast_shapes as _broadcast_shapes
 from . import _creation, _dtypes, _elementwise, _manipulation, _scaling
 from ._elementwise import stop_gradient as _stop_gradient
@@ -40,7 +42,7 @@ xlog1py = _elementwise.binary(
 def log_expit(x: _Any, /) -> _Array:
     """ln expit(x), accurate in both tails."""
     array = _manipulation.as_array(x)
-    return -softplus(-_scaling.converted(array, _scaling.floating(array.dtype)))
+    return -softplus(-_scaling.converted(array, _inexact(array.dtype)))
 
 
 def multigammaln(a: _Any, d: int) -> _Array:
@@ -59,7 +61,7 @@ def multigammaln(a: _Any, d: int) -> _Array:
     terms = gammaln(wide[..., None] - _creation.arange(d) / 2).sum(-1)
     # A factor, so that outside the domain the gradient is NaN too.
     out = terms * _where(wide > (d - 1) / 2, 1.0, _math.nan) + d * (d - 1) / 4 * _math.log(_math.pi)
-    return _scaling.converted(out, _scaling.floating(array.dtype))
+    return _scaling.converted(out, _inexact(array.dtype))
 
 
 def polygamma(n: _Any, x: _Any) -> _Array:
@@ -73,7 +75,7 @@ def polygamma(n: _Any, x: _Any) -> _Array:
     orders = _manipulation.as_array(n)
     wanted = range(9) if orders._value.trace else _np.unique(_np.asarray(orders)).tolist()
     shape = _broadcast_shapes(orders.shape, value.spec.shape)
-    out = _creation.full(shape, _math.nan, dtype=_scaling.floating(value.spec.dtype))
+    out = _creation.full(shape, _math.nan, dtype=_inexact(value.spec.dtype))
     for order in wanted:
         order = int(order) if order % 1 == 0 else order
         out = _where(orders == order, _record("polygamma", value, n=order), out)
@@ -122,7 +124,7 @@ def logsumexp(
         if not return_sign:
             return out
         return out, _elementwise.where(out == -_math.inf, 0, _elementwise.sign(abs(out) + 1))
-    dtype = _scaling.floating(_dtypes.common_dtype(a, b))
+    dtype = _inexact(_dtypes.common_dtype(a, b))
     a, b = _manipulation.broadcast_arrays(_scaling.widened(a), _scaling.widened(b))
     out, total = _weighted_logsumexp(a, b, axis)
     if not keepdims:
@@ -139,8 +141,8 @@ def logsumexp(
 def log_softmax(x: _Any, axis: _Axes = None) -> _Array:
     """ln softmax(x). It keeps its digits where one share is nearly 1, and so does its gradient."""
     array = _manipulation.as_array(x)
-    dtype = _scaling.floating(array.dtype)
-    array = _scaling.converted(array, _scaling.at_least_single(dtype))
+    dtype = _inexact(array.dtype)
+    array = _scaling.converted(array, _at_least_single(dtype))
     gaps = array - _finite_peak(array, axis)
     at_peak, powers = gaps == 0, _elementwise.exp(gaps)
     peaks = _where(at_peak, powers, 0).sum(axis, keepdims=True)

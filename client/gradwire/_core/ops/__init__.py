@@ -11,10 +11,9 @@ from ..fields import nearest
 # Importing a module registers its ops, and this is their order in the catalogue.
 from .. import primitives  # noqa: F401  # isort: skip
 from . import digamma, erfinv, logsumexp, diag, cumprod  # noqa: F401  # isort: skip
-from . import reductions, scans, linalg, take, layout, slice, joining  # noqa: F401  # isort: skip
-from . import sorting, segments, sequences, fourier  # noqa: F401  # isort: skip
+from . import reductions, scans, indexing, linalg, layout  # noqa: F401  # isort: skip
+from . import sorting, sequences, fourier  # noqa: F401  # isort: skip
 from ..record import GROUPS, REGISTRY, Op
-from .array_steps import ARRAY_STEPS
 from .derived import gradient_op, is_differentiable, jvp_op
 
 _PUBLIC = [op for op in REGISTRY.values() if op.summary and not op.derived_from]
@@ -25,6 +24,7 @@ GRADIENTS = {
 }
 JVPS = {op: jvp_op(op) for op in GRADIENTS}
 OPS = {op.name: op for op in REGISTRY.values() if op.summary}
+ARRAY_STEPS = {name: op for name, op in REGISTRY.items() if name.startswith("xp.")}
 STEPS = OPS | ARRAY_STEPS  # all that the SDK records
 _BUILT_IN = {name: op for op in OPS.values() for name in (op.name, *op.aliases)}
 _spellings = _BUILT_IN

@@ -7,14 +7,12 @@ from .gradients import elementwise_gradient, gradient
 DIGAMMA = unary(
     "digamma",
     rule_of(POLYGAMMA_GRAD, "x", n=1),
+    "The logarithmic derivative of the gamma function.",
+    "Γ'(x) / Γ(x)",
     group="main",
-    summary="The logarithmic derivative of the gamma function.",
-    formula="out = Γ'(x) / Γ(x)",
     example={"x": [0.5, 1.0, 2.0]},
     in_place=True,
 )
-
-
 elementwise_gradient("_digamma_grad", POLYGAMMA_GRAD, n=1)
 gradient(
     DIGAMMA,

@@ -19,14 +19,12 @@ _FROM_OUT = derivative(
 ERFINV = unary(
     "erfinv",
     rule_of(_FROM_X, "x"),
+    "The inverse error function.",
+    "erf(out) = x",
     group="main",
-    summary="The inverse error function.",
-    formula="erf(out) = x",
     example={"x": [-0.5, 0.0, 0.9]},
     in_place=True,
 )
-
-
 elementwise_gradient("_erfinv_grad_of_x", _FROM_X)
 elementwise_gradient("_erfinv_grad_of_out", _FROM_OUT)
 

@@ -1,13 +1,51 @@
-"""The discrete Fourier transform along one axis."""
+"""The discrete Fourier transform: its primitive, for the last axis, and its op, for any axis."""
+
+import numpy as np
 
 from ..attributes import BOOLEAN, INTEGER, Attribute, one_of
 from ..dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NUMBERS, REALS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply
-from ..primitives.fourier import ADJOINT_NORMS
-from ..primitives.layout import along, part_of, permuted
-from ..record import Op
+from ..masks import any_over, mixing
+from ..primitives.elementwise.complex import complex_op
+from ..primitives.layout import along, part_of, permuted, positions
+from ..record import Kind, Primitive
 from ..shapes import check_dtype
+from ..tensors import TensorSpec
+
+# A transform's adjoint is the transform in the other direction, with this norm.
+ADJOINT_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _infer(x: TensorSpec, n: int, inverse: bool, real: bool, norm: str) -> TensorSpec:
+    if real and inverse:
+        return TensorSpec(np.finfo(x.dtype).dtype, (*x.shape[:-1], n))
+    if real:
+        return TensorSpec(COMPLEX[x.dtype != FLOAT32], (*x.shape[:-1], n // 2 + 1))
+    return TensorSpec(x.dtype, x.shape)
+
+
+def _weighted(half: Node, n: int, weight: float) -> Node:
+    """Half of a spectrum, with a weight on each term that also stands for its mirror image."""
+    twice = positions(half.shape[-1:], 0) * 2
+    alone = apply("logical_or", apply("equal", twice, 0), apply("equal", twice, n))
+    return half * apply("where", alone, 1, weight).astype(half.dtype)
+
+
+def _rule(g: Node, out: Node) -> Node:
+    n, inverse, real, norm = (out.attributes[k] for k in ("n", "inverse", "real", "norm"))
+    g = _weighted(g, n, 0.5) if real and not inverse else g
+    found = apply("_fft", g, n=n, inverse=not inverse, real=real, norm=ADJOINT_NORMS[norm])
+    return _weighted(found, n, 2) if real and inverse else found
+
+
+# NumPy's fft, ifft, rfft or irfft, of a signal of n points. x needs no padding or cutting.
+Primitive(
+    name="_fft",
+    kind=Kind.LIBRARY,
+    infer=_infer,
+    rules={"x": mixing(_rule, lambda used, x: any_over(used, len(x.shape), [len(x.shape) - 1]))},
+)
 
 
 def _resized(x: Node, size: int) -> Node:
@@ -18,6 +56,17 @@ def _resized(x: Node, size: int) -> Node:
     return apply("_pad", x, shape=shape, part=part_of(shape, [(-1, slice(x.shape[-1]))]))
 
 
+@complex_op(
+    "The discrete Fourier transform along one axis, or its inverse.",
+    "out[k] = Σ x[j] exp(-2πi jk / n)",
+    NUMBERS,
+    {"x": [1.0, 2.0, 0.0, -1.0]},
+    Attribute("n", INTEGER, None, "The signal's length. x is cut or padded to fit it."),
+    Attribute("axis", INTEGER, -1, "The axis to transform."),
+    Attribute("inverse", BOOLEAN, False, "Go from the spectrum to the signal."),
+    Attribute("real", BOOLEAN, False, "The signal is real, and the spectrum has n // 2 + 1."),
+    Attribute("norm", one_of(*ADJOINT_NORMS), "backward", "Which direction divides by n."),
+)
 def _fft(x: Node, n: int | None, axis: int, inverse: bool, real: bool, norm: str) -> Node:
     rank, from_reals, to_reals = len(x.shape), real and not inverse, real and inverse
     check_dtype("rfft" if from_reals else "fft", x.dtype, REALS if from_reals else NUMBERS)
@@ -34,21 +83,3 @@ def _fft(x: Node, n: int | None, axis: int, inverse: bool, real: bool, norm: str
     order[axis], order[-1] = order[-1], order[axis]
     lines = _resized(permuted(x, order), n // 2 + 1 if to_reals else n)
     return permuted(apply("_fft", lines, n=n, inverse=inverse, real=real, norm=norm), order)
-
-
-Op(
-    name="fft",
-    group="complex numbers",
-    summary="The discrete Fourier transform along one axis, or its inverse.",
-    formula="out[k] = Σ x[j] exp(-2πi jk / n)",
-    dtypes=NUMBERS,
-    example={"x": [1.0, 2.0, 0.0, -1.0]},
-    attributes=(
-        Attribute("n", INTEGER, None, "The signal's length. x is cut or padded to fit it."),
-        Attribute("axis", INTEGER, -1, "The axis to transform."),
-        Attribute("inverse", BOOLEAN, False, "Go from the spectrum to the signal."),
-        Attribute("real", BOOLEAN, False, "The signal is real, and the spectrum has n // 2 + 1."),
-        Attribute("norm", one_of(*ADJOINT_NORMS), "backward", "Which direction divides by n."),
-    ),
-    expand=_fft,
-)

@@ -95,4 +95,4 @@ def elementwise_gradient(name: str, product: Primitive, **attributes: Any) -> No
         return own(h, same)
 
     rules: dict[str, Rule] = {by: partial(rule, by) for by in ("x", "out_grad")}
-    elementwise(name=name, inputs=(X, OUT_GRAD), infer=lambda x, out_grad: x, rules=rules)
+    elementwise(name, inputs=(X, OUT_GRAD), infer=lambda x, out_grad: x, rules=rules)

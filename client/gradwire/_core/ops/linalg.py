@@ -5,18 +5,27 @@ from functools import partial
 from typing import Any
 
 from ..attributes import BOOLEAN, Attribute, one_of
-from ..dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NUMBERS, REALS, DType
+from ..dtypes import (
+    COMPLEX,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    NUMBERS,
+    REALS,
+    DType,
+    at_least_single,
+    inexact,
+)
 from ..errors import InvalidShapeError, TooLargeError, brief
 from ..graph import Node, apply
 from ..primitives import factorisations
+from ..primitives.basis_rules import tolerance_of
 from ..primitives.elementwise.logic import promoted
 from ..primitives.factorisations import MATRIX
 from ..primitives.matrices import identity, solve, solve_triangular
 from ..primitives.products import matmul
-from ..primitives.spectral_rules import tolerance_of
-from ..record import Input, Op, X, Y
+from ..record import Input, Op, X, Y, array_step, public_op
 from ..shapes import check_dtype
-from .array_steps import ARRAY_STEPS
 
 _SQUARE = {"x": [[4.0, 1.0], [1.0, 3.0]]}
 _FULL = Attribute("full", BOOLEAN, False, "Make each orthogonal factor square.")
@@ -35,17 +44,13 @@ def _check_sizes(name: str, x: Node, square: bool) -> None:
         raise InvalidShapeError(f"x has shape {brief(x.shape)}; expected {kind} of known size", "x")
     rows, columns = x.shape[-2:]
     if name in _MOST_ROWS and min(rows, columns) > (most := _MOST_ROWS[name]):
-        detail = (
-            f"x has {rows} by {columns} matrices; {name} takes a shorter side of at most {most}"
-        )
-        raise TooLargeError(detail, "x")
+        limit = f"{name} takes a shorter side of at most {most}"
+        raise TooLargeError(f"x has {rows} by {columns} matrices; {limit}", "x")
 
 
 def _working(x: Node) -> Node:
     """x in a dtype that BLAS has, for the backward rules."""
-    if x.dtype in FLOATS and x.dtype.itemsize == 2:
-        return x.astype(FLOAT32)
-    return x if x.dtype in (*FLOATS, *COMPLEX) else x.astype(FLOAT64)
+    return x.astype(at_least_single(inexact(x.dtype)))
 
 
 def _narrowed(out: Node, dtype: DType) -> Node:
@@ -84,21 +89,13 @@ def _solve_any(routine: Callable[..., Node], x: Node, y: Node, **options: Any) -
     return out.reshape(out.shape[:-1]) if len(y.shape) == 1 else out
 
 
-_define(
-    "cholesky",
-    lambda x, errors: apply("_cholesky", x, errors=errors),
-    "The lower factor of a positive definite matrix.",
-    "out outᴴ = x",
-    attributes=(_ERRORS,),
-)
-_define(
-    "solve",
-    partial(_solve_any, solve),
-    "The solution of a linear system.",
-    "x out = y",
-    attributes=(_ERRORS,),
-    **_SYSTEM,
-)
+_with_errors = partial(_define, attributes=(_ERRORS,))
+_eigen = partial(_define, spectral=True, outputs=("eigenvalues", "eigenvectors"))
+_rectangular = partial(_define, spectral=True, square=False)
+
+_factor, _solve = partial(apply, "_cholesky"), partial(_solve_any, solve)
+_with_errors("cholesky", _factor, "The lower factor of a positive definite matrix.", "out outᴴ = x")
+_with_errors("solve", _solve, "The solution of a linear system.", "x out = y", **_SYSTEM)
 _define(
     "solve_triangular",
     partial(_solve_any, solve_triangular, errors="raise"),
@@ -107,13 +104,7 @@ _define(
     attributes=(Attribute("lower", BOOLEAN, False, "Read the lower triangle, not the upper."),),
     **_SYSTEM,
 )
-_define(
-    "inv",
-    lambda x, errors: solve(x, identity(x), errors),
-    "The inverse.",
-    "x out = I",
-    attributes=(_ERRORS,),
-)
+_with_errors("inv", lambda x, errors: solve(x, identity(x), errors), "The inverse.", "x out = I")
 _define(
     "slogdet",
     factorisations.slogdet,
@@ -122,68 +113,53 @@ _define(
     outputs=("sign", "logabsdet"),
 )
 _define("det", lambda x: apply("_det", x), "The determinant.", "out = det x")
-_define(
+_eigen(
     "eigh",
     factorisations.eigh,
     "The eigenvalues of a Hermitian matrix, rising, and its eigenvectors as columns.",
     "x eigenvectors = eigenvectors diag(eigenvalues)",
-    outputs=("eigenvalues", "eigenvectors"),
-    spectral=True,
 )
-_define(
+_eigen(
     "eig",
     factorisations.eig,
     "The complex eigenvalues of any square matrix, and its eigenvectors as columns.",
     "x eigenvectors = eigenvectors diag(eigenvalues)",
-    outputs=("eigenvalues", "eigenvectors"),
-    spectral=True,
 )
-_define(
+_rectangular(
     "qr",
     factorisations.qr,
     "An orthogonal factor and an upper triangular one.",
     "q r = x",
-    square=False,
-    spectral=True,
     outputs=("q", "r"),
     attributes=(_FULL,),
 )
-_define(
+_rectangular(
     "svd",
     factorisations.svd,
     "The singular value decomposition.",
     "u diag(s) vh = x",
-    square=False,
-    spectral=True,
     outputs=("u", "s", "vh"),
     attributes=(_FULL,),
 )
-_define(
-    "svdvals",
-    factorisations.svdvals,
-    "The singular values, falling.",
-    "out = √eig(xᴴ x)",
-    square=False,
-    spectral=True,
-)
+_rectangular("svdvals", factorisations.svdvals, "The singular values, falling.", "out = √eig(xᴴ x)")
 
 
-def _as_pinv(x: Node, y: Node) -> Node:
+@array_step(X, Y)
+def _pinv(x: Node, y: Node) -> Node:
+    """x, with the gradient that it has as the pseudo-inverse of y."""
     check_dtype("pinv", x.dtype, (FLOAT32, FLOAT64, *COMPLEX))
     if len(y.shape) < 2 or x.shape != (*y.shape[:-2], *y.shape[:-3:-1]):
         raise InvalidShapeError(f"x has shape {brief(x.shape)}; expected that of y transposed", "x")
     return apply("_pinv", apply("stop_gradient", x), y.astype(x.dtype))
 
 
-# x, with the gradient that it has as the pseudo-inverse of y.
-ARRAY_STEPS["xp.pinv"] = Op(name="xp.pinv", inputs=(X, Y), expand=_as_pinv)
-
-Op(
-    name="matmul",
-    summary="The matrix product, batched as in NumPy.",
-    formula="out[…, i, j] = Σ x[…, i, k] y[…, k, j]",
-    dtypes=REALS,
-    example={"x": [[1.0, 2.0], [3.0, 4.0]], "y": [2.0, 0.5]},
-    inputs=(X, Y),
-    expand=matmul,
+@public_op(
+    "The matrix product, batched as in NumPy.",
+    "out[…, i, j] = Σ x[…, i, k] y[…, k, j]",
+    REALS,
+    {"x": [[1.0, 2.0], [3.0, 4.0]], "y": [2.0, 0.5]},
+    X,
+    Y,
 )
+def _matmul(x: Node, y: Node) -> Node:
+    return matmul(x, y)

@@ -1,16 +1,15 @@
 """Ops that work over axes: sum, mean, softmax and max, and what logsumexp shares with them."""
 
-from functools import partial
 from typing import Any
 
 from ..attributes import BOOLEAN, BY_SEQUENCE, INTEGER, INTEGER_LIST, Attribute
 from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS, NUMBERS, REALS, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import Node, apply, constant
+from ..graph import Node, apply, integer
 from ..masks import summed
 from ..primitives.reductions import sum_dtype
 from ..primitives.softmax import softmax
-from ..record import Op
+from ..record import public_op
 from ..shapes import check_dtype, floating, resolve_axis
 from ..tensors import TensorSpec
 
@@ -54,46 +53,37 @@ def _infer_sum(x: TensorSpec, **attributes: Any) -> TensorSpec:
     return reduced(x, sum_dtype(x.dtype), **attributes)
 
 
+@public_op(
+    "The sum over axes.", "out = Σ x", NUMBERS, _EXAMPLE, *ATTRIBUTES, BY_SEQUENCE, infer=_infer_sum
+)
 def _sum(x: Node, **attributes: Any) -> Node:
     return summed(x, reduced_axes(len(x.shape), **attributes), sum_dtype(x.dtype))
 
 
-Op(
-    name="sum",
-    summary="The sum over axes.",
-    formula="out = Σ x",
-    dtypes=NUMBERS,
-    example=_EXAMPLE,
-    attributes=(*ATTRIBUTES, BY_SEQUENCE),
-    infer=_infer_sum,
-    expand=_sum,
-)
-Op(
-    name="mean",
-    summary="The mean over axes.",
-    formula="out = Σ x / n",
-    dtypes=REALS,
-    example=_EXAMPLE,
-    attributes=(*ATTRIBUTES, BY_SEQUENCE),
+@public_op(
+    "The mean over axes.",
+    "out = Σ x / n",
+    REALS,
+    _EXAMPLE,
+    *ATTRIBUTES,
+    BY_SEQUENCE,
     infer=lambda x, **attributes: reduced(x, floating("mean", x), **attributes),
-    expand=partial(over_axes, "_mean"),
 )
+def _mean(x: Node, **attributes: Any) -> Node:
+    return over_axes("_mean", x, **attributes)
 
 
+@public_op(
+    "Exponentials, normalised to sum to 1 along an axis.",
+    "out = exp(x) / Σ exp(x)",
+    REALS,
+    {"x": [[1.0, 2.0], [3.0, 3.0]]},
+    Attribute("axis", INTEGER, -1, "The axis to normalise."),
+    BY_SEQUENCE,
+)
 def _softmax(x: Node, axis: int, **_: Any) -> Node:
     x = x.astype(floating("softmax", x.spec))
     return softmax(x, reduced_axes(len(x.shape), (axis,), reduce_all=False))
-
-
-Op(
-    name="softmax",
-    summary="Exponentials, normalised to sum to 1 along an axis.",
-    formula="out = exp(x) / Σ exp(x)",
-    dtypes=REALS,
-    example={"x": [[1.0, 2.0], [3.0, 3.0]]},
-    attributes=(Attribute("axis", INTEGER, -1, "The axis to normalise."), BY_SEQUENCE),
-    expand=_softmax,
-)
 
 
 def _infer_max(x: TensorSpec, **attributes: Any) -> TensorSpec:
@@ -103,24 +93,20 @@ def _infer_max(x: TensorSpec, **attributes: Any) -> TensorSpec:
     return reduced(x, x.dtype, **attributes)
 
 
+@public_op(
+    "The largest element over axes, or NaN if there is one.",
+    "out = max x",
+    (*REALS, BOOL),
+    {"x": [[1.0, 2.0], [4.0, 3.0]], "axis": 1},
+    *ATTRIBUTES,
+    group="sorting and searching",
+    infer=_infer_max,
+)
 def _max(x: Node, **attributes: Any) -> Node:
     peak = over_axes("_max", x, **attributes)
     if x.dtype not in INTEGERS or x.dtype.itemsize < 8:
         return peak
     # Those that float64 cannot tell from the peak are within 2^11 of it, and are compared again.
     near = apply("equal", x.astype(FLOAT64), peak.astype(FLOAT64))
-    gaps = apply("where", near, (x - peak).astype(INT64), constant(-(2**12)).astype(INT64))
+    gaps = apply("where", near, (x - peak).astype(INT64), integer(-(2**12)))
     return peak + over_axes("_max", gaps, **attributes).astype(x.dtype)
-
-
-Op(
-    name="max",
-    group="sorting and searching",
-    summary="The largest element over axes, or NaN if there is one.",
-    formula="out = max x",
-    dtypes=(*REALS, BOOL),
-    example={"x": [[1.0, 2.0], [4.0, 3.0]], "axis": 1},
-    attributes=ATTRIBUTES,
-    infer=_infer_max,
-    expand=_max,
-)

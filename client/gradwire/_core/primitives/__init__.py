@@ -1,19 +1,7 @@
 """The primitives that graphs are made of, by kind, each with its shape rule and backward rules.
 
-Importing a module registers its primitives.
+Importing a module registers its primitives. A few that serve only one op stand beside it, in ops/.
 """
 
-from . import (  # noqa: F401
-    elementwise,
-    factorisations,
-    fourier,
-    indexing,
-    joins,
-    layout,
-    products,
-    reductions,
-    scans,
-    segments,
-    softmax,
-    sorting,
-)
+from . import elementwise, factorisations, indexing, joins, layout  # noqa: F401  # isort: skip
+from . import products, reductions, scans, segments, softmax  # noqa: F401  # isort: skip

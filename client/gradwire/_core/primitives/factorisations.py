@@ -14,6 +14,7 @@ from ..masks import Gradient, Rule, any_over, both, either, expanded, masked, mi
 from ..record import Input, Kind, Primitive, X, Y, backward, custom_gradient
 from ..shapes import broadcast_shapes
 from ..tensors import TensorSpec
+from .basis_rules import eig_rule, eigh_rule, qr_rule, singular_values_rule, svd_rule
 from .elementwise.chain_rule import times, wide
 from .elementwise.complex import imag, joined
 from .elementwise.families import conjugate
@@ -29,8 +30,6 @@ from .matrices import (
     solve,
     solve_triangular,
 )
-from .qr_rule import qr_rule
-from .spectral_rules import eig_rule, eigh_rule, singular_values_rule, svd_rule
 
 Shape = tuple[int, ...]
 _MOST_UNBLOCKED = 128  # rows

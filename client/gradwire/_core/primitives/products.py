@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..attributes import BOOLEAN, Attribute
-from ..dtypes import FLOAT32, FLOAT64, FLOATS, REALS
+from ..dtypes import REALS, at_least_single, inexact
 from ..errors import InvalidShapeError, brief
 from ..graph import Node, apply
 from ..masks import USED, Gradient, Mask, any_over, both, masked, of_rank
@@ -96,9 +96,8 @@ def matmul(x: Node, y: Node, in_rule: bool = False) -> Node:
     if a.shape[-1] != b.shape[-2] and -1 not in (a.shape[-1], b.shape[-2]):
         shapes = f"x has shape {brief(x.shape)} and y {brief(y.shape)}"
         raise InvalidShapeError(f"{shapes}, so their inner sizes differ", "y")
-    dtype = promote(x.spec, y.spec)
-    dtype = dtype if dtype in FLOATS else FLOAT64
-    working = FLOAT64 if dtype == FLOAT64 else FLOAT32
+    dtype = inexact(promote(x.spec, y.spec))
+    working = at_least_single(dtype)
     out = _product(a.astype(working), b.astype(working), in_rule).astype(dtype)
     *batch, rows, columns = out.shape
     return out.reshape((*batch, *[rows][: len(x.shape) - 1], *[columns][: len(y.shape) - 1]))

@@ -6,11 +6,12 @@ difference cancels. So the h of that element is first taken from every h, which 
 
 import math
 
+from ..dtypes import at_least_single
 from ..graph import Node, apply, full
 from ..masks import mixing, summed
 from ..record import Input, Kind, Primitive, X, custom_gradient
 from ..shapes import floating
-from .elementwise.chain_rule import at_least_single, times, zero_times
+from .elementwise.chain_rule import times, zero_times
 from .elementwise.families import private_map
 from .reductions import reduction, whole_lines
 

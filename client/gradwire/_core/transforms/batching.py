@@ -9,10 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..dtypes import BOOL, INT64
-from ..graph import CONSTANT, Node, apply, build, constant, integer
+from ..graph import Node, apply, build, constant, integer, scalar
 from ..masks import expanded, masked, of_rank
 from ..primitives.elementwise.chain_rule import times
 from ..primitives.indexing import Selection, common_shape, gather, indices_of, scatter, take
@@ -118,8 +116,7 @@ def _diagonal(node: Node, batch: Batch) -> Node:
 
 
 def _pad_diagonal(node: Node, batch: Batch) -> Node:
-    data = np.array(node.attributes["fill"], node.dtype).tobytes()
-    fill = build(CONSTANT, {}, {"spec": TensorSpec(node.dtype, ()), "data": data})
+    fill = scalar(node.attributes["fill"], node.dtype)
     flat = fill.broadcast((batch.size, math.prod(node.shape)), node.dtype)
     part = _diagonal_of(node.shape, node.attributes["offset"], *node["x"].shape)
     return scatter(flat, batch["x"], [], Selection(part)).reshape((batch.size, *node.shape))

@@ -1,6 +1,6 @@
 """Arithmetic, with NumPy's broadcasting."""
 
-from functools import partial
+from typing import Any
 
 from ...dtypes import NUMBERS
 from ...graph import Node, apply, constant
@@ -20,25 +20,13 @@ from .chain_rule import (
 )
 from .families import binary, unary
 
-_negated = positionwise(lambda g, _: -g)
-_exact_on_integers = partial(binary, dtypes=NUMBERS, keeps_integers=True)
+_same, _negated = positionwise(lambda g, _: g), positionwise(lambda g, _: -g)
+_by_other = rule_of(MULTIPLY_GRAD, "y"), rule_of(MULTIPLY_GRAD, "x", by="y")
+_EXACT_ON_INTEGERS: dict[str, Any] = {"dtypes": NUMBERS, "keeps_integers": True}
 
-
-_exact_on_integers("add", lambda g, _: g, lambda g, _: g, summary="The sum.", formula="out = x + y")
-_exact_on_integers(
-    "subtract",
-    lambda g, _: g,
-    _negated,
-    summary="The difference.",
-    formula="out = x - y",
-)
-_exact_on_integers(
-    "multiply",
-    rule_of(MULTIPLY_GRAD, "y"),
-    rule_of(MULTIPLY_GRAD, "x", by="y"),
-    summary="The product.",
-    formula="out = x y",
-)
+binary("add", (_same, _same), "The sum.", "x + y", **_EXACT_ON_INTEGERS)
+binary("subtract", (_same, _negated), "The difference.", "x - y", **_EXACT_ON_INTEGERS)
+binary("multiply", _by_other, "The product.", "x y", **_EXACT_ON_INTEGERS)
 
 
 def _over_square(y: Node, g: Node) -> Node:
@@ -60,13 +48,8 @@ _DIVISOR_GRAD = derivative(
     _twice_by_divisor,
     vanishes=lambda x, y: apply("logical_or", apply("equal", x, 0), is_infinite(y)),
 )
-binary(
-    "divide",
-    rule_of(DIVIDEND_GRAD, "y"),
-    rule_of(_DIVISOR_GRAD, "x", "y", by="y"),
-    summary="The quotient.",
-    formula="out = x / y",
-)
+_divide_rules = rule_of(DIVIDEND_GRAD, "y"), rule_of(_DIVISOR_GRAD, "x", "y", by="y")
+binary("divide", _divide_rules, "The quotient.", "x / y")
 
 
 def _pow_by_both(x: Node, y: Node, g: Node, n: int = 1) -> Node:
@@ -99,19 +82,14 @@ _EXPONENT_GRAD = derivative(
     _twice_by_exponent,
     vanishes=lambda x, y: apply("logical_or", apply("equal", x, 0), apply("equal", x, 1)),
 )
-binary(
-    "pow",
-    rule_of(_BASE_GRAD, "x", "y", n=1),
-    rule_of(_EXPONENT_GRAD, "x", "y", by="y"),
-    summary="The power.",
-    formula="out = x^y",
-)
+_pow_rules = rule_of(_BASE_GRAD, "x", "y", n=1), rule_of(_EXPONENT_GRAD, "x", "y", by="y")
+binary("pow", _pow_rules, "The power.", "x^y")
 
 # All of out_grad where x is the larger, half at a tie, and none elsewhere.
 _MAXIMUM_GRAD = product_op("_maximum_grad", "x", "y")
 
 
-def if_larger(larger: str, smaller: str, by: str) -> Rule:
+def _if_larger(larger: str, smaller: str, by: str) -> Rule:
     """The rule for the input `by`, which is used unless `larger` is in fact the smaller."""
 
     def rule(g: Gradient, out: Node) -> Gradient:
@@ -122,21 +100,13 @@ def if_larger(larger: str, smaller: str, by: str) -> Rule:
     return rule
 
 
-_MAXIMUM_GRAD.rules["out_grad"] = if_larger("x", "y", by="out_grad")  # the others are 0
+_MAXIMUM_GRAD.rules["out_grad"] = _if_larger("x", "y", by="out_grad")  # the others are 0
 binary(
     "maximum",
-    if_larger("x", "y", by="x"),
-    if_larger("y", "x", by="y"),
+    (_if_larger("x", "y", by="x"), _if_larger("y", "x", by="y")),
+    "The larger of the two, or NaN if either is.",
+    "max(x, y)",
     keeps_integers=True,
-    summary="The larger of the two, or NaN if either is.",
-    formula="out = max(x, y)",
 )
-unary(
-    "negative",
-    _negated,
-    dtypes=NUMBERS,
-    keeps_integers=True,
-    summary="The negation.",
-    formula="out = -x",
-    example={"x": [1.0, -2.0]},
-)
+MINIMUM_RULES = _if_larger("y", "x", by="x"), _if_larger("x", "y", by="y")
+unary("negative", _negated, "The negation.", "-x", example={"x": [1.0, -2.0]}, **_EXACT_ON_INTEGERS)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...attributes import TEXT, Attribute
-from ...dtypes import COMPLEX, FLOAT32, FLOAT64, DType
+from ...dtypes import COMPLEX, FLOAT64, DType, at_least_single
 from ...graph import Node, Operand, apply, number_of
 from ...masks import USED, Gradient, Rule, both, masked
 from ...record import Primitive
@@ -34,10 +34,6 @@ _OPPOSITE = {Mode.REVERSE: Mode.FORWARD, Mode.FORWARD: Mode.REVERSE, Mode.PLAIN:
 
 def wide(x: Node) -> Node:
     return x.astype(np.dtype(np.complex128) if x.dtype in COMPLEX else FLOAT64)
-
-
-def at_least_single(dtype: DType) -> DType:
-    return FLOAT32 if dtype.itemsize < 4 else dtype
 
 
 def gradient_dtype(g: Node, target: Node) -> DType:

@@ -1,17 +1,18 @@
 """The parts of complex numbers, and functions of them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ...attributes import REQUIRED, Attribute, one_of
-from ...dtypes import COMPLEX, FLOAT32, FLOAT64, NUMBERS, DType
+from ...dtypes import COMPLEX, FLOAT32, FLOAT64, NUMBERS
 from ...graph import Node, Operand, apply, full
 from ...masks import Gradient, Rule, positionwise
-from ...record import Input, Op, Primitive, X, Y
+from ...record import X, Y, public_op
 from ...shapes import broadcast_shapes, check_dtype, promote
 from ...tensors import TensorSpec
 from .chain_rule import Mode, gradient_dtype, scaled, slope, zero_times
@@ -33,7 +34,7 @@ def joined(x: Node, y: Node) -> Node:
 
 
 elementwise(
-    name="_imag",
+    "_imag",
     infer=lambda x: replace(x, dtype=np.finfo(x.dtype).dtype),
     rules={"x": positionwise(lambda g, _: joined(full(g, 0), g))},
 )
@@ -41,53 +42,30 @@ private_map("_complex", "x", "y").rules.update(
     x=positionwise(lambda g, _: real(g)), y=positionwise(lambda g, _: imag(g))
 )
 
+complex_op = partial(public_op, group="complex numbers")
 for _name, _summary, _expand in (
     ("real", "The real part.", real),
     ("imag", "The imaginary part.", imag),
     ("conj", "The complex conjugate.", conjugate),
 ):
-    Op(
-        name=_name,
-        group="complex numbers",
-        summary=_summary,
-        formula=f"out = {_name}(x)",
-        dtypes=NUMBERS,
-        example={"x": [1.0, 2.0]},
-        expand=_expand,
-    )
-Op(
-    name="complex",
-    group="complex numbers",
-    summary="A complex number from its parts.",
-    formula="out = x + iy",
-    dtypes=(FLOAT32, FLOAT64),
-    example=PAIR,
-    inputs=(X, Y),
-    expand=joined,
-)
+    complex_op(_summary, f"out = {_name}(x)", NUMBERS, {"x": [1.0, 2.0]}, name=_name)(_expand)
 
 
-def _complex_list(**_: object) -> DType:
-    return COMPLEX[1]
+@complex_op("A complex number from its parts.", "out = x + iy", (FLOAT32, FLOAT64), PAIR, X, Y)
+def _complex(x: Node, y: Node) -> Node:
+    return joined(x, y)
 
 
-def _define(name: str, summary: str, formula: str, *inputs: Input, **record: object) -> Primitive:
-    """An op whose result is complex."""
+def _define(name: str, rules: Sequence[Rule], *texts: str, **record: Any) -> None:
+    """An op whose result is complex. It takes x, and also y if there is a rule for y."""
 
     def infer(x: TensorSpec, y: TensorSpec | None = None, **_: object) -> TensorSpec:
         check_dtype(name, dtype := promote(x, y or x), COMPLEX)
         return TensorSpec(dtype, broadcast_shapes(x.shape, (y or x).shape))
 
-    return elementwise(
-        name=name,
-        group="complex numbers",
-        summary=summary,
-        formula=formula,
-        dtypes=COMPLEX,
-        inputs=tuple(replace(each, list_dtype=_complex_list) for each in inputs),
-        infer=infer,
-        **record,  # type: ignore[arg-type]
-    )
+    inputs = [replace(each, list_dtype=lambda **_: COMPLEX[1]) for each in (X, Y)[: len(rules)]]
+    record |= {"inputs": tuple(inputs), "rules": dict(zip("xy", rules, strict=False))}
+    elementwise(name, *texts, group="complex numbers", dtypes=COMPLEX, infer=infer, **record)
 
 
 def _double(x: Node) -> Node:
@@ -171,19 +149,15 @@ def _function_rule(g: Gradient, out: Node) -> Gradient:
 
 _define(
     "complex_function",
+    [_function_rule],
     "An elementary function of a complex number, on its principal branch.",
-    "out = function(x)",
-    X,
+    "function(x)",
     attributes=(Attribute("function", one_of(*FUNCTIONS), REQUIRED, "Which to apply."),),
     example={"x": [-1.0, 4.0], "function": "sqrt"},
-).rules.update(x=_function_rule)
-
-_define(
-    "complex_divide", "The quotient of complex numbers.", "out = x / y", X, Y, example=PAIR
-).rules.update(
-    x=slope(lambda y: _quotient(1, y), "y"),
-    y=slope(lambda x, y: -_quotient(_quotient(x, y), y), "x", "y", by="y"),
 )
+_by_x = slope(lambda y: _quotient(1, y), "y")
+_by_y = slope(lambda x, y: -_quotient(_quotient(x, y), y), "x", "y", by="y")
+_define("complex_divide", (_by_x, _by_y), "The quotient of complex numbers.", "x / y", example=PAIR)
 
 
 def _power_rule(by: str) -> Rule:
@@ -209,6 +183,4 @@ def _power_rule(by: str) -> Rule:
     return rule
 
 
-_define("complex_pow", "The principal power.", "out = x^y", X, Y, example=PAIR).rules.update(
-    x=_power_rule("x"), y=_power_rule("y")
-)
+_define("complex_pow", [*map(_power_rule, "xy")], "The principal power.", "x^y", example=PAIR)

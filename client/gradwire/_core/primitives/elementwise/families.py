@@ -4,20 +4,25 @@ The server has that formula, under the op's name.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from ...attributes import DTYPE, Attribute
 from ...dtypes import COMPLEX, FLOAT64, INTEGERS, REALS, DType
 from ...graph import Node, WeakScalar, apply
-from ...masks import positionwise
+from ...masks import Rule, positionwise
 from ...record import Input, Kind, Primitive, X, Y
 from ...shapes import broadcast_shapes, check_dtype, promote
 from ...tensors import TensorSpec
 
-elementwise = functools.partial(Primitive, kind=Kind.ELEMENTWISE)
 PAIR = {"x": [[1.0, 2.0], [3.0, 4.0]], "y": [2.0, 0.5]}  # an example
+
+
+def elementwise(name: str, summary: str = "", formula: str = "", **record: Any) -> Primitive:
+    """A `formula` that is no equation is that of `out`."""
+    formula = f"out = {formula}" if formula and " = " not in formula else formula
+    return Primitive(name=name, kind=Kind.ELEMENTWISE, summary=summary, formula=formula, **record)
 
 
 def private_map(
@@ -34,33 +39,23 @@ def private_map(
         return TensorSpec(dtype, functools.reduce(broadcast_shapes, shapes))
 
     dtype = Attribute("dtype", DTYPE, FLOAT64, "The result's dtype.")
-    return elementwise(name=name, inputs=records, attributes=(dtype, *attributes), infer=infer)
+    return elementwise(name, inputs=records, attributes=(dtype, *attributes), infer=infer)
 
 
-def unary(
-    name: str,
-    rule: Callable[..., Any] | None = None,
-    *,
-    dtypes: tuple[DType, ...] = REALS,
-    keeps_integers: bool = False,
-    **record: Any,
-) -> Primitive:
+def unary(name: str, rule: Rule | None, *texts: str, **record: Any) -> Primitive:
+    """`texts` are the summary and the formula. Integers give float64, unless `keeps_integers`."""
+    dtypes, keeps_integers = record.setdefault("dtypes", REALS), record.pop("keeps_integers", False)
+
     def infer(x: TensorSpec) -> TensorSpec:
         check_dtype(name, x.dtype, dtypes)
         return x if keeps_integers or x.dtype not in INTEGERS else replace(x, dtype=FLOAT64)
 
-    rules = {"x": rule} if rule else {}
-    return elementwise(name=name, dtypes=dtypes, infer=infer, rules=rules, **record)
+    return elementwise(name, *texts, infer=infer, rules={"x": rule} if rule else {}, **record)
 
 
-def binary(
-    name: str,
-    *rules: Callable[..., Any],
-    dtypes: tuple[DType, ...] = REALS,
-    keeps_integers: bool = False,
-    **record: Any,
-) -> Primitive:
-    """`rules` are those of x and y."""
+def binary(name: str, rules: Sequence[Rule], *texts: str, **record: Any) -> Primitive:
+    """An op of x and y, with a rule for each or none. The other arguments are `unary`'s."""
+    dtypes, keeps_integers = record.setdefault("dtypes", REALS), record.pop("keeps_integers", False)
 
     def infer(x: TensorSpec, y: TensorSpec) -> TensorSpec:
         check_dtype(name, x.dtype, dtypes)
@@ -72,15 +67,8 @@ def binary(
         floating = FLOAT64 if dtype in INTEGERS and not keeps_integers else dtype
         return TensorSpec(floating, shape, next(lods, ()))
 
-    return elementwise(
-        name=name,
-        dtypes=dtypes,
-        example=PAIR,
-        inputs=(X, Y),
-        infer=infer,
-        rules=dict(zip("xy", rules, strict=False)),
-        **record,
-    )
+    record["rules"] = dict(zip("xy", rules, strict=False))
+    return elementwise(name, *texts, example=PAIR, inputs=(X, Y), infer=infer, **record)
 
 
 def conjugate(x: Node) -> Node:

@@ -8,7 +8,7 @@ from ...attributes import INTEGER, REQUIRED, Attribute
 from ...dtypes import REALS
 from ...errors import InvalidArgumentError
 from ...graph import Node, apply
-from ...record import Op, Primitive
+from ...record import Primitive, public_op
 from ...shapes import floating
 from .arithmetic import DIVIDEND_GRAD
 from .chain_rule import derivative, is_infinite, rule_of, times, wide
@@ -19,13 +19,7 @@ _HIGHEST_ORDER = 8
 
 
 def _function(name: str, summary: str, formula: str, grad: Primitive, **attributes: Any) -> None:
-    unary(
-        name,
-        rule_of(grad, "x", **attributes),
-        summary=summary,
-        formula=f"out = {formula}",
-        example=_EXAMPLE,
-    )
+    unary(name, rule_of(grad, "x", **attributes), summary, formula, example=_EXAMPLE)
 
 
 def _is_minus_infinity(x: Node) -> Node:
@@ -85,24 +79,20 @@ _function(
 )
 
 elementwise(
-    name="_polygamma",
+    "_polygamma",
     infer=lambda x, n: replace(x, dtype=floating("polygamma", x)),
     rules={"x": lambda g, out: rule_of(POLYGAMMA_GRAD, "x", n=out.attributes["n"] + 1)(g, out)},
 )
 
 
+@public_op(
+    "The nth derivative of the digamma function.",
+    "out = ψ⁽ⁿ⁾(x)",
+    REALS,
+    {**_EXAMPLE, "n": 2},
+    Attribute("n", INTEGER, REQUIRED, f"The order, 0 to {_HIGHEST_ORDER}."),
+)
 def _polygamma(x: Node, n: int) -> Node:
     if not 0 <= n <= _HIGHEST_ORDER:
         raise InvalidArgumentError(f"n is {n}; expected 0 to {_HIGHEST_ORDER}", "n")
     return apply("_polygamma", x, n=n)
-
-
-Op(
-    name="polygamma",
-    summary="The nth derivative of the digamma function.",
-    formula="out = ψ⁽ⁿ⁾(x)",
-    dtypes=REALS,
-    example={**_EXAMPLE, "n": 2},
-    attributes=(Attribute("n", INTEGER, REQUIRED, f"The order, 0 to {_HIGHEST_ORDER}."),),
-    expand=_polygamma,
-)

@@ -1,6 +1,7 @@
 """Ops that take only integers. Results wrap."""
 
 from dataclasses import replace
+from functools import partial
 
 from ...dtypes import INT64, INTEGERS
 from ...record import X, Y
@@ -9,6 +10,7 @@ from ...tensors import TensorSpec
 from .families import elementwise
 
 _X, _Y = (replace(each, list_dtype=lambda **_: INT64) for each in (X, Y))
+_integer_map = partial(elementwise, group="elementwise", dtypes=INTEGERS)
 
 
 def _define(name: str, summary: str, formula: str, checks_y: bool = False) -> None:
@@ -17,16 +19,8 @@ def _define(name: str, summary: str, formula: str, checks_y: bool = False) -> No
             check_dtype(name, dtype, INTEGERS, field)
         return TensorSpec(promote(x, y), broadcast_shapes(x.shape, y.shape))
 
-    elementwise(
-        name=name,
-        group="elementwise",
-        summary=summary,
-        formula=f"out = {formula}",
-        dtypes=INTEGERS,
-        example={"x": [12, -7], "y": [2, 1]},
-        inputs=(_X, replace(_Y, checked=checks_y)),
-        infer=infer,
-    )
+    inputs, example = (_X, replace(_Y, checked=checks_y)), {"x": [12, -7], "y": [2, 1]}
+    _integer_map(name, summary, formula, example=example, inputs=inputs, infer=infer)
 
 
 _define("bitwise_and", "The bits that both have.", "x & y")

@@ -2,15 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ...dtypes import ANY_DTYPE, BOOL, COMPLEX, FLOAT32, FLOATS, INTEGERS, ORDERED, UINT64, DType
-from ...graph import Node, apply, constant
+from ...dtypes import (
+    ANY_DTYPE,
+    BOOL,
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    ORDERED,
+    UINT64,
+    DType,
+    at_least_single,
+)
+from ...graph import Node, apply, integer
 from ...masks import Gradient, both
-from ...record import Input, Op, X, Y
+from ...record import Input, X, Y, public_op
 from ...shapes import check_dtype, promote
 from .families import PAIR, private_map
+
+_logic_op = partial(public_op, group="logic")
 
 for _name in ("_less", "_less_equal", "_equal"):
     private_map(_name, "x", "y")
@@ -46,9 +59,7 @@ def comparable(x: Node, y: Node) -> tuple[Node, Node]:
     """Both in one dtype, where an integer is not rounded to a narrow float beside it."""
     for whole, other in ((x, y), (y, x)):
         if whole.dtype in INTEGERS and other.dtype in FLOATS + COMPLEX:
-            dtype = np.promote_types(
-                whole.dtype, FLOAT32 if other.dtype.itemsize < 4 else other.dtype
-            )
+            dtype = np.promote_types(whole.dtype, at_least_single(other.dtype))
             return x.astype(dtype), y.astype(dtype)
     return promoted(x, y)
 
@@ -58,34 +69,30 @@ def _ordered_alike(x: Node, y: Node) -> tuple[Node, Node]:
     if not differ_in_sign(x, y):
         return comparable(x, y)
     negative = apply("less", signed := y if x.dtype == UINT64 else x, 0)
-    zero, one = (constant(k).astype(UINT64) for k in (0, 1))
     first, second = (
-        apply("where", negative, zero if each is signed else one, each.astype(UINT64))
+        apply("where", negative, integer(each is not signed, UINT64), each.astype(UINT64))
         for each in (x, y)
     )
     return first, second
-
-
-def _where(condition: Node, x: Node, y: Node) -> Node:
-    check_dtype("where", condition.dtype, (BOOL,), "condition")
-    x, y = promoted(x, y)
-    return apply("_where", condition, x, y, dtype=x.dtype)
 
 
 def _bools(*inputs: Input) -> tuple[Input, ...]:
     return tuple(replace(each, list_dtype=lambda **_: BOOL) for each in inputs)
 
 
-Op(
-    name="where",
-    group="logic",
-    summary="x where the condition holds, and y elsewhere.",
-    formula="out = condition ? x : y",
-    dtypes=ANY_DTYPE,
-    example={"condition": [True, False], **PAIR},
-    inputs=(*_bools(Input("condition", "Which to take.")), X, Y),
-    expand=_where,
+@_logic_op(
+    "x where the condition holds, and y elsewhere.",
+    "out = condition ? x : y",
+    ANY_DTYPE,
+    {"condition": [True, False], **PAIR},
+    *_bools(Input("condition", "Which to take.")),
+    X,
+    Y,
 )
+def _where(condition: Node, x: Node, y: Node) -> Node:
+    check_dtype("where", condition.dtype, (BOOL,), "condition")
+    x, y = promoted(x, y)
+    return apply("_where", condition, x, y, dtype=x.dtype)
 
 
 def _predicate(
@@ -96,17 +103,9 @@ def _predicate(
         check_dtype(name, y.dtype, dtypes, "y")
         return test(*_ordered_alike(x, y))
 
-    logical = dtypes == (BOOL,)
-    Op(
-        name=name,
-        group="logic",
-        summary=f"Whether {text}.",
-        formula=f"out = ({text})",
-        dtypes=dtypes,
-        example={"x": [True, False], "y": [True, True]} if logical else PAIR,
-        inputs=_bools(X, Y) if logical else (X, Y),
-        expand=expand,
-    )
+    truths = {"x": [True, False], "y": [True, True]}
+    example, inputs = (truths, _bools(X, Y)) if dtypes == (BOOL,) else (PAIR, (X, Y))
+    _logic_op(f"Whether {text}.", f"out = ({text})", dtypes, example, *inputs, name=name)(expand)
 
 
 def _test(name: str, x: Node, y: Node) -> Node:
@@ -114,8 +113,7 @@ def _test(name: str, x: Node, y: Node) -> Node:
 
 
 def _not(x: Node) -> Node:
-    check_dtype("logical_not", x.dtype, (BOOL,))
-    return _test("_equal", x, constant(0).astype(BOOL))
+    return _test("_equal", x, integer(0, BOOL))
 
 
 _predicate("less", "x < y", ORDERED, lambda x, y: _test("_less", x, y))
@@ -127,13 +125,9 @@ _predicate("not_equal", "x ≠ y", ANY_DTYPE, lambda x, y: _not(_test("_equal", 
 _predicate("logical_and", "x and y", (BOOL,), lambda x, y: _where(x, y, x))
 _predicate("logical_or", "x or y", (BOOL,), lambda x, y: _where(x, x, y))
 _predicate("logical_xor", "x or y, but not both", (BOOL,), lambda x, y: _not(_test("_equal", x, y)))
-Op(
-    name="logical_not",
-    group="logic",
-    summary="Whether x is false.",
-    formula="out = not x",
-    dtypes=(BOOL,),
-    example={"x": [True, False]},
-    inputs=_bools(X),
-    expand=_not,
-)
+
+
+@_logic_op("Whether x is false.", "out = not x", (BOOL,), {"x": [True, False]}, *_bools(X))
+def _logical_not(x: Node) -> Node:
+    check_dtype("logical_not", x.dtype, (BOOL,))
+    return _not(x)

@@ -44,12 +44,7 @@ def _erfc_rule(g: Gradient, out: Node) -> Gradient:
     return rule_of(ERF_GRAD, "x")(g._replace(value=-g.value), out)
 
 
-_unary(
-    "erfc",
-    _erfc_rule,
-    summary="1 - erf(x), accurate in the tail.",
-    formula="out = 1 - erf(x)",
-)
+_unary("erfc", _erfc_rule, "1 - erf(x), accurate in the tail.", "1 - erf(x)")
 # out_grad times the nth derivative, which has a formula because 2x erfcx(x) - 2 / √π cancels.
 _ERFCX_GRAD = derivative(
     "_erfcx_grad",
@@ -59,50 +54,28 @@ _ERFCX_GRAD = derivative(
 _unary(
     "erfcx",
     rule_of(_ERFCX_GRAD, "x", n=1),
-    summary="The scaled complementary error function, which does not underflow.",
-    formula="out = exp(x²) erfc(x)",
+    "The scaled complementary error function, which does not underflow.",
+    "exp(x²) erfc(x)",
 )
 _NDTR_GRAD = derivative(
     "_ndtr_grad", lambda x, g: -times(clipped(x), apply("_ndtr_grad", x, g)), vanishes=is_infinite
 )
-_unary(
-    "ndtr",
-    rule_of(_NDTR_GRAD, "x"),
-    summary="The standard normal distribution function.",
-    formula="out = Φ(x)",
-)
-_unary(
-    "log_ndtr",
-    slope(_hazard, "x"),
-    summary="The logarithm of ndtr, accurate in both tails.",
-    formula="out = ln Φ(x)",
-)
-_unary(
-    "ndtri",
-    slope(lambda x: 1 / apply("_normal_density", apply("ndtri", x)), "x"),
-    summary="The standard normal quantile.",
-    formula="Φ(out) = x",
-)
-_unary(
-    "logit",
-    slope(lambda x: 1 / (x * (1 - x)), "x"),
-    summary="The inverse of sigmoid.",
-    formula="out = ln(x / (1 - x))",
-)
-_binary(
-    "xlogy",
-    slope(partial(apply, "log"), "y", exact_zeros=True),
-    slope(lambda x, y: apply("_dividend_grad", y, x, used=x), "x", "y", by="y", exact_zeros=True),
-    summary="x ln y, which is 0 where x is.",
-    formula="out = x ln y",
-)
-_binary(
-    "xlog1py",
-    slope(partial(apply, "log1p"), "y", exact_zeros=True),
-    slope(lambda x, y: apply("_log1p_grad", y, x, used=x), "x", "y", by="y", exact_zeros=True),
-    summary="x ln(1 + y), which is 0 where x is.",
-    formula="out = x ln(1 + y)",
-)
+_unary("ndtr", rule_of(_NDTR_GRAD, "x"), "The standard normal distribution function.", "Φ(x)")
+_unary("log_ndtr", slope(_hazard, "x"), "The logarithm of ndtr, accurate in both tails.", "ln Φ(x)")
+_ndtri_rule = slope(lambda x: 1 / apply("_normal_density", apply("ndtri", x)), "x")
+_unary("ndtri", _ndtri_rule, "The standard normal quantile.", "Φ(out) = x")
+_logit_rule = slope(lambda x: 1 / (x * (1 - x)), "x")
+_unary("logit", _logit_rule, "The inverse of sigmoid.", "ln(x / (1 - x))")
+
+
+def _times_logarithm(name: str, formula: str, logarithm: str, its_grad: str) -> None:
+    by_x = slope(partial(apply, logarithm), "y", exact_zeros=True)
+    by_y = slope(lambda x, y: apply(its_grad, y, x, used=x), "x", "y", by="y", exact_zeros=True)
+    _binary(name, (by_x, by_y), f"{formula}, which is 0 where x is.", formula)
+
+
+_times_logarithm("xlogy", "x ln y", "log", "_dividend_grad")
+_times_logarithm("xlog1py", "x ln(1 + y)", "log1p", "_log1p_grad")
 
 
 # ψ(x) is ln x less these factors over powers of x, to float64's precision from x = _SHIFT on.
@@ -126,8 +99,7 @@ def _beta_slope(x: Node, y: Node) -> Node:
 
 _binary(
     "betaln",
-    slope(_beta_slope, "x", "y"),
-    slope(_beta_slope, "y", "x", by="y"),
-    summary="The logarithm of the beta function's magnitude.",
-    formula="out = ln |Γ(x) Γ(y) / Γ(x + y)|",
+    (slope(_beta_slope, "x", "y"), slope(_beta_slope, "y", "x", by="y")),
+    "The logarithm of the beta function's magnitude.",
+    "ln |Γ(x) Γ(y) / Γ(x + y)|",
 )

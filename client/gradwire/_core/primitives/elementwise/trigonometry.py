@@ -36,32 +36,25 @@ for _name, _summary, _derivative in (
     ("log10", "The logarithm to base 10.", lambda x: 1 / math.log(10) / x),
 ):
     _rule = slope(_derivative, "x", exact_zeros=_name in ("cos", "cosh"))
-    _unary(_name, _rule, summary=_summary, formula=f"out = {_name}(x)")
+    _unary(_name, _rule, _summary, f"{_name}(x)")
 
+_acosh_rule = slope(lambda x: 1 / (_sqrt(x - 1) * _sqrt(x + 1)), "x")
 _unary(
-    "acosh",
-    slope(lambda x: 1 / (_sqrt(x - 1) * _sqrt(x + 1)), "x"),
-    summary="The inverse hyperbolic cosine.",
-    formula="out = acosh(x)",
-    example={"x": [1.5, 2.0]},
+    "acosh", _acosh_rule, "The inverse hyperbolic cosine.", "acosh(x)", example={"x": [1.5, 2.0]}
 )
 _TANH_GRAD = derivative(
     "_tanh_grad",
     lambda x, g: apply("_tanh_grad", x, times(apply("tanh", wide(x)) * -2, g)),
     vanishes=is_infinite,
 )
-_unary(
-    "tanh",
-    rule_of(_TANH_GRAD, "x"),
-    summary="The hyperbolic tangent.",
-    formula="out = tanh(x)",
-)
+_unary("tanh", rule_of(_TANH_GRAD, "x"), "The hyperbolic tangent.", "tanh(x)")
+_by_up = slope(lambda x, y: y / _hypot(x, y) / _hypot(x, y), "x", "y")
+_by_across = slope(lambda x, y: -x / _hypot(x, y) / _hypot(x, y), "x", "y", by="y")
 _binary(
     "atan2",
-    slope(lambda x, y: y / _hypot(x, y) / _hypot(x, y), "x", "y"),
-    slope(lambda x, y: -x / _hypot(x, y) / _hypot(x, y), "x", "y", by="y"),
-    summary="The angle of the point that is y across and x up.",
-    formula="out = atan(x / y), in that point's quadrant",
+    (_by_up, _by_across),
+    "The angle of the point that is y across and x up.",
+    "atan(x / y), in that point's quadrant",
 )
 
 
@@ -70,13 +63,8 @@ def _cosine(x: Node, y: Node) -> Node:
     return apply("_dividend_grad", _hypot(x, y), x, used=_hypot(x, y))
 
 
-_binary(
-    "hypot",
-    slope(_cosine, "x", "y", exact_zeros=True),
-    slope(_cosine, "y", "x", by="y", exact_zeros=True),
-    summary="The length of a vector, without overflow.",
-    formula="out = √(x² + y²)",
-)
+_hypot_rules = [slope(_cosine, a, b, by=a, exact_zeros=True) for a, b in ("xy", "yx")]
+_binary("hypot", _hypot_rules, "The length of a vector, without overflow.", "√(x² + y²)")
 
 
 def _gap_between(x: Node, y: Node) -> Node:
@@ -94,8 +82,7 @@ _LOGADDEXP_GRAD = derivative(
 )
 _binary(
     "logaddexp",
-    rule_of(_LOGADDEXP_GRAD, "x", "y", sign=1),
-    rule_of(_LOGADDEXP_GRAD, "x", "y", by="y", sign=-1),
-    summary="The logarithm of the sum of two exponentials, without overflow.",
-    formula="out = ln(e^x + e^y)",
+    [rule_of(_LOGADDEXP_GRAD, "x", "y", by=by, sign=sign) for by, sign in (("x", 1), ("y", -1))],
+    "The logarithm of the sum of two exponentials, without overflow.",
+    "ln(e^x + e^y)",
 )
