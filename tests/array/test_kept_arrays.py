@@ -167,6 +167,32 @@ def test_deleting_an_array_leaves_its_form_on_another_client(server, remote):
         assert_array_equal(moved.numpy(), LARGE)
 
 
+def test_deleting_an_array_with_no_device_leaves_its_form_on_one(remote):
+    a = gradwire.compute(xp.asarray(LARGE) * 2)
+    placed = a.to_device(remote)
+    a.delete()
+    assert placed.id in kept(remote)
+
+
+def test_deleting_an_array_leaves_those_that_it_was_assigned_to(remote):
+    a, b, c = (remote.put(each) for each in (LARGE, LARGE * 0, LARGE * 0))
+    b[:][...] = c[:][...] = a
+    del c
+    a.delete()
+    assert_array_equal(b.numpy(), LARGE)
+
+
+def test_transpose_takes_numpys_integers(remote):
+    x = remote.put(np.ones((2, 3)))
+    assert np.transpose(x, np.array([1, 0])).shape == np.transpose(x).shape == (3, 2)
+    assert x[0].transpose(np.int64(0)).shape == (3,)
+
+
+def test_a_number_that_no_integer_holds_is_refused_by_name(remote):
+    with pytest.raises(gradwire.InvalidDTypeError, match="nan cannot be int64"):
+        remote.put(np.arange(3))[0] = float("nan")
+
+
 def test_a_small_result_does_not_keep_a_large_reply_alive(remote):
     x = remote.put(np.arange(10_000.0))
     mean = x.mean()

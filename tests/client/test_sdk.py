@@ -256,6 +256,11 @@ def test_with_no_server_the_error_says_how_to_start_one(monkeypatch, naps):
     assert "gradwire serve" in str(failure.value)
 
 
+def test_a_url_with_a_query_is_refused(server):
+    with pytest.raises(gradwire.InvalidArgumentError, match="is not a URL like"):
+        gradwire.Client(f"{server.url}/?key=1")
+
+
 def test_local_starts_a_server_and_stops_it(tmp_path):
     before = set(psutil.Process().children())
     with gradwire.local(max_result_bytes=100, cache_dir=tmp_path) as remote:

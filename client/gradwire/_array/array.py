@@ -160,10 +160,8 @@ class Array(BaseArray):
         stored = _keeping_lod(old, views.put(self._view, old, new))
         if stored.device is None and old.device:
             stored = on_device(stored, old.device)
-        if self._view:
-            stored.storage = weakref.ref(self._storage)
-        hold = (new if self._view else stored).hold()
-        self._storage.value, self._seen, self._hold = stored, stored, hold
+        self._storage.assign(stored)
+        self._seen, self._hold = stored, (new if self._view else stored).hold()
         backlog.note(stored)
 
     def _viewed(
@@ -303,8 +301,9 @@ class Array(BaseArray):
         return _unary("matrix_transpose")(self)
 
     def transpose(self, *axes: Any) -> Array:
-        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes
-        return self._xp.permute_dims(self, order or range(self.ndim)[::-1])  # type: ignore[no-any-return]
+        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int | np.integer) else axes
+        order = range(self.ndim)[::-1] if order is None or not len(order) else tuple(order)
+        return self._xp.permute_dims(self, order)  # type: ignore[no-any-return]
 
     def reshape(self, *shape: Any) -> Array:
         return self._xp.reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[no-any-return]

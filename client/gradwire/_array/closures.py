@@ -62,7 +62,8 @@ class Closure:
         del self._token
         for storage, value in _living(self._outside):
             if storage.value is not value:
-                self.assigned[storage], storage.value = storage.value, value
+                self.assigned[storage] = storage.value
+                storage.assign(value)
         lasting = (each for each, _ in _living(self._inside) if not each.value.trace)
         self._inside = {weakref.ref(each): each.value for each in lasting}
         self._hosts = {k: each for k, each in self._hosts.items() if each[0]() is not None}

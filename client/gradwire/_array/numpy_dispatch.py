@@ -47,7 +47,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "size": lambda xp, a, axis=None: a.size if axis is None else a.shape[axis],
     "copy": lambda xp, a: a.copy(),
     "ravel": lambda xp, a: a.ravel(),
-    "transpose": lambda xp, a, axes=None: a.transpose(axes or ()),
+    "transpose": lambda xp, a, axes=None: a.transpose(axes),
     "cumsum": lambda xp, a, axis=None, dtype=None: a.cumsum(axis, dtype),
     "cumprod": lambda xp, a, axis=None, dtype=None: a.cumprod(axis, dtype),
     "take": lambda xp, a, indices, axis=None: xp.take(

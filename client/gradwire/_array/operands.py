@@ -53,9 +53,9 @@ def _converted(x: Any, dtype: DType | None) -> NDArray[Any]:
             return np.asarray(x, dtype)
     except OverflowError as error:
         raise OutOfRangeError(f"{brief(x)} does not fit {dtype}: {error}", "x") from None
-    except TypeError as error:
-        raise InvalidDTypeError(f"{brief(x)} cannot be {dtype}: {error}", "x") from None
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
+        if isinstance(error, TypeError) or np.isscalar(x):
+            raise InvalidDTypeError(f"{brief(x)} cannot be {dtype}: {error}", "x") from None
         raise InvalidShapeError(f"{brief(x)} is not a rectangular array: {error}", "x") from None
 
 
@@ -142,8 +142,8 @@ def on_device(x: Value, device: Any) -> Value:
     """x with a client of its own server, or with any if it has none."""
     if device is None or x.device is device:
         return x
-    # Another client's tensor is read by a step, which tells `delete` that it is still needed.
-    if not (x.step or x.trace or (x.device and x.data is None)):
+    # A kept tensor is read by a step, which tells `delete` that it is still needed.
+    if not (x.step or x.trace or x.kept):
         return replace(x, device=device, _hold=None)
     x = record("cast", x, dtype=x.spec.dtype)
     x.device = device

@@ -91,7 +91,6 @@ class Value:
     prefetched: NDArray[Any] | None = None  # a copy of `kept`, which the first read is given
     pace: Pace | None = None
     recipe: Step | None = None  # the step that computed it, if another client may need to again
-    storage: weakref.ref[Any] | None = None  # that it was put in by an assignment through a view
     _hold: weakref.ref[Hold] | None = None
 
     def hold(self) -> Hold:
@@ -101,10 +100,8 @@ class Value:
 
     @property
     def is_held(self) -> bool:
-        """Whether an array has this value, or will once it has followed an assignment to a view."""
-        if self._hold and self._hold():
-            return True
-        return bool(self.storage and (storage := self.storage()) and storage.value is self)
+        """Whether an array has this value, or will once it has followed an assignment."""
+        return bool(self._hold and self._hold())
 
     def host_array(self) -> NDArray[Any]:
         """The data with its LoD, if it has one. This is no copy."""

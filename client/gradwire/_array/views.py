@@ -17,10 +17,14 @@ Strides: TypeAlias = tuple[int, ...]  # in elements; that of an axis of size 1 m
 class Storage:
     """What an array and its views have in common."""
 
-    __slots__ = "__weakref__", "made", "value"
+    __slots__ = "__weakref__", "_hold", "made", "value"
 
     def __init__(self, value: Value) -> None:
         self.value, self.made = value, next(clock)
+
+    def assign(self, value: Value) -> None:
+        """Its arrays follow only when they are next used, so it holds the value for them."""
+        self.value, self._hold = value, value.hold()
 
 
 class View(NamedTuple):

@@ -40,7 +40,7 @@ def base_url(url: str | None) -> httpx.URL:
         parsed = httpx.URL(text if "://" in text else f"http://{text}")
     except httpx.InvalidURL:
         parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host:
+    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.query:
         raise InvalidArgumentError(f"{brief(text)} is not a URL like {_DEFAULT_URL}", "url")
     return parsed
 
