@@ -59,7 +59,8 @@ class Service:
         self.buffers = BufferPool(settings.memory_budget_bytes)
         CACHE.reset(min(MOST_BYTES, settings.memory_budget_bytes // 16))
         self.programs = Cache(CACHE.most_bytes // 2)  # that callers have stored
-        self.repeats = Cache(_REPEATS_BYTES)  # of small calls, for v1/repeats.py
+        self.repeats = Cache(_REPEATS_BYTES)  # for v1/repeats.py
+        self.last_connection = 0  # the id() of the one whose call was the last to compute
         backend = devices.open_backend(settings, self.buffers)
         # A card's weights are on the host too, for later traces to be compared with.
         WEIGHTS.budget, WEIGHTS.setting = min(

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from gradwire._core import FLOAT32, FLOAT64
 
 from ..runtime import devices
+from ..runtime.execution import execute
 from ..runtime.warm_up import gpu_programs, sample_programs
 from .service import Service
 
@@ -30,7 +31,6 @@ async def _tend_own_ops(service: Service) -> None:
 
     async def switch(to_new_ops: Callable[[], None]) -> None:
         to_new_ops()
-        service.repeats.discard(lambda _: True)
 
     def on_loop(to_new_ops: Callable[[], None]) -> None:
         asyncio.run_coroutine_threadsafe(switch(to_new_ops), loop).result()
@@ -71,7 +71,7 @@ async def _warm_up(service: Service) -> None:
             if cpu:
                 await engine.off_loop(devices.cross_check, backend, cpu, program)
             else:
-                await engine.run(program)
+                await engine.off_loop(execute, backend, program)
         except Exception as error:
             return health.fail(f"{name} failed its check: {error}")
     health.starting = None

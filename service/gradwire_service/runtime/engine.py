@@ -1,5 +1,6 @@
 """The threads that programs run on, and are parsed and compiled on."""
 
+import math
 import sys
 import time
 import traceback
@@ -7,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+
+from gradwire._core import OverloadedError
 
 from ..backends import Backend
 from ..backends.cache import NotCompiled
@@ -25,14 +28,16 @@ T = TypeVar("T")
 
 # Up to here, a program takes too little time to be worth a thread.
 _INLINE_STEPS, _INLINE_TENSORS, _INLINE_TRAFFIC = 200, 1000, 1 << 15
+# A thread adds about 0.15 ms to a call. Past the bytes, an earlier run says too little of the next:
+# a while_loop counts as far more, and a branch counts whether or not it is taken.
+_BRIEF_SECONDS, _BRIEF_TRAFFIC = 0.005, 1 << 29
 # Decoding or encoding less than this takes less time than handing it to a thread would.
 INLINE_BYTES = 1 << 14
 # The largest graphs that are built on the event loop, and on a thread that short work shares.
 _INLINE_NODES, _SHARED_NODES = 1000, 5000
 _SMALL_CALLS = 8
-_WEIGHT_PASSES = (
-    8  # a call that moves more bytes than this many reads of its weights is long anyway
-)
+# A call that moves more bytes than this many reads of its weights is long anyway.
+_WEIGHT_PASSES = 8
 _COMPILERS = 4  # which take turns kernel by kernel, so a short program need not wait for a long one
 
 
@@ -53,8 +58,10 @@ def _takes_turns(program: BoundProgram) -> bool:
 
 def is_large(program: BoundProgram) -> bool:
     """Whether it needs one of its caller's few places for large calls."""
+    if not (_takes_turns(program) and program.weights):
+        return _takes_turns(program)
     reads_weights = program.plan.traffic_bytes <= _WEIGHT_PASSES * program.weights_bytes
-    return _takes_turns(program) and not (reads_weights and program.is_small_but_for_weights)
+    return not (reads_weights and program.is_small_but_for_weights)
 
 
 class Engine:
@@ -105,8 +112,6 @@ class Engine:
         def prepare(cancellation: Cancellation) -> None:
             plan.prepare(self.backend, cancellation.check)
 
-        if plan.is_prepared(self.backend):
-            return
         if len(plan.steps) <= _INLINE_STEPS and not plan.has_loops:
             with suppress(NotCompiled):
                 prepare(NEVER)
@@ -125,30 +130,42 @@ class Engine:
         """Whether it runs on the event loop."""
         plan, tensors = program.plan, len(program.values) + len(program.fetch) + len(program.keep)
         is_short = plan.traffic_bytes <= _INLINE_TRAFFIC and len(plan.steps) <= _INLINE_STEPS
-        return self.backend.on_host and is_short and tensors <= _INLINE_TENSORS
+        is_small = tensors <= _INLINE_TENSORS and program.fetched_bytes <= SMALL_BYTES
+        return self.backend.on_host and is_short and is_small
 
-    async def run(self, program: BoundProgram, requester: Requester | None = None) -> Outcome:
+    def _is_brief(self, program: BoundProgram) -> bool:
+        is_bounded = self.backend.on_host and program.plan.traffic_bytes <= _BRIEF_TRAFFIC
+        return is_bounded and program.program.last_seconds <= _BRIEF_SECONDS
+
+    async def run(
+        self, program: BoundProgram, requester: Requester, is_alone: bool = False
+    ) -> Outcome:
+        """A call that `is_alone` on the server may take the event loop, if its last run was brief."""
         arrived = time.perf_counter()
 
         def timed(cancellation: Cancellation) -> Outcome:
             started = time.perf_counter()
             results = execute(self.backend, program, cancellation)
             paused = cancellation.paused_seconds
-            return Outcome(
-                results, started - arrived + paused, time.perf_counter() - started - paused
-            )
+            program.program.last_seconds = seconds = time.perf_counter() - started - paused
+            return Outcome(results, started - arrived + paused, seconds)
 
-        if requester and _takes_turns(program):
+        outcome = None
+        if self.is_tiny(program) or (is_alone and self._is_brief(program)):
+            try:
+                outcome = timed(NEVER)
+            except NotCompiled:  # a factorisation loads some of its kernels as it goes
+                program.program.last_seconds = math.inf
+                if program.arguments.donated():  # which the steps so far may have written over
+                    raise OverloadedError(
+                        "a kernel must be loaded again; repeat the call"
+                    ) from None
+        if outcome is None and _takes_turns(program):
             call = Cancellation()
             with self.turns.taking(requester.owner, _cores_of(program.plan), call):
                 return await self._large_calls.run(timed, requester, call)
-        outcome = None
-        if self.is_tiny(program):
-            with suppress(NotCompiled):
-                outcome = timed(NEVER)
         outcome = outcome or await self._workers.run(timed, requester)
-        if requester:
-            self.turns.add_seconds(requester.owner, outcome.compute_seconds)
+        self.turns.add_seconds(requester.owner, outcome.compute_seconds)
         return outcome
 
     def close(self) -> None:

@@ -9,7 +9,6 @@ from ..backends.cancellation import NEVER, Cancellation
 from ..backends.faults import BadIndex
 from ..ir.views import CONSTANTS
 from .reading.programs import DATA, BoundProgram
-from .reading.weights import Weight
 from .store.cache import Kept
 
 
@@ -22,33 +21,30 @@ def _run(
     backend: Backend, program: BoundProgram, prepared: Prepared, buffers: dict[int, Buffer]
 ) -> Results:
     """`buffers` has the weights so far."""
-    plan = program.plan
+    plan, places, fetched, kept = program.plan, program.program.places, {}, {}
     for number, value in program.values.items():
-        if number in buffers:
-            continue
-        buffer = value.buffer if isinstance(value, Kept) else backend.upload(value)
+        buffer = value.buffer if type(value) is Kept else backend.upload(value)
         assert buffer, "a kept tensor is brought back before the call runs"
         buffers[number] = buffer
     if plan.constants.size:
         buffers[CONSTANTS] = backend.upload(plan.constants)
     prepared.run(buffers)
-    made = (buffers[view.buffer] if view.size else backend.allocate(0) for view in plan.results)
-    results = dict(zip([*program.program.fetch, *program.keep], made, strict=True))
-    fetched = {
-        name: Tensor(x, backend.download(results[name.removesuffix(DATA)], x.dtype, x.shape))
-        for name, x in program.fetch.items()
-    }
-    return Results(fetched, {name: results[name] for name in program.keep})
+    results = [backend.allocate(0) if 0 in x.shape else buffers[x.buffer] for x in plan.results]
+    for name, spec in program.fetch.items():
+        result = results[places[name.removesuffix(DATA)]]
+        fetched[name] = Tensor(spec, backend.download(result, spec.dtype, spec.shape))
+    for name in program.keep:
+        kept[name] = results[places[name]]
+    return Results(fetched, kept)
 
 
 def execute(backend: Backend, program: BoundProgram, cancellation: Cancellation = NEVER) -> Results:
-    """On the event loop this raises NotCompiled before it runs anything, if a kernel is missing."""
+    """On the event loop this raises NotCompiled if a kernel is missing."""
     try:
-        weights = {k: x.on(backend) for k, x in program.values.items() if type(x) is Weight}
+        weights = {k: x.on(backend) for k, x in program.weights.items()} if program.weights else {}
         with backend.session(cancellation):
-            return _run(
-                backend, program, program.plan.prepare(backend, cancellation.check), weights
-            )
+            prepared = program.plan.prepare(backend, cancellation.check)
+            return _run(backend, program, prepared, weights)
     except BadIndex as fault:
         raise program.plan.checks[fault.check - 1].error(fault.index) from None
     except MemoryError:

@@ -1,4 +1,4 @@
-"""A small call that looks like an earlier one gets its own answer, and its own refusal."""
+"""A call that looks like an earlier one gets its own answer, and its own refusal."""
 
 import msgpack
 import numpy as np
@@ -11,7 +11,6 @@ from gradwire._wire import msgpack_format
 from gradwire_service.api.v1 import repeats
 from gradwire_service.compiler.cache import Cache
 from gradwire_service.runtime.reading import calls
-from gradwire_service.runtime.reading.arguments import Arguments
 from support.callers import MIB, MSGPACK
 
 
@@ -33,9 +32,9 @@ def packed(**fields):
     ],
 )
 def test_what_counts_as_a_repeat(first, second, found):
-    cache, arguments, body = Cache(MIB), Arguments(), packed(**first)
-    program = calls.prepare(OPS["cumprod"], msgpack_format.decode(body), arguments)
-    repeats.add(cache, "cumprod", body, arguments, program, [])
+    cache, body = Cache(MIB), packed(**first)
+    program = calls.prepare(OPS["cumprod"], msgpack_format.decode(body))
+    repeats.add(cache, "cumprod", body, program, [], [])
     assert (repeats.find(cache, "cumprod", packed(**second)) is not None) == found
     assert repeats.find(cache, "cumsum", packed(**second)) is None
 
@@ -71,3 +70,65 @@ def test_a_kept_tensor_is_looked_up_each_time(http):
     for status in 200, UnknownTensorError.status:
         assert http.post("/v1/ops/diag/grad", content=body, headers=MSGPACK).status_code == status
         http.delete(f"/v1/tensors/{id}")
+
+
+def run(http, **fields):
+    reply = http.post("/v1/run", content=bytes(packed(**fields)), headers=MSGPACK)
+    return msgpack.unpackb(reply.content) if reply.is_success else reply.json()
+
+
+def keep(http, value):
+    return {"id": http.post("/v1/tensors", json=value).json()["id"]}
+
+
+DIFFERENCE = {
+    "steps": [
+        {"op": "subtract", "inputs": {"x": "x", "y": "y"}, "out": "d"},
+        {"op": "multiply", "inputs": {"x": "d", "y": "z"}, "out": "e"},
+    ],
+    "fetch": ["d"],
+    "keep": ["e"],
+    "also_fetch": ["e"],
+}
+
+
+@pytest.mark.parametrize("size", [2, 40_000])
+def test_a_repeated_program_takes_its_own_ids_and_gives_new_ones(http, size):
+    kept, ids = {n: keep(http, [n]) for n in (1, 2, 5)}, set()
+    for x, y in (1, 2), (2, 1), (5, 5), (5, 1), (5, 1):
+        z = np.arange(size) + x
+        outputs = run(http, inputs={"x": kept[x], "z": tensor(*z), "y": kept[y]}, **DIFFERENCE)
+        d, data, e = outputs["outputs"].values()
+        assert np.frombuffer(d["data"]) == x - y
+        assert_array_equal(np.frombuffer(data["data"]), (x - y) * z)
+        assert_array_equal(http.get(f"/v1/tensors/{e['id']}").json()["data"], (x - y) * z)
+        ids.add(e["id"])
+    assert len(ids) == 5
+    http.delete("/v1/tensors/" + ",".join(ids))
+
+
+def test_an_id_of_another_spec_is_no_repeat(http):
+    y, z = keep(http, [1]), tensor(1)
+    for value in (
+        [3],
+        [3, 4],
+        {"data": [3, 4], "lod": [[0, 1, 2]]},
+        {"data": [3, 4], "lod": [[0, 2]]},
+    ):
+        d = run(http, inputs={"x": keep(http, value), "y": y, "z": z}, **DIFFERENCE)["outputs"]["d"]
+        given = value if isinstance(value, dict) else {"data": value}
+        assert (list(np.frombuffer(d["data"]) + 1), d.get("lod")) == (
+            given["data"],
+            given.get("lod"),
+        )
+
+
+def test_an_id_that_is_also_a_name_is_read_as_each(http):
+    first, second = keep(http, [1]), keep(http, [2])
+    steps = [{"op": "negative", "inputs": {"x": "x"}, "out": first["id"]}]
+    for x, name in (first, first), (second, first), (second, second):
+        reply = run(http, fetch=[name["id"]], steps=steps, inputs={"x": x})
+        if name is first:
+            assert np.frombuffer(reply["outputs"][name["id"]]["data"]) == (-1 if x is first else -2)
+        else:
+            assert reply["code"] == "invalid_argument"

@@ -115,7 +115,7 @@ def test_it_is_one_weight_however_the_function_reaches_it(rng):
 def test_a_read_only_array_is_not_copied(rng):
     w = rng.normal(size=5000)
     w.flags.writeable = False
-    (weight,) = prepare(served(lambda x: x * w), {"x": 1}).weights
+    (weight,) = prepare(served(lambda x: x * w), {"x": 1}).weights.values()
     assert np.shares_memory(weight.data, w)
 
 

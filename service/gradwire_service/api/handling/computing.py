@@ -10,6 +10,7 @@ from gradwire._wire import KeptDescription
 from ...backends import DeviceLost
 from ...runtime.engine import Outcome
 from ...runtime.reading.programs import BoundProgram
+from ...runtime.store.cache import Kept
 from ...runtime.store.idempotency import new_ids
 from .context import RequestContext
 from .merging import run_in_line
@@ -22,6 +23,8 @@ async def compute(
 ) -> tuple[dict[str, Any], Header]:
     """The results, fetched or kept, and Server-Timing. The reply takes `encoded_bytes` more."""
     kept: dict[str, KeptDescription] = {}
+    if versions := program.program.versions:
+        context.record.op_version = ",".join(sorted({each.digest for each in versions}))
     try:
         if program.keep:
             outcome, kept = await _run_and_keep(context, program, encoded_bytes)
@@ -39,20 +42,22 @@ async def compute(
 async def _run_and_keep(
     context: RequestContext, program: BoundProgram, encoded_bytes: int
 ) -> tuple[Outcome, dict[str, KeptDescription]]:
-    store, key = context.service.store, context.idempotency_key
+    store, key, owner = context.service.store, context.idempotency_key, context.owner
     if key:
         key.bind(context.fingerprint)
     ids = new_ids(store.id_prefix, key, len(program.keep))
-    kept = {
-        name: KeptDescription(id, spec)
-        for (name, spec), id in zip(program.keep.items(), ids, strict=True)
-    }
-    with store.making(context.owner, kept.values()):
+    tensors = [
+        Kept(id, owner, x, key=key) for id, x in zip(ids, program.keep.values(), strict=True)
+    ]
+    with store.making(owner, tensors):
         outcome, scratch = await run_admitted(context, program, encoded_bytes)
         if context.connection and context.connection.transport.is_closing():
             raise ClientDisconnect  # nobody would learn the ids
-        made = ((tensor, outcome.results.kept.pop(name)) for name, tensor in kept.items())
-        new = store.add(context.owner, key, made)
+        described = {}
+        for name, tensor in zip(program.keep, tensors, strict=True):
+            tensor.buffer = outcome.results.kept.pop(name)
+            described[name] = KeptDescription(tensor.id, tensor.spec)
+        tensors = store.add(owner, key, tensors)
     context.ticket.end_work(scratch)
-    await store.secure(context.owner, new)
-    return outcome, kept
+    await store.secure(owner, tensors)
+    return outcome, described

@@ -65,6 +65,15 @@ class RequestContext:
             raise ForbiddenError("only an admin's key may name another caller", "caller")
         return caller or self.owner
 
+    def is_alone(self) -> bool:
+        """Whether it is the only request, and the last call to compute came by its connection too.
+
+        Callers who overlap take turns, so that tells them from one who waits for each reply.
+        """
+        service, own = self.service, id(self.connection)
+        last, service.last_connection = service.last_connection, own
+        return last == own and self.connection is not None and service.health.in_flight == 1
+
     @property
     def lookups(self) -> Lookups:
         self._lookups = self._lookups or Lookups(self.service, self.owner)

@@ -17,7 +17,6 @@ def decode(
     settings: Settings,
     any_value: bool = False,
     envelope_limit: int = sys.maxsize,
-    views: bool = False,
 ) -> Any:
     """The document, which must be a map unless `any_value`."""
     if not body:
@@ -27,8 +26,8 @@ def decode(
         if format is Format.JSON:
             document = json_format.decode(body, settings.max_json_values)
         else:
-            load = msgpack_format.decode if views else msgpack_format.load
-            document = load(body, min(settings.max_envelope_bytes, envelope_limit), "steps")
+            limit = min(settings.max_envelope_bytes, envelope_limit)
+            document = msgpack_format.decode(body, limit, "steps")
     finally:
         gc.enable()
     if not (any_value or isinstance(document, dict)):

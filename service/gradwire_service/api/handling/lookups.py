@@ -48,5 +48,4 @@ class Lookups:
             self._saved[name] = store.cache.copy_of(file, self._owner, name)
 
     def close(self) -> None:
-        for kept in self._saved.values():
-            self._service.store.cache.release(kept)
+        self._service.store.cache.release(self._saved.values())

@@ -51,6 +51,9 @@ class _Group:
         self.record, self.ticket = RequestRecord(False), Ticket(service.admission)
         self.owner = self.ticket.owner = service.engine.turns.neediest(x.owner for x in seats)
 
+    def is_alone(self) -> bool:
+        return False
+
     async def gone(self) -> None:
         await asyncio.wait([each.served for each in self._seats])
         raise ClientDisconnect
@@ -105,7 +108,7 @@ def _new_line(service: Service, call: BoundProgram, graph: Graph, pace: Pace) ->
         meter.versions |= call.program.versions  # so that it goes when they do
         program = merged.compile_merged(call, graph, size, meter)
         program.plan.prepare(engine.backend, cancellation.check)
-        CACHE.put(key(size), program, program.size_bytes)
+        program.cache_as(key(size))
 
     async def compile_aside(size: int) -> None:
         try:

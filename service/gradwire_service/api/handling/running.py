@@ -19,6 +19,9 @@ class Runner(Requester, Protocol):
     record: RequestRecord
     ticket: Ticket
 
+    def is_alone(self) -> bool:
+        """Whether no other caller is likely to want the server meanwhile."""
+
 
 async def _admit(context: Runner, program: BoundProgram, encoded_bytes: int) -> int:
     """Wait for the room to run it. Gives the bytes that it will need only while it computes."""
@@ -50,7 +53,8 @@ async def run_admitted(
     cache.hold(inputs)
     try:
         record.begin(Phase.COMPILE)
-        await service.engine.compile(program.plan, context)
+        if not program.plan.is_prepared(service.engine.backend):
+            await service.engine.compile(program.plan, context)
 
         record.begin(Phase.QUEUE)
         scratch = await _admit(context, program, encoded_bytes)
@@ -62,7 +66,7 @@ async def run_admitted(
 
             record.begin(Phase.COMPUTE)
             service.health.check_healthy()
-            outcome = await service.engine.run(program, context)
+            outcome = await service.engine.run(program, context, context.is_alone())
         finally:
             cache.end_reading(inputs)
     finally:

@@ -1,5 +1,7 @@
 """The routes that apply ops: one under /v1/ops/{op}/, or a program of them at /v1/run."""
 
+from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response
@@ -21,29 +23,39 @@ from ..handling.reply_sizes import check_fits, description_bytes
 from ..transport import formats
 from ..transport.formats import Format
 from . import repeats, requests
-from .replies import VARY, DocumentReply, answer
+from .replies import VARY, DocumentReply, answer, kept_headers
+
+
+def _route(context: RequestContext, *meaning: Hashable) -> Hashable:
+    """What a repeat must have in common with the call, besides its body. None if it has none."""
+    formats_used = formats.of_request(context.headers), formats.of_reply(context.headers)
+    return None if Format.JSON in formats_used else (context.owner, *meaning)
+
+
+async def _repeat(context: RequestContext, route: Hashable, body: memoryview) -> Response | None:
+    """The reply, if the call is a repeat of an earlier one."""
+    repeat = repeats.find(context.service.repeats, route, body) if route else None
+    if not (repeat and (program := repeat.bind(body, context.service.store, context.owner))):
+        return None
+    outputs, timing = await compute(context, program)
+    headers = VARY, timing, *(kept_headers(context) if program.keep else ())
+    return StreamedReply(repeat.reply(outputs.values()), Format.MSGPACK.value, *headers)
 
 
 async def _apply(context: RequestContext, op: Op) -> Response:
     context.note_version(op)
     context.record.op, keep = op.name, requests.read_query(context, "keep")
-    name = op.name + context.record.op_version
-    body, earlier = await requests.receive(context), context.service.repeats
-    both = formats.of_request(context.headers), formats.of_reply(context.headers)
-    may_repeat = not keep and Format.JSON not in both and repeats.suit(body)
-    if may_repeat and (repeat := repeats.find(earlier, name, body)):
-        outputs, timing = await compute(context, repeat.bind(body))
-        return StreamedReply(repeat.reply(outputs.values()), Format.MSGPACK.value, VARY, timing)
+    route = _route(context, op.name, context.record.op_version, keep)
+    if reply := await _repeat(context, route, body := await requests.receive(context)):
+        return reply
 
-    def prepare(document: Any, meter: Meter) -> tuple[Arguments, BoundProgram]:
+    def prepare(document: Any, meter: Meter) -> BoundProgram:
         arguments = Arguments(context.find, meter)
-        return arguments, calls.prepare(*derivatives.with_wrt(op, document), arguments, keep=keep)
+        return calls.prepare(*derivatives.with_wrt(op, document), arguments, keep=keep)
 
-    arguments, program = await requests.parsed(context, body, prepare, views=may_repeat)
-    reply = await answer(context, program)
-    if may_repeat:
-        repeats.add(earlier, name, body, arguments, program, reply.parts)
-    return reply
+    program = await requests.parsed(context, body, prepare)
+    remember = partial(repeats.add, context.service.repeats, route, body, program)
+    return await answer(context, program, dict, remember if route else None)
 
 
 async def forward(context: RequestContext) -> Response:
@@ -68,7 +80,8 @@ async def shape(context: RequestContext) -> Response:
     def infer(document: Any, meter: Meter) -> dict[str, TensorSpec]:
         return calls.infer(op, document, Arguments(context.find, meter, unknown_sizes=True))
 
-    specs = await requests.read(context, infer)
+    requests.read_query(context)
+    specs = await requests.parsed(context, await requests.receive(context), infer)
     size = description_bytes(specs)
     check_fits((), formats.of_reply(context.headers), context.settings, specs.values())
     await context.reserve(size)
@@ -77,16 +90,26 @@ async def shape(context: RequestContext) -> Response:
 
 
 async def run(context: RequestContext) -> Response:
-    context.record.op = "run"
+    context.record.op, route = "run", _route(context)
+    requests.read_query(context)
+    if repeated := await _repeat(context, route, body := await requests.receive(context)):
+        return repeated
     stored = OwnPrograms(context.service.programs, context.owner)
-    program, reply = await requests.read(
-        context, lambda body, meter: read_run(body, Arguments(context.find, meter), stored)
+    program, reply = await requests.parsed(
+        context,
+        body,
+        lambda fields, meter: read_run(fields, Arguments(context.find, meter), stored),
     )
     if "explanation" in reply:
         await context.reserve(8 * len(reply["explanation"]))
     if program is None:
         return DocumentReply(context, reply)
-    context.record.op_version = program.version
     if isinstance(plan := program.plan, TimedPlan):  # which has its times only once it has run
         return await answer(context, program, lambda _: reply | {"explanation": explain(plan)})
-    return await answer(context, program, lambda outputs: {"outputs": outputs, **reply})
+    remember = partial(repeats.add, context.service.repeats, route, body, program)
+    return await answer(
+        context,
+        program,
+        lambda x: {"outputs": x, **reply},
+        remember if route and not reply else None,
+    )

@@ -1,12 +1,12 @@
 """The replies of /v1, in JSON or msgpack as the request asks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from starlette.responses import Response
 
 from gradwire._core import Tensor
-from gradwire._wire import KeptDescription, json_format, msgpack_format
+from gradwire._wire import Buffer, KeptDescription, json_format, msgpack_format
 
 from ...runtime.reading.programs import BoundProgram
 from ..handling.computing import compute
@@ -27,23 +27,29 @@ class DocumentReply(StreamedReply):
         super().__init__(self.parts, codec.MEDIA_TYPE, VARY, *headers)
 
 
-def tell_idle_seconds(context: RequestContext, response: Response) -> None:
+def kept_headers(context: RequestContext) -> list[Header]:
     """From this a client knows how often to renew its tensors."""
-    seconds = context.settings.tensor_idle_seconds
-    response.raw_headers.append((b"x-tensor-idle-seconds", f"{seconds:g}".encode()))
+    return [(b"x-tensor-idle-seconds", b"%g" % context.settings.tensor_idle_seconds)]
 
 
 async def answer(
-    context: RequestContext, program: BoundProgram, arrange: Callable[[dict[str, Any]], Any] = dict
-) -> DocumentReply:
-    """Run the program, and reply with what `arrange` makes of its named results."""
+    context: RequestContext,
+    program: BoundProgram,
+    arrange: Callable[[dict[str, Any]], Any] = lambda outputs: outputs[""],
+    remember: Callable[[Iterable[Any], list[Buffer]], None] | None = None,
+) -> Response:
+    """Run the program, and reply with what `arrange` makes of its named results.
+
+    `remember` is given those results, and the parts of the reply.
+    """
     format, fetched, keep = of_reply(context.headers), program.fetch, program.keep
     check_fits(fetched.values(), format, context.settings, keep.values())
     size = description_bytes(fetched | keep)
     if format is Format.JSON:
         size += json_bytes(fetched.values())
     outputs, timing = await compute(context, program, size)
-    reply = await context.convert(lambda: DocumentReply(context, arrange(outputs), timing), size)
-    if keep:
-        tell_idle_seconds(context, reply)
+    headers = timing, *(kept_headers(context) if keep else ())
+    reply = await context.convert(lambda: DocumentReply(context, arrange(outputs), *headers), size)
+    if remember:
+        remember(outputs.values(), reply.parts)
     return reply

@@ -62,28 +62,19 @@ async def receive(context: RequestContext) -> memoryview:
     return body
 
 
-async def read(
-    context: RequestContext, parse: Callable[[Any, Meter], T], *, any_value: bool = False
-) -> T:
-    """What `parse` makes of the decoded body, for a route that takes no query."""
-    read_query(context)
-    return await parsed(context, await receive(context), parse, any_value)
-
-
 async def parsed(
     context: RequestContext,
     body: memoryview,
     parse: Callable[[Any, Meter], T],
     any_value: bool = False,
-    views: bool = False,
 ) -> T:
-    """What `parse` makes of `body`. With `views`, even a small body's bins are views of it."""
+    """What `parse` makes of `body`."""
     format, settings = of_request(context.headers), context.settings
     freed = len(body) if format is Format.JSON else 0  # no tensor is a view of JSON
     if len(body) <= INLINE_BYTES or format is Format.MSGPACK:
         # Bins take no time to decode, so a large body that is nearly all bins needs no thread.
         try:
-            document = decode(body, format, settings, any_value, INLINE_BYTES, views)
+            document = decode(body, format, settings, any_value, INLINE_BYTES)
         except TooLargeError:
             pass
         else:

@@ -19,7 +19,7 @@ from ...runtime.store.tensors import Place, Store
 from ..handling.context import RequestContext
 from ..handling.reply_sizes import ENTRY_BYTES, lod_bytes
 from . import requests
-from .replies import DocumentReply, answer, tell_idle_seconds
+from .replies import DocumentReply, answer, kept_headers
 
 MAX_PAGE = 10_000
 _PAGE_OFFSETS = 1 << 18  # a page ends before the tensor whose LoD would take it past this
@@ -45,14 +45,13 @@ async def download(context: RequestContext, key: str, text: str) -> Response:
     program = await context.parse(
         lambda _: calls.prepare_move({key: text}, key, Arguments(context.find), keep=False), 0
     )
-    return await answer(context, program, lambda outputs: outputs[""])
+    return await answer(context, program)
 
 
 async def put(context: RequestContext) -> Response:
     context.record.op = "put"
     requests.read_query(context)
-    program = await read_tensor(context, keep=True)
-    return await answer(context, program, lambda outputs: outputs[""])
+    return await answer(context, await read_tensor(context, keep=True))
 
 
 def _read_paging(request: Request) -> tuple[int | None, int]:
@@ -106,7 +105,7 @@ async def fetch(context: RequestContext) -> Response:
 async def renew(context: RequestContext) -> Response:
     await context.service.store.renew(context.owner, context.request.path_params["id"].split(","))
     response = Response(status_code=204)
-    tell_idle_seconds(context, response)
+    response.raw_headers += kept_headers(context)
     return response
 
 

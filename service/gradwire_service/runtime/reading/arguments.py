@@ -86,7 +86,8 @@ class Arguments(list[Argument]):
         tensor = read_tensor(value, field, list_dtype, unknown_sizes=self._unknown_sizes)
         in_body = is_map and type(value.get("data")) is memoryview
         copied = 0 if in_body or tensor.data is None else tensor.data.nbytes
-        self.meter.add_bytes(copied + OFFSET_BYTES * count_offsets(tensor.spec))
+        if copied or tensor.spec.lod:
+            self.meter.add_bytes(copied + OFFSET_BYTES * count_offsets(tensor.spec))
         weak = not is_map and not tensor.spec.shape and list_dtype == FLOAT64
         return self.add(WEAK_SCALAR if weak else tensor.spec, tensor.data, field)
 
@@ -103,8 +104,8 @@ class Arguments(list[Argument]):
     def signature(self) -> bytes:
         """All that a plan may depend on. marshal serves only as a quick, exact way to bytes."""
         specs = [
-            (type(spec) is TensorSpec, spec.dtype.num, spec.shape, [*map(tuple, spec.lod)])
-            for _, spec, _, _, _ in self
+            (type(spec) is TensorSpec, spec.dtype.num, spec.shape, lod and [*map(tuple, spec.lod)])
+            for _, spec, lod, _, _ in self
         ]
         return marshal.dumps((specs, self.donated()), 2)
 

@@ -26,10 +26,9 @@ from gradwire._core import (
 )
 from gradwire._wire import check_size, is_null, plain_reference, unboxed
 
-from ...compiler.cache import CACHE
 from .arguments import Argument, Arguments
 from .meter import Meter
-from .programs import BoundProgram, compile_program
+from .programs import BoundProgram, cached_program, compile_program
 from .versions import Version
 
 T = TypeVar("T", Argument, Node)
@@ -181,11 +180,11 @@ def _bound(
 ) -> BoundProgram:
     """`call` and the arguments' signature must settle what `results` gives."""
     key = call, keep, arguments.signature()
-    if (program := CACHE.get(key)) is None:
+    if (program := cached_program(key)) is None:
         with tracking_origins():
             fetched, kept = ({}, results()) if keep else (results(), {})
             program = compile_program(arguments, fetched, kept, merges=merges)
-        CACHE.put(key, program, program.size_bytes)
+        program.cache_as(key)
     return BoundProgram(program, arguments)
 
 

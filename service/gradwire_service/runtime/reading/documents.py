@@ -4,6 +4,7 @@ import contextvars
 import marshal
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from gradwire._core import (
@@ -26,12 +27,11 @@ from gradwire._core import (
 )
 from gradwire._wire import EncodedList, as_list, is_null, plain_reference
 
-from ...compiler.cache import CACHE
 from ...compiler.explain import explain
 from ...compiler.profiling import TimedPlan
 from ..store.stored_programs import OwnPrograms
 from .arguments import Arguments
-from .programs import BoundProgram, Program, compile_program
+from .programs import BoundProgram, Program, cached_program, compile_program
 from .scope import Scope, check_known, field_of
 from .steps import MAX_STEPS, Steps
 from .versions import any_retired
@@ -141,8 +141,7 @@ def _program(
         arguments.meter.add_nodes(1)
     kinds = [(name, isinstance(value, dict)) for name, value in inputs.items()]
     key = digest_of(digest + marshal.dumps((kinds, arguments.signature(), profiles), 2))
-    program: Program | None = CACHE.get(key)
-    if program and not any_retired(program.versions):
+    if program := cached_program(key):
         with suppress(CallError):  # reading the steps says which of them is at fault
             for name, dtype in program.rereads:
                 arguments.read(inputs[name], name, dtype)
@@ -156,8 +155,8 @@ def _program(
             program = contextvars.copy_context().run(_compile, document(), scope, arguments)
         if len(program.versions) < 2 or not any_retired(program.versions):
             break
-    program = program._replace(rereads=tuple(scope.rereads))
-    CACHE.put(key, program, program.size_bytes)
+    program.rereads = tuple(scope.rereads)
+    program.cache_as(key)
     return program
 
 
@@ -185,7 +184,7 @@ def read_run(
 
         program = _program(digest, recall, inputs, arguments, profiles)
     if profiles:
-        program = program._replace(plan=TimedPlan(program.plan), fetch={}, keep={})
+        program = replace(program, plan=TimedPlan(program.plan), fetch={}, keep={})
     also_fetch = as_list(field_of(document, "also_fetch", list))
     bound = BoundProgram(program, arguments, also_fetch) if profiles or not explains else None
     if stores:

@@ -1,11 +1,10 @@
 """A program is a plan whose results have names. With its arguments, it is ready to run."""
 
+import math
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from gradwire._core import (
     PARAMETER,
@@ -22,12 +21,13 @@ from gradwire._core import (
 )
 from gradwire._wire import check_size
 
+from ...compiler.cache import CACHE
 from ...compiler.pipeline import compile
 from ...compiler.plan import Plan
 from ..scheduling.admission import SMALL_BYTES
 from ..store.cache import Kept
 from .arguments import Arguments
-from .versions import Version
+from .versions import Version, any_retired
 from .weights import Weight
 
 DATA = "@DATA"  # after the name of a kept result, for its values
@@ -35,27 +35,35 @@ _NAME_BYTES = 256  # besides its text
 _NODE_BYTES = 1024
 
 
-class Program(NamedTuple):
+@dataclass(eq=False)
+class Program:
     plan: Plan
     fetch: dict[str, TensorSpec]
     keep: dict[str, TensorSpec]
     # The arguments that follow the call's own. A level of a LoD stands for its offsets.
     sources: list[Level | Weight]
     versions: frozenset[Version] = frozenset()  # of the operator's ops that it applies
-    rereads: tuple[tuple[str, DType], ...] = ()  # as a Scope lists them
     graph: Graph | None = None  # if calls of it that wait may be merged
+    rereads: tuple[tuple[str, DType], ...] = ()  # as a Scope lists them
+    key: Hashable = None  # in the cache
+    last_seconds: float = math.inf  # that it took to compute
 
-    @property
-    def weights(self) -> list[Weight]:
-        return [each for each in self.sources if isinstance(each, Weight)]
+    def __post_init__(self) -> None:
+        self.weights = [each for each in self.sources if isinstance(each, Weight)]
+        self.fetched_bytes = sum(map(bytes_of, self.fetch.values()))
+        self.has_lod = any(each.lod for each in (*self.fetch.values(), *self.keep.values()))
+        self.places = {name: k for k, name in enumerate([*self.fetch, *self.keep])}  # in the plan
 
-    @property
-    def size_bytes(self) -> int:
-        names = [*self.fetch, *self.keep, *(name for name, _ in self.rereads)]
-        graph_bytes = _NODE_BYTES * len(self.graph.nodes) if self.graph else 0
-        return (
-            self.plan.size_bytes + graph_bytes + sum(_NAME_BYTES + 4 * len(name) for name in names)
-        )
+    def cache_as(self, key: Hashable) -> None:
+        names = [*self.places, *(name for name, _ in self.rereads)]
+        size = self.plan.size_bytes + sum(_NAME_BYTES + 4 * len(name) for name in names)
+        self.key = key
+        CACHE.put(key, self, size + (_NODE_BYTES * len(self.graph.nodes) if self.graph else 0))
+
+
+def cached_program(key: Hashable) -> Program | None:
+    program: Program | None = CACHE.get(key)
+    return None if program and program.versions and any_retired(program.versions) else program
 
 
 def _without_sources(graph: Graph, further: list[Node]) -> Graph:
@@ -89,45 +97,48 @@ def compile_program(
     fetched, kept = ({name: node.spec for name, node in each.items()} for each in (fetch, keep))
     sources = [node.attributes["source"] for node in further]
     versions = frozenset(arguments.meter.versions)
-    return Program(plan, fetched, kept, sources, versions, graph=graph if merges else None)
+    return Program(plan, fetched, kept, sources, versions, graph if merges else None)
 
 
 class BoundProgram:
-    def __init__(
-        self, program: Program, arguments: Arguments, also_fetch: Iterable[Any] = ()
-    ) -> None:
-        self.program, self.plan = program, program.plan
-        self.fetch = {name: arguments.with_lod(spec) for name, spec in program.fetch.items()}
-        self.keep = {name: arguments.with_lod(spec) for name, spec in program.keep.items()}
-        for name in also_fetch:
-            if type(name) is not str or name not in self.keep:
-                detail = f"also_fetch contains {brief(name)}; expected names that are in keep"
-                raise InvalidArgumentError(detail, "also_fetch")
-            self.fetch[name + DATA] = self.keep[name]
-        self.fetched_bytes = sum(map(bytes_of, self.fetch.values()))
-        self.values: dict[int, Any] = {}  # by their buffers in the plan
+    def __init__(self, program: Program, arguments: Arguments, also_fetch: Sequence[Any] = ()):
+        self.program, self.arguments, self.also_fetch = program, arguments, also_fetch
+        self.plan, self.fetch, self.keep = program.plan, program.fetch, program.keep
+        self.fetched_bytes = program.fetched_bytes
+        if program.has_lod or also_fetch:
+            self.fetch = {name: arguments.with_lod(spec) for name, spec in program.fetch.items()}
+            self.keep = {name: arguments.with_lod(spec) for name, spec in program.keep.items()}
+            for name in also_fetch:
+                if type(name) is not str or name not in self.keep:
+                    detail = f"also_fetch contains {brief(name)}; expected names that are in keep"
+                    raise InvalidArgumentError(detail, "also_fetch")
+                self.fetch[name + DATA] = self.keep[name]
+            self.fetched_bytes = sum(map(bytes_of, self.fetch.values()))
+        # By their buffers in the plan: arrays and kept tensors, and the operator's weights.
+        self.values: dict[int, Any] = {}
+        self.weights: dict[int, Weight] = {}
         self.kept_inputs: list[Kept] = []
-        self.weights: list[Weight] = []
-        self.version = ",".join(sorted({each.digest for each in program.versions}))
-        self.input_bytes = 0  # of the arguments that came in the request
         for buffer, position in self.plan.arguments.items():
-            value: NDArray[Any] | Kept | Weight | None
             if position < len(arguments):
-                *_, value, field = arguments[position]
+                _, _, _, value, field = arguments[position]
+                if value is None:
+                    raise InvalidArgumentError(f"{field} has no data, and it is needed", field)
+                self.values[buffer] = value
+                if type(value) is Kept:
+                    self.kept_inputs.append(value)
             elif isinstance(source := program.sources[position - len(arguments)], Weight):
-                value, source.last_used = source, time.monotonic()
+                self.weights[buffer], source.last_used = source, time.monotonic()
             else:
-                value, field = arguments.offsets(source), "lod"
-            if value is None:
-                raise InvalidArgumentError(f"{field} has no data, and it is needed", field)
-            self.values[buffer] = value
-            if isinstance(value, Kept):
-                self.kept_inputs.append(value)
-            elif isinstance(value, Weight):
-                self.weights.append(value)
-            else:
-                self.input_bytes += value.nbytes
-        self.weights_bytes = sum(each.nbytes for each in self.weights)
+                self.values[buffer] = arguments.offsets(source)
+
+    @property
+    def input_bytes(self) -> int:
+        """Those of the arguments that came in the request."""
+        return sum(each.nbytes for each in self.values.values() if type(each) is not Kept)
+
+    @property
+    def weights_bytes(self) -> int:
+        return sum(each.nbytes for each in self.weights.values())
 
     @property
     def is_small_but_for_weights(self) -> bool:
@@ -135,9 +146,3 @@ class BoundProgram:
         kept_bytes = sum(bytes_of(each.spec) for each in self.kept_inputs)
         own_bytes = max(self.input_bytes + kept_bytes, self.fetched_bytes)
         return own_bytes <= SMALL_BYTES < self.weights_bytes
-
-    def with_values(self, values: Mapping[int, NDArray[Any]]) -> "BoundProgram":
-        """The same call, with other data of the same sizes in these buffers."""
-        other = object.__new__(BoundProgram)
-        vars(other).update(vars(self), values={**self.values, **values})
-        return other

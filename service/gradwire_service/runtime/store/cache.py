@@ -9,7 +9,7 @@ import asyncio
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,7 +34,7 @@ from .files import BadFile, Bytes, Stamp, TensorFile
 from .folder import SUFFIX, DataFolder, folder_of, reporting_faults
 from .idempotency import IdempotencyKey
 from .saved import unreadable
-from .sizes import entry_bytes
+from .sizes import disk_bytes, entry_bytes
 
 _SMALL_BYTES = 1 << 14  # moving a tensor of this size out would gain too little
 _PIECE_BYTES = 1 << 24  # that go from a card to the disk at a time
@@ -60,32 +60,45 @@ class Kept:
     readers: int = 0  # the calls that need its data to stay where it is
     moving: asyncio.Lock | None = None  # held while its data is copied
 
+    size: int = field(init=False)  # the bytes of its data
+    entry_size: int = field(init=False)
+    disk_size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        spec = self.spec
+        self.size, self.entry_size, self.disk_size = (
+            bytes_of(spec),
+            entry_bytes(spec),
+            disk_bytes(spec),
+        )
+
     @property
     def is_in_memory(self) -> bool:
         return self.buffer is not None or self.host is not None
 
-
-def fixed_bytes(spec: TensorSpec) -> int:
-    """The memory that a kept tensor never gives up."""
-    return entry_bytes(spec) + (size if (size := bytes_of(spec)) <= _SMALL_BYTES else 0)
+    @property
+    def fixed_size(self) -> int:
+        """The memory that it never gives up."""
+        return self.entry_size + (self.size if self.size <= _SMALL_BYTES else 0)
 
 
 class _Memory:
     """The tensors that could leave one memory. Each caller's are in the order of their last use."""
 
     def __init__(self) -> None:
-        self._tensors: dict[str, dict[Kept, None]] = defaultdict(dict)
+        self._tensors: dict[str, dict[Kept, bool]] = defaultdict(dict)
         self._sizes = Counter[str]()
 
     def add(self, kept: Kept) -> None:
-        if kept.source or bytes_of(kept.spec) > _SMALL_BYTES:
-            self.discard(kept)
-            self._tensors[kept.owner][kept] = None
-            self._sizes[kept.owner] += bytes_of(kept.spec)
+        if kept.source or kept.size > _SMALL_BYTES:
+            own = self._tensors[kept.owner]
+            if not own.pop(kept, False):
+                self._sizes[kept.owner] += kept.size
+            own[kept] = True
 
     def discard(self, kept: Kept) -> None:
-        if self._tensors[kept.owner].pop(kept, True) is None:
-            self._sizes[kept.owner] -= bytes_of(kept.spec)
+        if self._tensors[kept.owner].pop(kept, False):
+            self._sizes[kept.owner] -= kept.size
 
     def next_to_go(self, spared: Kept | None) -> Kept | None:
         tensors = (kept for owner, _ in self._sizes.most_common() for kept in self._tensors[owner])
@@ -116,27 +129,32 @@ class TensorCache:
     def size_bytes(self) -> int:
         return self._admission.kept.held.host + self._admission.kept.held.device
 
-    def _cost(self, kept: Kept) -> Share:
-        size, entry = bytes_of(kept.spec), entry_bytes(kept.spec)
-        if kept.buffer and not self._backend.on_host:
-            return Share(host=entry, device=size)
-        return Share(host=entry + size * kept.is_in_memory)
+    def _cost(self, tensors: Iterable[Kept]) -> Share:
+        host = device = 0
+        for kept in tensors:
+            host += kept.entry_size
+            if kept.buffer and not self._backend.on_host:
+                device += kept.size
+            elif kept.is_in_memory:
+                host += kept.size
+        return Share(host, device=device)
 
     def _put(self, kept: Kept, buffer: Buffer | None, host: NDArray[Any] | None = None) -> None:
-        before, kept.buffer, kept.host = self._cost(kept), buffer, host
-        for memory in (self._device, self._host):
-            memory.discard(kept)
+        before, kept.buffer, kept.host = self._cost([kept]), buffer, host
+        self._device.discard(kept)
+        self._host.discard(kept)
         if kept.is_in_memory:
             (self._device if buffer else self._host).add(kept)
-        self._admission.settle(self._admission.kept, self._cost(kept).plus(-before))
+        self._admission.settle(self._admission.kept, self._cost([kept]).plus(-before))
 
-    def add(self, kept: Kept) -> None:
-        if kept.buffer:
-            self._device.add(kept)
-            self._newest = kept
-        if kept.path:
-            self.written[kept.owner].add(kept)
-        self._admission.settle(self._admission.kept, self._cost(kept))
+    def add(self, tensors: Sequence[Kept]) -> None:
+        for kept in tensors:
+            if kept.buffer:
+                self._device.add(kept)
+                self._newest = kept
+            if kept.path:
+                self.written[kept.owner].add(kept)
+        self._admission.settle(self._admission.kept, self._cost(tensors))
 
     def copy_of(self, file: TensorFile, owner: str, name: str) -> Kept:
         """Saved data, which is read only if this version of its file is not in memory already.
@@ -146,36 +164,43 @@ class TensorCache:
         if kept := self._saved.pop(file.stamp, None):
             file.close()
         else:
-            self.add(kept := Kept(name, owner, file.spec, source=file))
+            self.add([kept := Kept(name, owner, file.spec, source=file)])
         self._saved[file.stamp] = kept
         kept.holders += 1
         if len(self._saved) > _MOST_SAVED:
-            self.release(self._saved.pop(next(iter(self._saved))))
+            self.release([self._saved.pop(next(iter(self._saved)))])
         return kept
 
     def drop_stale_copies(self) -> None:
         """An open file keeps its room on the disk, though it has been removed."""
         for stamp, kept in list(self._saved.items()):
             if kept.source and (not kept.is_in_memory or kept.source.has_changed):
-                self.release(self._saved.pop(stamp))
+                self.release([self._saved.pop(stamp)])
 
     def forget_file(self, kept: Kept) -> None:
         self.written[kept.owner].discard(kept)
         kept.path = None
 
-    def release(self, kept: Kept) -> None:
-        kept.holders -= 1
-        if kept.holders:
-            return
+    def release(self, tensors: Iterable[Kept]) -> None:
+        """Each goes when its last holder has released it."""
+        gone = []
+        for kept in tensors:
+            kept.holders -= 1
+            if not kept.holders:
+                gone.append(kept)
+                self._drop(kept)
+        if gone:
+            self._admission.settle(self._admission.kept, -self._cost(gone))
+
+    def _drop(self, kept: Kept) -> None:
         self._newest = None if kept is self._newest else self._newest
-        for memory in (self._device, self._host):
-            memory.discard(kept)
+        self._device.discard(kept)
+        self._host.discard(kept)
         if kept.source:
             kept.source.close()
         if kept.path:
             self._unwanted.append(kept.path)
             self.forget_file(kept)
-        self._admission.settle(self._admission.kept, -self._cost(kept))
 
     async def remove_files(self) -> None:
         """Those of the tensors that have gone."""
@@ -193,19 +218,20 @@ class TensorCache:
         """Until `let_go`, one that is deleted can still be read, and so stays counted."""
         for kept in tensors:
             if not kept.holders:
-                self.add(kept)
+                self.add([kept])
             kept.holders += 1
 
     def let_go(self, tensors: Sequence[Kept]) -> None:
+        now = time.monotonic()
         for kept in tensors:
-            kept.last_used = time.monotonic()
-            self.release(kept)
+            kept.last_used = now
+        self.release(tensors)
 
     def room_to_bring_back(self, tensors: Sequence[Kept]) -> Share:
         if not (away := {kept for kept in tensors if kept.buffer is None}):
             return _NOTHING
-        host = sum(bytes_of(kept.spec) for kept in away if kept.host is None)
-        device = 0 if self._backend.on_host else sum(bytes_of(kept.spec) for kept in away)
+        host = sum(kept.size for kept in away if kept.host is None)
+        device = 0 if self._backend.on_host else sum(kept.size for kept in away)
         return Share(host, device=device)
 
     def begin_reading(self, tensors: Sequence[Kept]) -> None:
@@ -258,7 +284,7 @@ class TensorCache:
                 ticket.give_back(room)
 
     def _pieces(self, kept: Kept) -> Iterator[Bytes]:
-        size, buffer = bytes_of(kept.spec), kept.buffer
+        size, buffer = kept.size, kept.buffer
         if buffer is None or self._backend.on_host:
             host = kept.host if buffer is None else self._on_host(buffer, size)
             yield np.ravel(host).view(np.uint8)  # type: ignore[arg-type]
@@ -287,7 +313,7 @@ class TensorCache:
         try:
             yield kept.moving
         finally:
-            self.release(kept)
+            self.release([kept])
 
     async def write(self, kept: Kept) -> None:
         """Put it on the disk, unless it is there or has gone. It stays in memory too."""
@@ -301,7 +327,7 @@ class TensorCache:
             await self.remove_files()
 
     async def _move_out(self, kept: Kept, host_has_room: bool) -> None:
-        size, ticket = bytes_of(kept.spec), Ticket(self._admission)
+        size, ticket = kept.size, Ticket(self._admission)
         with self._borrowing(kept) as moving, closing(ticket):
             host = None
             if kept.buffer and host_has_room and not self._backend.on_host:
@@ -328,7 +354,7 @@ class TensorCache:
             if kept is None:
                 return None
             try:
-                await self._move_out(kept, bytes_of(kept.spec) <= self._admission.host // 4)
+                await self._move_out(kept, kept.size <= self._admission.host // 4)
             except StoreFullError as fault:
                 return fault.with_traceback(None)
 

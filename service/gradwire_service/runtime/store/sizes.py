@@ -11,7 +11,7 @@ _DESCRIPTION_BYTES, _WRITTEN_OFFSET_BYTES = 1024, 17  # the most, in a file
 
 def entry_bytes(spec: TensorSpec) -> int:
     """The memory that the store needs to know of a tensor, wherever its data is."""
-    return _ENTRY_BYTES + OFFSET_BYTES * count_offsets(spec)
+    return _ENTRY_BYTES + OFFSET_BYTES * count_offsets(spec) if spec.lod else _ENTRY_BYTES
 
 
 def in_blocks(size: int) -> int:
@@ -19,5 +19,5 @@ def in_blocks(size: int) -> int:
 
 
 def disk_bytes(spec: TensorSpec) -> int:
-    lod = _WRITTEN_OFFSET_BYTES * count_offsets(spec)
+    lod = _WRITTEN_OFFSET_BYTES * count_offsets(spec) if spec.lod else 0
     return in_blocks(bytes_of(spec) + _DESCRIPTION_BYTES + lod)

@@ -10,22 +10,20 @@ import os
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from gradwire._core import StoreFullError, TensorSpec, UnknownTensorError, brief, bytes_of
+from gradwire._core import StoreFullError, TensorSpec, UnknownTensorError, brief
 from gradwire._wire import KeptDescription
 
-from ...backends import Buffer
-from .cache import Kept, TensorCache, fixed_bytes
+from .cache import Kept, TensorCache
 from .files import BadFile, TensorFile
 from .folder import THREADS, DataFolder, caller_of, files_in, folder_of
 from .idempotency import IdempotencyKey, IdempotencyKeys
 from .losses import Losses
 from .quota import Quota
-from .sizes import disk_bytes
 
 T = TypeVar("T")
 
@@ -48,11 +46,11 @@ class _Found(NamedTuple):
     spec: TensorSpec | None  # of one that the store did not know of
 
 
-async def _in_batches(items: Iterable[T]) -> AsyncIterator[T]:
-    for count, item in enumerate(items, 1):
-        if not count % _BATCH:
+async def _in_batches(items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
+    for start in range(0, len(items), _BATCH):
+        if start:
             await asyncio.sleep(0)
-        yield item
+        yield items[start : start + _BATCH]
 
 
 class Store:
@@ -113,61 +111,72 @@ class Store:
         kept = self._entries.get(id)
         return None if kept is None or self._expired(kept) else KeptDescription(id, kept.spec)
 
-    def _charge(self, kept: Kept, sign: int) -> None:
-        self.sizes[kept.owner] += sign * bytes_of(kept.spec)
-        self._disk.used[kept.owner] += sign * disk_bytes(kept.spec)
-        self._memory.used[kept.owner] += sign * fixed_bytes(kept.spec)
+    def _charge(self, owner: str, tensors: Sequence[Kept], sign: int) -> None:
+        size = disk = fixed = 0
+        for kept in tensors:
+            size, disk, fixed = size + kept.size, disk + kept.disk_size, fixed + kept.fixed_size
+        self.sizes[owner] += sign * size
+        self._disk.used[owner] += sign * disk
+        self._memory.used[owner] += sign * fixed
 
-    def _enter(self, kept: Kept) -> None:
-        kept.number = next(self._numbers)
-        self._places.setdefault(kept.owner, []).append(Place(kept.number, kept.id))
-        self._entries[kept.id] = kept
-        self._charge(kept, 1)
-        self.cache.add(kept)
+    def _enter(self, owner: str, tensors: Sequence[Kept]) -> None:
+        places = self._places.setdefault(owner, [])
+        for kept in tensors:
+            kept.number, self._entries[kept.id] = next(self._numbers), kept
+            places.append(Place(kept.number, kept.id))
+        self._charge(owner, tensors, 1)
+        self.cache.add(tensors)
 
-    def _remove(self, kept: Kept, cause: str) -> None:
-        self._losses.add(kept.owner, kept.id, cause)
-        places = self._places[kept.owner]
-        del self._entries[kept.id], places[bisect.bisect_left(places, (kept.number,))]
-        if kept.key:
-            self.idempotency_keys.remove_id(kept.key, kept.id)
-        self._charge(kept, -1)
-        self.cache.release(kept)
+    def _remove(self, owner: str, tensors: Sequence[Kept], cause: str) -> None:
+        places = self._places.get(owner, [])
+        for kept in tensors:
+            del self._entries[kept.id], places[bisect.bisect_left(places, (kept.number,))]
+            if kept.key:
+                self.idempotency_keys.remove_id(kept.key, kept.id)
+            self._losses.add(owner, kept.id, cause)
+        self._charge(owner, tensors, -1)
+        self.cache.release(tensors)
 
-    async def _own(self, owner: str, ids: list[str]) -> AsyncIterator[Kept]:
-        """Those of these tensors that the owner has, here or on the disk."""
-        if any(id not in self._entries or self._entries[id].owner != owner for id in ids):
+    def _here(self, owner: str, ids: Iterable[str]) -> list[Kept]:
+        return [kept for id in ids if (kept := self._entries.get(id)) and kept.owner == owner]
+
+    async def _own(self, owner: str, ids: Sequence[str]) -> AsyncIterator[list[Kept]]:
+        """Those of these tensors that the owner has, here or on the disk, in batches."""
+        ids = list(dict.fromkeys(ids))
+        if len(self._here(owner, ids)) < len(ids):
             await self.look_on_disk(owner)
-        async for id in _in_batches(ids):
-            if (kept := self._entries.get(id)) and kept.owner == owner:
-                yield kept
+        async for batch in _in_batches(ids):
+            yield self._here(owner, batch)
 
-    async def delete(self, owner: str, ids: list[str]) -> None:
-        async for kept in self._own(owner, ids):
-            self._remove(kept, self._losses.deleted)
+    async def delete(self, owner: str, ids: Sequence[str], by_admin: bool = False) -> None:
+        async for batch in self._own(owner, ids):
+            self._remove(owner, batch, self._losses.freed if by_admin else self._losses.deleted)
         await self.cache.remove_files()
+
+    def _newest_first(self, owner: str) -> list[str]:
+        """Removing them in this order moves the fewest places."""
+        return [place.id for place in reversed(self._places.get(owner, ()))]
 
     async def free(self, owner: str, by_admin: bool) -> None:
         """Delete all of a caller's tensors."""
         await self.look_on_disk(owner)
-        async for kept in self._own(owner, [place.id for place in reversed(self.places(owner))]):
-            self._remove(kept, self._losses.freed if by_admin else self._losses.deleted)
-        await self.cache.remove_files()
+        await self.delete(owner, self._newest_first(owner), by_admin)
 
-    async def renew(self, owner: str, ids: list[str]) -> None:
+    async def renew(self, owner: str, ids: Sequence[str]) -> None:
         """Count this as a use of each. One that has expired stays so."""
-        async for kept in self._own(owner, ids):
-            if not self._expired(kept):
-                kept.last_used = time.monotonic()
+        async for batch in self._own(owner, ids):
+            for kept in batch:
+                self.find(owner, kept.id)
 
     async def expire(self) -> None:
         await self.look_everywhere()
-        # The newest go first, since that moves the fewest places.
-        async for kept in _in_batches(reversed(list(self._entries.values()))):
-            # Another server that uses a file says so only at its own next upkeep.
-            grace = 2 * self.upkeep_seconds if kept.path else 0
-            if self._entries.get(kept.id) is kept and self._expired(kept, grace):
-                self._remove(kept, self._losses.expired)
+        grace = 2 * self.upkeep_seconds  # another server that uses a file says so at its upkeep
+        for owner in list(self._places):
+            async for ids in _in_batches(self._newest_first(owner)):
+                old = [
+                    x for x in self._here(owner, ids) if self._expired(x, grace if x.path else 0)
+                ]
+                self._remove(owner, old, self._losses.expired)
         await self.cache.remove_files()
 
     def _read_folder(self, owner: str) -> dict[str, _Found]:
@@ -191,16 +200,18 @@ class Store:
         async with self._on_disk.setdefault(owner, asyncio.Lock()):
             written = list(self.cache.written.get(owner, ()))
             files = await self._folder.run(self._read_folder, owner)
-            async for id, (path, last_used, spec) in _in_batches(files.items()):
-                if kept := self._entries.get(id):
-                    kept.last_used = max(kept.last_used, last_used)
-                elif spec and not self._losses.is_known(owner, id):
-                    self._enter(Kept(id, owner, spec, path=path, last_used=last_used))
-            async for kept in _in_batches(written):
-                if kept.id not in files and self._entries.get(kept.id) is kept:
+            async for ids in _in_batches(list(files)):
+                for id in ids:
+                    path, last_used, spec = files[id]
+                    if kept := self._entries.get(id):
+                        kept.last_used = max(kept.last_used, last_used)
+                    elif spec and not self._losses.is_known(owner, id):
+                        self._enter(owner, [Kept(id, owner, spec, path=path, last_used=last_used)])
+            async for batch in _in_batches(written):
+                lost = [x for x in batch if x.id not in files and self._entries.get(x.id) is x]
+                for kept in lost:
                     self.cache.forget_file(kept)
-                    if not kept.is_in_memory:
-                        self._remove(kept, self._losses.deleted)
+                self._remove(owner, [x for x in lost if not x.is_in_memory], self._losses.deleted)
 
     async def look_everywhere(self) -> None:
         folders = await self._folder.run(
@@ -210,29 +221,24 @@ class Store:
             await self.look_on_disk(owner)
 
     @contextmanager
-    def making(self, owner: str, tensors: Iterable[KeptDescription]) -> Iterator[None]:
+    def making(self, owner: str, tensors: Iterable[Kept]) -> Iterator[None]:
         """Hold room for these tensors while they are computed."""
-        specs = [each.spec for each in tensors if each.id not in self._entries]
+        new = [each for each in tensors if each.id not in self._entries]
         with (
-            self._memory.promising(owner, sum(map(fixed_bytes, specs))),
-            self._disk.promising(owner, sum(map(disk_bytes, specs))),
+            self._memory.promising(owner, sum(each.fixed_size for each in new)),
+            self._disk.promising(owner, sum(each.disk_size for each in new)),
         ):
             yield
 
-    def add(
-        self, owner: str, key: IdempotencyKey | None, made: Iterable[tuple[KeptDescription, Buffer]]
-    ) -> list[Kept]:
+    def add(self, owner: str, key: IdempotencyKey | None, made: Sequence[Kept]) -> list[Kept]:
         """The first tensor to be given an id keeps it. Gives the new ones, for `secure`."""
+        new, now = [each for each in made if each.id not in self._entries], time.monotonic()
         if key:
             key.check_not_deleted()
-        new = []
-        for tensor, buffer in made:
-            if tensor.id not in self._entries:
-                new.append(Kept(tensor.id, owner, tensor.spec, buffer, key=key))
-                self._enter(new[-1])
-                if key:
-                    key.ids.add(tensor.id)
-            self._entries[tensor.id].last_used = time.monotonic()
+            key.ids.update([each.id for each in new])
+        self._enter(owner, new)
+        for each in made:
+            self._entries[each.id].last_used = now
         return new
 
     async def secure(self, owner: str, new: list[Kept]) -> None:
