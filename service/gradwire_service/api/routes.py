@@ -1,6 +1,7 @@
 """Every route, in one table that both the router and /openapi.json are made from.
 
-A row has a method, a path, a handler and a description. The router tries the rows in order.
+A row has a method, a path, a handler and a description. The router tries the rows in order, so the
+busiest come first.
 """
 
 import re
@@ -65,12 +66,12 @@ def _with_results(route: str) -> Route:
 
 ROUTES = [
     Route("POST", "/v1/ops/{op}/forward", ops.forward, EachOp(lambda op: op)),
+    Route("POST", "/v1/run", ops.run,
+          _programs("run", "Run a program.", ref("ProgramReply"), takes.RUN, takes.PROGRAM)),
     Route("POST", "/v1/ops/{op}/grad", partial(ops.derivative, GRADIENTS), EachOp(GRADIENTS.get)),
     Route("POST", "/v1/ops/{op}/jvp", partial(ops.derivative, JVPS), EachOp(JVPS.get)),
     Route("POST", "/v1/ops/{op}/shape", ops.shape, EachOp(lambda op: op, shapes_only=True)),
     *map(_with_results, derivatives.WITH_RESULTS),
-    Route("POST", "/v1/run", ops.run,
-          _programs("run", "Run a program.", ref("ProgramReply"), takes.WRITING, takes.PROGRAM)),
 
     Route("POST", "/v1/tensors", tensors.put,
           _tensors("put", "Keep a tensor.", ref("Result"), takes.WRITING, takes.TENSOR)),

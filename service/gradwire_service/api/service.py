@@ -110,8 +110,7 @@ class Service:
                 "device_reserved_bytes": ("GPU memory in use.", lambda: admission.used.device),
                 "ops_stale": ("Sources of ops that fail to load.", lambda: len(own_ops.faults)),
                 "keys_file_stale": ("1 while the keys file has a fault.", lambda: bool(keys.fault)),
-            },
-            lambda: engine.lines.merged,
+            }
         )
 
     def count_weights(self) -> None:

@@ -45,9 +45,12 @@ async def _tend_own_ops(service: Service) -> None:
 
 async def _tend_store(service: Service) -> None:
     while True:
-        await service.saved.refresh()
-        await service.store.expire()
-        service.store.cache.drop_stale_copies()
+        try:
+            await service.saved.refresh()
+            await service.store.expire()
+            service.store.cache.drop_stale_copies()
+        except Exception:  # such as a network mount's, which may well be gone by the next time
+            logger.exception("the upkeep of kept and saved tensors failed, and will be tried again")
         await asyncio.sleep(service.store.upkeep_seconds)
 
 

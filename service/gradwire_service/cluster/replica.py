@@ -8,7 +8,7 @@ from ray import serve
 from ray.serve.context import _get_global_client
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from .. import logs
+from .. import heap, logs
 from ..api.app import create_app
 from ..api.service import Service
 from ..settings import Settings
@@ -64,6 +64,7 @@ class Replica:
         settings = _fit_to_node(Settings())  # type: ignore[call-arg]
         _check_exposure(settings)
         logs.configure(settings)
+        heap.fix_thresholds()
         self._service = Service(settings)
 
     def __serve_build_asgi_app__(self) -> ASGIApp:

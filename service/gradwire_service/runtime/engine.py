@@ -140,7 +140,7 @@ class Engine:
     async def run(
         self, program: BoundProgram, requester: Requester, is_alone: bool = False
     ) -> Outcome:
-        """A call that `is_alone` on the server may take the event loop, if its last run was brief."""
+        """A call that `is_alone` on the server takes the event loop, if its last run was brief."""
         arrived = time.perf_counter()
 
         def timed(cancellation: Cancellation) -> Outcome:
@@ -150,13 +150,13 @@ class Engine:
             program.program.last_seconds = seconds = time.perf_counter() - started - paused
             return Outcome(results, started - arrived + paused, seconds)
 
-        outcome = None
-        if self.is_tiny(program) or (is_alone and self._is_brief(program)):
+        outcome, is_tiny = None, self.is_tiny(program)
+        if is_tiny or (is_alone and self._is_brief(program)):
             try:
                 outcome = timed(NEVER)
             except NotCompiled:  # a factorisation loads some of its kernels as it goes
                 program.program.last_seconds = math.inf
-                if program.arguments.donated():  # which the steps so far may have written over
+                if not is_tiny and program.arguments.donated():  # which may be written over by now
                     raise OverloadedError(
                         "a kernel must be loaded again; repeat the call"
                     ) from None

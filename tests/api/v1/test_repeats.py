@@ -132,3 +132,12 @@ def test_an_id_that_is_also_a_name_is_read_as_each(http):
             assert np.frombuffer(reply["outputs"][name["id"]]["data"]) == (-1 if x is first else -2)
         else:
             assert reply["code"] == "invalid_argument"
+
+
+def test_a_program_deletes_the_tensors_of_its_header_first(http):
+    first, second, third = (keep(http, [n]) for n in range(3))
+    headers = {"x-delete-tensors": f"{first['id']}, unknown,{second['id']},{first['id']}"}
+    for x, status in (third, 200), (second, UnknownTensorError.status):
+        program = {"inputs": {"x": x}, "fetch": ["x"]}
+        assert http.post("/v1/run", json=program, headers=headers).status_code == status
+    assert "deleted" in http.get(f"/v1/tensors/{first['id']}").json()["detail"]

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 import gradwire
 from gradwire_service.runtime.scheduling.lines import Line, Pace, Seat
-from support.callers import bearer, request
+from support.callers import bearer, metric, request, serve_altered
 from support.servers import serve_on, wait_for
 from support.team import Member, serve_team
 
@@ -177,3 +177,28 @@ def test_groups_grow_only_while_they_stay_short():
     assert 128 in [pace.size_for(500) for _ in range(50)]
     pace.refuse(64)
     assert pace.size_for(100) == 32
+
+
+@pytest.mark.slow
+def test_a_line_keeps_no_body_once_its_calls_have_ended():
+    with serve_altered("watch_buffers", f"--ops={FILE}") as server:
+        with gradwire.Client(server.url) as remote:
+            for _ in range(3):
+                remote.call("wander", x=np.ones(2), data=np.ones(40_000), steps=1)
+        wait_for(lambda: metric(server, "lent_buffers") == 0, 5)
+
+
+def test_a_call_of_kept_tensors_alone_does_not_end_merging(server, callers):
+    x, data = point(0)[:3], np.ones(3000)
+    kept = {
+        "x": {"id": (a := callers[0].put(x)).id},
+        "data": {"id": (b := callers[0].put(data)).id},
+    }
+
+    def call(body):
+        with Member(server, "a") as ann:
+            return ann.call("POST", "/v1/ops/wander/forward", body)
+
+    expected = call(kept)
+    until_merged(server, lambda _: assert_equal(call(kept | {"x": x}), expected), least=2)
+    del a, b

@@ -28,6 +28,7 @@ from support.callers import (
 )
 from support.forked import serve
 from support.servers import KERNELS, wait_for
+from support.team import ENDLESS, Member
 
 X = values(MIB)
 
@@ -184,3 +185,15 @@ def test_indexing_in_pieces_is_numpys(remote, rng, shape, count, index_dtype):
     indices[-1] = shape[1]
     with pytest.raises(gradwire.InvalidArgumentError, match="outside"):
         remote.take(x, indices, axis=1)
+
+
+@pytest.mark.slow
+def test_a_loop_that_has_been_brief_can_still_be_stopped():
+    (loop,) = ENDLESS["steps"]
+    program = ENDLESS | {"steps": [loop | {"inputs": {"init": ["start"]}}]}
+    with serve("--run-seconds=2") as server, Member(server) as member:
+        replies = [
+            member.call("POST", "/v1/run", program | {"inputs": {"start": np.array(start)}})
+            for start in (0.0, 0.0, 0.0, 1.0)
+        ]
+    assert [each.get("code") for each in replies] == [None, None, None, "time_limit"]

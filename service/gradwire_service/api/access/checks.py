@@ -42,7 +42,6 @@ def _name_in(host: str) -> str:
     return (host.rpartition("]")[0].lstrip("[") or host.partition(":")[0]).lower().rstrip(".")
 
 
-@functools.lru_cache(16)
 def _is_foreign(host: str) -> bool:
     """Whether it is another machine's address, or a name that a site on the internet could have."""
     name = _name_in(host)
@@ -50,14 +49,15 @@ def _is_foreign(host: str) -> bool:
     return not local and ("." in name or ":" in name)
 
 
-def _check_direct(headers: Mapping[str, str]) -> None:
+@functools.lru_cache(16)  # which remembers only what passes
+def _check_direct(host: str, *headers: str) -> None:
     """Listening on loopback keeps other machines out, until a gateway on this one lets them in.
 
     A site that points its name at 127.0.0.1 gets in too, and its pages send no Origin with a GET.
     """
     if name := next(filter(_FORWARDING_HEADER.fullmatch, headers), None):
         refused = f"a request that a gateway forwarded (it has the header {brief(name)})"
-    elif _is_foreign(host := headers.get("host", "")):
+    elif _is_foreign(host):
         refused = f"a request for the host {brief(host)}"
     else:
         return
@@ -110,7 +110,7 @@ class Access:
             self._check_origin(origin, headers.get("host", ""))
         # A gateway whose probe failed would hide the refusal behind a 503 of its own.
         if self._loopback_only and path not in PROBES:
-            _check_direct(headers)
+            _check_direct(headers.get("host", ""), *headers)
         if not self._keys.required or path in _OPEN or path.startswith("/docs/"):
             return ANYONE
         if (caller := self._keys.find(_key(path, headers.get("authorization", "")))) is None:

@@ -17,17 +17,17 @@ from gradwire._core import CallError, Graph, OverloadedError, TimeLimitError, To
 
 from ...backends import DeviceLost
 from ...backends.cancellation import Cancellation
-from ...compiler.cache import CACHE
 from ...runtime.engine import Outcome, is_large
 from ...runtime.execution import Results
 from ...runtime.reading import merged
 from ...runtime.reading.meter import Meter
-from ...runtime.reading.programs import BoundProgram, Program
+from ...runtime.reading.programs import BoundProgram, Program, cached_program
 from ...runtime.scheduling.admission import Ticket
 from ...runtime.scheduling.lines import PATIENCE_SECONDS, Line, Pace, Seat
 from ...runtime.store.cache import Kept
 from ..service import Service
 from ..telemetry.record import Phase, RequestRecord
+from ..transport import problems
 from .context import RequestContext
 from .running import run_admitted
 
@@ -43,13 +43,54 @@ class _Call(NamedTuple):
     reply_bytes: int
 
 
+class _Merger:
+    """The merged programs and the groups of one line. It holds no call's tensors."""
+
+    def __init__(self, service: Service, form: merged.Form, pace: Pace, key: Hashable) -> None:
+        self.service, self.form, self.pace, self._key = service, form, pace, key
+        self._ready: dict[int, Program] = {}
+
+    def _compile(self, size: int, cancellation: Cancellation) -> None:
+        program = self.form.compile(size, Meter(cancellation=cancellation))
+        program.plan.prepare(self.service.engine.backend, cancellation.check)
+        program.cache_as((self.form.key, size))
+
+    async def _compile_aside(self, size: int) -> None:
+        try:
+            await self.service.engine.compile_aside(functools.partial(self._compile, size))
+        except Exception as error:
+            logger.warning("cannot merge %d calls, so fewer will be: %s", size, error)
+        if not cached_program((self.form.key, size)):
+            self.pace.refuse(size)
+        self.pace.is_compiling = False
+
+    def size_for(self, waiting: int) -> int:
+        """No call waits for a group's program to compile. A smaller group does meanwhile."""
+        size = self.pace.size_for(waiting)
+        while size > 1:
+            if program := cached_program((self.form.key, size)):
+                self._ready[size] = program
+                break
+            if not self.pace.is_compiling:
+                self.pace.is_compiling = True
+                self.service.engine.lines.start(self._compile_aside(size))
+            size //= 2
+        return size
+
+    def start(self, seats: list[Seat], size: int) -> object:
+        group = _Group(self, seats)
+        self.service.engine.lines.start(group.serve(self._ready.pop(size), size, self._key))
+        return group
+
+
 class _Group:
     """The calls of one merged run. It takes the turn of the caller who is owed most."""
 
-    def __init__(self, service: Service, seats: list[Seat]) -> None:
-        self.service, self._seats = service, seats
-        self.record, self.ticket = RequestRecord(False), Ticket(service.admission)
-        self.owner = self.ticket.owner = service.engine.turns.neediest(x.owner for x in seats)
+    def __init__(self, merger: _Merger, seats: list[Seat]) -> None:
+        self.service, self._form, self._pace = merger.service, merger.form, merger.pace
+        self._seats, self.record = seats, RequestRecord(False)
+        self.ticket = Ticket(self.service.admission)
+        self.owner = self.ticket.owner = self.service.engine.turns.neediest(x.owner for x in seats)
 
     def is_alone(self) -> bool:
         return False
@@ -58,17 +99,15 @@ class _Group:
         await asyncio.wait([each.served for each in self._seats])
         raise ClientDisconnect
 
-    async def _outcomes(self, program: Program, graph: Graph, size: int) -> list[Outcome]:
+    async def _outcomes(self, program: Program, size: int) -> list[Outcome]:
         calls: list[_Call] = [each.call for each in self._seats]
         programs, engine = [each.program for each in calls], self.service.engine
-        self.ticket.take_now(sent := size * merged.sent_bytes(programs[0], graph))
-        stack = functools.partial(merged.stacked, program, graph, programs, size)
+        self.ticket.take_now(sent := size * self._form.sent_bytes)
+        stack = functools.partial(self._form.stacked, program, programs, size)
         bound = await engine.convert(stack, sent // _COPIES_PER_PARSE, self)
         outcome, _ = await run_admitted(self, bound, sum(each.reply_bytes for each in calls))
-        engine.lines.paces[graph].note(size, outcome.compute_seconds)
-        engine.turns.split(
-            self.owner, Counter(x.owner for x in self._seats), outcome.compute_seconds
-        )
+        self._pace.note(size, seconds := outcome.compute_seconds)
+        engine.turns.split(self.owner, Counter(x.owner for x in self._seats), seconds)
 
         def apart() -> list[Outcome]:
             rows = (merged.row_of(outcome.results.fetched, x, k) for k, x in enumerate(programs))
@@ -76,13 +115,14 @@ class _Group:
 
         return await engine.convert(apart, bound.fetched_bytes // _COPIES_PER_PARSE, self)
 
-    async def serve(self, line: Line, program: Program, graph: Graph, size: int) -> None:
+    async def serve(self, program: Program, size: int, line: Hashable) -> None:
         outcomes: list[Outcome | None] = [None] * len(self._seats)
         try:
-            outcomes[:] = await self._outcomes(program, graph, size)
+            outcomes[:] = await self._outcomes(program, size)
         except (CallError, ClientDisconnect, DeviceLost, MemoryError) as error:
+            problems.drop_locals(error)
             if isinstance(error, TooLargeError | TimeLimitError):
-                self.service.engine.lines.paces[graph].refuse(size)
+                self._pace.refuse(size)
         except Exception:
             logger.exception("merged calls failed, and will run singly")
         finally:
@@ -90,53 +130,10 @@ class _Group:
                 if not seat.served.done():
                     if outcome:
                         seat.call.context.ticket.take_over(self.ticket, seat.call.reply_bytes)
-                        self.service.engine.lines.merged += 1
+                        self.service.metrics.merged.inc()
                     seat.served.set_result(outcome)
             self.ticket.close()
-            line.leave(self)
-
-
-def _new_line(service: Service, call: BoundProgram, graph: Graph, pace: Pace) -> Line:
-    engine, ready = service.engine, dict[int, Program]()
-
-    def key(size: int) -> Hashable:
-        kept = (buffer for buffer, x in call.values.items() if isinstance(x, Kept))
-        return "merged", graph.digest, *call.fetch, size, *kept
-
-    def compile(size: int, cancellation: Cancellation) -> None:
-        meter = Meter(cancellation=cancellation)
-        meter.versions |= call.program.versions  # so that it goes when they do
-        program = merged.compile_merged(call, graph, size, meter)
-        program.plan.prepare(engine.backend, cancellation.check)
-        program.cache_as(key(size))
-
-    async def compile_aside(size: int) -> None:
-        try:
-            await engine.compile_aside(functools.partial(compile, size))
-        except Exception as error:
-            logger.warning("cannot merge %d calls, so fewer will be: %s", size, error)
-        if not CACHE.get(key(size)):
-            pace.refuse(size)
-        pace.is_compiling = False
-
-    def size_for(waiting: int) -> int:
-        """No call waits for a group's program to compile. A smaller group does meanwhile."""
-        size = pace.size_for(waiting)
-        while size > 1 and not (found := CACHE.get(key(size))):
-            if not pace.is_compiling:
-                pace.is_compiling = True
-                engine.lines.start(compile_aside(size))
-            size //= 2
-        if size > 1:
-            ready[size] = found
-        return size
-
-    def start(seats: list[Seat], size: int) -> object:
-        group = _Group(service, seats)
-        engine.lines.start(group.serve(line, ready.pop(size), graph, size))
-        return group
-
-    return (line := Line(engine.places_for(call.plan), size_for, start))
+            self.service.engine.lines.leave(line, self)
 
 
 async def _wait(context: RequestContext, line: Line, seat: Seat) -> None:
@@ -165,12 +162,12 @@ async def _wait(context: RequestContext, line: Line, seat: Seat) -> None:
         gone.cancel()
 
 
-def _pace(service: Service, call: BoundProgram, graph: Graph) -> Pace:
-    if graph not in (paces := service.engine.lines.paces):
-        sent = merged.sent_bytes(call, graph) if merged.can_merge(graph) else 0
+def _pace(service: Service, call: BoundProgram, graph: Graph, kept: Hashable) -> Pace:
+    if kept not in (paces := service.engine.lines.paces.setdefault(graph, {})):
+        sent = merged.Form(call, graph).sent_bytes if merged.can_merge(graph) else 0
         most = _MOST_BYTES // (sent + call.fetched_bytes) if sent else 1
-        paces[graph] = Pace(min(most, _MOST_CALLS))
-    return paces[graph]
+        paces[kept] = Pace(min(most, _MOST_CALLS))
+    return paces[kept]
 
 
 async def _alone(context: RequestContext, program: BoundProgram, encoded_bytes: int) -> Outcome:
@@ -182,17 +179,16 @@ async def _alone(context: RequestContext, program: BoundProgram, encoded_bytes: 
 async def run_in_line(context: RequestContext, call: BoundProgram, encoded_bytes: int) -> Outcome:
     """Run a program that keeps nothing, with the waiting calls that are like it if it can."""
     service, graph, arrived = context.service, call.program.graph, time.perf_counter()
-    if (
-        not graph
-        or service.engine.is_tiny(call)
-        or not (pace := _pace(service, call, graph)).merges
-    ):
+    if not graph or service.engine.is_tiny(call):
         return await _alone(context, call, encoded_bytes)
-    lines, cache = service.engine.lines.busy, service.store.cache
-    key = graph, *((k, x) for k, x in call.values.items() if isinstance(x, Kept))
-    if (line := lines.get(key)) is None:
-        line = lines[key] = _new_line(service, call, graph, pace)
-        line.on_idle = functools.partial(lines.pop, key, None)
+    kept = {buffer: x for buffer, x in call.values.items() if type(x) is Kept}
+    if not (pace := _pace(service, call, graph, tuple(kept))).merges:
+        return await _alone(context, call, encoded_bytes)
+    lines, cache, key = service.engine.lines, service.store.cache, (graph, *kept.items())
+    if (line := lines.busy.get(key)) is None:
+        merger = _Merger(service, merged.Form(call, graph), pace, key)
+        places = service.engine.places_for(call.plan)
+        line = lines.busy[key] = Line(places, merger.size_for, merger.start)
     seat = Seat(context.owner, _Call(context, call, call.fetched_bytes + encoded_bytes))
     cache.hold(call.kept_inputs)
     try:
@@ -213,4 +209,4 @@ async def run_in_line(context: RequestContext, call: BoundProgram, encoded_bytes
     finally:
         cache.let_go(call.kept_inputs)
         seat.served.cancel()
-        line.leave(seat)
+        lines.leave(key, seat)

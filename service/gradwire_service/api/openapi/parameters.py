@@ -21,6 +21,10 @@ KEEP = parameter("keep", "query", BOOLEAN, "Leave the result on the server.")
 _KEY = parameter("Idempotency-Key", "header", STRING, "A repeat gives the same ids.")
 _SESSION = parameter("X-Session-Id", "header", STRING, "What a gateway routes kept tensors by.")
 WRITING = [_KEY, _SESSION]
+_DELETE = parameter(
+    "X-Delete-Tensors", "header", STRING, "Ids to delete first, with commas between."
+)
+RUN = [*WRITING, _DELETE]
 BY_ID = [parameter("id", "path", STRING, "From the reply that kept it."), _SESSION]
 _CALLER = parameter("caller", "query", STRING, "Whose; only an admin may name another.")
 BY_KEY = [_KEY | {"description": "That of the call that made them."}, _CALLER, _SESSION]

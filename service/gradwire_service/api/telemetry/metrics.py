@@ -34,24 +34,12 @@ class WithCallers(Collector):
             yield series
 
 
-class _MergedCalls(Collector):
-    def __init__(self, read: Callable[[], int]) -> None:
-        self._read = read
-
-    def collect(self) -> Iterator[Metric]:
-        description = "Calls that were answered from a merged run."
-        yield CounterMetricFamily("gradwire_merged_calls", description, self._read())
-
-
 class Metrics:
-    def __init__(
-        self, gauges: Mapping[str, tuple[str, Callable[[], float]]], merged_calls: Callable[[], int]
-    ) -> None:
+    def __init__(self, gauges: Mapping[str, tuple[str, Callable[[], float]]]) -> None:
         """`gauges` gives each one's description, and a function that reads it."""
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         registry.register(DROPPED_LINES)
-        registry.register(_MergedCalls(merged_calls))
 
         def counter(name: str, description: str, *labels: str) -> Counter:
             return Counter(name, description, labels, "gradwire", registry=registry)
@@ -60,6 +48,7 @@ class Metrics:
         self._errors = counter("errors", "Requests that failed.", "op", "code")
         self._received = counter("received_bytes", "Bytes of request bodies.")
         self._sent = counter("sent_bytes", "Bytes of reply bodies.")
+        self.merged = counter("merged_calls", "Calls that were answered from a merged run.")
         description = "From a request's first byte to its reply's last."
         seconds = Histogram(
             "call_seconds", description, ["op"], "gradwire", registry=registry, buckets=_SECONDS

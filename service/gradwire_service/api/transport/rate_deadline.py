@@ -7,6 +7,8 @@ from gradwire._core import RequestTimeoutError
 
 from ...settings import Settings
 
+_SLACK_SECONDS = 0.01
+
 
 class RateDeadline:
     """Time runs out `stall_seconds` after a transfer stops, or falls that far behind the rate."""
@@ -14,12 +16,14 @@ class RateDeadline:
     def __init__(self, settings: Settings) -> None:
         self._grace, self._rate = settings.stall_seconds, settings.min_bytes_per_second
         self._now = asyncio.get_running_loop().time
-        self._timeout = asyncio.timeout(self._grace)
+        self._due = self._now() + self._grace
+        self._timeout = asyncio.timeout_at(self._due)
 
     def moved(self, size: int) -> None:
-        if not self._timeout.expired():
-            earned = (self._timeout.when() or 0) + size / self._rate
-            self._timeout.reschedule(min(earned, self._now() + self._grace))
+        self._due = min(self._due + size / self._rate, self._now() + self._grace)
+        # Setting the timer again takes longer than a small piece does.
+        if self._due - (self._timeout.when() or 0) > _SLACK_SECONDS and not self._timeout.expired():
+            self._timeout.reschedule(self._due)
 
     async def __aenter__(self) -> Self:
         await self._timeout.__aenter__()

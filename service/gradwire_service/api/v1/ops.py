@@ -92,6 +92,8 @@ async def shape(context: RequestContext) -> Response:
 async def run(context: RequestContext) -> Response:
     context.record.op, route = "run", _route(context)
     requests.read_query(context)
+    if unwanted := context.headers.get("x-delete-tensors"):
+        await context.service.store.delete(context.owner, unwanted.replace(",", " ").split())
     if repeated := await _repeat(context, route, body := await requests.receive(context)):
         return repeated
     stored = OwnPrograms(context.service.programs, context.owner)

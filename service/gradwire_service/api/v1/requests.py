@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 _JSON_ADVICE = "(GRADWIRE_MAX_JSON_BYTES); send binary data, in msgpack"
-_INLINE_HASH_BYTES = 1 << 20
+_INLINE_HASH_BYTES = 1 << 22
 
 
 def read_query(context: RequestContext, known: str | None = None) -> bool:

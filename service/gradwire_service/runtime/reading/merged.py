@@ -4,6 +4,7 @@ The tensors that came in the requests are stacked. Kept ones, and an op's weight
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gradwire._core import (
     Node,
     Tensor,
     TensorSpec,
+    bytes_of,
     full,
     holds,
     over_first_axis,
@@ -37,53 +39,47 @@ def can_merge(graph: Graph) -> bool:
     return not (meets or holds(graph, WHILE) or holds(graph, BRANCH))
 
 
-def _inputs(call: BoundProgram, graph: Graph) -> dict[Node, int]:
-    """The parameters that the call's own tensors are read for, each with its buffer."""
-    parameters = list(graph.parameters.values())
-    read = {parameters[position]: buffer for buffer, position in call.plan.arguments.items()}
-    return {node: buffer for node, buffer in read.items() if "source" not in node.attributes}
+class Form:
+    """What calls that can be merged have in common. It holds none of their tensors."""
 
+    def __init__(self, call: BoundProgram, graph: Graph) -> None:
+        self._graph, self._names, self._versions = graph, list(call.fetch), call.program.versions
+        parameters, given = list(graph.parameters.values()), call.arguments
+        read = sorted(at for at in call.plan.arguments.values() if at < len(given))
+        self._inputs = {at: parameters[at] for at in read}  # by their positions in a call
+        self._kept = {at for at in read if type(given[at].value) is Kept}
+        self.sent_bytes = sum(bytes_of(given[at].spec) for at in read if at not in self._kept)
+        self.key = "merged", graph.digest, *self._names, *self._kept, self._versions
 
-def sent_bytes(call: BoundProgram, graph: Graph) -> int:
-    values = map(call.values.__getitem__, _inputs(call, graph).values())
-    return sum(each.nbytes for each in values if not isinstance(each, Kept))
+    def _spec(self, position: int, size: int) -> TensorSpec:
+        node = self._inputs[position]
+        return TensorSpec(node.dtype, node.shape if position in self._kept else (size, *node.shape))
 
+    def compile(self, size: int, meter: Meter) -> Program:
+        """The program for `size` such calls."""
+        meter.versions |= self._versions  # so that it goes when they do
+        arguments, shared, stacked = Arguments(meter=meter), dict[Node, Node](), dict[Node, Node]()
+        for position, node in self._inputs.items():
+            kind = shared if position in self._kept else stacked
+            kind[node] = arguments.add(self._spec(position, size), None, "").parameter
 
-def _stacked_spec(node: Node, size: int) -> TensorSpec:
-    return TensorSpec(node.dtype, (size, *node.shape))
+        def one(rows: list[Node]) -> Sequence[Node]:
+            own = (x for x in self._graph.parameters.values() if "source" not in x.attributes)
+            given = {x: full(x, 0) for x in own} | shared | dict(zip(stacked, rows, strict=True))
+            return substitute(self._graph.results, given)
 
+        with tracking_origins():
+            results = over_first_axis(one, list(stacked.values()))
+            return compile_program(arguments, dict(zip(self._names, results, strict=True)), {})
 
-def compile_merged(call: BoundProgram, graph: Graph, size: int, meter: Meter) -> Program:
-    """The program for `size` calls like this one."""
-    arguments, shared, stacked = Arguments(meter=meter), {}, {}
-    for node, buffer in _inputs(call, graph).items():
-        if isinstance(call.values[buffer], Kept):
-            shared[node] = arguments.add(TensorSpec(node.dtype, node.shape), None, "").parameter
-        else:
-            stacked[node] = arguments.add(_stacked_spec(node, size), None, "").parameter
-
-    def one(rows: list[Node]) -> Sequence[Node]:
-        given = shared | dict(zip(stacked, rows, strict=True))
-        unread = {x: full(x, 0) for x in graph.parameters.values() if "source" not in x.attributes}
-        return substitute(graph.results, unread | given)
-
-    with tracking_origins():
-        results = over_first_axis(one, list(stacked.values()))
-        return compile_program(arguments, dict(zip(call.fetch, results, strict=True)), {})
-
-
-def stacked(
-    merged: Program, graph: Graph, calls: Sequence[BoundProgram], size: int
-) -> BoundProgram:
-    """The first call fills the spare places."""
-    arguments, padded = Arguments(), [*calls, *[calls[0]] * (size - len(calls))]
-    for node, buffer in _inputs(calls[0], graph).items():
-        if isinstance(kept := calls[0].values[buffer], Kept):
-            arguments.add(TensorSpec(node.dtype, node.shape), kept, "")
-        else:
-            rows = np.stack([each.values[buffer] for each in padded])
-            arguments.add(_stacked_spec(node, size), rows, "")
-    return BoundProgram(merged, arguments)
+    def stacked(self, merged: Program, calls: Sequence[BoundProgram], size: int) -> BoundProgram:
+        """The first call fills the spare places."""
+        arguments, padded = Arguments(), [*calls, *[calls[0]] * (size - len(calls))]
+        for position in self._inputs:
+            values: list[Any] = [each.arguments[position].value for each in padded]
+            value = values[0] if position in self._kept else np.stack(values)
+            arguments.add(self._spec(position, size), value, "")
+        return BoundProgram(merged, arguments)
 
 
 def row_of(results: Mapping[str, Tensor], call: BoundProgram, row: int) -> dict[str, Tensor]:

@@ -75,7 +75,6 @@ class Line:
         self._places, self._size_for, self._start = places, size_for, start
         self.waiting: dict[str, deque[Seat]] = {}  # by caller, in the order of their turns
         self._running: dict[object, set[str]] = {}  # the callers of each group or lone seat
-        self.on_idle: Callable[[], object] | None = None
 
     def __len__(self) -> int:
         return sum(map(len, self.waiting.values()))
@@ -93,9 +92,10 @@ class Line:
                 del self.waiting[leaver.owner]
         if self._running.pop(leaver, None):
             self.advance()
-        if self.on_idle and not (self.waiting or self._running):
-            self.on_idle()
-            self.on_idle = None
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.waiting or self._running)
 
     def _ready_callers(self) -> list[str]:
         if len(self._running) < self._places:
@@ -126,19 +126,26 @@ class Line:
                 seats[0].served.set_result(None)
 
 
-@dataclass
 class Lines:
     """All those of a server."""
 
-    busy: dict[Hashable, Line] = field(default_factory=dict)
-    paces: WeakKeyDictionary[Any, Pace] = field(default_factory=WeakKeyDictionary)  # by graph
-    tasks: set[asyncio.Task[None]] = field(default_factory=set)  # of which the loop holds none
-    merged: int = 0  # calls that have been answered from a group
+    def __init__(self) -> None:
+        self.busy: dict[Hashable, Line] = {}
+        # By the graph, and then by which of its inputs are kept.
+        self.paces = WeakKeyDictionary[Any, dict[Hashable, Pace]]()
+        self._tasks: set[asyncio.Task[None]] = set()  # of which the loop holds none
 
     @property
     def queued(self) -> int:
         return sum(map(len, self.busy.values()))
 
+    def leave(self, key: Hashable, leaver: object) -> None:
+        """A line lasts while anything waits or runs in it."""
+        if (line := self.busy.get(key)) is not None:
+            line.leave(leaver)
+            if line.is_idle:
+                del self.busy[key]
+
     def start(self, work: Coroutine[Any, Any, None]) -> None:
-        self.tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(self.tasks.discard)
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)

@@ -98,7 +98,10 @@ class TensorFile:
     @property
     def has_changed(self) -> bool:
         """Whether it has been written to, or has lost its name."""
-        status = os.fstat(self._file.fileno())
+        try:
+            status = os.fstat(self._file.fileno())
+        except OSError:  # on NFS, once another machine has removed it
+            return True
         return not status.st_nlink or Stamp.of(status) != self.stamp
 
     def _read_description(self) -> TensorSpec:
