@@ -10,6 +10,7 @@ from gradwire._core import (
     OPS,
     Graph,
     Kind,
+    Role,
     TensorSpec,
     ancestry,
     apply,
@@ -18,6 +19,7 @@ from gradwire._core import (
     graph,
     parameter,
 )
+from gradwire._core.transforms.bodies import moving_carries
 
 X = parameter("x", TensorSpec(np.dtype("float32"), (2, 3)))
 
@@ -51,6 +53,7 @@ def test_two_threads_that_make_a_node_at_once_get_the_same_one(monkeypatch):
     x = parameter("x", spec)
     (slope,) = gradients(ancestry([out := apply("exp", x)]), [(out, x)], [x])
     assert others == [out]
+    assert parameter("x", spec) is x
     assert slope.op.name == "_exp_grad"
 
 
@@ -95,3 +98,20 @@ def test_a_long_chain_needs_no_recursion():
     for _ in range(20_000):
         node = -node
     assert len(Graph.of({"x": X}, [node]).nodes) == 20_001
+
+
+def test_the_carries_of_a_delay_line_are_found_in_one_pass():
+    """Each carry takes the one before it, so a gradient needs as many steps to reach the last."""
+    passes = []
+
+    class Counted(tuple):
+        def __iter__(self):
+            passes.append(1)
+            return super().__iter__()
+
+    carries = Role.CARRY.slots(parameter(f"c{k}", X.spec) for k in range(100))
+    *earlier, _ = carries.values()
+    results = [X, *(-x for x in earlier[:89]), apply("floor", earlier[89]), *earlier[90:]]
+    body = Graph(carries, tuple(results), Counted(ancestry(results)))
+    assert moving_carries(body, ["carry5"]) == list(range(5, 90))
+    assert len(passes) == 1

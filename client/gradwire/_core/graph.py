@@ -63,20 +63,9 @@ def _operator(op: str, *, swap: bool = False) -> Callable[[Node, Operand], Node]
     return lambda a, b: apply(op, b, a) if swap else apply(op, a, b)
 
 
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Node:
     """A primitive with its inputs and attributes. Only `build` and `with_inputs` make one."""
-
-    __slots__ = (
-        "__weakref__",
-        "_head",
-        "attributes",
-        "digest",
-        "inputs",
-        "level",
-        "op",
-        "positive",
-        "specs",
-    )
 
     op: Primitive
     inputs: Mapping[str, Node]
@@ -184,34 +173,22 @@ def _intern(
     operands = [name.encode() + inputs[name].digest for name in sorted(inputs)]
     digest = digest_of(b"\0".join([head, *operands]))
     known = _interned.get(digest)
-    node = (known and known()) or _new_node(op, inputs, attributes, head, digest, like)
+    if (node := known and known()) is None:
+        specs = like.specs if like else _inferred(op.infer, inputs, attributes)
+        level = max([each.level for each in inputs.values()], default=attributes.get("level", 0))
+        positive = is_positive(op, inputs, attributes)
+        new = Node(op, inputs, attributes, specs, digest, level, positive, head)
+        # The callback is built in, since a Ctrl-C is lost if it lands in Python that a GC runs.
+        forget = partial(_interned.pop, digest)
+        # Passes tell nodes apart by identity, so one that another thread has just made is taken.
+        # The reference to `new` is then dropped at once, and its callback with it.
+        while (node := _interned.setdefault(digest, weakref.ref(new, forget))()) is None:
+            time.sleep(0)  # that one has died, and the collector's thread is about to remove it
     if (built := _built.get()) is not None:
         built.add(node)
     if origins := ORIGINS.get():
         origins.note(digest, like.digest if like else b"")
     return node
-
-
-def _new_node(
-    op: Primitive,
-    inputs: Mapping[str, Node],
-    attributes: Mapping[str, Any],
-    head: bytes,
-    digest: bytes,
-    like: Node | None,
-) -> Node:
-    node = Node()
-    node.op, node.inputs, node.attributes = op, inputs, attributes
-    node.digest, node._head = digest, head
-    node.level = max([each.level for each in inputs.values()], default=attributes.get("level", 0))
-    node.positive = is_positive(op, inputs, attributes)
-    node.specs = like.specs if like else _inferred(op.infer, inputs, attributes)
-    # The callback is built in, since a Ctrl-C is lost if it lands in Python code that a GC runs.
-    own = weakref.ref(node, partial(_interned.pop, digest))
-    # Passes tell nodes apart by identity, so if another thread has just made this one, its wins.
-    while (first := _interned.setdefault(digest, own)()) is None:
-        time.sleep(0)  # that one has died, and the collector's thread is about to remove it
-    return first
 
 
 @contextmanager

@@ -164,6 +164,17 @@ def moving(rule: OfValues, *, selects: bool = False) -> Rule:
     return with_mask
 
 
+def whole_lines(used: Node, node: Node) -> Node:
+    """A reach: whether any element is used on each line of the node's `axes`, or of its `axis`."""
+    own = node.attributes
+    return any_over(used, len(node.shape), own["axes"] if "axes" in own else [own["axis"]])
+
+
+def whole_along(*axes: int) -> Callable[[Node, Node], Node]:
+    """A reach: whether any element is used along these axes, which count from the end."""
+    return lambda used, node: any_over(used, len(node.shape), [len(node.shape) + k for k in axes])
+
+
 def mixing(rule: OfValues, reach: Callable[[Node, Node], Mask]) -> Rule:
     """For an op that computes each result from several elements.
 

@@ -14,7 +14,7 @@ from . import digamma, erfinv, logsumexp, diag, cumprod  # noqa: F401  # isort: 
 from . import reductions, scans, indexing, linalg, layout  # noqa: F401  # isort: skip
 from . import sorting, sequences, fourier  # noqa: F401  # isort: skip
 from ..record import GROUPS, REGISTRY, Op
-from .derived import gradient_op, is_differentiable, jvp_op
+from .gradients import gradient_op, is_differentiable, jvp_op
 
 _PUBLIC = [op for op in REGISTRY.values() if op.summary and not op.derived_from]
 FORWARD_OPS = sorted(_PUBLIC, key=lambda op: GROUPS.index(op.group))

@@ -19,10 +19,5 @@ def _gradient(x: Node, out_grad: Node, **fields: Any) -> Node:
     return apply("_cumprod_grad", x, out_grad.reshape(x.shape), zero_is_unused=True, **way)
 
 
-gradient(
-    CUMPROD,
-    _gradient,
-    formula="x_grad[i] = Σ over j ≥ i of out_grad[j] conj(∂out[j] / ∂x[i])",
-    reads=(X, CHECKED_OUT),
-    out_grad=[1.0, 1.0, 1.0],
-)
+_FORMULA = "x_grad[i] = Σ over j ≥ i of out_grad[j] conj(∂out[j] / ∂x[i])"
+gradient(CUMPROD, _gradient, _FORMULA, [1.0, 1.0, 1.0], X, CHECKED_OUT)

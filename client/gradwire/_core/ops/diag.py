@@ -68,7 +68,7 @@ DIAG = Op(
 gradient(
     DIAG,
     lambda x, out_grad, offset, **_: _moved(out_grad, x.shape, offset),
-    formula="x_grad = diag(out_grad, offset), in the shape of x",
-    reads=(replace(X, description="The input; only its shape is read.", shape_only=True),),
-    out_grad=[[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]],
+    "x_grad = diag(out_grad, offset), in the shape of x",
+    [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0], [7.0, 8.0, 9.0]],
+    replace(X, description="The input; only its shape is read.", shape_only=True),
 )

@@ -1,7 +1,10 @@
+from functools import partial
+
 from ..graph import apply
 from ..primitives.elementwise.chain_rule import rule_of
 from ..primitives.elementwise.families import unary
 from ..primitives.elementwise.functions import POLYGAMMA_GRAD
+from ..record import X
 from .gradients import elementwise_gradient, gradient
 
 DIGAMMA = unary(
@@ -14,9 +17,4 @@ DIGAMMA = unary(
     in_place=True,
 )
 elementwise_gradient("_digamma_grad", POLYGAMMA_GRAD, n=1)
-gradient(
-    DIGAMMA,
-    lambda x, out_grad: apply("_digamma_grad", x, out_grad),
-    formula="x_grad = out_grad ψ'(x)",
-    out_grad=[1.0, 1.0, 1.0],
-)
+gradient(DIGAMMA, partial(apply, "_digamma_grad"), "x_grad = out_grad ψ'(x)", [1.0, 1.0, 1.0], X)

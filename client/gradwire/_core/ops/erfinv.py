@@ -34,13 +34,6 @@ def _gradient(out_grad: Node, **given: Node) -> Node:
     return apply(f"_erfinv_grad_of_{field}", given[field], out_grad)
 
 
-gradient(
-    ERFINV,
-    _gradient,
-    formula="x_grad = out_grad (√π / 2) exp(out²)",
-    reads=(
-        replace(X, description="The input; read if there is no out.", required=False, unless="out"),
-        Input("out", "The forward result.", ("Out",), required=False),
-    ),
-    out_grad=[1.0, 1.0, 1.0],
-)
+_X = replace(X, description="The input; read if there is no out.", required=False, unless="out")
+_OUT = Input("out", "The forward result.", ("Out",), required=False)
+gradient(ERFINV, _gradient, "x_grad = out_grad (√π / 2) exp(out²)", [1.0, 1.0, 1.0], _X, _OUT)

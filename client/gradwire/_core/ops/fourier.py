@@ -6,7 +6,7 @@ from ..attributes import BOOLEAN, INTEGER, Attribute, one_of
 from ..dtypes import COMPLEX, FLOAT32, FLOAT64, FLOATS, NUMBERS, REALS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply
-from ..masks import any_over, mixing
+from ..masks import mixing, whole_along
 from ..primitives.elementwise.complex import complex_op
 from ..primitives.layout import along, part_of, permuted, positions
 from ..record import Kind, Primitive
@@ -40,12 +40,7 @@ def _rule(g: Node, out: Node) -> Node:
 
 
 # NumPy's fft, ifft, rfft or irfft, of a signal of n points. x needs no padding or cutting.
-Primitive(
-    name="_fft",
-    kind=Kind.LIBRARY,
-    infer=_infer,
-    rules={"x": mixing(_rule, lambda used, x: any_over(used, len(x.shape), [len(x.shape) - 1]))},
-)
+Primitive(name="_fft", kind=Kind.LIBRARY, infer=_infer, rules={"x": mixing(_rule, whole_along(-1))})
 
 
 def _resized(x: Node, size: int) -> Node:

@@ -28,10 +28,4 @@ def _gradient(x: Node, out_grad: Node, **fields: Any) -> Node:
     return apply("_logsumexp_grad", x, per_line, axes=axes)
 
 
-gradient(
-    LOGSUMEXP,
-    _gradient,
-    formula="x_grad = out_grad exp(x) / Σ exp(x)",
-    reads=(X, CHECKED_OUT),
-    out_grad=[1.0, 1.0],
-)
+gradient(LOGSUMEXP, _gradient, "x_grad = out_grad exp(x) / Σ exp(x)", [1.0, 1.0], X, CHECKED_OUT)

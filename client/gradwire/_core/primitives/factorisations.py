@@ -10,7 +10,19 @@ import numpy as np
 
 from ..dtypes import COMPLEX
 from ..graph import Node, apply, build
-from ..masks import Gradient, Rule, any_over, both, either, expanded, masked, mixing, summed, unused
+from ..masks import (
+    Gradient,
+    Rule,
+    any_over,
+    both,
+    either,
+    expanded,
+    masked,
+    mixing,
+    summed,
+    unused,
+    whole_along,
+)
 from ..record import Input, Kind, Primitive, X, Y, backward, custom_gradient
 from ..shapes import broadcast_shapes
 from ..tensors import TensorSpec
@@ -36,11 +48,7 @@ _MOST_UNBLOCKED = 128  # rows
 
 MATRIX = replace(X, checked=True, description="The matrices.")
 _routine = partial(Primitive, kind=Kind.LIBRARY, inputs=(MATRIX,))
-
-
-def _whole_matrices(used: Node, out: Node) -> Node:
-    rank = len(out.shape)
-    return any_over(used, rank, [rank - 2, rank - 1])
+_whole_matrices, _used_columns = whole_along(-2, -1), whole_along(-2)
 
 
 def _for_each_element(x: Node) -> Node:
@@ -154,10 +162,6 @@ def _solve_by_y(g: Node, out: Node) -> Node:
         failed = apply("where", apply("equal", first, first), 1, math.nan)
         return times(failed.astype(out.dtype), found, out.dtype)
     return found
-
-
-def _used_columns(used: Node, out: Node) -> Node:
-    return any_over(used, len(out.shape), [len(out.shape) - 2])
 
 
 def _solve_by_x(g: Gradient, out: Node) -> Gradient:

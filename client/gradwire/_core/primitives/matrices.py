@@ -2,7 +2,7 @@
 
 from ..dtypes import COMPLEX
 from ..graph import Node, apply
-from ..masks import Gradient, any_over, expanded, summed
+from ..masks import Gradient, expanded, summed, whole_along
 from .elementwise.complex import imag, joined, real
 from .elementwise.families import conjugate
 from .layout import along, positions, transposed
@@ -65,8 +65,7 @@ def largest(x: Node, *axes: int) -> Node:
 
 def used_along(g: Gradient, *axes: int) -> Node:
     """Whether any element is used along these axes from the end, which stay with size 1."""
-    rank = len(g.value.shape)
-    return any_over(expanded(g.used, g.value.shape), rank, [rank + axis for axis in axes])
+    return whole_along(*axes)(expanded(g.used, g.value.shape), g.value)
 
 
 def columns_of(g: Gradient, *bounds: int | None) -> Gradient:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..dtypes import FLOAT64, INT64, INTEGERS, UINT64, DType
 from ..graph import Node, apply
-from ..masks import Gradient, any_over, both, masked, summed
+from ..masks import Gradient, both, masked, summed, whole_lines
 from ..record import Kind, Primitive, backward, custom_gradient
 from ..shapes import floating, product
 from ..tensors import TensorSpec
@@ -20,11 +20,6 @@ def reduction(name: str, result_dtype: Callable[..., DType], rule: Callable[...,
         return TensorSpec(result_dtype(x, **attributes), shape)
 
     return Primitive(name=name, kind=Kind.REDUCTION, costly=True, infer=infer, rules={"x": rule})
-
-
-def whole_lines(used: Node, node: Node) -> Node:
-    """From a mask like x, whether any element is used on each line of `node`'s axes."""
-    return any_over(used, len(node.shape), node.attributes["axes"])
 
 
 def sum_dtype(dtype: DType) -> DType:

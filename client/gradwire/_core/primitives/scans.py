@@ -7,7 +7,7 @@ from typing import Any
 from ..dtypes import BOOL, COMPLEX, FLOAT32, DType
 from ..errors import InvalidDTypeError
 from ..graph import Node, apply, constant
-from ..masks import Gradient, Mask, any_over, expanded, masked, mixing
+from ..masks import Gradient, Mask, expanded, masked, mixing, whole_lines
 from ..record import Input, Kind, Primitive, X, Y, backward
 from ..shapes import check_operand
 from ..tensors import TensorSpec
@@ -82,15 +82,11 @@ def _recur_by_x(g: Node, out: Node) -> Node:
     return times(out, _recur_by_y(g, out), out.dtype)
 
 
-def _whole_lines(used: Node, node: Node) -> Node:
-    return any_over(used, len(node.shape), [node.attributes["axis"]])
-
-
 _scan(
     name="_recur",
     inputs=(X, Y),
     infer=_infer_recur,
-    rules={"x": mixing(_recur_by_x, _whole_lines), "y": mixing(_recur_by_y, _whole_lines)},
+    rules={"x": mixing(_recur_by_x, whole_lines), "y": mixing(_recur_by_y, whole_lines)},
 )
 
 
@@ -132,7 +128,7 @@ def _grad_by_x(h: Node, grad: Node) -> Node:
     return through_products + times(tails, earlier)
 
 
-_CUMPROD_GRAD.rules["x"] = mixing(_grad_by_x, _whole_lines)
+_CUMPROD_GRAD.rules["x"] = mixing(_grad_by_x, whole_lines)
 
 # A scan along axis 0 that starts again at each of `boundaries`. `combines` is cumsum, cumprod, or
 # recurrence: out = x out + y.

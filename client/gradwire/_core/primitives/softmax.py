@@ -8,12 +8,12 @@ import math
 
 from ..dtypes import at_least_single
 from ..graph import Node, apply, full
-from ..masks import mixing, summed
+from ..masks import mixing, summed, whole_lines
 from ..record import Input, Kind, Primitive, X, custom_gradient
 from ..shapes import floating
 from .elementwise.chain_rule import times, zero_times
 from .elementwise.families import private_map
-from .reductions import reduction, whole_lines
+from .reductions import reduction
 
 private_map("_if_dominant", "share", "out_grad")
 private_map("_weighted_difference", "share", "a", "b")

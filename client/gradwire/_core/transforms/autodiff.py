@@ -30,18 +30,9 @@ def check_like(expected: TensorSpec, whose: str, given: TensorSpec, field: str) 
         raise InvalidDTypeError(f"{field} is {given.dtype}, but {whose} is {expected.dtype}", field)
 
 
-def moved_by(nodes: Iterable[Node], sources: Iterable[Node]) -> set[Node]:
-    """The sources, and those of `nodes` through which a gradient can reach one."""
-    active = set(sources)
-    for node in nodes:
-        has_rule = node.op.rules or node.op.pullback or node.op is RESULT
-        if has_rule and _can_move(node) and not active.isdisjoint(node.read.values()):
-            active.add(node)
-    return set(filter(_can_move, active))
-
-
-def _can_move(node: Node) -> bool:
-    return len(node.specs) > 1 or node.dtype in DIFFERENTIABLE
+def passes_gradients(node: Node) -> bool:
+    has_rule = bool(node.op.rules or node.op.pullback or node.op is RESULT)
+    return has_rule and (len(node.specs) > 1 or node.dtype in DIFFERENTIABLE)
 
 
 def pull_back(
@@ -64,7 +55,10 @@ def pull_back(
 
     for seed in seeds:
         add(*seed)
-    active = moved_by(nodes, wanted)
+    active = {node for node in wanted if node.dtype in DIFFERENTIABLE}  # and all that they move
+    for node in nodes:
+        if not active.isdisjoint(node.read.values()) and passes_gradients(node):
+            active.add(node)
     by_result: dict[Node, dict[int, Gradient]] = {}  # for the nodes that have several
     naming, derivative = origins(), "_grad" if keeps_masks else "_jvp"
     outer = naming.current

@@ -4,6 +4,7 @@ Its parameters are named by their roles: carries, slices of a scan, and values t
 The inputs of the node that holds it have the same names.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
@@ -24,7 +25,7 @@ from ..masks import Gradient, nodes_of, rebuilt, substituted, unused
 from ..pairwise import pairwise_among
 from ..record import Kind, Primitive, Role, Slot
 from ..tensors import TensorSpec, size_of
-from .autodiff import check_like, moved_by, pull_back, push_forward
+from .autodiff import check_like, passes_gradients, pull_back, push_forward
 
 Function: TypeAlias = Callable[[list[Node]], Sequence[Node]]
 
@@ -170,15 +171,27 @@ def bound(body: Graph, arguments: Mapping[str, Node]) -> dict[Node, Node]:
     return {body.parameters[name]: node for name, node in arguments.items()}
 
 
-def moving_carries(body: Graph, carries: int, names: Iterable[str]) -> list[int]:
-    """The carries that come to depend on these inputs, after any number of steps."""
-    moving, results = set(names), Role.CARRY.slots(body.results[:carries])
-    while True:
-        active = moved_by(body.nodes, (body.parameters[name] for name in moving))
-        found = {name for name, result in results.items() if result in active}
-        if found <= moving:
-            return [k for k, name in enumerate(results) if name in moving]
-        moving |= found
+def dependent_carries(
+    body: Graph, names: Iterable[str], follows: Callable[[Node], bool] = lambda node: True
+) -> list[bool]:
+    """Which of a loop's carries come to depend on these inputs, after any number of steps.
+
+    Only the nodes that `follows` accepts depend on what they read.
+    """
+    users = defaultdict(list)
+    for node in filter(follows, body.nodes):
+        for read in node.read.values():
+            users[read].append(node)
+    carries = Role.CARRY.among(body.parameters).values()
+    for result, following in zip(body.results, carries, strict=False):
+        users[result].append(following)
+    reached = set(postorder((body.parameters[name] for name in names), users.__getitem__))
+    return [each in reached for each in carries]
+
+
+def moving_carries(body: Graph, names: Iterable[str]) -> list[int]:
+    """The positions of the carries through which a gradient can reach these inputs."""
+    return [k for k, moves in enumerate(dependent_carries(body, names, passes_gradients)) if moves]
 
 
 def carry(position: int) -> str:

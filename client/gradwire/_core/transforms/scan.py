@@ -125,7 +125,7 @@ def _scan_pullback(
     body, carries, length, reverse, saved = (
         node.attributes[name] for name in ("body", "carries", "length", "reverse", "saved")
     )
-    moving, results = moving_carries(body, carries, names), node.results
+    moving, results = moving_carries(body, names), node.results
     summed, stacked = (list(filter(role.holds, names)) for role in (Role.CAPTURED, Role.SLICE))
     y_grads = {k: _by_steps(gradient) for k, gradient in out_grads.items() if k >= carries}
     sliced = {body.parameters[name]: x for name, x in Role.SLICE.among(node.inputs).items()}
@@ -170,7 +170,7 @@ def _scan_pullback(
     for name in filter(left_axes.get, summed):
         total = masks.summed(found[name].value, left_axes[name], node[name].dtype)
         found[name] = Gradient(total.reshape(node[name].shape), found[name].used)
-    return [_stacked(found[name]) if name in stacked else found[name] for name in names]
+    return [_stacked(found[name]) if Role.SLICE.holds(name) else found[name] for name in names]
 
 
 SCAN = control("_scan", _scan_pullback, _infer_scan)

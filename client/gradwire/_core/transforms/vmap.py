@@ -6,24 +6,11 @@ idle, so they cause no error of their own, and no endless loop.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ..dtypes import BOOL, FLOAT64, INT64
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import (
-    PARAMETER,
-    RESULT,
-    Graph,
-    Node,
-    apply,
-    build,
-    constant,
-    full,
-    needed,
-    parameter,
-    postorder,
-)
+from ..graph import PARAMETER, RESULT, Graph, Node, apply, build, constant, full, needed, parameter
 from ..masks import any_over, masked, summed
 from ..naming import origins
 from ..primitives.indexing import take
@@ -32,7 +19,7 @@ from ..record import Kind, Role
 from ..tensors import TensorSpec
 from .autodiff import DIFFERENTIABLE
 from .batching import Batch, Lanes, mapped_results, moved, unmapped
-from .bodies import Function, can_fail, closed, plain
+from .bodies import Function, can_fail, closed, dependent_carries, plain
 from .cond import branch_from
 from .scan import scan
 from .while_loop import loop
@@ -63,16 +50,7 @@ def _batched(body: Graph, batch: Batch) -> list[Lanes]:
 
 
 def _mapped_carries(node: Node, batch: Batch) -> list[bool]:
-    """Which of a loop's carries come to depend on what is mapped, after any number of steps."""
-    body, users = node.attributes["body"], defaultdict(list)
-    for each in body.nodes:
-        for read in each.read.values():
-            users[read].append(each)
-    carries = list(Role.CARRY.among(body.parameters).values())
-    for result, following in zip(body.results, carries, strict=False):
-        users[result].append(following)
-    sources = (each for name, each in body.parameters.items() if batch.maps(name))
-    return list(map(set(postorder(sources, users.__getitem__)).__contains__, carries))
+    return dependent_carries(node.attributes["body"], filter(batch.maps, node.inputs))
 
 
 def _carried(values: Sequence[Lanes], mapped: Sequence[bool], size: int) -> list[Node]:

@@ -94,7 +94,7 @@ def _while_tangents(
         raise InvalidArgumentError(NO_REVERSE_MODE)
     body, carries, by = (node.attributes[name] for name in ("body", "carries", "by"))
     directions = {by[k]: tangent for k, tangent in given.items()}
-    moving = moving_carries(body, carries, directions)
+    moving = moving_carries(body, directions)
     captured = Role.CAPTURED.among(node.inputs)
     fixed = {name: tangent for name, tangent in directions.items() if name in captured}
     init = [_as_carry(directions.get(carry(k)) or unused(node[carry(k)])) for k in moving]
