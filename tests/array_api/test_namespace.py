@@ -59,6 +59,8 @@ EXPRESSIONS = [
     "np.fft.rfft(X, n=2, axis=0)", "np.fft.fftshift(X)",
     "L.isin(N, U, invert=True)", "L.isin(BIG, L.arange(20) + (2**62 + 2), invert=True)",
     "L.isin(U, 1000)", "L.isin(1000, U)", "L.isin(1000, L.tile(U, (4,)))", "L.isin(Y * 1j, X * 1j)",
+    "L.pow(B, 2) + L.pow(B, 2)", "L.argmax(X, keepdims=np.True_)",
+    "L.tensordot(X, X, axes=np.array([[0], [0]]))", "L.fft.ifftn(X, s=(4, 2), axes=(1, 1))",
 ]  # fmt: skip
 
 
@@ -83,6 +85,12 @@ def test_corners_of_the_standard():
     assert xp.asarray([1.0])[xp.zeros(0, dtype=xp.bool)].shape == (0,)
     ends = xp.asarray([complex(np.inf, 0), complex(-np.inf, np.inf)])
     assert xp.expm1(ends).tolist() == [np.inf, -1]
+
+
+@pytest.mark.parametrize("axis", [(), [], range(0), np.arange(0)], ids=repr)
+def test_no_axes_reduce_nothing_however_they_are_listed(axis):
+    for reduce in xp.sum, xp.mean, xp.max, xp.var, xp.special.logsumexp, xp.linalg.vector_norm:
+        assert reduce(xp.asarray(X), axis=axis).shape == X.shape
 
 
 OPS_BY_NAME = [
@@ -113,6 +121,8 @@ def test_ops_by_name_take_the_arguments_of_the_methods(remote):
         ("L.cumprod(X, 0, dim=1)", TypeError),
         ("L.cumprod(X, backwards=True)", ValueError),
         ("L.unsqueeze(X)", ValueError),
+        ("L.einsum('ii', X[:1])", ValueError),
+        ("L.sum(X, axis=0.5)", ValueError),
         ("L.diag(X, 1, offset=2)", ValueError),
         ("L.expand_dims(X, (0, -4))", ValueError),
         ("L.expand_dims(X, (0, 4))", IndexError),

@@ -248,8 +248,8 @@ def square(x: Any, /) -> Array:
 
 def pow(x1: Any, x2: Any, /) -> Array:
     """x1 ** x2. Powers of integers wrap."""
-    if type(x2) is int and x2 == 2:
-        return square(x1)
+    if type(x2) is int and x2 == 2 and (base := to_value(x1)).spec.dtype != BOOL:
+        return square(base)
     if type(x2) is int and x2 < 0 and to_value(x1).spec.dtype in INTEGERS:
         raise InvalidArgumentError("an integer has no negative power; convert it to a float", "x2")
     return _power(x1, x2)

@@ -33,9 +33,13 @@ __all__ = [
 ]
 
 
+def is_several(numbers: Any) -> bool:
+    """Whether sizes or axes come as a list of some kind, and not as one number."""
+    return isinstance(numbers, Sequence) or getattr(numbers, "ndim", 0) > 0
+
+
 def to_shape(shape: Any) -> tuple[int, ...]:
-    several = isinstance(shape, Sequence) or getattr(shape, "ndim", 0) > 0
-    return tuple(map(operator.index, shape if several else [shape]))
+    return tuple(map(operator.index, shape if is_several(shape) else [shape]))
 
 
 def to_axis(axis: int, rank: int) -> int:

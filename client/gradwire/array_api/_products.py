@@ -4,7 +4,7 @@ import itertools
 import math
 import string
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from .._core.dtypes import at_least_single
 from ._dtypes import common_dtype
 from ._elementwise import conj, imag, nextafter, real, stop_gradient, subtract, where
 from ._joining import stack, unstack
-from ._manipulation import as_array, broadcast_to, moveaxis, to_axes, to_axis
+from ._manipulation import as_array, broadcast_to, is_several, moveaxis, to_axes, to_axis
 from ._reductions import sum as total
 from ._scaling import converted, widened
 
@@ -110,7 +110,7 @@ def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Array:
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Array:
     """The sum of products over two lists of axes, or over x1's last `axes` and x2's first."""
     x, y = as_array(x1), as_array(x2)
-    own, other = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    own, other = axes if is_several(axes) else (range(-axes, 0), range(axes))
     own, other = to_axes(own, x.ndim), to_axes(other, y.ndim)
     sizes = [x.shape[k] for k in own]
     if sizes != [y.shape[k] for k in other]:
@@ -209,7 +209,10 @@ def einsum(subscripts: str, /, *operands: Any) -> Array:
     dtype = common_dtype(*arrays)
     sizes: dict[str, int] = {}
     for own, x in zip(letters, arrays, strict=True):
-        sizes |= {c: n for c, n in zip(own, x.shape, strict=True) if sizes.get(c, 1) == 1}
+        if len(axes := set(zip(own, x.shape, strict=True))) > len(set(own)):
+            detail = f"axes with one letter differ in size in an operand of shape {x.shape}"
+            raise InvalidShapeError(detail, "subscripts")
+        sizes |= {c: n for c, n in axes if sizes.get(c, 1) == 1}
     if len(arrays) == 1 and set(letters[0]) == set(out):
         return _arranged((letters[0], broadcast_to(arrays[0], [sizes[c] for c in letters[0]])), out)
     terms = [

@@ -3,13 +3,15 @@
 import math
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from .._array.array import Array
 from .._array.operands import broadcast, cast, number, reshape, to_dtype, to_value
 from .._array.values import Value, record
 from .._core import BOOL, INT64, INTEGERS, DType, InvalidArgumentError
 from .._core.shapes import resolve_axis
 from ._elementwise import by_parts, numeric, reversed_order
-from ._manipulation import along, as_array, moveaxis, to_axes
+from ._manipulation import along, as_array, is_several, moveaxis, to_axes
 
 __all__ = [
     "all",
@@ -28,7 +30,7 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 
 
 def reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
-    if isinstance(axis, tuple | list) and not axis:  # no axis, where the server would take all
+    if is_several(axis) and not np.size(axis):  # no axis, where the server would take all
         return record(op, reshape(x, (1, *x.spec.shape)), axis=0)
     return record(op, x, axis=axis, keepdim=keepdims)
 

@@ -33,7 +33,7 @@ def argmax(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Arr
     """The position of the first largest element, or of the first NaN."""
     array = as_array(x)
     if axis is None:
-        return argmax(array.ravel(), axis=0).reshape((1,) * array.ndim * keepdims)
+        return argmax(array.ravel(), axis=0).reshape((1,) * array.ndim if keepdims else ())
     axis = to_axis(axis, array.ndim)
     found = Array(record("argmax", array._value, axis=axis))
     return expand_dims(found, axis) if keepdims else found

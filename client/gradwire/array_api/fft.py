@@ -48,7 +48,7 @@ def _over(
         raise _core.InvalidArgumentError(detail, "s")
     single = x.dtype in (*_core.FLOATS[:-1], _core.COMPLEX[0])
     found, order = _scaling.widened(x), range(len(axes))
-    for k in order if inverse else reversed(order):
+    for k in order if inverse and real else reversed(order):
         found = _along(found, sizes[k], axes[k], norm, inverse, real and k == order[-1])
     dtypes = (_core.FLOAT32, _core.FLOAT64) if real and inverse else _core.COMPLEX
     return _scaling.converted(found, dtypes[not single])
