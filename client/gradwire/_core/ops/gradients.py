@@ -58,7 +58,8 @@ def gradient(
 
     def result_of(fields: Mapping[str, Any]) -> tuple[TensorSpec, TensorSpec]:
         """The spec of x, or else of out, and that of the forward result."""
-        if (like := fields.get(field := "x" if "x" in fields else "out")) is None:
+        field = "x" if "x" in fields else "out"
+        if (like := fields.get(field)) is None:
             raise InvalidArgumentError(f"{forward.name}_grad needs out or x", "out")
         assert forward.infer is not None
         result = forward.infer(x=like, **{name: fields[name] for name in forward.defaults})

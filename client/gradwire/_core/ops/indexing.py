@@ -92,15 +92,6 @@ def _assign_slice(x: Node, y: Node, **attributes: Any) -> Node:
     return scatter(x, updates, [], Selection(_part_given(x, **attributes)))
 
 
-def _infer_take(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorSpec:
-    check_dtype("take", x.dtype, ORDERED)
-    check_dtype("take", indices.dtype, INTEGERS, "indices")
-    if axis is None:
-        return TensorSpec(x.dtype, indices.shape)
-    axis = resolve_axis(axis, len(x.shape), "axis")
-    return TensorSpec(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
-
-
 @public_op(
     "The elements at some positions along an axis.",
     "out[…, k, …] = x[…, indices[k], …]",
@@ -109,11 +100,12 @@ def _infer_take(x: TensorSpec, indices: TensorSpec, axis: int | None) -> TensorS
     X,
     _INDICES,
     Attribute("axis", INTEGER, None, "The axis; by default x is flattened."),
-    infer=_infer_take,
 )
 def _take(x: Node, indices: Node, axis: int | None) -> Node:
-    x = x.reshape((product(x.shape),)) if axis is None or not x.shape else x
-    return take(x, indices, resolve_axis(axis or 0, len(x.shape), "axis"))
+    check_dtype("take", x.dtype, ORDERED)
+    check_dtype("take", indices.dtype, INTEGERS, "indices")
+    lines = x.reshape((product(x.shape),)) if axis is None or not x.shape else x
+    return take(lines, indices, resolve_axis(axis or 0, len(x.shape), "axis"))
 
 
 def _as_updates(y: Node, x: Node, shape: tuple[int, ...]) -> Node:

@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Any
 
 from ..attributes import BY_SEQUENCE
@@ -7,7 +6,7 @@ from ..graph import Node, apply
 from ..record import Op, X
 from ..shapes import floating
 from .gradients import CHECKED_OUT, gradient
-from .reductions import ATTRIBUTES, over_axes, reduced, reduced_axes
+from .reductions import ATTRIBUTES, EXAMPLE, over_axes, reduced, reduced_axes
 
 LOGSUMEXP = Op(
     name="logsumexp",
@@ -17,8 +16,8 @@ LOGSUMEXP = Op(
     dtypes=REALS,
     attributes=(*ATTRIBUTES, BY_SEQUENCE),
     infer=lambda x, **attributes: reduced(x, floating("logsumexp", x), **attributes),
-    expand=partial(over_axes, "_logsumexp"),
-    example={"x": [[1.0, 2.0], [3.0, 4.0]], "axis": 1},
+    expand=lambda x, **attributes: over_axes("_logsumexp", x, attributes),
+    example=EXAMPLE,
 )
 
 

@@ -1,12 +1,12 @@
 """Ops that work over axes: sum, mean, softmax and max, and what logsumexp shares with them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..attributes import BOOLEAN, BY_SEQUENCE, INTEGER, INTEGER_LIST, Attribute
-from ..dtypes import BOOL, FLOAT64, INT64, INTEGERS, NUMBERS, REALS, DType
+from ..dtypes import FLOAT64, INT64, INTEGERS, NUMBERS, ORDERED, REALS, DType
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
 from ..graph import Node, apply, integer
-from ..masks import summed
 from ..primitives.reductions import sum_dtype
 from ..primitives.softmax import softmax
 from ..record import public_op
@@ -40,37 +40,24 @@ def reduced(x: TensorSpec, dtype: DType, keepdim: bool, **attributes: Any) -> Te
     return TensorSpec(dtype, shape, () if 0 in axes else x.lod)
 
 
-def over_axes(primitive: str, x: Node, **attributes: Any) -> Node:
-    """The primitive, over the axes that these attributes name."""
-    return apply(primitive, x, axes=reduced_axes(len(x.shape), **attributes))
+def over_axes(primitive: str, x: Node, attributes: Mapping[str, Any], **own: Any) -> Node:
+    """The primitive with its `own` attributes, over the axes that the op's `attributes` name."""
+    out = apply(primitive, x, axes=reduced_axes(len(x.shape), **attributes), **own)
+    return out.described(reduced(x.spec, out.dtype, **attributes))
 
 
-_EXAMPLE = {"x": [[1.0, 2.0], [3.0, 4.0]], "axis": 1}
+EXAMPLE = {"x": [[1.0, 2.0], [3.0, 4.0]], "axis": 1}
 
 
-def _infer_sum(x: TensorSpec, **attributes: Any) -> TensorSpec:
-    check_dtype("sum", x.dtype, NUMBERS)
-    return reduced(x, sum_dtype(x.dtype), **attributes)
-
-
-@public_op(
-    "The sum over axes.", "out = Σ x", NUMBERS, _EXAMPLE, *ATTRIBUTES, BY_SEQUENCE, infer=_infer_sum
-)
+@public_op("The sum over axes.", "out = Σ x", NUMBERS, EXAMPLE, *ATTRIBUTES, BY_SEQUENCE)
 def _sum(x: Node, **attributes: Any) -> Node:
-    return summed(x, reduced_axes(len(x.shape), **attributes), sum_dtype(x.dtype))
+    check_dtype("sum", x.dtype, NUMBERS)
+    return over_axes("_sum", x, attributes, dtype=sum_dtype(x.dtype))
 
 
-@public_op(
-    "The mean over axes.",
-    "out = Σ x / n",
-    REALS,
-    _EXAMPLE,
-    *ATTRIBUTES,
-    BY_SEQUENCE,
-    infer=lambda x, **attributes: reduced(x, floating("mean", x), **attributes),
-)
+@public_op("The mean over axes.", "out = Σ x / n", REALS, EXAMPLE, *ATTRIBUTES, BY_SEQUENCE)
 def _mean(x: Node, **attributes: Any) -> Node:
-    return over_axes("_mean", x, **attributes)
+    return over_axes("_mean", x, attributes)
 
 
 @public_op(
@@ -86,27 +73,23 @@ def _softmax(x: Node, axis: int, **_: Any) -> Node:
     return softmax(x, reduced_axes(len(x.shape), (axis,), reduce_all=False))
 
 
-def _infer_max(x: TensorSpec, **attributes: Any) -> TensorSpec:
-    check_dtype("max", x.dtype, (*REALS, BOOL))
-    if any(x.shape[axis] == 0 for axis in reduced_axes(len(x.shape), **attributes)):
-        raise InvalidShapeError("an axis of size 0 has no largest element", "x")
-    return reduced(x, x.dtype, **attributes)
-
-
 @public_op(
     "The largest element over axes, or NaN if there is one.",
     "out = max x",
-    (*REALS, BOOL),
+    ORDERED,
     {"x": [[1.0, 2.0], [4.0, 3.0]], "axis": 1},
     *ATTRIBUTES,
     group="sorting and searching",
-    infer=_infer_max,
 )
 def _max(x: Node, **attributes: Any) -> Node:
-    peak = over_axes("_max", x, **attributes)
-    if x.dtype not in INTEGERS or x.dtype.itemsize < 8:
-        return peak
-    # Those that float64 cannot tell from the peak are within 2^11 of it, and are compared again.
-    near = apply("equal", x.astype(FLOAT64), peak.astype(FLOAT64))
-    gaps = apply("where", near, (x - peak).astype(INT64), integer(-(2**12)))
-    return peak + over_axes("_max", gaps, **attributes).astype(x.dtype)
+    check_dtype("max", x.dtype, ORDERED)
+    axes = reduced_axes(len(x.shape), **attributes)
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise InvalidShapeError("an axis of size 0 has no largest element", "x")
+    peak = apply("_max", x, axes=axes)
+    if x.dtype in INTEGERS and x.dtype.itemsize == 8:
+        # Those that float64 cannot tell from the peak are within 2^11 of it, so compare them again.
+        near = apply("equal", x.astype(FLOAT64), peak.astype(FLOAT64))
+        gaps = apply("where", near, (x - peak).astype(INT64), integer(-(2**12)))
+        peak += apply("_max", gaps, axes=axes).astype(x.dtype)
+    return peak.described(reduced(x.spec, x.dtype, **attributes))

@@ -42,9 +42,11 @@ def private_map(
     return elementwise(name, inputs=records, attributes=(dtype, *attributes), infer=infer)
 
 
-def unary(name: str, rule: Rule | None, *texts: str, **record: Any) -> Primitive:
+def unary(
+    name: str, rule: Rule | None, *texts: str, keeps_integers: bool = False, **record: Any
+) -> Primitive:
     """`texts` are the summary and the formula. Integers give float64, unless `keeps_integers`."""
-    dtypes, keeps_integers = record.setdefault("dtypes", REALS), record.pop("keeps_integers", False)
+    dtypes = record.setdefault("dtypes", REALS)
 
     def infer(x: TensorSpec) -> TensorSpec:
         check_dtype(name, x.dtype, dtypes)
@@ -53,9 +55,11 @@ def unary(name: str, rule: Rule | None, *texts: str, **record: Any) -> Primitive
     return elementwise(name, *texts, infer=infer, rules={"x": rule} if rule else {}, **record)
 
 
-def binary(name: str, rules: Sequence[Rule], *texts: str, **record: Any) -> Primitive:
+def binary(
+    name: str, rules: Sequence[Rule], *texts: str, keeps_integers: bool = False, **record: Any
+) -> Primitive:
     """An op of x and y, with a rule for each or none. The other arguments are `unary`'s."""
-    dtypes, keeps_integers = record.setdefault("dtypes", REALS), record.pop("keeps_integers", False)
+    dtypes = record.setdefault("dtypes", REALS)
 
     def infer(x: TensorSpec, y: TensorSpec) -> TensorSpec:
         check_dtype(name, x.dtype, dtypes)
