@@ -59,6 +59,8 @@ def to_float(number: float) -> float:
 
 def nearest(name: str, known: Collection[str]) -> str:
     """A sentence that offers the known name most like `name`."""
+    if not known:
+        return "There are none to choose from"
     by_lower_case = {each.lower(): each for each in reversed([*known])}
     closest = by_lower_case[difflib.get_close_matches(name[:60].lower(), by_lower_case, 1, 0)[0]]
     more = f", and {len(known) - _MOST_NAMED} more" * (len(known) > _MOST_NAMED)

@@ -173,7 +173,7 @@ def _intern(
     operands = [name.encode() + inputs[name].digest for name in sorted(inputs)]
     digest = digest_of(b"\0".join([head, *operands]))
     known = _interned.get(digest)
-    if (node := known and known()) is None:
+    if (node := known() if known else None) is None:
         specs = like.specs if like else _inferred(op.infer, inputs, attributes)
         level = max([each.level for each in inputs.values()], default=attributes.get("level", 0))
         positive = is_positive(op, inputs, attributes)

@@ -30,7 +30,7 @@ Axes: TypeAlias = int | tuple[int, ...] | None
 
 
 def reduce(op: str, x: Value, axis: Axes, keepdims: bool) -> Value:
-    if is_several(axis) and not np.size(axis):  # no axis, where the server would take all
+    if is_several(axis) and not np.asarray(axis).size:  # the server would take all the axes
         return record(op, reshape(x, (1, *x.spec.shape)), axis=0)
     return record(op, x, axis=axis, keepdim=keepdims)
 
