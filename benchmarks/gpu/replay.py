@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks.gpu import float64
 from emulation import EmulatedDriver
 from gradwire_service.backends import Buffer, cuda
+from gradwire_service.backends.cuda import steps
 from gradwire_service.backends.cuda.driver import Card, Function
 from gradwire_service.backends.cuda.interpreter import Word
 from gradwire_service.backends.cuda.recorder import Recorder, Table
@@ -113,24 +114,26 @@ class CountingDriver(EmulatedDriver):
         return nullcontext((np, []))
 
 
-class _Backend(cuda.CudaBackend):
-    """Knows which of the plan's kernels it is recording."""
+class _Recording:
+    """Stands for `steps.record`, and knows which of the plan's kernels it is recording."""
 
-    work, runs = None, 1
+    def __init__(self):
+        self.work, self.runs, self._record = None, 1, steps.record
 
-    def _record(self, recorder, table, kernel):
+    def __call__(self, recorder, table, kernel):
         before = self.work, self.runs
         if isinstance(kernel, Loop):
             self.runs *= kernel.length or 0
         elif not isinstance(kernel, Call):
             self.work = self.work or Work(kernel, self.runs)
-        super()._record(recorder, table, kernel)
+        self._record(recorder, table, kernel)
         self.work, self.runs = before
 
 
 @contextmanager
-def _noting_launches(backend, driver):
+def _noting_launches(driver):
     """Each launch in the script gets a handle of its own, which is its place in `launches`."""
+    record = _Recording()
     address, scratch, launch = Table.address, Recorder.scratch, Recorder.launch
 
     def sized_address(table, view):
@@ -145,11 +148,12 @@ def _noting_launches(backend, driver):
         if not function.handle:  # a launch with a large struct comes here again
             sizes = {(each, each.bytes) for each in members if isinstance(each, _Array)}
             name, moved = function.name, sum(size for _, size in sizes)
-            driver.found.launches.append(Launch(name, driver.sources[name], backend.work, moved))
+            driver.found.launches.append(Launch(name, driver.sources[name], record.work, moved))
             function = Function(len(driver.found.launches), name)
         launch(recorder, function, blocks, members)
 
     with (
+        patch.object(steps, "record", record),
         patch.object(Table, "address", sized_address),
         patch.multiple(Recorder, scratch=sized_scratch, launch=noted_launch),
         patch.object(cuda.library.RoutineCall, "run"),
@@ -169,7 +173,7 @@ def _distinct_bytes(view):
 def replay(program, card: Card, samples=math.inf) -> Replay:
     """Float64 instructions are counted in the kernels that have at least `samples` elements."""
     driver = CountingDriver(card, samples)
-    backend = _Backend(driver, BufferPool(0), avoids_float64(card))
-    with _noting_launches(backend, driver):
+    backend = cuda.CudaBackend(driver, BufferPool(0), avoids_float64(card))
+    with _noting_launches(driver):
         execute(backend, program)
     return driver.found

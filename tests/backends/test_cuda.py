@@ -1,6 +1,7 @@
 """The GPU path without a GPU: compilation, start-up and failures. Results are in the op tests."""
 
 import contextlib
+import ctypes
 import functools
 import itertools
 import os
@@ -14,7 +15,8 @@ from unittest.mock import Mock
 import httpx
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gradwire
 from emulation import EmulatedDriver
@@ -262,6 +264,7 @@ class WithLibrary(EmulatedDriver):
     [
         ("CUBLAS_STATUS_ALLOC_FAILED", gradwire.OverloadedError),
         ("CUSOLVER_STATUS_ALLOC_FAILED", gradwire.OverloadedError),
+        ("CUFFT_ALLOC_FAILED", gradwire.OverloadedError),
         ("CUDA_ERROR_OUT_OF_MEMORY: out of memory", gradwire.OverloadedError),
         ("merge_sort: failed: cudaErrorMemoryAllocation: out of memory", gradwire.OverloadedError),
         ("CUSOLVER_STATUS_INVALID_VALUE", RuntimeError),
@@ -315,6 +318,38 @@ def test_a_cancelled_product_stops_after_the_piece_that_is_running(monkeypatch):
     with pytest.raises(Cancelled):
         execute(CudaBackend(driver, BufferPool(0)), program, cancellation)
     assert [call.args[3].shape for call in driver.matmul.call_args_list] == [(1, 100, 1)]
+
+
+@pytest.mark.parametrize(("name", "axis"), [("logsumexp", 0), ("logsumexp", 1), ("max", 1)])
+def test_a_long_reduction_takes_several_launches_and_can_be_stopped_between_them(
+    monkeypatch, rng, name, axis
+):
+    monkeypatch.setattr(reduce, "LAUNCH_ELEMENTS", 40_000)
+    x, driver, cancellation = rng.normal(size=(3, 70_001)), EmulatedDriver(), Cancellation()
+    x[1] += 2000  # a peak that takes a second pass
+    backend = CudaBackend(driver, BufferPool(0))
+    program = prepare(OPS[name], {**tensors(x=x), "axis": axis})
+    expected = scipy.special.logsumexp(x, axis) if name == "logsumexp" else x.max(axis)
+    assert_allclose(execute(backend, program).fetched["out"].data, expected, 1e-14)
+    assert next(driver.launches) >= 5
+    driver.launch = Mock(side_effect=lambda *_: cancellation.cancel())
+    with pytest.raises(Cancelled):
+        execute(backend, program, cancellation)
+    assert driver.launch.call_count == 1
+
+
+def test_a_million_bad_indices_take_one_atomic_on_the_hosts_memory():
+    class Counting(EmulatedDriver):
+        def load(self, source, name):
+            counted = source.replace("!atomicCAS(", "++atomics && !atomicCAS(")
+            return super().load(f'extern "C" {{ long atomics; }}\n{counted}', name)
+
+    driver = Counting()
+    program = prepare(OPS["take"], tensors(x=np.ones(3), indices=np.full(1_000_000, 7, np.int8)))
+    with pytest.raises(gradwire.InvalidArgumentError, match="outside"):
+        execute(CudaBackend(driver, BufferPool(0)), program)
+    libraries = (library for library, _ in driver.kernels.values())
+    assert sum(ctypes.c_long.in_dll(each, "atomics").value for each in libraries) == 1
 
 
 def loop_program(steps):

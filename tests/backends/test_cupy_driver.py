@@ -104,6 +104,37 @@ def test_a_full_card_is_a_503_for_that_call_alone(server, remote, op, size):
     assert remote.diag(np.ones(3, np.float32)).trace() == 3
 
 
+IN_PROCESS = """
+import sys, threading
+from pathlib import Path
+from emulation import under_cupy
+from gradwire_service.backends import cuda
+
+under_cupy.install(gpu := under_cupy.StandIn(), folder := Path(sys.argv[1]))
+cuda._CHANNELS = 1
+backend = cuda.CudaBackend(cuda.open_driver(0, None, folder), None)
+with backend.session():
+    held = [backend.allocate(64)]
+(dropping := threading.Thread(target=held.clear)).start()
+dropping.join()
+with backend.session():
+    print(len(gpu.allocations), "left")
+    try:
+        with backend.session():
+            pass
+    except MemoryError as error:
+        print(error)
+"""
+
+
+def test_any_thread_may_drop_a_buffer_and_a_full_card_refuses_a_further_stream(tmp_path):
+    command = [sys.executable, "-c", IN_PROCESS, tmp_path]
+    variables = environment(PYTHONPATH=TESTS, FULL="cuBLAS")
+    run = subprocess.run(command, env=variables, capture_output=True, text=True)
+    expected = ["0 left", "cuBLAS could not start (status CUBLAS_STATUS_ALLOC_FAILED)"]
+    assert run.stdout.splitlines() == expected, run.stderr
+
+
 WHEELS = {
     "12.9.0": {
         "cuda_nvrtc/lib/libnvrtc.so.12",

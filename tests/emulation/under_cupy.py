@@ -5,7 +5,8 @@ CuPy's own kernels cannot run there, so NumPy computes the routines, on the memo
 Each of those calls must fit CuPy's function of the same name.
 
 In the environment, POOLS=0 takes away the card's memory pools. FULL=module makes it too full to
-load a kernel for `cos`. It is always too full for an allocation of exactly 8008 bytes.
+load a kernel for `cos`, and FULL=cuBLAS for a second handle. It is always too full for an
+allocation of exactly 8008 bytes.
 """
 
 import contextlib
@@ -56,6 +57,7 @@ class StandIn(Library):
         super().__init__(EmulatedDriver(memory_limit=64 << 20))
         self.streams, self.events, self.modules, self.blas_streams = {}, {}, {}, {}
         self.pinned, self.no_stream, self.compiled = [], Stream(), threading.local()
+        self.chosen = threading.local()
 
     def export(self, function, *parameters, **options):
         return super().export(in_turn(function), *parameters, **options)
@@ -99,6 +101,7 @@ class StandIn(Library):
 
     def free(self, address, stream):
         self.pool()
+        assert getattr(self.chosen, "device", None) == 0, "this thread would open another card"
         super().free(address, stream)
 
     def allocate_plain(self, result, size):
@@ -160,6 +163,8 @@ class StandIn(Library):
         super().gemm(dtype, self.blas_streams[handle], *arguments, **options)
 
     def create_blas(self, result):
+        if os.getenv("FULL") == "cuBLAS" and self.blas_streams:
+            raise MemoryError
         write(result, handle := len(self.blas_streams) + 1)
         self.blas_streams[handle] = None
 
@@ -174,7 +179,7 @@ def runtime_functions(gpu):
         "_ensure_context": lambda: None,
         "getDeviceCount": lambda: 1,
         "getDevice": lambda: 0,
-        "setDevice": lambda device: None,
+        "setDevice": lambda device: setattr(gpu.chosen, "device", device),
         "getDeviceProperties": lambda device: properties,
         "deviceGetAttribute": gpu.attribute,
         "memGetInfo": lambda: (gpu.driver.memory_limit,) * 2,
@@ -218,7 +223,7 @@ def driver_functions(gpu):
 
 def cublas_functions(gpu):
     return {
-        "cublasCreate_v2": gpu.export(gpu.create_blas, c_void_p),
+        "cublasCreate_v2": gpu.export(gpu.create_blas, c_void_p, out_of_memory=3),
         "cublasSetStream_v2": gpu.export(gpu.blas_streams.__setitem__, c_void_p, c_void_p),
         "cublasSgemmStridedBatched_64": gpu.entry_points.gemm[np.dtype("f4")],
         "cublasDgemmStridedBatched_64": gpu.entry_points.gemm[np.dtype("f8")],

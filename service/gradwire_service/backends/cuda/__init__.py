@@ -12,23 +12,14 @@ from numpy.typing import NDArray
 from gradwire._core import DType
 
 from ...buffers import BufferPool
-from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan, Step
-from ...ir.narrow_products import as_stored, in_float32_rooms
-from ...ir.products import split_masked_product
+from ...ir.kernels import Step
 from .. import Buffer, DeviceLost, Prepared
-from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from . import interpreter
 from .channel import Channel, current
 from .driver import Driver, NoDevice, raising_memory_errors
-from .fused.groups import record_fused
-from .fused.small_loops import record_small_loop
-from .library import record_call
-from .map import record_map
-from .recorder import Recorder, Table
-from .reduce import record_reduce
-from .scan import record_scan
-from .steps import record_loop, record_steps
+from .recorder import Recorder
+from .steps import record_steps
 
 _CHANNELS = 4  # to begin with
 
@@ -99,41 +90,8 @@ class CudaBackend:
     def prepare_steps(
         self, steps: Sequence[Step], buffers: int, progress: Callable[[], None]
     ) -> Prepared:
+        recorder = Recorder(self._driver, self._avoids_float64)
         with raising_memory_errors():  # a loaded kernel takes some of the card's memory
-            script = record_steps(self._driver, steps, buffers, self._record, progress)
+            script = record_steps(recorder, steps, buffers, progress)
         names = [function.name for function in script.functions]
         return Prepared(script.replay, names, script.unplanned_bytes)
-
-    def _in_arithmetic(self, kernel: Kernel) -> Kernel:
-        return in_float32(kernel) if self._avoids_float64 else kernel
-
-    def _record_loop(self, recorder: Recorder, table: Table, loop: Loop) -> None:
-        """On the card if its body is all fused and small enough, and otherwise in the script."""
-        body = [self._in_arithmetic(step.kernel) for step in loop.body.steps]
-        fused = [kernel for kernel in body if isinstance(kernel, Fused)]
-        if not (
-            body and len(fused) == len(body) and record_small_loop(recorder, table, loop, fused)
-        ):
-            record_loop(recorder, table, loop, self._record)
-
-    def _record(self, recorder: Recorder, table: Table, kernel: Kernel) -> None:
-        match kernel := self._in_arithmetic(kernel):
-            case Map():
-                record_map(recorder, table, kernel)
-            case Reduce():
-                record_reduce(recorder, table, kernel)
-            case Scan():
-                record_scan(recorder, table, kernel)
-            case Call("narrow_matmul"):
-                has_gemm = kernel.inputs[0].dtype in recorder.driver.entry_points.gemm
-                for each in [as_stored(kernel)] if has_gemm else in_float32_rooms(kernel):
-                    self._record(recorder, table, each)
-            case Call("masked_matmul"):
-                for part in split_masked_product(kernel):
-                    self._record(recorder, table, part)
-            case Call():
-                record_call(recorder, table, kernel)
-            case Fused():
-                record_fused(recorder, table, kernel)
-            case Loop():
-                self._record_loop(recorder, table, kernel)

@@ -20,7 +20,15 @@ from gradwire._core import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from ...ir.views import View
 from .. import Addresses, Buffer
 from . import nvrtc, wheels
-from .driver import Card, EntryPoints, Function, NoDevice, Stream, raising_memory_errors
+from .driver import (
+    BLAS_OUT_OF_MEMORY,
+    Card,
+    EntryPoints,
+    Function,
+    NoDevice,
+    Stream,
+    raising_memory_errors,
+)
 
 _DEFAULT_SHARE = 0.8
 # For each dtype: cuBLAS's product, and the first architecture on which it is used.
@@ -115,8 +123,10 @@ class CupyDriver:
         runtime.setDevice(self._index)
         handle = ctypes.c_void_p()
         status = self._cublas.cublasCreate_v2(ctypes.byref(handle))
-        if status := status or self._cublas.cublasSetStream_v2(handle, ctypes.c_void_p(stream.ptr)):
-            raise NoDevice(f"cuBLAS could not start (status {status})")
+        status = status or self._cublas.cublasSetStream_v2(handle, ctypes.c_void_p(stream.ptr))
+        if status:
+            cause = "CUBLAS_STATUS_ALLOC_FAILED" if status == BLAS_OUT_OF_MEMORY else status
+            raise NoDevice(f"cuBLAS could not start (status {cause})")
         return handle.value or 0
 
     def use(self, stream: Any) -> None:
@@ -132,11 +142,12 @@ class CupyDriver:
             return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
 
     def allocate(self, size: int) -> Buffer:
-        memory = self._allocate(size)
-        if self._has_pools:
-            return Buffer(memory, memory.ptr)
-        # Freeing then waits for the card, and the event loop drops buffers. So the next call frees.
-        lease = _Lease()
+        """The next call frees the memory, since any thread may drop the buffer.
+
+        A thread that has not chosen this card would open card 0 to free it, and without pools the
+        event loop would wait for the card.
+        """
+        memory, lease = self._allocate(size), _Lease()
         weakref.finalize(lease, self._dropped_memory.append, memory)
         return Buffer(lease, memory.ptr)
 

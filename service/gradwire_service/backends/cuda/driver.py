@@ -18,9 +18,10 @@ THREADS = 256  # in every block
 LOAD_BYTES = 16  # the most that a thread moves with one instruction
 ARGUMENT_BYTES = 4096  # the most that a kernel can take
 OUT_OF_MEMORY = 2  # the error number, from CUDA's driver and from its runtime
-# That error's names in the runtime, in the driver and NVRTC, and in cuBLAS and cuSOLVER. Thrust's
-# errors carry no number, and the other libraries' classes of error cannot be imported without them.
-_NO_MEMORY = re.compile("cudaErrorMemoryAllocation|_ERROR_OUT_OF_MEMORY|_STATUS_ALLOC_FAILED")
+BLAS_OUT_OF_MEMORY = 3  # and from cuBLAS
+# That error's names in the runtime, in the driver and NVRTC, and in cuBLAS, cuSOLVER and cuFFT.
+# Thrust's errors carry no number, and the others' classes cannot be imported without the libraries.
+_NO_MEMORY = re.compile("cudaErrorMemoryAllocation|_ERROR_OUT_OF_MEMORY|_ALLOC_FAILED")
 
 
 @contextmanager
@@ -56,7 +57,7 @@ class EntryPoints(NamedTuple):
     gemm: Mapping[DType, int]
 
 
-class NoDevice(Exception):
+class NoDevice(RuntimeError):
     """There is no usable GPU. The message gives the cause."""
 
 

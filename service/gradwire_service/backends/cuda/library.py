@@ -1,4 +1,4 @@
-"""Call kernels: products from cuBLAS, sums at indices from kernels/index.cu, the rest from CuPy."""
+"""Call kernels: sums at indices from kernels/index.cu, and the routines of CuPy."""
 
 from gradwire._core import FLOAT32, FLOAT64, DType
 
@@ -12,13 +12,9 @@ from .channel import current
 from .driver import THREADS, Driver, Function
 from .interpreter import Frame, Word
 from .map import record_map
-from .matmul import record_matmul
 from .recorder import Recorder, Table
 from .source import CType, assemble
 from .structs import divide_up, divisor_struct, log2_up
-
-_FIND_EXPONENTS, _ADD_TERMS, _ROUND_SUMS = range(3)
-_FIND_KEYS, _READ_KEYS = range(2)
 
 
 @compiled_once
@@ -27,13 +23,10 @@ def _compile(driver: Driver, name: str, dtype: DType, index: DType) -> Function:
     return driver.load(*assemble("index", name, (dtype, index), {**types, "REGISTERS": 64}))
 
 
-def _record_combining(recorder: Recorder, buffers: Table, kernel: Call) -> None:
+def record_combining(recorder: Recorder, buffers: Table, kernel: Call) -> None:
     (terms, indices, _), (out,), options = kernel.inputs, kernel.outputs, dict(kernel.options)
     function = _compile(recorder.driver, kernel.name, terms.dtype, indices.dtype)
-    if kernel.name == "max_at":
-        stages = {_FIND_KEYS: terms.size, _READ_KEYS: out.size}
-    else:
-        stages = {_FIND_EXPONENTS: terms.size, _ADD_TERMS: terms.size, _ROUND_SUMS: out.size}
+    stages = [terms.size] * (1 if kernel.name == "max_at" else 2) + [out.size]  # their threads
     size, count, inner = out.shape[1], *terms.shape[1:]
     sizes = out.size, terms.size, size, 62 - log2_up(count)
     check = options["check"], size * options["counts_from_end"]
@@ -42,7 +35,7 @@ def _record_combining(recorder: Recorder, buffers: Table, kernel: Call) -> None:
         if out.size:
             recorder.zero(low, exponents.offset + 4 * out.size - low.offset)
         addresses = *map(buffers.address, (out, *kernel.inputs)), low, exponents
-        for stage, threads in stages.items():
+        for stage, threads in enumerate(stages):
             if threads:
                 recorder.launch(function, divide_up(threads, THREADS), (*addresses, *layout, stage))
     recorder.spend(terms.nbytes)
@@ -58,7 +51,7 @@ def _record_widening(recorder: Recorder, table: Table, x: View, address: Word) -
     return wide.broadcast(x.shape)
 
 
-def _record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
+def record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
     """CuPy compares float32's subnormals as zeros, so it sorts and searches in float64."""
     inputs, call = list(kernel.inputs), RoutineCall(kernel)
     narrow = [k for k, x in enumerate(inputs) if x.dtype == FLOAT32]
@@ -73,12 +66,3 @@ def _record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
                 call.run(Library(xp, channel.driver.scipy_linalg, channel.end_batch), arrays)
 
         recorder.pause(run)
-
-
-def record_call(recorder: Recorder, table: Table, kernel: Call) -> None:
-    if kernel.name == "matmul":
-        record_matmul(recorder, table, kernel)
-    elif kernel.name in ("add_at", "max_at"):
-        _record_combining(recorder, table, kernel)
-    else:
-        _record_routine(recorder, table, kernel)

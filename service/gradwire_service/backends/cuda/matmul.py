@@ -14,6 +14,7 @@ from gradwire._core import BFLOAT16, FLOAT16, FLOAT32
 from ...ir.kernels import Call
 from ...ir.views import View, coalesce
 from .channel import BATCH_BYTES
+from .driver import BLAS_OUT_OF_MEMORY
 from .interpreter import ZERO, Word
 from .recorder import Operand, Recorder, Table, slot_address
 from .script import BLAS
@@ -22,7 +23,6 @@ from .script import BLAS
 # about a quarter of a second on the cards that are slowest in float64.
 _PIECE_COST = 1 << 36
 _AS_STORED, _TRANSPOSED = range(2)  # cublasOperation_t
-_ALLOC_FAILED = 3  # cublasStatus_t
 _DATA_TYPES = {FLOAT32: 0, FLOAT16: 2, BFLOAT16: 14}  # cudaDataType
 _COMPUTE_32F, _DEFAULT_ALGORITHM = 68, -1  # cublasComputeType_t and cublasGemmAlgo_t
 
@@ -92,7 +92,7 @@ def _record_piece(recorder: Recorder, table: Table, x: View, y: View, out: View)
             *(Word(BLAS), *operations[:2], columns, rows, inner),
             *(slot_address(one), *a, *b, slot_address(ZERO), *c, longest.size),
             *(_COMPUTE_32F, _DEFAULT_ALGORITHM) * is_mixed,
-            out_of_memory=_ALLOC_FAILED,
+            out_of_memory=BLAS_OUT_OF_MEMORY,
         )
         read_bytes, cost = (rows + columns) * inner * x.dtype.itemsize, rows * columns * inner
         recorder.spend(longest.size * read_bytes + longest.size * cost * BATCH_BYTES // _PIECE_COST)

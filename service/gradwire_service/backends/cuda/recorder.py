@@ -48,8 +48,8 @@ def _raise_failure(what: str, out_of_memory: int, frame: Frame, _: object) -> No
 
 
 class Recorder:
-    def __init__(self, driver: Driver) -> None:
-        self.driver, self._cuda = driver, driver.entry_points
+    def __init__(self, driver: Driver, avoids_float64: bool = False) -> None:
+        self.driver, self._cuda, self.avoids_float64 = driver, driver.entry_points, avoids_float64
         self._code, self._slots = array("q"), BUDGET + 1
         self._pauses: dict[int, Pause] = {}
         self._functions: dict[Function, None] = {}
@@ -208,3 +208,14 @@ class Recorder:
         grid, block, parameters = (blocks, 1, 1), (THREADS, 1, 1), slot_address(self._parameter)
         arguments = function.handle, *grid, *block, 0, Word(STREAM), parameters, 0
         self.call(f"the launch of {function.name}", self._cuda.launch, *arguments)
+
+    def launch_in_turns(
+        self, function: Function, blocks: int, members: Sequence[Operand], turns: int, moved: int
+    ) -> None:
+        """The struct's last member counts the turns. They move about `moved` bytes in all."""
+        turn = self.slots(1)
+        self.set(turn, 0)
+        with self.repeat(turns):
+            self.launch(function, blocks, [*members, Word(turn)])
+            self.move(turn, 1)
+            self.spend(moved // turns)

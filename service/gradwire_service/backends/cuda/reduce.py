@@ -1,82 +1,47 @@
 """Reduce kernels. See kernels/reduce.cu."""
 
 import math
-from collections.abc import Callable
 
-from gradwire._core import BOOL, FLOAT64, DType
+from gradwire._core import DType
 
-from ...formulas.elements import Words
-from ...formulas.reductions import OnePass, Reduction, Spreading
-from ...formulas.symbolic import at_least, constant
+from ...formulas.reductions import Reduction, Spreading
 from ...ir.kernels import Recipe, Reduce
 from ...ir.views import Axis, View, coalesce, row_major
 from ..cache import compiled_once
 from .driver import LOAD_BYTES, THREADS, Card, Driver, Function
-from .recorder import Recorder, Table
-from .source import CType, assemble, function
-from .structs import WARP, Partition, axes_struct, divide_up, is_aligned, power_of_two, rank_class
+from .recorder import Operand, Recorder, Table
+from .source import CType, assemble
+from .structs import (
+    WARP,
+    Partition,
+    axes_struct,
+    distance,
+    divide_up,
+    is_aligned,
+    power_of_two,
+    rank_class,
+)
+from .totals import reduction_functions
 
 _FIRST_PASS, _SECOND_PASS, _RESULTS = 1, 2, 4
-_TOTAL, _FACTORS = CType(FLOAT64, 3), CType(FLOAT64, 2)
 _PACKED_LOADS, _STRIDED_LOADS = 4, 8
 _REGISTERS = {4: 64, 8: 128}  # by the bytes of the arithmetic. With fewer, the compiler spills.
 # The elements for each thread: of a team within one warp, and of a team of several warps.
 _ONE_WARP, _MANY_WARPS = 16, 64
-
-
-def _functions(formulas: Reduction, x: CType, out: CType) -> list[str]:
-    peak, running_max = CType(formulas.working), formulas.running_max
-    one_pass = formulas.one_pass or OnePass(
-        formulas.term, lambda total, *_: total, lambda _: constant(running_max is None, BOOL)
-    )
-    functions = [
-        function("lowest", lambda: constant(-math.inf, formulas.working)),
-        function("raise_peak", running_max or (lambda peak, _: peak), peak, x),
-        function("higher", at_least, peak, peak),
-        function("is_scalable", one_pass.holds, peak),
-        function("rescale", one_pass.rescale, _TOTAL, peak, peak),
-        function("merge", formulas.merge, _TOTAL, _TOTAL),
-    ]
-    for suffix, term in (("", formulas.term), ("_scaled", one_pass.term)):
-        functions += _term_functions(formulas, term, suffix, x)
-    if isinstance(formulas.finish, Spreading):
-        return [*functions, function("weigh", formulas.finish.weigh, CType(FLOAT64), _TOTAL, out)]
-    return [*functions, function("finish", formulas.finish, CType(FLOAT64), _TOTAL)]
-
-
-def _term_functions(
-    formulas: Reduction, term: Callable[..., Words], suffix: str, x: CType
-) -> list[str]:
-    peak, add = CType(formulas.working), formulas.add
-    functions = [function(f"add{suffix}", lambda t, *pair: add(t, term(*pair)), _TOTAL, x, peak)]
-    if isinstance(formulas.finish, Spreading):
-        share = formulas.finish.share
-        functions.append(
-            function(f"share{suffix}", lambda x, p, by: share(term(x, p), by), x, peak, _FACTORS)
-        )
-    return functions
+# A launch cannot be stopped, so more elements take several. A broadcast input may have any number.
+LAUNCH_ELEMENTS = 1 << 32
 
 
 @compiled_once
 def _compile(
-    driver: Driver,
-    recipe: Recipe,
-    source: DType,
-    result: DType,
-    pack: int,
-    one_axis: bool,
-    max_rank: int,
-) -> tuple[Function, bool]:
-    """The kernel, and whether the reduction has a peak."""
+    driver: Driver, recipe: Recipe, x: DType, out: DType, pack: int, one_axis: bool, max_rank: int
+) -> Function:
     formulas: Reduction = recipe()
-    has_peak = formulas.running_max is not None
-    x, out = CType.element(source), CType.element(result)
     names: dict[str, CType | int] = {
-        "X": x,
-        "Out": out,
+        "X": CType.element(x),
+        "Out": CType.element(out),
         "Working": CType(formulas.working),
-        "Total": _TOTAL,
-        "HAS_PEAK": has_peak,
+        "HAS_PEAK": formulas.running_max is not None,
         "SPREADS": isinstance(formulas.finish, Spreading),
         "ONE_AXIS": one_axis,
         "MAX_RANK": max_rank,
@@ -84,13 +49,8 @@ def _compile(
         "LOADS": _STRIDED_LOADS if one_axis and pack == 1 else _PACKED_LOADS,
         "REGISTERS": _REGISTERS[formulas.working.itemsize],
     }
-    functions = _functions(formulas, x, out)
-    return driver.load(*assemble("reduce", "reduce", recipe, names, functions)), has_peak
-
-
-def _distance(stride: int) -> float:
-    """A broadcast axis counts as the farthest apart, so that it goes outermost."""
-    return abs(stride) or math.inf
+    functions = reduction_functions(recipe, x, out, in_one_pass=True)
+    return driver.load(*assemble("reduce", "reduce", recipe, names, functions))
 
 
 def _split_axes(x: View, axes: tuple[int, ...]) -> tuple[View, list[Axis], list[Axis]]:
@@ -103,7 +63,7 @@ def _split_axes(x: View, axes: tuple[int, ...]) -> tuple[View, list[Axis], list[
             x = x.slice(axis, slice(None, None, -1))
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     reduced = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
-    order = sorted(range(len(x.shape)), key=lambda axis: -_distance(x.strides[axis]))
+    order = sorted(range(len(x.shape)), key=lambda axis: -distance(x.strides[axis]))
 
     def in_order(*rows: tuple[int, ...]) -> list[Axis]:
         return coalesce(*([row[axis] for axis in order] for row in rows))
@@ -128,7 +88,8 @@ def partition(lines: int, n: int, neighbours: int, card: Card) -> Partition:
         power_of_two(divide_up(n, _MANY_WARPS), THREADS // width),
     )
     tile = team * _MANY_WARPS // 2
-    return Partition.plan(divide_up(lines, width), width, n, team, tile, card.resident_blocks)
+    blocks = card.resident_blocks * divide_up(lines * n, LAUNCH_ELEMENTS)
+    return Partition.plan(divide_up(lines, width), width, n, team, tile, blocks)
 
 
 def record_reduce(recorder: Recorder, table: Table, kernel: Reduce) -> None:
@@ -137,21 +98,24 @@ def record_reduce(recorder: Recorder, table: Table, kernel: Reduce) -> None:
     aligned = table.aligns(x, out) if spreads else table.aligns(x)
     pack = _pack(x, out if spreads else None, kept, reduced) if aligned else 1
     max_rank = rank_class(max(len(kept), len(reduced)))
-    compiled, has_peak = _compile(
+    function = _compile(
         driver, kernel.recipe, x.dtype, out.dtype, pack, len(reduced) == 1, max_rank
     )
-    lines, step = math.prod(axis.size for axis in kept), _distance(reduced[-1].strides[0])
-    neighbours = math.prod(axis.size for axis in kept if _distance(axis.strides[0]) < step)
+    lines, step = math.prod(axis.size for axis in kept), distance(reduced[-1].strides[0])
+    neighbours = math.prod(axis.size for axis in kept if distance(axis.strides[0]) < step)
     split = partition(lines, x.size // lines, neighbours, driver.card)
-    if split.pieces == 1:
-        slots, stages = 0, {_FIRST_PASS | _SECOND_PASS | _RESULTS: split.blocks}
-    else:
-        slots = lines * split.pieces
-        stages = dict.fromkeys([_FIRST_PASS] + [_SECOND_PASS] * has_peak, split.blocks)
-        stages[_RESULTS] = split.blocks if spreads else split.blocks_per_piece
+    slots, stages = 0, [_FIRST_PASS | _SECOND_PASS | _RESULTS]
+    if split.pieces > 1:
+        has_peak = kernel.recipe().running_max is not None
+        slots, stages = lines * split.pieces, [_FIRST_PASS, *[_SECOND_PASS] * has_peak, _RESULTS]
+    if (turns := divide_up(x.size, LAUNCH_ELEMENTS)) > 1:
+        recorder.unplanned_bytes = max(recorder.unplanned_bytes, 32 * slots)
     layout = lines, *split.struct(), *axes_struct(kept, max_rank), *axes_struct(reduced, max_rank)
     with recorder.scratch(8 * slots, 24 * slots) as scratch:
         addresses = *map(table.address, (x, kernel.inputs[-1], out)), *scratch
-        for stage, blocks in stages.items():
-            recorder.launch(compiled, blocks, (*addresses, *layout, stage))
-    recorder.spend(x.nbytes)
+        moved = x.nbytes // len(stages)
+        for stage in stages:
+            blocks = split.blocks_per_piece if stage == _RESULTS and not spreads else split.blocks
+            each = min(divide_up(split.blocks, turns), blocks)
+            members: list[Operand] = [*addresses, *layout, stage, blocks, each]
+            recorder.launch_in_turns(function, each, members, divide_up(blocks, each), moved)

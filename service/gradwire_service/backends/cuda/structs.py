@@ -4,6 +4,7 @@ A kernel takes one struct of 64-bit members: the addresses of its views, those o
 arrays, the layout, and the stage if it has one. Only the addresses change from call to call.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -23,6 +24,11 @@ def log2_up(number: int) -> int:
 
 def power_of_two(at_least: int, most: int) -> int:
     return min(1 << log2_up(at_least), most)
+
+
+def distance(stride: int) -> float:
+    """An axis that repeats an element counts as the farthest apart, so that it goes outermost."""
+    return abs(stride) or math.inf
 
 
 def divisor_struct(value: int) -> tuple[int, int, int]:

@@ -11,22 +11,13 @@ from pathlib import Path
 from cuda import bindings
 
 _MAJOR = int(bindings.__version__.partition(".")[0])
-# Each wheel has a folder of its own in CUDA 12. Later ones share one.
-_CUDA_12_FOLDERS = {
-    "nvrtc-builtins": "cuda_nvrtc",
-    "nvrtc": "cuda_nvrtc",
-    "cublasLt": "cublas",
-    "cublas": "cublas",
-    "nvJitLink": "nvjitlink",
-    "cusparse": "cusparse",
-    "cusolver": "cusolver",
-    "cufft": "cufft",
-}
+# In CUDA 12 each wheel has a folder, mostly named for its library. Later ones share a folder.
+_CUDA_12_FOLDERS = {"nvrtc-builtins": "cuda_nvrtc", "nvrtc": "cuda_nvrtc", "cublasLt": "cublas"}
 
 
 def load(name: str) -> ctypes.CDLL | None:
     """The library, or None if no such wheel is installed. Load what it depends on first."""
-    wheel = _CUDA_12_FOLDERS[name] if _MAJOR == 12 else f"cu{_MAJOR}"
+    wheel = _CUDA_12_FOLDERS.get(name, name.lower()) if _MAJOR == 12 else f"cu{_MAJOR}"
     for packages in sys.path:
         if found := list(Path(packages, "nvidia", wheel, "lib").glob(f"lib{name}.so.*")):
             return ctypes.CDLL(str(max(found)))  # CUDA 11's may be in the same folder

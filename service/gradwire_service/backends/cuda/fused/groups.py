@@ -3,7 +3,7 @@
 - nests: a stage as loops, and how a block's threads share them.
 - parts: which stages a block runs together, and where it keeps their values.
 - long_lines: the one kind of stage that may have to run alone.
-- part_source, totals and kernels/fused.cu: the code.
+- part_source and kernels/fused.cu: the code.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,22 +14,16 @@ from ...cache import compiled_once, refuse_event_loop
 from ..channel import BATCH_BYTES
 from ..driver import Driver, Function
 from ..interpreter import Word
-from ..recorder import Operand, Recorder, Table
+from ..recorder import Recorder, Table
 from ..structs import divide_up
 from .long_lines import has_long_lines, record_long_lines, with_stored_operands
 from .part_source import Writer
-from .parts import LAUNCH_CYCLES, Part, Planner, new_local
-
-_ROOM_SHARE = 16  # a kernel's scratch takes about this part of the card's memory, at most
+from .parts import LAUNCH_CYCLES, Part, Planner, new_local, room_of
 
 
 @compiled_once
 def load(driver: Driver, source: str, name: str) -> Function:
     return driver.load(source, name)
-
-
-def room_of(driver: Driver) -> int:
-    return driver.memory_limit // _ROOM_SHARE
 
 
 def with_own_locals(stages: Sequence[Stage], sizes: dict[int, int]) -> list[Stage]:
@@ -61,17 +55,11 @@ def _plan(kernel: Fused, driver: Driver) -> tuple[list[list[Part]], dict[int, in
     """The launches, their scratch arrays, and whether the stages are split."""
     sizes: dict[int, int] = {}
     stages, card, room = with_own_locals(kernel.stages, sizes), driver.card, room_of(driver)
-    planner = Planner(stages, sizes, card, room)
+    planner = Planner(stages, sizes, driver)
     whole = planner.whole()
     if any(whole.flaws):
-        simpler = [
-            each
-            for stage in stages
-            for each in (
-                with_stored_operands(stage, sizes) if has_long_lines(stage, card) else [stage]
-            )
-        ]
-        launches = Planner(simpler, sizes, card, room).launches(None)
+        simpler = [each for stage in stages for each in with_stored_operands(stage, sizes, card)]
+        launches = Planner(simpler, sizes, driver).launches(None)
         # A split stores values of every row, such as all the pairwise terms. If those would not
         # stay in the cache, it is better that each block keeps its own in scratch memory.
         most = room if whole.flaws.leaves_idle else min(room, card.cache_bytes // 2)
@@ -84,14 +72,10 @@ def _plan(kernel: Fused, driver: Driver) -> tuple[list[list[Part]], dict[int, in
 def _record_launch(recorder: Recorder, parts: Sequence[Part], arrays: Mapping[int, Word]) -> None:
     work, writer = sum(part.rows * part.row_work for part in parts), Writer(parts)
     cycles = sum(part.cycles for part in parts)
-    turns, turn = divide_up(cycles, LAUNCH_CYCLES), recorder.slots(1)
+    turns, blocks = divide_up(cycles, LAUNCH_CYCLES), sum(part.blocks for part in parts)
     function = load(recorder.driver, *writer.kernel("fused", turns))
-    members: list[Operand] = [*(arrays[k] for k in writer.arrays), *writer.numbers, Word(turn)]
-    recorder.set(turn, 0)
-    with recorder.repeat(turns):
-        recorder.launch(function, sum(part.blocks for part in parts), members)
-        recorder.move(turn, 1)
-        recorder.spend(max(4 * work, 2 * BATCH_BYTES * cycles // LAUNCH_CYCLES) // turns)
+    moved = max(4 * work, 2 * BATCH_BYTES * cycles // LAUNCH_CYCLES)
+    recorder.launch_in_turns(function, blocks, writer.members(arrays), turns, moved)
 
 
 def record_fused(recorder: Recorder, table: Table, kernel: Fused) -> None:

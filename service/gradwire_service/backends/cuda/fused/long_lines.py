@@ -32,8 +32,11 @@ def _operand(recipe: Recipe, k: int) -> Callable[..., tuple[Words]]:
     return lambda *elements: (recipe()(*elements)[k],)
 
 
-def with_stored_operands(stage: Stage, sizes: dict[int, int]) -> Iterator[Stage]:
-    """The same work, in which the reduction has only contiguous local values."""
+def with_stored_operands(stage: Stage, sizes: dict[int, int], card: Card) -> Iterator[Stage]:
+    """The same work, in which a reduction of long lines has only contiguous local values."""
+    if not has_long_lines(stage, card):
+        yield stage
+        return
     then, (out,), operands = stage.then, stage.outputs, []
     assert isinstance(then, Reduce)
 

@@ -15,7 +15,7 @@ from ....formulas.elements import ADDRESS
 from ....ir.kernels import Reduce, Scan, Stage
 from ....ir.views import Axis, View, coalesce, row_major
 from ..driver import THREADS
-from ..structs import WARP, divide_up, power_of_two
+from ..structs import WARP, distance, divide_up, power_of_two
 
 RUN = 4  # the consecutive elements that a thread takes of a line that is scanned
 TILE = 0  # as the size of an axis: it is that of the tile's rows
@@ -78,8 +78,8 @@ class Nest(NamedTuple):
             return Teams(lines, steps, 1, power_of_two(divide_up(steps, RUN), THREADS))
         # Lines that lie side by side in memory go to adjacent lanes.
         walked = [axis for axis in self.steps if (axis.size or tile) > 1]
-        step = _distance(walked[-1], self.main) if walked else math.inf
-        neighbours = size_of([a for a in self.lines if _distance(a, self.main) < step], tile)
+        step = distance(walked[-1].strides[self.main] if walked else 0)
+        neighbours = size_of([a for a in self.lines if distance(a.strides[self.main]) < step], tile)
         width = power_of_two(neighbours, WARP)
         team = THREADS // power_of_two(lines, THREADS)  # so that every thread has work
         if self.crosses_rows:
@@ -87,18 +87,12 @@ class Nest(NamedTuple):
         if width == 1 and steps > 2 * _STEPS_EACH:
             team = max(team, WARP)  # so that a warp reads consecutive memory
         most = WARP if width == 1 and steps <= _ONE_WARP else THREADS
-        return Teams(
-            lines, steps, width, power_of_two(divide_up(steps, _STEPS_EACH), min(team, most))
-        )
+        team = power_of_two(divide_up(steps, _STEPS_EACH), min(team, most))
+        return Teams(lines, steps, width, team)
 
 
 def size_of(axes: Sequence[Axis], tile: int) -> int:
     return math.prod(axis.size or tile for axis in axes)
-
-
-def _distance(axis: Axis, view: int) -> float:
-    """An axis that repeats an element counts as the farthest apart, so that it goes outermost."""
-    return abs(axis.strides[view]) or math.inf
 
 
 def _coalesced(axes: Sequence[Axis]) -> list[Axis]:
@@ -108,7 +102,7 @@ def _coalesced(axes: Sequence[Axis]) -> list[Axis]:
 
 
 def _in_memory_order(axes: Sequence[Axis], view: int) -> list[Axis]:
-    ordered = sorted(axes, key=lambda axis: -_distance(axis, view))
+    ordered = sorted(axes, key=lambda axis: -distance(axis.strides[view]))
     runs = itertools.groupby(ordered, lambda axis: axis.size == TILE)
     return [axis for _, run in runs for axis in _coalesced(list(run))]
 
@@ -143,10 +137,8 @@ def _stays_in_row(view: View, k: int, size: int, rows: list[Axis], others: list[
         return False
     first = view.offset // view.dtype.itemsize
     reaches = [(axis.size - 1) * axis.strides[k] for axis in others]
-    return (
-        first + sum(min(n, 0) for n in reaches) >= 0
-        and first + sum(max(n, 0) for n in reaches) < pitch
-    )
+    before, after = sum(n for n in reaches if n < 0), sum(n for n in reaches if n > 0)
+    return first + before >= 0 and first + after < pitch
 
 
 def _take_rows(order: list[tuple[Axis, bool]], count: int) -> tuple[list[Axis], bool] | None:

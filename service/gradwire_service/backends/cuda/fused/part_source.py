@@ -1,20 +1,22 @@
 """The source of a kernel that runs some parts, and its arguments. See kernels/fused.cu."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gradwire._core import INT32, INT64, DType
+from gradwire._core import INT32, INT64
 
 from ....formulas.elements import ADDRESS
 from ....ir.kernels import Scan
 from ....ir.views import Axis, View, coalesce
 from ..driver import ARGUMENT_BYTES, LOAD_BYTES
+from ..interpreter import Word
+from ..recorder import Operand
 from ..scan import scan_structs, three
 from ..source import CType, assemble, definition, elements_function, struct_definition
 from ..structs import divide_up, divisor_struct, log2_up, power_of_two
+from ..totals import reduction_functions
 from .nests import RUN, TILE, Nest, Teams, size_of
 from .parts import Part
-from .totals import reduction_members
 
 # The largest sizes and offsets that go into the code. Others are arguments, so that a new size
 # seldom compiles anything.
@@ -92,6 +94,10 @@ class Writer:
         self.numbers: list[int] = []
         self._places: dict[Hashable, int] = {}  # of the numbers
 
+    def members(self, addresses: Mapping[int, Word]) -> list[Operand]:
+        """Those of the kernel's struct, but for the turn."""
+        return [*(addresses[buffer] for buffer in self.arrays), *self.numbers]
+
     def argument(self, value: int, key: Hashable = None) -> str:
         """Those with the same key are passed once."""
         at = self._places.setdefault(key or object(), len(self.numbers))
@@ -113,11 +119,8 @@ class Writer:
         _, multiplier, shift = divisor_struct(divisor)
         if not self._is_long:
             multiplier = divide_up(1 << (31 + shift), divisor)
-        reciprocal = (
-            self.argument(multiplier, ("/", divisor)),
-            self.argument(shift, (">>", divisor)),
-        )
-        return f"quotient({dividend}, {', '.join(reciprocal)})"
+        factor = self.argument(multiplier, ("/", divisor))
+        return f"quotient({dividend}, {factor}, {self.argument(shift, ('>>', divisor))})"
 
     def _positions(self, name: str, index: str, axes: Sequence[Axis], tile: int) -> list[str]:
         """Statements that take a row-major index apart, into `name`0 and so on, or `row`."""
@@ -144,11 +147,10 @@ class Writer:
             count = f"tile.rows * {self._index(size_of(axes, 1))}"
         elif any(axis.size == TILE for axis in axes) and tile > 1:
             inside, test = self._positions(name, name, axes, tile), f"{test} && row < tile.rows"
+        has = f"bool has_{name}(const Tile& tile, Index {name})"
         return [
             definition(f"Index {name}s(const Tile& tile)", f"  return {count};"),
-            definition(
-                f"bool has_{name}(const Tile& tile, Index {name})", *inside, f"  return {test};"
-            ),
+            definition(has, *inside, f"  return {test};"),
         ]
 
     def start_of(self, part: Part, buffer: int) -> str:
@@ -186,16 +188,9 @@ class Writer:
             *self._positions("step", "step", nest.steps, part.tile),
             *self._positions("outer", "(tile.first + row)", nest.rows, part.tile),
         ]
-        loads = [
-            self._element(part, nest, k, CType.element(v.dtype)) for k, v in enumerate(stage.inputs)
-        ]
-        load = definition(
-            f"Inputs load({_SIGNATURE})",
-            *positions,
-            "  return {",
-            *(f"    {each}," for each in loads),
-            "  };",
-        )
+        kinds = [CType.element(view.dtype) for view in stage.inputs]
+        loads = (f"    {self._element(part, nest, k, kind)}," for k, kind in enumerate(kinds))
+        load = definition(f"Inputs load({_SIGNATURE})", *positions, "  return {", *loads, "  };")
         out = CType.element(stage.outputs[0].dtype)
         if nest.crosses_rows:
             array = self.array(stage.outputs[0].buffer)
@@ -207,28 +202,25 @@ class Writer:
             if view.dtype is not ADDRESS
         ]
         outputs = f"struct Outputs {{ {out} p0; }};" if stage.then else "typedef Operands Outputs;"
-        return [
-            load,
-            outputs,
-            definition(f"void store({_SIGNATURE}, const Outputs& out)", *positions, *stores),
-        ]
+        store = definition(f"void store({_SIGNATURE}, const Outputs& out)", *positions, *stores)
+        return [load, outputs, store]
 
     def _stage(self, part: Part, nest: Nest) -> str:
         """Adds the struct for a stage, and gives its name."""
         stage, teams, name = nest.stage, nest.teams(part.tile), f"Stage{len(self._structs)}"
-        dtypes: list[DType] = [view.dtype for view in stage.inputs]
-        formula, members = stage.recipe(), []
-        if isinstance(stage.then, Scan):
+        formula, members, then = stage.recipe(), [], stage.then
+        constants = {"LOG_WIDTH": log2_up(teams.width), "LOG_TEAM": log2_up(teams.team)}
+        constants["BATCH"] = _batch(nest, teams)
+        if isinstance(then, Scan):
             operands, formula = formula, lambda *elements: three(operands(*elements))
-            members = scan_structs(stage.then.recipe())
-            members.append(f"static constexpr bool EXCLUSIVE = {stage.then.exclusive:d};")
-        elif stage.then:
-            members = reduction_members(stage.then)
+            members, constants["EXCLUSIVE"] = scan_structs(then.recipe()), then.exclusive
+        elif then:
+            members = reduction_functions(then.recipe, then.inputs[0].dtype, then.inputs[-1].dtype)
+            constants["HAS_PEAK"] = then.recipe().running_max is not None
+            constants["SPREADS"] = len(then.inputs) > 1
         members += [
-            f"static constexpr int LOG_WIDTH = {log2_up(teams.width)};",
-            f"static constexpr int LOG_TEAM = {log2_up(teams.team)};",
-            f"static constexpr int BATCH = {_batch(nest, teams)};",
-            *elements_function(formula, dtypes, _is_wide(nest)),
+            *(f"static constexpr int {key} = {value:d};" for key, value in constants.items()),
+            *elements_function(formula, [view.dtype for view in stage.inputs], _is_wide(nest)),
             *self._extent("line", nest.lines, part.tile),
             *self._extent("step", nest.steps, part.tile),
             *self._moves(part, nest),
@@ -282,11 +274,8 @@ class Writer:
         body, first_block = ["  Tile tile = {args, 0, args.turn > 0};"], 0
         for part in self._parts:
             lines, first_block = self._part(part, first_block, turns), first_block + part.blocks
-            test = (
-                ""
-                if part is self._parts[-1]
-                else f"if (blockIdx.x < {self.argument(first_block)}) "
-            )
+            is_last = part is self._parts[-1]
+            test = "" if is_last else f"if (blockIdx.x < {self.argument(first_block)}) "
             body += f"  {test}{{", *(f"    {line}" for line in lines), "    return;", "  }"
         shared = max(part.local_bytes(True) for part in self._parts)
         names: dict[str, CType | int] = {

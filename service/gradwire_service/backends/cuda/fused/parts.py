@@ -14,10 +14,10 @@ from typing import NamedTuple
 from ....formulas.composition import composed
 from ....ir.kernels import Recipe, Reduce, Stage
 from ....ir.views import View, row_major
-from ..driver import LOAD_BYTES, THREADS, Card
+from ..driver import LOAD_BYTES, THREADS, Card, Driver
 from ..structs import divide_up, power_of_two
+from ..totals import Record, merging, record_of
 from .nests import Nest, nests_of, row_counts
-from .totals import Record, merging, record_of
 
 # A kernel may declare 48 KiB. The rest is for the totals and states that warps exchange.
 SHARED_BYTES = 36 << 10
@@ -26,13 +26,17 @@ BLOCK_WORK = 1 << 14  # elements that one block takes in about the time of a lau
 _LEAST_TILE, _MOST_TILE = 1 << 9, 1 << 14  # elements, in the widest stage
 _SECTOR_ROWS = 8  # which a tile may always have, in case the rows are adjacent in memory
 _PARTIALS_BYTES = 4 << 20  # past which more blocks cost more than they gain
-LAUNCH_CYCLES = (
-    1 << 28
-)  # under a fifth of a second. A launch cannot be stopped, so more take several.
+_ROOM_SHARE = 16  # a kernel's scratch takes about this part of the card's memory, at most
+# Under a fifth of a second. A launch cannot be stopped, so more take several.
+LAUNCH_CYCLES = 1 << 28
 _LEAST_CYCLES = 8  # for a block to go through one instruction
 _BUSY_BLOCKS = 2  # for each multiprocessor. The registers of a fused kernel allow no fewer.
 
 COPY = Recipe(composed, ((), (0,)))
+
+
+def room_of(driver: Driver) -> int:
+    return driver.memory_limit // _ROOM_SHARE
 
 
 def leaves_idle(card: Card, rows: int, row_work: int) -> bool:
@@ -58,14 +62,9 @@ class Place(NamedTuple):
 
 def _place(nests: Sequence[Nest], sizes: Mapping[int, int], tile: int) -> dict[int, Place]:
     """`sizes` are those of one row. Room is reused once a value is dead."""
-    uses = [
-        (k, view) for k, nest in enumerate(nests) for view in nest.views if view.buffer in sizes
-    ]
+    uses = [(k, v) for k, nest in enumerate(nests) for v in nest.views if v.buffer in sizes]
     last_use, places = {view.buffer: k for k, view in uses}, dict[int, Place]()
-    widest = {
-        view.buffer: view.dtype.itemsize
-        for _, view in sorted(uses, key=lambda use: use[1].dtype.itemsize)
-    }
+    widest = dict(sorted((view.buffer, view.dtype.itemsize) for _, view in uses))
 
     def first_gap(size: int, is_shared: bool, now: int) -> int:
         start = 0
@@ -77,10 +76,8 @@ def _place(nests: Sequence[Nest], sizes: Mapping[int, int], tile: int) -> dict[i
     for k, view in uses:
         if (buffer := view.buffer) not in places:
             pitch, word = sizes[buffer], widest[buffer]
-            if (
-                tile > 1 and pitch // word % 2 == 0
-            ):  # so that adjacent rows start in different banks
-                pitch += word
+            if tile > 1 and pitch // word % 2 == 0:
+                pitch += word  # so that adjacent rows start in different banks
             size = divide_up(tile * pitch, LOAD_BYTES) * LOAD_BYTES
             is_shared = first_gap(size, True, k) + size <= SHARED_BYTES
             start = first_gap(size, is_shared, k)
@@ -136,7 +133,7 @@ class Part:
         for k, nest in enumerate(self.nests):
             if isinstance(then := nest.stage.then, Reduce) and nest.crosses_rows:
                 teams = nest.teams(self.tile)
-                record = record_of(then)
+                record = record_of(then.recipe, then.inputs[0].dtype, then.inputs[-1].dtype)
                 held = teams.turns if teams.turns * record.dtype.itemsize <= left else 0
                 found[k], left = Sum(record, teams.lines, held), left - held * record.dtype.itemsize
         return found
@@ -194,22 +191,16 @@ class Planner:
     """
 
     def __init__(
-        self,
-        stages: Sequence[Stage],
-        sizes: dict[int, int],
-        card: Card,
-        room: int,
-        repeats: bool = False,
+        self, stages: Sequence[Stage], sizes: dict[int, int], driver: Driver, repeats: bool = False
     ) -> None:
-        self._sizes, self._card, self._room, self._repeats = sizes, card, room, repeats
+        self._sizes, self._repeats = sizes, repeats
+        self._card, self._room = driver.card, room_of(driver)
         self._tasks = [_Task(stage, sizes) for stage in stages]
         self._users = Counter(buffer for task in self._tasks for buffer in task.touches)
 
     def _part(self, tasks: Sequence[_Task], rows: int, users: Counter[int]) -> Part | None:
-        linked, nests = (
-            {buffer for buffer, count in users.items() if count > 1 or self._repeats},
-            [],
-        )
+        linked = {buffer for buffer, count in users.items() if count > 1 or self._repeats}
+        nests = []
         for task in tasks:
             fitting = (
                 nest
@@ -221,10 +212,8 @@ class Planner:
                 return None
             nests.append(nest)
         kept = {b: self._sizes[b] // rows for b in linked if b < 0 and users[b] == self._users[b]}
-        widest, busy = (
-            max(nest.row_work for nest in nests),
-            _BUSY_BLOCKS * self._card.multiprocessors,
-        )
+        widest = max(nest.row_work for nest in nests)
+        busy = _BUSY_BLOCKS * self._card.multiprocessors
         most = min(rows // busy, max(_MOST_TILE // widest, _SECTOR_ROWS))
         tile = power_of_two(rows, 1 << max(most, _LEAST_TILE // widest, 1).bit_length() - 1)
         while True:
@@ -249,14 +238,12 @@ class Planner:
             buffer = new_local(self._sizes, part.blocks * lines * record.dtype.itemsize)
             # With the blocks as its last axis, the merge does not sum across rows in its turn.
             kept = tuple(axis.size for axis in nest.lines)
-            partials = View(
-                buffer, 0, record.dtype, (*kept, part.blocks), (*row_major(kept), lines)
-            )
+            strides = *row_major(kept), lines
+            partials = View(buffer, 0, record.dtype, (*kept, part.blocks), strides)
             out = out.strided(partials.shape, (*(axis.strides[-1] for axis in nest.lines), 0))
             part.nests[k] = nest._replace(stage=nest.stage._replace(outputs=(partials,)))
-            merge = Reduce(
-                Recipe(merging, (then.recipe, record)), (partials,), (out,), (len(kept),)
-            )
+            recipe = Recipe(merging, (then.recipe, record))
+            merge = Reduce(recipe, (partials,), (out,), (len(kept),))
             yield _Task(Stage(COPY, (partials,), (out,), merge), self._sizes)
 
     def _first_launch(self, tasks: Sequence[_Task]) -> tuple[list[Part], list[_Task]]:

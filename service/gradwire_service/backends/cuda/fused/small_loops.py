@@ -5,7 +5,6 @@ launch's first step and out after its last. Rows that never meet take blocks of 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from ....formulas.elements import ADDRESS
 from ....ir.kernels import Fused, Loop, Stage
@@ -14,10 +13,10 @@ from ...cache import refuse_event_loop
 from ...loops import Schedule, schedule
 from ..channel import BATCH_BYTES
 from ..interpreter import Word
-from ..recorder import Operand, Recorder, Table
+from ..recorder import Recorder, Table
 from ..structs import divide_up
 from . import parts
-from .groups import load, room_of, with_own_locals
+from .groups import load, with_own_locals
 from .part_source import Writer
 from .parts import COPY, LAUNCH_CYCLES, Part, Planner, new_local
 
@@ -25,20 +24,17 @@ MOST_STEPS = 1 << 10  # in a launch, which cannot be stopped
 _ENDLESS = 1 << 62
 
 
-class _Stages(NamedTuple):
-    """Their buffers are the loop's slots, or else local values."""
-
-    body: list[Stage]  # which ends by handing each carry on
-    carries: list[View]  # each is a local value
-    sizes: dict[int, int]  # of each buffer that is written
-
-
 def _copy(source: View, target: View) -> Stage:
     return Stage(COPY, (source,), (target,), None)
 
 
-def _stages(loop: Loop, plan: Schedule, kernels: Sequence[Fused]) -> _Stages:
-    sizes: dict[int, int] = {}
+def _stages(
+    loop: Loop, plan: Schedule, kernels: Sequence[Fused], sizes: dict[int, int]
+) -> tuple[list[Stage], list[View]]:
+    """The body, which ends by handing each carry on, and the carries, which are local values.
+
+    Other buffers are the loop's slots. `sizes` gains the bytes of each buffer that is written.
+    """
     local: dict[tuple[int, int], int] = {}  # by a slot, and where in it the value starts
     carries, handing_on = [], []
     for (argument, result, _), like in zip(plan.carries, loop.outputs, strict=False):
@@ -71,7 +67,7 @@ def _stages(loop: Loop, plan: Schedule, kernels: Sequence[Fused]) -> _Stages:
                     sizes[view.buffer] = given[view.buffer].nbytes
                 elif view.dtype is not ADDRESS:
                     sizes[view.buffer] = max(sizes[view.buffer], _end_of(view))
-    return _Stages(body + handing_on, carries, sizes)
+    return body + handing_on, carries
 
 
 def _end_of(view: View) -> int:
@@ -131,15 +127,15 @@ def record_small_loop(
 ) -> bool:
     """`kernels` are the body's. Records nothing, and gives False, if a step needs more blocks."""
     refuse_event_loop()
-    plan, driver = schedule(loop), recorder.driver
-    body, carries, sizes = _stages(loop, plan, kernels)
+    plan, driver, sizes = schedule(loop), recorder.driver, dict[int, int]()
+    body, carries = _stages(loop, plan, kernels, sizes)
     firsts, finals = [carry.argument for carry in plan.carries], _final_slots(loop, plan)
     stages = [
         *(_copy(x._replace(buffer=slot), x) for x, slot in zip(carries, firsts, strict=True)),
         *body,
         *(_copy(x, x._replace(buffer=slot)) for x, slot in zip(carries, finals, strict=True)),
     ]
-    part = Planner(stages, sizes, driver.card, room_of(driver), repeats=True).whole()
+    part = Planner(stages, sizes, driver, repeats=True).whole()
     most_work = parts.BLOCK_WORK * len(kernels) + 3 * sum(x.size for x in carries) // part.rows
     if part.rows < driver.card.multiprocessors and part.row_work > most_work:
         return False
@@ -153,8 +149,7 @@ def record_small_loop(
     recorder.unplanned_bytes = max(recorder.unplanned_bytes, scratch)
 
     def launch() -> None:
-        members: list[Operand] = [*(arrays[k] for k in writer.arrays), *writer.numbers, Word(turn)]
-        recorder.launch(function, part.blocks, members)
+        recorder.launch(function, part.blocks, [*writer.members(arrays), Word(turn)])
         recorder.move(turn, 1)
         recorder.spend(BATCH_BYTES * min(4 * (loop.length or steps), steps) // steps)
 

@@ -72,10 +72,13 @@ __device__ __forceinline__ i64 store_word(i64 address, Word word) {
 }
 
 // `x`. If `fails`, this fills in the fault record, unless it has been already. That is in pinned
-// memory of the host's, which reads it without a copy.
+// memory of the host's, which reads it without a copy. Every index of a launch may be bad, and
+// atomics cross the bus one by one, so a warp first reads the record, in one request.
 __device__ __forceinline__ i64 checked(i64 x, bool fails, i64 record, i64 check, i64 index) {
-  u64* words = reinterpret_cast<u64*>(record);
-  if (fails && !atomicCAS(words, u64(0), u64(check))) words[1] = index;  // rare
+  if (fails && !*reinterpret_cast<volatile u64*>(record)) {  // rare
+    u64* words = reinterpret_cast<u64*>(record);
+    if (!atomicCAS(words, u64(0), u64(check))) words[1] = index;
+  }
   return x;
 }
 
@@ -136,10 +139,10 @@ struct Worker {
     group = thread >> (log_width + log_team);
   }
 
-  __device__ __forceinline__ Worker(const Partition& partition, int log_width)
+  __device__ __forceinline__ Worker(const Partition& partition, int log_width, i64 block)
       : Worker(log_width, int(partition.log_team)) {
-    piece = partition.blocks_per_piece.quotient(blockIdx.x);
-    const i64 block = blockIdx.x - piece * partition.blocks_per_piece.value;
+    piece = partition.blocks_per_piece.quotient(block);
+    block -= piece * partition.blocks_per_piece.value;
     group = (block * THREADS + int(threadIdx.x)) >> (log_width + log_team);
     begin = piece * partition.span, end = minimum(begin + partition.span, partition.n);
   }

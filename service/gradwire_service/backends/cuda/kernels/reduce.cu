@@ -18,6 +18,7 @@ struct Arguments {
   Axes<2, MAX_RANK> kept;  // of x, and of the array that has an element for each line
   Axes<1, MAX_RANK> reduced;
   i64 stages;
+  i64 blocks, blocks_at_once, turn;  // of these stages, and how many launches have come before
 };
 
 // Up to LOADS packs of a thread's elements. All are loaded before any is used.
@@ -89,7 +90,9 @@ __device__ __forceinline__ void spread(const Batch& batch, Out* out, Share share
 }
 
 __device__ __forceinline__ void reduce(const Arguments& args) {
-  const Worker me(args.partition, PACK > 1 ? 0 : int(args.partition.log_width));
+  const i64 block = args.turn * args.blocks_at_once + blockIdx.x;
+  if (block >= args.blocks) return;
+  const Worker me(args.partition, PACK > 1 ? 0 : int(args.partition.log_width), block);
   const i64 line = (me.group << me.log_width) + me.neighbour, slot = me.piece * args.lines + line;
   // A thread past the last line reads nothing, but still takes part in shuffles and barriers.
   const bool idle = line >= args.lines, leads = !me.member && !idle;

@@ -172,7 +172,7 @@ __device__ __forceinline__ State enter_piece(const Line& line, const State* stat
 
 // Leaves each piece's own states in `forward` and `backward`.
 __device__ __forceinline__ void reduce_pieces(const Arguments& args) {
-  const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
+  const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width), blockIdx.x);
   const Line line(args, me);
   auto forward = Forward::start();
   [[maybe_unused]] auto backward = Backward::start();
@@ -197,7 +197,7 @@ __device__ __forceinline__ void reduce_pieces(const Arguments& args) {
 #if !TWO_WAY
 
 __device__ __forceinline__ void scan(const Arguments& args) {
-  const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
+  const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width), blockIdx.x);
   const Line line(args, me);
   auto carry = enter_piece<Forward>(line, args.forward);
 #pragma unroll 1
@@ -212,7 +212,7 @@ __device__ __forceinline__ void scan(const Arguments& args) {
 
 // Goes forward, keeping only the state before each tile, and rescans each tile on the way back.
 __device__ __forceinline__ void scan(const Arguments& args) {
-  const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width));
+  const Worker me(args.partition, ROWS ? 0 : int(args.partition.log_width), blockIdx.x);
   const Line line(args, me);
   const auto checkpoint = [&](i64 position) -> Forward::State& {
     return args.checkpoints[(position >> (me.log_team + LOG_RUN)) * line.count + line.number];
