@@ -75,9 +75,7 @@ class Middleware:
         if message["type"] == "http.response.start":
             record.status = message["status"]
             ids = (b"x-request-id", record.id.encode()), self._replica
-            message["headers"] = [*message["headers"], *ids]
-            if record.op_version:
-                message["headers"].append((b"x-op-version", record.op_version.encode()))
+            message["headers"] = [*message["headers"], *context.reply_headers.items(), *ids]
             record.begin(Phase.TRANSMIT)
             if connection:
                 connection.start_reply(self._health.is_stopping)

@@ -139,5 +139,6 @@ def test_a_program_deletes_the_tensors_of_its_header_first(http):
     headers = {"x-delete-tensors": f"{first['id']}, unknown,{second['id']},{first['id']}"}
     for x, status in (third, 200), (second, UnknownTensorError.status):
         program = {"inputs": {"x": x}, "fetch": ["x"]}
-        assert http.post("/v1/run", json=program, headers=headers).status_code == status
+        reply = http.post("/v1/run", json=program, headers=headers)
+        assert (reply.status_code, reply.headers["x-deleted-tensors"]) == (status, "true")
     assert "deleted" in http.get(f"/v1/tensors/{first['id']}").json()["detail"]

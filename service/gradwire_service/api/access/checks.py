@@ -30,6 +30,7 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _EXPOSED = (
     "Retry-After",
     "Server-Timing",
+    "X-Deleted-Tensors",
     "X-Op-Version",
     "X-Replica",
     "X-Request-Id",

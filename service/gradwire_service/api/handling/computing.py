@@ -12,19 +12,17 @@ from ...runtime.engine import Outcome
 from ...runtime.reading.programs import BoundProgram
 from ...runtime.store.cache import Kept
 from ...runtime.store.idempotency import new_ids
-from .context import RequestContext
+from .context import OP_VERSION, RequestContext
 from .merging import run_in_line
-from .replies import Header
-from .running import run_admitted
 
 
 async def compute(
     context: RequestContext, program: BoundProgram, encoded_bytes: int = 0
-) -> tuple[dict[str, Any], Header]:
-    """The results, fetched or kept, and Server-Timing. The reply takes `encoded_bytes` more."""
+) -> dict[str, Any]:
+    """The results, fetched or kept. The reply takes `encoded_bytes` more."""
     kept: dict[str, KeptDescription] = {}
     if versions := program.program.versions:
-        context.record.op_version = ",".join(sorted({each.digest for each in versions}))
+        context.reply_headers[OP_VERSION] = ",".join(sorted({x.digest for x in versions})).encode()
     try:
         if program.keep:
             outcome, kept = await _run_and_keep(context, program, encoded_bytes)
@@ -35,8 +33,8 @@ async def compute(
         raise UnavailableError(f"{error}. The server is stopping") from None
     results, queued, computed = outcome
     milliseconds = 1e3 * (context.record.queue_seconds + queued), 1e3 * computed
-    timing = b"server-timing", b"queue;dur=%.3f, compute;dur=%.3f" % milliseconds
-    return results.fetched | kept, timing
+    context.reply_headers[b"server-timing"] = b"queue;dur=%.3f, compute;dur=%.3f" % milliseconds
+    return results.fetched | kept
 
 
 async def _run_and_keep(
@@ -50,7 +48,7 @@ async def _run_and_keep(
         Kept(id, owner, x, key=key) for id, x in zip(ids, program.keep.values(), strict=True)
     ]
     with store.making(owner, tensors):
-        outcome, scratch = await run_admitted(context, program, encoded_bytes)
+        outcome = await context.run(program, encoded_bytes)
         if context.connection and context.connection.transport.is_closing():
             raise ClientDisconnect  # nobody would learn the ids
         described = {}
@@ -58,6 +56,7 @@ async def _run_and_keep(
             tensor.buffer = outcome.results.kept.pop(name)
             described[name] = KeptDescription(tensor.id, tensor.spec)
         tensors = store.add(owner, key, tensors)
-    context.ticket.end_work(scratch)
+    context.end_work()
     await store.secure(owner, tensors)
+    context.tell_idle_seconds()
     return outcome, described

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeVar
 
 from starlette.requests import ClientDisconnect, Request
@@ -10,54 +11,53 @@ from starlette.types import Receive, Scope
 from gradwire._core import CallCancelledError, ForbiddenError, Op
 
 from ...backends.cancellation import Cancellation
+from ...runtime.reading.arguments import Arguments
 from ...runtime.reading.calls import version_of
 from ...runtime.reading.meter import Meter
-from ...runtime.scheduling.admission import Ticket
-from ...runtime.store.cache import Kept
 from ...runtime.store.idempotency import IdempotencyKey
 from ..access.checks import ANYONE
 from ..access.keys_file import ADMIN, Caller
 from ..service import Service
-from ..telemetry.record import RequestRecord
 from ..transport import problems
 from ..transport.protocol import HttpProtocol
 from .lookups import Lookups, NotLookedUp
+from .running import Runner
 
 T = TypeVar("T")
 
-SCOPE_KEY = "gradwire.context"
+SCOPE_KEY, OP_VERSION = "gradwire.context", b"x-op-version"
 # What a request takes besides its tensors. Counting it bounds the number of small calls too.
 OVERHEAD_BYTES = 1 << 14
 
 
-class RequestContext:
+class RequestContext(Runner):
     """The middleware makes it, and closes it after the reply."""
 
     def __init__(self, service: Service, scope: Scope, receive: Receive, traced: bool) -> None:
-        self.record = RequestRecord(traced)
-        self.service, self.settings = service, service.settings
+        super().__init__(service, traced)
+        self.settings = service.settings
         self.request, self.connection = Request(scope, receive), HttpProtocol.of(scope)
         # Starlette's Headers searches its list at each look-up. As there, the first of a name wins.
         self.headers = {
             name.decode("latin-1"): value.decode("latin-1")
             for name, value in reversed(scope["headers"])
         }
-        self.ticket = Ticket(service.admission)
+        self.reply_headers: dict[bytes, bytes] = {}  # for whatever reply it gets
         self.owner, self.role = ANYONE
-        self._lookups: Lookups | None = None
-        self._stopped: asyncio.Event | None = None
+        self.lookups = Lookups(service)
         self.idempotency_key: IdempotencyKey | None = None
         self.fingerprint = b""  # tells a repeat of this call from another one with that key
 
     def identify(self, caller: Caller) -> None:
         self.owner, self.role = caller
-        self.ticket.owner, self.service.requests[self.record.id] = caller.name, self
+        self.ticket.owner = self.lookups.owner = self.lookups.whose_names = caller.name
+        self.service.requests[self.record.id] = self
         self.record.caller = caller.name if caller.is_named else ""
 
     def note_version(self, op: Op) -> None:
         """Have the reply say which version of an operator's op answers."""
         if version := version_of(op):
-            self.record.op_version = version.digest
+            self.reply_headers[OP_VERSION] = version.digest.encode()
 
     def acting_for(self, caller: str | None) -> str:
         """The caller whose things a request is about. Only an admin's may be about another's."""
@@ -74,25 +74,18 @@ class RequestContext:
         last, service.last_connection = service.last_connection, own
         return last == own and self.connection is not None and service.health.in_flight == 1
 
-    @property
-    def lookups(self) -> Lookups:
-        self._lookups = self._lookups or Lookups(self.service, self.owner)
-        return self._lookups
-
     def close(self) -> None:
         self.service.requests.pop(self.record.id, None)
-        if self._lookups:
-            self._lookups.close()
+        self.lookups.close()
         del self.request  # which leads back here through the scope
         self.ticket.close()
         if self.idempotency_key:
             self.service.store.idempotency_keys.release(self.idempotency_key)
 
-    @property
+    @cached_property
     def stopped(self) -> asyncio.Event:
         """Setting it stops the call."""
-        self._stopped = self._stopped or asyncio.Event()
-        return self._stopped
+        return asyncio.Event()
 
     async def _until_disconnected(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
@@ -111,10 +104,6 @@ class RequestContext:
         if self.stopped.is_set():
             raise CallCancelledError("the call was stopped, by an admin or by its own key")
         raise ClientDisconnect
-
-    async def convert(self, work: Callable[[], T], size: int) -> T:
-        """Read or write `size` bytes, off the event loop unless they are few."""
-        return await self.service.engine.convert(work, size, self)
 
     async def parse(self, work: Callable[[Meter], T], size: int, freed: int = 0) -> T:
         """Parse `size` bytes, and reserve what that builds. `freed` of the body's go afterwards."""
@@ -135,8 +124,13 @@ class RequestContext:
             self.ticket.grow_body(built - spare)
         return parsed
 
-    def find(self, key: str, text: str, field: str) -> Kept:
-        return self.lookups.find(key, text, field)
+    def arguments(self, meter: Meter, unknown_sizes: bool = False) -> Arguments:
+        """To read the request's tensors into, which may be kept or saved ones."""
+        return Arguments(self.lookups.find, meter, unknown_sizes)
+
+    def tell_idle_seconds(self) -> None:
+        """From this a client knows how often to renew its tensors."""
+        self.reply_headers[b"x-tensor-idle-seconds"] = b"%g" % self.settings.tensor_idle_seconds
 
     async def reserve(self, size: int) -> None:
         """Wait for the room to write a reply that needs no computing."""

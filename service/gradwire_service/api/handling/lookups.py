@@ -19,9 +19,9 @@ class NotLookedUp(Exception):
 
 
 class Lookups:
-    def __init__(self, service: Service, owner: str) -> None:
-        self._service, self._owner = service, owner
-        self.whose_names = owner
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self.owner = self.whose_names = ""  # an admin may mean another caller's names
         self._saved: dict[str, Kept] = {}
         self._has_looked_on_disk = False
 
@@ -30,22 +30,22 @@ class Lookups:
             if text not in self._saved:
                 raise NotLookedUp(text, field)
             return self._saved[text]
-        if kept := self._service.store.find(self._owner, text):
+        if kept := self._service.store.find(self.owner, text):
             return kept
         if self._has_looked_on_disk:
-            raise self._service.store.missing(self._owner, text, field)
+            raise self._service.store.missing(self.owner, text, field)
         raise NotLookedUp(None, field)
 
     async def look_up(self, name: str | None, field: str) -> None:
         store = self._service.store
         if name is None:
-            await store.look_on_disk(self._owner)
+            await store.look_on_disk(self.owner)
             self._has_looked_on_disk = True
         elif len(self._saved) == _MOST_NAMES:
             raise TooLargeError(f"a call may name at most {_MOST_NAMES} saved tensors", field)
         else:
             file = await self._service.saved.open(self.whose_names, name, field)
-            self._saved[name] = store.cache.copy_of(file, self._owner, name)
+            self._saved[name] = store.cache.copy_of(file, self.owner, name)
 
     def close(self) -> None:
         self._service.store.cache.release(self._saved.values())

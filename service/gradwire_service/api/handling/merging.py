@@ -22,14 +22,13 @@ from ...runtime.execution import Results
 from ...runtime.reading import merged
 from ...runtime.reading.meter import Meter
 from ...runtime.reading.programs import BoundProgram, Program, cached_program
-from ...runtime.scheduling.admission import Ticket
 from ...runtime.scheduling.lines import PATIENCE_SECONDS, Line, Pace, Seat
 from ...runtime.store.cache import Kept
 from ..service import Service
-from ..telemetry.record import Phase, RequestRecord
+from ..telemetry.record import Phase
 from ..transport import problems
 from .context import RequestContext
-from .running import run_admitted
+from .running import Runner
 
 _MOST_CALLS, _MOST_BYTES = 128, 16 << 20  # of a group, and of what it is sent and sends back
 _COPIES_PER_PARSE = 16  # bytes that are copied in the time that one takes to parse
@@ -83,17 +82,13 @@ class _Merger:
         return group
 
 
-class _Group:
+class _Group(Runner):
     """The calls of one merged run. It takes the turn of the caller who is owed most."""
 
     def __init__(self, merger: _Merger, seats: list[Seat]) -> None:
-        self.service, self._form, self._pace = merger.service, merger.form, merger.pace
-        self._seats, self.record = seats, RequestRecord(False)
-        self.ticket = Ticket(self.service.admission)
+        super().__init__(merger.service)
+        self._form, self._pace, self._seats = merger.form, merger.pace, seats
         self.owner = self.ticket.owner = self.service.engine.turns.neediest(x.owner for x in seats)
-
-    def is_alone(self) -> bool:
-        return False
 
     async def gone(self) -> None:
         await asyncio.wait([each.served for each in self._seats])
@@ -104,8 +99,8 @@ class _Group:
         programs, engine = [each.program for each in calls], self.service.engine
         self.ticket.take_now(sent := size * self._form.sent_bytes)
         stack = functools.partial(self._form.stacked, program, programs, size)
-        bound = await engine.convert(stack, sent // _COPIES_PER_PARSE, self)
-        outcome, _ = await run_admitted(self, bound, sum(each.reply_bytes for each in calls))
+        bound = await self.convert(stack, sent // _COPIES_PER_PARSE)
+        outcome = await self.run(bound, sum(each.reply_bytes for each in calls))
         self._pace.note(size, seconds := outcome.compute_seconds)
         engine.turns.split(self.owner, Counter(x.owner for x in self._seats), seconds)
 
@@ -113,7 +108,7 @@ class _Group:
             rows = (merged.row_of(outcome.results.fetched, x, k) for k, x in enumerate(programs))
             return [outcome._replace(results=Results(each, {})) for each in rows]
 
-        return await engine.convert(apart, bound.fetched_bytes // _COPIES_PER_PARSE, self)
+        return await self.convert(apart, bound.fetched_bytes // _COPIES_PER_PARSE)
 
     async def serve(self, program: Program, size: int, line: Hashable) -> None:
         outcomes: list[Outcome | None] = [None] * len(self._seats)
@@ -171,8 +166,8 @@ def _pace(service: Service, call: BoundProgram, graph: Graph, kept: Hashable) ->
 
 
 async def _alone(context: RequestContext, program: BoundProgram, encoded_bytes: int) -> Outcome:
-    outcome, scratch = await run_admitted(context, program, encoded_bytes)
-    context.ticket.end_work(scratch)
+    outcome = await context.run(program, encoded_bytes)
+    context.end_work()
     return outcome
 
 

@@ -1,7 +1,6 @@
 """Replies that stream their tensors from where they were computed."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -12,16 +11,14 @@ from gradwire._wire import Buffer, chunks
 from ..transport.rate_deadline import RateDeadline
 from .context import SCOPE_KEY, RequestContext
 
-Header: TypeAlias = tuple[bytes, bytes]
-
 _TAIL_BYTES = 1 << 17
 
 
 class StreamedReply(Response):
-    def __init__(self, parts: Iterable[Buffer], media_type: str, *headers: Header) -> None:
+    def __init__(self, parts: Iterable[Buffer], media_type: str) -> None:
         self._chunks = list(chunks(parts))
         length = b"content-length", b"%d" % sum(map(len, self._chunks))
-        self.raw_headers = [length, *headers, (b"content-type", media_type.encode())]
+        self.raw_headers = [length, (b"content-type", media_type.encode())]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         context: RequestContext = scope[SCOPE_KEY]

@@ -23,7 +23,6 @@ class RequestRecord:
         self.started = time.perf_counter()
         self.caller = ""
         self.op = "none"  # a metric's label, so it comes from the registry and never from a caller
-        self.op_version = ""  # for X-Op-Version
         self.error_code: str | None = None
         self.status = self.received = self.sent = 0
         self.queue_seconds = 0.0

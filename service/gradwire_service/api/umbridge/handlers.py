@@ -84,10 +84,10 @@ async def operate(
     program = await _read(context, prepare, suffix)
     check_fits(program.fetch.values(), Format.JSON, context.settings)
     size = json_bytes(program.fetch.values())
-    results, timing = await compute(context, program, size)
+    results = await compute(context, program, size)
 
     def write() -> Response:
         parts = [piece.encode() for piece in _text(results, bool(suffix))]
-        return StreamedReply(parts, Format.JSON.value, timing)
+        return StreamedReply(parts, Format.JSON.value)
 
     return await context.convert(write, size)

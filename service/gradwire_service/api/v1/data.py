@@ -14,7 +14,7 @@ from ..handling.computing import compute
 from ..handling.context import RequestContext
 from ..handling.reply_sizes import ENTRY_BYTES, lod_bytes
 from . import requests, tensors
-from .replies import DocumentReply
+from .replies import reply
 
 
 def _rights(context: RequestContext, caller: str | None) -> Rights:
@@ -26,7 +26,7 @@ def _named(context: RequestContext, op: str) -> tuple[Rights, str]:
     """The router's own pattern would drop a line end from the name."""
     context.record.op, name = op, context.request.scope["path"].partition("/v1/data/")[2]
     check_name(name)
-    return _rights(context, *requests.read_texts(context, "caller")), name
+    return _rights(context, *requests.read_query(context, "caller")), name
 
 
 def _described(entry: Entry) -> dict[str, Any]:
@@ -36,10 +36,9 @@ def _described(entry: Entry) -> dict[str, Any]:
 
 async def save(context: RequestContext) -> Response:
     rights, name = _named(context, "save")
-    outputs, timing = await compute(context, await tensors.read_tensor(context, keep=False))
+    outputs = await compute(context, await tensors.read_tensor(context, keep=False))
     entry = await context.service.saved.save(rights, name, outputs[""])
-    size = lod_bytes(outputs[""].spec)
-    return await context.convert(lambda: DocumentReply(context, _described(entry), timing), size)
+    return await reply(context, _described(entry), lod_bytes(outputs[""].spec))
 
 
 async def fetch(context: RequestContext) -> Response:
@@ -52,7 +51,7 @@ async def remove(context: RequestContext) -> Response:
 
 
 async def list_data(context: RequestContext) -> Response:
-    caller, name = requests.read_texts(context, "caller", "name")
+    caller, name = requests.read_query(context, "caller", "name")
     saved, whose = context.service.saved, _rights(context, caller).caller
     if name is None:
         entries = await saved.listing(whose)
@@ -62,15 +61,14 @@ async def list_data(context: RequestContext) -> Response:
             entries = [Entry(name, maker, file.stamp, file.spec)]
     size = sum(ENTRY_BYTES + (lod_bytes(each.spec) if each.spec else 0) for each in entries)
     await context.reserve(size)
-    return await context.convert(
-        lambda: DocumentReply(context, {"data": list(map(_described, entries))}), size
-    )
+    described = await context.convert(lambda: list(map(_described, entries)), size)
+    return await reply(context, {"data": described}, size)
 
 
 async def hand_over(context: RequestContext) -> Response:
     if context.role != ADMIN:
         raise ForbiddenError("only an admin's key may hand data over")
-    caller, heir = requests.read_texts(context, "caller", "to")
+    caller, heir = requests.read_query(context, "caller", "to")
     if not caller or heir not in context.service.api_keys.names or heir == caller:
         raise InvalidArgumentError("give ?caller=, and in &to= another caller, which has a key")
-    return DocumentReply(context, {"names": await context.service.saved.hand_over(caller, heir)})
+    return await reply(context, {"names": await context.service.saved.hand_over(caller, heir)})

@@ -1,61 +1,66 @@
 """The routes that apply ops: one under /v1/ops/{op}/, or a program of them at /v1/run."""
 
-from collections.abc import Hashable
-from functools import partial
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from starlette.responses import Response
 
 from gradwire._core import GRADIENTS, Op, Tensor, TensorSpec, find_derived
+from gradwire._wire import Buffer
 
 from ...compiler.explain import explain
 from ...compiler.profiling import TimedPlan
 from ...runtime.reading import calls, derivatives
-from ...runtime.reading.arguments import Arguments
 from ...runtime.reading.documents import read_run
 from ...runtime.reading.meter import Meter
 from ...runtime.reading.programs import BoundProgram
 from ...runtime.store.stored_programs import OwnPrograms
 from ..handling.computing import compute
 from ..handling.context import RequestContext
-from ..handling.replies import StreamedReply
 from ..handling.reply_sizes import check_fits, description_bytes
-from ..transport import formats
-from ..transport.formats import Format
+from ..transport.formats import Format, of_reply, of_request
 from . import repeats, requests
-from .replies import VARY, DocumentReply, answer, kept_headers
+from .replies import answer, encoded_reply, reply
 
 
-def _route(context: RequestContext, *meaning: Hashable) -> Hashable:
-    """What a repeat must have in common with the call, besides its body. None if it has none."""
-    formats_used = formats.of_request(context.headers), formats.of_reply(context.headers)
-    return None if Format.JSON in formats_used else (context.owner, *meaning)
+class _Call:
+    """A call whose body has arrived. `meaning` is all else that a repeat must have in common."""
 
+    def __init__(self, context: RequestContext, body: memoryview, *meaning: object) -> None:
+        self._context, self.body, self._route = context, body, (context.owner, *meaning)
+        self._may_repeat = (
+            of_request(context.headers) is of_reply(context.headers) is Format.MSGPACK
+        )
 
-async def _repeat(context: RequestContext, route: Hashable, body: memoryview) -> Response | None:
-    """The reply, if the call is a repeat of an earlier one."""
-    repeat = repeats.find(context.service.repeats, route, body) if route else None
-    if not (repeat and (program := repeat.bind(body, context.service.store, context.owner))):
+    async def as_repeat(self) -> Response | None:
+        """The reply, if it is the repeat of an earlier call."""
+        context, service = self._context, self._context.service
+        repeat = self._may_repeat and repeats.find(service.repeats, self._route, self.body)
+        if repeat and (program := repeat.bind(self.body, service.store, context.owner)):
+            return encoded_reply(context, repeat.reply((await compute(context, program)).values()))
         return None
-    outputs, timing = await compute(context, program)
-    headers = VARY, timing, *(kept_headers(context) if program.keep else ())
-    return StreamedReply(repeat.reply(outputs.values()), Format.MSGPACK.value, *headers)
+
+    async def answer(self, program: BoundProgram, arrange: Callable[..., Any]) -> Response:
+        def remember(outputs: Iterable[Any], parts: list[Buffer]) -> None:
+            if self._may_repeat:
+                cache = self._context.service.repeats
+                repeats.add(cache, self._route, self.body, program, outputs, parts)
+
+        return await answer(self._context, program, arrange, remember)
 
 
 async def _apply(context: RequestContext, op: Op) -> Response:
     context.note_version(op)
-    context.record.op, keep = op.name, requests.read_query(context, "keep")
-    route = _route(context, op.name, context.record.op_version, keep)
-    if reply := await _repeat(context, route, body := await requests.receive(context)):
-        return reply
+    context.record.op, keep = op.name, requests.read_flag(context, "keep")
+    call = _Call(context, await requests.receive(context), op.name, calls.version_of(op), keep)
 
     def prepare(document: Any, meter: Meter) -> BoundProgram:
-        arguments = Arguments(context.find, meter)
+        arguments = context.arguments(meter)
         return calls.prepare(*derivatives.with_wrt(op, document), arguments, keep=keep)
 
-    program = await requests.parsed(context, body, prepare)
-    remember = partial(repeats.add, context.service.repeats, route, body, program)
-    return await answer(context, program, dict, remember if route else None)
+    if repeated := await call.as_repeat():
+        return repeated
+    return await call.answer(await requests.parsed(context, call.body, prepare), dict)
 
 
 async def forward(context: RequestContext) -> Response:
@@ -78,40 +83,35 @@ async def shape(context: RequestContext) -> Response:
     context.note_version(op)
 
     def infer(document: Any, meter: Meter) -> dict[str, TensorSpec]:
-        return calls.infer(op, document, Arguments(context.find, meter, unknown_sizes=True))
+        return calls.infer(op, document, context.arguments(meter, unknown_sizes=True))
 
     requests.read_query(context)
     specs = await requests.parsed(context, await requests.receive(context), infer)
     size = description_bytes(specs)
-    check_fits((), formats.of_reply(context.headers), context.settings, specs.values())
+    check_fits((), of_reply(context.headers), context.settings, specs.values())
     await context.reserve(size)
-    document = {name: Tensor(spec) for name, spec in specs.items()}
-    return await context.convert(lambda: DocumentReply(context, document), size)
+    return await reply(context, {name: Tensor(spec) for name, spec in specs.items()}, size)
 
 
 async def run(context: RequestContext) -> Response:
-    context.record.op, route = "run", _route(context)
+    context.record.op = "run"
     requests.read_query(context)
     if unwanted := context.headers.get("x-delete-tensors"):
         await context.service.store.delete(context.owner, unwanted.replace(",", " ").split())
-    if repeated := await _repeat(context, route, body := await requests.receive(context)):
+        context.reply_headers[b"x-deleted-tensors"] = b"true"  # a gateway may drop the header
+    call = _Call(context, await requests.receive(context))
+    if repeated := await call.as_repeat():
         return repeated
     stored = OwnPrograms(context.service.programs, context.owner)
-    program, reply = await requests.parsed(
-        context,
-        body,
-        lambda fields, meter: read_run(fields, Arguments(context.find, meter), stored),
+    program, fields = await requests.parsed(
+        context, call.body, lambda body, meter: read_run(body, context.arguments(meter), stored)
     )
-    if "explanation" in reply:
-        await context.reserve(8 * len(reply["explanation"]))
+    if "explanation" in fields:
+        await context.reserve(8 * len(fields["explanation"]))
     if program is None:
-        return DocumentReply(context, reply)
+        return await reply(context, fields)
     if isinstance(plan := program.plan, TimedPlan):  # which has its times only once it has run
-        return await answer(context, program, lambda _: reply | {"explanation": explain(plan)})
-    remember = partial(repeats.add, context.service.repeats, route, body, program)
-    return await answer(
-        context,
-        program,
-        lambda x: {"outputs": x, **reply},
-        remember if route and not reply else None,
-    )
+        return await answer(context, program, lambda _: fields | {"explanation": explain(plan)})
+    if fields:
+        return await answer(context, program, lambda outputs: {"outputs": outputs, **fields})
+    return await call.answer(program, lambda outputs: {"outputs": outputs})

@@ -1,42 +1,47 @@
 """The replies of /v1, in JSON or msgpack as the request asks."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
 from starlette.responses import Response
 
-from gradwire._core import Tensor
-from gradwire._wire import Buffer, KeptDescription, json_format, msgpack_format
+from gradwire._wire import Buffer, json_format, msgpack_format
 
 from ...runtime.reading.programs import BoundProgram
 from ..handling.computing import compute
 from ..handling.context import RequestContext
-from ..handling.replies import Header, StreamedReply
+from ..handling.replies import StreamedReply
 from ..handling.reply_sizes import check_fits, description_bytes, json_bytes
 from ..transport.formats import Format, of_reply
 
-Document: TypeAlias = dict[str, Any] | Tensor | KeptDescription
 
-VARY = b"vary", b"accept"
-
-
-class DocumentReply(StreamedReply):
-    def __init__(self, context: RequestContext, document: Document, *headers: Header) -> None:
-        codec = json_format if of_reply(context.headers) is Format.JSON else msgpack_format
-        self.parts = codec.encode(document)
-        super().__init__(self.parts, codec.MEDIA_TYPE, VARY, *headers)
+def encoded_reply(context: RequestContext, parts: Iterable[Buffer]) -> Response:
+    context.reply_headers[b"vary"] = b"accept"
+    return StreamedReply(parts, of_reply(context.headers).value)
 
 
-def kept_headers(context: RequestContext) -> list[Header]:
-    """From this a client knows how often to renew its tensors."""
-    return [(b"x-tensor-idle-seconds", b"%g" % context.settings.tensor_idle_seconds)]
+async def reply(
+    context: RequestContext,
+    document: Any,
+    size: int = 0,
+    remember: Callable[[list[Buffer]], None] = lambda parts: None,
+) -> Response:
+    """Encoding the document takes about `size` bytes, which the caller has reserved."""
+    codec = json_format if of_reply(context.headers) is Format.JSON else msgpack_format
+
+    def encode() -> Response:
+        remember(parts := codec.encode(document))
+        return encoded_reply(context, parts)
+
+    return await context.convert(encode, size)
 
 
 async def answer(
     context: RequestContext,
     program: BoundProgram,
     arrange: Callable[[dict[str, Any]], Any] = lambda outputs: outputs[""],
-    remember: Callable[[Iterable[Any], list[Buffer]], None] | None = None,
+    remember: Callable[[Iterable[Any], list[Buffer]], None] = lambda outputs, parts: None,
 ) -> Response:
     """Run the program, and reply with what `arrange` makes of its named results.
 
@@ -47,9 +52,5 @@ async def answer(
     size = description_bytes(fetched | keep)
     if format is Format.JSON:
         size += json_bytes(fetched.values())
-    outputs, timing = await compute(context, program, size)
-    headers = timing, *(kept_headers(context) if keep else ())
-    reply = await context.convert(lambda: DocumentReply(context, arrange(outputs), *headers), size)
-    if remember:
-        remember(outputs.values(), reply.parts)
-    return reply
+    outputs = await compute(context, program, size)
+    return await reply(context, arrange(outputs), size, partial(remember, outputs.values()))

@@ -21,31 +21,30 @@ _JSON_ADVICE = "(GRADWIRE_MAX_JSON_BYTES); send binary data, in msgpack"
 _INLINE_HASH_BYTES = 1 << 22
 
 
-def read_query(context: RequestContext, known: str | None = None) -> bool:
-    """The value of the flag `known`. Any other query parameter is refused."""
-    request = context.request
-    value: bool | None = False
-    for name, text in request.query_params.multi_items() if request.scope["query_string"] else ():
-        if name != known:
-            detail = f"unknown query parameter {brief(name)}; tensors and attributes go in the body"
-            raise InvalidArgumentError(detail, name[:60])
-        if (value := _FLAGS.get(text.lower())) is None:
-            raise InvalidArgumentError(f"{name} is {brief(text)}; expected true or false", name)
-    return bool(value)
-
-
-def read_texts(context: RequestContext, *known: str) -> list[str | None]:
+def read_query(context: RequestContext, *known: str) -> list[str | None]:
     """The text of each of these query parameters, or None. Any other is refused."""
+    if not context.request.scope["query_string"]:
+        return [None] * len(known)
     given = context.request.query_params
     for name in given:
-        if name not in known or not given[name] or len(given.getlist(name)) > 1:
-            expected = (
-                f"this route takes {' and '.join(known) or 'none'}, each once and with a value"
-            )
+        if name not in known:
+            advice = f"this route takes {' and '.join(known) or 'none'}"
+            if context.request.method == "POST":
+                advice += ", and tensors and attributes go in the body"
             raise InvalidArgumentError(
-                f"wrong query parameter {brief(name)}; {expected}", name[:60]
+                f"unknown query parameter {brief(name)}; {advice}", name[:60]
             )
+        if len(set(given.getlist(name))) > 1 or (name == "caller" and not given[name]):
+            raise InvalidArgumentError(f"the query must give {name} one value", name)
     return [given.get(name) for name in known]
+
+
+def read_flag(context: RequestContext, name: str) -> bool:
+    """For a route with that one query parameter."""
+    (text,) = read_query(context, name)
+    if (value := text is not None and _FLAGS.get(text.lower())) is None:
+        raise InvalidArgumentError(f"{name} is {brief(text)}; expected true or false", name)
+    return value
 
 
 async def receive(context: RequestContext) -> memoryview:

@@ -12,7 +12,7 @@ from ...runtime.reading.calls import version_of
 from ...runtime.reading.derivatives import find_record
 from ..handling.context import RequestContext
 from ..telemetry.metrics import WithCallers
-from .replies import DocumentReply
+from .replies import reply
 from .usage import usage_of
 
 
@@ -58,11 +58,11 @@ def _entry(op: Op) -> dict[str, Any]:
 
 
 async def list_ops(context: RequestContext) -> Response:
-    return DocumentReply(context, {"ops": [_entry(op) for op in FORWARD_OPS]})
+    return await reply(context, {"ops": [_entry(op) for op in FORWARD_OPS]})
 
 
 async def describe_op(context: RequestContext) -> Response:
-    return DocumentReply(context, _entry(find_record(context.request.path_params["op"])))
+    return await reply(context, _entry(find_record(context.request.path_params["op"])))
 
 
 async def info(context: RequestContext) -> Response:
@@ -71,7 +71,7 @@ async def info(context: RequestContext) -> Response:
     limits["memory_budget_bytes"] = int(admission.host)
     if admission.device:
         limits["device_budget_bytes"] = int(admission.device)
-    return DocumentReply(context, {"version": __version__, "device": device, "limits": limits})
+    return await reply(context, {"version": __version__, "device": device, "limits": limits})
 
 
 async def metrics(context: RequestContext) -> Response:

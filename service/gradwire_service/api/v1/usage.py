@@ -12,7 +12,7 @@ from ..access.keys_file import ADMIN
 from ..handling.context import RequestContext
 from ..service import Service
 from . import requests
-from .replies import DocumentReply
+from .replies import reply
 
 
 def _is_running(call: RequestContext) -> bool:
@@ -41,10 +41,10 @@ def usage_of(service: Service, caller: str | None = None) -> list[dict[str, Any]
 
 
 async def usage(context: RequestContext) -> Response:
-    requests.read_texts(context)
+    requests.read_query(context)
     await context.service.saved.refresh()
     caller = None if context.role == ADMIN else context.owner
-    return DocumentReply(context, {"callers": usage_of(context.service, caller)})
+    return await reply(context, {"callers": usage_of(context.service, caller)})
 
 
 async def stop_call(context: RequestContext) -> Response:

@@ -31,10 +31,10 @@ async def infer(context: RequestContext) -> Response:
     read = partial(requests.read_inference, op, text, binary, settings)
     program, wanted, id = await context.parse(read, len(text))
     size = responses.check(program.fetch, wanted, settings)
-    results, timing = await compute(context, program, size)
+    results = await compute(context, program, size)
     id = context.record.id if id is None else id
     fields = {"model_name": op.name, "model_version": VERSION, "id": id}
-    return await context.convert(lambda: responses.write(fields, results, wanted, timing), size)
+    return await context.convert(lambda: responses.write(fields, results, wanted), size)
 
 
 async def model_metadata(context: RequestContext) -> Response:

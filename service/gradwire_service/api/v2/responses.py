@@ -11,7 +11,7 @@ from gradwire._core import Tensor, TensorSpec, TooLargeError, size_of
 from gradwire._wire import Buffer, write_values
 
 from ...settings import Settings
-from ..handling.replies import Header, StreamedReply
+from ..handling.replies import StreamedReply
 from ..handling.reply_sizes import check_fits, json_bytes
 from ..transport.formats import Format
 from . import datatypes
@@ -59,15 +59,13 @@ def _text(
 
 
 def write(
-    fields: Mapping[str, str],
-    results: Mapping[str, Tensor],
-    wanted: Mapping[str, bool],
-    timing: Header,
+    fields: Mapping[str, str], results: Mapping[str, Tensor], wanted: Mapping[str, bool]
 ) -> StreamedReply:
     text: list[Buffer] = [piece.encode() for piece in _text(fields, results, wanted)]
     tensors = [_data(results[name]).view(np.uint8).data for name in wanted if wanted[name]]
     if not tensors:
-        return StreamedReply(text, Format.JSON.value, timing)
+        return StreamedReply(text, Format.JSON.value)
     text.append(b" " * (-sum(map(len, text)) % 8))  # so that a reader can view the data in place
-    length = JSON_LENGTH.lower().encode(), b"%d" % sum(map(len, text))
-    return StreamedReply([*text, *tensors], "application/octet-stream", timing, length)
+    reply = StreamedReply([*text, *tensors], "application/octet-stream")
+    reply.headers[JSON_LENGTH] = str(sum(map(len, text)))
+    return reply
