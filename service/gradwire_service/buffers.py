@@ -6,6 +6,7 @@ import mmap
 import threading
 import weakref
 from collections import deque
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,18 +27,21 @@ class BufferPool:
 
     def __init__(self, idle_limit: int) -> None:
         self._most_idle = self._idle_limit = idle_limit
-        self._idle: list[mmap.mmap] = []
+        self._idle: dict[mmap.mmap, int] = {}  # with their lengths, the oldest first
+        self._idle_bytes = 0
+        self._lent: dict[int, tuple[weakref.ref[Any], mmap.mmap]] = {}  # by the reference's id
         self._dropped = deque[int](maxlen=128)  # the lengths of the last blocks that went
         self._offsets = itertools.count(0, _STAGGER)
-        self._lock = threading.RLock()  # a finaliser can run while its own thread holds the lock
+        # A block can come back at any line, even while its own thread holds the lock. So the loops
+        # below go over copies.
+        self._lock = threading.RLock()
 
     def take(self, size: int) -> NDArray[np.uint8]:
         """Raises MemoryError if the system has no room, even with the idle buffers given back."""
         try:
             return self._take(size)
         except MemoryError:
-            with self._lock:
-                self._trim(0)
+            self._trim(0)
             return self._take(size)
 
     def _take(self, size: int) -> NDArray[np.uint8]:
@@ -46,17 +50,20 @@ class BufferPool:
         if size < _SMALLEST_POOLED:  # so that no vector lies across two lines of the cache
             array = np.empty(size + _CACHE_LINE, np.uint8)
             return array[-array.ctypes.data % _CACHE_LINE :][:size]
-        with self._lock:
-            block = next((each for each in reversed(self._idle) if _fits(size, len(each))), None)
-            if block is None:
-                self._make_way(size)
-            else:
-                self._idle.remove(block)
-        if block is None:
-            block = _map_pages(size + size // 64)
+        block = self._reuse(size) or _map_pages(size + size // 64)
         array = np.frombuffer(block, np.uint8, size, next(self._offsets) % _PAGE)
-        weakref.finalize(array, self._restore, block).atexit = False
+        reference = weakref.ref(array, self._restore)
+        self._lent[id(reference)] = reference, block
         return array
+
+    def _reuse(self, size: int) -> mmap.mmap | None:
+        with self._lock:
+            for block in reversed(list(self._idle)):
+                if _fits(size, len(block)) and self._idle.pop(block, 0):
+                    self._idle_bytes -= len(block)
+                    return block
+            self._make_way(size)
+        return None
 
     def _make_way(self, size: int) -> None:
         """Idle blocks go before a new one comes, so that they add little to the peak.
@@ -64,27 +71,32 @@ class BufferPool:
         A program whose buffers have many sizes would then push out its own on every run. So more
         stay once a size that has gone is wanted again.
         """
-        recurs = any(_fits(size, length) for length in self._dropped)
+        recurs = any(_fits(size, length) for length in list(self._dropped))
         spared = _RECURRING_WORKING_SET if recurs else _FIRST_WORKING_SET
-        self._trim(max(self.idle_bytes() - size, spared))
+        self._trim(max(self._idle_bytes - size, spared))
 
     def limit_idle(self, limit: int) -> None:
         self._idle_limit = min(limit, self._most_idle)
-        if self._idle:
-            with self._lock:
-                self._trim(self._idle_limit)
+        if self._idle_bytes > self._idle_limit:
+            self._trim(self._idle_limit)
 
     def idle_bytes(self) -> int:
-        return sum(map(len, self._idle))
+        return self._idle_bytes
 
     def _trim(self, limit: int) -> None:
-        while self._idle and self.idle_bytes() > limit:
-            self._dropped.append(len(self._idle.pop(0)))
-
-    def _restore(self, block: mmap.mmap) -> None:
         with self._lock:
-            self._idle.append(block)
-            self._trim(self._idle_limit)
+            for block in list(self._idle):
+                if self._idle_bytes > limit and self._idle.pop(block, 0):
+                    self._idle_bytes -= len(block)
+                    self._dropped.append(len(block))
+
+    def _restore(self, reference: weakref.ref[Any]) -> None:
+        _, block = self._lent.pop(id(reference))
+        with self._lock:
+            self._idle[block] = len(block)
+            self._idle_bytes += len(block)
+            if self._idle_bytes > self._idle_limit:
+                self._trim(self._idle_limit)
 
 
 def _fits(size: int, length: int) -> bool:
