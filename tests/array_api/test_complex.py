@@ -124,6 +124,30 @@ def test_division_has_derivatives_of_any_order():
     assert float(second(np.array(2.0))) == pytest.approx(0.5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("way", [{}, {"exclusive": True, "reverse": True}], ids=str)
+@pytest.mark.parametrize(
+    "x", [[1 + 2j, 0, 3 - 1j, -2j], [2.0, -1, 0.5, 3]], ids=["complex", "real"]
+)
+def test_a_running_product_has_second_derivatives(way, x):
+    x, g = np.array(x), np.array([2 + 1j, -1j, 1 - 3j, 0.5 + 1j])
+    h = np.array([1 - 1j, 2 + 1j, 3j, -1]) if x.dtype == complex else np.array([1.0, 2, -3, 4])
+
+    def by_hand(x):
+        x, products = x[::-1] if way else x, [xp.asarray(1 + 0j)]
+        for each in x:
+            products.append(products[-1] * each)
+        return xp.stack(products[-2::-1] if way else products[1:])
+
+    def second(f):
+        def slope(x):
+            return gradwire.vjp(f, x)[1](g)[0]
+
+        return xp.stack([gradwire.jvp(slope, [x], [h])[1], *gradwire.vjp(slope, x)[1](h)])
+
+    assert_allclose(second(lambda x: xp.cumprod(x, dtype="complex128", **way)), second(by_hand))
+
+
 def in_mpmath(name):
     return (lambda z: mpmath.log(z, 2)) if name == "log2" else getattr(mpmath, name)
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..dtypes import BOOL, COMPLEX, FLOAT32, DType
-from ..errors import InvalidDTypeError
+from ..dtypes import BOOL, FLOAT32, DType
 from ..graph import Node, apply, constant
 from ..masks import Gradient, Mask, expanded, masked, mixing, whole_lines
 from ..record import Input, Kind, Primitive, X, Y, backward
@@ -113,19 +112,15 @@ def _grad_by_out_grad(h: Gradient, grad: Node) -> Gradient:
 
 def _grad_by_x(h: Node, grad: Node) -> Node:
     """x_grad is the products before each element times `tails`, and x moves both."""
-    g = wide(grad["out_grad"])
-    if g.dtype in COMPLEX:
-        raise InvalidDTypeError("complex tensors have first derivatives only", "x")
     x, _, earlier, way = _pushed(Gradient(h), grad)
-    back = {**way, "reverse": not way["reverse"]}
+    g, back = wide(grad["out_grad"]), {**way, "reverse": not way["reverse"]}
     if grad.attributes["exclusive"]:
-        tails = apply("_recur", x, g, **back)
+        tails = apply("_recur", conjugate(x), g, **back)
     else:
-        tails = g + apply("_recur", x, times(x, g), **back)
-    through_products = apply(
-        "_cumprod_grad", x, times(tails, h), zero_is_unused=False, exclusive=True, **way
-    )
-    return through_products + times(tails, earlier)
+        tails = g + apply("_recur", conjugate(x), times(x, g, x.dtype), **back)
+    weights = times(conjugate(tails), conjugate(h), x.dtype)
+    of_products = apply("_cumprod_grad", x, weights, zero_is_unused=False, exclusive=True, **way)
+    return of_products + times(conjugate(tails), conjugate(earlier), x.dtype)
 
 
 _CUMPROD_GRAD.rules["x"] = mixing(_grad_by_x, whole_lines)
