@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 
+import httpx
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gradwire
 import gradwire.array_api as xp
 from gradwire import LoDTensor
-from support.callers import watch_requests
+from support.callers import request, watch_requests
 from support.servers import wait_for
 
 LARGE = np.arange(2000.0)
@@ -191,6 +192,25 @@ def test_transpose_takes_numpys_integers(remote):
 def test_a_number_that_no_integer_holds_is_refused_by_name(remote):
     with pytest.raises(gradwire.InvalidDTypeError, match="nan cannot be int64"):
         remote.put(np.arange(3))[0] = float("nan")
+
+
+class DropsDeletions(httpx.HTTPTransport):
+    def handle_request(self, request):
+        request.headers.pop("x-delete-tensors", None)
+        return super().handle_request(request)
+
+
+@pytest.mark.parametrize("transport", [httpx.HTTPTransport, DropsDeletions])
+def test_a_run_deletes_dropped_results_unless_a_gateway_drops_that_header(server, transport):
+    with gradwire.Client(server.url, transport=transport()) as remote:
+        f = gradwire.jit(lambda x: x + 1)
+        id = (x := f(remote.put(LARGE))).id
+        with remote._sender._freeing:  # so that the background thread deletes nothing
+            x = f(x)
+            x = f(x)
+            reply = request(server, "GET", f"/v1/tensors/{id}")
+            assert reply.status_code == (200 if transport is DropsDeletions else 404)
+        wait_for(lambda: request(server, "GET", f"/v1/tensors/{id}").status_code == 404)
 
 
 def test_a_small_result_does_not_keep_a_large_reply_alive(remote):

@@ -6,7 +6,7 @@ from queue import SimpleQueue
 import numpy as np
 from numpy.typing import NDArray
 
-from .collected import CollectedQueue
+from .collected import Watchlist
 
 _MIN_POOLED_BYTES = 1 << 18
 _MAX_IDLE_BYTES = 256 << 20
@@ -17,7 +17,7 @@ class ReplyBufferPool:
 
     def __init__(self, wake: SimpleQueue[object]) -> None:
         self._wake = wake
-        self._collected = CollectedQueue[NDArray[np.uint8]](wake)
+        self._lent = Watchlist[NDArray[np.uint8]](wake)
         self._idle: list[NDArray[np.uint8]] = []  # the oldest first
         self._lock = threading.Lock()
 
@@ -33,7 +33,7 @@ class ReplyBufferPool:
                 self._trim(idle_bytes - size)  # so that idle blocks do not add to the peak
                 block = np.empty(size + size // 64, np.uint8)
         part = block[:size]  # every view of its `data` keeps this alive
-        self._collected.watch(part, block)
+        self._lent.watch(part, block)
         return part.data
 
     def trim(self) -> None:
@@ -44,12 +44,12 @@ class ReplyBufferPool:
     def clear(self) -> None:
         """Free the idle blocks. A block that is in use is freed with its last view."""
         with self._lock:
-            self._collected = CollectedQueue(self._wake)
+            self._lent = Watchlist(self._wake)
             self._idle.clear()
 
     def _trim(self, limit: int) -> int:
-        while self._collected:
-            self._idle.append(self._collected.pop())
+        self._lent.forget(returned := self._lent.collected())
+        self._idle += (each.value for each in returned)
         idle_bytes = sum(map(len, self._idle))
         while self._idle and idle_bytes > limit:
             idle_bytes -= len(self._idle.pop(0))

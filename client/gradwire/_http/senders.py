@@ -62,6 +62,7 @@ class _Exchange(Generic[T]):
     def __init__(self, sender: "BaseSender", call: Call[T], retries: int) -> None:
         self._sender, self._call, self._retries, self._attempts = sender, call, retries, 0
         self._body = RequestBody(call.body, call.progress or Progress())
+        self._riders = sender.deletions.riders(call)
 
     def __enter__(self) -> Self:
         return self
@@ -78,6 +79,9 @@ class _Exchange(Generic[T]):
             raise RuntimeError("Cannot send a request, as the client has been closed.")
         self._reply = Reply(self._sender.buffers, self._body.progress)
         self._request = self._sender.requests.build(self._call, self._body)
+        if self._riders:
+            ids = [each.value[1] for each in self._riders]
+            self._request.headers["x-delete-tensors"] = ",".join(ids)
         return self._request, self._reply
 
     def result(self) -> T:
@@ -85,6 +89,8 @@ class _Exchange(Generic[T]):
         sender.requests.keep_cookies(self._request, reply)
         if idle_seconds := reply.headers.get(b"x-tensor-idle-seconds"):
             sender.upkeep.renew_within(float(idle_seconds))
+        if self._riders and b"x-deleted-tensors" in reply.headers:  # a gateway may drop the header
+            sender.deletions.note_deleted(self._riders)
         if reply.status == 204:
             return self._call.finish(None)
         if reply.status // 100 != 2 or reply.media_type != msgpack_format.MEDIA_TYPE:
@@ -131,8 +137,12 @@ class BaseSender(ABC):
 
     def _tidy(self) -> None:
         self.buffers.trim()
+        were_carried, self.deletions.were_carried = self.deletions.were_carried, False
         if self.deletions.pending:
-            self._free_from_thread()
+            if were_carried:  # the next run will probably take these too, so look again later
+                self._wake.put(None)
+            else:
+                self._free_from_thread()
 
     def _renew(self) -> None:
         self._send_from_thread(self.deletions.renewals())
@@ -178,8 +188,8 @@ class Sender(BaseSender):
     def _free(self, pauses: Callable[[], bool] = lambda: False) -> None:
         # If one deletion cannot get through, the rest stay queued for later.
         with self._freeing, suppress(TransientError):
-            while self.deletions.pending and not (self.is_closed or pauses()):
-                with suppress(*_REFUSALS, ServerError), self.deletions.next_call() as call:
+            while not (self.is_closed or pauses()) and (call := self.deletions.first_call()):
+                with suppress(*_REFUSALS, ServerError), self.deletions.sending_first():
                     self._exchange_over(self.transport, call, self._upkeep_retries)
 
     def _free_from_thread(self) -> None:
@@ -242,8 +252,8 @@ class AsyncSender(BaseSender):
     async def _free(self) -> None:
         async with self._freeing:
             with suppress(TransientError):
-                while self.deletions.pending and not self.is_closed:
-                    with suppress(*_REFUSALS, ServerError), self.deletions.next_call() as call:
+                while not self.is_closed and (call := self.deletions.first_call()):
+                    with suppress(*_REFUSALS, ServerError), self.deletions.sending_first():
                         await self._exchange(call, self._upkeep_retries)
 
     def _free_from_thread(self) -> None:
