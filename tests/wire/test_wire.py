@@ -108,23 +108,21 @@ def test_the_codec_lets_go_of_a_buffer_without_the_garbage_collector():
         gc.enable()
 
 
-def outcome(read, body, limit=None):
-    """What a body is read as, in a form that compares NaNs and views by their bytes."""
-    try:
-        return msgpack.packb(read(memoryview(body), limit))
-    except CallError as error:
-        return type(error), str(error)
-
-
 @given(anything, st.integers(0, 10), st.data())
-def test_load_and_decode_agree_on_any_body(value, depth, data):
+def test_a_damaged_body_is_read_as_stock_msgpack_reads_it_or_is_refused(value, depth, data):
     for _ in range(depth):
         value = {"x": value}
     body = bytearray(msgpack.packb(value))
     for at in data.draw(st.lists(st.integers(0, len(body) - 1), max_size=2)):
         body[at] = data.draw(st.integers(0, 255))
-    limit = data.draw(st.none() | st.integers(1, 40))
-    assert outcome(msgpack_format.load, body, limit) == outcome(msgpack_format.decode, body, limit)
+    try:
+        document = msgpack_format.decode(
+            memoryview(body), data.draw(st.none() | st.integers(1, 40))
+        )
+    except CallError:
+        return
+    stock = msgpack.unpackb(body, ext_hook=lambda *_: None)
+    assert msgpack.packb(document) == msgpack.packb(stock)  # which compares NaNs and views
 
 
 @pytest.mark.parametrize(
@@ -141,6 +139,6 @@ def test_load_and_decode_agree_on_any_body(value, depth, data):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_load_keeps_the_limits(body, words):
+def test_decode_keeps_the_limits(body, words):
     with pytest.raises(CallError, match=words):
-        msgpack_format.load(memoryview(body))
+        msgpack_format.decode(memoryview(body))

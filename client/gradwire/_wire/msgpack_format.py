@@ -24,8 +24,7 @@ _WALKED = _MAPS | _ARRAYS | _BIN_HEADERS.keys()
 _UNDEFINED, _RECORD = (0, b"\0"), 0x72  # ext types of JavaScript's msgpackr
 _MAX_DEPTH = 8
 _BUFFER_BYTES = 2048
-_COPIED_BYTES = 1 << 14
-_SHORT = 1024  # items; msgpack allocates whatever length a list or a map claims
+_COPIED_BYTES = 1 << 16
 # A tensor is packed with two empty bins, `pad` and `data`, which are then written over.
 _DATA_KEY = msgpack.packb("data")
 _EMPTY_TAIL = _BIN8.size + len(_DATA_KEY) + _BIN8.size
@@ -250,35 +249,6 @@ def decode(body: memoryview, envelope_limit: int | None = None, deferred: str | 
     return document
 
 
-def _plain_map(pairs: list[tuple[Any, Any]]) -> dict[str, Any]:
-    entries = dict(pairs)
-    if len(entries) < len(pairs) or bytes in map(type, entries):
-        raise ValueError
-    return entries
-
-
-def _is_shallow(document: Any) -> bool:
-    maps, depth = [document] if type(document) is dict else [], 0
-    while maps:
-        maps, depth = [x for each in maps for x in each.values() if type(x) is dict], depth + 1
-    return depth <= _MAX_DEPTH
-
-
-def load(body: memoryview, envelope_limit: int | None = None, deferred: str | None = None) -> Any:
-    """`decode`, but several times as fast for a small body, whose bins may then be copies."""
-    is_small = len(body) <= min(_COPIED_BYTES, envelope_limit or _COPIED_BYTES)
-    if is_small and not (deferred and deferred.encode() in bytes(body)):
-        try:
-            document = msgpack.unpackb(
-                body,
-                use_list=False,
-                ext_hook=_read_extension,
-                object_pairs_hook=_plain_map,
-                max_array_len=_SHORT,
-                max_map_len=_SHORT,
-            )
-            if _is_shallow(document):
-                return document
-        except (ValueError, OverflowError):
-            pass  # `decode` judges anything out of the ordinary, and says what is wrong
-    return decode(body, envelope_limit, deferred)
+def load(body: memoryview) -> Any:
+    """A server's reply. It needs no limits, and copying a small one is quicker than walking it."""
+    return msgpack.unpackb(body, use_list=False) if len(body) <= _COPIED_BYTES else decode(body)
