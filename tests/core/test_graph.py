@@ -1,6 +1,7 @@
 """Nodes are interned, and hold only primitives, whose attributes are canonical."""
 
 import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -37,6 +38,14 @@ def test_a_node_that_nothing_uses_is_forgotten():
     assert len(graph._interned) == before + 3
     del node
     assert len(graph._interned) == before
+
+
+def test_an_entry_that_outlived_its_node_is_replaced():
+    """Its callback fails if the node dies at the limit of recursion."""
+    digest = apply("exp", X + 321.5).digest
+    graph._interned[digest] = weakref.ref(set())
+    node = apply("exp", X + 321.5)
+    assert graph._interned[digest]() is node
 
 
 def test_two_threads_that_make_a_node_at_once_get_the_same_one(monkeypatch):

@@ -123,7 +123,7 @@ from .primitives.layout import (
     transposed,
 )
 from .primitives.segments import add_at
-from .record import GROUPS, Input, Kind, Op, Primitive, Role
+from .record import Input, Kind, Op, Primitive, Role
 from .tensors import Level, LoD, Tensor, TensorSpec, bytes_of, size_of
 from .transforms.autodiff import (
     DIFFERENTIABLE,

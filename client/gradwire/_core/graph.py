@@ -9,7 +9,6 @@ import hashlib
 import itertools
 import math
 import struct
-import time
 import weakref
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -182,8 +181,8 @@ def _intern(
         forget = partial(_interned.pop, digest)
         # Passes tell nodes apart by identity, so one that another thread has just made is taken.
         # The reference to `new` is then dropped at once, and its callback with it.
-        while (node := _interned.setdefault(digest, weakref.ref(new, forget))()) is None:
-            time.sleep(0)  # that one has died, and the collector's thread is about to remove it
+        if (node := _interned.setdefault(digest, weakref.ref(new, forget))()) is None:
+            node, _interned[digest] = new, weakref.ref(new, forget)  # the entry had died
     if (built := _built.get()) is not None:
         built.add(node)
     if origins := ORIGINS.get():

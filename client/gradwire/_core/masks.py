@@ -140,7 +140,7 @@ Primitive(
 
 
 # These make a backward rule, which passes masks on, of a function from the value of the result's
-# gradient and the op's node. For an elementwise derivative, see elementwise/chain_rule.py.
+# gradient and the op's node. For an elementwise derivative, see chain_rule.py.
 OfValues: TypeAlias = Callable[[Node, Node], Node]
 
 
@@ -165,13 +165,13 @@ def moving(rule: OfValues, *, selects: bool = False) -> Rule:
 
 
 def whole_lines(used: Node, node: Node) -> Node:
-    """A reach: whether any element is used on each line of the node's `axes`, or of its `axis`."""
+    """For `mixing`: whether any element is used on each line of the node's `axes` or `axis`."""
     own = node.attributes
     return any_over(used, len(node.shape), own["axes"] if "axes" in own else [own["axis"]])
 
 
 def whole_along(*axes: int) -> Callable[[Node, Node], Node]:
-    """A reach: whether any element is used along these axes, which count from the end."""
+    """For `mixing`: whether any element is used along these axes, which count from the end."""
     return lambda used, node: any_over(used, len(node.shape), [len(node.shape) + k for k in axes])
 
 
