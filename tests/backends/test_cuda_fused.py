@@ -293,6 +293,21 @@ def test_the_lanes_of_a_mapped_loop_take_blocks_of_their_own(gpu):
     assert all(blocks > 10 for name, blocks in gpu.driver.launched if name.startswith("loop"))
 
 
+@on("L4")
+@pytest.mark.parametrize(("size", "kind"), [(1_000, "loop"), (1_000_000, "fused")])
+def test_a_step_that_is_too_long_for_one_launch_is_left_to_the_script(gpu, size, kind):
+    def flow(points, sources):
+        def step(x, _):
+            return x + xp.sum(xp.tanh(x[:, None] - sources), axis=1), None
+
+        return gradwire.scan(step, points, None, length=3)[0]
+
+    gpu.driver.load = lambda source, name: Function(1, name)
+    program = program_of(flow, *normal((size,), (size,)))
+    names = program.plan.prepare(gpu.backend, NEVER.check).kernel_names
+    assert {name.split("_")[0] for name in names if "tanh" in name} == {kind}
+
+
 def halving(x, floor):
     def halve(state):
         return state[0] + 1, state[1] / 2

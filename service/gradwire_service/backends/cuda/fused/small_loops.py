@@ -125,7 +125,7 @@ def _arrays(outer: Table, loop: Loop, plan: Schedule, steps: int) -> dict[int, W
 def record_small_loop(
     recorder: Recorder, outer: Table, loop: Loop, kernels: Sequence[Fused]
 ) -> bool:
-    """`kernels` are the body's. Records nothing, and gives False, if a step needs more blocks."""
+    """`kernels` are the body's. Gives False if a step needs more blocks, or several launches."""
     refuse_event_loop()
     plan, driver, sizes = schedule(loop), recorder.driver, dict[int, int]()
     body, carries = _stages(loop, plan, kernels, sizes)
@@ -137,10 +137,11 @@ def record_small_loop(
     ]
     part = Planner(stages, sizes, driver, repeats=True).whole()
     most_work = parts.BLOCK_WORK * len(kernels) + 3 * sum(x.size for x in carries) // part.rows
-    if part.rows < driver.card.multiprocessors and part.row_work > most_work:
+    leaves_idle = part.rows < driver.card.multiprocessors and part.row_work > most_work
+    steps = min(LAUNCH_CYCLES // part.cycles, MOST_STEPS)  # in a launch
+    if leaves_idle or not steps:
         return False
 
-    steps = min(LAUNCH_CYCLES // part.cycles or 1, MOST_STEPS)
     moves = {each.slot: each.move for each in plan.bindings}
     writer = _LoopWriter(part, loop, moves, steps)
     function = load(driver, *writer.kernel("loop"))
