@@ -6,6 +6,7 @@ import hashlib
 import logging
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
@@ -23,6 +24,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 logger = logging.getLogger("gradwire")
 _unwritable: set[Path] = set()
+_room = Counter[Path]()  # the bytes that may be written to a folder before it is looked at again
 
 
 class NotCompiled(Exception):
@@ -79,7 +81,10 @@ def cached(folder: Path, key: str, compile: Callable[[], bytes], suffix: str = "
     code = compile()
     try:
         _write_whole(path, hashlib.sha256(digest + code).digest() + code)
-        _trim(folder)
+        _room[folder] -= max(len(code) + _CHECKSUM_BYTES, _LEAST_FILE_BYTES)
+        if _room[folder] < 0:  # listing a full folder takes longer than compiling a kernel
+            _room[folder] = room = MOST_DISK_BYTES // 64
+            _trim(folder, MOST_DISK_BYTES - room)
     except OSError as error:
         if folder not in _unwritable:
             _unwritable.add(folder)
@@ -96,7 +101,7 @@ def _write_whole(path: Path, code: bytes) -> None:
         draft.replace(path)
 
 
-def _trim(folder: Path) -> None:
+def _trim(folder: Path, most: int) -> None:
     """Delete the kernels that were read least recently, until the rest fit."""
     files = []
     for path in folder.glob("[0-9a-f]" * _NAME_DIGITS + ".*"):
@@ -106,5 +111,5 @@ def _trim(folder: Path) -> None:
     total = 0
     for _, size, path in sorted(files, reverse=True):
         total += size
-        if total > MOST_DISK_BYTES:
+        if total > most:
             path.unlink(missing_ok=True)
