@@ -56,11 +56,27 @@ def test_native_code_can_make_a_sequence_of_shared_launches(counting):
     cancellation = Cancellation()
 
     def natively(addresses):
-        both.code.call(both.table, addresses, ctypes.c_int64(cancellation.address))
+        code, table = both.addresses
+        flags = ctypes.c_int64(cancellation.address)
+        ctypes.CFUNCTYPE(None)(code)(ctypes.c_int64(table), addresses, flags)
 
     assert counts_after(natively, 3) == counts_after(both, 3) == {6}
     cancellation.cancel()
     assert counts_after(natively, 3) == {0}
+
+
+def test_launches_run_in_turn_whether_or_not_they_need_python(counting):
+    threads, seen = Threads(2), []
+    brief, shared = (threads.launch(counting, pack(0), BLOCKS, work) for work in (1, 100 * GRAIN))
+
+    def look(addresses):
+        seen.append(ctypes.c_int64.from_address(addresses[0]).value)
+
+    assert counts_after(threads.in_turn([brief, shared, look, look, brief, look]), 2) == {6}
+    assert seen == [2, 2, 3, 5, 5, 6]
+    assert threads.in_turn([brief] * 2).is_brief
+    assert not threads.in_turn([brief, shared]).is_brief
+    assert not threads.in_turn([brief] * 1000).is_brief
 
 
 def test_a_paused_caller_keeps_no_helper_from_another():

@@ -8,6 +8,7 @@ from gradwire._core.record import REGISTRY
 from gradwire_service.compiler.cache import CACHE, MOST_BYTES
 from gradwire_service.compiler.lowering.builder import RULES
 from gradwire_service.formulas import FORMULAS
+from gradwire_service.ir.views import ARENA
 from gradwire_service.runtime.reading.calls import prepare
 from gradwire_service.runtime.reading.documents import read_program
 from support.programs_over_http import step
@@ -57,3 +58,12 @@ def test_the_cache_stays_within_its_limit():
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_a_view_of_64_mib_is_summed_without_a_copy(view, axis):
     assert plan(zeros(4096, 4096), view, step("sum", "s", {"axis": axis}, x="v")).peak_bytes < 1e5
+
+
+@pytest.mark.parametrize(("side", "at_once"), [(200, True), (1200, False)])
+def test_only_a_plan_of_little_memory_allocates_before_its_first_step(side, at_once):
+    products = [step("matmul", f"v{k + 1}", x=f"v{k}", y="x") for k in range(4)]
+    found = plan(zeros(side, side), step("exp", "v0", x="x"), *products, step("exp", "y", x="v4"))
+    assert any(each.allocates or each.frees for each in found.steps[1:]) != at_once
+    assert found.results[0].buffer != ARENA
+    assert 2 <= found.peak_bytes / (4 * side**2) < 3.1

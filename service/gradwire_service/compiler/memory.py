@@ -2,6 +2,9 @@
 
 A large buffer lives from its first use to its last, and may then become the result of the kernel
 that last reads it. Small ones are parts of one arena, so a call allocates once for them all.
+
+A plan that needs little memory in all has every value in its arena, and allocates that and its
+results before its first step. Its kernels can then run with no Python between them.
 """
 
 import math
@@ -21,6 +24,7 @@ from .job import Job
 from .plan import Plan
 
 SMALL_BUFFER_BYTES = 1 << 15
+_AT_ONCE_BYTES, _AT_ONCE_STEPS = 16 << 20, 4  # the most and the least, for such a plan
 _UNKNOWN_STEPS = 1 << 32  # so that a while_loop counts as a large call
 _LAUNCH_BYTES = 256  # that take as long to move as a kernel takes to start
 _ALIGNMENT = 64
@@ -149,6 +153,8 @@ def _plan(lowered: Lowered, job: Job, in_loop: bool) -> Plan:
         for index, (kernel, *_) in enumerate(kernels)
         for view in (*kernel.inputs, *kernel.outputs)
     }
+    own_bytes = sum(sizes[buffer] for buffer in last_use if buffer not in places.found)
+    at_once = own_bytes <= _AT_ONCE_BYTES and len(kernels) >= _AT_ONCE_STEPS and not in_loop
     steps, peak, traffic = [], 0, 0
     for index, (kernel, op, moved, scratch) in enumerate(kernels):
         job.progress()
@@ -160,12 +166,13 @@ def _plan(lowered: Lowered, job: Job, in_loop: bool) -> Plan:
             if buffer in places.found:
                 continue
             size = sizes[buffer]
-            if in_loop or (size <= SMALL_BUFFER_BYTES and buffer not in lasting):
+            if in_loop or ((at_once or size <= SMALL_BUFFER_BYTES) and buffer not in lasting):
                 places.put_in_arena(buffer)
                 continue
             fitting = (b for b in dead if sizes[b] == size > SMALL_BUFFER_BYTES and b != buffer)
             spare = (b for b in fitting if b not in read_only and _may_overwrite(kernel, view, b))
-            if (reused := next((b for b in spare if views[b] in kernel.inputs), None)) is None:
+            read = (b for b in spare if views[b] in kernel.inputs and places.found[b][0] != ARENA)
+            if (reused := next(read, None)) is None:
                 allocates.append(places.allocate(buffer))
             else:
                 places.found[buffer] = places.found[reused]
@@ -178,6 +185,11 @@ def _plan(lowered: Lowered, job: Job, in_loop: bool) -> Plan:
         )
         placed = kernel._replace(inputs=inputs, outputs=outputs)  # type: ignore[arg-type]
         steps.append(Step(placed, op, moved, tuple(allocates), frees))
+    if at_once:
+        peak = places.live_bytes + max(each.scratch for each in kernels)
+        everything = tuple(each for step in steps for each in step.allocates)
+        steps = [step._replace(allocates=(), frees=()) for step in steps]
+        steps[0] = steps[0]._replace(allocates=everything)
     if places.arena_bytes:
         steps[0] = steps[0]._replace(allocates=(*steps[0].allocates, (ARENA, places.arena_bytes)))
     for view in lowered.results:  # no kernel writes an empty one

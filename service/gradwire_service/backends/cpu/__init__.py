@@ -17,7 +17,6 @@ To write a new kind of kernel, start from map.py, which shows how these modules 
 import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,7 @@ from ...buffers import BufferPool
 from ...ir.kernels import Call, Fused, Kernel, Loop, Map, Reduce, Scan, Step
 from ...ir.narrow_products import in_float32_rooms
 from ...ir.views import FAULT
-from .. import Addresses, Buffer, Launch, Prepared
+from .. import Buffer, Launch, Prepared
 from ..arithmetic import in_float32
 from ..cancellation import NEVER, Cancellation
 from ..llvm import jit
@@ -40,9 +39,14 @@ from .linalg import products
 from .threads import Threads
 
 
-def _in_turn(launches: list[Launch], addresses: Addresses) -> None:
-    for launch in launches:
-        launch(addresses)
+def _runs(steps: Sequence[Step]) -> list[list[Step]]:
+    """Steps between which no memory changes hands need no Python between them."""
+    found: list[list[Step]] = []
+    for step in steps:
+        if not found or step.allocates or found[-1][-1].frees:
+            found.append([])
+        found[-1].append(step)
+    return found
 
 
 class CpuBackend:
@@ -62,10 +66,15 @@ class CpuBackend:
     def prepare_steps(
         self, steps: Sequence[Step], buffers: int, progress: Callable[[], None]
     ) -> Prepared:
-        launches, table = [], ctypes.c_int64 * buffers
-        for step in steps:
+        def prepared(step: Step) -> Launch:
             progress()
-            launches.append((self.prepare(step.kernel), step.allocates, step.frees))
+            return self.prepare(step.kernel)
+
+        table = ctypes.c_int64 * buffers
+        launches = [
+            (self._threads.in_turn([prepared(x) for x in run]), run[0].allocates, run[-1].frees)
+            for run in _runs(steps)
+        ]
 
         def run(held: dict[int, Buffer]) -> None:
             addresses, session = table(), self._threads.session
@@ -100,7 +109,7 @@ class CpuBackend:
             case Call("add_at" | "max_at"):
                 return indexing.prepare(self._threads, kernel)
             case Call("narrow_matmul"):
-                return partial(_in_turn, [self.prepare(each) for each in in_float32_rooms(kernel)])
+                return self._threads.in_turn([self.prepare(x) for x in in_float32_rooms(kernel)])
             case Call("matmul"):
                 return products.prepare(self._threads, kernel)
             case Call("masked_matmul"):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ..cancellation import BOARD_OFFSET
 from ..llvm import jit
 from ..llvm.builder import Builder, Int, Register, Variable
-from .table import Job
+from .table import Job, read_fields
 
 MOST_ON_STACK = 1 << 19  # bytes of scratch
 _LINE = 64
@@ -78,10 +78,6 @@ class _Task(NamedTuple):
     scratch: Int  # the address of all the threads', if it is too large for their stacks
 
 
-def _fields(b: Builder, address: Int, count: int) -> list[Register]:
-    return [b.load("i64", b.register(address) + 8 * k) for k in range(count)]
-
-
 def _put(b: Builder, address: Register, values: tuple[Int, ...]) -> None:
     for k, value in enumerate(values):
         b.store(b.register(value), address + 8 * k)
@@ -136,8 +132,10 @@ def _write_work() -> Builder:
     """A function of (a task, the thread's own range, its seat)."""
     b = Builder(3)
     address, home, seat = b.arguments
-    task = _Task(*_fields(b, address, len(_Task._fields)))
-    code, size, blocks, shares, threads, scratch, _ = _fields(b, task.table, len(Shared._fields))
+    task = _Task(*read_fields(b, address, len(_Task._fields)))
+    code, size, blocks, shares, threads, scratch, _ = read_fields(
+        b, task.table, len(Shared._fields)
+    )
     table, given = _on_stack(b, size + 8 * len(Job._fields)), scratch > MOST_ON_STACK
     own = b.select(given, seat * scratch + task.scratch, _on_stack(b, b.select(given, 0, scratch)))
     source = task.table + 8 * len(Shared._fields)
@@ -158,7 +156,7 @@ def _write_share(work: int) -> Builder:
     """A function of the fields of a `_Task`."""
     b = Builder(4)
     table, _, cancelled, _ = b.arguments
-    *_, shares, threads, _, usual = _fields(b, table, len(Shared._fields))
+    *_, shares, threads, _, usual = read_fields(b, table, len(Shared._fields))
     named, task = b.load("i64", cancelled + BOARD_OFFSET), _on_stack(b, (threads + 1) * _LINE)
     board, place = b.select(named.equals(0), usual, named), Variable(b, 0)
     _put(b, task, tuple(b.arguments))
@@ -203,32 +201,43 @@ def _write_help(work: int) -> Builder:
     return b
 
 
-def _write_sequence() -> Builder:
-    """A function of (table, addresses, a cancellation's flags), for `threads.in_sequence`.
+def _write_in_turn() -> Builder:
+    """A function of (table, addresses, a cancellation's flags), for `Threads.in_turn`.
 
-    The table has the numbers of views, of scratch buffers and of launches. Then come each view's
-    buffer, each scratch buffer's size, and each launch's code and table.
+    The table has the number of launches, and each one's code and table.
     """
     b = Builder(3)
     table, addresses, cancelled = b.arguments
-    views, scratch, launches = _fields(b, table, 3)
+    with b.when((count := b.load("i64", table)) > 0), b.loop(count) as k:
+        b.check_cancellation(cancelled)
+        b.call_address(*read_fields(b, table + 8 + k * 16, 2), addresses, cancelled)
+    return b
+
+
+def _write_sequence(in_turn: int) -> Builder:
+    """A function of (table, addresses, a cancellation's flags), for `threads.in_sequence`.
+
+    The table has the numbers of views and of scratch buffers. Then come each view's buffer, each
+    scratch buffer's size, and a table for `in_turn`.
+    """
+    b = Builder(3)
+    table, addresses, cancelled = b.arguments
+    views, scratch = read_fields(b, table, 2)
     own = _on_stack(b, (views + scratch) * 8)
     with b.loop(views + scratch) as k:
-        entry = b.load("i64", table + (k + 3) * 8)
+        entry = b.load("i64", table + (k + 2) * 8)
         b.either(
             k < views,
             lambda: b.store(b.load("i64", addresses + entry * 8), own + k * 8),
             lambda: b.store(_on_stack(b, entry), own + k * 8),
         )
-    with b.loop(launches) as k:
-        b.check_cancellation(cancelled)
-        code, its_table = _fields(b, table + (views + scratch + k * 2 + 3) * 8, 2)
-        b.call_address(code, its_table, own, cancelled)
+    b.call_address(in_turn, table + (views + scratch + 2) * 8, own, cancelled)
     return b
 
 
 class Functions(NamedTuple):
     work: jit.Code
+    in_turn: jit.Code
     share: jit.Code
     help: jit.Code
     sequence: jit.Code
@@ -236,6 +245,6 @@ class Functions(NamedTuple):
 
 @functools.cache
 def functions() -> Functions:
-    work = jit.load_uncached(_write_work())
-    others = _write_share(work.address), _write_help(work.address), _write_sequence()
-    return Functions(work, *map(jit.load_uncached, others))
+    work, in_turn = map(jit.load_uncached, (_write_work(), _write_in_turn()))
+    others = _write_share(work.address), _write_help(work.address), _write_sequence(in_turn.address)
+    return Functions(work, in_turn, *map(jit.load_uncached, others))

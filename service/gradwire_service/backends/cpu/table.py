@@ -45,6 +45,11 @@ def pack(*numbers: Int) -> bytes:
     return struct.pack(f"{len(numbers)}q", *numbers)
 
 
+def read_fields(b: Builder, address: Int, count: int) -> list[Register]:
+    """So many numbers from `pack`, in a function that is not a kernel."""
+    return [b.load("i64", b.register(address) + 8 * k) for k in range(count)]
+
+
 def pack_arrays(*views: View) -> bytes:
     return b"".join([pack(v.buffer, v.offset, copier(v.dtype.itemsize).address) for v in views])
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Self
 
 import numpy as np
@@ -24,6 +25,7 @@ GRAIN = 1 << 16
 _FOR_A_THREAD, _FOR_A_SHARE = 1 << 14, 1 << 13
 # So few elements take less time than getting the GIL back from another thread.
 _FEW = 1 << 10
+_MOST_BRIEF = 64  # such launches, for which the GIL is held at a stretch
 _SHARES_PER_THREAD = 16
 _CACHE_LINE = 64
 
@@ -38,20 +40,22 @@ def renumbered(views: Sequence[View]) -> list[View]:
 class Direct(functools.partial[None]):
     """A launch that native code can make too, as code(table, addresses, a cancellation's flag)."""
 
-    code: Code
-    table: bytes
+    addresses: tuple[int, int]  # of its code and its table
+    is_brief: bool  # whether it is not worth releasing the GIL for
+    _kept: object
 
     @classmethod
-    def of(cls, launch: Launch, code: Code, table: bytes) -> Self:
-        direct = cls(launch)
-        direct.code, direct.table = code, table
+    def of(cls, launch: Launch, code: Code, table: bytes, is_brief: bool = False) -> Self:
+        direct, start = cls(launch), np.frombuffer(table, np.uint8).ctypes.data
+        direct.addresses, direct.is_brief = (code.address, start), is_brief
+        direct._kept = code, table
         return direct
 
-    @property
-    def addresses(self) -> tuple[int, int]:
-        """Of its code and its table."""
-        table = ctypes.cast(ctypes.c_char_p(self.table), ctypes.c_void_p)
-        return self.code.address, table.value or 0
+
+def _packed(launches: Sequence[Launch]) -> bytes | None:
+    """The table from which native code makes them in turn, unless one of them needs Python."""
+    calls = [n for each in launches if isinstance(each, Direct) for n in each.addresses]
+    return pack(len(launches), *calls) if len(calls) == 2 * len(launches) else None
 
 
 class _Session(threading.local):
@@ -76,12 +80,10 @@ def in_sequence(views: Sequence[View], scratch: Sequence[int], launches: list[La
         for each in launches:
             each(own)
 
-    direct = [each for each in launches if isinstance(each, Direct)]
-    if len(direct) < len(launches) or sum(scratch) > MOST_ON_STACK:
+    if (calls := _packed(launches)) is None or sum(scratch) > MOST_ON_STACK:
         return launch
-    calls = (n for each in direct for n in each.addresses)
-    counts, buffers = (len(views), len(scratch), len(direct)), (v.buffer for v in views)
-    return Direct.of(launch, functions().sequence, pack(*counts, *buffers, *scratch, *calls))
+    buffers = pack(len(views), len(scratch), *(v.buffer for v in views), *scratch)
+    return Direct.of(launch, functions().sequence, buffers + calls)
 
 
 class Threads:
@@ -132,7 +134,7 @@ class Threads:
         if threads == 1 and elements <= GRAIN and scratch <= STACK_SCRATCH:
             call = code.call if elements > _FEW else code.call_holding_gil
             table = pack(*Job(0, blocks, NEVER.address, 0)) + table
-            return Direct.of(functools.partial(call, table), code, table)
+            return Direct.of(functools.partial(call, table), code, table, elements <= _FEW)
         shares = min(blocks, threads * _SHARES_PER_THREAD, elements // _FOR_A_SHARE)
         scratch = _aligned(scratch) if scratch > STACK_SCRATCH else 0
         sizes = len(table), blocks, shares if threads > 1 else 1, threads, scratch
@@ -147,16 +149,42 @@ class Threads:
 
         return launch
 
-    def direct(self, code: Code, table: bytes, kept: object) -> Direct:
+    def direct(self, code: Code, table: bytes, kept: object, is_brief: bool = False) -> Direct:
         """`kept` holds the code and the tables that `table` has the addresses of."""
-        return Direct.of(functools.partial(self._call, code, table, kept), code, table)
+        call = code.call_holding_gil if is_brief else code.call
+        return Direct.of(functools.partial(self._call, call, table, kept), code, table, is_brief)
 
     def _call(
-        self, code: Code, table: bytes, _: object, addresses: object, scratch: int = 0
+        self,
+        call: Callable[..., None],
+        table: bytes,
+        _: object,
+        addresses: object,
+        scratch: int = 0,
     ) -> None:
         cancellation = self.session.cancellation
-        code.call(table, addresses, ctypes.c_int64(cancellation.address), ctypes.c_int64(scratch))
+        call(table, addresses, ctypes.c_int64(cancellation.address), ctypes.c_int64(scratch))
         cancellation.check()
+
+    def in_turn(self, launches: Sequence[Launch]) -> Launch:
+        """One launch from several on the same buffers. Python runs only where one needs it."""
+        if len(launches) == 1:
+            return launches[0]
+        if (table := _packed(launches)) is not None:
+            brief = sum(isinstance(each, Direct) and each.is_brief for each in launches)
+            is_brief = len(launches) == brief <= _MOST_BRIEF
+            return self.direct(self._functions.in_turn, table, launches, is_brief)
+        runs: list[Launch] = []
+        for is_direct, group in groupby(launches, lambda each: isinstance(each, Direct)):
+            alike = list(group)
+            runs += [self.in_turn(alike)] if is_direct else alike
+
+        def launch(addresses: Addresses) -> None:
+            for each in runs:
+                self.session.cancellation.check()
+                each(addresses)
+
+        return launch
 
     def for_each(
         self, count: int, function: Callable[[int], None], most: int = sys.maxsize
@@ -179,7 +207,7 @@ class Threads:
             kernel = _KERNEL(run)
             code = ctypes.cast(kernel, ctypes.c_void_p).value or 0
             table = pack(*Shared(code, 0, count, count, threads, 0, self._usual_board))
-            self._call(self._functions.share, table, kernel, None)
+            self._call(self._functions.share.call, table, kernel, None)
         else:
             run((0, count), None)
         if errors:
