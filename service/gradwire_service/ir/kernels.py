@@ -102,6 +102,11 @@ class Stage(NamedTuple):
         return self.recipe.arguments[0]
 
     @property
+    def results(self) -> Any:
+        """The number of the value that its recipe gives for each result."""
+        return self.recipe.arguments[1]
+
+    @property
     def crosses_rows(self) -> bool:
         """If so it is a sum, which no later stage reads."""
         return isinstance(self.then, Reduce) and 0 in self.then.axes

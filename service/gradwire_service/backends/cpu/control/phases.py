@@ -30,8 +30,7 @@ class _Formula:
     """A stage's composed recipe. Its *values* are numbered: the inputs, and the steps' results."""
 
     def __init__(self, stage: Stage) -> None:
-        arguments: Any = stage.recipe.arguments
-        self.stage, (self.steps, self.results) = stage, arguments
+        self.steps, self.results = stage.steps, stage.results
         self.dtypes = [symbols_of(view.dtype)[0].dtype for view in stage.inputs]
         self.makers: dict[int, int] = {}  # the step of each value that is no input
         self.made: list[range] = []
