@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import gradwire
+import gradwire.array_api as xp
 from gradwire_service.backends.cpu.linalg import products
 from gradwire_service.backends.cpu.threads import Threads
 from gradwire_service.backends.llvm import jit
@@ -93,3 +95,16 @@ def test_an_infinity_spoils_only_its_own_row_and_column(threads):
     assert (out[:-1, :-1] == 5).all()
     assert np.isposinf(out[-1]).all()
     assert np.isposinf(out[:, -1]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("bad", [None, (3, 0), (3, 36)])
+def test_a_row_that_is_not_used_may_have_nan_anywhere(remote, rng, dtype, bad):
+    x, w = (rng.integers(-9, 9, shape).astype(dtype) for shape in [(40, 37), (37, 27)])
+    used = np.arange(40)[:, None] != 3
+    expected = (x * used).T @ np.ones((40, 27))
+    if bad:
+        x[bad] = np.nan
+    with gradwire.default_device(remote):
+        found = gradwire.grad(lambda w: xp.sum(xp.where(used, xp.asarray(x) @ w, 0)))(w)
+        assert_array_equal(found, expected)

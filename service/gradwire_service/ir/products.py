@@ -8,10 +8,6 @@ from .views import View
 _LEAST_TERMS, _LEAST_WORK, _MOST_PIECES, _MOST_SUMS = 512, 1 << 16, 64, 1 << 16
 
 
-def transposed(x: View) -> View:
-    return x.transpose([*range(len(x.shape) - 2), -1, -2])
-
-
 def pieces_of_terms(out: View, terms: int) -> int:
     """Into how many the CPU cuts the sums of a product with few results, for threads to share.
 

@@ -7,7 +7,7 @@ import numpy as np
 from gradwire._core import TensorSpec
 
 from ...ir.kernels import Call
-from ...ir.products import pieces_of_terms, transposed
+from ...ir.products import pieces_of_terms
 from ...ir.views import View
 from .builder import Builder, lowers
 
@@ -18,8 +18,8 @@ def _for_blas(builder: Builder, x: View) -> View:
     by_rows, by_columns = across == 1 and down >= columns, down == 1 and across >= rows
     if min(rows, columns) > 1 and (by_rows or by_columns) and min(x.strides) >= 0:
         return x
-    if not x.is_contiguous and transposed(x).is_contiguous:
-        return transposed(builder.contiguous(transposed(x)))
+    if not x.is_contiguous and x.swapped.is_contiguous:
+        return builder.contiguous(x.swapped).swapped
     return builder.contiguous(x)
 
 

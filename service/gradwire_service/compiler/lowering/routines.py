@@ -17,7 +17,6 @@ from ...backends.blocks import widest_step
 from ...backends.routines import PIECE_ELEMENTS, SYSTEMS, share_at_once
 from ...formulas.complex import FUNCTIONS
 from ...ir.kernels import Call
-from ...ir.products import transposed
 from ...ir.views import View
 from .builder import Builder, lowers
 
@@ -145,9 +144,9 @@ def _factors(
     inputs = []
     for x in given:
         wide = _cast(builder, x, _in_double(x)).broadcast((*batch, *x.shape[-2:]))
-        shape, turned = (count, *x.shape[-2:]), transposed(wide)
+        shape, turned = (count, *x.shape[-2:]), wide.swapped
         if name in SYSTEMS and not wide.is_contiguous and turned.is_contiguous:
-            inputs.append(transposed(builder.contiguous(turned, (count, *turned.shape[-2:]))))
+            inputs.append(builder.contiguous(turned, (count, *turned.shape[-2:])).swapped)
         else:
             inputs.append(builder.contiguous(wide, shape))
     outputs = [builder.new(_in_double(result)) for result in results]

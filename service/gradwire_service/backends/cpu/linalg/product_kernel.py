@@ -7,18 +7,19 @@ cache. An element's terms are added in order within a run, and then the runs in 
 does not depend on the block, the tile or the thread that computes it.
 """
 
-import functools
+import math
 from typing import Literal, NamedTuple
 
 from gradwire._core import DType
 
 from ...llvm.builder import Builder, Int, Register, Variable
-from ..expressions import shuffle
-from ..memory import concatenate
-from ..table import KernelBuilder
+from ..expressions import any_lane, emit, first_lanes, shuffle
+from ..memory import Region, concatenate, load
+from ..table import KernelBuilder, read_fields
 from ..tiles import _transpose
 
 MOST_TERMS = 320  # in a run
+_PACKED_X = 192  # bytes of each of x's columns that are packed at once, if those are contiguous
 PANEL_GAP = 64  # bytes, so that the panels do not compete for the same sets of the cache
 
 
@@ -50,15 +51,14 @@ class Layout(NamedTuple):
     unit: Int  # whether a triangular x has ones for a diagonal, whatever is stored there
 
 
-class _Writer(KernelBuilder):
+class ProductBuilder(KernelBuilder):
+    """Arithmetic on a tile's rows, and on single elements."""
+
     def __init__(self, dtype: DType, tile: Tile) -> None:
         super().__init__(tile.width // dtype.itemsize)
-        self.tile, self.size = tile, dtype.itemsize
+        self.tile, self.dtype, self.size = tile, dtype, dtype.itemsize
         self.word = "float" if self.size == 4 else "double"
         self.vector = f"<{self.lanes} x {self.word}>"
-        self.starts = [self.address_of(self.read_numbers(1)[0]) for _ in range(3)]
-        self.offsets = self.read_numbers(3)
-        self.given = self.read(Layout)
 
     def spread(self, x: Register) -> Register:
         one = self.cast("bitcast", x, f"<1 x {self.word}>")
@@ -68,13 +68,30 @@ class _Writer(KernelBuilder):
         name = f"v{self.lanes}" * (x.type == self.vector) + f"f{8 * self.size}"
         return self.call(x.type, f"llvm.fmuladd.{name}", x, y, z)
 
+    def add(self, x: Register, y: Register) -> Register:
+        return self.compute(x.type, "fadd {}, {.name}", x, y)
+
+    def total(self, x: Register) -> Register:
+        """The sum of its lanes."""
+        lanes = self.lanes
+        while lanes := lanes // 2:
+            x = self.add(*(shuffle(self, x, x, range(at, at + lanes)) for at in (0, lanes)))
+        return self.cast("bitcast", x, self.word)
+
     def copy(self, type: str, source: Int, target: Int) -> None:
         self.store(self.load(type, source), target)
 
     def zeros(self, type: str) -> list[Variable]:
-        return [
-            Variable(self, self.literal(type, "zeroinitializer")) for _ in range(self.tile.rows)
-        ]
+        zero = self.literal(type, "zeroinitializer")
+        return [Variable(self, zero) for _ in range(self.tile.rows)]
+
+
+class _Writer(ProductBuilder):
+    def __init__(self, dtype: DType, tile: Tile) -> None:
+        super().__init__(dtype, tile)
+        self.starts = [self.address_of(self.read_numbers(1)[0]) for _ in range(3)]
+        self.offsets = self.read_numbers(3)
+        self.given = self.read(Layout)
 
 
 def _pack_panel(b: _Writer, y: Register, columns: Register, terms: Register, to: Register) -> None:
@@ -97,14 +114,24 @@ def _pack_panel(b: _Writer, y: Register, columns: Register, terms: Register, to:
 def _pack_y(b: _Writer, y: Register, columns: Register, terms: Register, to: Register) -> None:
     given, width = b.given, b.tile.width
     pitch = terms * width + PANEL_GAP
-    whole = b.select(b.register(given.y_column).equals(b.size), columns // b.lanes, 0)
-    with b.when(whole * given.packs_y > 0), b.loop(terms) as term, b.loop(whole) as panel:
-        source = y + term * given.y_term + panel * width
-        b.prefetch(source + 4 * given.y_term)
-        b.copy(b.vector, source, to + term * width + panel * pitch)
-    with b.when(whole * b.lanes < columns), b.loop(columns, b.lanes, whole * b.lanes) as first:
-        panel = to + first // b.lanes * pitch
-        _pack_panel(b, y + first * given.y_column, columns - first, terms, panel)
+    whole, rest = columns // b.lanes, columns % b.lanes
+
+    def by_rows() -> None:
+        with b.when(whole * given.packs_y > 0), b.loop(terms) as term, b.loop(whole) as panel:
+            source = y + term * given.y_term + panel * width
+            b.prefetch(source + 4 * given.y_term)
+            b.copy(b.vector, source, to + term * width + panel * pitch)
+        with b.when(rest > 0), b.loop(terms) as term:
+            last = Region(b.dtype, y + term * given.y_term + whole * width)
+            (row,) = emit(b, load(b, last, mask=first_lanes(b, rest)))
+            b.store(row, to + term * width + whole * pitch)
+
+    def by_panels() -> None:
+        with b.loop(columns, b.lanes) as first:
+            panel = to + first // b.lanes * pitch
+            _pack_panel(b, y + first * given.y_column, columns - first, terms, panel)
+
+    b.either(b.register(given.y_column).equals(b.size), by_rows, by_panels)
 
 
 def _write_tile(
@@ -162,18 +189,23 @@ def _multiply(
 ) -> None:
     """A block of the result, for one run of terms."""
     (x, y, out), (rows, columns), given, tile = starts, shape, b.given, b.tile
-    panels, packed_x = b.scratch(), b.stack(MOST_TERMS * tile.rows * b.size)
+    slab = MOST_TERMS * (side := tile.rows * b.size) + PANEL_GAP
+    panels, slabs = b.scratch(), b.stack(slab * (together := _PACKED_X // side))
     _pack_y(b, y, columns, terms, panels)
     with b.loop(rows, tile.rows) as row:
-        corner, left = x + row * given.x_row, rows - row
+        corner, left, turn = x + row * given.x_row, rows - row, row // tile.rows % together
         packs = (b.register(given.packs_x) > 0) & (left > tile.rows - 1)
-        with b.when(packs), b.loop(terms) as term:
-            source, target = corner + term * given.x_term, packed_x + term * (tile.rows * b.size)
-            b.prefetch(source + 128)
-            b.copy(f"<{tile.rows} x {b.word}>", source, target)
+        with (
+            b.when(packs & turn.equals(0)),
+            b.loop(terms) as term,
+            b.loop(b.min(together, left // tile.rows)) as k,
+        ):
+            source = corner + term * given.x_term + k * side
+            b.prefetch(source + 8 * given.x_term)
+            b.copy(f"<{tile.rows} x {b.word}>", source, slabs + k * slab + term * side)
         ranks = [b.min(left - 1, k) for k in range(tile.rows)]
-        lines = [b.select(packs, packed_x, corner) + k * given.x_row for k in ranks]
-        x_step = b.select(packs, tile.rows * b.size, given.x_term)
+        lines = [b.select(packs, slabs + turn * slab, corner) + k * given.x_row for k in ranks]
+        x_step = b.select(packs, side, given.x_term)
         with b.loop(columns, b.lanes) as column:
             in_place = b.register(given.packs_y).equals(0) & (columns - column > b.lanes - 1)
             panel = panels + column // b.lanes * (terms * tile.width + PANEL_GAP)
@@ -235,26 +267,10 @@ def _dots(
                 for k, total in zip(ranks, totals, strict=True):
                     other = b.load(type, x + k * given.x_row + at)
                     total.set(b.multiply_add(other, factor, total.get()))
-        outs = [out + k * given.out_row for k in ranks]
-        add = functools.partial(b.compute, b.word, "fadd {}, {.name}")
-        found = [
-            Variable(b, add(_total(b, v.get()), r.get()))
-            for v, r in zip(vectors, rests, strict=True)
-        ]
-        with b.when(adds):
-            for total, each in zip(found, outs, strict=True):
-                total.set(add(total.get(), b.load(b.word, each)))
-        for total, each in zip(found, outs, strict=True):
-            b.store(total.get(), each)
-
-
-def _total(b: _Writer, x: Register) -> Register:
-    """The sum of its lanes."""
-    lanes = b.lanes
-    while lanes := lanes // 2:
-        low, high = (shuffle(b, x, x, range(start, start + lanes)) for start in (0, lanes))
-        x = b.compute(low.type, "fadd {}, {.name}", low, high)
-    return b.cast("bitcast", x, b.word)
+        for k, (rank, vector, rest) in enumerate(zip(ranks, vectors, rests, strict=True)):
+            with b.when(row + k < rows):
+                place, total = out + rank * given.out_row, b.add(b.total(vector.get()), rest.get())
+                b.store(b.select(adds, b.add(total, b.load(b.word, place)), total), place)
 
 
 def write_product(dtype: DType, tile: Tile) -> KernelBuilder:
@@ -279,21 +295,23 @@ def write_product(dtype: DType, tile: Tile) -> KernelBuilder:
     return b
 
 
-def write_choice() -> Builder:
-    """A function of (table, addresses, a cancellation's flags), which makes other launches.
+def write_repair(dtype: DType) -> Builder:
+    """A function of (table, addresses, a cancellation's flags), which may make another launch.
 
-    The table has a mask's buffer, offset and size, and then the code and table of three launches.
-    It makes the first if the mask is all true, and otherwise the other two.
+    The table has the buffer, offset and size of a mask and of a product, and that launch's code and
+    table. It is made if the mask is not all true, and the product is not all finite.
     """
     b = Builder(3)
     table, addresses, cancelled = b.arguments
-    buffer, offset, size, *calls = (b.load("i64", table + 8 * k) for k in range(9))
-    mask = b.load("i64", addresses + buffer * 8) + offset
-
-    def make(*numbers: int) -> None:
-        for k in numbers:
-            b.call_address(calls[2 * k], calls[2 * k + 1], addresses, cancelled)
-
-    false = b.call("i64", "memchr", mask, 0, size, pure=False)
-    b.either(false.equals(0), lambda: make(0), lambda: make(1, 2))
+    (mask, flags), (out, size) = (
+        (b.load("i64", addresses + buffer * 8) + offset, count)
+        for buffer, offset, count in (read_fields(b, table + at, 3) for at in (0, 24))
+    )
+    b.return_if(b.call("i64", "memchr", mask, 0, flags, pure=False).equals(0))
+    with b.loop(size, b.lanes) as first:
+        vector = Region(dtype, out + first * dtype.itemsize)
+        (x,) = load(b, vector, mask=first_lanes(b, size - first))
+        with b.when(spoilt := any_lane(b, *emit(b, (~(abs(x) < math.inf),))), rare=True):
+            b.call_address(*read_fields(b, table + 48, 2), addresses, cancelled)
+        b.return_if(spoilt)
     return b

@@ -2,9 +2,10 @@
 
 import ctypes
 import functools
+import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,21 +13,23 @@ from numpy.typing import NDArray
 from gradwire._core import BOOL, FLOAT32, FLOAT64, DType
 
 from ....ir.kernels import Call
-from ....ir.products import pieces_of_terms, split_masked_product, transposed
+from ....ir.products import pieces_of_terms, split_masked_product
 from ....ir.views import NULL, Axis, View, coalesce
 from ... import Launch
 from ...llvm import jit
 from .. import map
 from ..table import divide_up, pack, pack_axes
 from ..threads import Direct, Threads, in_sequence, renumbered
-from .product_kernel import MOST_TERMS, PANEL_GAP, Layout, Tile, write_choice, write_product
+from .product_kernel import MOST_TERMS, PANEL_GAP, Layout, Tile, write_product, write_repair
 
 _Array: TypeAlias = NDArray[Any]
 _Addresses = ctypes.c_int64 * (NULL + 4)
 
-_PANELS_BYTES = 256 << 10  # that a thread keeps in its second level of cache
-_MOST_ROWS, _LEAST_ROWS = 1536, 96  # of a block, all of which gain from one packing of y
-_BLOCKS_PER_THREAD = 2
+_PANELS_BYTES = 272 << 10  # that a thread keeps in its second level of cache
+_MOST_ROWS = 1536  # of a block, all of which gain from one packing of y
+# What a block spends on a tile's rows of x and on a panel of y, as a share of one tile's time.
+_READING_X, _PACKING_X, _PACKING_Y = 0.3, 1.0, 2.0
+_LATENESS = 0.1  # the share of a block by which one thread tends to end after the others
 _DOT_RUN, _STREAMED_RUN = 4096, 16
 _NARROWEST = 32  # bytes
 _FLAT = Tile(2, 128)  # for a vector times a matrix
@@ -44,6 +47,12 @@ def _tile(columns: int, size: int) -> Tile:
 def _even(size: int, count: int, unit: int = 1) -> int:
     """The size of each of about `count` parts, in whole units."""
     return divide_up(divide_up(size, unit), count) * unit
+
+
+def _sides(size: int, most: int, unit: int, threads: int) -> list[int]:
+    """Those that a block might have, from the longest that fits the cache down."""
+    fewest = divide_up(size, most)
+    return [_even(size, fewest << k, unit) for k in range((4 * threads - 3).bit_length())]
 
 
 class _Blocking(NamedTuple):
@@ -110,22 +119,19 @@ def _in_blocks(
     most = MOST_TERMS if packs_y or columns <= lanes else _STREAMED_RUN
     run = _even(terms, divide_up(terms, _DOT_RUN if tile.method == "dots" else most))
 
-    sharing, down = threads.worth(_work(out, terms)), divide_up(rows, _MOST_ROWS)
-    across = divide_up(columns, max(_PANELS_BYTES // (run * tile.width + PANEL_GAP), 1) * lanes)
-    while (
-        sharing > 1 and (count := math.prod(batch) * down * across) < sharing * _BLOCKS_PER_THREAD
-    ):
-        tall, wide = rows // down, columns // across
-        if count % sharing == 0 and max(tall, 2 * wide) < 2 * _LEAST_ROWS:
-            break
-        if wide >= 2 * lanes and (2 * wide > tall or tall < 2 * tile.rows):
-            across *= 2
-        elif tall >= 2 * tile.rows:
-            down *= 2
-        else:
-            break
-    height, width = _even(rows, down, tile.rows), _even(columns, across, lanes)
-    packs_x = x_row == 1 and abs(x_term) * size > 64 and width > 2 * lanes
+    turns_x, sharing = x_row == 1 and abs(x_term) * size > 64, threads.worth(_work(out, terms))
+
+    def duration(block: tuple[int, int]) -> float:
+        count = math.prod(batch) * pieces * divide_up(rows, block[0]) * divide_up(columns, block[1])
+        down, across = block[0] // tile.rows, block[1] // lanes
+        reading = down * (_PACKING_X if turns_x else _READING_X) + across * _PACKING_Y
+        return (divide_up(count, sharing) + _LATENESS * (sharing > 1)) * (down * across + reading)
+
+    widest = max(_PANELS_BYTES // (run * tile.width + PANEL_GAP), 1) * lanes
+    heights = _sides(rows, _MOST_ROWS, tile.rows, sharing)
+    widths = _sides(columns, widest, lanes, sharing)
+    height, width = min(itertools.product(heights, widths), key=duration)
+    packs_x = turns_x and width > 2 * lanes
     block = _Blocking(height, width, terms, run, packs_x, packs_y, subtracts)
     return _launch(threads, tile, x, y, out, block)
 
@@ -142,10 +148,7 @@ def load_substitution(y: View) -> None:
 def _substitution(threads: Threads, x: View, y: View, unit: bool) -> Launch:
     (*batch, rows, columns), size = y.shape, y.dtype.itemsize
     tile = _substituting_tile(y)
-    lanes, wanted = (
-        tile.width // size,
-        divide_up(_BLOCKS_PER_THREAD * threads.count, math.prod(batch)),
-    )
+    lanes, wanted = tile.width // size, divide_up(2 * threads.count, math.prod(batch))
     across = divide_up(columns, max(_PANELS_BYTES // (rows * tile.width), 1) * lanes)
     width = _even(columns, max(across, wanted), lanes)
     return _launch(threads, tile, x, y, y, _Blocking(rows, width, rows, rows, unit=unit))
@@ -155,7 +158,7 @@ def _prepare(threads: Threads, x: View, y: View, out: View, subtracts: bool = Fa
     rows, columns = out.shape[-2:]
     # A vector's product is that of the transposes, if the matrix is then read along its lines.
     if (columns == 1 < rows and x.strides[-2] == 1) or (rows == 1 < columns and y.strides[-2] == 1):
-        x, y, out = transposed(y), transposed(x), transposed(out)
+        x, y, out = y.swapped, x.swapped, out.swapped
     if (pieces := pieces_of_terms(out, x.shape[-1])) == 1 or not out.is_contiguous:
         return _in_blocks(threads, x, y, out, 1, subtracts)
     views = x, y, out, View(NULL, _ONES[out.dtype].ctypes.data, out.dtype, (1, pieces), (0, 0))
@@ -174,16 +177,17 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
 
 
 def prepare_masked(threads: Threads, kernel: Call) -> Launch:
-    """Nearly always every row and column is used, and then no factor needs to be copied."""
+    """Cleaning a factor changes only a product that is not finite, so the plain one comes first."""
     (x, y, used), (cleaning, cleaned) = kernel.inputs, split_masked_product(kernel)
-    careful = [map.prepare(threads, cleaning), prepare(threads, cleaned)]
-    used = used.distinct.transpose(np.argsort(used.strides)[::-1].tolist())
+    out, used = kernel.outputs[0], used.distinct.transpose(np.argsort(used.strides)[::-1].tolist())
     if used.dtype != BOOL or not used.is_contiguous:  # which is too rare to be worth a search
         used = View(NULL, _FALSE.ctypes.data, BOOL, (), ())
-    launches = cast(list[Direct], [_prepare(threads, x, y, cleaned.outputs[0]), *careful])
-    calls = (address for each in launches for address in each.addresses)
-    table = pack(used.buffer, used.offset, used.size, *calls)
-    return threads.direct(jit.load(write_choice), table, launches)
+    careful = threads.in_turn([map.prepare(threads, cleaning), prepare(threads, cleaned)])
+    assert isinstance(careful, Direct)
+    places = (number for view in (used, out) for number in (view.buffer, view.offset, view.size))
+    table = pack(*places, *careful.addresses)
+    repair = threads.direct(jit.load(write_repair, out.dtype), table, careful)
+    return threads.in_turn([_prepare(threads, x, y, out), repair])
 
 
 @functools.lru_cache(1024)  # a factorisation has many small steps, and is often repeated
