@@ -1,6 +1,5 @@
 """The blocked factorisations against NumPy's, with blocks so small that a small matrix has many."""
 
-import importlib.util
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,9 @@ from threadpoolctl import threadpool_limits
 import gradwire
 from gradwire_service.backends import blocks
 from gradwire_service.backends.cancellation import Cancellation, Cancelled
-from gradwire_service.backends.cpu.linalg import lapack
+from gradwire_service.backends.cpu.library import Lapack
+from gradwire_service.backends.cpu.linalg import lapack, spectra
+from gradwire_service.backends.cpu.linalg.symmetric import symmetric_product
 from gradwire_service.backends.cpu.threads import Threads
 from gradwire_service.backends.llvm import jit
 from support.servers import KERNELS
@@ -28,25 +29,18 @@ def one_thread():
         yield
 
 
-def on_cpu(check, module=lapack):
-    return module.Lapack(Threads(2), check)
+def on_cpu(check=lambda: None, threads=2):
+    return Lapack(Threads(threads), check)
 
 
-def through_scipy(check):
-    """As where NumPy did not come from its wheel."""
-    module = importlib.util.module_from_spec(lapack.__spec__)
-    module.__spec__.loader.exec_module(module)
-    module._IN_WHEEL, module._INDEX = False, np.dtype(np.int32)
-    return on_cpu(check, module)
-
-
-@pytest.fixture(
-    params=[on_cpu, through_scipy, partial(blocks.Library, np, scipy.linalg)],
-    ids=["cpu", "cpu through scipy", "gpu"],
-)
-def library(request):
-    library = request.param(lambda: None)
-    library.whole_triangular, library.work, library.panel = 100, 40_000, 16
+@pytest.fixture(params=["cpu", "cpu through scipy", "gpu"])
+def library(request, monkeypatch):
+    if "scipy" in request.param:  # as where NumPy did not come from its wheel
+        monkeypatch.setattr(lapack, "_IN_WHEEL", False)
+        monkeypatch.setattr(lapack, "_function", lapack._function.__wrapped__)
+    library = blocks.Library(np, scipy.linalg, lambda: None) if request.param == "gpu" else on_cpu()
+    monkeypatch.setattr(spectra, "_MOST_UNDIVIDED", 40)
+    library.whole, library.work, library.panel = 100, 40_000, 16
     library.reflectors = 8
     return library
 
@@ -128,6 +122,60 @@ def test_eigh(library, matrix, n):
         blocks.eigh(library, x)
 
 
+@pytest.fixture
+def shared_steps(monkeypatch):
+    """Small matrices take the steps that large ones share among threads."""
+    monkeypatch.setattr(spectra, "_LEAST_SHARED", 64)
+    monkeypatch.setattr(spectra, "_MOST_UNDIVIDED", 20)
+
+
+def with_values(rng, values):
+    q = np.linalg.qr(rng.normal(size=(len(values),) * 2)).Q
+    return q * values @ q.T
+
+
+SPECTRA = {
+    "random": lambda rng: with_values(rng, rng.normal(size=131)),
+    "repeated": lambda rng: with_values(rng, np.repeat([-1.0, 0, 2], 43)),
+    "graded": lambda rng: with_values(rng, np.logspace(0, -30, 128)),
+    "rank one": lambda _: np.ones((130, 130)),
+    "zeros": lambda _: np.zeros((96, 96)),
+    "Wilkinson's": lambda _: (
+        np.diag(abs(np.arange(-64.0, 65))) + np.eye(129, k=1) + np.eye(129, k=-1)
+    ),
+}
+
+
+@pytest.mark.usefixtures("shared_steps")
+@pytest.mark.parametrize("kind", SPECTRA)
+def test_shared_steps_give_the_same_factors_on_any_threads(rng, kind):
+    x, libraries = SPECTRA[kind](rng), [on_cpu(threads=n) for n in (1, 3)]
+    eye, near = np.eye(len(x)), partial(assert_allclose, rtol=0, atol=1e-12)
+    (values, vectors), others = (blocks.eigh(each, x) for each in libraries)
+    near(values, np.linalg.eigvalsh(x))
+    near(vectors * values @ vectors.T, x)
+    near(vectors.T @ vectors, eye)
+    assert_array_equal(vectors, others[1])
+    x = np.roll(x, 1, 0)
+    (u, s, vh), others = (blocks.svd(each, x) for each in libraries)
+    near(u * s @ vh, x)
+    near([u.T @ u, vh @ vh.T], [eye, eye])
+    assert_array_equal(u, others[0])
+
+
+@pytest.mark.usefixtures("shared_steps")
+def test_a_block_of_tiny_eigenvalues_keeps_its_own_accuracy(rng):
+    large, small = (with_values(rng, np.arange(1.0, n + 1)) for n in (50, 80))
+    values, _ = blocks.eigh(on_cpu(), scipy.linalg.block_diag(large, small * 1e-40))
+    assert_allclose(values, [*np.arange(1, 81) * 1e-40, *range(1, 51)], 1e-12)
+
+
+def test_a_symmetric_product_reads_only_the_lower_triangle(rng):
+    x, v = rng.integers(-9, 9, (805, 805)).astype(float).T[1:, 1:], rng.integers(-9, 9, 804) * 1.0
+    expected = (np.tril(x) + np.tril(x, -1).T) @ v
+    assert_array_equal(symmetric_product(Threads(3), x)(v), expected)
+
+
 @pytest.mark.parametrize(
     "f",
     [
@@ -150,6 +198,6 @@ def test_the_work_stops_part_of_the_way(rng, f):
         cancellation.check()
 
     library = on_cpu(check)
-    library.whole_triangular, library.work = 100, 40_000
+    library.whole, library.work = 100, 40_000
     with pytest.raises(Cancelled):
         f(library, rng.random((99, 99)) + 99 * np.eye(99))

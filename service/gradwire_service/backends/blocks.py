@@ -17,7 +17,6 @@ class Library:
     """What a backend computes in one call, which cannot be stopped. These are CuPy's routines."""
 
     whole = 1 << 24  # the elements of the largest matrix that is factorised in one call
-    whole_triangular = 1 << 24  # the same for triangular factors, which take less work
     work = 1 << 36  # the multiply-adds in one block
     panel = 1024  # the columns that are factorised together
     reflectors = 512  # likewise, for QR
@@ -81,7 +80,7 @@ def _panels(library: Library, x: Any, widest: int) -> Iterator[slice]:
     return _spans(library, min(x.shape), min(widest, width))
 
 
-def _subtract_product(library: Library, out: Any, x: Any, y: Any) -> Any:
+def subtract_product(library: Library, out: Any, x: Any, y: Any) -> Any:
     """Gives `out`."""
     if x.size and y.size:
         library.subtract_product(out, x, y)
@@ -89,7 +88,7 @@ def _subtract_product(library: Library, out: Any, x: Any, y: Any) -> Any:
 
 
 def _negated_product(library: Library, x: Any, y: Any) -> Any:
-    return _subtract_product(library, library.xp.zeros((len(x), y.shape[1]), x.dtype), x, y)
+    return subtract_product(library, library.xp.zeros((len(x), y.shape[1]), x.dtype), x, y)
 
 
 def substitute(library: Library, x: Any, y: Any, lower: bool, unit: bool = False) -> Any:
@@ -101,7 +100,7 @@ def substitute(library: Library, x: Any, y: Any, lower: bool, unit: bool = False
     halves = slice(len(x) // 2), slice(len(x) // 2, None)
     first, second = halves if lower else halves[::-1]
     substitute(library, x[first, first], y[first], lower, unit)
-    _subtract_product(library, y[second], x[second, first], y[first])
+    subtract_product(library, y[second], x[second, first], y[first])
     substitute(library, x[second, second], y[second], lower, unit)
     return y
 
@@ -121,7 +120,7 @@ def cholesky(library: Library, x: Any, out: Any) -> Any:
     for own in _panels(library, x, library.panel):
         start, end = own.start, own.stop
         out[start:, own], out[own, end:], done = x[start:, own], 0, out[start:, :start]
-        _subtract_product(library, out[start:, own], done, adjoint(done[: end - start]))
+        subtract_product(library, out[start:, own], done, adjoint(done[: end - start]))
         out[own, own] = corner = library.xp.linalg.cholesky(out[own, own])
         substitute(library, corner.conj(), out[end:, own].T, lower=True)
     return out
@@ -148,14 +147,14 @@ def cholesky_gradient(library: Library, factor: Any, g: Any, out: Any) -> Any:
         start, end = own.start, own.stop
         upper, left, below = factor[own, own].T, factor[own, :start], out[end:, own]
         substitute(library, upper, below.T, lower=False)
-        _subtract_product(library, out[end:, :start], below, left)
-        _subtract_product(library, out[own, :end], below.T, factor[end:, :end])
+        subtract_product(library, out[end:, :start], below, left)
+        subtract_product(library, out[own, :end], below.T, factor[end:, :end])
         # As for a whole matrix: L^-T Φ(L^T g) L^-1, which with its transpose is `both`.
         kept = lower[: end - start, : end - start]
         middle = _negated_product(library, upper, xp.where(kept, -out[own, own], 0))
         both = substitute(library, upper, xp.where(kept, middle, middle.T), lower=False)
         substitute(library, upper, both.T, lower=False)
-        _subtract_product(library, out[own, :start], both, left)
+        subtract_product(library, out[own, :start], both, left)
         xp.fill_diagonal(both, both.diagonal() / 2)
         out[own, own] = xp.where(kept, both, 0)
     return out
@@ -167,7 +166,7 @@ def _lu(library: Library, x: Any) -> tuple[Any, Any, int]:
     for own in _panels(library, x, library.panel):
         start, end = own.start, own.stop
         panel = factors[start:, own]
-        _subtract_product(library, panel, factors[start:, :start], factors[:start, own])
+        subtract_product(library, panel, factors[start:, :start], factors[:start, own])
         factorised, pivots = library.lu(panel)
         rows: dict[int, int] = {}  # where each row that has moved came from
         for k, other in enumerate((pivots + start).tolist(), start):
@@ -177,7 +176,7 @@ def _lu(library: Library, x: Any) -> tuple[Any, Any, int]:
             sources = [rows[k] for k in moved]
             factors[moved], order[moved] = factors[sources], order[sources]
         panel[...], right = factorised, factors[own, end:]
-        _subtract_product(library, right, factors[own, :start], factors[:start, end:])
+        subtract_product(library, right, factors[own, :start], factors[:start, end:])
         substitute(library, factors[own, own], right, lower=True, unit=True)
     return factors, order, sign
 
@@ -212,7 +211,7 @@ def _reflect(library: Library, panel: Any, weights: Any, out: Any, undo: bool) -
     for part in _spans(library, out.shape[1], library.work // 2 // vectors.size):
         along = _negated_product(library, rows, out[:, part])
         along = _negated_product(library, adjoint(t) if undo else t, along)
-        _subtract_product(library, out[:, part], vectors, along)
+        subtract_product(library, out[:, part], vectors, along)
 
 
 def _householder(library: Library, x: Any) -> tuple[Any, Any]:

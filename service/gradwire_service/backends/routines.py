@@ -33,12 +33,11 @@ _MATRIX = -2, -1
 Routine: TypeAlias = Callable[..., Any]
 
 
-def _by_size(at_once: Routine, in_blocks: Routine, triangular: bool = False) -> Routine:
+def _by_size(at_once: Routine, in_blocks: Routine) -> Routine:
     """From a function of NumPy's or CuPy's `linalg`, and its equal for one large matrix."""
 
     def routine(library: Library, x: Any, *y: Any, **options: Any) -> Any:
-        most = library.whole_triangular if triangular else library.whole
-        if x.shape[-2] * x.shape[-1] <= most:
+        if x.shape[-2] * x.shape[-1] <= library.whole:
             return at_once(library.xp.linalg, x, *y, **options)
         return _one_by_one(functools.partial(in_blocks, library, **options), library.xp, x, *y)
 
@@ -109,7 +108,7 @@ def _det(slogdet: Routine, library: Library, x: Any, **options: Any) -> Any:
 
 
 def _cholesky(library: Library, x: Any, out: Any) -> Any:
-    if x.shape[-1] ** 2 <= library.whole_triangular:
+    if x.shape[-1] ** 2 <= library.whole:
         return library.xp.linalg.cholesky(x)
     return blocks.cholesky(library, x, out)
 
@@ -120,11 +119,9 @@ def _cholesky_gradient(library: Library, x: Any, g: Any, out: Any) -> Any:
     return out
 
 
-_any_solve = _by_size(lambda linalg, x, y: linalg.solve(x, y), blocks.solve, triangular=True)
-_any_slogdet = _by_size(lambda linalg, x: linalg.slogdet(x), blocks.slogdet, triangular=True)
-_any_det = _by_size(
-    lambda linalg, x: linalg.det(x), functools.partial(_det, blocks.slogdet), triangular=True
-)
+_any_solve = _by_size(lambda linalg, x, y: linalg.solve(x, y), blocks.solve)
+_any_slogdet = _by_size(lambda linalg, x: linalg.slogdet(x), blocks.slogdet)
+_any_det = _by_size(lambda linalg, x: linalg.det(x), functools.partial(_det, blocks.slogdet))
 _solve = _or_triangular(_any_solve, _solve_triangular)
 _slogdet = _or_triangular(_any_slogdet, _triangular_slogdet)
 _any_eigh = _by_size(lambda linalg, x: linalg.eigh(x), blocks.eigh)
