@@ -267,10 +267,11 @@ def _dots(
                 for k, total in zip(ranks, totals, strict=True):
                     other = b.load(type, x + k * given.x_row + at)
                     total.set(b.multiply_add(other, factor, total.get()))
-        for k, (rank, vector, rest) in enumerate(zip(ranks, vectors, rests, strict=True)):
-            with b.when(row + k < rows):
-                place, total = out + rank * given.out_row, b.add(b.total(vector.get()), rest.get())
-                b.store(b.select(adds, b.add(total, b.load(b.word, place)), total), place)
+        for below, (vector, rest) in enumerate(zip(vectors, rests, strict=True)):
+            with b.when(row + below < rows):
+                place = out + (row + below) * given.out_row
+                found = b.add(b.total(vector.get()), rest.get())
+                b.store(b.select(adds, b.add(found, b.load(b.word, place)), found), place)
 
 
 def write_product(dtype: DType, tile: Tile) -> KernelBuilder:
