@@ -3,13 +3,13 @@
 A large buffer lives from its first use to its last, and may then become the result of the kernel
 that last reads it. Small ones are parts of one arena, so a call allocates once for them all.
 
-A plan that needs little memory in all has every value in its arena, and allocates that and its
+A plan that needs little memory has its large values in the arena too, and allocates that and its
 results before its first step. Its kernels can then run with no Python between them.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -136,6 +136,39 @@ def _sized(lowered: Lowered, job: Job) -> Iterator[_Sized]:
         yield _Sized(kernel, op, moved, int(moved * scratch) + room)
 
 
+def _moved(kernel: Kernel, move: Callable[[View], View]) -> Kernel:
+    inputs, outputs = (tuple(map(move, each)) for each in (kernel.inputs, kernel.outputs))
+    return kernel._replace(inputs=inputs, outputs=outputs)  # type: ignore[arg-type]
+
+
+def _at_once(plan: Plan, scratch: int) -> Plan:
+    """The plan with one step that allocates and none that frees, if that takes little memory."""
+    sizes = dict(each for step in plan.steps for each in step.allocates)
+    freed = {number for step in plan.steps for number in step.frees}
+    offsets, vacant, end = dict[int, int](), defaultdict[int, list[int]](list), plan.arena_bytes
+    for step in plan.steps:
+        for number, size in (each for each in step.allocates if each[0] in freed):
+            if not vacant[size]:
+                vacant[size].append(end)
+                end += size + -size % _ALIGNMENT
+            offsets[number] = vacant[size].pop()
+        for number in offsets.keys() & step.frees:
+            vacant[sizes[number]].append(offsets[number])
+    held = {number: size for number, size in sizes.items() if number not in freed}
+    held |= {ARENA: end} if end else {}
+    if (total := sum(held.values())) > _AT_ONCE_BYTES:
+        return plan
+
+    def move(view: View) -> View:
+        offset = offsets.get(view.buffer)
+        return view if offset is None else View(ARENA, view.offset + offset, *view[2:])
+
+    steps = [x._replace(kernel=_moved(x.kernel, move), allocates=(), frees=()) for x in plan.steps]
+    steps[0] = steps[0]._replace(allocates=tuple(held.items()))
+    peak = total + scratch + plan.constants.size
+    return replace(plan, steps=steps, peak_bytes=peak, arena_bytes=end)
+
+
 def plan_memory(lowered: Lowered, job: Job) -> Plan:
     return _plan(lowered, job, in_loop=False)
 
@@ -153,8 +186,6 @@ def _plan(lowered: Lowered, job: Job, in_loop: bool) -> Plan:
         for index, (kernel, *_) in enumerate(kernels)
         for view in (*kernel.inputs, *kernel.outputs)
     }
-    own_bytes = sum(sizes[buffer] for buffer in last_use if buffer not in places.found)
-    at_once = own_bytes <= _AT_ONCE_BYTES and len(kernels) >= _AT_ONCE_STEPS and not in_loop
     steps, peak, traffic = [], 0, 0
     for index, (kernel, op, moved, scratch) in enumerate(kernels):
         job.progress()
@@ -166,13 +197,12 @@ def _plan(lowered: Lowered, job: Job, in_loop: bool) -> Plan:
             if buffer in places.found:
                 continue
             size = sizes[buffer]
-            if in_loop or ((at_once or size <= SMALL_BUFFER_BYTES) and buffer not in lasting):
+            if in_loop or (size <= SMALL_BUFFER_BYTES and buffer not in lasting):
                 places.put_in_arena(buffer)
                 continue
             fitting = (b for b in dead if sizes[b] == size > SMALL_BUFFER_BYTES and b != buffer)
             spare = (b for b in fitting if b not in read_only and _may_overwrite(kernel, view, b))
-            read = (b for b in spare if views[b] in kernel.inputs and places.found[b][0] != ARENA)
-            if (reused := next(read, None)) is None:
+            if (reused := next((b for b in spare if views[b] in kernel.inputs), None)) is None:
                 allocates.append(places.allocate(buffer))
             else:
                 places.found[buffer] = places.found[reused]
@@ -180,21 +210,12 @@ def _plan(lowered: Lowered, job: Job, in_loop: bool) -> Plan:
         peak = max(peak, places.live_bytes + scratch)
         traffic += max(moved, 4 * kernel.work if isinstance(kernel, Fused) else 0)
         frees = tuple(number for buffer in dead for number in places.release(buffer))
-        inputs, outputs = (
-            tuple(map(places.moved, each)) for each in (kernel.inputs, kernel.outputs)
-        )
-        placed = kernel._replace(inputs=inputs, outputs=outputs)  # type: ignore[arg-type]
-        steps.append(Step(placed, op, moved, tuple(allocates), frees))
-    if at_once:
-        peak = places.live_bytes + max(each.scratch for each in kernels)
-        everything = tuple(each for step in steps for each in step.allocates)
-        steps = [step._replace(allocates=(), frees=()) for step in steps]
-        steps[0] = steps[0]._replace(allocates=everything)
+        steps.append(Step(_moved(kernel, places.moved), op, moved, tuple(allocates), frees))
     if places.arena_bytes:
         steps[0] = steps[0]._replace(allocates=(*steps[0].allocates, (ARENA, places.arena_bytes)))
     for view in lowered.results:  # no kernel writes an empty one
         places.found.setdefault(view.buffer, (CONSTANTS, 0))
-    return Plan(
+    plan = Plan(
         steps,
         places.count,
         np.frombuffer(lowered.constants, np.uint8),
@@ -205,3 +226,6 @@ def _plan(lowered: Lowered, job: Job, in_loop: bool) -> Plan:
         places.arena_bytes,
         traffic,
     )
+    if in_loop or len(steps) < _AT_ONCE_STEPS:
+        return plan
+    return _at_once(plan, max(each.scratch for each in kernels))
