@@ -45,13 +45,27 @@ def test_each_term_is_added_once(rng, row, dtype, index):
         np.asarray(by_table(table, left, right))
 
 
+@pytest.mark.slow
+@pytest.mark.every_backend
+@pytest.mark.parametrize("row", [(), (3,)], ids=str)
+def test_a_row_may_have_several_indices_and_compute_them(rng, row):
+    table = rng.integers(-9, 9, (301, *row)).astype(float)
+    corners = rng.integers(0, 300, (COUNT // 4, 3))
+    expected = np.zeros_like(table)
+    np.add.at(expected, corners + 1, 2 * table[corners + 1].sum(1, keepdims=True))
+    found = jit(grad(lambda table, at: xp.sum(table[at + 1].sum(1) ** 2)))(table, corners)
+    assert_array_equal(found, expected)
+
+
 @pytest.mark.parametrize(("size", "sums"), [(1000, 1), (COUNT, 0)])
-def test_only_a_table_far_smaller_than_its_terms_is_kept_for_each_piece(size, sums):
+@pytest.mark.parametrize("indices", ["i", "computed"])
+def test_only_a_table_far_smaller_than_its_terms_is_kept_for_each_piece(size, sums, indices):
     def zeros(count, dtype):
         return {"dtype": dtype, "shape": [count], "data": bytes(8 * count)}
 
     steps = [
-        step("take", "t", x="x", indices="i"),
+        step("add", "computed", x="i", y="i"),
+        step("take", "t", x="x", indices=indices),
         step("exp", "e", x="t"),
         step("sum", "s", x="e"),
     ]

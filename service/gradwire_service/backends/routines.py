@@ -173,7 +173,6 @@ def _fft(library: Library, x: Any, n: int, inverse: bool, real: bool, norm: str)
 
 _ROUTINES: dict[str, Routine] = {
     "argsort": lambda library, x: library.xp.argsort(x, axis=-1, kind="stable"),
-    "searchsorted": lambda library, x, y, side: library.xp.searchsorted(x[0], y, side),
     "complex_function": _complex_function,
     "fft": _fft,
     "cholesky": _cholesky,

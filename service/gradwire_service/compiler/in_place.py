@@ -12,6 +12,7 @@ from gradwire._core import postorder
 from ..formulas.elements import ADDRESS
 from ..ir.kernels import Map
 from ..ir.views import RESERVED, View
+from .fusion.dependencies import users_of
 from .instructions import Instruction, Lowered, LoweredLoop
 from .job import Job
 from .lowering.builder import Builder
@@ -32,13 +33,9 @@ class _Updates:
         self._homes: dict[int, int] = {}  # the buffer that a dropped copy's values are in
         self._done: set[int] = set()
         self._read: set[int] = set()  # the buffers that have been, so far
-        self._writers: dict[int, list[int]] = defaultdict(list)
-        self._waiting: dict[int, set[int]] = defaultdict(set)  # the readers that are still to come
-        for index, (kernel, *_) in enumerate(self._old):
-            for view in kernel.inputs:
-                self._waiting[view.buffer].add(index)
-            for view in kernel.outputs:
-                self._writers[view.buffer].append(index)
+        readers, self._writers = users_of(lowered)
+        # For each buffer, the readers that are still to come.
+        self._waiting = defaultdict(set, {buffer: set(each) for buffer, each in readers.items()})
 
     def at_home(self, view: View) -> View:
         return (

@@ -26,20 +26,24 @@ from gradwire._core import (
     full,
     gather,
     indices_of,
+    is_iota,
     last_writers,
     may_repeat,
     number_of,
     permuted,
     places_of,
+    positions,
     same_places,
     scatter,
     summed,
     take,
 )
 
-from ..ir.views import around
+from ..ir.views import around, resized
 from .job import Job
 from .simplify import rewritten
+
+_SHORT_LINE = 16  # elements, which cost about as much to choose as one does to store by its index
 
 
 def _in_rows(node: Node) -> Node:
@@ -106,25 +110,53 @@ def _marked(node: Node) -> Node:
     return scatter(x, constant(1), indices_of(node), where).broadcast(node.shape, node.dtype)
 
 
+def _axis_of_lines(node: Node) -> int | None:
+    """The axis, if each line along it gets one update, as in the gradient of `take_along_axis`.
+
+    The indices on all the other axes then only count, and in the order of those axes.
+    """
+    indices = dict(zip(node.attributes["where"].axes, indices_of(node), strict=True))
+    chosen = [axis for axis, index in indices.items() if not is_iota(index)]
+    if len(indices) < len(node.shape) or len(chosen) != 1:
+        return None
+    counters = [(indices[axis], size) for axis, size in enumerate(node.shape) if axis not in chosen]
+    if any(math.prod(x.shape) != size or max(x.shape, default=1) != size for x, size in counters):
+        return None
+    places = [x.shape.index(size) - len(x.shape) for x, size in counters if size > 1]
+    has_all = math.prod(node["updates"].shape) * node.shape[chosen[0]] == math.prod(node.shape)
+    return chosen[0] if has_all and places == sorted(set(places)) else None
+
+
+def _chosen(node: Node, axis: int) -> Node:
+    """The scatter as a choice for each element, which fuses with what reads it."""
+    x, updates, where = node["x"], node["updates"], node.attributes["where"]
+    index, lines = indices_of(node)[where.axes.index(axis)], resized(x.shape, axis, 1)
+    place = take(positions((x.shape[axis],), 0), index, 0, where.refusal)  # which checks the index
+    place, updates = place.broadcast(updates.shape, INT64).reshape(lines), updates.reshape(lines)
+    if node.attributes["adds"] and number_of(x) != 0:
+        updates = apply("logical_or" if x.dtype == BOOL else "add", x, updates)
+    return apply("where", apply("equal", positions(x.shape, axis), place), updates, x)
+
+
 def _resolved(node: Node, _: object) -> Node:
     if node.op is not SCATTER:
         return node
-    x, updates, indices, where = (
-        node["x"],
-        node["updates"],
-        indices_of(node),
-        node.attributes["where"],
-    )
+    x, updates, where = node["x"], node["updates"], node.attributes["where"]
+    indices = indices_of(node)
     if 0 in updates.shape or 0 in x.shape:
         return x
+    axis = _axis_of_lines(node)
+    if axis is not None and (number_of(x) is not None or x.shape[axis] <= _SHORT_LINE):
+        return _chosen(node, axis)
+    repeats = axis is None and may_repeat(node)
     # Adding True to a bool sets it.
     if x.dtype == BOOL and number_of(x) == 0 and number_of(updates) and indices:
         return _marked(node)
     if not node.attributes["adds"] or (x.dtype == BOOL and number_of(updates)):
-        if may_repeat(node) and not _are_alike(node):
+        if repeats and not _are_alike(node):
             updates = take(_in_rows(node), last_writers(node), where.at).reshape(updates.shape)
         return scatter(x, updates, indices, where)
-    if not may_repeat(node):
+    if not repeats:
         return _stored(x, updates, indices, where)
     if math.prod(updates.shape) * math.prod(common_shape(indices)) <= math.prod(x.shape):
         return _stored(x, _totals_by_pairs(node), indices, where)

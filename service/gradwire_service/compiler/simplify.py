@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import accumulate
+from operator import itemgetter
 from typing import TypeAlias
 
 from gradwire._core import (
@@ -17,6 +19,7 @@ from gradwire._core import (
     Selection,
     build,
     concatenate,
+    constant,
     indices_of,
     number_of,
     origins,
@@ -25,6 +28,7 @@ from gradwire._core import (
     transposed,
 )
 
+from ..ir.views import resized
 from .job import Job
 
 # From a node whose inputs are rewritten, and how often it and those are used, to an equal node.
@@ -32,6 +36,7 @@ Rewrite: TypeAlias = Callable[[Node, Mapping[Node, int]], Node]
 
 _MOST_PIECES, _MOST_TERMS = 128, 64  # so that no rewrite takes more than linear time
 _SPARSE, _FEWEST_ELEMENTS = 8, 64
+_SLABS = 12  # the most that fill an axis. A thinner one is better added in place.
 _MOST_PADDINGS, _TINY_PART = 6, 1024
 
 
@@ -71,6 +76,41 @@ def _flattened(node: Node, uses: Mapping[Node, int]) -> Node:
         joins = piece.op is CONCATENATE and piece.attributes["axis"] == axis
         pieces += pieces_of(piece) if joins and uses[piece] == 1 else [piece]
     return concatenate(pieces, axis) if len(pieces) <= _MOST_PIECES else node
+
+
+def _placed(node: Node) -> tuple[int, list[tuple[int, Node]]] | None:
+    """If the node is zeros but for a few slabs along one axis: that, and each with its start."""
+    if node.op is CONCATENATE:
+        axis, pieces = node.attributes["axis"], pieces_of(node)
+        starts = accumulate((piece.shape[axis] for piece in pieces), initial=0)
+        slabs = [each for each in zip(starts, pieces, strict=False) if number_of(each[1]) != 0]
+        return (axis, slabs) if len(slabs) < len(pieces) else None
+    parts = enumerate(node.attributes["part"] if node.op is PAD else ())
+    match [(axis, places) for axis, places in parts if places is not None]:
+        case [(axis, places)] if places.step == 1 and _SLABS * len(places) >= node.shape[axis]:
+            return axis, [(places.start, node["x"])]
+    return None
+
+
+def _side_by_side(node: Node, x: Node, y: Node) -> Node | None:
+    """x + y as a concatenation, if they are slabs that do not meet.
+
+    The gradients of an array's columns are, as are those of the gates of an LSTM.
+    """
+    first, second = (_placed(each) if each.spec == node.spec else None for each in (x, y))
+    if not (first and second) or (axis := first[0]) != second[0]:
+        return None
+    pieces: list[Node] = []
+    end = 0
+    for start, slab in (*sorted(first[1] + second[1], key=itemgetter(0)), (node.shape[axis], None)):
+        if start < end or len(pieces) > 2 * _SLABS:
+            return None
+        if start > end:
+            pieces.append(constant(0).broadcast(resized(node.shape, axis, start - end), node.dtype))
+        if slab:
+            pieces.append(slab)
+            end = start + slab.shape[axis]
+    return concatenate(pieces, axis)
 
 
 def _sparse_terms(node: Node) -> list[Node] | None:
@@ -148,7 +188,8 @@ def _simplified(node: Node, uses: Mapping[Node, int]) -> Node:
             return _transposed_product(node["x"])
     is_or = node.op.name == "_where" and node["condition"] is node["x"] and node.dtype == BOOL
     if node.op.name == "add" or is_or:
-        return _added_in_place(node, node["x"], node["y"], uses[node] > 1)
+        x, y = node["x"], node["y"]
+        return _side_by_side(node, x, y) or _added_in_place(node, x, y, uses[node] > 1)
     return node
 
 

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .views import View
 
+_TABLE_GAP = 16  # float64 elements, which are two cache lines
+
 
 class Recipe(NamedTuple):
     """How to make a kernel's formulas. Equal recipes give equal code, so they key the caches."""
@@ -69,8 +71,8 @@ class Call(NamedTuple):
       last outputs are room for the factors in float32, which may have their last axes swapped.
     - add_at(x, indices, fault) adds x[:, k, :] to out[:, indices[k], :], in float64. out starts as
       zeros. x is float32, float64 or bool. The options are the number of the indices' `check`, and
-      whether a negative one `counts_from_end`. That of a `SumAt` also has the offset and the
-      number of its `tables`.
+      whether a negative one `counts_from_end`. That of a `SumAt` also has its `tables`, whose
+      offset counts from x's.
     - max_at(x, indices, fault) likewise keeps the largest, or NaN. out starts as -inf.
     - The others are in backends/routines.py.
     """
@@ -116,9 +118,15 @@ class SumAt(NamedTuple):
     """An add_at whose terms a Fused kernel makes. Buffers are numbered as in a stage."""
 
     tables: View  # (pieces, size, inner), in the buffer of the terms
-    indices: View  # one for each row
+    indices: View  # (rows, as many as each has)
     fault: int  # the buffer of the fault record
     options: tuple[tuple[str, Any], ...]  # the add_at's
+
+
+def tables_of(buffer: int, pieces: int, out: View) -> View:
+    """A table like an add_at's result for each piece of its terms. No two share a cache line."""
+    inner, pitch = out.shape[-1], out.size + _TABLE_GAP
+    return View(buffer, 0, out.dtype, (pieces, out.size // inner, inner), (pitch, inner, 1))
 
 
 class Fused(NamedTuple):

@@ -31,6 +31,10 @@ def around(shape: tuple[int, ...], axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
+def resized(shape: tuple[int, ...], axis: int, *sizes: int) -> tuple[int, ...]:
+    return *shape[:axis], *sizes, *shape[axis + 1 :]
+
+
 class Axis(NamedTuple):
     size: int
     strides: tuple[int, ...]  # one for each view that walks it
@@ -70,6 +74,11 @@ class View(NamedTuple):
         """The address of each element, in place of the element."""
         strides = tuple(stride * self.dtype.itemsize for stride in self.strides)
         return self._replace(dtype=ADDRESS, strides=strides)
+
+    @property
+    def is_positions(self) -> bool:
+        """Whether it is a view of 0, 1, 2, …, which are in no memory."""
+        return self.buffer == NULL and self.dtype is not ADDRESS
 
     @property
     def size(self) -> int:
@@ -133,6 +142,13 @@ class View(NamedTuple):
         shape[axis] = len(indices)
         strides[axis] *= indices.step if len(indices) > 1 else 1  # a lone step may be huge
         return self.strided(tuple(shape), tuple(strides), indices.start * self.strides[axis])
+
+    def apart(self, axes: Sequence[int]) -> list[Self]:
+        """For each place on these axes, in row-major order, a view in which they have size 1."""
+        shape, skips = tuple(1 if k in axes else n for k, n in enumerate(self.shape)), [0]
+        for axis in sorted(axes):
+            skips = [at + k * self.strides[axis] for at in skips for k in range(self.shape[axis])]
+        return [self.strided(shape, self.strides, skip) for skip in skips]
 
     def part(self, part: Part) -> Self:
         for axis, places in enumerate(part):

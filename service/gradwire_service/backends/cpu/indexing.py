@@ -14,7 +14,7 @@ from gradwire._core import BOOL, FLOAT64, INT64, UINT64, DType
 
 from ...formulas.elements import Words, convert
 from ...formulas.symbolic import Value, where
-from ...ir.kernels import Call
+from ...ir.kernels import Call, tables_of
 from ...ir.views import Axis, View
 from .. import Addresses, Launch
 from ..llvm import jit
@@ -37,6 +37,7 @@ from .table import KernelBuilder, divide_up, pack, pack_axes
 from .threads import GRAIN, Threads, in_sequence, renumbered
 
 _BOX, _MERGED = 1 << 14, 1 << 12  # elements
+_TABLES = 4  # their buffer follows those of the four views
 _LEAST_RUN = 64  # elements of a row, that are worth a block of their own
 _MOST_PIECES, _MOST_PIECE_TOTALS, _TERMS_FOR_A_TOTAL = 8, 1 << 20, 4
 
@@ -183,7 +184,7 @@ def _write(name: str, dtype: DType, index: DType, has_rows: bool) -> KernelBuild
 
 def _write_merge(name: str, lanes: int) -> KernelBuilder:
     b = KernelBuilder(lanes)
-    pieces, size = b.read_numbers(2)
+    pieces, pitch, size = b.read_numbers(3)
     places = (b.read_numbers(2) for _ in range(2))
     tables, out = (b.address_of(buffer) + offset for buffer, offset in places)
     with b.loop(b.min(b.job.end * _MERGED, size), lanes, b.job.first * _MERGED) as nominal:
@@ -191,7 +192,7 @@ def _write_merge(name: str, lanes: int) -> KernelBuilder:
         total = Variable(b, *emit(b, load(b, Region(FLOAT64, tables + at))))
         with b.loop(pieces, start=1) as piece:
             (old,) = bind(b, symbols([FLOAT64]), [total.get()])
-            (part,) = load(b, Region(FLOAT64, tables + at + piece * size * 8))
+            (part,) = load(b, Region(FLOAT64, tables + at + piece * pitch * 8))
             total.set(*emit(b, (_COMBINE[name][0](old, part),)))
         b.store(total.get(), out + at)
     return b
@@ -200,7 +201,8 @@ def _write_merge(name: str, lanes: int) -> KernelBuilder:
 def _merge(threads: Threads, name: str, tables: View, out: View) -> Launch:
     """Combine the pieces' tables, in order."""
     code = jit.load(_write_merge, name, WIDTH if out.size >= WIDTH else 1)
-    table = pack(tables.shape[0], out.size, tables.buffer, tables.offset, out.buffer, out.offset)
+    places = tables.buffer, tables.offset, out.buffer, out.offset
+    table = pack(tables.shape[0], tables.strides[0], out.size, *places)
     return threads.launch(code, table, divide_up(out.size, _MERGED), tables.size)
 
 
@@ -212,18 +214,18 @@ def _pieces(totals: int, terms: int) -> int:
 def prepare(threads: Threads, kernel: Call) -> Launch:
     (terms, indices, fault), (out,), options = kernel.inputs, kernel.outputs, dict(kernel.options)
     (outer, count, inner), size = terms.shape, out.shape[1]
-    if "tables" in options:  # a Fused kernel has filled them
-        start, pieces = options["tables"]
-        tables = View.of(terms.buffer, FLOAT64, (pieces, *out.shape))
-        return _merge(threads, kernel.name, tables._replace(offset=terms.offset + start), out)
+    if tables := options.get("tables"):  # a Fused kernel has filled them
+        tables = tables._replace(buffer=terms.buffer, offset=terms.offset + tables.offset)
+        return _merge(threads, kernel.name, tables, out)
     code = jit.load(_write, kernel.name, terms.dtype, indices.dtype, inner > 1)
     pieces = _pieces(max(out.size, 1), terms.size)
+    tables = tables_of(_TABLES, pieces, out)
     width = min(max(divide_up(inner, threads.count), _LEAST_RUN), inner, _BOX)
     length = divide_up(count, pieces)
     height = max(_BOX // (length * width), 1)
     boxes = [
         Axis(divide_up(outer, height), (height, 0, 0, 0)),
-        Axis(divide_up(count, length), (0, length, 0, out.size * (pieces > 1))),
+        Axis(divide_up(count, length), (0, length, 0, tables.strides[0] * (pieces > 1))),
         Axis(divide_up(inner, width), (0, 0, width, 0)),
     ]
 
@@ -236,10 +238,11 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
     if pieces == 1:
         return launch_on([out, terms, indices, fault])
     *views, result = renumbered(given := [terms, indices, fault, out])
-    tables = View.of(len(given), FLOAT64, (pieces, *out.shape))
 
     def clear(addresses: Addresses) -> None:
         array_at(addresses, tables).fill(_COMBINE[kernel.name][1])
 
     merge = _merge(threads, kernel.name, tables, result)
-    return in_sequence(given, [tables.nbytes], [clear, launch_on([tables, *views]), merge])
+    return in_sequence(
+        given, [8 * pieces * tables.strides[0]], [clear, launch_on([tables, *views]), merge]
+    )

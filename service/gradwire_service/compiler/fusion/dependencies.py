@@ -7,18 +7,22 @@ from ...ir.kernels import Map
 from ..instructions import Lowered
 
 
+def users_of(lowered: Lowered) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
+    """For each buffer, the instructions that read it, and those that write it."""
+    readers, writers = defaultdict(list), defaultdict(list)
+    for index, (kernel, *_) in enumerate(lowered.instructions):
+        for buffer in {view.buffer for view in kernel.inputs}:
+            readers[buffer].append(index)
+        for buffer in {view.buffer for view in kernel.outputs}:
+            writers[buffer].append(index)
+    return readers, writers
+
+
 class Dependencies:
     def __init__(self, lowered: Lowered) -> None:
         self._kernels = [instruction.kernel for instruction in lowered.instructions]
         self._sizes = lowered.sizes
-        # By buffer:
-        self.readers: dict[int, list[int]] = defaultdict(list)
-        self.writers: dict[int, list[int]] = defaultdict(list)
-        for index, kernel in enumerate(self._kernels):
-            for buffer in {view.buffer for view in kernel.inputs}:
-                self.readers[buffer].append(index)
-            for buffer in {view.buffer for view in kernel.outputs}:
-                self.writers[buffer].append(index)
+        self.readers, self.writers = users_of(lowered)
         views = (view for kernel in self._kernels for view in kernel.inputs)
         self.addressed = {view.buffer for view in views if view.dtype is ADDRESS}
         # By instruction:

@@ -28,6 +28,7 @@ _LOOK_AHEAD = 400  # instructions
 _CHEAP = 6  # instructions for each element
 _MOST_RECOMPUTED = 400  # likewise
 _EXPANSION = 4
+_LONGEST_COLUMN = 2048  # elements
 _FEW_TOTALS = 256  # elements for each
 _SMALL_PART, _FIRST_CACHE = 8, 1 << 14
 
@@ -194,6 +195,15 @@ class _Scheduler:
     def _is_small(self, index: int) -> bool:
         return rows.work(self._fusible[index]) <= self._budget.small_work
 
+    def _has_long_columns(self, kernel: Fusible) -> bool:
+        """Whether its rows lie side by side in memory, and so many do not fit a cache together."""
+        stored = (
+            view.distinct
+            for view in (*kernel.inputs, *kernel.outputs)
+            if self._producers.get(view.buffer) not in self._recomputed and view.buffer != NULL
+        )
+        return any(x.strides[0] == 1 and x.size > _LONGEST_COLUMN * x.shape[0] for x in stored)
+
     def _members(self, group: _Group, seed: int) -> dict[_Key, bool]:
         """In order, those that are of use, and whether each one's result must be stored."""
         inside = {key.at for key in group.kernels}
@@ -223,7 +233,7 @@ class _Scheduler:
             return None
         view = self._fusible[seed].inputs[0]
         choices = [(None, 1)] if self._is_small(seed) else list(enumerate(view.shape))
-        best, best_score = None, (0, 0, 0)
+        best, best_score = None, (False, 0, 0, 0)
         for axis, count in choices:
             if axis is not None and count == 1:
                 continue
@@ -233,7 +243,8 @@ class _Scheduler:
             crossing = sum(k.outputs[0].distinct.size for k in kernels if rows.crosses_rows(k))
             # A few totals cost less than rows that lie across the order of memory.
             crossing *= _FEW_TOTALS * crossing > view.size
-            score = sum(map(rows.work, kernels)), -crossing, min(count, 64)
+            in_cache = not any(map(self._has_long_columns, group.kernels.values()))
+            score = in_cache, sum(map(rows.work, kernels)), -crossing, min(count, 64)
             gains = len(members) > 1 or count == 1 or rows.has_short_runs(self._fusible[seed])
             if members and gains and score > best_score:
                 best, best_score = (group, members), score

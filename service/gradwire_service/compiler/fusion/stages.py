@@ -15,7 +15,7 @@ from gradwire._core import FLOAT32, FLOAT64, postorder
 from ...formulas.composition import composed, literal
 from ...ir.kernels import Fused, Map, Recipe, Scan, Stage
 from ...ir.views import CONSTANTS, View, coalesce
-from . import rows
+from . import rows, short_lines
 from .merging import Steps, merged
 
 _CHEAP, _COSTLY = 4, 16  # instructions
@@ -29,6 +29,12 @@ class Member(NamedTuple):
     kernel: rows.Fusible  # with the rows as its first axis
     sources: list[int | None]  # for each input, the member that gives it
     stores: bool  # whether its result is needed outside the kernel
+
+
+def _simplest(member: Member) -> Member:
+    if found := short_lines.as_map(member.kernel):
+        return Member(found, member.sources * len(found.inputs), member.stores)
+    return member
 
 
 def _through(kernel: Map, view: View) -> list[View] | None:
@@ -106,14 +112,17 @@ def _inline(kernels: list[rows.Fusible], stored: dict[int, View]) -> dict[View, 
         reads = [(k, list(kernel.inputs))]
         if isinstance(kernel, Map) and uses[~k] and k not in stored and not kernel.checks:
             found = {(stage, view): _through(kernel, view) for stage, view in uses[~k]}
-            (stage, view), *others = found
+            stage, *others = {stage for stage, _ in found}
             twice = isinstance(kernels[stage], Scan) and len(kernels[stage].inputs) > 1
-            once = not (others or twice or k in twins) and view.distinct.size == view.size
             from_memory = not any(
                 v.buffer < 0 and isinstance(kernels[~v.buffer], Map) for v in kernel.inputs
             )
             cost = rows.size(kernel).usual
             repeats = any(view.distinct.size < view.size for _, view in found)
+            # One stage may read it in parts, each of which then takes a copy of its code.
+            in_parts = sum(view.size for _, view in found) <= kernel.outputs[0].size
+            is_apart = len(found) == 1 or (in_parts and cost <= _CHEAP)
+            once = is_apart and not (others or repeats or twice or k in twins)
             cheap = not cost or (cost <= _CHEAP and from_memory and not repeats)
             if all(found.values()) and (once or cheap):
                 inlined |= {view: inputs or [] for (_, view), inputs in found.items()}
@@ -132,7 +141,7 @@ def _literal(view: View, constants: bytes) -> Recipe | None:
 
 
 def _stages(members: Sequence[Member], constants: bytes) -> list[Stage]:
-    kernels, stored = _with_locals(members)
+    kernels, stored = _with_locals(list(map(_simplest, members)))
     inlined = _inline(kernels, stored)
     gone = {view.buffer for view in inlined}
     read = {view.buffer for kernel in kernels for view in kernel.inputs}

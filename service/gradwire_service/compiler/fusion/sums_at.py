@@ -4,34 +4,34 @@ The gradient of a gather is such a sum. The rows are cut into *pieces*, each wit
 own, and the tables lie where the terms would. `Fused.sums_at` says what a backend is offered.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable
 
-from ...ir.kernels import Call, Fused, SumAt
-from ...ir.views import FAULT, View
+from ...ir.kernels import Call, Fused, SumAt, tables_of
+from ...ir.views import View
 from ..instructions import Lowered
 from ..job import Job
+from .dependencies import users_of
+from .rows import within_rows
 
-_FEWEST_PIECES, _MOST_PIECES = 4, 64
-_ROWS_FOR_A_PIECE = 1024  # which is a whole block of a backend's, at least
+_FEWEST_PIECES, _MOST_PIECES, _ROWS_FOR_A_PIECE = 4, 64, 256
 # For each total of each piece, which has to be cleared and merged: at least, and at best.
 _FEWEST_TERMS, _AMPLE_TERMS = 2, 8
 _WORK_FOR_A_TERM = 2  # in one piece. A kernel with more would miss the threads that it gives up.
 _ROOM_FOR_A_TOTAL = 384  # of a piece's other sums, which are in many lanes
 
 
-def _writes_rows(kernel: Fused, place: int, terms: View) -> bool:
-    """Whether one stage writes this output, with a row of the terms for each of its own."""
-    writes = ((s, view) for s in kernel.stages for view in s.outputs if view.buffer == place)
-    (stage, view), *others = writes
-    rows = view.distinct
-    is_whole = (rows.offset, rows.dtype, rows.size) == (terms.offset, terms.dtype, terms.size)
-    in_order = rows.is_contiguous and terms.shape[:2] == (1, kernel.rows) and not terms.offset
-    return is_whole and in_order and not others and not stage.crosses_rows
+def _writes_rows(kernel: Fused, whole: View) -> bool:
+    """Whether it writes all of this contiguous view's buffer, and each row only its own part."""
+    place = len(kernel.inputs) + [view.buffer for view in kernel.outputs].index(whole.buffer)
+    writes = [(s, x.distinct) for s in kernel.stages for x in s.outputs if x.buffer == place]
+    rows = whole.packed((kernel.rows, whole.size // kernel.rows))
+    in_rows = all(not stage.crosses_rows and within_rows(x, rows) for stage, x in writes)
+    return in_rows and not whole.offset and sum(x.size for _, x in writes) == whole.size
 
 
 def _totals(calls: Iterable[Call]) -> int:
-    return sum(call.outputs[0].size for call in calls)
+    """With the gaps between the tables."""
+    return sum(tables_of(0, 1, call.outputs[0]).strides[0] for call in calls)
 
 
 def _pieces(kernel: Fused, by_output: list[list[Call]]) -> int:
@@ -51,50 +51,66 @@ def _pieces(kernel: Fused, by_output: list[list[Call]]) -> int:
     return pieces if is_worth else 0
 
 
+def _also_reading(kernel: Fused, views: Iterable[View]) -> Fused:
+    """With the buffers of these views among its own."""
+    known = {view.buffer for view in (*kernel.inputs, *kernel.outputs)}
+    more = {x.buffer: x._replace(offset=0) for x in views if x.buffer not in known}.values()
+
+    def moved(views: tuple[View, ...]) -> tuple[View, ...]:
+        return tuple(x._replace(buffer=x.buffer + len(more) * (x.buffer >= 0)) for x in views)
+
+    stages = (s._replace(inputs=moved(s.inputs), outputs=moved(s.outputs)) for s in kernel.stages)
+    return kernel._replace(stages=tuple(stages), inputs=(*more, *kernel.inputs))
+
+
 class _Offers:
     def __init__(self, lowered: Lowered) -> None:
         self.kernels = [each.kernel for each in lowered.instructions]
-        self._results = {view.buffer for view in lowered.results}
-        self._readers: dict[int, list[int]] = defaultdict(list)
-        self._last_writers: dict[int, int] = {}
-        for at, kernel in enumerate(self.kernels):
-            for view in kernel.inputs:
-                self._readers[view.buffer].append(at)
-            self._last_writers |= {view.buffer: at for view in kernel.outputs}
+        self._lowered, (self._readers, self._writers) = lowered, users_of(lowered)
+        self._lasting = {*lowered.arguments, *(view.buffer for view in lowered.results)}
 
-    def _sums_of(self, kernel: Fused, at: int, place: int) -> dict[int, Call]:
+    def _can_take(self, kernel: Fused, at: int, call: Call, buffer: int) -> bool:
+        """Each block of rows must have its own terms, and by its end their indices."""
+        if call.name != "add_at":
+            return False
+        terms, indices, _ = call.inputs
+        is_whole = terms.buffer == buffer and terms.nbytes == self._lowered.sizes[buffer]
+        if not is_whole or terms.shape[0] > 1 or indices.size % kernel.rows:
+            return False
+        writers = self._writers[indices.buffer]
+        are_ready = max(writers, default=-1) < at
+        are_made = writers == [at] and indices.buffer != buffer and _writes_rows(kernel, indices)
+        return (are_ready or are_made) and _writes_rows(kernel, terms)
+
+    def _sums_of(self, kernel: Fused, at: int, buffer: int) -> dict[int, Call]:
         """All that read an output, by their places among the kernels, if it can take them."""
-        out, read = kernel.outputs[place - len(kernel.inputs)], {v.buffer for v in kernel.inputs}
         found = {}
-        for k in self._readers[out.buffer]:
-            if not (isinstance(call := self.kernels[k], Call) and call.name == "add_at"):
-                return {}
-            terms, indices, _ = call.inputs
-            are_known = {indices.buffer, FAULT} <= read
-            are_final = max(self._last_writers.get(v.buffer, 0) for v in (terms, indices)) == at
-            if not (are_known and are_final and _writes_rows(kernel, place, terms)):
+        for k in self._readers[buffer]:
+            call = self.kernels[k]
+            if not (isinstance(call, Call) and self._can_take(kernel, at, call, buffer)):
                 return {}
             found[k] = call
-        are_many = 0 < _FEWEST_PIECES * _FEWEST_TERMS * _totals(found.values()) <= out.size
-        return found if are_many and out.buffer not in self._results else {}
+        fewest = _FEWEST_PIECES * _FEWEST_TERMS * _totals(found.values())
+        are_many = all(call.inputs[0].size >= fewest for call in found.values())
+        is_own = self._writers[buffer] == [at] and buffer not in self._lasting
+        return found if are_many and is_own else {}
 
     def offer(self, kernel: Fused, at: int) -> None:
-        places = range(len(kernel.inputs), len(kernel.inputs) + len(kernel.outputs))
-        found = {place: calls for place in places if (calls := self._sums_of(kernel, at, place))}
-        if not (found and (pieces := _pieces(kernel, [[*c.values()] for c in found.values()]))):
+        found = [*filter(None, (self._sums_of(kernel, at, x.buffer) for x in kernel.outputs))]
+        if not (found and (pieces := _pieces(kernel, [[*each.values()] for each in found]))):
             return
-        inputs, sums = {view.buffer: k for k, view in enumerate(kernel.inputs)}, []
-        for place, calls in found.items():
+        needed = (view for each in found for call in each.values() for view in call.inputs)
+        kernel, sums = _also_reading(kernel, needed), []
+        places = {view.buffer: k for k, view in enumerate((*kernel.inputs, *kernel.outputs))}
+        for calls in found:
             start = 0
             for k, call in calls.items():
-                indices, (out,) = call.inputs[1], call.outputs
-                tables = View.of(place, out.dtype, (pieces, *out.shape[1:]))._replace(offset=start)
-                indices = indices._replace(buffer=inputs[indices.buffer])
-                sums.append(SumAt(tables, indices, inputs[FAULT], call.options))
-                self.kernels[k] = call._replace(
-                    options=(*call.options, ("tables", (start, pieces)))
-                )
-                start += tables.nbytes
+                terms, indices, fault = (x._replace(buffer=places[x.buffer]) for x in call.inputs)
+                tables = tables_of(terms.buffer, pieces, *call.outputs)._replace(offset=start)
+                indices = indices.packed((kernel.rows, indices.size // kernel.rows))
+                sums.append(SumAt(tables, indices, fault.buffer, call.options))
+                self.kernels[k] = call._replace(options=(*call.options, ("tables", tables)))
+                start += pieces * tables.strides[0] * tables.dtype.itemsize
         self.kernels[at] = kernel._replace(sums_at=tuple(sums))
 
 

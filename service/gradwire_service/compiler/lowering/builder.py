@@ -11,7 +11,7 @@ from gradwire._core import FLOAT32, FLOAT64, DType, TensorSpec
 from ...formulas.elements import ADDRESS, Formula, elementwise
 from ...ir.faults import Check
 from ...ir.kernels import Call, Map, Recipe, Reduce, Scan
-from ...ir.views import CONSTANTS, NULL, RESERVED, View
+from ...ir.views import CONSTANTS, RESERVED, View
 from ..instructions import Instruction, Join, Lowered, LoweredLoop
 
 _CONSTANT_ALIGNMENT = 16
@@ -28,11 +28,6 @@ def lowers(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
         return rule
 
     return enter
-
-
-def is_iota(view: View) -> bool:
-    """Whether it is a view of 0, 1, 2, …, which are in no memory."""
-    return view.buffer == NULL and view.dtype is not ADDRESS
 
 
 def as_addresses(iota: View) -> View:
@@ -75,9 +70,9 @@ class Builder:
     def add(
         self, kernel: Map | Reduce | Scan | Call | Join | LoweredLoop, scratch: float = 0
     ) -> None:
-        if any(map(is_iota, kernel.inputs)):
+        if any(x.is_positions for x in kernel.inputs):
             readable = as_addresses if isinstance(kernel, Map) else self.in_memory
-            inputs = tuple(readable(x) if is_iota(x) else x for x in kernel.inputs)
+            inputs = tuple(readable(x) if x.is_positions else x for x in kernel.inputs)
             kernel = kernel._replace(inputs=inputs)
         self.instructions.append(Instruction(kernel, scratch, self.op))
 
@@ -131,11 +126,11 @@ class Builder:
         return out
 
     def in_memory(self, x: View) -> View:
-        return self.copy(x.distinct).broadcast(x.shape) if is_iota(x) else x
+        return self.copy(x.distinct).broadcast(x.shape) if x.is_positions else x
 
     def contiguous(self, x: View, shape: tuple[int, ...] | None = None) -> View:
         """x in row-major order, and in `shape` if one is given. It is copied only if it must be."""
-        x = x if x.is_contiguous and not is_iota(x) else self.copy(x)
+        x = x if x.is_contiguous and not x.is_positions else self.copy(x)
         return x.packed(x.shape if shape is None else shape)
 
     def reshape(self, x: View, shape: tuple[int, ...]) -> View:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from gradwire._core import OPS, Selection, TensorSpec, common_shape
 
 from ...formulas import FORMULAS, indexing
+from ...formulas.searching import bisection
 from ...ir.faults import Check
 from ...ir.kernels import Call, Map, Recipe
 from ...ir.views import FAULT, View, around
-from .builder import Builder, as_addresses, is_iota, lowers
+from .builder import Builder, as_addresses, lowers
 from .joins import joined
 from .maps import lower_elementwise
 
@@ -45,19 +46,19 @@ def _locate(
     shape, x, at = where.shape(x.shape, indexed), x.part(where.part), where.at
     others = [stride for axis, stride in enumerate(x.strides) if axis not in where.axes]
     first = x.strided(shape, (*others[:at], *[0] * len(indexed), *others[at:]))
-    itemsize = 1 if is_iota(x) else x.dtype.itemsize
+    itemsize = 1 if x.is_positions else x.dtype.itemsize
     types, inputs = [], [_RECORD, View.immediate(len(builder.checks) + 1)]
     for index, axis in zip(indices, where.axes, strict=True):
         strides = *[0] * at, *index.broadcast(indexed).strides, *[0] * len(others[at:])
         index, size, stride = index.strided(shape, strides), x.shape[axis], x.strides[axis]
-        if is_iota(index) and _is_within(index, size):  # a batch axis, which needs no look-up
+        if index.is_positions and _is_within(index, size):  # a batch axis, which needs no look-up
             steps = (own + stride * step for own, step in zip(first.strides, strides, strict=True))
             first = first.strided(shape, tuple(steps), stride * as_addresses(index).offset)
             continue
         _new_check(builder, index, size, label, where.refusal)
         types.append((index.dtype, where.refusal is None, itemsize if stride == 1 else None))
         inputs += index, View.immediate(size), *[View.immediate(stride * itemsize)] * (stride != 1)
-    start = as_addresses(first) if is_iota(x) else first.addresses
+    start = as_addresses(first) if x.is_positions else first.addresses
     return _Located(first, tuple(types), (start, *(each.broadcast(shape) for each in inputs)))
 
 
@@ -74,7 +75,7 @@ def _gather(
     first, types, inputs = _locate(builder, x, where, list(indices.values()), label)
     if not types:
         return first
-    recipe = Recipe(indexing.gather, (None if is_iota(x) else x.dtype, types))
+    recipe = Recipe(indexing.gather, (None if x.is_positions else x.dtype, types))
     builder.add(Map(recipe, inputs, (out := builder.new(result),), checks=True))
     return out
 
@@ -99,6 +100,18 @@ def _scatter(
     builder.add(
         Map(Recipe(indexing.scatter, (types,)), (updates, *inputs), inputs[:1], checks=True)
     )
+    return out
+
+
+@lowers("_searchsorted")
+def _searchsorted(builder: Builder, result: TensorSpec, x: View, y: View, side: str) -> View:
+    """The steps are rounded up to an even number, so that fewer lengths need new code."""
+    if not x.size:
+        return builder.number(0, result)
+    steps, start = (x.size - 1).bit_length(), builder.contiguous(x).strided((), ()).addresses
+    inputs = (each.broadcast(y.shape) for each in (y, start, View.immediate(x.size)))
+    recipe = Recipe(bisection, (x.dtype, side, steps + steps % 2))
+    builder.add(Map(recipe, tuple(inputs), (out := builder.new(result),)))
     return out
 
 

@@ -20,9 +20,9 @@ from ...ir.kernels import Call
 from ...ir.views import View
 from .builder import Builder, lowers
 
-# The library's working memory, over the bytes that are read and written. A GPU sorts and searches
-# float32 in float64.
-_SORTING, _SEARCHING, _MAPPING = 3, 2, 1
+# The library's working memory, over the bytes that are read and written. A GPU sorts float32 in
+# float64.
+_SORTING, _MAPPING = 3, 1
 # A factorisation's, over the bytes of the matrices that it is working on, and over those of their
 # right-hand sides and results. Each is the larger of the two backends' needs.
 _FACTORING = {
@@ -65,16 +65,6 @@ def _argsort(builder: Builder, result: TensorSpec, x: View, axis: int) -> View:
     out = builder.new(TensorSpec(result.dtype, moved.shape))
     _call(builder, "argsort", [builder.contiguous(moved, shape)], [out.packed(shape)], _SORTING)
     return out.transpose([order.index(k) for k in range(len(order))])
-
-
-@lowers("_searchsorted")
-def _searchsorted(builder: Builder, result: TensorSpec, x: View, y: View, side: str) -> View:
-    if not x.size:
-        return builder.number(0, result)
-    table, out = builder.contiguous(x).broadcast((y.size, x.size)), builder.new(result)
-    inputs = [table, builder.contiguous(y, (y.size,))]
-    _call(builder, "searchsorted", inputs, [out.packed((y.size,))], _SEARCHING, side=side)
-    return out
 
 
 @lowers("complex_function")

@@ -23,8 +23,9 @@ from gradwire._core import (
     scan_of,
 )
 
+from ...ir.views import resized
 from . import totals
-from .cuts import Cut, block_of, cut_along, resized
+from .cuts import Cut, block_of, cut_along
 
 _ENOUGH_ROWS = 16  # to pay for reading the sources that each step needs whole
 

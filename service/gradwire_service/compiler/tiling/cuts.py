@@ -15,6 +15,8 @@ from gradwire._core import (
     positions,
 )
 
+from ...ir.views import resized
+
 _LINE_BY_LINE = Kind.ELEMENTWISE, Kind.REDUCTION, Kind.SCAN, Kind.JOIN
 _MIX_LINES = "_segmented_scan", "_pad_diagonal"
 
@@ -102,10 +104,6 @@ def cuts_of(node: Node) -> Iterator[Cut]:
         yield Cut(None, node["x"].shape[-1], _of_product(node, 1, 2))
     if node.op.name in ("_sum", "_mean", "_max"):
         yield from (Cut(None, node["x"].shape[k], {"x": k}) for k in node.attributes["axes"])
-
-
-def resized(shape: tuple[int, ...], axis: int, *sizes: int) -> tuple[int, ...]:
-    return *shape[:axis], *sizes, *shape[axis + 1 :]
 
 
 def block_of(node: Node, cut: Cut, inputs: dict[str, Node], rows: int) -> Node:

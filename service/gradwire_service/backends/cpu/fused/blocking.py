@@ -208,7 +208,8 @@ def _total_cost(kernel: Fused, blocking: Blocking) -> float:
 
 def choose_blocking(kernel: Fused, terms: Sequence[View] = ()) -> Blocking:
     """`terms` are those of its sums at indices."""
-    sizes = [rows for rows in _BLOCK_ROWS if rows <= max(kernel.rows // _FEWEST_BLOCKS, 1)]
+    fewest = max([_FEWEST_BLOCKS, *(each.tables.shape[0] for each in kernel.sums_at)])
+    sizes = [rows for rows in _BLOCK_ROWS if rows <= max(kernel.rows // fewest, 1)]
     if kernel.rows > 1:
         sizes = sorted({*sizes, lanes_for(kernel.rows, widest_lanes())})
     ways = [(rows, False) for rows in sizes] + [(rows, True) for rows in sizes if rows > 4]
