@@ -54,9 +54,8 @@ def _random_tensor(spec: TensorSpec, within: tuple[float, float]) -> dict[str, o
 
 def _programs(op: Op, sample: Sample, dtype: DType) -> Iterator[BoundProgram]:
     x = TensorSpec(dtype, sample.shape)
-    result = infer(op.derived_from or op, {"x": describe(x), **sample.attributes}, Arguments())[
-        "out"
-    ]
+    forward = {"x": describe(x), **sample.attributes}
+    result = infer(op.derived_from or op, forward, Arguments())["out"]
     tensors = {
         each.name: _random_tensor(x if each.name == "x" else result, sample.values)
         for each in op.inputs
@@ -130,48 +129,38 @@ def _fused(dtype: DType) -> Iterator[tuple[str, BoundProgram]]:
         yield f"{name} in {dtype}", read_program(document)
 
 
-def _routines(dtype: DType) -> Iterator[tuple[str, BoundProgram]]:
-    """Between them these need Thrust, cuSOLVER, and CuPy's compiler with CUDA's headers."""
-    x = np.random.default_rng(0).uniform(0.8, 1.2, (12, 12)).astype(dtype)
-    calls: list[tuple[str, NDArray[Any], dict[str, object]]] = [
-        ("argsort", x, {}),
-        ("cholesky", x + x.T + 30 * np.eye(12, dtype=dtype), {}),
-        ("complex_function", x + 1j * x.T, {"function": "sqrt"}),
-    ]
-    for name, values, attributes in calls:
-        yield f"{name} in {values.dtype}", prepare(OPS[name], {"x": _tensor(values), **attributes})
+def _calls(dtype: DType) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Ops and their fields, for the kinds of single kernel that the samples do not reach."""
 
+    def drawn(*shape: int) -> NDArray[Any]:
+        """Near 1 and below digamma's root, so that nothing cancels or overflows."""
+        return np.random.default_rng(0).uniform(0.8, 1.2, shape).astype(dtype)
 
-def _narrow_products() -> Iterator[tuple[str, BoundProgram]]:
-    """Of short fractions, whose sums are exact in float32 but not in 16 bits."""
-    x, y = np.random.default_rng(0).integers(1, 100, (2, 72, 72)) / 16
-    for dtype in (FLOAT16, BFLOAT16):
-        factors = {"x": _tensor(x.astype(dtype)), "y": _tensor(y.astype(dtype))}
-        yield f"matmul in {dtype}", prepare(OPS["matmul"], factors)
+    indices = np.random.default_rng(0).integers(-20, 20, 300).tolist()
+    yield "digamma", {"x": drawn(70_001)}
+    yield "logsumexp", {"x": drawn(9, 10, 11), "axis": [0, 2]}
+    yield "cumprod", {"x": drawn(5, 70, 3), "dim": 1}
+    yield "matmul", {"x": drawn(30, 20), "y": drawn(20, 10)}
+    yield "matmul", {"x": drawn(3, 8, 20), "y": drawn(20, 10)}
+    yield "matmul", {"x": drawn(20), "y": drawn(20)}
+    yield "take", {"x": drawn(3, 20, 5), "indices": indices, "axis": 1}
+    yield "take_grad", {"x": drawn(20), "out_grad": drawn(300), "indices": indices}
+    yield "scatter_add", {"x": drawn(50, 5), "y": drawn(3, 5), "indices": [7, -1, 7]}
+    # Between them these need Thrust, cuSOLVER, and CuPy's compiler with CUDA's headers.
+    yield "argsort", {"x": (x := drawn(12, 12))}
+    yield "cholesky", {"x": x + x.T + 30 * np.eye(12, dtype=dtype)}
+    yield "complex_function", {"x": x + 1j * x.T, "function": "sqrt"}
 
 
 def gpu_programs(dtypes: Sequence[DType]) -> list[tuple[str, BoundProgram]]:
     """Calls for the kinds of GPU kernel that the samples do not reach, and for its libraries."""
-    indices = np.random.default_rng(0).integers(-20, 20, 300).tolist()
-    calls: list[tuple[str, dict[str, tuple[int, ...]], dict[str, object]]] = [
-        ("digamma", {"x": (70_001,)}, {}),
-        ("logsumexp", {"x": (9, 10, 11)}, {"axis": [0, 2]}),
-        ("cumprod", {"x": (5, 70, 3)}, {"dim": 1}),
-        ("matmul", {"x": (30, 20), "y": (20, 10)}, {}),
-        ("matmul", {"x": (3, 8, 20), "y": (20, 10)}, {}),
-        ("matmul", {"x": (20,), "y": (20,)}, {}),
-        ("take", {"x": (3, 20, 5)}, {"indices": indices, "axis": 1}),
-        ("take_grad", {"x": (20,), "out_grad": (300,)}, {"indices": indices}),
-        ("scatter_add", {"x": (50, 5), "y": (3, 5)}, {"indices": [7, -1, 7]}),
-    ]
+    calls = [call for dtype in dtypes for call in _calls(dtype)]
+    # Short fractions, whose sums are exact in float32 but not in 16 bits.
+    x, y = np.random.default_rng(0).integers(1, 100, (2, 72, 72)) / 16
+    for narrow in (FLOAT16, BFLOAT16) if dtypes else ():
+        calls.append(("matmul", {"x": x.astype(narrow), "y": y.astype(narrow)}))
     programs = []
-    for dtype, (name, shapes, attributes) in itertools.product(dtypes, calls):
-        # Near 1 and below digamma's root, so that nothing cancels or overflows.
-        tensors = {
-            field: _random_tensor(TensorSpec(dtype, shape), (0.8, 1.2))
-            for field, shape in shapes.items()
-        }
-        programs.append((f"{name} in {dtype}", prepare(OPS[name], {**tensors, **attributes})))
-    for dtype in dtypes:
-        programs += [*_fused(dtype), *_routines(dtype)]
-    return [*programs, *_narrow_products()] if dtypes else []
+    for name, given in calls:
+        fields = {key: _tensor(x) if isinstance(x, np.ndarray) else x for key, x in given.items()}
+        programs.append((f"{name} in {given['x'].dtype}", prepare(OPS[name], fields)))
+    return [*programs, *(each for dtype in dtypes for each in _fused(dtype))]

@@ -157,6 +157,17 @@ def test_only_its_maker_or_an_admin_changes_a_shared_name(team):
     assert bob.save("shared/x", X)["maker"] == "bob"
 
 
+@pytest.mark.parametrize("caller", ["", "..", "../shared", "ann/.."])
+def test_an_admin_cannot_name_a_folder_as_a_caller(server, team, folder, caller):
+    ann, _, admin = team
+    ann.save("shared/old", X)
+    os.utime(folder / "data/shared/old.npy", (0, 0))  # as a kept tensor, it would have expired
+    (folder / "data/kept").mkdir(exist_ok=True)
+    assert admin.call("DELETE", "/v1/tensors", caller=caller).get("code") == "invalid_argument"
+    assert admin.save("x", X, caller=caller).get("code") == "invalid_argument"
+    assert ann.names() == ["shared/old"]
+
+
 def test_an_admin_hands_over_what_an_unnamed_key_has_saved(server, team):
     ann, bob, admin = team
     with Member(server, "u") as unnamed:

@@ -41,6 +41,11 @@ def unnamed(hashed: bytes) -> str:
     return f"key:{digest(hashed)[:6].hex()}"
 
 
+def could_name_a_caller(text: str) -> bool:
+    """Whether it has the form of a name from the file, or of one that is made up."""
+    return bool(_NAME.fullmatch(text.removeprefix("key:").removeprefix("role:")))
+
+
 def _parse_line(line: str) -> tuple[bytes, Caller]:
     """`key` or `name:key`, with an optional role after it."""
     if "\ufffd" in line or "\0" in line:

@@ -22,7 +22,8 @@ async def compute(
     """The results, fetched or kept. The reply takes `encoded_bytes` more."""
     kept: dict[str, KeptDescription] = {}
     if versions := program.program.versions:
-        context.reply_headers[OP_VERSION] = ",".join(sorted({x.digest for x in versions})).encode()
+        digests = ",".join(sorted({each.digest for each in versions}))
+        context.reply_headers.setdefault(OP_VERSION, digests.encode())
     try:
         if program.keep:
             outcome, kept = await _run_and_keep(context, program, encoded_bytes)

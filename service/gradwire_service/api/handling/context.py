@@ -8,7 +8,7 @@ from typing import TypeVar
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope
 
-from gradwire._core import CallCancelledError, ForbiddenError, Op
+from gradwire._core import CallCancelledError, ForbiddenError, InvalidArgumentError, Op, brief
 
 from ...backends.cancellation import Cancellation
 from ...runtime.reading.arguments import Arguments
@@ -16,7 +16,7 @@ from ...runtime.reading.calls import version_of
 from ...runtime.reading.meter import Meter
 from ...runtime.store.idempotency import IdempotencyKey
 from ..access.checks import ANYONE
-from ..access.keys_file import ADMIN, Caller
+from ..access.keys_file import ADMIN, Caller, could_name_a_caller
 from ..service import Service
 from ..transport import problems
 from ..transport.protocol import HttpProtocol
@@ -61,9 +61,13 @@ class RequestContext(Runner):
 
     def acting_for(self, caller: str | None) -> str:
         """The caller whose things a request is about. Only an admin's may be about another's."""
-        if caller not in (None, self.owner) and self.role != ADMIN:
+        if caller is None:
+            return self.owner
+        if not could_name_a_caller(caller):  # it becomes the name of a folder
+            raise InvalidArgumentError(f"{brief(caller)} is no caller's name", "caller")
+        if caller != self.owner and self.role != ADMIN:
             raise ForbiddenError("only an admin's key may name another caller", "caller")
-        return caller or self.owner
+        return caller
 
     def is_alone(self) -> bool:
         """Whether it is the only request, and the last call to compute came by its connection too.

@@ -34,7 +34,7 @@ def read_query(context: RequestContext, *known: str) -> list[str | None]:
             raise InvalidArgumentError(
                 f"unknown query parameter {brief(name)}; {advice}", name[:60]
             )
-        if len(set(given.getlist(name))) > 1 or (name == "caller" and not given[name]):
+        if len(set(given.getlist(name))) > 1:
             raise InvalidArgumentError(f"the query must give {name} one value", name)
     return [given.get(name) for name in known]
 

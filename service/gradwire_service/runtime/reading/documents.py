@@ -168,8 +168,7 @@ def read_run(
     stores, explains, profiles = (x.read(document.get(k) or False) for k, x in _FLAGS.items())
     inputs, reply = field_of(document, "inputs", dict), {}
     if is_null(document.get("program")):
-        text = _text(document)
-        digest = digest_of(text)
+        digest = digest_of(text := _text(document))
         program = _program(digest, lambda: document, inputs, arguments, profiles)
     else:
         if extra := [name for name in _TEXT_FIELDS if not is_null(document.get(name))]:

@@ -31,13 +31,12 @@ class Losses:
             owners.popitem(last=False)
             self._has_forgotten = True
 
-    def is_known(self, owner: str, id: str) -> bool:
-        return any(owners.get(id) == owner for owners in self._owners.values())
+    def cause(self, owner: str, id: str) -> str | None:
+        return next((cause for cause, x in self._owners.items() if x.get(id) == owner), None)
 
     def explain(self, owner: str, id: str) -> str:
-        for cause, owners in self._owners.items():
-            if owners.get(id) == owner:
-                return cause
+        if cause := self.cause(owner, id):
+            return cause
         if self._has_forgotten and id.startswith(self._id_prefix):
             cause = "it was deleted or expired long ago"
         else:

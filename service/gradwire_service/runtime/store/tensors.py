@@ -205,7 +205,7 @@ class Store:
                     path, last_used, spec = files[id]
                     if kept := self._entries.get(id):
                         kept.last_used = max(kept.last_used, last_used)
-                    elif spec and not self._losses.is_known(owner, id):
+                    elif spec and not self._losses.cause(owner, id):
                         self._enter(owner, [Kept(id, owner, spec, path=path, last_used=last_used)])
             async for batch in _in_batches(written):
                 lost = [x for x in batch if x.id not in files and self._entries.get(x.id) is x]
