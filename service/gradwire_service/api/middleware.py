@@ -23,6 +23,7 @@ from .service import Service
 from .telemetry.record import Phase
 from .telemetry.reports import Reports
 from .transport import problems
+from .transport.protocol import HttpProtocol
 
 logger = logging.getLogger("gradwire")
 
@@ -38,6 +39,21 @@ def _refusal(error: Exception, request_id: str, path: str) -> tuple[Response, st
         logger.exception("a bug", extra={"fields": {"request_id": request_id}})
         error = ServerError(f"a bug in gradwire; the server's log has it under {request_id}")
     return problems.respond(error, path), error.code
+
+
+async def _drain(context: RequestContext, connection: HttpProtocol) -> None:
+    """Wait for the caller to read what it has been sent. If it stalls or trickles, cut it off."""
+
+    def give_up() -> None:
+        context.record.error_code = RequestTimeoutError.code
+        connection.transport.abort()
+
+    context.reply_deadline.reached(context.record.sent)
+    timer = asyncio.get_running_loop().call_at(context.reply_deadline.due, give_up)
+    try:
+        await connection.flow.drain()
+    finally:
+        timer.cancel()
 
 
 class Middleware:
@@ -72,6 +88,8 @@ class Middleware:
 
     async def _send(self, context: RequestContext, send: Send, message: Message) -> None:
         connection, record = context.connection, context.record
+        if connection and connection.flow.write_paused:
+            await _drain(context, connection)
         if message["type"] == "http.response.start":
             record.status = message["status"]
             ids = (b"x-request-id", record.id.encode()), self._replica
@@ -84,18 +102,4 @@ class Middleware:
                 record.error_code = record.error_code or "disconnected"
             else:
                 record.sent += size
-        if not (connection and connection.flow.write_paused) or message.get("more_body"):
-            await send(message)
-            return
-
-        # A streamed body has its own deadline. This is for a caller that reads no reply at all.
-        def give_up() -> None:
-            record.error_code = RequestTimeoutError.code
-            connection.transport.abort()
-
-        seconds = context.settings.stall_seconds
-        deadline = asyncio.get_running_loop().call_later(seconds, give_up)
-        try:
-            await send(message)
-        finally:
-            deadline.cancel()
+        await send(message)

@@ -31,16 +31,12 @@ logger = logging.getLogger("gradwire")
 def _disk_quota(
     settings: Settings, folder: DataFolder, admission: Admission, is_shared: Callable[[], bool]
 ) -> Quota:
-    if not folder.is_usable:
-        limit, source = (
-            admission.device // 2 or admission.host // 4,
-            "the memory that serves in place of GRADWIRE_DATA_DIR",
-        )
+    if folder.is_usable:
+        limit = settings.disk_budget_bytes or folder.room() // 2
+        source = "GRADWIRE_DISK_BUDGET_BYTES"
     else:
-        limit, source = (
-            settings.disk_budget_bytes or folder.room() // 2,
-            "GRADWIRE_DISK_BUDGET_BYTES",
-        )
+        limit = admission.device // 2 or admission.host // 4
+        source = "the memory that serves in place of GRADWIRE_DATA_DIR"
     return Quota(limit, "kept and saved tensors", source, is_shared)
 
 

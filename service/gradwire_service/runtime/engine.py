@@ -28,9 +28,9 @@ T = TypeVar("T")
 
 # Up to here, a program takes too little time to be worth a thread.
 _INLINE_STEPS, _INLINE_TENSORS, _INLINE_TRAFFIC = 200, 1000, 1 << 15
-# A thread adds about 0.15 ms to a call. Past the bytes, an earlier run says too little of the next:
-# a while_loop counts as far more, and a branch counts whether or not it is taken.
-_BRIEF_SECONDS, _BRIEF_TRAFFIC = 0.005, 1 << 29
+# A thread adds about 0.15 ms to a call. A plan with a while_loop or a branch counts as moving far
+# more than these bytes, which is as well: one run of it says nothing of the next.
+_BRIEF_SECONDS, _BRIEF_TRAFFIC = 0.01, 1 << 29
 # Decoding or encoding less than this takes less time than handing it to a thread would.
 INLINE_BYTES = 1 << 14
 # The largest graphs that are built on the event loop, and on a thread that short work shares.
@@ -157,9 +157,7 @@ class Engine:
             except NotCompiled:  # a factorisation loads some of its kernels as it goes
                 program.program.last_seconds = math.inf
                 if not is_tiny and program.arguments.donated():  # which may be written over by now
-                    raise OverloadedError(
-                        "a kernel must be loaded again; repeat the call"
-                    ) from None
+                    raise OverloadedError("a kernel must be loaded again") from None
         if outcome is None and _takes_turns(program):
             call = Cancellation()
             with self.turns.taking(requester.owner, _cores_of(program.plan), call):

@@ -56,14 +56,14 @@ async def receive(context: RequestContext, all_json: bool, json_advice: str) -> 
 
 async def _collect_chunks(context: RequestContext, limit: int, advice: str) -> memoryview:
     body = bytearray()
-    async with RateDeadline(context.settings) as deadline:
+    async with RateDeadline(context.settings).enforced() as deadline:
         async for chunk in context.request.stream():
             context.record.received += len(chunk)
             if context.record.received > limit:
                 raise TooLargeError(f"the body is past the limit of {limit:d} bytes {advice}")
             context.ticket.grow_body(len(chunk))
             body += chunk
-            deadline.moved(len(chunk))
+            deadline.reached(len(body))
     return memoryview(body)
 
 
@@ -73,9 +73,9 @@ async def _collect(context: RequestContext, declared: int) -> memoryview:
 
     def arrived(size: int) -> None:
         record.received += size
-        deadline.moved(size)
+        deadline.reached(record.received)
 
-    async with RateDeadline(context.settings) as deadline:
+    async with RateDeadline(context.settings).enforced() as deadline:
         async for chunk in context.request.stream():
             buffer[record.received : record.received + len(chunk)] = chunk
             arrived(len(chunk))

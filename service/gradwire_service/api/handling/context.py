@@ -14,12 +14,14 @@ from ...backends.cancellation import Cancellation
 from ...runtime.reading.arguments import Arguments
 from ...runtime.reading.calls import version_of
 from ...runtime.reading.meter import Meter
+from ...runtime.scheduling.waiting import until
 from ...runtime.store.idempotency import IdempotencyKey
 from ..access.checks import ANYONE
 from ..access.keys_file import ADMIN, Caller, could_name_a_caller
 from ..service import Service
 from ..transport import problems
 from ..transport.protocol import HttpProtocol
+from ..transport.rate_deadline import RateDeadline
 from .lookups import Lookups, NotLookedUp
 from .running import Runner
 
@@ -87,27 +89,23 @@ class RequestContext(Runner):
             self.service.store.idempotency_keys.release(self.idempotency_key)
 
     @cached_property
-    def stopped(self) -> asyncio.Event:
-        """Setting it stops the call."""
-        return asyncio.Event()
+    def stopped(self) -> asyncio.Future[None]:
+        """Giving it a result stops the call."""
+        return asyncio.Future()
 
-    async def _until_disconnected(self) -> None:
+    @cached_property
+    def reply_deadline(self) -> RateDeadline:
+        """It starts when the reply first has to wait for the caller."""
+        return RateDeadline(self.settings)
+
+    async def _left(self) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
+        raise ClientDisconnect
 
     async def gone(self) -> None:
-        """Wait until the caller has left or the call has been stopped, and then raise."""
-        ends = [
-            asyncio.create_task(each) for each in (self._until_disconnected(), self.stopped.wait())
-        ]
-        try:
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for task in ends:
-                task.cancel()
-        if self.stopped.is_set():
-            raise CallCancelledError("the call was stopped, by an admin or by its own key")
-        raise ClientDisconnect
+        await until(self.stopped, None, self._left)
+        raise CallCancelledError("the call was stopped, by an admin or by its own key")
 
     async def parse(self, work: Callable[[Meter], T], size: int, freed: int = 0) -> T:
         """Parse `size` bytes, and reserve what that builds. `freed` of the body's go afterwards."""

@@ -9,7 +9,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from starlette.requests import ClientDisconnect
 
@@ -23,6 +23,7 @@ from ...runtime.reading import merged
 from ...runtime.reading.meter import Meter
 from ...runtime.reading.programs import BoundProgram, Program, cached_program
 from ...runtime.scheduling.lines import PATIENCE_SECONDS, Line, Pace, Seat
+from ...runtime.scheduling.waiting import found_no, until
 from ...runtime.store.cache import Kept
 from ..service import Service
 from ..telemetry.record import Phase
@@ -138,23 +139,14 @@ async def _wait(context: RequestContext, line: Line, seat: Seat) -> None:
     if is_full and len(line.waiting[seat.owner]) > settings.max_queue // len(line.waiting):
         raise OverloadedError(f"{len(line) - 1} calls are already waiting (GRADWIRE_MAX_QUEUE)")
     # Most waits end sooner than this, and are spared the cost of watching for the caller to leave.
-    await asyncio.wait([seat.served], timeout=min(PATIENCE_SECONDS, settings.queue_seconds))
-    if seat.served.done():
-        return
-    seat.is_patient = False
-    line.advance()
-    events: list[asyncio.Future[Any]] = [seat.served, gone := asyncio.create_task(context.gone())]
-    try:
-        left = settings.queue_seconds - PATIENCE_SECONDS
-        if not (await asyncio.wait(events, timeout=left, return_when="FIRST_COMPLETED"))[0]:
-            if seat.is_waiting:
-                seconds = f"{settings.queue_seconds:g} s (GRADWIRE_QUEUE_SECONDS)"
-                raise OverloadedError(f"the server found no turn for the call in {seconds}")
-            await asyncio.wait(events, return_when="FIRST_COMPLETED")  # its group is running
-        if gone.done():
-            gone.result()
-    finally:
-        gone.cancel()
+    await until(seat.served, min(PATIENCE_SECONDS, settings.queue_seconds))
+    if not seat.served.done():
+        seat.is_patient = False
+        line.advance()
+        await until(seat.served, settings.queue_seconds - PATIENCE_SECONDS, context.gone)
+        if seat.is_waiting:
+            raise found_no("turn", settings.queue_seconds)
+        await until(seat.served, None, context.gone)  # its group is running
 
 
 def _pace(service: Service, call: BoundProgram, graph: Graph, kept: Hashable) -> Pace:

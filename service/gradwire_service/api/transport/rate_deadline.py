@@ -1,7 +1,9 @@
 """The deadline of a transfer, so that a caller who stalls or trickles gives its memory back."""
 
 import asyncio
-from typing import Any, Self
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Self
 
 from gradwire._core import RequestTimeoutError
 
@@ -16,22 +18,22 @@ class RateDeadline:
     def __init__(self, settings: Settings) -> None:
         self._grace, self._rate = settings.stall_seconds, settings.min_bytes_per_second
         self._now = asyncio.get_running_loop().time
-        self._due = self._now() + self._grace
-        self._timeout = asyncio.timeout_at(self._due)
+        self.due, self._total = self._now() + self._grace, 0
+        self._timeout: asyncio.Timeout | None = None
 
-    def moved(self, size: int) -> None:
-        self._due = min(self._due + size / self._rate, self._now() + self._grace)
+    def reached(self, total: int) -> None:
+        """So many bytes have been moved in all."""
+        earned, self._total = (total - self._total) / self._rate, total
+        self.due, timeout = min(self.due + earned, self._now() + self._grace), self._timeout
         # Setting the timer again takes longer than a small piece does.
-        if self._due - (self._timeout.when() or 0) > _SLACK_SECONDS and not self._timeout.expired():
-            self._timeout.reschedule(self._due)
+        if timeout and self.due - (timeout.when() or 0) > _SLACK_SECONDS and not timeout.expired():
+            timeout.reschedule(self.due)
 
-    async def __aenter__(self) -> Self:
-        await self._timeout.__aenter__()
-        return self
-
-    async def __aexit__(self, *exception: Any) -> None:
+    @asynccontextmanager
+    async def enforced(self) -> AsyncIterator[Self]:
         try:
-            await self._timeout.__aexit__(*exception)
+            async with asyncio.timeout_at(self.due) as self._timeout:
+                yield self
         except TimeoutError:
             raise RequestTimeoutError(
                 f"the transfer stopped for {self._grace:g} s (GRADWIRE_STALL_SECONDS) or stayed "

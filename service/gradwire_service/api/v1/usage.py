@@ -51,5 +51,6 @@ async def stop_call(context: RequestContext) -> Response:
     call = context.service.requests.get(id := context.request.path_params["request_id"])
     if not (call and _is_running(call) and (call.owner == context.owner or context.role == ADMIN)):
         raise NotFoundError(f"no call that this key may stop is running as {brief(id)}")
-    call.stopped.set()
+    if not call.stopped.done():
+        call.stopped.set_result(None)
     return Response(status_code=204)

@@ -188,15 +188,6 @@ def _bound(
     return BoundProgram(program, arguments)
 
 
-def _chosen(results: dict[str, Node], names: Sequence[str]) -> dict[str, Node]:
-    for name in names:
-        if name not in results:
-            raise InvalidArgumentError(
-                f"there is no output {brief(name)}. {nearest(name, results)}"
-            )
-    return {name: results[name] for name in names} or results
-
-
 def prepare(
     op: Op,
     document: Mapping[str, Any],
@@ -214,7 +205,12 @@ def prepare(
     call = f"{op.name}{list(inputs)}{list(attributes.values())}{only}", version_of(op)
 
     def results() -> dict[str, Node]:
-        return _chosen(_outputs(op, inputs, attributes, arguments.meter), only)
+        found = _outputs(op, inputs, attributes, arguments.meter)
+        for name in only:
+            if name not in found:
+                detail = f"there is no output {brief(name)}"
+                raise InvalidArgumentError(f"{detail}. {nearest(name, found)}")
+        return {name: found[name] for name in only} or found
 
     try:
         return _bound(call, arguments, results, keep, merges=bool(version_of(op)) and not keep)

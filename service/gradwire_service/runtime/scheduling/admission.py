@@ -21,13 +21,14 @@ import itertools
 import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradwire._core import OverloadedError, TooLargeError
 
 from ...buffers import BufferPool
+from .waiting import Gone, found_no, until
 
 # A call this small skips the queue, and may use a sliver of the budget that larger ones may not.
 SMALL_BYTES = 1 << 18
@@ -238,9 +239,7 @@ class Admission:
             return "the memory that the call needs is held by calls that are waiting"
         return None
 
-    async def take(
-        self, ticket: "Ticket", change: Share, gone: Callable[[], Awaitable[object]] | None
-    ) -> None:
+    async def take(self, ticket: "Ticket", change: Share, gone: Gone | None) -> None:
         """Wait for room, until the deadline or until `gone` raises."""
         limits = self._limits(ticket, change)
         may_go = limits is self._small or not self._waiters
@@ -249,36 +248,28 @@ class Admission:
             if may_go and len(tickets) > 1:
                 may_go = self._is_within_share(ticket, change, self._held_by(ticket.owner))
         if may_go and self._fits(self.used, change, limits):
-            return self.settle(ticket, change)
+            self.settle(ticket, change)
+            return
         self._check_could_fit(ticket.held.plus(change), limits)
         granted = asyncio.get_running_loop().create_future()
         waiter = _Waiter(ticket, change, limits, next(self.numbers), granted)
         bisect.insort(self._waiters, waiter, key=lambda each: each.ticket.number)
         self.settle(ticket, Share())
         if granted.done():
-            return None
+            return
         if refusal := self._refusal(waiter):
             self._waiters.remove(waiter)
             raise OverloadedError(refusal)
         if self._lacks_memory(waiter):
             self.on_shortage()
-        watch = [asyncio.ensure_future(gone())] if gone else []
         try:
-            events: list[asyncio.Future[object]] = [waiter.granted, *watch]  # type: ignore[list-item]
-            await asyncio.wait(events, timeout=self._queue_seconds, return_when="FIRST_COMPLETED")
+            await until(granted, self._queue_seconds, gone)
         finally:
-            for task in watch:
-                task.cancel()
-            if not waiter.granted.done():
+            if not granted.done():
                 self._waiters.remove(waiter)
                 self.settle(ticket, Share())
-        for task in watch:
-            if task.done():
-                task.result()
-        if not waiter.granted.done():
-            seconds = f"{self._queue_seconds:g} s (GRADWIRE_QUEUE_SECONDS)"
-            raise OverloadedError(f"the server found no room for the call in {seconds}")
-        return None
+        if not granted.done():
+            raise found_no("room", self._queue_seconds)
 
 
 class Ticket:
@@ -312,9 +303,7 @@ class Ticket:
     def give_back(self, share: Share) -> None:
         self._admission.settle(self, -share)
 
-    async def admit_work(
-        self, host: int, device: int, large: bool, gone: Callable[[], Awaitable[object]] | None
-    ) -> Share:
+    async def admit_work(self, host: int, device: int, large: bool, gone: Gone | None) -> Share:
         """Gives what it has taken. After `give_back` of that, the call counts as waiting again."""
         change = Share(host, -self.held.waiting, device, large)
         await self._admission.take(self, change, gone)

@@ -50,19 +50,22 @@ class Entry(NamedTuple):
     fault: str = ""  # why not
 
 
-def check_name(name: str, field: str = "name") -> None:
+def _fault_of(name: str) -> str | None:
     *folders, _ = parts = name.split("/")
     if _FORBIDDEN.search(name):
-        fault = "has a backslash or a control character"
-    elif len(name.encode()) > _MOST_NAME_BYTES or len(parts) > _MOST_PARTS:
-        fault = f"is past the limit of {_MOST_NAME_BYTES} bytes in {_MOST_PARTS} parts"
-    elif {"", ".", ".."}.intersection(parts):
-        fault = "is empty, or has a part between slashes that is empty, . or .."
-    elif any(each.lower().endswith(SUFFIX) for each in folders):
-        fault = f"has {SUFFIX} before a slash"
-    else:
-        return
-    raise InvalidArgumentError(f"the name {brief(name)} {fault}", field)
+        return "has a backslash or a control character"
+    if len(name.encode()) > _MOST_NAME_BYTES or len(parts) > _MOST_PARTS:
+        return f"is past the limit of {_MOST_NAME_BYTES} bytes in {_MOST_PARTS} parts"
+    if {"", ".", ".."}.intersection(parts):
+        return "is empty, or has a part between slashes that is empty, . or .."
+    if any(each.lower().endswith(SUFFIX) for each in folders):
+        return f"has {SUFFIX} before a slash"
+    return None
+
+
+def check_name(name: str, field: str = "name") -> None:
+    if fault := _fault_of(name):
+        raise InvalidArgumentError(f"the name {brief(name)} {fault}", field)
 
 
 def _unknown(name: str, field: str = "name") -> Exception:
@@ -105,9 +108,8 @@ class SavedData:
     def _note(self, path: Path, entry: Entry | None) -> None:
         for each, sign in ((self._entries.pop(path, None), -1), (entry, 1)):
             if each:
-                self.sizes[each.maker] += sign * (
-                    bytes_of(each.spec) if each.spec else each.stamp.size
-                )
+                size = bytes_of(each.spec) if each.spec else each.stamp.size
+                self.sizes[each.maker] += sign * size
                 self._quota.used[each.maker] += sign * in_blocks(each.stamp.size)
         if entry:
             self._entries[path] = entry
@@ -136,7 +138,7 @@ class SavedData:
         await self.refresh()
         entries = self._entries.values()
         own = (each for each in entries if each.maker == caller or each.name.startswith(SHARED))
-        return sorted((each for each in own if _can_be_named(each.name)), key=lambda e: e.name)
+        return sorted((each for each in own if not _fault_of(each.name)), key=lambda e: e.name)
 
     async def open(self, caller: str, name: str, field: str) -> TensorFile:
         check_name(name, field)
@@ -220,14 +222,6 @@ class SavedData:
         finally:
             await self.refresh()
         return [each.name for each in entries]
-
-
-def _can_be_named(name: str) -> bool:
-    try:
-        check_name(name)
-    except InvalidArgumentError:
-        return False
-    return True
 
 
 def _reason(error: Exception) -> str:
