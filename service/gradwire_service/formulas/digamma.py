@@ -64,18 +64,18 @@ def _trigamma_branches(precision: Precision, x: Value) -> tuple[Value, Value, Va
 
     It is (1 / x + 1 / x^2) times a factor near 1; the other is (pi / sin pi x)^2 - psi'(1 - x).
     """
-    reflects = ~(x > 1 / _FLAT)
-    y = where(reflects, 1 - x, x)
-    near = at_most(y, _FLAT)
+    y = abs(x)
+    near, inverse = at_most(y, _FLAT), 1 / y
     if precision is Precision.SINGLE:
-        p, q = fits.TRIGAMMA[precision].plus(1).parts(near)
+        p, q = fits.TRIGAMMA[precision].plus(1).adapted_parts(near)
         direct = fma(p, near, p) / (near * y * q)
+        beyond = fma(-inverse, inverse, direct)
     else:
-        inverse = 1 / y
-        direct = fma(inverse, inverse, inverse) * (fits.TRIGAMMA[precision](near) + 1)
+        leading, excess = fma(inverse, inverse, inverse), fits.TRIGAMMA[precision](near)
+        direct, beyond = fma(leading, excess, leading), fma(leading, excess, inverse)
     r = x - rint(x)
-    pole = 1 / r
-    return reflects, fma(pole, pole, fits.COSECANT[precision](r * r) - direct), direct
+    pole, mirrored = 1 / r, where(y > 1 / _FLAT, beyond, 0)  # psi'(1 + y) = psi'(y) - 1 / y^2
+    return ~(x > 1 / _FLAT), fma(pole, pole, fits.COSECANT[precision](r * r) - mirrored), direct
 
 
 def trigamma(precision: Precision, x: Value) -> Value:

@@ -11,7 +11,7 @@ from .coefficients import LN2, LN2_LOW
 from .polynomials import Precision, horner
 from .symbolic import Operand, Value, at_least, at_most, constant, early, fma, rint, where
 
-MANTISSA = (1 << 52) - 1
+MANTISSA, EXPONENT = (1 << 52) - 1, 0x7FF << 52
 ONE = 1023 << 52
 _SQRT_HALF = int(np.float64(math.sqrt(0.5)).view(np.uint64))
 _TWO_THIRDS = int(np.float32(2 / 3).view(np.uint32))
@@ -185,15 +185,19 @@ def log_finite(precision: Precision, x: Value) -> Value:
     return _log_parts(precision, m - 1, k)
 
 
+def _less_one(x: Value, field: Value) -> Value:
+    """m - 1, where 1 + x = m 2^k and `field` has k. It uses the bits of x that 1 + x drops."""
+    scaled, four = ((_bits(each) - field).view(x.dtype) for each in (x, constant(4, x.dtype)))
+    return scaled + fma(four, 0.25, -1)  # 2^-k itself may not be normal
+
+
 def log1p_finite(precision: Precision, x: Value) -> Value:
-    """log(1 + x) for a finite x > -1. m - 1 comes from x, which has bits that 1 + x dropped."""
+    """log(1 + x) for a finite x > -1."""
     if x.dtype == FLOAT32:
         field = _exponent_field(x + 1)
-        scaled, four = ((_bits(each) - field).view(FLOAT32) for each in (x, constant(4, FLOAT32)))
-        return _log_in_float32(scaled + fma(four, 0.25, -1), field)  # 2^-k may not be normal
-    m, k = _split(x + 1)
-    scale = power_of_two(-k)
-    return _log_parts(precision, where(x < 2.0**53, fma(x, scale, scale - 1), m - 1), k)
+        return _log_in_float32(_less_one(x, field), field)
+    biased = _bits(x + 1) + (ONE - _SQRT_HALF)
+    return _log_parts(precision, _less_one(x, (biased & EXPONENT) - ONE), exponent(biased))
 
 
 def log1p_to_one(precision: Precision, x: Value) -> Value:

@@ -11,7 +11,7 @@ from .chain_rule import Guard, Scaled, chain, masked, unguarded
 from .coefficients import HALF_SQRT_PI, HALF_SQRT_PI_LOW
 from .elementary import exp_parts, log_normal, power_of_two
 from .elements import formula_of
-from .polynomials import Fit, Precision, horner
+from .polynomials import Precision
 from .symbolic import Value, at_most, copysign, early, fma, rarely, sqrt, where
 
 _TAIL_ROOT = 2.5
@@ -27,24 +27,21 @@ def _unless_tail(gap: Value, tail: Value, centre: Value) -> Value:
     return rarely(~(gap > TAIL_GAP), tail, centre)
 
 
-def _parts(fit: Fit, at: Value) -> tuple[Value, Value]:
-    """By Horner's rule. The two chains overlap, and more would not fit a processor's registers."""
-    return horner(at, fit.numerator), horner(at, fit.denominator)
-
-
 @formula_of("erfinv")
 def erfinv(precision: Precision, x: Value) -> Value:
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
         tail = fits.ERFINV_TAIL_IN_ROOT[precision](sqrt(gap))
-        p, q = _parts(fits.ERFINV_IN_GAP[precision], gap)
+        p, q = fits.ERFINV_IN_GAP[precision].adapted_parts(gap)
         return x * _unless_tail(gap, _tail(gap, tail), p / q)
-    w = early(-log_normal(precision, gap))
-    # erfinv(x) / x is almost a line in w, so the fit supplies only a small correction.
-    bend = fma(w, fits.ERFINV_CENTRE[precision](w), HALF_SQRT_PI_LOW)
+    w = -early(log_normal(precision, gap))
+    # erfinv(x) / x is almost a line in w, so the fit supplies only a small correction. The
+    # constant is split into two positive parts, so that -0 keeps its sign.
+    bend = fma(w, fits.ERFINV_CENTRE[precision](w), HALF_SQRT_PI_LOW + 2.0**-53)
+    centre = fma(x, HALF_SQRT_PI - 2.0**-53, x * fma(w, 15 / 64, bend))
     root = sqrt(w)
     far = _tail(gap, root + fits.ERFINV_TAIL[precision](root - _TAIL_ROOT))
-    return copysign(_unless_tail(gap, far, fma(x, HALF_SQRT_PI, x * fma(w, 15 / 64, bend))), x)
+    return _unless_tail(gap, copysign(far, x), centre)
 
 
 @formula_of("_erfinv_grad")
@@ -55,12 +52,12 @@ def product_from_x(
     gap = fma(-x, x, 1)
     if precision is Precision.SINGLE:
         both = (
-            _parts(fits.ERFINV_SLOPE_TAIL_IN_ROOT[precision], sqrt(gap)),
-            _parts(fits.ERFINV_SLOPE_IN_GAP[precision], gap),
+            fits.ERFINV_SLOPE_TAIL_IN_ROOT[precision].parts(sqrt(gap)),
+            fits.ERFINV_SLOPE_IN_GAP[precision].adapted_parts(gap),
         )
         tail, centre = (p / (gap * q) for p, q in both)
     else:
-        w = early(-log_normal(precision, gap))
+        w = -early(log_normal(precision, gap))
         centre = HALF_SQRT_PI / fma(gap, w * fits.ERFINV_SLOPE_CENTRE[precision](w), gap)
         tail = HALF_SQRT_PI / (gap * fits.ERFINV_SLOPE_TAIL[precision](sqrt(w) - _TAIL_ROOT))
     return out_grad * _unless_tail(gap, guard(_tail(gap, tail), out_grad), centre)

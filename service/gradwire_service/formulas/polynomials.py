@@ -1,9 +1,13 @@
 """Evaluation of fitted polynomials and rational functions."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from fractions import Fraction
 from itertools import zip_longest
+
+import numpy as np
 
 from gradwire._core import DType
 
@@ -39,6 +43,35 @@ def polynomial(x: Value, coefficients: tuple[float, ...]) -> Value:
     return fma(fma(odd, x, even), x, first)
 
 
+@functools.cache
+def _divided(coefficients: tuple[float, ...]) -> tuple[list[float], list[tuple[float, float]]]:
+    """The last quotient, and each division's root and remainder, from the last to the first."""
+    rest, divisions = [*map(Fraction, coefficients)], []
+    for guess in sorted(np.roots(coefficients[1::2][::-1]), key=abs):
+        root, odd = Fraction(guess), rest[1::2]
+        for _ in range(2):  # Newton's method, so that every machine gets the same bits
+            terms = [each * root**k for k, each in enumerate(odd)]
+            root -= root * sum(terms) / sum(k * term for k, term in enumerate(terms))
+        for k in reversed(range(2, len(rest))):
+            rest[k - 2] += Fraction(float(root)) * rest[k]
+        divisions.append((float(root), float(rest[0])))
+        del rest[:2]
+    return [*map(float, rest)], divisions[::-1]
+
+
+def adapted(x: Value, coefficients: tuple[float, ...]) -> Value:
+    """Knuth and Eve's form, which turns half of Horner's chain of products into separate sums.
+
+    Dividing by x^2 - r leaves a constant remainder if r is a root of the odd terms. Those roots
+    must be real. The terms cancel a little, so this is for fits that have a few bits to spare.
+    """
+    quotient, divisions = _divided(coefficients)
+    total, square = horner(x, quotient), x * x
+    for root, remainder in divisions:
+        total = fma(total, square - root, remainder)
+    return total
+
+
 @dataclass(frozen=True)
 class Fit:
     numerator: tuple[float, ...]
@@ -53,6 +86,9 @@ class Fit:
 
     def parts(self, x: Value) -> tuple[Value, Value]:
         return polynomial(x, self.numerator), polynomial(x, self.denominator)
+
+    def adapted_parts(self, x: Value) -> tuple[Value, Value]:
+        return adapted(x, self.numerator), adapted(x, self.denominator)
 
     def __call__(self, x: Value) -> Value:
         p, q = self.parts(x)

@@ -8,13 +8,12 @@ import numpy as np
 
 from gradwire._core import DType, is_float
 
-from .elementary import ONE, exponent, ldexp, power_of_two
+from .elementary import EXPONENT, ONE, exponent, ldexp, power_of_two
 from .elements import Complex, Words
 from .polynomials import Precision
 from .symbolic import Value, at_least, at_most, constant, fma, where
 
 PLAIN_REACH = 800
-_EXPONENT = 0x7FF << 52
 
 
 def _same(number: Words) -> Words:
@@ -41,7 +40,7 @@ class Semiring:
 def _settle_wide(number: Words) -> Words:
     """Brings m into [1, 4), or a subnormal one close to it. 0, infinity and NaN are kept."""
     m, e = number
-    binade = at_most((m.view(np.uint64) & _EXPONENT).view(np.float64), 2.0**1022).view(np.uint64)
+    binade = at_most((m.view(np.uint64) & EXPONENT).view(np.float64), 2.0**1022).view(np.uint64)
     return m * (2 * ONE - binade).view(np.float64), e + exponent(binade)
 
 
