@@ -67,8 +67,9 @@ def fold(
         following = emit(b, after)
         for k, variable in changing.items():
             variable.set(following[k])
-        for region in (*outputs, *inputs) if prefetches else ():
-            prefetch(b, region.at(step=number))
+        for region in (*outputs, *inputs):
+            if prefetches and isinstance(region.ahead, Register):  # else it is the kernel's own
+                prefetch(b, region.at(step=number))
     return current(symbols(word.dtype for word in before))
 
 

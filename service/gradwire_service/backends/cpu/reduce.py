@@ -258,8 +258,7 @@ def _layout(x: View, axes: tuple[int, ...], busy: int) -> tuple[bytes, Blocks, i
     span = min(divide_up(n, max(wanted // blocks.number, 1)), _LONGEST_PIECE)
     pieces = divide_up(n, span)
     if side_by_side:  # wider blocks are quicker, as long as each thread gets one
-        widest = _NEIGHBOURS if x.dtype.itemsize == 8 else _NEIGHBOURS // 2
-        fitting = min(blocks.vectors * max(blocks.number * pieces // busy, 1), widest)
+        fitting = min(blocks.vectors * max(blocks.number * pieces // busy, 1), _NEIGHBOURS)
     blocks = Blocks.of([*grid, Axis(pieces, (0, 0, 1))], cut, fitting, lanes)
     capacity = _IN_PLACE_CAPACITY if lane == 1 else CAPACITY
     strip = rows_at_a_time(stride, 2 * LONGEST_RUN, capacity) if side_by_side else capacity

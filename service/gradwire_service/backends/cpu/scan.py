@@ -7,7 +7,6 @@ the cuts depend on the shape alone, so results do not depend on the number of th
 
 import functools
 from collections.abc import Sequence
-from typing import cast
 
 from ...formulas.elements import Words
 from ...formulas.scans import SHORTCUT_STEPS, OneWayScan, TwoWayScan
@@ -24,7 +23,7 @@ from .threads import GRAIN, Threads, in_sequence, renumbered
 from .tiles import rows_at_a_time
 
 _FEWEST_NEIGHBOURS = 128  # fewer for each thread, and threads would write to the same cache lines
-_SPAN = 32  # steps for which a two-way scan keeps one state
+_BESIDE = 128  # bytes to prefetch along each of many rows
 _SHORTEST_LINE_ALONG, _SHORTEST_CUT_LINE = 64, 4096
 _MOST_SHARES = 32  # that lines are cut into, for the threads
 _BACKWARD = slice(None, None, -1)
@@ -65,20 +64,23 @@ def _layout(
     strides: tuple[int, ...],
     carried: tuple[int, ...],
     busy: int,
-    is_narrow: bool,
+    size: int,
+    is_two_way: bool,
 ) -> tuple[Plan, Blocks]:
     """For (piece, outer, inner, n) lines, whose carries have the strides `carried`, if any."""
     (*lines, n), stride = shape, strides[-1]
     axes = coalesce(lines, strides[:-1], carried or (0, 0, 0))
-    cut, stretch = innermost(axes, WIDTH), min(CAPACITY, SHORTCUT_STEPS)
-    size, (apart, _) = axes[cut]
+    cut, stretch = innermost(axes, WIDTH), SHORTCUT_STEPS
+    (count, (apart, _)), beside = axes[cut], 0
     if apart == 1:
-        share = size if lines[0] * lines[1] >= busy else divide_up(size, busy)
+        share = count if lines[0] * lines[1] >= busy else divide_up(count, busy)
         vectors = group = min(divide_up(share, WIDTH), MOST_VECTORS)
-        stretch = rows_at_a_time(stride, 8 if is_narrow else 4, stretch)
+        beside = _BESIDE if share * size >= 4 * _BESIDE else 0
+        if not is_two_way:  # which has more to do between stretches
+            stretch = rows_at_a_time(stride, 8 if size < 8 else 4, stretch)
     else:
         vectors, group = 4 * CAPACITY // n if n <= stretch else 1, CAPACITY // min(n, stretch)
-    plan = Plan(n, stride, stretch, group, divide_up(_SPAN, stretch), bool(carried))
+    plan = Plan(n, stride, stretch, group, beside, bool(carried))
     return plan, Blocks.of(axes, cut, vectors)
 
 
@@ -90,11 +92,10 @@ def _across(
     carries: Sequence[View] = (),
 ) -> Launch:
     first, carried = lines[-1], carries[0].strides if carries else ()
-    busy, is_narrow = threads.worth(first.size), first.dtype.itemsize < 8
-    plan, blocks = _layout(first.shape, first.strides, carried, busy, is_narrow)
+    busy, size, is_two_way = threads.worth(first.size), first.dtype.itemsize, len(scans) > 1
+    plan, blocks = _layout(first.shape, first.strides, carried, busy, size, is_two_way)
     arrays = pack_arrays(*lines, *(carries or [first] * len(scans)))  # the last may go unused
-    n, _, stretch, _, span, _ = cast(tuple[int, ...], plan)
-    checkpoints = (span + n // (span * stretch)) * (len(scans) - 1)
+    checkpoints = divide_up(first.shape[-1], SHORTCUT_STEPS) if is_two_way else 0
     scratch = checkpoints * blocks.vectors * SLOT * len(scans[0].start)
     table = arrays + pack(*plan) + pack_streaming(lines[:-1], [first]) + blocks.packed
     return threads.launch(code, table, blocks.number, first.size, scratch)
@@ -168,8 +169,7 @@ def prepare(threads: Threads, kernel: Scan) -> Launch:
     result = "exclusive" if kernel.exclusive else "inclusive"
     if _suits_lanes_along(scans, out, busy):
         blocks = Blocks.of([Axis(outer, out.strides[:1])], 0, 1, 1)
-        plan = pack(*Plan(n, 1, 0, 0, 0, 0)) + pack_streaming(kernel.inputs, [out])
-        table = pack_arrays(*views) + plan + blocks.packed
+        table = pack_arrays(*views) + pack(n) + pack_streaming(kernel.inputs, [out]) + blocks.packed
         return threads.launch(jit.load(write_along, kernel.recipe, result), table, outer, out.size)
     if len(scans) == 1:
         code = jit.load(write_across, kernel.recipe, result)

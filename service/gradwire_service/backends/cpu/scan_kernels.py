@@ -35,7 +35,7 @@ class Plan(NamedTuple):
     stride: Int
     stretch: Int  # the steps in a window
     group: Int  # the vectors in a window
-    span: Int  # the stretches for which a two-way scan keeps one state
+    beside: Int  # the bytes to prefetch ahead across the lines, or 0 to prefetch along them
     has_carries: Int
 
 
@@ -52,9 +52,10 @@ class _Lines(NamedTuple):
 
     def region(self, array: Array, way: int = 1) -> Region:
         """`way` is the direction in which the stretches follow each other."""
-        apart, (_, stride, stretch, *_) = self.block.strides[0], self.plan
-        ahead = stretch * stride * (2 * way)
-        return array.region(self.block.offsets[0], apart, WIDTH * apart, stride, ahead)
+        (b, plan, block), apart = self, self.block.strides[0]
+        region = array.region(block.offsets[0], apart, WIDTH * apart, plan.stride)
+        along = region.step * plan.stretch * (2 * way)
+        return region._replace(ahead=b.select(b.register(plan.beside) > 0, plan.beside, along))
 
     @contextmanager
     def _each_carry(self, carries: Array, reads: bool) -> Iterator[tuple[Register, Region]]:
@@ -122,7 +123,7 @@ def write_along(recipe: Recipe, result: Result) -> KernelBuilder:
     """For contiguous lines, which it takes one at a time with the lanes along them."""
     b, scan = KernelBuilder(), recipe()
     arrays = [b.read_array(dtype) for dtype in (*scan.inputs, scan.out)]
-    n, shortcut = b.read(Plan).n, scan.shortcut
+    (n,), shortcut = b.read_numbers(1), scan.shortcut
     assert shortcut
     state = stack_records(b, record_of(scan))
 
@@ -156,10 +157,7 @@ def write_along(recipe: Recipe, result: Result) -> KernelBuilder:
 
 
 def write_two_way(recipe: Recipe) -> KernelBuilder:
-    """Go forward, keeping only the state before each span of stretches; redo each on the way back.
-
-    The scratch has those checkpoints, and room for one before each stretch of the current span.
-    """
+    """Go forward, keeping only the state before each stretch, and redo each on the way back."""
     b, scans = KernelBuilder(), recipe()
     x, y, out = (b.read_array(dtype) for dtype in (*scans.after.inputs, scans.after.out))
     carries = [b.read_array(carry_dtype(scan)) for scan in (scans.before, scans.after)]
@@ -167,35 +165,23 @@ def write_two_way(recipe: Recipe) -> KernelBuilder:
     states = stack_records(b, record_of(scans.after), MOST_VECTORS)
     kept = records(b, record_of(scans.before), b.scratch())
 
-    def checkpoint(k: Register, vector: Int) -> Region:
-        within = k % plan.span
-        slot = b.select(within > 0, within - 1, k // plan.span + plan.span - 1)
-        return kept.at(slot * block.vectors + vector)
-
-    def forward() -> None:
-        before, after = checkpoint(k, 0), checkpoint(k + 1, 0)
-        with lines.each_vector(k * plan.stretch, [lines.region(x)]) as (vector, steps, inputs, _):
-            state = load(b, before.at(vector))
-            store(b, after.at(vector), advance(b, scans.before, "state", steps, state, inputs))
-        stretch.set(k + 1)
-
-    def backward() -> None:
-        before, regions = checkpoint(k, 0), [lines.region(x), lines.region(y, -1)]
-        each = lines.each_vector(k * plan.stretch, regions, [lines.region(out, -1)])
-        with each as (vector, steps, inputs, outputs):
-            ends = load(b, before.at(vector)), load(b, states.at(vector))
-            store(b, states.at(vector), retreat(b, scans, steps, *ends, *inputs, *outputs))
-        goal.set(k - 1)
-        stretch.set(k - b.select(k % plan.span > 0, 1, plan.span))
-
     b.read_numbers(1)  # streaming would be slower, with the stretches written from the end
     with b.each_block(2) as block:
-        lines = _Lines(b, plan, block)
-        lines.begin(scans.before, kept.at((plan.span - 1) * block.vectors), carries[0])
+        lines, last = _Lines(b, plan, block), b.register(plan.n - 1) // plan.stretch
+        lines.begin(scans.before, kept, carries[0])
         lines.begin(scans.after, states, carries[1])
-        # Go forward from `stretch` to `goal`, which is the next to return over.
-        stretch, goal = Variable(b, 0), Variable(b, b.register(plan.n - 1) // plan.stretch)
-        with b.repeat(lambda: goal.get() > -1):
-            k = stretch.get()
-            b.either(k < goal.get(), forward, backward)
+        with (
+            b.when(last > 0),
+            b.loop(last) as k,
+            lines.each_vector(k * plan.stretch, [lines.region(x)]) as (vector, steps, inputs, _),
+        ):
+            state = load(b, kept.at(k * block.vectors + vector))
+            state = advance(b, scans.before, "state", steps, state, inputs)
+            store(b, kept.at((k + 1) * block.vectors + vector), state)
+        *sources, target = (lines.region(array, -1) for array in (x, y, out))
+        with b.loop(-1, -1, last) as k:
+            each = lines.each_vector(k * plan.stretch, sources, [target])
+            with each as (vector, steps, inputs, outputs):
+                ends = load(b, kept.at(k * block.vectors + vector)), load(b, states.at(vector))
+                store(b, states.at(vector), retreat(b, scans, steps, *ends, *inputs, *outputs))
     return b

@@ -1,6 +1,7 @@
 """Whether elements are within the limits of a scan's shortcut.
 
 `ranges` has two words for each input: the least magnitude so far other than 0, and the greatest.
+Where a NaN matters, their sum stands for the greatest, since it does not pass over one.
 """
 
 import functools
@@ -29,19 +30,13 @@ def no_ranges(shortcut: Shortcut) -> Words:
     return tuple(constant(1, number.dtype) for number in numbers for _ in range(2))
 
 
-def _greater(shortcut: Shortcut, a: Value, b: Value) -> Value:
-    if shortcut.takes_nan:
-        return at_least(a, b)
-    bits = f"i{a.dtype.itemsize}"  # in which a NaN is greater than infinity
-    return at_least(a.view(bits), b.view(bits)).view(a.dtype)
-
-
 def widened(shortcut: Shortcut, ranges: Words, elements: Sequence[Words]) -> Words:
     words: list[Value] = []
     for k, size in enumerate(map(abs, _numbers(shortcut, elements))):
         # Just below the bits of 0 are those of a NaN, which the comparison passes over.
         below = (size.view(f"u{size.dtype.itemsize}") - 1).view(size.dtype)
-        words += at_most(ranges[2 * k], below), _greater(shortcut, ranges[2 * k + 1], size)
+        raised = at_least if shortcut.takes_nan else Value.__add__
+        words += at_most(ranges[2 * k], below), raised(ranges[2 * k + 1], size)
     return tuple(words)
 
 

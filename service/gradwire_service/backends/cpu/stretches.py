@@ -59,7 +59,9 @@ def _try_shortcut(
         after, *results = step(state[: len(first)], *elements)
         return [after + shortcuts.widened(shortcut, state[len(first) :], elements), *results]
 
-    last = fold(b, steps, checking, first + shortcuts.no_ranges(shortcut), *regions)
+    last = fold(
+        b, steps, checking, first + shortcuts.no_ranges(shortcut), *regions, prefetches=True
+    )
     return last[: len(first)], shortcuts.within(shortcut, last[len(first) :])
 
 
@@ -160,7 +162,11 @@ def retreat(
             return [prune(state, way.after.step(state, *elements)), way.meet(met, state, *elements)]
 
         *inputs, results = (each.reversed(steps) for each in (passed, x, y, out))
-        return forward, passed, lambda last: fold(b, steps, backward, last, inputs, [results])
+        return (
+            forward,
+            passed,
+            lambda last: fold(b, steps, backward, last, inputs, [results], prefetches=True),
+        )
 
     def in_full() -> Words:
         forward, passed, go_back = passes(scans, before)

@@ -278,7 +278,8 @@ class Builder:
     def loop(self, stop: Int, step: Int = 1, start: Int = 0) -> Iterator[Register]:
         """Runs the block for each index of a range, which may not be empty."""
         index = Variable(self, start)
-        with self.repeat(lambda: index.get().differs(stop) if step == 1 else index.get() < stop):
+        goes_on = Register.differs if step in (1, -1) else Register.__lt__
+        with self.repeat(lambda: goes_on(index.get(), stop)):
             current = index.get()
             yield current
             index.set(current + step)
