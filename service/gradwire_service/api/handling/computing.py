@@ -12,7 +12,7 @@ from ...runtime.engine import Outcome
 from ...runtime.reading.programs import BoundProgram
 from ...runtime.store.cache import Kept
 from ...runtime.store.idempotency import new_ids
-from .context import OP_VERSION, RequestContext
+from .context import RequestContext
 from .merging import run_in_line
 
 
@@ -21,9 +21,6 @@ async def compute(
 ) -> dict[str, Any]:
     """The results, fetched or kept. The reply takes `encoded_bytes` more."""
     kept: dict[str, KeptDescription] = {}
-    if versions := program.program.versions:
-        digests = ",".join(sorted({each.digest for each in versions}))
-        context.reply_headers.setdefault(OP_VERSION, digests.encode())
     try:
         if program.keep:
             outcome, kept = await _run_and_keep(context, program, encoded_bytes)

@@ -8,12 +8,12 @@ from typing import TypeVar
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope
 
-from gradwire._core import CallCancelledError, ForbiddenError, InvalidArgumentError, Op, brief
+from gradwire._core import CallCancelledError, ForbiddenError, InvalidArgumentError, brief
 
 from ...backends.cancellation import Cancellation
 from ...runtime.reading.arguments import Arguments
-from ...runtime.reading.calls import version_of
 from ...runtime.reading.meter import Meter
+from ...runtime.reading.versions import Version
 from ...runtime.scheduling.waiting import until
 from ...runtime.store.idempotency import IdempotencyKey
 from ..access.checks import ANYONE
@@ -27,7 +27,7 @@ from .running import Runner
 
 T = TypeVar("T")
 
-SCOPE_KEY, OP_VERSION = "gradwire.context", b"x-op-version"
+SCOPE_KEY = "gradwire.context"
 # What a request takes besides its tensors. Counting it bounds the number of small calls too.
 OVERHEAD_BYTES = 1 << 14
 
@@ -56,10 +56,10 @@ class RequestContext(Runner):
         self.service.requests[self.record.id] = self
         self.record.caller = caller.name if caller.is_named else ""
 
-    def note_version(self, op: Op) -> None:
-        """Have the reply say which version of an operator's op answers."""
-        if version := version_of(op):
-            self.reply_headers[OP_VERSION] = version.digest.encode()
+    def note_version(self, *versions: Version | None) -> None:
+        """Have the reply say which versions of the operator's ops answer."""
+        if digests := {each.digest for each in versions if each}:
+            self.reply_headers.setdefault(b"x-op-version", ",".join(sorted(digests)).encode())
 
     def acting_for(self, caller: str | None) -> str:
         """The caller whose things a request is about. Only an admin's may be about another's."""

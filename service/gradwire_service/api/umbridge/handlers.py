@@ -35,7 +35,7 @@ async def _read(context: RequestContext, parse: Callable[[Request], T], suffix: 
 
     def read(meter: Meter) -> T:
         request = Request(known, decode(body, Format.JSON, context.settings), meter)
-        context.note_version(request.op)
+        context.note_version(request.op.version)
         if suffix is not None:
             context.record.op = request.op.name + suffix
         return parse(request)

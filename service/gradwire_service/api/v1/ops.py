@@ -28,15 +28,15 @@ class _Call:
 
     def __init__(self, context: RequestContext, body: memoryview, *meaning: object) -> None:
         self._context, self.body, self._route = context, body, (context.owner, *meaning)
-        self._may_repeat = (
-            of_request(context.headers) is of_reply(context.headers) is Format.MSGPACK
-        )
+        formats = of_request(context.headers), of_reply(context.headers)
+        self._may_repeat = Format.JSON not in formats
 
     async def as_repeat(self) -> Response | None:
         """The reply, if it is the repeat of an earlier call."""
         context, service = self._context, self._context.service
         repeat = self._may_repeat and repeats.find(service.repeats, self._route, self.body)
         if repeat and (program := repeat.bind(self.body, service.store, context.owner)):
+            context.note_version(*program.program.versions)
             return encoded_reply(context, repeat.reply((await compute(context, program)).values()))
         return None
 
@@ -50,7 +50,7 @@ class _Call:
 
 
 async def _apply(context: RequestContext, op: Op) -> Response:
-    context.note_version(op)
+    context.note_version(calls.version_of(op))
     context.record.op, keep = op.name, requests.read_flag(context, "keep")
     call = _Call(context, await requests.receive(context), op.name, calls.version_of(op), keep)
 
@@ -80,7 +80,7 @@ async def with_results(route: str, context: RequestContext) -> Response:
 
 async def shape(context: RequestContext) -> Response:
     op = derivatives.find_record(context.request.path_params["op"])
-    context.note_version(op)
+    context.note_version(calls.version_of(op))
 
     def infer(document: Any, meter: Meter) -> dict[str, TensorSpec]:
         return calls.infer(op, document, context.arguments(meter, unknown_sizes=True))
@@ -110,6 +110,7 @@ async def run(context: RequestContext) -> Response:
         await context.reserve(8 * len(fields["explanation"]))
     if program is None:
         return await reply(context, fields)
+    context.note_version(*program.program.versions)
     if isinstance(plan := program.plan, TimedPlan):  # which has its times only once it has run
         return await answer(context, program, lambda _: fields | {"explanation": explain(plan)})
     if fields:

@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse, Response
 from gradwire import __version__
 from gradwire._core import InvalidArgumentError, NotFoundError, Op, brief, find_op
 
+from ...runtime.reading.calls import version_of
 from ..handling.computing import compute
 from ..handling.context import RequestContext
 from . import models, requests, responses
@@ -15,7 +16,7 @@ from .models import VERSION
 
 def _model(context: RequestContext) -> Op:
     op = find_op(context.request.path_params["model"])
-    context.note_version(op)
+    context.note_version(version_of(op))
     if (version := context.request.path_params.get("version", VERSION)) != VERSION:
         raise NotFoundError(f"{op.name} has no version {brief(version)}, only {VERSION}")
     return op
