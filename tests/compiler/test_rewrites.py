@@ -99,3 +99,14 @@ def test_a_search_of_any_length_puts_nan_last(rng, side):
         table, values = np.sort(rng.choice(numbers, length)), rng.choice([*numbers, 0.5], (7, 9))
         found = xp.searchsorted(xp.asarray(table), xp.asarray(values), side=side)
         assert_array_equal(found, np.searchsorted(table, values, side), strict=True)
+
+
+@pytest.mark.parametrize("size", [70_000, pytest.param(99, marks=pytest.mark.slow)])
+def test_a_fused_power_of_integers_refuses_a_negative_exponent(size):
+    """Nothing reads what its check gives."""
+    x, y = np.full(70_000, 2), np.ones(70_000, int)
+    f = jit(lambda x, y: xp.sum(x * x) + xp.sum((x[:size] + 1) ** y[:size]))
+    assert f(x, y) == 4 * len(x) + 3 * size
+    y[77] = -1
+    with pytest.raises(gradwire.InvalidArgumentError, match="raised to the power -1"):
+        np.asarray(f(x, y))

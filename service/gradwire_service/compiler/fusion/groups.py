@@ -76,7 +76,8 @@ class _Scheduler:
     def _must_be_stored(self, index: int) -> bool:
         buffer = self._fusible[index].outputs[0].buffer
         in_memory = buffer in self._results or buffer in self._order.addressed
-        return in_memory or buffer not in self._producers
+        is_only_a_check = not self._consumers(index)  # which would otherwise be left out
+        return in_memory or is_only_a_check or buffer not in self._producers
 
     def _find_recomputed(self) -> set[int]:
         sizes = self._lowered.sizes
