@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from gradwire._core import postorder
 
 from ..formulas.elements import ADDRESS
-from ..ir.kernels import Map
+from ..ir.kernels import Map, with_views
 from ..ir.views import RESERVED, View
 from .fusion.dependencies import users_of
 from .instructions import Instruction, Lowered, LoweredLoop
@@ -50,9 +50,7 @@ class _Updates:
 
     def _keep(self, index: int) -> None:
         self._finish(index)
-        kernel = self._old[index].kernel
-        views = {k: tuple(map(self.at_home, getattr(kernel, k))) for k in ("inputs", "outputs")}
-        moved = kernel._replace(**views)  # type: ignore[arg-type]
+        moved = with_views(self._old[index].kernel, self.at_home)
         self.builder.instructions.append(self._old[index]._replace(kernel=moved))
 
     def _reads_little(self, index: int, source: View) -> bool:

@@ -9,7 +9,7 @@ results before its first step. Its kernels can then run with no Python between t
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from gradwire._core import DType
 
-from ..ir.kernels import Body, Fused, Kernel, Loop, Map, Reduce, Scan, Step
+from ..ir.kernels import Body, Fused, Kernel, Loop, Map, Reduce, Scan, Step, with_views
 from ..ir.views import ARENA, CONSTANTS, RESERVED, View
 from .instructions import Join, Lowered, LoweredLoop
 from .job import Job
@@ -136,11 +136,6 @@ def _sized(lowered: Lowered, job: Job) -> Iterator[_Sized]:
         yield _Sized(kernel, op, moved, int(moved * scratch) + room)
 
 
-def _moved(kernel: Kernel, move: Callable[[View], View]) -> Kernel:
-    inputs, outputs = (tuple(map(move, each)) for each in (kernel.inputs, kernel.outputs))
-    return kernel._replace(inputs=inputs, outputs=outputs)  # type: ignore[arg-type]
-
-
 def _at_once(plan: Plan, scratch: int) -> Plan:
     """The plan with one step that allocates and none that frees, if that takes little memory."""
     sizes = dict(each for step in plan.steps for each in step.allocates)
@@ -163,7 +158,9 @@ def _at_once(plan: Plan, scratch: int) -> Plan:
         offset = offsets.get(view.buffer)
         return view if offset is None else View(ARENA, view.offset + offset, *view[2:])
 
-    steps = [x._replace(kernel=_moved(x.kernel, move), allocates=(), frees=()) for x in plan.steps]
+    steps = [
+        x._replace(kernel=with_views(x.kernel, move), allocates=(), frees=()) for x in plan.steps
+    ]
     steps[0] = steps[0]._replace(allocates=tuple(held.items()))
     peak = total + scratch + plan.constants.size
     return replace(plan, steps=steps, peak_bytes=peak, arena_bytes=end)
@@ -210,7 +207,7 @@ def _plan(lowered: Lowered, job: Job, in_loop: bool) -> Plan:
         peak = max(peak, places.live_bytes + scratch)
         traffic += max(moved, 4 * kernel.work if isinstance(kernel, Fused) else 0)
         frees = tuple(number for buffer in dead for number in places.release(buffer))
-        steps.append(Step(_moved(kernel, places.moved), op, moved, tuple(allocates), frees))
+        steps.append(Step(with_views(kernel, places.moved), op, moved, tuple(allocates), frees))
     if places.arena_bytes:
         steps[0] = steps[0]._replace(allocates=(*steps[0].allocates, (ARENA, places.arena_bytes)))
     for view in lowered.results:  # no kernel writes an empty one

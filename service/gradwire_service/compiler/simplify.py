@@ -40,6 +40,21 @@ _SLABS = 12  # the most that fill an axis. A thinner one is better added in plac
 _MOST_PADDINGS, _TINY_PART = 6, 1024
 
 
+def rebuilt(node: Node, new: Mapping[Node, Node], change: Callable[[Graph], Graph]) -> Node:
+    """On its `new` inputs, and with any body changed. The next nodes are named after it."""
+    found = node.with_inputs({name: new[each] for name, each in node.inputs.items()})
+    body = change(node.attributes["body"]) if node.op.kind is Kind.CONTROL else None
+    origins().take_from(node.digest)
+    return build(node.op, found.inputs, {**node.attributes, "body": body}) if body else found
+
+
+def with_nodes(graph: Graph, new: Mapping[Node, Node]) -> Graph:
+    """The graph itself, if every node is the same."""
+    if all(old is each for old, each in new.items()):
+        return graph
+    return Graph.of(graph.parameters, map(new.__getitem__, graph.results), new.values())
+
+
 def rewritten(
     graph: Graph, rewrite: Rewrite, job: Job, first: Callable[[Graph], Graph] | None = None
 ) -> Graph:
@@ -51,22 +66,15 @@ def rewritten(
     counts = Counter(each for node in graph.nodes for each in node.inputs.values())
     counts.update(graph.results)
     new: dict[Node, Node] = {}
-    uses, naming = Counter[Node](), origins()
+    uses = Counter[Node]()
     for node in graph.nodes:
         job.progress()
-        found = node.with_inputs({name: new[each] for name, each in node.inputs.items()})
-        if node.op.kind is Kind.CONTROL:
-            body = rewritten(node.attributes["body"], rewrite, job, first)
-        naming.take_from(node.digest)
-        if node.op.kind is Kind.CONTROL:
-            found = build(node.op, found.inputs, {**node.attributes, "body": body})
+        found = rebuilt(node, new, lambda body: rewritten(body, rewrite, job, first))
         uses[found] += counts[node]
         new[node] = rewrite(found, uses).described(node.spec)
         if new[node] is not found:
             uses[new[node]] += counts[node]
-    if all(old is each for old, each in new.items()):
-        return graph
-    return Graph.of(graph.parameters, map(new.__getitem__, graph.results), new.values())
+    return with_nodes(graph, new)
 
 
 def _flattened(node: Node, uses: Mapping[Node, int]) -> Node:

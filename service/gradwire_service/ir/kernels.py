@@ -1,9 +1,12 @@
 """The kinds of kernel. No view in one is empty, and the elements of an output are all distinct."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
+from ..formulas.composition import Size, composed, size_of_map
 from .views import View
+
+K = TypeVar("K", bound=tuple[Any, ...])
 
 _TABLE_GAP = 16  # float64 elements, which are two cache lines
 
@@ -97,6 +100,22 @@ class Stage(NamedTuple):
     inputs: tuple[View, ...]
     outputs: tuple[View, ...]
     then: Reduce | Scan | None
+
+    @classmethod
+    def of(
+        cls,
+        steps: Iterable[tuple[Recipe, tuple[int, ...]]],
+        results: Iterable[int],
+        inputs: Iterable[View],
+        outputs: Iterable[View],
+    ) -> Self:
+        """One with no `then`. Values are numbered as `composed` has them."""
+        return cls(Recipe(composed, ((*steps,), (*results,))), (*inputs,), (*outputs,), None)
+
+    @property
+    def size(self) -> Size:
+        """Of its elementwise steps."""
+        return size_of_map(self.recipe, tuple(view.dtype for view in self.inputs))
 
     @property
     def steps(self) -> Any:
@@ -216,3 +235,11 @@ class Loop(NamedTuple):
 
 
 Kernel: TypeAlias = Map | Reduce | Scan | Call | Fused | Loop
+
+
+def with_views(kernel: K, change: Callable[[View], View]) -> K:
+    """Any kernel or stage, with what `change` makes of each of its inputs and outputs."""
+    own: Any = kernel
+    inputs, outputs = tuple(map(change, own.inputs)), tuple(map(change, own.outputs))
+    changed: K = own._replace(inputs=inputs, outputs=outputs)
+    return changed

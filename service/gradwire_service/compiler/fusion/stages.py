@@ -13,10 +13,10 @@ import numpy as np
 from gradwire._core import FLOAT32, FLOAT64, postorder
 
 from ...formulas.composition import composed, literal
-from ...ir.kernels import Fused, Map, Recipe, Scan, Stage
+from ...ir.kernels import Fused, Map, Recipe, Scan, Stage, with_views
 from ...ir.views import CONSTANTS, View, coalesce
 from . import rows, short_lines
-from .merging import Steps, merged
+from .merging import merged
 
 _CHEAP, _COSTLY = 4, 16  # instructions
 # Constants that go into the code, where they settle branches. Others are read from memory, so that
@@ -145,7 +145,7 @@ def _stages(members: Sequence[Member], constants: bytes) -> list[Stage]:
     inlined = _inline(kernels, stored)
     gone = {view.buffer for view in inlined}
     read = {view.buffer for kernel in kernels for view in kernel.inputs}
-    stages: list[Steps | Stage] = []
+    stages: list[Stage] = []
     for k, kernel in enumerate(kernels):
         if ~k in gone:
             continue
@@ -167,8 +167,8 @@ def _stages(members: Sequence[Member], constants: bytes) -> list[Stage]:
                 outputs = [stored[k], *outputs[: ~k in read]]
             steps.append((kernel.recipe, tuple(results)))
             results = [len(number)] * len(outputs)
-        found = Steps(tuple(steps), tuple(results), tuple(loads), tuple(outputs))
-        stages.append(found if isinstance(kernel, Map) else found.stage._replace(then=kernel))
+        found = Stage.of(steps, results, loads, outputs)
+        stages.append(found if isinstance(kernel, Map) else found._replace(then=kernel))
     return merged(stages)
 
 
@@ -209,10 +209,5 @@ def fused_kernel(members: Sequence[Member], constants: bytes) -> Fused:
     numbers = {buffer: k for k, buffer in enumerate([*inputs, *outputs])}
     numbers |= {buffer: ~start for buffer, start in starts.items()}
 
-    def renumbered(views: tuple[View, ...]) -> tuple[View, ...]:
-        return tuple(view._replace(buffer=numbers[view.buffer]) for view in views)
-
-    stages = [
-        s._replace(inputs=renumbered(s.inputs), outputs=renumbered(s.outputs)) for s in stages
-    ]
+    stages = [with_views(s, lambda x: x._replace(buffer=numbers[x.buffer])) for s in stages]
     return Fused(tuple(stages), tuple(inputs.values()), tuple(outputs.values()), row_bytes)

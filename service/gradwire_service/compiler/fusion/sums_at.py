@@ -6,7 +6,7 @@ own, and the tables lie where the terms would. `Fused.sums_at` says what a backe
 
 from collections.abc import Iterable
 
-from ...ir.kernels import Call, Fused, SumAt, tables_of
+from ...ir.kernels import Call, Fused, SumAt, tables_of, with_views
 from ...ir.views import View
 from ..instructions import Lowered
 from ..job import Job
@@ -56,10 +56,10 @@ def _also_reading(kernel: Fused, views: Iterable[View]) -> Fused:
     known = {view.buffer for view in (*kernel.inputs, *kernel.outputs)}
     more = {x.buffer: x._replace(offset=0) for x in views if x.buffer not in known}.values()
 
-    def moved(views: tuple[View, ...]) -> tuple[View, ...]:
-        return tuple(x._replace(buffer=x.buffer + len(more) * (x.buffer >= 0)) for x in views)
+    def moved(view: View) -> View:
+        return view._replace(buffer=view.buffer + len(more)) if view.buffer >= 0 else view
 
-    stages = (s._replace(inputs=moved(s.inputs), outputs=moved(s.outputs)) for s in kernel.stages)
+    stages = (with_views(stage, moved) for stage in kernel.stages)
     return kernel._replace(stages=tuple(stages), inputs=(*more, *kernel.inputs))
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import partial
 
-from gradwire._core import Graph, Kind, Node, build, origins, pairwise_among
+from gradwire._core import Graph, Node, pairwise_among
 
 from ..job import Job
-from ..simplify import rewritten
+from ..simplify import rebuilt, rewritten, with_nodes
 from .blocks import Blocks
 from .cuts import cuts_of
 from .totals import as_sums
@@ -31,12 +31,7 @@ class _Tiler:
         return node not in self.pairwise and not self.pairwise.isdisjoint(node.read.values())
 
     def _copy(self, node: Node) -> None:
-        found = node.with_inputs({name: self._new[x] for name, x in node.inputs.items()})
-        if node.op.kind is Kind.CONTROL:
-            body = tile(node.attributes["body"], self._job)
-            origins().take_from(node.digest)
-            found = build(node.op, found.inputs, {**node.attributes, "body": body})
-        self._new[node] = found
+        self._new[node] = rebuilt(node, self._new, partial(tile, job=self._job))
 
     def _best_loop(self, sink: Node, later: Sequence[Node]) -> Blocks | None:
         """One that needs no inner loop if there is one, and then that which serves most sinks."""
@@ -65,9 +60,7 @@ class _Tiler:
                 self.is_complete &= loop is not None
             if node not in new:
                 self._copy(node)
-        if all(old is each for old, each in new.items()):
-            return graph
-        return Graph.of(graph.parameters, map(new.__getitem__, graph.results), new.values())
+        return with_nodes(graph, new)
 
 
 def tile(graph: Graph, job: Job) -> Graph:

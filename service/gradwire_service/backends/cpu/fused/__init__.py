@@ -5,7 +5,7 @@
 - access: loads and stores of a vector with any stride, and the copies that transpose a block.
 - nest: the loops of one stage.
 - joins: how those loops read a roll, a padding or a concatenation.
-- stages, maps, reductions and scans: what each kind of stage does in those loops.
+- maps, reductions and scans: what each kind of stage does in those loops.
 - sums_at: the gradients of gathers, which are added up after a block's last stage.
 
 No vector and no block is partial. The last of either is moved back until it fits, so a few elements
@@ -13,7 +13,7 @@ are computed twice, and only sums need a mask. Sums across rows are kept apart f
 run of blocks that depends on the shape alone, so results do not depend on the number of threads.
 """
 
-from ....ir.kernels import Fused
+from ....ir.kernels import Fused, Reduce
 from ....ir.views import View
 from ... import Launch
 from ...cache import refuse_event_loop
@@ -24,12 +24,28 @@ from .access import transpose
 from .blocking import Blocking, Nest, Scattering, Transposition, choose_blocking
 from .builder import FusedBuilder
 from .kept_terms import keeping_terms
-from .reductions import finish_totals, totals_bytes
-from .stages import write_stage
+from .maps import write_map
+from .nest import Walk
+from .reductions import finish_totals, reduce_lines, sum_across_rows, totals_bytes
+from .scans import write_scan
 from .sums_at import clear_table, scatter, with_local_terms
 
 _ROWS, _TOTALS = 1, 2  # the parts of the function that a launch runs, as bits
-_MOST_PIECES = 64
+_AFFORDED_PIECES, _MOST_PIECES = 4, 64
+_WORK_FOR_A_BYTE = 4  # of a further piece's totals, which have to be cleared and merged
+
+
+def _write_step(b: FusedBuilder, step: Nest | Transposition | Scattering) -> None:
+    if isinstance(step, Scattering):
+        scatter(b, step)
+    elif isinstance(step, Transposition):
+        transpose(b, step)
+    elif isinstance(then := step.stage.then, Reduce):
+        (sum_across_rows if step.stage.crosses_rows else reduce_lines)(b, step, then)
+    elif then:
+        write_scan(b, Walk(b, step), then)
+    else:
+        write_map(b, step)
 
 
 def _write(kernel: Fused, blocking: Blocking, piece_bytes: int) -> FusedBuilder:
@@ -54,10 +70,7 @@ def _write(kernel: Fused, blocking: Blocking, piece_bytes: int) -> FusedBuilder:
             b.repeated_rows, b.block_rows = block * blocking.rows - b.row, blocking.rows
             for step in blocking.steps:
                 b.lanes = step.lanes
-                if isinstance(step, Scattering):
-                    scatter(b, step)
-                else:
-                    transpose(b, step) if isinstance(step, Transposition) else write_stage(b, step)
+                _write_step(b, step)
     with b.when((parts & _TOTALS) > 0):
         b.row, b.totals = b.register(0), totals
         for nest in sums:
@@ -76,7 +89,9 @@ def prepare(threads: Threads, kernel: Fused) -> Launch:
     if kernel.sums_at:
         pieces = kernel.sums_at[0].tables.shape[0]
     elif piece_bytes:
-        most = min(kernel.work // GRAIN, kernel.totals_room // piece_bytes, _MOST_PIECES, blocks)
+        repaid = max(kernel.work // (_WORK_FOR_A_BYTE * piece_bytes), _AFFORDED_PIECES)
+        fitting = kernel.totals_room // piece_bytes
+        most = min(kernel.work // GRAIN, repaid, fitting, _MOST_PIECES, blocks)
         pieces = 1 << max(most.bit_length() - 1, 0)  # which threads can share evenly
     b = _write(kernel, blocking, piece_bytes)
     code, scratch = jit.load_written(b), piece_bytes + blocking.local_bytes + b.tape_bytes

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....formulas.composition import Size, size_of_map
 from ....formulas.elements import ADDRESS, word_layout
 from ....ir.kernels import Fused, Reduce, Scan, Stage, SumAt
 from ....ir.views import Axis, View, coalesce
@@ -39,6 +38,20 @@ class Nest(NamedTuple):
     lanes: int
     cost: float
     kept: int | None = None  # where a logsumexp leaves its terms for its gradient, among the locals
+
+    @property
+    def lines(self) -> int:
+        """How many lines it has, or vectors of them."""
+        return _trips(self.outer, 1 if self.along else self.lanes)
+
+    @property
+    def steps(self) -> int:
+        """How many elements a line has, or vectors of them."""
+        return _trips(self.inner, self.lanes if self.along else 1)
+
+
+def _trips(axes: list[Axis], lanes: int) -> int:
+    return math.prod(axis.size for axis in axes[:-1]) * divide_up(axes[-1].size, lanes)
 
 
 class Transposition(NamedTuple):
@@ -70,11 +83,6 @@ class Blocking(NamedTuple):
     local_bytes: int
 
 
-def size_of_stage(stage: Stage) -> Size:
-    """The size of its elementwise steps."""
-    return size_of_map(stage.recipe, tuple(view.dtype for view in stage.inputs))
-
-
 def _access_cost(view: View, stride: int, lanes: int, stores: bool) -> float:
     if view.dtype is ADDRESS:  # whose stride is in bytes
         return 1 if 0 <= stride <= 8 else 2.5 * lanes
@@ -88,8 +96,11 @@ def _cost(stage: Stage, outer: list[Axis], inner: list[Axis], along: bool, lanes
     vectors = divide_up(size, lanes) / size
     lines = math.prod(axis.size for axis in outer) * (1 if along else vectors)
     steps = math.prod(axis.size for axis in (*outer, *inner)) * vectors
-    each = 1.0 + size_of_stage(stage).usual
+    each = 1.0 + stage.size.usual
     each_line = 0.0
+    if any(view.dtype is ADDRESS for view in stage.inputs):  # indices that differ make a gather
+        pairs = zip(stage.inputs, strides, strict=False)
+        each += 2 * lanes * any(view.dtype.kind in "iu" and stride for view, stride in pairs)
     for k, view in enumerate((*stage.inputs, *stage.outputs)):
         cost = _access_cost(view, strides[k], lanes, k >= len(stage.inputs))
         if inner and not any(axis.strides[k] for axis in inner):

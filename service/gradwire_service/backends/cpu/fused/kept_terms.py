@@ -10,7 +10,6 @@ from ....formulas.composition import symbols_of
 from ....formulas.symbolic import Value, ancestry
 from ....ir.kernels import Fused
 from .blocking import Blocking, Nest
-from .nest import count_lines, count_steps
 
 _MOST_BYTES = 1 << 20  # in a block. More would be slower to fetch than to compute.
 SUMS = 3  # the float64 words in front of a line's terms: its peak, and their sum's high and low
@@ -19,7 +18,7 @@ SUMS = 3  # the float64 words in front of a line's terms: its peak, and their su
 def line_bytes(nest: Nest) -> int:
     assert nest.stage.then
     formulas: reductions.Reduction = nest.stage.then.recipe()
-    return nest.lanes * (8 * SUMS + count_steps(nest) * formulas.working.itemsize)
+    return nest.lanes * (8 * SUMS + nest.steps * formulas.working.itemsize)
 
 
 def _operands(nest: Nest) -> tuple[Hashable, set[int]]:
@@ -50,12 +49,12 @@ def keeping_terms(kernel: Fused, blocking: Blocking) -> Blocking:
     waiting: dict[Hashable, tuple[int, Nest, set[int]]] = {}
     for (place, nest), stage in zip(nests, kernel.stages, strict=True):
         make = stage.then and stage.then.recipe.make
-        if make is reductions.logsumexp and count_lines(nest) * line_bytes(nest) <= _MOST_BYTES:
+        if make is reductions.logsumexp and nest.lines * line_bytes(nest) <= _MOST_BYTES:
             key, inputs = _operands(nest)
             waiting[key] = place, nest, {stage.inputs[k].buffer for k in inputs}
         elif make is reductions.logsumexp_grad and (found := waiting.pop(_operands(nest)[0], None)):
             steps[found[0]], steps[place] = (each._replace(kept=size) for each in (found[1], nest))
-            size += -(-count_lines(nest) * line_bytes(nest) // 64) * 64
+            size += -(-nest.lines * line_bytes(nest) // 64) * 64
         written = {view.buffer for view in stage.outputs}  # a local buffer's room is reused
         waiting = {key: each for key, each in waiting.items() if written.isdisjoint(each[2])}
     return blocking._replace(steps=steps, local_bytes=size)

@@ -21,9 +21,9 @@ from ..expressions import emit, usual_arguments
 from ..loops import emit_abreast
 from ..memory import load, store
 from ..table import divide_up
-from .blocking import CHAIN_LANES, Nest, size_of_stage
+from .blocking import CHAIN_LANES, Nest
 from .builder import FusedBuilder
-from .nest import Cursor, Walk, count_lines
+from .nest import Cursor, Walk
 
 # The cycles until an op's result is ready, if that is not 1.
 _LATENCY = {"add": 3, "sub": 3, "mul": 3, "fma": 4, "convert": 4, "div": 13, "sqrt": 20}
@@ -83,7 +83,7 @@ def _arguments(ready: dict[Value, tuple[()]], node: Value) -> Words:
 
 
 def write_map(b: FusedBuilder, nest: Nest) -> None:
-    walk, inputs, vectors = Walk(b, nest), nest.stage.inputs, count_lines(nest)
+    walk, inputs, vectors = Walk(b, nest), nest.stage.inputs, nest.lines
     if vectors < _FEWEST_VECTORS or any(view.dtype is ADDRESS for view in inputs):
         return walk.each_line(lambda at: walk.store(at, *walk.values(at)))
     symbols = [symbols_of(view.dtype) for view in inputs]
@@ -95,7 +95,7 @@ def write_map(b: FusedBuilder, nest: Nest) -> None:
     *starts, size = accumulate((word.dtype.itemsize for word in leaves(passes)), initial=0)
     if size * vectors * b.lanes > _MOST_TAPE_BYTES:
         passes, starts, size = [], [], 0
-    is_long = size_of_stage(nest.stage).usual in _ABREAST_SIZES
+    is_long = nest.stage.size.usual in _ABREAST_SIZES
     is_abreast = is_long and not passes and nest.outer[-1].size >= _FEWEST_VECTORS * CHAIN_LANES
     if is_abreast:
         b.lanes = CHAIN_LANES

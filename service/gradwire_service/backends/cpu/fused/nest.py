@@ -1,6 +1,5 @@
 """The loops that walk one stage's views."""
 
-import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -53,7 +52,7 @@ class Walk:
     """The loops of one stage. Each input is loaded outside the loops that do not move it."""
 
     def __init__(self, b: FusedBuilder, nest: Nest) -> None:
-        self._b, self._nest, stage = b, nest, nest.stage
+        self._b, self.nest, stage = b, nest, nest.stage
         self._inputs, self._views = stage.inputs, (*stage.inputs, *stage.outputs)
         self._axes = [*nest.outer, *nest.inner]
         self._vector_axis = len(self._axes if nest.along else nest.outer) - 1
@@ -63,11 +62,6 @@ class Walk:
 
     def _trips(self, depth: int) -> int:
         return divide_up(self._axes[depth].size, self._b.lanes if depth == self._vector_axis else 1)
-
-    @property
-    def steps(self) -> int:
-        """How many times `each_step` takes its step."""
-        return count_steps(self._nest)
 
     def _load(self, at: Cursor, depth: int) -> Cursor:
         b, elements = self._b, dict(at.elements)
@@ -122,12 +116,12 @@ class Walk:
     def each_line(self, step: Callable[[Cursor], None], *, loads: bool = True) -> None:
         b = self._b
         start = Cursor([*map(b.start_of, self._views), b.register(0)], {}, b.register(0))
-        self._each(start, range(len(self._nest.outer)), step, loads)
+        self._each(start, range(len(self.nest.outer)), step, loads)
 
     def each_step(
         self, line: Cursor, step: Callable[[Cursor], None], *, loads: bool = True
     ) -> None:
-        depths = range(len(self._nest.outer), len(self._axes))
+        depths = range(len(self.nest.outer), len(self._axes))
         self._each(line._replace(before=self._b.register(0)), depths, step, loads)
 
     def each_run(
@@ -139,10 +133,10 @@ class Walk:
         So do all the steps of a block that repeats rows, if the sum crosses them.
         """
         b, last = self._b, len(self._axes) - 1
-        axis, lanes = self._axes[last], b.lanes if self._nest.along else 1
+        axis, lanes = self._axes[last], b.lanes if self.nest.along else 1
         length = min(length, axis.size // lanes)
         most = SHORT if axis.size % b.block_rows else SHORT * b.block_rows
-        may_repeat = self._nest.stage.crosses_rows and b.block_rows > 1
+        may_repeat = self.nest.stage.crosses_rows and b.block_rows > 1
         is_even = length and axis.size <= most and not axis.size % (length * lanes)
 
         def step_at(at: Cursor, index: Register, nominal: Register, fetched: set[int]) -> Cursor:
@@ -177,7 +171,7 @@ class Walk:
                     take([single_step(at, nominal, size, fetched)])
 
         start = line._replace(before=b.register(0))
-        self._each(start, range(len(self._nest.outer), last), along_last_axis, loads)
+        self._each(start, range(len(self.nest.outer), last), along_last_axis, loads)
 
     def step_of(self, line: Cursor, step: Register, *, loads: bool = True) -> Cursor:
         """One place on a line that has a single axis, and whose vectors lie across it."""
@@ -201,20 +195,3 @@ class Walk:
             access.store(self._b, words, at.addresses[k], self._strides[k])
             if at.elements:
                 self._fetch_ahead(at, k)
-
-
-def count_lines(nest: Nest) -> int:
-    """How many times `Walk.each_line` takes its step."""
-    *others, last = nest.outer
-    found = last.size if nest.along else divide_up(last.size, nest.lanes)
-    for axis in others:
-        found *= axis.size
-    return found
-
-
-def count_steps(nest: Nest) -> int:
-    """How many times `Walk.each_step` takes its step."""
-    sizes = [axis.size for axis in nest.inner]
-    if nest.along:
-        sizes[-1] = divide_up(sizes[-1], nest.lanes)
-    return math.prod(sizes)

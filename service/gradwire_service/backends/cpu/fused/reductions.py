@@ -17,10 +17,10 @@ from ..expressions import emit, merge_lanes
 from ..loops import emit_abreast
 from ..memory import Region, load, store
 from . import access
-from .blocking import Nest, size_of_stage
+from .blocking import Nest
 from .builder import FusedBuilder
 from .kept_terms import SUMS, line_bytes
-from .nest import Cursor, State, Walk, count_lines
+from .nest import Cursor, State, Walk
 
 _MOST_TAPE_BYTES = 1 << 19  # past which a line's operands are computed again in each pass
 
@@ -39,7 +39,7 @@ def _zeros(formulas: Reduction) -> Words:
 
 def _run_length(nest: Nest) -> int:
     """For a loop that computes the stage's operands. It is 0 if even two copies are too long."""
-    size = size_of_stage(nest.stage)
+    size = nest.stage.size
     if size.total > 2 * _RUN_CODE:
         return 0
     return min(max(_RUN_CODE // max(size.usual, 1), 1), LONGEST_RUN)
@@ -78,14 +78,14 @@ def reduce_lines(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
     finish, (word, count) = formulas.finish, word_layout(kernel.inputs[0].dtype)
     if nest.kept is not None and isinstance(finish, Spreading):
         return _spread_kept_terms(b, nest, formulas)
-    fits = walk.steps * b.lanes * 8 * count <= 2 * _MOST_TAPE_BYTES
-    is_computed = size_of_stage(nest.stage).total > 0
+    fits = nest.steps * b.lanes * 8 * count <= 2 * _MOST_TAPE_BYTES
+    is_computed = nest.stage.size.total > 0
     keeps_operands = fits and formulas.running_max and is_computed
-    operands = b.new_tapes((kernel.inputs[0].dtype, walk.steps))[0] if keeps_operands else None
+    operands = b.new_tapes((kernel.inputs[0].dtype, nest.steps))[0] if keeps_operands else None
     # Terms take the operands' place, so each is no wider.
     spreads = isinstance(finish, Spreading)
     keeps_terms = fits and spreads and word == formulas.working
-    terms = b.new_tapes((formulas.working, walk.steps))[0] if keeps_terms else None
+    terms = b.new_tapes((formulas.working, nest.steps))[0] if keeps_terms else None
 
     def merged(merge: Callable[..., Words], state: Words) -> Words:
         return merge_lanes(merge, state, b.lanes) if nest.along else state
@@ -154,7 +154,7 @@ def totals_bytes(nest: Nest) -> int:
     """What each piece needs for this stage's sums across rows."""
     if not (nest.stage.then and nest.stage.crosses_rows):
         return 0
-    size = count_lines(nest) * nest.lanes * 8 * len(_kept_words(nest.stage.then.recipe()))
+    size = nest.lines * nest.lanes * 8 * len(_kept_words(nest.stage.then.recipe()))
     return size + -size % 64
 
 
@@ -193,7 +193,7 @@ def sum_across_rows(b: FusedBuilder, nest: Nest, kernel: Reduce) -> None:
     walk, formulas = Walk(b, nest), kernel.recipe()
     totals = _Totals(b, nest, formulas)
     widens = (kernel.inputs[0].dtype, formulas.working) == (FLOAT32, FLOAT64)
-    is_busy = size_of_stage(nest.stage).usual > _FEW_INSTRUCTIONS
+    is_busy = nest.stage.size.usual > _FEW_INSTRUCTIONS
 
     def add_line(line: Cursor) -> None:
         total = State(b, totals.load(line))

@@ -21,7 +21,7 @@ class _Stretch:
     def __init__(self, b: FusedBuilder, walk: Walk, line: Cursor, number: Register) -> None:
         self._b, self._walk, self._line = b, walk, line
         self._first = number * SHORTCUT_STEPS
-        self.steps = b.min(SHORTCUT_STEPS, b.number(walk.steps) - self._first)
+        self.steps = b.min(SHORTCUT_STEPS, b.number(walk.nest.steps) - self._first)
 
     def compute_operands(self, tapes: Sequence[Region]) -> None:
         """As many as there are tapes."""
@@ -54,7 +54,7 @@ def _one_way(b: FusedBuilder, walk: Walk, line: Cursor, scan: OneWayScan, exclus
     *operands, results = b.new_tapes(*((each, SHORTCUT_STEPS) for each in (*scan.inputs, scan.out)))
     state = State(b, start_of(scan))
     result: Result = "exclusive" if exclusive else "inclusive"
-    with b.loop(b.number(divide_up(walk.steps, SHORTCUT_STEPS), 2)) as number:
+    with b.loop(b.number(divide_up(walk.nest.steps, SHORTCUT_STEPS), 2)) as number:
         stretch = _Stretch(b, walk, line, number)
         stretch.compute_operands(operands)
         state.update(lambda old: advance(b, scan, result, stretch.steps, old, operands, [results]))
@@ -63,7 +63,7 @@ def _one_way(b: FusedBuilder, walk: Walk, line: Cursor, scan: OneWayScan, exclus
 
 def _both_ways(b: FusedBuilder, walk: Walk, line: Cursor, scans: TwoWayScan) -> None:
     """Go forward, keeping only the state before each stretch, and redo each on the way back."""
-    stretches = divide_up(walk.steps, SHORTCUT_STEPS)
+    stretches = divide_up(walk.nest.steps, SHORTCUT_STEPS)
     x, y, results, kept = b.new_tapes(
         *((each, SHORTCUT_STEPS) for each in (*scans.after.inputs, scans.after.out)),
         (record_of(scans.before), stretches),
