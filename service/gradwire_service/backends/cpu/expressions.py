@@ -323,7 +323,7 @@ def bind(b: Builder, words: Words, registers: Iterable[Register]) -> Words:
 def if_all(
     b: Builder, condition: Value, state: Words, yes: Callable[[], Words], no: Callable[[], Words]
 ) -> Words:
-    """The state that follows `state`: from `yes` if every lane meets `condition`, else `no`."""
+    """The next `state`: from `yes` if every lane meets `condition`, as is usual, else `no`."""
     results = [Variable(b, each) for each in emit(b, state)]
 
     def take(way: Callable[[], Words]) -> None:
@@ -331,5 +331,5 @@ def if_all(
             result.set(register)
 
     (fails,) = emit(b, (~condition,))
-    b.either(any_lane(b, fails), lambda: take(no), lambda: take(yes))
+    b.either(any_lane(b, fails), lambda: take(no), lambda: take(yes), rare=True)
     return bind(b, symbols(word.dtype for word in state), [each.get() for each in results])

@@ -261,7 +261,7 @@ def _layout(x: View, axes: tuple[int, ...], busy: int) -> tuple[bytes, Blocks, i
         fitting = min(blocks.vectors * max(blocks.number * pieces // busy, 1), _NEIGHBOURS)
     blocks = Blocks.of([*grid, Axis(pieces, (0, 0, 1))], cut, fitting, lanes)
     capacity = _IN_PLACE_CAPACITY if lane == 1 else CAPACITY
-    strip = rows_at_a_time(stride, 2 * LONGEST_RUN, capacity) if side_by_side else capacity
+    strip = rows_at_a_time(stride, capacity) if side_by_side else capacity
     if side_by_side and blocks.vectors * WIDTH * x.dtype.itemsize >= FORESEEN_BYTES:
         ahead = 0
     elif apart < stride:  # the strip after next

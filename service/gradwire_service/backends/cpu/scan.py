@@ -77,7 +77,7 @@ def _layout(
         vectors = group = min(divide_up(share, WIDTH), MOST_VECTORS)
         beside = _BESIDE if share * size >= 4 * _BESIDE else 0
         if not is_two_way:  # which has more to do between stretches
-            stretch = rows_at_a_time(stride, 8 if size < 8 else 4, stretch)
+            stretch = rows_at_a_time(stride, stretch)
     else:
         vectors, group = 4 * CAPACITY // n if n <= stretch else 1, CAPACITY // min(n, stretch)
     plan = Plan(n, stride, stretch, group, beside, bool(carried))

@@ -19,15 +19,15 @@ from .memory import Region, Window, concatenate
 
 # The processor foresees the rest of so long a run, and prefetching only crowds its cache.
 FORESEEN_BYTES = 2048
-_CACHE_LINE = 64
+_CACHE_LINE, _FEWEST_ROWS = 64, 8
 
 
-def rows_at_a_time(stride: int, fewest: int, most: int) -> int:
+def rows_at_a_time(stride: int, most: int) -> int:
     """How many rows a vector of neighbouring lines should cross before the next vector's turn.
 
     Many distant rows would evict each other from the cache, and be too many to prefetch.
     """
-    return min(max(4096 // (abs(stride) or 1), fewest), most)
+    return min(max(4096 // (abs(stride) or 1), _FEWEST_ROWS), most)
 
 
 @contextmanager
