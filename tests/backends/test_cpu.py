@@ -199,6 +199,21 @@ def test_a_fused_cumprod_has_the_bits_of_a_single_one(rng, dtype, n):
         assert_array_equal(fused, single)
 
 
+@pytest.mark.parametrize("n", [35, 130, 515, 640])
+def test_a_fused_map_in_windows_has_the_bits_of_a_single_one(rng, n):
+    """The rows have gaps between them, which must stay as they are."""
+
+    def as_fused(recipe, inputs, outputs):
+        stage = Stage(Recipe(composed, (((recipe, (0,)),), (1,))), inputs, outputs, None)
+        return Fused((stage,), inputs, outputs, 0)
+
+    x, (single, fused) = rng.uniform(-0.5, 30, (3, n)), np.zeros((2, 3, n + 200))
+    recipe = Recipe(elementwise, (FORMULAS["digamma"], (FLOAT64,), FLOAT64))
+    for kind, out in (Map, single), (as_fused, fused):
+        run(kind, recipe, [x], [out[:, :n]])
+    assert_array_equal(fused, single)
+
+
 def chain(links):
     def apply(element):
         (x,) = element

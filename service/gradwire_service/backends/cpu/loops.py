@@ -5,7 +5,7 @@ dependent instructions it mostly waits. So several vectors go through a formula 
 formula is cut into several passes over the window, at its `early` values.
 """
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import TypeAlias, cast
 
 from gradwire._core import BOOL
@@ -73,25 +73,23 @@ def fold(
     return current(symbols(word.dtype for word in before))
 
 
-def _cut_into_passes(results: Words) -> list[Words]:
-    """What each pass but the last hands on to later ones. Each value comes as late as it can."""
-    nodes, usual, unchanging = (
-        ancestry(results),
-        set(ancestry(results, usual_arguments)),
-        set[Value](),
-    )
+def cut_into_passes(results: Words, inputs: Iterable[Value]) -> list[Words]:
+    """What each pass but the last hands on to later ones. Each value comes as late as it can.
+
+    `inputs` are those that differ from step to step.
+    """
+    nodes, changing = ancestry(results), set(inputs)
     for node in nodes:
-        if node.op != "input" and unchanging.issuperset(node.args):
-            unchanging.add(node)
+        if not changing.isdisjoint(node.args):
+            changing.add(node)
+    usual = changing.intersection(ancestry(results, usual_arguments))
     before_last = dict.fromkeys(nodes, 0)  # by how many passes each value precedes the last
     for node in reversed(nodes):
         sooner = node.op == "early" and node in usual
         for arg in node.args:
             before_last[arg] = max(before_last[arg], before_last[node] + sooner)
     worth_keeping = {
-        node
-        for node in usual - unchanging
-        if node.dtype != BOOL and node.op not in ("input", "view", "early")
+        node for node in usual if node.dtype != BOOL and node.op not in ("input", "view", "early")
     }
 
     def is_ready(node: Value) -> bool:
@@ -134,7 +132,7 @@ class Passes:
         self._elements = [words_of(each.kind) for each in inputs]
         self._results = function(*self._elements)
         wanted = tuple(leaves(self._results))
-        self.handed_on = _cut_into_passes(wanted)
+        self.handed_on = cut_into_passes(wanted, leaves(self._elements))
         # Two steps as one save a long formula of narrow numbers a seventh. Others would spill.
         narrow = all(
             len(w) == 1 and w[0].dtype.itemsize <= 4 for w in (*self._elements, *self._results)

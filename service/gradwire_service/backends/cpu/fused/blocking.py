@@ -38,6 +38,7 @@ class Nest(NamedTuple):
     lanes: int
     cost: float
     kept: int | None = None  # where a logsumexp leaves its terms for its gradient, among the locals
+    window: int = 1  # how far along the last outer axis each line is from the one before
 
     @property
     def lines(self) -> int:

@@ -60,8 +60,13 @@ class Walk:
         self._function = stage.recipe()
         self._fetched: set[int] = set()
 
+    def _pitch(self, depth: int) -> int:
+        if depth == self._vector_axis:
+            return self._b.lanes
+        return self.nest.window if depth == len(self.nest.outer) - 1 else 1
+
     def _trips(self, depth: int) -> int:
-        return divide_up(self._axes[depth].size, self._b.lanes if depth == self._vector_axis else 1)
+        return divide_up(self._axes[depth].size, self._pitch(depth))
 
     def _load(self, at: Cursor, depth: int) -> Cursor:
         b, elements = self._b, dict(at.elements)
@@ -103,7 +108,7 @@ class Walk:
             return step(at)
         if self._trips(depth) == 1:
             return self._each(at, range(depth + 1, depths.stop), step, loads)
-        axis, lanes = self._axes[depth], b.lanes if depth == self._vector_axis else 1
+        axis, lanes = self._axes[depth], self._pitch(depth)
         most = SHORT * b.block_rows
         with b.vectors(axis.size, lanes, most if not axis.size % b.block_rows else SHORT) as (
             index,
