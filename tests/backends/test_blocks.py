@@ -36,7 +36,7 @@ def on_cpu(check=lambda: None, threads=2):
 @pytest.fixture(params=["cpu", "cpu through scipy", "gpu"])
 def library(request, monkeypatch):
     if "scipy" in request.param:  # as where NumPy did not come from its wheel
-        monkeypatch.setattr(lapack, "_IN_WHEEL", False)
+        monkeypatch.setattr(lapack, "IN_WHEEL", False)
         monkeypatch.setattr(lapack, "_function", lapack._function.__wrapped__)
     library = blocks.Library(np, scipy.linalg, lambda: None) if request.param == "gpu" else on_cpu()
     monkeypatch.setattr(spectra, "_MOST_UNDIVIDED", 40)

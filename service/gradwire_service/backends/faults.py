@@ -18,6 +18,12 @@ class FaultRecord:
         self._memory, self.address = memory, address
         self._words = (ctypes.c_int64 * 2).from_address(address)
         self._words[0] = 0
+        self._errors: list[BaseException] = []
+
+    def set(self, error: BaseException) -> None:
+        """For Python that a kernel has called. The first fault stands."""
+        if not self.is_set:
+            self._words[0], self._errors = -1, [error]
 
     @property
     def is_set(self) -> bool:
@@ -27,4 +33,4 @@ class FaultRecord:
         """This clears the record too. No kernel may still be running."""
         if check := self._words[0]:
             self._words[0] = 0
-            raise BadIndex(check, self._words[1])
+            raise self._errors.pop() if self._errors else BadIndex(check, self._words[1])

@@ -1,4 +1,7 @@
-"""Calls into NumPy and LAPACK. Neither can be stopped, so each gets a piece of work at a time."""
+"""Calls into NumPy and LAPACK. Neither can be stopped, so each gets a piece of work at a time.
+
+Small transforms and factorisations have native kernels, which leave only their failures to NumPy.
+"""
 
 import ctypes
 import sys
@@ -8,12 +11,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from gradwire._core import FLOAT64
+
 from ...ir.kernels import Call
 from ...ir.views import View
 from .. import Addresses, Launch
 from ..blocks import Library
 from ..routines import RoutineCall
-from .linalg import spectra
+from . import fourier
+from .linalg import products, small, spectra
 from .linalg.lapack import call, checked, indices, prefix, use_one_blas_thread, zeros
 from .linalg.products import load_substitution, multiply, substitute
 from .sorting import argsort_in_pieces, is_long
@@ -21,6 +27,7 @@ from .threads import Threads
 
 _Array: TypeAlias = NDArray[Any]
 _Memory: Any = ctypes.c_char * sys.maxsize  # all that follows an address
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(ctypes.c_int64), ctypes.c_void_p)
 
 
 class Lapack(Library):
@@ -94,7 +101,7 @@ def array_at(addresses: Addresses, view: View) -> _Array:
     return np.ndarray(view.shape, view.dtype, memory, 0, strides)
 
 
-def prepare(threads: Threads, kernel: Call) -> Launch:
+def _in_python(threads: Threads, kernel: Call) -> Launch:
     routine = RoutineCall(kernel)
     if kernel.name == "solve_triangular" and kernel.inputs[1].dtype.kind != "c":
         load_substitution(kernel.inputs[1])
@@ -111,3 +118,30 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
                 routine.run(Lapack(threads, check), arrays)
 
     return launch
+
+
+def _native(threads: Threads, kernel: Call) -> Launch | None:
+    x = kernel.inputs[0]
+    if kernel.name == "solve_triangular" and x.dtype == FLOAT64 and x.shape[1] <= 2 * Lapack.panel:
+        return products.prepare_substitution(threads, kernel)
+    return next(
+        (each.prepare(threads, kernel) for each in (fourier, small) if each.suits(kernel)), None
+    )
+
+
+def prepare(threads: Threads, kernel: Call) -> Launch:
+    """If a native kernel's first result is not finite, NumPy does the work again, or refuses it."""
+    careful = _in_python(threads, kernel)
+    if (quick := _native(threads, kernel)) is None:
+        return careful
+
+    def again(_: int, addresses: Addresses, __: int) -> None:
+        try:
+            careful(addresses)
+        except BaseException as error:  # which cannot pass through native code
+            threads.session.faults.set(error)
+
+    callback, out = _Callback(again), kernel.outputs[0]
+    numbers = View.of(out.buffer, FLOAT64, (out.nbytes // 8,))._replace(offset=out.offset)
+    call = ctypes.cast(callback, ctypes.c_void_p).value or 0, 0
+    return threads.in_turn([quick, products.unless_finite(threads, numbers, call, callback)])

@@ -15,13 +15,13 @@ from threadpoolctl import ThreadpoolController
 
 _NUMPYS = ctypes.CDLL(_umath_linalg.__file__)
 _WHEELS_NAME = "scipy_{}_64_"
-_IN_WHEEL = hasattr(_NUMPYS, _WHEELS_NAME.format("dtrsm"))
+IN_WHEEL = hasattr(_NUMPYS, _WHEELS_NAME.format("dtrsm"))
 _blas = threading.local()
 
 
 @functools.cache
 def _function(name: str) -> Any:
-    if _IN_WHEEL:
+    if IN_WHEEL:
         return ctypes.CFUNCTYPE(None)((_WHEELS_NAME.format(name), _NUMPYS))
     from scipy.linalg import cython_blas, cython_lapack  # type: ignore[import-untyped]
 
@@ -32,7 +32,11 @@ def _function(name: str) -> Any:
     return ctypes.CFUNCTYPE(None)(get(capsule, get_name(capsule)))
 
 
-if not _IN_WHEEL:
+def address_of(name: str) -> int:
+    return ctypes.cast(_function(name), ctypes.c_void_p).value or 0
+
+
+if not IN_WHEEL:
     _function("dtrsm")  # loaded now, so that the limit on BLAS's threads reaches it
 
 
@@ -55,7 +59,7 @@ def call(name: str, *arguments: Any) -> None:
             if each.ndim < 2:
                 continue
             each = max(each.strides[1] // each.itemsize, len(each), 1)
-        index = ctypes.c_int64 if _IN_WHEEL else ctypes.c_int32
+        index = ctypes.c_int64 if IN_WHEEL else ctypes.c_int32
         passed.append(each if type(each) is bytes else ctypes.byref(index(each)))
     _function(name)(*passed, *letters)
 
@@ -77,4 +81,4 @@ def zeros(dtype: Any, *shape: int) -> Any:
 
 def indices(*shape: int) -> Any:
     """Zeros of the library's own integers."""
-    return np.zeros(shape, np.int64 if _IN_WHEEL else np.int32)
+    return np.zeros(shape, np.int64 if IN_WHEEL else np.int32)

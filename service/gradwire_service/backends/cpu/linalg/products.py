@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from gradwire._core import BOOL, FLOAT32, FLOAT64, DType
 
-from ....ir.kernels import Call
+from ....formulas.elements import elementwise
+from ....ir.kernels import Call, Map, Recipe
 from ....ir.products import pieces_of_terms, split_masked_product
 from ....ir.views import NULL, Axis, View, coalesce
 from ... import Launch
@@ -34,6 +35,7 @@ _DOT_RUN, _STREAMED_RUN = 4096, 16
 _NARROWEST = 32  # bytes
 _FLAT = Tile(2, 128)  # for a vector times a matrix
 _FALSE = np.zeros(1, BOOL)
+_UNUSED = View(NULL, _FALSE.ctypes.data, BOOL, (), ())
 _ONES = {dtype: np.ones(1, dtype) for dtype in (FLOAT32, FLOAT64)}
 
 
@@ -181,13 +183,29 @@ def prepare_masked(threads: Threads, kernel: Call) -> Launch:
     (x, y, used), (cleaning, cleaned) = kernel.inputs, split_masked_product(kernel)
     out, used = kernel.outputs[0], used.distinct.transpose(np.argsort(used.strides)[::-1].tolist())
     if used.dtype != BOOL or not used.is_contiguous:  # which is too rare to be worth a search
-        used = View(NULL, _FALSE.ctypes.data, BOOL, (), ())
+        used = _UNUSED
     careful = threads.in_turn([map.prepare(threads, cleaning), prepare(threads, cleaned)])
     assert isinstance(careful, Direct)
-    places = (number for view in (used, out) for number in (view.buffer, view.offset, view.size))
-    table = pack(*places, *careful.addresses)
-    repair = threads.direct(jit.load(write_repair, out.dtype), table, careful)
+    repair = unless_finite(threads, out, careful.addresses, careful, used)
     return threads.in_turn([_prepare(threads, x, y, out), repair])
+
+
+def unless_finite(
+    threads: Threads, out: View, call: tuple[int, int], kept: object, used: View = _UNUSED
+) -> Launch:
+    """Calls this code with this table, which `kept` holds, unless `out` is all finite or used."""
+    places = (number for view in (used, out) for number in (view.buffer, view.offset, view.size))
+    return threads.direct(jit.load(write_repair, out.dtype), pack(*places, *call), kept)
+
+
+def prepare_substitution(threads: Threads, kernel: Call) -> Launch:
+    """A real triangular system of a few hundred rows. A singular one's solution is not finite."""
+    (x, y), (out,) = kernel.inputs, kernel.outputs
+    copy = Map(Recipe(elementwise, (None, (y.dtype,), y.dtype)), (y,), (out,))
+    if not dict(kernel.options)["lower"]:
+        backward = slice(None, None, -1)
+        x, out = x.slice(1, backward).slice(2, backward), out.slice(1, backward)
+    return threads.in_turn([map.prepare(threads, copy), _substitution(threads, x, out, False)])
 
 
 @functools.lru_cache(1024)  # a factorisation has many small steps, and is often repeated
