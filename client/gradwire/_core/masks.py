@@ -95,7 +95,9 @@ def summed_to(gradient: Gradient, like: Node) -> Gradient:
     value, rank = gradient.value, len(gradient.value.shape)
     padded = (1,) * (rank - len(like.shape)) + like.shape
     axes = tuple(k for k, size in enumerate(value.shape) if padded[k] == 1 != size)
-    if axes:
+    if axes and "of_products" in value.attributes and value.dtype == like.dtype:
+        value = apply("_sum", value, axes=axes, dtype=like.dtype, of_products=True)
+    elif axes:
         value = summed(value, axes, like.dtype if value.dtype in FLOATS else None)
     value = value.reshape(like.shape).astype(like.dtype)
     if gradient.used is None or not gradient.used.shape:

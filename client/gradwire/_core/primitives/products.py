@@ -33,7 +33,7 @@ def _term_by_term(g: Gradient, out: Node, by: str) -> Gradient:
     """The rule of sum(x * y), in which each term's zeros count, as in a product of elements."""
     factor, axis = (_with_axis(out["y"], 0), -1) if by == "x" else (_with_axis(out["x"], 2), -3)
     spread = Gradient(_with_axis(g.value, 1), g.used and _with_axis(g.used, 1))
-    terms = scaled(spread, factor, out.dtype, reverse_mode(factor)).value
+    terms = scaled(spread, factor, out.dtype, reverse_mode(factor), of_products=True).value
     if terms.shape[axis] != 1:
         axes = (len(terms.shape) + axis,)
         terms = apply("_sum", terms, axes=axes, dtype=terms.dtype, of_products=True)

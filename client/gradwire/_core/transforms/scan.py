@@ -9,8 +9,9 @@ from typing import Any
 from .. import masks
 from ..dtypes import FLOAT64, FLOATS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import VIEW, Graph, Node, build, constant, placeholder, postorder, substitute
+from ..graph import VIEW, Graph, Node, apply, build, constant, placeholder, postorder, substitute
 from ..masks import Gradient, added, as_bools, expanded, nodes_of, of_rank, rebuilt, unused
+from ..primitives.layout import transposed
 from ..record import Role
 from ..tensors import TensorSpec, bytes_of
 from .autodiff import pull_back
@@ -30,6 +31,8 @@ from .bodies import (
 _MOST_UNSUMMED = 1 << 12  # elements of a gradient's total, which is to stay in the cache
 _SAVED_PER_CARRY = 4  # the bytes that a scan may save on each step, for each byte of its carries
 _SMALL_PART, _FEWEST_SLICED = 8, 256
+_STACKED_PER_CARRY = 8  # likewise for the factors of products that are left until after the loop
+_LEAST_PRODUCT = 1 << 10  # elements of such a product
 
 
 def scan_length(xs: Sequence[Typed], length: int | None) -> int:
@@ -118,6 +121,46 @@ def _before_summing(term: Node) -> tuple[Node, tuple[int, ...]]:
     return wide[term], form[1]
 
 
+def _factors(node: Node) -> dict[str, Node]:
+    """If it is a product that is larger than its factors: those, with any inner axis first."""
+    size, given = math.prod(node.shape), dict(node.inputs)
+    if node.op.name == "_matmul" and len(node.shape) == 2 and node.attributes["in_rule"]:
+        given["x"] = transposed(node["x"])
+        if "used" in given:
+            used = of_rank(node["used"], 2)
+            used = transposed(used) if node.attributes["masks"] == "x" else used
+            given["used"] = expanded(used, (node["y"].shape[0], used.shape[1]))
+    elif node.op.name == "_multiply_grad" and "of_products" in node.attributes:
+        given = {name: of_rank(each, len(node.shape)) for name, each in given.items()}
+    else:
+        return {}
+    is_larger = size >= max(_LEAST_PRODUCT, sum(math.prod(x.shape) for x in given.values()))
+    return given if is_larger else {}
+
+
+def _products_in(term: Node) -> dict[Node, dict[str, Node]]:
+    """Their factors, if the term only adds up and rearranges such products."""
+
+    def addends(node: Node) -> Iterable[Node]:
+        return node.inputs.values() if node.op.name in ("add", "_transpose", VIEW.name) else ()
+
+    found = {node: _factors(node) for node in postorder([term], addends) if not addends(node)}
+    return found if all(found.values()) else {}
+
+
+def _over_all_steps(product: Node, stacks: Mapping[str, Node]) -> Node:
+    """Its sum over the steps, from the stacks of its `_factors`."""
+    if product.op.name == "_multiply_grad":
+        terms = build(product.op, stacks, {**product.attributes})
+        total = apply("_sum", terms, axes=(0,), dtype=terms.dtype, of_products=True)
+        return total.reshape(product.shape)
+    tall = {k: x.reshape((x.shape[0] * x.shape[1], x.shape[2])) for k, x in stacks.items()}
+    turned = ("x", "used") if product.attributes.get("masks") == "x" else ("x",)
+    return build(
+        product.op, tall | {k: transposed(tall[k]) for k in turned}, {**product.attributes}
+    )
+
+
 def _scan_pullback(
     node: Node, out_grads: Mapping[int, Gradient], names: list[str], keeps_masks: bool
 ) -> list[Gradient]:
@@ -149,8 +192,14 @@ def _scan_pullback(
     # certain where a term has only the mask of a carry that is all used after the first step.
     filled = {seed.used for seed, new in zip(seeds, pulled, strict=False) if new.used is None}
     # A sum within each term is left until after the loop, so the rows of a batch need not meet.
-    left_axes = {}
+    # So is a term such as xᵀ g, which for all the steps is one product of the stacked factors.
+    left_axes, left_terms, factors = {}, {}, dict[Node, None]()
+    room = _STACKED_PER_CARRY * sum(bytes_of(each.spec) for each in results[:carries])
     for k, name in enumerate(summed, len(moving)):
+        products = _products_in(pulled[k].value)
+        more = factors | {x: None for each in products.values() for x in each.values()}
+        if products and length > 1 and sum(bytes_of(x.spec) for x in more) <= room:
+            left_terms[name], factors = (pulled[k].value, products), more
         (value, left_axes[name]), used = _before_summing(pulled[k].value), pulled[k].used
         term = Gradient(
             value, used if keeps_masks and not (length > 1 and used in filled) else None
@@ -162,11 +211,20 @@ def _scan_pullback(
     inputs = [*nodes_of(seeds + y_seeds), *sliced]
 
     def step(arguments: list[Node]) -> list[Node]:
-        return substitute(nodes_of(outputs), captured | dict(zip(inputs, arguments, strict=True)))
+        return substitute(
+            [*nodes_of(outputs), *factors], captured | dict(zip(inputs, arguments, strict=True))
+        )
 
     xs = [*nodes_of(y_grads.values()), *sliced.values()]
-    gradients = rebuilt(outputs, scan(step, nodes_of(init), xs, length, not reverse))
-    found = dict(zip(wanted, gradients, strict=True))
+    backward = iter(scan(step, nodes_of(init), xs, length, not reverse))
+    found = dict(zip(wanted, rebuilt(outputs, backward), strict=True))
+    stacks = dict(zip(factors, backward, strict=True))
+    for name, (value, products) in left_terms.items():
+        totals = {
+            product: _over_all_steps(product, {k: stacks[x] for k, x in own.items()})
+            for product, own in products.items()
+        }
+        found[name] = Gradient(substitute([value], totals)[0], found[name].used)
     for name in filter(left_axes.get, summed):
         total = masks.summed(found[name].value, left_axes[name], node[name].dtype)
         found[name] = Gradient(total.reshape(node[name].shape), found[name].used)

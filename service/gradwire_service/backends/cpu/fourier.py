@@ -81,8 +81,8 @@ class _Writer(KernelBuilder):
                 root = _roots(n)[j * k % n]
                 cosines.append(self.each_lane("fmul", total, self.number(root.real * (1 + 1j))))
                 sines.append(self.each_lane("fmul", difference, self.number(-root.imag * (1 + 1j))))
-            even, odd = (functools.reduce(add, each) for each in (cosines, sines))
-            found[j], found[-j] = self.butterfly([even, self.turned(odd)])
+            same, opposite = (functools.reduce(add, each) for each in (cosines, sines))
+            found[j], found[-j] = self.butterfly([same, self.turned(opposite)])
         return found
 
 

@@ -20,7 +20,7 @@ def lower_elementwise(op: Op, builder: Builder, result: TensorSpec, **fields: An
         del fields["y"]
         fields["exponent"] = float(exponent)
     inputs = [fields.pop(each.name) for each in op.inputs if each.name in fields]
-    fields.pop("dtype", None)
+    fields = {name: each for name, each in fields.items() if name not in ("dtype", "of_products")}
     if result.dtype in NARROW_FLOATS:  # so that arithmetic can stay in float32
         inputs = [builder.cast_constant(x, result.dtype, exactly=True) or x for x in inputs]
     # Along an axis on which every input repeats, the result is computed once.

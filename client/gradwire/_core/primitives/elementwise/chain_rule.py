@@ -133,18 +133,20 @@ def rule_of(op: Primitive, *operands: str, by: str = "x", **attributes: Any) -> 
 MULTIPLY_GRAD = product_op("_multiply_grad", "x")
 
 
-def scaled(g: Gradient, factor: Node, dtype: DType, mode: Mode = Mode.PLAIN) -> Gradient:
-    """conj(factor) g."""
-    return chained(MULTIPLY_GRAD, [factor], g, dtype=dtype, mode=mode)
+def scaled(
+    g: Gradient, factor: Node, dtype: DType, mode: Mode = Mode.PLAIN, **own: bool
+) -> Gradient:
+    """conj(factor) g. `of_products` marks a matrix product's terms, and their derivatives."""
+    return chained(MULTIPLY_GRAD, [factor], g, dtype=dtype, mode=mode, **own)
 
 
 def _by_factor(h: Gradient, grad: Node) -> Gradient:
     g = Gradient(grad["out_grad"], both(h.used, grad.inputs.get("used")))
-    return scaled(g, h.value, gradient_dtype(h.value, grad["x"]))
+    return scaled(g, h.value, gradient_dtype(h.value, grad["x"]), **_own_attributes(grad))
 
 
 def _by_out_grad(h: Gradient, grad: Node) -> Gradient:
-    return _transposed(h, grad, [conjugate(grad["x"])], lambda x: apply("equal", x, 0))
+    return _transposed(h, grad, [conjugate(grad["x"])], lambda x, **_: apply("equal", x, 0))
 
 
 MULTIPLY_GRAD.rules.update(x=_by_factor, out_grad=_by_out_grad)
