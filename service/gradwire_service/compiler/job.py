@@ -8,8 +8,8 @@ from dataclasses import dataclass
 class Budget:
     """What fusion may spend on one plan, since compiling takes time in proportion to the code."""
 
-    least_work: int = 1 << 16  # elements. A program with less in every kernel is not fused.
-    small_work: int = 1 << 15  # a kernel with no more than this is not cut into rows
+    least_work: int = 1 << 16  # elements, for which one kernel gets its program fused
+    small_work: int = 1 << 15  # a kernel with no more than this need not be cut into rows
     kernel_code: int = 4_000  # instructions
     plan_code: int = 24_000
 

@@ -9,7 +9,7 @@ needs it and never stored. That is why N by M pairwise terms take O(N + M) memor
 """
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ _LOOK_AHEAD = 400  # instructions
 _CHEAP = 6  # instructions for each element
 _MOST_RECOMPUTED = 400  # likewise
 _EXPANSION = 4
+_MIDDLING = 8  # times less than the most work for one row, which is worth cutting among others
 _LONGEST_COLUMN = 2048  # elements
 _FEW_TOTALS = 256  # elements for each
 _SMALL_PART, _FIRST_CACHE = 8, 1 << 14
@@ -51,8 +52,10 @@ class _Group:
 
 
 class _Scheduler:
-    def __init__(self, lowered: Lowered, budget: Budget, progress: Callable[[], None]) -> None:
-        self._lowered, self._budget, self._progress = lowered, budget, progress
+    def __init__(self, lowered: Lowered, budget: Budget, job: Job, in_loop: bool) -> None:
+        self._lowered, self._budget, self._progress = lowered, budget, job.progress
+        # A kernel with more work may be cut into rows. A loop's threads share its batch instead.
+        self._tiny_work = budget.small_work // (1 if in_loop else _MIDDLING)
         self._results = {view.buffer for view in lowered.results}
         self._order = order = Dependencies(lowered)
         self._fusible = {
@@ -166,7 +169,7 @@ class _Scheduler:
     def _neighbours(self, group: _Group, key: _Key) -> Iterator[_Key]:
         """The kernels that read the rows of what this member writes, or of a large input."""
         kernel = group.kernels[key]
-        large = (view for view in kernel.inputs if view.distinct.size > self._budget.small_work)
+        large = (view for view in kernel.inputs if view.distinct.size > self._tiny_work)
         for view in (view for view in (*kernel.outputs, *large) if view.dtype is not ADDRESS):
             for index in self._order.readers[view.buffer] if view.strides[0] else ():
                 for read in self._fusible[index].inputs if index in self._fusible else ():
@@ -178,7 +181,10 @@ class _Scheduler:
         group, pending, seen = _Group(count), [seed], {seed}
         if count == 1:
             later = range(seed.at + 1, seed.at + _LOOK_AHEAD)
-            pending += (_Key(k, None) for k in later if k in self._fusible and self._is_small(k))
+            most = self._tiny_work if self._is_tiny(seed.at) else self._budget.small_work
+            pending += (
+                _Key(k, None) for k in later if k in self._fusible and self._work(k) <= most
+            )
         while pending:
             self._progress()
             key = heapq.heappop(pending)
@@ -193,8 +199,11 @@ class _Scheduler:
                 break
         return group
 
-    def _is_small(self, index: int) -> bool:
-        return rows.work(self._fusible[index]) <= self._budget.small_work
+    def _work(self, index: int) -> int:
+        return rows.work(self._fusible[index])
+
+    def _is_tiny(self, index: int) -> bool:
+        return self._work(index) <= self._tiny_work
 
     def _has_long_columns(self, kernel: Fusible) -> bool:
         """Whether its rows lie side by side in memory, and so many do not fit a cache together."""
@@ -233,7 +242,9 @@ class _Scheduler:
         if seed not in self._fusible:
             return None
         view = self._fusible[seed].inputs[0]
-        choices = [(None, 1)] if self._is_small(seed) else list(enumerate(view.shape))
+        is_small = self._work(seed) <= self._budget.small_work
+        choices: list[tuple[int | None, int]] = [(None, 1)] if is_small else []
+        choices += () if self._is_tiny(seed) else enumerate(view.shape)
         best, best_score = None, (False, 0, 0, 0)
         for axis, count in choices:
             if axis is not None and count == 1:
@@ -245,8 +256,11 @@ class _Scheduler:
             # A few totals cost less than rows that lie across the order of memory.
             crossing *= _FEW_TOTALS * crossing > view.size
             in_cache = not any(map(self._has_long_columns, group.kernels.values()))
-            score = in_cache, sum(map(rows.work, kernels)), -crossing, min(count, 64)
+            work = sum(map(rows.work, kernels))
+            score = in_cache, work * min(count, 2), -crossing, min(count, 64)
             gains = len(members) > 1 or count == 1 or rows.has_short_runs(self._fusible[seed])
+            if is_small and count > 1 and work <= 2 * self._budget.small_work:
+                continue
             if members and gains and score > best_score:
                 best, best_score = (group, members), score
         return best
@@ -297,11 +311,10 @@ class _Scheduler:
                 stack.append(self._schedule(item))
 
 
-def fuse(lowered: Lowered, job: Job) -> Lowered:
+def fuse(lowered: Lowered, job: Job, in_loop: bool = False) -> Lowered:
     if not job.budget or len(lowered.instructions) > MOST_INSTRUCTIONS:
         return lowered
-    lowered = lowered.with_bodies(
-        lambda body: fuse(body, job)
-    )  # they have first call on the budget
-    scheduler = _Scheduler(lowered, job.budget, job.progress)
+    # Loops have first call on the budget.
+    lowered = lowered.with_bodies(lambda body: fuse(body, job, in_loop=True))
+    scheduler = _Scheduler(lowered, job.budget, job, in_loop)
     return lowered._replace(instructions=list(scheduler.instructions()))

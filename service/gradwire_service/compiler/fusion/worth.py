@@ -8,18 +8,26 @@ from ..job import Job
 
 UNKNOWN_STEPS = 1000  # that a while_loop is taken to have
 _LAUNCH_WORK = 256  # elements that take as long as starting a kernel
+_PARTS, _TOGETHER = 8, 4
 
 
-def _heaviest(lowered: Lowered) -> int:
-    """The most elements that one of its kernels works on, counting every step of a loop."""
-    most = 0
+def _work(lowered: Lowered) -> list[int]:
+    """The most elements that each of its kernels works on, counting every step of a loop."""
+    found = []
     for kernel, *_ in lowered.instructions:
         if isinstance(kernel, LoweredLoop):
-            steps = kernel.length or UNKNOWN_STEPS
-            most = max(most, steps * (_heaviest(kernel.body) + _LAUNCH_WORK))
+            heaviest = max(_work(kernel.body), default=0)
+            found.append((kernel.length or UNKNOWN_STEPS) * (heaviest + _LAUNCH_WORK))
         else:
-            most = max(most, *(view.size for view in kernel.inputs))
-    return most
+            found.append(max((view.size for view in kernel.inputs), default=0))
+    return found
+
+
+def _is_heavy(lowered: Lowered, least: int) -> bool:
+    """Whether one kernel has that much work, or many have a good part of it."""
+    work = _work(lowered)
+    together = sum(each for each in work if _PARTS * each >= least)
+    return max(work, default=0) >= least or together >= _TOGETHER * least
 
 
 def _shares_values(lowered: Lowered) -> bool:
@@ -34,7 +42,7 @@ def _shares_values(lowered: Lowered) -> bool:
 
 def decide_on_fusion(lowered: Lowered, job: Job) -> Lowered:
     """Takes the job's budget away if fusing is not worth it."""
-    if job.budget and _shares_values(lowered) and _heaviest(lowered) >= job.budget.least_work:
+    if job.budget and _shares_values(lowered) and _is_heavy(lowered, job.budget.least_work):
         job.before_fusing()
     else:
         job.budget = None
