@@ -136,5 +136,8 @@ def transpose(b: FusedBuilder, copy: Transposition) -> None:
             for k, address in enumerate(runs):
                 value, lane = whole[k // per_vector], k % per_vector * run
                 b.store(shuffle(b, value, value, range(lane, lane + run)), address)
-        for address in runs:
-            prefetch(b, address + pitch * rows, run * size)
+        if 0 < view.strides[0] * size < _CACHE_LINE:  # several rows share a line
+            prefetch(b, start + pitch * rows, b.lanes * view.strides[0] * size)
+        else:
+            for address in runs:
+                prefetch(b, address + pitch * rows, run * size)

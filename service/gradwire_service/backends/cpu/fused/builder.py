@@ -71,6 +71,9 @@ class FusedBuilder(KernelBuilder):
         self, size: int, lanes: int, most: int = SHORT
     ) -> Iterator[tuple[Register, Register]]:
         """Gives where each vector starts, and where it would if the last were not moved back."""
+        if size == lanes:
+            yield self.register(0), self.register(0)
+            return
         stop = self.number(size, most)
         with self.loop(stop, lanes) as index:
             yield (self.min(index, stop - lanes) if size % lanes else index), index

@@ -7,6 +7,7 @@ from typing import Any
 
 from gradwire._core import FLOAT32, FLOAT64, DType
 
+from ....formulas import reductions
 from ....formulas.composition import symbols_of
 from ....formulas.elements import Words, word_layout
 from ....formulas.reductions import LONGEST_RUN, Reduction, Spreading, with_ties
@@ -25,6 +26,7 @@ from .nest import Cursor, State, Walk
 _MOST_TAPE_BYTES = 1 << 19  # past which a line's operands are computed again in each pass
 
 _EXPONENTIALS_RUN = 2  # of two registers each, without AVX-512; more would spill
+_COMPENSATED = reductions.total, reductions.mean
 _FEW_INSTRUCTIONS = 8  # a sum of terms with no more waits for memory, not for arithmetic
 _RUN_CODE = 100  # the most instructions for the operands of a run
 
@@ -42,6 +44,9 @@ def _run_length(nest: Nest) -> int:
     size = nest.stage.size
     if size.total > 2 * _RUN_CODE:
         return 0
+    kernel = nest.stage.then
+    if kernel and kernel.inputs[0].dtype == FLOAT64 and kernel.recipe.make in _COMPENSATED:
+        return 1  # it adds its terms one by one, so a run would only be more code to compile
     return min(max(_RUN_CODE // max(size.usual, 1), 1), LONGEST_RUN)
 
 
