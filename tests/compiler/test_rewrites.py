@@ -110,3 +110,13 @@ def test_a_fused_power_of_integers_refuses_a_negative_exponent(size):
     y[77] = -1
     with pytest.raises(gradwire.InvalidArgumentError, match="raised to the power -1"):
         np.asarray(f(x, y))
+
+
+@pytest.mark.parametrize(
+    ("size", "steps", "fuses"), [(20_000, 20, 1), (20_000, 3, 0), (999, 300, 0)]
+)
+def test_many_kernels_of_a_middling_size_are_fused(size, steps, fuses):
+    def f(x):
+        return sum(x * k for k in range(2, steps + 2))
+
+    assert ("fused" in gradwire.explain(f)(np.zeros(size))) == fuses

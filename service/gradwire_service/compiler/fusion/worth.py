@@ -2,13 +2,16 @@
 
 from collections import Counter
 
+from ...ir.kernels import Map
 from ...ir.views import RESERVED
 from ..instructions import Lowered, LoweredLoop
 from ..job import Job
+from . import rows
 
 UNKNOWN_STEPS = 1000  # that a while_loop is taken to have
 _LAUNCH_WORK = 256  # elements that take as long as starting a kernel
-_PARTS, _TOGETHER = 8, 4
+_PARTS, _TOGETHER = 8, 3
+_CHEAP = 16  # instructions
 
 
 def _work(lowered: Lowered) -> list[int]:
@@ -24,10 +27,14 @@ def _work(lowered: Lowered) -> list[int]:
 
 
 def _is_heavy(lowered: Lowered, least: int) -> bool:
-    """Whether one kernel has that much work, or many have a good part of it."""
-    work = _work(lowered)
-    together = sum(each for each in work if _PARTS * each >= least)
-    return max(work, default=0) >= least or together >= _TOGETHER * least
+    """Whether one kernel has that much work, or many that wait for memory have a part of it."""
+    work, kernels = _work(lowered), (instruction.kernel for instruction in lowered.instructions)
+    parts = (
+        size
+        for size, kernel in zip(work, kernels, strict=True)
+        if _PARTS * size >= least and isinstance(kernel, Map) and rows.size(kernel).usual <= _CHEAP
+    )
+    return max(work, default=0) >= least or sum(parts) >= _TOGETHER * least
 
 
 def _shares_values(lowered: Lowered) -> bool:
