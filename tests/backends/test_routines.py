@@ -45,8 +45,8 @@ def test_one_matrix_reaches_the_library_in_float64_with_no_batch_axis(cpu, monke
         return routine(x, *arguments, **options)
 
     monkeypatch.setattr(np.linalg, op, watched)
-    results = computed(cpu, op, x=np.eye(50, dtype="float32"))  # too large for a native kernel
-    assert given == [(np.float64, (50, 50))]
+    results = computed(cpu, op, x=np.eye(64, dtype="float32"))  # too large for a native kernel
+    assert given == [(np.float64, (64, 64))]
     assert all(each.dtype == np.float32 for each in results)
 
 

@@ -27,9 +27,9 @@ STEPS = {
 }
 
 
-@pytest.mark.parametrize(
-    "kind", ["rows", *(pytest.param(k, marks=pytest.mark.slow) for k in ("vector", "columns"))]
-)
+@pytest.mark.slow
+@pytest.mark.every_backend
+@pytest.mark.parametrize("kind", STEPS)
 def test_a_weights_gradient_is_one_product_after_the_loop(rng, kind):
     product, shape = STEPS[kind]
     w, xs = rng.normal(size=(32, 32)) / 8, rng.normal(size=(3, *shape))

@@ -11,7 +11,7 @@ from ..formulas.matrices import ILL_CONDITIONED
 # Of the inverse of a balanced matrix, whose largest element is then about its condition number.
 # Up to the first, its product with the determinant is accurate. Past the second, higher derivatives
 # would lose most of their digits to cancellation.
-_WELL_CONDITIONED, _ILL_CONDITIONED = 2.0**16, ILL_CONDITIONED
+WELL_CONDITIONED, _ILL_CONDITIONED = 2.0**16, ILL_CONDITIONED
 _OF_ZEROS = -(1 << 30)  # the exponent of a row or column of zeros, which no others can make up for
 _SVD_ERROR = 2.0**-46  # relative to the largest singular value
 _MATRIX = -2, -1
@@ -90,7 +90,7 @@ def cofactors(
     except np.linalg.LinAlgError:  # its own pivots were rounded otherwise
         inverse = xp.full_like(x, math.nan)
     condition = xp.where(singular, math.inf, abs(inverse).max(_MATRIX, keepdims=True))
-    shares, hard = inverse.copy(), ~(condition < _WELL_CONDITIONED)[..., 0, 0]
+    shares, hard = inverse.copy(), ~(condition < WELL_CONDITIONED)[..., 0, 0]
     if hard.any():
         by_inverse = sign[hard], logarithm[hard], inverse[hard]
         checked = _checked_by_svd(xp, x[hard], slogdet, svd, *by_inverse)

@@ -247,6 +247,20 @@ class RoutineCall:
             for number in range(len(self._pieces)):
                 run_piece(number)
 
+    def repair(self, library: Library, arrays: Sequence[Any]) -> None:
+        """Like `run`, but only for the members of the batch whose first result is not finite."""
+        count = len(self._kernel.inputs)
+        for piece in self._pieces:
+            parts: list[Any] = list(map(operator.getitem, arrays, piece))
+            members = len(parts[0]) if parts[0].ndim == arrays[0].ndim else 1
+            failed = ~np.isfinite(parts[count]).reshape(members, -1).all(1)
+            if failed.all():
+                self._run_piece(library, parts)
+            elif failed.any():
+                self._run_piece(library, chosen := [each[failed] for each in parts])
+                for out, values in zip(parts[count:], chosen[count:], strict=True):
+                    out[failed] = values
+
     def _run_piece(self, library: Library, piece: list[Any]) -> None:
         library.check()
         name, label, count = self._kernel.name, self._kernel.label, len(self._kernel.inputs)

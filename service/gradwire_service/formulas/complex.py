@@ -60,13 +60,19 @@ def divide(_: Precision, x: Complex, y: Complex) -> Complex:
 
 
 def _exp(z: Complex) -> Complex:
-    """In two factors, since the modulus may overflow where a part does not."""
-    root = exp(_DOUBLE, z.real * 0.5)
-    x, y = root * cos(_DOUBLE, z.imag) * root, root * sin(_DOUBLE, z.imag) * root
+    """An extreme modulus is in two factors, since it may overflow where a part does not."""
+    halved = abs(z.real) > 700
+    root = exp(_DOUBLE, where(halved, z.real * 0.5, z.real))
+    other = where(halved, root, 1.0)
+    x, y = root * cos(_DOUBLE, z.imag) * other, root * sin(_DOUBLE, z.imag) * other
     # An angle that is not finite leaves a modulus of 0 or infinity known.
-    angled, zero = abs(z.imag) < math.inf, root.equals(0)
+    angled, zero = abs(z.imag) < math.inf, z.real.equals(-math.inf)
     x = where(~angled & (zero | z.real.equals(math.inf)), root, x)
     return Complex(x, where(z.imag.equals(0), z.imag, where(~angled & zero, 0.0, y)))
+
+
+def exponential(_: Precision, z: Complex) -> Complex:
+    return _exp(z)
 
 
 def expm1(_: Precision, z: Complex) -> Complex:
@@ -75,10 +81,7 @@ def expm1(_: Precision, z: Complex) -> Complex:
     near = fma(real.expm1(_DOUBLE, z.real), cos(_DOUBLE, z.imag), half_sine * half_sine * -2)
     # The standard has +0 for both zeros.
     near = where(is_zero(z), 0.0, near)
-    found = Complex(where(abs(z.real) < 1, near, whole.real - 1), whole.imag)
-    # With no finite angle the standard has NaN, even where the modulus underflows.
-    undefined = (abs(z.real) < math.inf) & ~(abs(z.imag) < math.inf)
-    return _where(undefined, Complex(constant(math.nan), constant(math.nan)), found)
+    return Complex(where(abs(z.real) < 1, near, whole.real - 1), whole.imag)
 
 
 def _squared_modulus_plus(z: Complex, term: Value) -> Value:
@@ -141,6 +144,7 @@ def power(precision: Precision, x: Complex, y: Complex) -> Complex:
 
 # Those of the op complex_function. The array library has the others.
 FUNCTIONS: dict[str, Formula] = {
+    "exp": exponential,
     "expm1": expm1,
     "log": log,
     "log1p": log1p,

@@ -1,6 +1,6 @@
 """Calls into NumPy and LAPACK. Neither can be stopped, so each gets a piece of work at a time.
 
-Small transforms and factorisations have native kernels, which leave only their failures to NumPy.
+Small sorts, transforms and factorisations have native kernels, which leave NumPy their failures.
 """
 
 import ctypes
@@ -18,11 +18,10 @@ from ...ir.views import View
 from .. import Addresses, Launch
 from ..blocks import Library
 from ..routines import RoutineCall
-from . import fourier
+from . import fourier, sorting
 from .linalg import products, small, spectra
 from .linalg.lapack import call, checked, indices, prefix, use_one_blas_thread, zeros
 from .linalg.products import load_substitution, multiply, substitute
-from .sorting import argsort_in_pieces, is_long
 from .threads import Threads
 
 _Array: TypeAlias = NDArray[Any]
@@ -101,7 +100,8 @@ def array_at(addresses: Addresses, view: View) -> _Array:
     return np.ndarray(view.shape, view.dtype, memory, 0, strides)
 
 
-def _in_python(threads: Threads, kernel: Call) -> Launch:
+def _in_python(threads: Threads, kernel: Call, repairs: bool) -> Launch:
+    """If it `repairs`, the members of the batch whose first result is finite are left alone."""
     routine = RoutineCall(kernel)
     if kernel.name == "solve_triangular" and kernel.inputs[1].dtype.kind != "c":
         load_substitution(kernel.inputs[1])
@@ -111,9 +111,11 @@ def _in_python(threads: Threads, kernel: Call) -> Launch:
         check = threads.session.cancellation.check
         use_one_blas_thread()
         with np.errstate(all="ignore"):
-            if kernel.name == "argsort" and is_long(arrays[0][0]):
+            if repairs:
+                routine.repair(Lapack(threads, check), arrays)
+            elif kernel.name == "argsort" and sorting.is_long(arrays[0][0]):
                 for line, order in zip(*arrays, strict=True):
-                    argsort_in_pieces(line, order, check)
+                    sorting.argsort_in_pieces(line, order, check)
             else:
                 routine.run(Lapack(threads, check), arrays)
 
@@ -131,8 +133,11 @@ def _native(threads: Threads, kernel: Call) -> Launch | None:
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
     """If a native kernel's first result is not finite, NumPy does the work again, or refuses it."""
-    careful = _in_python(threads, kernel)
-    if (quick := _native(threads, kernel)) is None:
+    if sorting.suits(kernel):
+        return sorting.prepare(threads, kernel)
+    quick = _native(threads, kernel)
+    careful = _in_python(threads, kernel, repairs=quick is not None)
+    if quick is None:
         return careful
 
     def again(_: int, addresses: Addresses, __: int) -> None:

@@ -1,10 +1,11 @@
-"""Factorisations of small real matrices, as kernels that call LAPACK with no Python between.
+"""Factorisations of small matrices, as kernels that call LAPACK with no Python between.
 
 NumPy calls the same routines, but a call of it takes longer than they do. A matrix that is not
 finite, or that LAPACK refuses, only gets a NaN in its first result: see `library.prepare`.
 """
 
 import math
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -13,16 +14,23 @@ from gradwire._core import FLOAT64
 
 from ....ir.kernels import Call
 from ... import Launch
+from ...cofactors import WELL_CONDITIONED
 from ...llvm import jit
 from ...llvm.builder import Int, Register, Variable
 from ..table import KernelBuilder, pack, pack_arrays
 from ..threads import Threads
 from .lapack import IN_WHEEL, address_of, use_one_blas_thread
 
-_MOST_ELEMENTS = 2048  # of any matrix
-_WORKSPACE = 6 * _MOST_ELEMENTS
-_FUNCTIONS = "dgesv", "dpotrf", "dgetrf", "dgeqrf", "dorgqr", "dsyevd", "dgesdd"
-_EXPONENT = 0x7FF << 52  # all of its bits, as in an infinity or NaN
+_MOST_ELEMENTS = 4095  # of any matrix
+_WORKSPACE = 6 << 12
+_MOST_THREADS = 8  # since BLAS keeps a large buffer for each, and has only so many
+_FUNCTIONS: tuple[str, ...] = "dgesv", "dpotrf", "dgetrf", "dgeqrf", "dorgqr", "dsyevd", "dgesdd"
+_FUNCTIONS += "zgesv", "zpotrf", "zheevd"
+_FOR_COMPLEX = "solve", "cholesky", "eigh"
+
+
+def _bits(x: float) -> int:
+    return int.from_bytes(struct.pack("<d", x), "little", signed=True)
 
 
 class _Matrix(NamedTuple):
@@ -36,27 +44,45 @@ class _Matrix(NamedTuple):
 class _Writer(KernelBuilder):
     """A *room* is on the stack, and holds a matrix by columns."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_complex: bool) -> None:
         super().__init__()
         self._functions = dict(zip(_FUNCTIONS, self.read_numbers(len(_FUNCTIONS)), strict=True))
+        self.is_complex, self._size = is_complex, 16 if is_complex else 8
+        self._type = "<2 x double>" if is_complex else "double"
         self.faults = Variable(self, 0)  # not 0 once this matrix has failed
 
     def room(self, elements: int = _MOST_ELEMENTS) -> Register:
-        return self.pointer(self.stack(8 * elements))
+        return self.pointer(self.stack(self._size * elements))
 
     def at(self, room: Register, index: Int) -> Register:
-        return self.cast("ptrtoint", room, "i64") + index * 8
+        return self.cast("ptrtoint", room, "i64") + index * self._size
+
+    def number(self, x: float) -> Register:
+        return self.cast("bitcast", _bits(x), "double")
+
+    def times(self, x: Register, y: Register) -> Register:
+        return self.compute("double", "fmul {}, {.name}", x, y)
+
+    def magnitude(self, x: Register) -> Register:
+        """Its bits without the sign, which are ordered as the sizes of numbers are."""
+        return self.cast("bitcast", x, "i64") & (1 << 63) - 1
+
+    def expect(self, x: Register, low: float, high: float) -> None:
+        """The matrix fails unless low ≤ |x| < high."""
+        holds = self.is_below(self.magnitude(x) - _bits(low), _bits(high) - _bits(low))
+        self.faults.set(self.select(holds, self.faults.get(), 1))
 
     @contextmanager
-    def _elements(self, x: _Matrix) -> Iterator[tuple[Register, Register, Register]]:
+    def elements(self, x: _Matrix) -> Iterator[tuple[Register, Register, Register]]:
         with self.loop(x.columns) as j, self.loop(x.rows) as i:
             yield i, j, x.address + i * x.down + j * x.across
 
     def copy_in(self, x: _Matrix) -> Register:
         room = self.room()
-        with self._elements(x) as (i, j, address):
-            self.store(bits := self.load("i64", address), self.at(room, j * x.rows + i))
-            self.faults.set(self.select((bits & _EXPONENT).equals(_EXPONENT), 1, self.faults.get()))
+        with self.elements(x) as (i, j, address):
+            for part in range(0, self._size, 8):
+                self.expect(number := self.load("double", address + part), 0, math.inf)
+                self.store(number, self.at(room, j * x.rows + i) + part)
         return room
 
     def copy_out(
@@ -66,9 +92,10 @@ class _Writer(KernelBuilder):
         out: _Matrix,
         is_zero: Callable[[Register, Register], Register] | None = None,
     ) -> None:
-        with self._elements(out) as (i, j, address):
-            bits = self.load("i64", self.at(room, j * pitch + i))
-            self.store(self.select(is_zero(i, j), 0, bits) if is_zero else bits, address)
+        with self.elements(out) as (i, j, address):
+            x, zero = self.load(self._type, self.at(room, j * pitch + i)), "zeroinitializer"
+            x = self.select(is_zero(i, j), self.literal(x.type, zero), x) if is_zero else x
+            self.store(x, address)
 
     def lapack(self, name: str, *arguments: Register | int | str) -> None:
         """Fortran takes the address of each, and of the status. Then come the strings' lengths."""
@@ -88,28 +115,63 @@ class _Writer(KernelBuilder):
 
 def _solve(b: _Writer, x: _Matrix, y: _Matrix, out: _Matrix) -> None:
     n, a, sides = x.rows, b.copy_in(x), b.copy_in(y)
-    b.lapack("dgesv", n, y.columns, a, n, b.room(), sides, n)
+    b.lapack("zgesv" if b.is_complex else "dgesv", n, y.columns, a, n, b.room(), sides, n)
     b.copy_out(sides, n, out)
 
 
 def _cholesky(b: _Writer, x: _Matrix, out: _Matrix) -> None:
-    b.lapack("dpotrf", "L", x.rows, a := b.copy_in(x), x.rows)
+    b.lapack("zpotrf" if b.is_complex else "dpotrf", "L", x.rows, a := b.copy_in(x), x.rows)
     b.copy_out(a, x.rows, out, lambda i, j: i < j)
 
 
-def _slogdet(b: _Writer, x: _Matrix, sign: _Matrix, logarithm: _Matrix) -> None:
-    n, a, pivots = x.rows, b.copy_in(x), b.room()
-    b.lapack("dgetrf", n, n, a, n, pivots)
-    signs, total = (Variable(b, b.literal("double", each)) for each in ("1.0", "0.0"))
+@contextmanager
+def _signed_pivots(b: _Writer, n: Register, lu: Register, swaps: Register) -> Iterator[Register]:
+    """Loops over the factors of the determinant."""
     with b.when(b.faults.get().equals(0)), b.loop(n) as k:
-        pivot, row = b.load("double", b.at(a, k * (n + 1))), b.load("i64", b.at(pivots, k))
-        pivot = b.select(row.equals(k + 1), pivot, b.compute("double", "fneg {}", pivot))
-        unit = b.call("double", "llvm.copysign.f64", b.literal("double", "1.0"), pivot)
+        pivot, row = b.load("double", b.at(lu, k * (n + 1))), b.load("i64", b.at(swaps, k))
+        yield b.select(row.equals(k + 1), pivot, b.times(pivot, b.number(-1)))
+
+
+def _slogdet(b: _Writer, x: _Matrix, sign: _Matrix, logarithm: _Matrix) -> None:
+    n, a, swaps = x.rows, b.copy_in(x), b.room()
+    b.lapack("dgetrf", n, n, a, n, swaps)
+    signs, total = Variable(b, b.number(1)), Variable(b, b.number(0))
+    with _signed_pivots(b, n, a, swaps) as pivot:
+        signs.set(b.times(signs.get(), b.call("double", "llvm.copysign.f64", b.number(1), pivot)))
         term = b.call("double", "llvm.log.f64", b.call("double", "llvm.fabs.f64", pivot))
-        signs.set(b.compute("double", "fmul {}, {.name}", signs.get(), unit))
         total.set(b.compute("double", "fadd {}, {.name}", total.get(), term))
     b.store(signs.get(), sign.address)
     b.store(total.get(), logarithm.address)
+
+
+def _determinant(b: _Writer, n: Register, lu: Register, swaps: Register) -> Register:
+    product = Variable(b, b.number(1))
+    with _signed_pivots(b, n, lu, swaps) as pivot:
+        product.set(b.times(product.get(), pivot))
+        b.expect(product.get(), 2.0**-800, 2.0**800)
+    return product.get()
+
+
+def _det(b: _Writer, x: _Matrix, out: _Matrix) -> None:
+    n, a, swaps = x.rows, b.copy_in(x), b.room()
+    b.lapack("dgetrf", n, n, a, n, swaps)
+    b.store(_determinant(b, n, a, swaps), out.address)
+
+
+def _cofactors(b: _Writer, x: _Matrix, out: _Matrix, turned_inverse: _Matrix) -> None:
+    """Only of a matrix that is well conditioned, and far from the ends of the range, as it is."""
+    n, a, swaps, inverse, peak = x.rows, b.copy_in(x), b.room(), b.room(), Variable(b, 0)
+    with b.elements(x) as (i, j, address):
+        peak.set(b.max(peak.get(), b.magnitude(b.load("double", address))))
+        b.store(b.select(i.equals(j), b.number(1), b.number(0)), b.at(inverse, j * n + i))
+    b.expect(largest := b.cast("bitcast", peak.get(), "double"), 2.0**-200, 2.0**200)
+    b.lapack("dgesv", n, n, a, n, swaps, inverse, n)
+    determinant = _determinant(b, n, a, swaps)
+    with b.elements(out) as (i, j, address):
+        element = b.load("double", b.at(inverse, i * n + j))
+        b.expect(b.times(element, largest), 0, WELL_CONDITIONED / 2)
+        b.store(b.times(element, determinant), address)
+        b.store(element, turned_inverse.address + (address - out.address))
 
 
 def _qr(b: _Writer, x: _Matrix, q: _Matrix, r: _Matrix) -> None:
@@ -121,8 +183,11 @@ def _qr(b: _Writer, x: _Matrix, q: _Matrix, r: _Matrix) -> None:
 
 
 def _eigh(b: _Writer, x: _Matrix, values: _Matrix, vectors: _Matrix) -> None:
-    n, a, work = x.rows, b.copy_in(x), (b.room(_WORKSPACE), _WORKSPACE, b.room(), _MOST_ELEMENTS)
-    b.lapack("dsyevd", "V", "L", n, a, n, b.pointer(values.address), *work)
+    n, a, name = x.rows, b.copy_in(x), "zheevd" if b.is_complex else "dsyevd"
+    half = _WORKSPACE // 2  # a complex room holds twice as many reals
+    work: list[Int] = [b.room(half // 2), half // 2] if b.is_complex else []
+    work += b.room(half >> b.is_complex), half, b.room(), _MOST_ELEMENTS
+    b.lapack(name, "V", "L", n, a, n, b.pointer(values.address), *work)
     b.copy_out(a, n, vectors)
 
 
@@ -139,18 +204,27 @@ def _svd(b: _Writer, x: _Matrix, u: _Matrix, values: _Matrix, vh: _Matrix) -> No
     b.copy_out(right, vh.rows, vh)
 
 
+def _svdvals(b: _Writer, x: _Matrix, values: _Matrix) -> None:
+    m, a, spare = x.rows, b.copy_in(x), b.room()
+    results = b.pointer(values.address), spare, 1, spare, 1
+    b.lapack("dgesdd", "N", m, x.columns, a, m, *results, b.room(_WORKSPACE), _WORKSPACE, spare)
+
+
 _ROUTINES: dict[str, Callable[..., None]] = {
     "solve": _solve,
     "cholesky": _cholesky,
     "slogdet": _slogdet,
+    "det": _det,
+    "cofactors": _cofactors,
     "qr": _qr,
+    "svdvals": _svdvals,
     "eigh": _eigh,
     "svd": _svd,
 }
 
 
-def _write(name: str, inputs: int, outputs: int) -> KernelBuilder:
-    b = _Writer()
+def _write(name: str, is_complex: bool, inputs: int, outputs: int) -> KernelBuilder:
+    b = _Writer(is_complex)
     views = [(b.read_array(FLOAT64).address, *b.read_numbers(5)) for _ in range(inputs + outputs)]
     with b.loop(b.job.end, start=b.job.first) as k:
         b.stop_if_cancelled()
@@ -167,8 +241,8 @@ def _write(name: str, inputs: int, outputs: int) -> KernelBuilder:
 
 def suits(kernel: Call) -> bool:
     largest = max(math.prod(view.shape[1:]) for view in (*kernel.inputs, *kernel.outputs))
-    is_real = kernel.inputs[0].dtype == FLOAT64
-    return IN_WHEEL and kernel.name in _ROUTINES and is_real and largest <= _MOST_ELEMENTS
+    names = _ROUTINES if kernel.inputs[0].dtype == FLOAT64 else _FOR_COMPLEX
+    return IN_WHEEL and kernel.name in names and largest <= _MOST_ELEMENTS
 
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
@@ -176,6 +250,13 @@ def prepare(threads: Threads, kernel: Call) -> Launch:
     table, (count, rows, columns) = pack(*map(address_of, _FUNCTIONS)), kernel.inputs[0].shape
     for view in (*kernel.inputs, *kernel.outputs):
         sizes, strides = (*view.shape, 1, 1)[1:3], (*view.strides, 0, 0)[:3]
-        table += pack_arrays(view) + pack(*sizes, *(8 * each for each in strides))
-    code = jit.load(_write, kernel.name, len(kernel.inputs), len(kernel.outputs))
-    return threads.launch(code, table, count, count * 32 * (8 + rows * columns))
+        table += pack_arrays(view) + pack(*sizes, *(view.dtype.itemsize * each for each in strides))
+    code = jit.load(
+        _write,
+        kernel.name,
+        kernel.inputs[0].dtype != FLOAT64,
+        len(kernel.inputs),
+        len(kernel.outputs),
+    )
+    work = count * 32 * (8 + rows * columns)
+    return threads.launch(code, table, count, work, most_threads=_MOST_THREADS)
