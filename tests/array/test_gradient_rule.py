@@ -326,3 +326,15 @@ def test_so_is_one_in_the_five_ops_own_gradients(remote, dtype, n):
 def test_a_choice_that_a_nan_spoils_has_no_gradient(f, x, right):
     for got in in_both_modes(f, x):
         assert_array_equal(got, right)
+
+
+@pytest.mark.parametrize("unused", [inf, -inf, nan])
+def test_an_unused_row_does_not_spoil_the_tangent_of_a_later_layers_gradient(unused):
+    w, v = np.array([[0.5, -0.3]]), np.array([[1.0, 2.0, 3.0], [0.5, 0.2, 0.1]])
+
+    def tangent(x):
+        by_v = gradwire.grad(lambda v, w: xp.sin((x @ w @ v)[1:]).sum())
+        return gradwire.jvp(lambda w: by_v(v, w), (w,), (0.3 * w,))[1]
+
+    x = np.array([[unused], [1.0], [2.0]])
+    assert_allclose(tangent(x), tangent(np.nan_to_num(x, nan=0, posinf=0, neginf=0)), rtol=1e-13)

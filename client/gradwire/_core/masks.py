@@ -129,7 +129,7 @@ def masked(gradient: Node, used: Mask, infinities: bool = False) -> Node:
 
 def _masked_rule(g: Gradient, out: Node) -> Gradient:
     used = both(g.used, out["used"])
-    return Gradient(masked(g.value, used), used)
+    return Gradient(masked(g.value, used, out.attributes["infinities"]), used)
 
 
 Primitive(

@@ -62,7 +62,7 @@ def _rule(by: str, g: Gradient, out: Node) -> Gradient:
     if (mask := _used_by(g, name)) is not None:
         fields |= {"used": transposed(mask), "masks": name}
     value = apply("_matmul", **fields, in_rule=True)
-    return Gradient(masked(value, used) if own == by else value, used)
+    return Gradient(masked(value, used, infinities=True) if own == by else value, used)
 
 
 # Matrices of one dtype that BLAS has. In a backward rule's own product, no zero may win. There
