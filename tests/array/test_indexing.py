@@ -33,6 +33,33 @@ def test_a_wrong_index_raises_at_once(index):
         xp.asarray(X)[index]
 
 
+def assigned(x, index):
+    x[index] = 1.0
+    return x
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda i: assigned(xp.zeros(0), i),
+        lambda i: xp.zeros((0, 0))[:, i],
+        lambda i: gradwire.vmap(lambda k: assigned(xp.zeros(0), k))(i),
+        lambda i: xp.scatter_add(xp.zeros(0), i, 1.0),
+        lambda i: xp.segment_sum(i * 1.0, i, 0),
+    ],
+)
+def test_an_empty_axis_takes_no_index_though_the_result_is_empty(f):
+    with pytest.raises(IndexError, match="out of bounds"):
+        gradwire.jit(f)(np.array([0, 1]))
+
+
+def test_an_empty_axis_takes_an_empty_index_and_any_in_a_branch_that_is_not_taken():
+    none = xp.arange(0)
+    assert assigned(xp.zeros(0), none).tolist() == xp.segment_sum(none, none, 0).tolist() == []
+    maybe = gradwire.jit(lambda x, i: gradwire.cond(i < 0, lambda: assigned(x + 1, i), lambda: x))
+    assert maybe(np.zeros(0), 0).tolist() == []
+
+
 def test_an_index_that_only_the_server_can_check_names_its_line():
     wrong = xp.asarray(X)[xp.arange(2) * 7]
     line = test_an_index_that_only_the_server_can_check_names_its_line.__code__.co_firstlineno + 1

@@ -129,6 +129,12 @@ def _check_bounds(indices: Any, size: int, axis: int) -> None:
             raise IndexingError(f"index {end} is out of bounds for axis {axis} with size {size}")
 
 
+def check_indexable(size: int, indexed: tuple[int, ...]) -> None:
+    """Refuse indices of this shape on an empty axis, where no kernel would run to check them."""
+    if not size and 0 not in indexed and not may_not_run():
+        raise IndexingError("every index is out of bounds for an axis with size 0")
+
+
 def _positions(item: Value, covered: tuple[int, ...], axis: int) -> Value:
     """From an array of integers or a mask, on the axes of these sizes."""
     if _is_mask(item):
@@ -179,6 +185,8 @@ def parse(index: Any, shape: tuple[int, ...]) -> Index:
             parts.append(range(size))
         merged.append(size)
         axis += len(covered)
+    for k in arrays:
+        check_indexable(merged[k], _common_shape(arrays))
     # As in NumPy, the arrays' shape comes first unless they and the integers are side by side.
     at, place = before if not picks or picks[-1] - picks[0] < len(picks) else (0, 0)
     result = *sizes[:place], *_common_shape(arrays), *sizes[place:]

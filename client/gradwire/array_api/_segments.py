@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 from .._array.array import Array
-from .._array.indexing import to_indices
+from .._array.indexing import check_indexable, to_indices
 from .._array.operands import cast, number, to_value
 from .._array.values import record
 from .._core import BOOL, FLOAT64, INT64
 from ._dtypes import common_dtype
 from ._elementwise import in_own_dtype
-from ._manipulation import as_array
+from ._manipulation import as_array, to_axis
 from ._scaling import converted, with_headroom
 
 __all__ = ["scatter_add", "segment_logsumexp", "segment_max", "segment_mean", "segment_sum"]
@@ -25,15 +25,18 @@ def scatter_add(x: Any, indices: Any, updates: Any, axis: int = 0) -> Array:
     array = as_array(x)
     dtype = common_dtype(array, updates)  # the op would round each update to x's dtype
     terms = number(updates, dtype) if type(updates) is int else cast(to_value(updates), dtype)
-    start = converted(array, dtype)._value
-    added = record("scatter_add", start, y=terms, indices=to_indices(indices), axis=axis)
+    start, places = converted(array, dtype)._value, to_indices(indices)
+    added = record("scatter_add", start, y=terms, indices=places, axis=axis)
+    check_indexable(array.shape[to_axis(axis, array.ndim)], places.spec.shape)
     return in_own_dtype(Array(added), array.dtype)
 
 
 def _by_segment(op: str, x: Any, segment_ids: Any, count: int) -> Array:
     rows = as_array(x)
     rows = converted(rows, INT64) if rows.dtype == BOOL else rows
-    return Array(record(op, rows._value, indices=to_indices(segment_ids), num_segments=count))
+    combined = Array(record(op, rows._value, indices=to_indices(segment_ids), num_segments=count))
+    check_indexable(len(combined), rows.shape[:1])
+    return combined
 
 
 def segment_sum(x: Any, segment_ids: Any, num_segments: int) -> Array:
