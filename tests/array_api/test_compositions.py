@@ -119,6 +119,30 @@ def test_linspace_takes_traced_ends():
     close(xp.stack([value, *gradients]), [-5e307, 0.75, 0.25])
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.linspace(x[0], 4, 3)",
+        "np.linspace(x[:1, 0], x[1, :1], 4, endpoint=False)",
+        "np.linspace(np.array([[1], [2]]), x[0], 2)",
+        "np.argsort(x, axis=None)",
+        "x.argsort(None)",
+        "np.sort(x, axis=None)",
+        "np.fft.hfft(x, norm=None)",
+        "np.fft.ihfft(x, norm=None)",
+    ],
+)
+def test_an_argument_that_only_numpy_allows_means_what_it_does_there(expression):
+    x = np.array([[3, 1, 2], [-1, 5, 0.5]])
+    got, right = (eval(expression, {"np": np, "x": each}) for each in (xp.asarray(x), x))
+    assert_allclose(np.asarray(got), right, rtol=1e-14, strict=True)
+
+
+def test_a_matrix_has_no_fractional_power():
+    with pytest.raises(gradwire.InvalidArgumentError, match="expected a whole number"):
+        linalg.matrix_power(xp.eye(2) * 4, 1.5)
+
+
 def test_a_count_that_would_wrap_is_refused():
     with pytest.raises(OverflowError, match="does not fit int64"):
         xp.arange(2**63 - 2, 2**63 + 2)

@@ -194,8 +194,8 @@ def arange(
 
 
 def linspace(
-    start: complex,
-    stop: complex,
+    start: Any,
+    stop: Any,
     /,
     num: int,
     *,
@@ -203,15 +203,19 @@ def linspace(
     device: Any = None,
     endpoint: bool = True,
 ) -> Array:
-    """`num` evenly spaced numbers from `start` to `stop`."""
+    """`num` evenly spaced numbers from `start` to `stop`.
+
+    The ends may be arrays that broadcast together. The numbers then lie along a new first axis.
+    """
     if (num := operator.index(num)) < 0:
         raise InvalidArgumentError(f"num is {num}; expected 0 or more", "num")
     # An end may be a NumPy scalar of a narrow dtype, or a traced array.
     start, stop = (
-        widened(end) if isinstance(end, Array) else np.asarray(end).item() * 1.0
+        widened(end) if isinstance(end, Array) or np.ndim(end) else np.asarray(end).item() * 1.0
         for end in (start, stop)
     )
-    places, gaps, scale = arange(float(num)), num - bool(endpoint), _scale_of(start, stop)
+    places = arange(float(num)).reshape(num, *[1] * max(np.ndim(start), np.ndim(stop)))
+    gaps, scale = num - bool(endpoint), _scale_of(start, stop)
     result = places * ((stop * scale - start * scale) / max(gaps, 1)) + start * scale
     result = result if type(scale) is float and scale == 1 else result / scale
     result = where(places == gaps, stop, result) if endpoint and gaps else result

@@ -44,14 +44,22 @@ def argmin(x: Any, /, *, axis: int | None = None, keepdims: bool = False) -> Arr
     return argmax(reversed_order(to_value(x)), axis=axis, keepdims=keepdims)
 
 
-def argsort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
-    """The positions that would sort each line. It is always stable, and NaN is the largest."""
-    return Array(record("argsort", to_value(x), axis=axis, descending=descending))
+def argsort(
+    x: Any, /, *, axis: int | None = -1, descending: bool = False, stable: bool = True
+) -> Array:
+    """The positions that would sort each line, or with an `axis` of None, the flattened array.
+
+    It is always stable, and NaN is the largest.
+    """
+    array, axis = (as_array(x).ravel(), 0) if axis is None else (x, axis)
+    return Array(record("argsort", to_value(array), axis=axis, descending=descending))
 
 
-def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
-    """Each line in order."""
-    array = as_array(x)
+def sort(
+    x: Any, /, *, axis: int | None = -1, descending: bool = False, stable: bool = True
+) -> Array:
+    """Each line in order, or with an `axis` of None, the flattened array."""
+    array, axis = (as_array(x).ravel(), 0) if axis is None else (as_array(x), axis)
     order = argsort(array, axis=axis, descending=descending)
     return take_along_axis(array, order, axis=axis) if array.ndim else array.copy()
 

@@ -74,14 +74,19 @@ def irfft(x: _Any, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "ba
     return _along(x, n, axis, norm, inverse=True, real=True)
 
 
+def _adjoint(norm: str | None) -> str:
+    """NumPy's default is None, which means "backward"."""
+    return _ADJOINT_NORMS.get(norm := norm or "backward", norm)
+
+
 def hfft(x: _Any, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> _Array:
     """The real spectrum of a Hermitian signal, from the first half of that signal."""
-    return _along(_elementwise.conj(x), n, axis, _ADJOINT_NORMS.get(norm, norm), True, real=True)
+    return _along(_elementwise.conj(x), n, axis, _adjoint(norm), True, real=True)
 
 
 def ihfft(x: _Any, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> _Array:
     """The inverse of `hfft`."""
-    return _elementwise.conj(_along(x, n, axis, _ADJOINT_NORMS.get(norm, norm), real=True))
+    return _elementwise.conj(_along(x, n, axis, _adjoint(norm), real=True))
 
 
 def fftn(x: _Any, /, *, s: _Sizes = None, axes: _Sizes = None, norm: _Norm = "backward") -> _Array:

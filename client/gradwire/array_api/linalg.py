@@ -193,6 +193,8 @@ def pinv(x: _Any, /, *, rtol: _Any = None) -> _Array:
 def matrix_power(x: _Any, n: int, /) -> _Array:
     """A square matrix to a whole power, by repeated squaring."""
     array = _as_array(x)
+    if n % 1 != 0:
+        raise _InvalidArgumentError(f"n is {n}; expected a whole number", "n")
     if array.ndim < 2 or array.shape[-1] != array.shape[-2]:
         raise _LinAlgError(f"x has shape {array.shape}; expected square matrices", "x")
     if n == 1:
