@@ -63,3 +63,25 @@ def test_sums_wrap(remote, rng, dtype):
         assert_array_equal(remote.sum(x, axis=axis), np.sum(x, axis=axis), strict=True)
     fused = xp.sum(xp.asarray(x) * 3 + 1, axis=0)
     assert_array_equal(np.asarray(fused), np.sum(x * 3 + 1, axis=0), strict=True)
+
+
+def test_a_list_that_is_assigned_must_fit_the_dtype(remote):
+    x = xp.zeros(2, dtype=xp.uint8)
+    with pytest.raises(OverflowError):
+        x[:] = [300, 1]
+    x[:] = [255, x[1] + 1]
+    assert x.tolist() == [255, 1]
+    wide = xp.zeros(2, dtype=xp.int64)
+    wide[:] = [2**53 + 1, 2.5]
+    assert wide.tolist() == [2**53 + 1, 2]
+
+
+def test_bounds_beyond_the_dtype_do_not_wrap(remote):
+    x = xp.asarray([1, 200], dtype=xp.uint8)
+    assert_array_equal(xp.clip(x, np.array([300, -5]), 400), np.uint8([255, 200]), strict=True)
+    assert_array_equal(xp.clip(x, max=np.array([-5, 100])), np.uint8([0, 100]), strict=True)
+
+
+def test_a_matrix_has_a_whole_number_of_rows():
+    with pytest.raises(TypeError, match="integer"):
+        xp.eye(2.5)

@@ -199,6 +199,8 @@ class Array(BaseArray):
     def __setitem__(self, key: Any, new: Any) -> None:
         if type(new) in (int, float):
             value = number(new, self.dtype)
+        elif isinstance(new, list | tuple | range):  # whose numbers must fit the dtype too
+            value = self._xp.asarray(new, dtype=self.dtype)._value
         else:
             value = (new if isinstance(new, Array) else self._xp.asarray(new))._value
         self._set(_keeping_lod(self._value, indexing.assign(self._value, key, value)))

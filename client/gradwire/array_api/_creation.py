@@ -226,7 +226,7 @@ def linspace(
 
 def _above_diagonal(rows: int, columns: int) -> Array:
     """For each place in a matrix, the number of the diagonal that it is on."""
-    if min(rows, columns) < 0:
+    if min(operator.index(rows), operator.index(columns)) < 0:
         raise InvalidShapeError(f"a matrix cannot have shape {rows, columns}")
     return arange(columns) - arange(rows)[:, None]
 

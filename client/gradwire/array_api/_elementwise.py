@@ -334,11 +334,13 @@ def _within(bound: Any, dtype: DType, *, upper: bool) -> Any:
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
-    """x, but no less than `min` and no more than `max`."""
+    """x, but no less than `min` and no more than `max`, as far as its dtype reaches."""
     result = Array(to_value(x))
     dtype = result.dtype
     result = result if min is None else maximum(result, _within(min, result.dtype, upper=False))
     result = result if max is None else minimum(result, _within(max, result.dtype, upper=True))
+    if result.dtype != dtype and dtype in INTEGERS and result.dtype in INTEGERS:
+        result = clip(result, np.iinfo(dtype).min, np.iinfo(dtype).max)  # or the cast would wrap
     return in_own_dtype(result, dtype)
 
 

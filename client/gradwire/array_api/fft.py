@@ -76,7 +76,7 @@ def irfft(x: _Any, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "ba
 
 def _adjoint(norm: str | None) -> str:
     """NumPy's default is None, which means "backward"."""
-    return _ADJOINT_NORMS.get(norm := norm or "backward", norm)
+    return _ADJOINT_NORMS.get(norm := "backward" if norm is None else norm, norm)
 
 
 def hfft(x: _Any, /, *, n: int | None = None, axis: int = -1, norm: _Norm = "backward") -> _Array:
