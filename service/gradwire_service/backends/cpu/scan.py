@@ -7,6 +7,7 @@ the cuts depend on the shape alone, so results do not depend on the number of th
 
 import functools
 from collections.abc import Sequence
+from typing import cast
 
 from ...formulas.elements import Words
 from ...formulas.scans import SHORTCUT_STEPS, OneWayScan, TwoWayScan
@@ -76,7 +77,8 @@ def _layout(
         share = count if lines[0] * lines[1] >= busy else divide_up(count, busy)
         vectors = group = min(divide_up(share, WIDTH), MOST_VECTORS)
         beside = _BESIDE if share * size >= 4 * _BESIDE else 0
-        if not is_two_way:  # which has more to do between stretches
+        # A two-way scan has more to do between stretches, so it keeps long ones if its rows allow.
+        if not is_two_way or (beside and size >= 8):
             stretch = rows_at_a_time(stride, stretch)
     else:
         vectors, group = 4 * CAPACITY // n if n <= stretch else 1, CAPACITY // min(n, stretch)
@@ -95,7 +97,7 @@ def _across(
     busy, size, is_two_way = threads.worth(first.size), first.dtype.itemsize, len(scans) > 1
     plan, blocks = _layout(first.shape, first.strides, carried, busy, size, is_two_way)
     arrays = pack_arrays(*lines, *(carries or [first] * len(scans)))  # the last may go unused
-    checkpoints = divide_up(first.shape[-1], SHORTCUT_STEPS) if is_two_way else 0
+    checkpoints = divide_up(first.shape[-1], cast(int, plan.stretch)) if is_two_way else 0
     scratch = checkpoints * blocks.vectors * SLOT * len(scans[0].start)
     table = arrays + pack(*plan) + pack_streaming(lines[:-1], [first]) + blocks.packed
     return threads.launch(code, table, blocks.number, first.size, scratch)
