@@ -52,7 +52,7 @@ def _record_widening(recorder: Recorder, table: Table, x: View, address: Word) -
 
 
 def record_routine(recorder: Recorder, table: Table, kernel: Call) -> None:
-    """CuPy compares float32's subnormals as zeros, so it sorts and searches in float64."""
+    """CuPy compares float32's subnormals as zeros, so it sorts in float64."""
     inputs, call = list(kernel.inputs), RoutineCall(kernel)
     narrow = [k for k, x in enumerate(inputs) if x.dtype == FLOAT32]
     with recorder.scratch(*(2 * inputs[k].distinct.nbytes for k in narrow)) as addresses:
