@@ -45,7 +45,7 @@ def test_one_matrix_reaches_the_library_in_float64_with_no_batch_axis(cpu, monke
         return routine(x, *arguments, **options)
 
     monkeypatch.setattr(np.linalg, op, watched)
-    results = computed(cpu, op, x=np.eye(64, dtype="float32"))  # too large for a native kernel
+    results = computed(cpu, op, x=np.eye(64, dtype="float32") + 1)  # too large for a native kernel
     assert given == [(np.float64, (64, 64))]
     assert all(each.dtype == np.float32 for each in results)
 
@@ -162,7 +162,7 @@ def test_a_long_sort_can_be_stopped_after_a_small_part(cpu, monkeypatch):
     "values", [np.arange(5000), [1], [np.nan, -0.0, 0.0, np.inf, -1], [True, False]], ids=len
 )
 def test_a_sort_in_pieces_is_stable_and_no_piece_is_large(cpu, monkeypatch, rng, values):
-    for name in ("_PIECE", "_RADIX_PIECE"):
+    for name in ("_PIECE", "_RADIX_PIECE", "_LONGEST_SHORT"):
         monkeypatch.setattr(f"gradwire_service.backends.cpu.sorting.{name}", 256)
     x = rng.choice(values, 3001)
     x = np.stack([x, np.sort(x), np.sort(x)[::-1]])
