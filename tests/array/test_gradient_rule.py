@@ -338,3 +338,37 @@ def test_an_unused_row_does_not_spoil_the_tangent_of_a_later_layers_gradient(unu
 
     x = np.array([[unused], [1.0], [2.0]])
     assert_allclose(tangent(x), tangent(np.nan_to_num(x, nan=0, posinf=0, neginf=0)), rtol=1e-13)
+
+
+def mixture_of(w):
+    return special.logsumexp(xp.log(w) + np.array([-1.0, -2.0]))
+
+
+def in_a_loop(w):
+    return gradwire.scan(lambda total, _: (total + mixture_of(w), None), 0.0, length=2)[0]
+
+
+@cases(
+    logsumexp=(mixture_of, [0, 0.5], [2 * np.e, 2]),
+    cumprod=(lambda x: xp.cumulative_prod(xp.sqrt(x))[-1] ** 2, [0, 2], [2, 0]),
+    solve=(lambda x: linalg.solve(np.eye(2), xp.sqrt(x))[0] ** 2, [0, 0], [1, 0]),
+    loop=(in_a_loop, [0, 0.5], [4 * np.e, 4]),
+)
+def test_a_zero_seed_hides_nothing_from_a_derivative_by_that_seed(f, x, right):
+    x, zeros, one = np.array(x, float), np.zeros(2), np.ones(())
+    pull_back = gradwire.vjp(f, x)[1]
+    by_tangent = gradwire.grad(lambda t: gradwire.jvp(f, (x,), (t,))[1])(zeros)
+    by_out_grad = gradwire.jvp(lambda g: pull_back(g)[0], (0 * one,), (one,))[1]
+    for got in by_tangent, by_out_grad:
+        assert_right_or_not_finite(got.numpy(), right)
+
+
+def test_a_zero_seed_that_moves_still_hides_its_value_from_the_other_arguments():
+    def slopes(x, g):
+        return gradwire.vjp(lambda x: special.softmax(xp.sqrt(x), 1), x)[1](g)[0][:, 0].sum()
+
+    x, g = np.array([[0.0, 1.0], [1.0, 4.0]]), np.array([[0.0, 0.0], [1.0, 0.0]])
+    by_x, by_g = gradwire.grad(slopes, argnums=(0, 1))(x, g)
+    assert_array_equal(by_x[0], [0, 0])
+    assert_array_equal(by_x, gradwire.grad(slopes)(x, g))
+    assert not np.isfinite(by_g.numpy()[0]).any()

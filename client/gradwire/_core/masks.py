@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from .dtypes import BOOL, FLOAT32, FLOATS, DType
 from .graph import Node, apply, constant, full, number_of, substitute
-from .record import Input, Kind, Primitive, X
+from .record import Input, Kind, Primitive, X, transparent
 from .shapes import broadcast_shapes
 from .tensors import TensorSpec
 
@@ -38,9 +38,13 @@ def _everywhere(holds: bool) -> Node:
     return constant(float(holds)).astype(BOOL)
 
 
+# A caller's gradient or tangent, in its second role as its own mask.
+GIVEN_MASK = transparent("_given_mask")
+
+
 def given(value: Node) -> Gradient:
     """A gradient or a tangent from the caller, whose zeros mean "not used"."""
-    return Gradient(value, None if number_of(value) else value)
+    return Gradient(value, None if number_of(value) else apply(GIVEN_MASK.name, value))
 
 
 def unused(like: Node) -> Gradient:

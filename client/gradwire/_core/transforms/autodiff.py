@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from ..dtypes import COMPLEX, FLOATS
 from ..errors import InvalidDTypeError, InvalidShapeError, brief
 from ..graph import RESULT, Node, ancestry, full, parameter, placeholder, substitute
-from ..masks import Gradient, added, given, substituted, summed_to, unused
+from ..masks import GIVEN_MASK, Gradient, added, given, substituted, summed_to, unused
 from ..naming import origins
 from ..tensors import TensorSpec
 
@@ -35,6 +35,14 @@ def passes_gradients(node: Node) -> bool:
     return has_rule and (len(node.specs) > 1 or node.dtype in DIFFERENTIABLE)
 
 
+def _moved_by(wanted: Sequence[Node], nodes: Sequence[Node]) -> set[Node]:
+    active = {node for node in wanted if node.dtype in DIFFERENTIABLE}
+    for node in nodes:
+        if not active.isdisjoint(node.read.values()) and passes_gradients(node):
+            active.add(node)
+    return active
+
+
 def pull_back(
     nodes: Sequence[Node],
     seeds: Iterable[tuple[Node, Gradient]],
@@ -46,6 +54,32 @@ def pull_back(
 
     `nodes` has all those that lie between, inputs first.
     """
+    seeds, active = list(seeds), _moved_by(wanted, nodes)
+    if not (masks := [node for node in nodes if node.op is GIVEN_MASK and node in active]):
+        return _pull_back(nodes, active, seeds, wanted, made, keeps_masks)
+    # The nodes hold an earlier derivative, whose seed moves. A zero of that seed is about to be
+    # used, so it must hide nothing from the wanted nodes that move it.
+    sources, everything = set(ancestry(masks)), [*nodes, *wanted, *(node for node, _ in seeds)]
+    unmasked = substitute(everything, {mask: full(mask, 1) for mask in masks})
+    found: dict[Node, Gradient] = {}
+    for replacements, moves_a_seed in ((unmasked, True), (everything, False)):
+        if own := [node for node in wanted if (node in sources) == moves_a_seed]:
+            new = dict(zip(everything, replacements, strict=True))
+            order, targets = list(dict.fromkeys(map(new.__getitem__, nodes))), [new[x] for x in own]
+            pairs = [(new[node], gradient) for node, gradient in seeds]
+            pulled = _pull_back(order, _moved_by(targets, order), pairs, targets, made, keeps_masks)
+            found.update(zip(own, pulled, strict=True))
+    return [found[node] for node in wanted]
+
+
+def _pull_back(
+    nodes: Sequence[Node],
+    active: set[Node],
+    seeds: Iterable[tuple[Node, Gradient]],
+    wanted: Sequence[Node],
+    made: Made,
+    keeps_masks: bool,
+) -> list[Gradient]:
     found: dict[Node, Gradient] = {}
 
     def add(node: Node, gradient: Gradient) -> None:
@@ -55,10 +89,6 @@ def pull_back(
 
     for seed in seeds:
         add(*seed)
-    active = {node for node in wanted if node.dtype in DIFFERENTIABLE}  # and all that they move
-    for node in nodes:
-        if not active.isdisjoint(node.read.values()) and passes_gradients(node):
-            active.add(node)
     by_result: dict[Node, dict[int, Gradient]] = {}  # for the nodes that have several
     naming, derivative = origins(), "_grad" if keeps_masks else "_jvp"
     outer = naming.current
