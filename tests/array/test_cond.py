@@ -111,3 +111,100 @@ def test_a_program_may_spell_out_a_bool(http, pred):
     found = http.post("/v1/run", json={"steps": [step], "fetch": step["out"]}).json()["outputs"]
     assert found["number"]["data"] == [1 if pred else 2]
     assert found["flag"] == {"dtype": "bool", "shape": [], "data": [not pred]}
+
+
+def _exchanges(choose, table, places):
+    """Each step reads a table in one branch, and assigns to a copy of it in both."""
+
+    def step(state, pair):
+        def swapped(x):
+            x = x.copy()
+            x[pair[0]], x[pair[1]] = x[pair[1]] * table[pair[0]] * table[pair[1]], x[pair[0]] + 1
+            return x, xp.sum(x[pair] ** 2)
+
+        def halved(x):
+            x = x.copy()
+            x[pair] = xp.sin(x[pair]) * xp.asarray([0.5, 0.25])
+            x[3:5] = x[pair[0]]
+            return x, table[7]
+
+        return choose(state[pair[0]] > 0, swapped, halved, state)
+
+    last, found = gradwire.scan(step, table, places)
+    return xp.sum(xp.cos(last)) + xp.sum(found)
+
+
+def _both_sides(pred, true_f, false_f, x):
+    return tuple(xp.where(pred, a, b) for a, b in zip(true_f(x), false_f(x), strict=True))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: lambda x: gradwire.jvp(grad(f), (x,), (x,)),
+        lambda f: gradwire.value_and_grad(lambda x: xp.sum(gradwire.vmap(f)(xp.stack([x, -x])))),
+    ],
+)
+def test_small_updates_of_a_large_array_equal_a_choice_between_both_sides(transform):
+    table = xp.asarray(np.sin(np.arange(300.0) * 2))
+    places = xp.asarray([[1, 2], [2, 2], [0, -1], [3, 0], [-1, 299], [5, 5], [2, 1], [0, 4]])
+    found, expected = (
+        transform(lambda x, choose=choose: _exchanges(choose, x, places))(table)
+        for choose in (cond, _both_sides)
+    )
+    for each in zip(found, expected, strict=True):
+        assert_allclose(*each, rtol=1e-12, atol=1e-14)
+
+
+@pytest.mark.slow
+@pytest.mark.every_backend
+def test_an_update_that_is_not_made_raises_nothing_and_uses_nothing():
+    def f(x, flag, i):
+        def assigned(y):
+            y = y.copy()
+            y[i] = xp.log(y[i] - 1)
+            return y
+
+        roots = xp.sqrt(x)  # whose derivative is infinite at x[0]
+        read = cond(flag, lambda: roots[i], lambda: 0.0)
+        return read + xp.sum(cond(flag, assigned, lambda y: y, roots)[1:])
+
+    x, g = np.arange(300.0), gradwire.jit(gradwire.value_and_grad(f))
+    slopes = np.append(0, 0.5 / np.sqrt(x[1:]))
+    value, gradient = g(x, xp.asarray(False), xp.asarray(1000))
+    assert_allclose(value, np.sqrt(x).sum())
+    assert_allclose(gradient, slopes)
+    slopes[9] *= 1.5
+    assert_allclose(g(x, xp.asarray(True), xp.asarray(9))[1], slopes)
+    with pytest.raises(IndexError, match="1000"):
+        g(x, xp.asarray(True), xp.asarray(1000))[0].numpy()
+
+
+def test_a_bad_assignment_in_a_branch_raises_on_the_users_line():
+    def assigned(x, i):
+        x = x.copy()
+        x[i + 1] = xp.sum(x)
+        return x
+
+    line = assigned.__code__.co_firstlineno + 2
+    with pytest.raises(IndexError, match=rf"test_cond.py, line {line}"):
+        cond(True, assigned, lambda x, _: x, np.ones(20_000), np.array(20_000)).numpy()
+
+
+def test_a_loop_does_not_copy_an_array_that_a_branch_reads_or_updates():
+    def f(table, places):
+        def step(state, i):
+            def lowered(x):
+                x = x.copy()
+                x[i] -= table[i] ** 2
+                return x
+
+            return cond(state[i] > 0, lowered, lambda x: x, state), state[i]
+
+        return xp.sum(gradwire.scan(step, table, places)[1])
+
+    text = gradwire.explain(gradwire.value_and_grad(f))(np.ones(10**5), np.arange(50))
+    in_loops = [line for line in text.splitlines() if line.startswith("   ") and "moves" in line]
+    assert in_loops
+    assert not [line for line in in_loops if "KiB" in line or "MiB" in line]

@@ -1,5 +1,7 @@
 """vmap's interface, and lanes that disagree. tests/core/test_batching.py has a row for each op."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -165,3 +167,42 @@ def test_reverse_mode_through_a_while_loop_is_refused_under_vmap_too():
     assert_array_equal(
         vmap(lambda x: gradwire.jvp(halved, (x,), (1.0,))[1])(np.array([3.0, 9.0])), [1 / 4, 1 / 16]
     )
+
+
+@pytest.mark.slow
+@pytest.mark.every_backend
+def test_lanes_that_leave_a_loop_stop_assigning_and_the_loop_copies_nothing():
+    def step(carry):
+        k, x = carry[0], carry[1].copy()
+        x[k + 1] = following = x[k] + 1
+        x[xp.stack([-k, -k])] = xp.stack([following, following * 2])
+        return k + 1, x
+
+    def filled(x, count):
+        return while_loop(lambda carry: carry[0] < count, step, (count * 0, x))[1]
+
+    rows, counts = np.sin(np.arange(40_000.0)).reshape(4, -1), np.array([3, 0, 9, 1])
+    expected = rows.copy()
+    for x, count in zip(expected, counts, strict=True):
+        for k in range(count):
+            x[k + 1] = x[k] + 1
+            x[-k] = x[k + 1] * 2
+    assert_array_equal(vmap(filled)(rows, counts), expected)
+    lines = gradwire.explain(vmap(filled))(rows, counts).splitlines()
+    in_loop = [line for line in lines if line.startswith("   ") and "moves" in line]
+    assert in_loop
+    assert not [line for line in in_loop if re.search(r"\d{3}(\.\d+)? KiB|MiB", line)]
+
+
+@pytest.mark.every_backend
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_choice_between_an_array_and_its_update_is_made_by_element(sign):
+    def chosen(xp, x, places, flags):
+        y = x.copy()
+        y[places] = xp.asarray([[5.0], [6.0], [7.0], [8.0]])
+        y[3, 1:] = 9.0
+        return xp.where(flags, *(y, x)[::sign])
+
+    x = np.arange(900.0).reshape(300, 3)
+    given = x, np.array([3, -1, 4, 4]), x % 2 == 0
+    assert_array_equal(chosen(xp, *map(xp.asarray, given)), chosen(np, *given))

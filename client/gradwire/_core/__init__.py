@@ -58,7 +58,6 @@ from .errors import (
 from .fields import LISTS, MAX_FIELDS, NON_FINITE, nearest, unknown_field, whole
 from .graph import (
     CONSTANT,
-    LABEL,
     ON_NODE,
     PARAMETER,
     RESULT,
@@ -75,6 +74,7 @@ from .graph import (
     expand,
     fingerprint,
     full,
+    label_of,
     number_of,
     parameter,
     postorder,
@@ -105,6 +105,7 @@ from .primitives.indexing import (
     gather,
     indices_of,
     is_iota,
+    is_small_update,
     last_writers,
     may_repeat,
     places_of,

@@ -290,6 +290,13 @@ def number_of(x: Node) -> complex | None:
     return np.frombuffer(x.attributes["data"], x.dtype).item() if x.op is CONSTANT else None
 
 
+def label_of(x: Node) -> str | None:
+    """What an error about x's values is to call the step that reads it, if that has a name."""
+    while x.op.kind is Kind.LAYOUT or x.op.name == "_where":  # as vmap puts between
+        x = x["x"]
+    return x.attributes["text"] if x.op is LABEL else None
+
+
 def full(like: Node, number: float) -> Node:
     """A tensor of one number. Where a size is unknown nothing will be computed, so `like` does."""
     return like if -1 in like.shape else constant(number).broadcast(like.shape, like.dtype)

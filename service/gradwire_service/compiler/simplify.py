@@ -17,10 +17,13 @@ from gradwire._core import (
     Kind,
     Node,
     Selection,
+    apply,
     build,
     concatenate,
     constant,
+    gather,
     indices_of,
+    is_small_update,
     number_of,
     origins,
     pieces_of,
@@ -178,6 +181,29 @@ def _added_in_place(node: Node, x: Node, y: Node, is_shared: bool) -> Node:
     return node
 
 
+def _chosen_in_place(node: Node, uses: Mapping[Node, int]) -> Node:
+    """A choice between an array and a few assignments to it, as a choice of what they write.
+
+    Under vmap, a while_loop makes such a choice on each step, for the lanes that have left it.
+    """
+    for new, old in ("xy", "yx"):
+        x, writes = node[new], list[Node]()
+        while uses[x] == 1 and len(writes) < _MOST_TERMS and is_small_update(x):
+            writes.append(x)
+            x = x["x"]
+        if not writes or x is not node[old] or (x.shape, x.dtype) != (node.shape, node.dtype):
+            continue
+        if any(write.attributes["adds"] for write in writes):
+            continue
+        holds = node["condition"].broadcast(node.shape, BOOL)
+        for write in reversed(writes):
+            at = indices_of(write), write.attributes["where"]
+            sides = {new: write["updates"], old: gather(x, *at)}
+            x = scatter(x, apply("where", gather(holds, *at), sides["x"], sides["y"]), *at)
+        return x
+    return node
+
+
 def _transposed_product(product: Node) -> Node:
     """(x y)ᵀ as yᵀ xᵀ. BLAS reads a transposed factor as it is, but a result may need copying."""
     other = {"x": "y", "y": "x", "used": "used"}
@@ -198,7 +224,7 @@ def _simplified(node: Node, uses: Mapping[Node, int]) -> Node:
     if node.op.name == "add" or is_or:
         x, y = node["x"], node["y"]
         return _side_by_side(node, x, y) or _added_in_place(node, x, y, uses[node] > 1)
-    return node
+    return _chosen_in_place(node, uses) if node.op.name == "_where" else node
 
 
 def simplify(graph: Graph, job: Job) -> Graph:

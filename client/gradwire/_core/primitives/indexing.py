@@ -13,6 +13,8 @@ from ..shapes import broadcast_shapes, check_operand
 from ..tensors import TensorSpec
 from .layout import IOTA, Part, positions, shape_of, sliced
 
+_SMALL_PART, _FEWEST_ELEMENTS = 8, 256
+
 
 class Selection(NamedTuple):
     """Which elements of a tensor are meant, given an array of indices for each of `axes`.
@@ -108,6 +110,18 @@ def may_repeat(node: Node) -> bool:
         _counts_up(index) and count == math.prod(index.shape) <= node.shape[axis]
         for index, axis in zip(indices, axes, strict=True)
     )
+
+
+def is_small_update(node: Node, *, repeats: bool = False) -> bool:
+    """Whether it is a scatter that costs far less than a copy of x.
+
+    Indices that may repeat are compared in pairs. `repeats` says that these will be made to.
+    """
+    if node.op is not SCATTER or -1 in (*node.shape, *node["updates"].shape):
+        return False
+    compared = math.prod(common_shape(indices_of(node))) if repeats or may_repeat(node) else 1
+    work = _SMALL_PART * math.prod(node["updates"].shape) * compared
+    return math.prod(node.shape) >= max(_FEWEST_ELEMENTS, work)
 
 
 def places_of(node: Node) -> tuple[Node, int]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from gradwire._core import (
     CHECKPOINT,
-    LABEL,
     NO_REVERSE_MODE,
     PARAMETER,
     RESULT,
@@ -15,6 +14,7 @@ from gradwire._core import (
     InvalidArgumentError,
     Kind,
     Node,
+    label_of,
     origins,
 )
 
@@ -31,13 +31,7 @@ __all__ = ["lower"]
 
 
 def _labels(node: Node) -> dict[str, str]:
-    """What an error about the node's values is to call its step, if that has a name."""
-    for each in node.checked:
-        while each.op.kind is Kind.LAYOUT or each.op.name == "_where":  # as vmap puts between
-            each = each["x"]
-        if each.op is LABEL:
-            return {"label": each.attributes["text"]}
-    return {}
+    return next(({"label": text} for text in map(label_of, node.checked) if text), {})
 
 
 def _lower_node(builder: Builder, node: Node, views: Mapping[Node, View]) -> dict[int, View]:
