@@ -162,7 +162,7 @@ def test_an_admin_cannot_name_a_folder_as_a_caller(server, team, folder, caller)
     ann, _, admin = team
     ann.save("shared/old", X)
     os.utime(folder / "data/shared/old.npy", (0, 0))  # as a kept tensor, it would have expired
-    (folder / "data/kept").mkdir(exist_ok=True)
+    (folder / "data/kept").mkdir(0o700, exist_ok=True)
     assert admin.call("DELETE", "/v1/tensors", caller=caller).get("code") == "invalid_argument"
     assert admin.save("x", X, caller=caller).get("code") == "invalid_argument"
     assert ann.names() == ["shared/old"]
