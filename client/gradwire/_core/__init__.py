@@ -81,7 +81,7 @@ from .graph import (
     substitute,
 )
 from .lists import MAX_RANK
-from .masks import summed
+from .masks import is_addition, summed
 from .naming import origins, tracking_origins
 from .ops import (
     ARRAY_STEPS,

@@ -77,6 +77,12 @@ def either(a: Mask, b: Mask) -> Mask:
     return a if a is b else apply("logical_or", as_bools(a), as_bools(b))
 
 
+def is_addition(node: Node) -> bool:
+    """Whether it adds its x and y, or for bools joins them as `either` does."""
+    is_or = node.op.name == "_where" and node["condition"] is node["x"] and node.dtype == BOOL
+    return is_or or node.op.name == "add"
+
+
 def summed(x: Node, axes: Iterable[int], dtype: DType | None = None) -> Node:
     """The sum over these axes, which stay with size 1. It is rounded to `dtype`, or x's own."""
     return apply("_sum", x, axes=tuple(sorted(axes)), dtype=x.dtype if dtype is None else dtype)

@@ -9,9 +9,9 @@ import numpy as np
 from ..formulas.matrices import ILL_CONDITIONED
 
 # Of the inverse of a balanced matrix, whose largest element is then about its condition number.
-# Up to the first, its product with the determinant is accurate. Past the second, higher derivatives
+# Up to this, its product with the determinant is accurate. Past ILL_CONDITIONED, higher derivatives
 # would lose most of their digits to cancellation.
-WELL_CONDITIONED, _ILL_CONDITIONED = 2.0**16, ILL_CONDITIONED
+WELL_CONDITIONED = 2.0**16
 _OF_ZEROS = -(1 << 30)  # the exponent of a row or column of zeros, which no others can make up for
 _SVD_ERROR = 2.0**-46  # relative to the largest singular value
 _MATRIX = -2, -1
@@ -101,6 +101,6 @@ def cofactors(
     power = power + rows.sum(_MATRIX) + columns.sum(_MATRIX)
     found = _ldexp(xp, mantissa[..., None, None] * shares, power[..., None, None] + shifts)
     underflowed = abs(found).max(_MATRIX, keepdims=True) < np.finfo(x.dtype).tiny
-    trusted = (condition < _ILL_CONDITIONED) & ~underflowed
+    trusted = (condition < ILL_CONDITIONED) & ~underflowed
     inverse = _ldexp(xp, inverse, shifts)
     return xp.where(finite, found, math.nan), xp.where(trusted, inverse, math.nan)

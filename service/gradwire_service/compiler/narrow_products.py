@@ -8,8 +8,7 @@ from functools import cache
 
 from gradwire._core import BFLOAT16, FLOAT16, FLOAT32
 
-from ..formulas.elements import elementwise
-from ..ir.kernels import Call, Map, Recipe
+from ..ir.kernels import Call, Map, copy_recipe
 from ..ir.views import View
 from .instructions import Instruction, Lowered
 from .job import Job
@@ -28,7 +27,7 @@ def _sources(lowered: Lowered) -> dict[int, View]:
         if isinstance(kernel, Map) and len(kernel.inputs) == 1:
             x, out = kernel.inputs[0], kernel.outputs[0]
             is_whole = out.is_contiguous and out.nbytes == lowered.sizes[out.buffer]
-            is_copy = is_whole and kernel.recipe == Recipe(elementwise, (None, (x.dtype,), FLOAT32))
+            is_copy = is_whole and kernel.recipe == copy_recipe(x.dtype, FLOAT32)
             is_own = writers[out.buffer] == 1 and out.buffer not in lowered.arguments
             if is_copy and is_own and x.buffer not in later:
                 found[out.buffer] = x

@@ -23,6 +23,7 @@ from gradwire._core import (
     constant,
     gather,
     indices_of,
+    is_addition,
     is_small_update,
     number_of,
     origins,
@@ -220,8 +221,7 @@ def _simplified(node: Node, uses: Mapping[Node, int]) -> Node:
         if uses[node["x"]] == 1 and node.attributes["order"] == (*batch, columns, rows):
             origins().take_from(node["x"].digest)
             return _transposed_product(node["x"])
-    is_or = node.op.name == "_where" and node["condition"] is node["x"] and node.dtype == BOOL
-    if node.op.name == "add" or is_or:
+    if is_addition(node):
         x, y = node["x"], node["y"]
         return _side_by_side(node, x, y) or _added_in_place(node, x, y, uses[node] > 1)
     return _chosen_in_place(node, uses) if node.op.name == "_where" else node

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
+from gradwire._core import DType
+
 from ..formulas.composition import Size, composed, size_of_map
+from ..formulas.elements import elementwise
 from .views import View
 
 K = TypeVar("K", bound=tuple[Any, ...])
@@ -19,6 +22,11 @@ class Recipe(NamedTuple):
 
     def __call__(self) -> Any:
         return self.make(*self.arguments)
+
+
+def copy_recipe(source: DType, target: DType) -> Recipe:
+    """That of a Map which copies its input, and casts it if the dtypes differ."""
+    return Recipe(elementwise, (None, (source,), target))
 
 
 class Map(NamedTuple):

@@ -1,14 +1,13 @@
 """A product of 16-bit factors, as simpler kernels."""
 
-from ..formulas.elements import elementwise
-from .kernels import Call, Map, Recipe
+from .kernels import Call, Map, copy_recipe
 from .views import View
 
 
 def _widening(x: View, room: View) -> Map:
     if not room.is_contiguous:
         x, room = x.swapped, room.swapped
-    return Map(Recipe(elementwise, (None, (x.dtype,), room.dtype)), (x,), (room,))
+    return Map(copy_recipe(x.dtype, room.dtype), (x,), (room,))
 
 
 def in_float32_rooms(kernel: Call) -> tuple[Map, Map, Call]:

@@ -20,7 +20,7 @@ from ..graph import (
     recording,
     substitute,
 )
-from ..masks import Gradient, nodes_of, rebuilt
+from ..masks import Gradient, is_addition, nodes_of, rebuilt
 from ..primitives.indexing import gather, indices_of, is_small_update, scatter
 from ..record import Role
 from .autodiff import check_like
@@ -57,8 +57,7 @@ def _sparse_terms(total: Node) -> list[Node]:
     """If it only adds up small scatters into zeros, as the gradient of x[i] does: those."""
 
     def addends(node: Node) -> Iterable[Node]:
-        is_or = node.op.name == "_where" and node["condition"] is node["x"] and node.dtype == BOOL
-        return node.inputs.values() if is_or or node.op.name in ("add", VIEW.name) else ()
+        return node.inputs.values() if is_addition(node) or node.op is VIEW else ()
 
     terms = [node for node in postorder([total], addends) if not addends(node)]
     is_sparse = all(

@@ -148,6 +148,7 @@ def suits(kernel: Call) -> bool:
     options = dict(kernel.options)
     if kernel.name != "fft" or (options["real"] and options["n"] % 2):
         return False
+    # A length divides a high power of 2 * 3 * 5 only if it has no other prime factor.
     return bool(options["n"] <= _LONGEST and pow(2 * 3 * 5, 64, options["n"]) == 0)
 
 

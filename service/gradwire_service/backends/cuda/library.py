@@ -2,8 +2,8 @@
 
 from gradwire._core import FLOAT32, FLOAT64, DType
 
-from ...formulas.elements import elementwise, word_layout
-from ...ir.kernels import Call, Map, Recipe
+from ...formulas.elements import word_layout
+from ...ir.kernels import Call, Map, copy_recipe
 from ...ir.views import View
 from ..blocks import Library
 from ..cache import compiled_once
@@ -46,7 +46,7 @@ def _record_widening(recorder: Recorder, table: Table, x: View, address: Word) -
     slot = recorder.slots(1)
     recorder.set(slot, address)
     wide = View.of(slot - table.first, FLOAT64, x.distinct.shape)
-    cast = Recipe(elementwise, (None, (x.dtype,), FLOAT64))
+    cast = copy_recipe(x.dtype, FLOAT64)
     record_map(recorder, table, Map(cast, (x.distinct,), (wide,)))
     return wide.broadcast(x.shape)
 

@@ -9,9 +9,8 @@ import numpy as np
 from gradwire._core import BOOL, FLOAT64, INT64, DType, TensorSpec
 
 from ...formulas import lines, matrices
-from ...formulas.elements import elementwise
 from ...ir.faults import Check
-from ...ir.kernels import Call, Map, Recipe, Reduce
+from ...ir.kernels import Call, Map, Recipe, Reduce, copy_recipe
 from ...ir.products import split_masked_product
 from ...ir.views import FAULT, View, row_major
 from ..instructions import Join
@@ -36,7 +35,7 @@ def _map(recipe: Recipe, inputs: Sequence[View], outputs: Sequence[View]) -> Map
 
 
 def _copy(x: View, out: View) -> Map:
-    return _map(Recipe(elementwise, (None, (x.dtype,), out.dtype)), [x], [out])
+    return _map(copy_recipe(x.dtype, out.dtype), [x], [out])
 
 
 def _join(kernel: Join) -> list[Map]:

@@ -13,8 +13,8 @@ import numpy as np
 from gradwire._core import FLOAT32, FLOAT64, DType, postorder
 
 from ...formulas.composition import Size, composed, literal, size_of_map
-from ...formulas.elements import ADDRESS, elementwise
-from ...ir.kernels import Fused, Map, Recipe, Stage
+from ...formulas.elements import ADDRESS
+from ...ir.kernels import Fused, Map, Recipe, Stage, copy_recipe
 from ...ir.views import CONSTANTS, NULL, View, coalesce
 
 _LITERALS = 0.5, 1.0, 2.0  # they settle branches. Others stay in memory, so they may change.
@@ -127,7 +127,7 @@ class _Row:
 
     def apply(self, kernel: Map, split: _Split) -> None:
         dtypes = [view.dtype for view in kernel.outputs]
-        copies = kernel.recipe == Recipe(elementwise, (None, (dtypes[0],), dtypes[0]))
+        copies = kernel.recipe == copy_recipe(dtypes[0], dtypes[0])
         found = [
             each if copies else self._results(_Step(kernel.recipe, each), *dtypes)
             for each in zip(*(self._read(view, split) for view in kernel.inputs), strict=True)

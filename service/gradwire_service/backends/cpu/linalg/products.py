@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from gradwire._core import BOOL, FLOAT32, FLOAT64, DType
 
-from ....formulas.elements import elementwise
-from ....ir.kernels import Call, Map, Recipe
+from ....ir.kernels import Call, Map, copy_recipe
 from ....ir.products import pieces_of_terms, split_masked_product
 from ....ir.views import NULL, Axis, View, coalesce
 from ... import Launch
@@ -201,7 +200,7 @@ def unless_finite(
 def prepare_substitution(threads: Threads, kernel: Call) -> Launch:
     """A real triangular system of a few hundred rows. A singular one's solution is not finite."""
     (x, y), (out,) = kernel.inputs, kernel.outputs
-    copy = Map(Recipe(elementwise, (None, (y.dtype,), y.dtype)), (y,), (out,))
+    copy = Map(copy_recipe(y.dtype, y.dtype), (y,), (out,))
     if not dict(kernel.options)["lower"]:
         backward = slice(None, None, -1)
         x, out = x.slice(1, backward).slice(2, backward), out.slice(1, backward)
