@@ -5,7 +5,7 @@ Most follow from that op's backward rules. The five main ops' gradients have ker
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -145,6 +145,7 @@ def _marking_unread(
 def gradient_op(op: Op) -> Op:
     names = _varying(op)
 
+    @lru_cache(8)
     def result_dtype(**fields: Any) -> DType:
         inputs = {each.name: parameter(each.name, fields[each.name]) for each in op.inputs}
         return _forward(op, fields | inputs).dtype

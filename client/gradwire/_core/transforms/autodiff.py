@@ -1,11 +1,23 @@
 """Reverse mode from the primitive ops' backward rules, and forward mode as its transpose."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context
 from typing import Any, TypeAlias
 
 from ..dtypes import COMPLEX, FLOATS
 from ..errors import InvalidDTypeError, InvalidShapeError, brief
-from ..graph import RESULT, Node, ancestry, full, parameter, placeholder, substitute
+from ..graph import (
+    RESULT,
+    Graph,
+    Node,
+    ancestry,
+    fingerprint,
+    full,
+    parameter,
+    placeholder,
+    substitute,
+)
 from ..masks import GIVEN_MASK, Gradient, added, given, substituted, summed_to, unused
 from ..naming import origins
 from ..tensors import TensorSpec
@@ -144,18 +156,24 @@ def push_forward(
     return [_described(each, node) for each, node in zip(pushed, wanted, strict=True)]
 
 
-def isolated(expand: Callable[..., Any]) -> Callable[..., list[Node]]:
+@functools.lru_cache(256)  # a long program repeats a few kinds of step
+def _expansion(expand: Callable[..., Any], _fingerprint: str, /, **fields: Any) -> Graph:
+    """`fields` has a spec for each input. The fingerprint tells apart those that are only ==."""
+    parameters = {k: parameter(k, x) for k, x in fields.items() if isinstance(x, TensorSpec)}
+    found = expand(**(fields | parameters))
+    return Graph.of(parameters, [found] if isinstance(found, Node) else found)
+
+
+def isolated(expand: Callable[..., Any]) -> Callable[..., Sequence[Node]]:
     """An op's `expand`, run on a parameter for each input.
 
     It can then differentiate by one input alone, though another is equal to it or made from it.
     """
 
-    def on_parameters(**fields: Any) -> list[Node]:
-        inputs = {k: each for k, each in fields.items() if isinstance(each, Node)}
-        parameters = {k: parameter(k, each.spec) for k, each in inputs.items()}
-        found = expand(**(fields | parameters))
-        given = {parameters[k]: each for k, each in inputs.items()}
-        return substitute([found] if isinstance(found, Node) else found, given)
+    def on_parameters(**fields: Any) -> Sequence[Node]:
+        described = {k: x.spec if isinstance(x, Node) else x for k, x in fields.items()}
+        # In an empty context, so that a call cannot tell whether the expansion was cached.
+        return Context().run(_expansion, expand, fingerprint(described), **described)(fields)
 
     return on_parameters
 
