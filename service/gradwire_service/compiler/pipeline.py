@@ -78,5 +78,6 @@ def compile(
     plan: Plan | None = CACHE.get(key)
     if plan is None:
         plan = _leanest(graph, job)
+        plan.key = key
         CACHE.put(key, plan, plan.size_bytes)
     return plan

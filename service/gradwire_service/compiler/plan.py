@@ -53,6 +53,7 @@ class Plan:
     peak_bytes: int  # the most that is held at once, beyond the arguments
     arena_bytes: int
     traffic_bytes: int  # that the kernels read and write, or would if they were not fused
+    key: bytes = field(default=b"", init=False)  # in the cache
     _prepared: tuple[Backend, Prepared] | None = field(default=None, init=False)
 
     @property

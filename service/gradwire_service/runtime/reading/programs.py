@@ -63,7 +63,10 @@ class Program:
 
 def cached_program(key: Hashable) -> Program | None:
     program: Program | None = CACHE.get(key)
-    return None if program and program.versions and any_retired(program.versions) else program
+    if program is None or (program.versions and any_retired(program.versions)):
+        return None
+    CACHE.get(program.plan.key)  # a use of the plan too, which the op's next version will want
+    return program
 
 
 def _without_sources(graph: Graph, further: list[Node]) -> Graph:
