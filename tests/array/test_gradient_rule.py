@@ -109,6 +109,11 @@ def test_a_zero_from_arithmetic_hides_no_infinite_derivative(f, x, right):
     squared_hypot=(lambda x: xp.hypot(x[0], x[1]) ** 2, [0, 0], 2 * np.eye(2)),
     root_of_fourth_power=(lambda x: xp.sqrt(x**4), 0, 2),
     root_of_products=(lambda x: xp.sqrt(x * x) * xp.sqrt(x * x), 0, 2),
+    squared_root_of_a_product=(
+        lambda x: xp.sum(xp.sqrt((x * x) @ np.ones((2, 2))) ** 2),
+        np.zeros((2, 2)),
+        4 * np.eye(4).reshape(2, 2, 2, 2),
+    ),
     squared_singular_values=(
         lambda x: xp.sum(linalg.svdvals(xp.stack([x, 0 * x, 0 * x])) ** 2),
         [0, 0],
@@ -338,6 +343,30 @@ def test_an_unused_row_does_not_spoil_the_tangent_of_a_later_layers_gradient(unu
 
     x = np.array([[unused], [1.0], [2.0]])
     assert_allclose(tangent(x), tangent(np.nan_to_num(x, nan=0, posinf=0, neginf=0)), rtol=1e-13)
+
+
+@pytest.mark.parametrize("unused", [inf, nan])
+@pytest.mark.parametrize("form", ["rows", "columns", "vmap"])
+def test_an_unused_row_does_not_spoil_second_derivatives_through_several_layers(rng, form, unused):
+    clean, weights, direction = rng.normal(size=(3, 2, 3, 3))
+    spoilt = clean.copy()
+    spoilt[:, 1] = unused
+
+    def loss(w, x):
+        for layer in w:
+            x = xp.tanh(((layer @ x.mT).mT if form == "columns" else x @ layer) + layer[0])
+        return xp.sum(x[..., ::2, :] ** 2)
+
+    def second_derivatives(x):
+        def slope(w):
+            if form == "vmap":
+                return xp.sum(gradwire.vmap(gradwire.grad(loss), (None, 0))(w, x), axis=0)
+            return gradwire.grad(loss)(w, xp.asarray(x))
+
+        by_forward = gradwire.jvp(slope, (weights,), (direction,))[1]
+        return np.stack([by_forward, *gradwire.vjp(slope, weights)[1](direction)])
+
+    assert_allclose(second_derivatives(spoilt), second_derivatives(clean), equal_nan=False)
 
 
 def mixture_of(w):

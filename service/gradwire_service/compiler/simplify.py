@@ -214,6 +214,8 @@ def _transposed_product(product: Node) -> Node:
 
 
 def _simplified(node: Node, uses: Mapping[Node, int]) -> Node:
+    if node.op.name == "_with_mask":  # so that the mask is not computed for it
+        return node["x"]
     if node.op is CONCATENATE:
         return _flattened(node, uses)
     if node.op.name == "_transpose" and node["x"].op.kind is Kind.PRODUCT:

@@ -8,12 +8,12 @@ from ..attributes import BOOLEAN, Attribute
 from ..dtypes import REALS, at_least_single, inexact
 from ..errors import InvalidShapeError, brief
 from ..graph import Node, apply
-from ..masks import USED, Gradient, Mask, any_over, both, masked, of_rank
-from ..record import Kind, Primitive, X, Y
+from ..masks import USED, Gradient, Mask, any_over, both, expanded, masked, of_rank
+from ..record import Kind, Primitive, X, Y, transparent
 from ..shapes import broadcast_shapes, check_dtype, check_operand, promote
 from ..tensors import TensorSpec
 from .elementwise.chain_rule import reverse_mode, scaled
-from .layout import transposed
+from .layout import permuted, transposed
 
 
 def _infer(x: TensorSpec, y: TensorSpec, **_: Any) -> TensorSpec:
@@ -41,17 +41,43 @@ def _term_by_term(g: Gradient, out: Node, by: str) -> Gradient:
     return Gradient(value, _used_by(g, by))
 
 
-def _used_by(g: Gradient, name: str) -> Mask:
+def _lines(mask: Node, name: str) -> Node:
     """A row of x is used if that row of the product is, and likewise a column of y."""
-    rank = len(g.value.shape)
-    return g.used and any_over(g.used, rank, [rank - 1 if name == "x" else rank - 2])
+    rank = len(mask.shape)
+    return any_over(mask, rank, [rank - 1 if name == "x" else rank - 2])
+
+
+def _used_by(g: Gradient, name: str) -> Mask:
+    return g.used and _lines(of_rank(g.used, len(g.value.shape)), name)
+
+
+# A gradient with its mask, as a factor in a backward rule. Only that product's own rule reads it.
+WITH_MASK = transparent("_with_mask", inputs=(X, USED))
+
+
+def _mask_of(factor: Node) -> Mask:
+    """The one that it came with, before vmap or a rule rearranged it."""
+    moves = []
+    while factor.op.name in ("_view", "_transpose"):
+        moves.append(factor)
+        factor = factor["x"]
+    if factor.op is not WITH_MASK:
+        return None
+    mask = expanded(factor["used"], factor.shape)
+    for move in reversed(moves):
+        order = move.attributes.get("order")
+        mask = permuted(mask, order) if order else mask.reshape(move.shape)
+    return mask
 
 
 def _rule(by: str, g: Gradient, out: Node) -> Gradient:
     if 1 in out.shape[-2:] and not out.attributes["in_rule"]:
         return _term_by_term(g, out, by)
-    name, used = "y" if by == "x" else "x", _used_by(g, by)
+    name = "y" if by == "x" else "x"
     other = out[name]
+    if earlier := _mask_of(other):  # this is a second derivative, and unused lines stay so
+        g = Gradient(masked(g.value, _lines(earlier, name), infinities=True), g.used)
+    used = _used_by(g, by)
     if (own := out.attributes.get("masks")) == by:
         used = both(used, out["used"])
     elif own == name:
@@ -59,8 +85,10 @@ def _rule(by: str, g: Gradient, out: Node) -> Gradient:
     # What is not used must not spoil the sums that it is a term of. The gradient itself needs
     # no such pass: an unused row of it is NaN only where no used row is finite.
     fields: dict[str, Any] = {by: g.value, name: transposed(other)}
-    if (mask := _used_by(g, name)) is not None:
-        fields |= {"used": transposed(mask), "masks": name}
+    if g.used:
+        whole = of_rank(g.used, len(g.value.shape))
+        fields[by] = apply(WITH_MASK.name, g.value, whole)
+        fields |= {"used": transposed(_lines(whole, name)), "masks": name}
     value = apply("_matmul", **fields, in_rule=True)
     return Gradient(masked(value, used, infinities=True) if own == by else value, used)
 
