@@ -40,7 +40,13 @@ def _rule(g: Node, out: Node) -> Node:
 
 
 # NumPy's fft, ifft, rfft or irfft, of a signal of n points. x needs no padding or cutting.
-Primitive(name="_fft", kind=Kind.LIBRARY, infer=_infer, rules={"x": mixing(_rule, whole_along(-1))})
+Primitive(
+    name="_fft",
+    kind=Kind.LIBRARY,
+    costly=True,
+    infer=_infer,
+    rules={"x": mixing(_rule, whole_along(-1))},
+)
 
 
 def _resized(x: Node, size: int) -> Node:

@@ -14,7 +14,7 @@ from ..tensors import TensorSpec
 
 _AXIS = Attribute("axis", INTEGER, -1, "The axis to work along.")
 _sorting_op = partial(public_op, group="sorting and searching")
-_routine = partial(Primitive, kind=Kind.LIBRARY)  # NumPy's or CuPy's, of the same name
+_routine = partial(Primitive, kind=Kind.LIBRARY, costly=True)
 
 _routine(name="_argsort", infer=lambda x, axis: TensorSpec(INT64, x.shape))
 _routine(name="_searchsorted", inputs=(X, Y), infer=lambda x, y, side: TensorSpec(INT64, y.shape))

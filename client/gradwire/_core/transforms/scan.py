@@ -9,7 +9,18 @@ from typing import Any
 from .. import masks
 from ..dtypes import FLOAT64, FLOATS
 from ..errors import InvalidArgumentError, InvalidShapeError, brief
-from ..graph import VIEW, Graph, Node, apply, build, constant, placeholder, postorder, substitute
+from ..graph import (
+    PARAMETER,
+    VIEW,
+    Graph,
+    Node,
+    apply,
+    build,
+    constant,
+    placeholder,
+    postorder,
+    substitute,
+)
 from ..masks import Gradient, added, as_bools, expanded, nodes_of, of_rank, rebuilt, unused
 from ..primitives.layout import transposed
 from ..record import Role
@@ -161,6 +172,25 @@ def _over_all_steps(product: Node, stacks: Mapping[str, Node]) -> Node:
     )
 
 
+def _worth_saving(wanted: list[Node], offered: Mapping[Node, Node], room: int) -> dict[Node, Node]:
+    """Which of a step's `offered` values to read back, with their stacks. The carries all are.
+
+    Others share `room` bytes. Those nearest to what is `wanted` go first, since they spare most.
+    """
+    chosen = {node: stack for node, stack in offered.items() if node.op is PARAMETER}
+    seen = set(chosen)
+    while wanted:
+        reached = postorder(wanted, lambda n: () if n in offered else n.read.values(), seen)
+        seen.update(reached)
+        wanted = []
+        for node in sorted(filter(offered.__contains__, reached), key=lambda n: bytes_of(n.spec)):
+            if bytes_of(node.spec) <= room:
+                chosen[node], room = offered[node], room - bytes_of(node.spec)
+            else:
+                wanted += node.read.values()
+    return chosen
+
+
 def _scan_pullback(
     node: Node, out_grads: Mapping[int, Gradient], names: list[str], keeps_masks: bool
 ) -> list[Gradient]:
@@ -172,7 +202,7 @@ def _scan_pullback(
     summed, stacked = (list(filter(role.holds, names)) for role in (Role.CAPTURED, Role.SLICE))
     y_grads = {k: _by_steps(gradient) for k, gradient in out_grads.items() if k >= carries}
     sliced = {body.parameters[name]: x for name, x in Role.SLICE.among(node.inputs).items()}
-    sliced |= {body.results[k]: results[k] for k in range(len(results) - saved, len(results))}
+    offered = {body.results[k]: results[k] for k in range(len(results) - saved, len(results))}
     captured = bound(body, Role.CAPTURED.among(node.inputs))
     wanted = [*map(carry, moving), *summed, *stacked]
     last = [out_grads.get(k) or unused(results[k]) for k in moving]
@@ -194,7 +224,8 @@ def _scan_pullback(
     # A sum within each term is left until after the loop, so the rows of a batch need not meet.
     # So is a term such as xᵀ g, which for all the steps is one product of the stacked factors.
     left_axes, left_terms, factors = {}, {}, dict[Node, None]()
-    room = _STACKED_PER_CARRY * sum(bytes_of(each.spec) for each in results[:carries])
+    carried = sum(bytes_of(each.spec) for each in results[:carries])
+    room = _STACKED_PER_CARRY * carried
     for k, name in enumerate(summed, len(moving)):
         products = _products_in(pulled[k].value)
         more = factors | {x: None for each in products.values() for x in each.values()}
@@ -208,6 +239,7 @@ def _scan_pullback(
         seeds += stand_ins(init[-1:])
         pulled[k] = added(seeds[-1], term)
     outputs = [*map(_with_mask_like, pulled, init), *pulled[len(init) :]]
+    sliced |= _worth_saving([*nodes_of(outputs), *factors], offered, _SAVED_PER_CARRY * carried)
     inputs = [*nodes_of(seeds + y_seeds), *sliced]
 
     def step(arguments: list[Node]) -> list[Node]:
@@ -267,16 +299,13 @@ def scan(
         last = [each.described(plain(each)) for each in init]
         return [*last, *(constant(0).broadcast((0, *y.shape), y.dtype) for y in ys)]
     count, nodes = len(trace.results), trace.nodes()
-    # For a gradient, further results save each step's carries, and some small but costly values.
-    # Those that nothing reads are never computed.
+    # Further results offer a gradient each step's carries, and the small but costly values. Those
+    # that it does not read are never computed.
     saved = [trace.placeholders[name] for name in carries]
     room = _SAVED_PER_CARRY * sum(bytes_of(each.spec) for each in saved)
     for node in nodes:
         if (node.op.costly or _is_small_part(node)) and trace.is_inside(node):
-            size = sum(map(bytes_of, node.specs))
-            if size <= room:
-                room -= size
-                saved += node.results
+            saved += node.results if sum(map(bytes_of, node.specs)) <= room else ()
     used = set(nodes)
     for name in [name for name in sliced if trace.placeholders[name] not in used]:
         del sliced[name], trace.placeholders[name]
