@@ -20,6 +20,7 @@ _LANES = 4  # of a vector, in estimates
 # The library takes as long for a tiny matrix as a kernel for this many elements, and as long for a
 # call as for this many matrices.
 _MATRIX_WORK, _CALL_MATRICES = 64, 200
+_COFACTORS_COST = 16  # in other factorisations, since they take many calls of the library
 _FIRST_CODE, _MOST_RUNS = 250, 1 << 32  # the first is what the least work that fuses repays
 # In instructions: the most code for a loop's body, which keeps compiling as quick as fusing is, and
 # what a fused body spends besides its formulas. Each has a further part for each Map.
@@ -97,7 +98,8 @@ def _unroll(lowered: Lowered, job: Job, budget: Budget, outermost: Lowered, runs
                 inner_runs = min(runs * (length or UNKNOWN_STEPS), _MOST_RUNS)
                 kernel = kernel._replace(body=_unroll(body, job, budget, outermost, inner_runs))
             case Call(name) if name in FACTORISATIONS:
-                worth = _repays(budget, runs * (kernel.inputs[0].shape[0] + _CALL_MATRICES))
+                matrices = runs * (kernel.inputs[0].shape[0] + _CALL_MATRICES)
+                worth = _repays(budget, matrices * (_COFACTORS_COST if name == "cofactors" else 1))
                 if found := _factorisation(builder, kernel, int(min(most(), worth)), constants):
                     add(found, instruction.op)
                     continue

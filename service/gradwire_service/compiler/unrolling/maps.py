@@ -20,15 +20,6 @@ _LONGEST_LINE, _LARGEST_MATRIX = 32, 8
 FACTORISATIONS = "cholesky", "cofactors", "det", "slogdet", "solve", "solve_triangular"
 
 
-def _apart(view: View, axes: Sequence[int]) -> list[View]:
-    """For each place on these axes, in row-major order, a view in which they have size 1."""
-    shape = tuple(1 if k in axes else size for k, size in enumerate(view.shape))
-    skips = [0]
-    for axis in sorted(axes):
-        skips = [skip + k * view.strides[axis] for skip in skips for k in range(view.shape[axis])]
-    return [view.strided(shape, view.strides, skip) for skip in skips]
-
-
 def _map(recipe: Recipe, inputs: Sequence[View], outputs: Sequence[View]) -> Map:
     spread = tuple(view.broadcast(outputs[0].shape) for view in inputs)
     return Map(recipe, spread, tuple(outputs), any(view.buffer == FAULT for view in inputs))
@@ -48,11 +39,11 @@ def _reduce(kernel: Reduce) -> list[Map] | None:
     (x, *grads), (out,) = kernel.inputs, kernel.outputs
     if (n := math.prod(x.shape[axis] for axis in kernel.axes)) > _LONGEST_LINE:
         return None
-    elements, recipe = _apart(x, kernel.axes), Recipe(lines.reduced, (kernel.recipe, n))
+    elements, recipe = x.apart(kernel.axes), Recipe(lines.reduced, (kernel.recipe, n))
     shape = elements[0].shape
     (one_each,) = (view.strided(shape, row_major(shape)) for view in grads or [out])
     if grads:
-        return [_map(recipe, [*elements, one_each], _apart(out.packed(x.shape), kernel.axes))]
+        return [_map(recipe, [*elements, one_each], out.packed(x.shape).apart(kernel.axes))]
     return [_map(recipe, elements, [one_each])]
 
 
@@ -63,7 +54,7 @@ def _product(kernel: Call) -> list[Map] | None:
     x, y = kernel.inputs
     if kernel.options or x.shape[-1] > _LONGEST_LINE:
         return None
-    factors = *_apart(x, [len(x.shape) - 1]), *_apart(y, [len(y.shape) - 2])
+    factors = *x.apart([len(x.shape) - 1]), *y.apart([len(y.shape) - 2])
     return [*cleaning, _map(Recipe(matrices.dot, (x.shape[-1],)), factors, kernel.outputs)]
 
 
@@ -75,7 +66,7 @@ def _factorisation(builder: Builder, kernel: Call) -> list[Map] | None:
         return None
 
     def new(dtype: DType, size: int) -> list[View]:
-        return _apart(builder.new(TensorSpec(dtype, (count, size, 1))), [1])
+        return builder.new(TensorSpec(dtype, (count, size, 1))).apart([1])
 
     def refusing(
         message: str,
@@ -91,12 +82,12 @@ def _factorisation(builder: Builder, kernel: Call) -> list[Map] | None:
             outputs = [*outputs, builder.new(TensorSpec(np.dtype(INT64), outputs[0].shape))]
         return _map(Recipe(make, (n, *flags, gives_nan)), inputs, outputs)
 
-    elements, maps, factors = _apart(x, [1, 2]), [], []
+    elements, maps, factors = x.apart([1, 2]), [], []
     if kernel.name == "cholesky":
         message = "a matrix is not positive definite"
-        return [refusing(message, matrices.cholesky, elements, _apart(out, [1, 2]))]
+        return [refusing(message, matrices.cholesky, elements, out.apart([1, 2]))]
     if kernel.name == "cofactors":
-        outputs = [view for each in kernel.outputs for view in _apart(each, [1, 2])]
+        outputs = [view for each in kernel.outputs for view in each.apart([1, 2])]
         return [_map(Recipe(matrices.cofactors, (n,)), elements, outputs)] if n <= 4 else None
     if kernel.name != "solve_triangular":
         factors = new(FLOAT64, n * n) + new(BOOL, n * (n - 1) // 2)
@@ -107,8 +98,8 @@ def _factorisation(builder: Builder, kernel: Call) -> list[Map] | None:
         return [*maps, _map(recipe, factors[: n * n : n + 1] + factors[n * n :], outputs)]
     # Counted from the far end, a lower triangle is an upper one.
     order = slice(None, None, -1 if is_lower else 1)
-    inputs = _apart(sides[0], [1])[order] + elements[order] + factors
-    outputs = _apart(out, [1])[order]
+    inputs = sides[0].apart([1])[order] + elements[order] + factors
+    outputs = out.apart([1])[order]
     return [*maps, refusing("a matrix is singular", matrices.solve, inputs, outputs, bool(factors))]
 
 
