@@ -84,6 +84,33 @@ def test_logarithms(rng, name, base):
         assert_allclose(parts(getattr(xp, name)(z)), parts(getattr(np, name)(z)), 1e-15)
 
 
+CIRCULAR = "sin", "cos", "tan"
+ROOT_AND_TRIGONOMETRY = "sqrt", *CIRCULAR, "sinh", "cosh", "tanh"
+
+
+@pytest.mark.parametrize("name", ROOT_AND_TRIGONOMETRY)
+def test_each_part_of_the_root_and_the_trigonometric_functions_is_accurate(rng, name):
+    z = np.append(of_all_sizes(rng, -20, 2), [710.7 + 0.8j, -1e-9 + 1.5707963267948966j, 30 + 1e9j])
+    if name == "sqrt":
+        z = np.append(of_all_sizes(rng, -300, 300), [-1.7e308 + 1.7e308j, 5e-324 - 5e-324j])
+    z = z * 1j if name in CIRCULAR else z
+    right = exactly(getattr(mpmath, name), z)
+    assert_allclose(parts(getattr(xp, name)(z)), parts(right), 1.5e-15)
+
+
+@pytest.mark.parametrize("name", ROOT_AND_TRIGONOMETRY)
+def test_their_zeros_and_infinities_are_those_of_c(name):
+    ends = [-inf, -2000, -2, -0.0, 0, 1, 2000, inf, nan]
+    z = np.array([complex(*each) for each in itertools.product(ends, repeat=2)])
+    with np.errstate(all="ignore"):
+        found, right = parts(getattr(xp, name)(z)), parts(getattr(np, name)(z))
+    assert_allclose(abs(found), abs(right), 1.5e-15)
+    # C leaves a sign open where the angle is not finite.
+    has_angle = np.isfinite(z.real if name in CIRCULAR else z.imag) | (name == "sqrt")
+    signed = np.repeat(has_angle & ~np.isnan(z), 2)
+    assert_array_equal(np.signbit(found[signed]), np.signbit(right[signed]))
+
+
 def test_whole_powers_are_exact():
     x, y, right = np.array(
         [

@@ -27,6 +27,20 @@ def test_transforms_of_every_radix(rng, n):
         assert_allclose(found, expected, rtol=0, atol=1e-15 * abs(expected).max())
 
 
+@pytest.mark.every_backend
+@pytest.mark.parametrize("shape", [(5, 12, 7), (2, 7, 3), (1, 30, 2)])
+def test_a_line_is_transformed_alike_along_any_axis_and_alone(rng, shape):
+    z = rng.normal(size=shape) + 1j * rng.normal(size=shape)
+    found = np.asarray(xp.fft.fft(z, axis=1))
+    assert_allclose(found, np.fft.fft(z, axis=1), rtol=0, atol=1e-14)
+    assert_array_equal(np.asarray(xp.fft.fft(z[-1, :, -1].copy())), found[-1, :, -1])
+
+
+def test_wide_columns_are_transformed_in_pieces(rng):
+    z = rng.normal(size=(2, 7, 40_000)) + 1j
+    assert_allclose(xp.fft.ifft(z, axis=1), np.fft.ifft(z, axis=1), rtol=0, atol=1e-14)
+
+
 def test_a_transform_with_an_infinity_is_numpys():
     x = np.array([np.inf, 1, 2, 3, 4, 5, 6, 7])
     with np.errstate(invalid="ignore"):

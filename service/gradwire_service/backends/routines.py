@@ -157,18 +157,19 @@ def _svd(library: Library, x: Any, full: bool) -> Sequence[Any]:
 
 
 def _complex_function(library: Library, x: Any, function: str) -> Any:
-    return getattr(library.xp, f"arc{function[1:]}" if function[0] == "a" else function)(x)
+    return getattr(library.xp, f"arc{function[1:]}")(x)
 
 
 def _fft(library: Library, x: Any, n: int, inverse: bool, real: bool, norm: str) -> Any:
+    """Down the columns of matrices. A real signal has only one."""
     if real and inverse:  # NumPy ignores these imaginary parts, but cuFFT needs them to be 0
         x = x.copy()
-        x.imag[..., 0] = 0
+        x.imag[..., 0, :] = 0
         if n % 2 == 0:
-            x.imag[..., -1] = 0
+            x.imag[..., -1, :] = 0
     fft = library.xp.fft
     transforms = (fft.rfft, fft.irfft) if real else (fft.fft, fft.ifft)
-    return transforms[inverse](x, n=n, norm=norm)
+    return transforms[inverse](x, n=n, axis=-2, norm=norm)
 
 
 _ROUTINES: dict[str, Routine] = {
@@ -198,9 +199,12 @@ _ROUTINES: dict[str, Routine] = {
 
 
 def _elements_of_each(kernel: Call) -> int:
-    """The most that one member of the batch has in any of the kernel's views."""
+    """The most that a piece of one member of the batch has in any of the kernel's views."""
     views = *kernel.inputs, *kernel.outputs
-    return max((math.prod(view.shape[1:]) for view in views if view.strides[0]), default=1)
+    whole = max((math.prod(view.shape[1:]) for view in views if view.strides[0]), default=1)
+    if kernel.name == "fft":  # whose columns may be taken apart
+        return min(whole, max(PIECE_ELEMENTS, dict(kernel.options)["n"]))
+    return whole
 
 
 def share_at_once(kernel: Call) -> float:
@@ -217,13 +221,16 @@ def _pieces(kernel: Call) -> Iterator[list[Any]]:
     alone = len(views[0].shape) == 3 and 1 in (step, count)
     for start in range(0, count, step):
         batch = start if alone else slice(start, start + step)
-        if kernel.name not in SYSTEMS:
+        if kernel.name in SYSTEMS:
+            # Each call factorises x again, which adds at most a sixth to its work.
+            whole, width = [batch], max(_PIECE_OF_SIDES // last[0], 2 * last[0])
+        elif kernel.name == "fft":
+            whole, width = [], max(PIECE_ELEMENTS // last[0], 1)
+        else:
             yield [(batch, ...)] * len(views)
             continue
-        # Each call factorises x again, which adds at most a sixth to its work.
-        width = max(_PIECE_OF_SIDES // last[0], 2 * last[0])
         for first in range(0, last[1], width):
-            yield [batch, *[(batch, ..., slice(first, first + width))] * 2]
+            yield [*whole, *[(batch, ..., slice(first, first + width))] * 2]
 
 
 class RoutineCall:

@@ -38,6 +38,7 @@ less = _plain("_less", operator.lt, widens=False)
 less_equal = _plain("_less_equal", operator.le, widens=False)
 equal = _plain("_equal", partial(every_part, Value.equals), widens=False)
 complex = _plain("_complex", Complex, widens=False)
+imag = _plain("_imag", operator.attrgetter("imag"), widens=False)
 
 
 @formula_of("_where", widens=False)

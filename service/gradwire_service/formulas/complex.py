@@ -1,4 +1,4 @@
-"""The complex functions that NumPy or CuPy computes with cancellation, or wrongly at infinities.
+"""The common functions of complex numbers.
 
 All work in float64, whatever the result's dtype.
 """
@@ -9,11 +9,12 @@ from functools import partial
 import numpy as np
 
 from . import transcendental as real
+from . import trigonometry
 from .chain_rule import Scaled
 from .elementary import exp, ldexp, power_of_two, two_sum
 from .elements import Complex, Formula, by_parts, formula_of, is_zero
 from .polynomials import Precision
-from .symbolic import Value, at_least, constant, copysign, fma, library, rarely, rint, where
+from .symbolic import Value, at_least, constant, copysign, fma, rarely, rint, sqrt, where
 from .trigonometry import cos, sin
 
 _DOUBLE = Precision.DOUBLE
@@ -97,10 +98,10 @@ def _squared_modulus_plus(z: Complex, term: Value) -> Value:
 def _log(z: Complex, excess: Value) -> Complex:
     """`excess` is |z|² - 1, which near the unit circle is known better than z."""
     mantissa, k = _normalised(z)
-    far = fma(k, math.log(2), real.log(_DOUBLE, library("hypot", *mantissa.words)))
+    far = fma(k, math.log(2), real.log(_DOUBLE, trigonometry.hypot(_DOUBLE, *mantissa.words)))
     near = real.log1p(_DOUBLE, excess) * 0.5
     on_ring = (excess > -0.75) & (excess < 3)
-    return Complex(where(on_ring, near, far), library("atan2", z.imag, z.real))
+    return Complex(where(on_ring, near, far), trigonometry.atan2(_DOUBLE, z.imag, z.real))
 
 
 def log(_: Precision, z: Complex) -> Complex:
@@ -114,6 +115,78 @@ def _log_to_base(base: int) -> Formula:
 
 def log1p(_: Precision, z: Complex) -> Complex:
     return _log(Complex(z.real + 1, z.imag), _squared_modulus_plus(z, z.real * 2))
+
+
+def _hyperbolic(z: Complex, is_sine: bool) -> Complex:
+    """sinh z or cosh z. An extreme modulus is in two factors, as for `_exp`."""
+    x, y = z.words
+    halved = abs(x) > 700
+    root = where(halved, exp(_DOUBLE, abs(x) * 0.5), 1.0)
+    odd = where(halved, copysign(root * 0.5, x), trigonometry.sinh(_DOUBLE, x))
+    even = where(halved, root * 0.5, trigonometry.cosh(_DOUBLE, x))
+
+    def part(size: Value, turn: Value) -> Value:
+        """A factor of 0 wins over one that is not finite."""
+        product = size * turn * root
+        zero = copysign(0.0, size) * copysign(1.0, turn)
+        return where(size.equals(0) | turn.equals(0), zero, product)
+
+    along, across = (odd, even) if is_sine else (even, odd)
+    # An angle that is not finite leaves an infinite modulus known.
+    unturned = abs(x).equals(math.inf) & ~(abs(y) < math.inf)
+    first = where(unturned, along, part(along, cos(_DOUBLE, y)))
+    return Complex(first, part(across, sin(_DOUBLE, y)))
+
+
+def sinh(_: Precision, z: Complex) -> Complex:
+    return _hyperbolic(z, is_sine=True)
+
+
+def cosh(_: Precision, z: Complex) -> Complex:
+    return _hyperbolic(z, is_sine=False)
+
+
+def tanh(_: Precision, z: Complex) -> Complex:
+    """(sinh x cosh x + i sin y cos y) / (sinh² x + cos² y), in which nothing cancels."""
+    x, y = z.words
+    odd, cosine = trigonometry.sinh(_DOUBLE, x), cos(_DOUBLE, y)
+    divisor, turn = fma(odd, odd, cosine * cosine), sin(_DOUBLE, y) * cosine
+    # Far from the imaginary axis the divisor is exp(2 |x|) / 4, which may overflow.
+    far, decay = abs(x) > 20, exp(_DOUBLE, -abs(x))
+    first = where(far, copysign(1.0, x), odd * trigonometry.cosh(_DOUBLE, x) / divisor)
+    second = where(far, turn * 4 * decay * decay, turn / divisor)
+    angled, infinite = abs(y) < math.inf, abs(x).equals(math.inf)
+    first = where(x.equals(0), x, where(angled | infinite, first, math.nan))
+    return Complex(first, where(y.equals(0) | (infinite & ~angled), copysign(0.0, y), second))
+
+
+def _turned(z: Complex) -> Complex:
+    """iz."""
+    return Complex(-z.imag, z.real)
+
+
+def sine(precision: Precision, z: Complex) -> Complex:
+    return -_turned(sinh(precision, _turned(z)))
+
+
+def cosine(precision: Precision, z: Complex) -> Complex:
+    return cosh(precision, _turned(z))
+
+
+def tangent(precision: Precision, z: Complex) -> Complex:
+    return -_turned(tanh(precision, _turned(z)))
+
+
+def square_root(_: Precision, z: Complex) -> Complex:
+    """The larger part is √((|z| + |x|) / 2), and the other follows from it."""
+    x, y = z.words
+    scale = where(_larger_part(z) > 1e300, 0.25, where(_larger_part(z) < 1e-300, 2.0**200, 1.0))
+    modulus = trigonometry.hypot(_DOUBLE, x * scale, y * scale)
+    larger = sqrt(fma(abs(x), scale, modulus) * 0.5) / sqrt(scale)
+    smaller = where(is_zero(z), 0.0, abs(y) / (larger * 2))
+    steep = abs(y).equals(math.inf)
+    larger, smaller = where(steep, math.inf, larger), where(steep, math.inf, smaller)
+    return Complex(where(x < 0, smaller, larger), copysign(where(x < 0, larger, smaller), y))
 
 
 def _whole_power(x: Complex, n: Value) -> Complex:
@@ -142,7 +215,7 @@ def power(precision: Precision, x: Complex, y: Complex) -> Complex:
     return by_parts(partial(rarely, ~multiplied), general, whole)
 
 
-# Those of the op complex_function. The array library has the others.
+# Those of the op complex_function. The array library has the inverse circular and hyperbolic ones.
 FUNCTIONS: dict[str, Formula] = {
     "exp": exponential,
     "expm1": expm1,
@@ -150,4 +223,11 @@ FUNCTIONS: dict[str, Formula] = {
     "log1p": log1p,
     "log2": _log_to_base(2),
     "log10": _log_to_base(10),
+    "sqrt": square_root,
+    "sin": sine,
+    "cos": cosine,
+    "tan": tangent,
+    "sinh": sinh,
+    "cosh": cosh,
+    "tanh": tanh,
 }

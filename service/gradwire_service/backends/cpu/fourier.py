@@ -1,10 +1,12 @@
 """Fourier transforms of short lines whose length has no prime factor over 5, by Stockham's method.
 
 A real line is transformed as a complex one of half the length. An inverse is the conjugate of the
-transform of the conjugate. So one kernel serves them all.
+transform of the conjugate. So one kernel serves them all. It takes four lines at once if it can,
+with their elements side by side. Each gets the same bits as it would alone.
 """
 
 import functools
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,11 +18,13 @@ from .. import Launch
 from ..llvm import jit
 from ..llvm.builder import Int, Register, Variable
 from .expressions import shuffle
-from .table import KernelBuilder, pack, pack_arrays
+from .memory import concatenate
+from .table import KernelBuilder, divide_up, pack, pack_arrays
 from .threads import Threads
 
 _RADICES, _LONGEST = (4, 2, 3, 5), 8192
 _COMPLEX, _SIZE = "<2 x double>", 16
+_ABREAST, _LONGEST_ABREAST = 4, 2048  # lines, and the complex numbers in each
 
 
 @functools.cache  # of fewer than 200 lengths
@@ -31,34 +35,42 @@ def _roots(n: int) -> Any:
 
 
 class _Writer(KernelBuilder):
-    """A complex number is a vector of two lanes."""
+    """A complex number takes two lanes, and a vector holds one number or several."""
+
+    @property
+    def vector(self) -> str:
+        return f"<{self.lanes} x double>"
 
     def number(self, z: complex) -> Register:
-        parts = (f"double 0x{part:016X}" for part in np.array([z], complex).view(np.uint64))
-        return self.literal(_COMPLEX, f"<{', '.join(parts)}>")
+        words = np.full(self.lanes // 2, z, complex).view(np.uint64)
+        return self.literal(self.vector, f"<{', '.join(f'double 0x{x:016X}' for x in words)}>")
 
     def read_complex(self) -> Register:
         real, imaginary = (self.cast("bitcast", x, "<1 x double>") for x in self.read_numbers(2))
-        return shuffle(self, real, imaginary, [0, 1])
+        return shuffle(self, real, imaginary, [0, 1] * (self.lanes // 2))
 
     def each_lane(self, name: str, x: Register, y: Register) -> Register:
-        return self.compute(_COMPLEX, name + " {}, {.name}", x, y)
+        return self.compute(self.vector, name + " {}, {.name}", x, y)
 
     def conjugate(self, x: Register) -> Register:
         return self.each_lane("fmul", x, self.number(1 - 1j))
 
+    def _exchanged(self, x: Register) -> Register:
+        return shuffle(self, x, x, [lane ^ 1 for lane in range(self.lanes)])
+
     def turned(self, x: Register) -> Register:
         """-i x."""
-        return self.conjugate(shuffle(self, x, x, [1, 0]))
+        return self.conjugate(self._exchanged(x))
 
     def times(self, x: Register, y: Register) -> Register:
-        real, imaginary = (shuffle(self, y, y, [k, k]) for k in range(2))
+        """y is a single number."""
+        real, imaginary = (shuffle(self, y, y, [k] * self.lanes) for k in range(2))
         signed = self.each_lane("fmul", imaginary, self.number(-1 + 1j))
-        crossed = self.each_lane("fmul", shuffle(self, x, x, [1, 0]), signed)
-        return self.call(_COMPLEX, "llvm.fmuladd.v2f64", x, real, crossed)
+        crossed = self.each_lane("fmul", self._exchanged(x), signed)
+        return self.call(self.vector, f"llvm.fmuladd.v{self.lanes}f64", x, real, crossed)
 
     def get(self, line: Register, k: Int) -> Register:
-        return self.load(_COMPLEX, line + k * _SIZE)
+        return self.load(self.vector, line + k * _SIZE)
 
     def put(self, line: Register, k: Int, x: Register) -> None:
         self.store(x, line + k * _SIZE)
@@ -86,12 +98,18 @@ class _Writer(KernelBuilder):
         return found
 
 
-def _write() -> KernelBuilder:
-    b = _Writer()
+def _write(abreast: int) -> KernelBuilder:
+    """`abreast` lines go through together. They are in *sheets*, which each have `lines`."""
+    b = _Writer(2 * abreast)
     x, out = (b.read_array(np.dtype(complex)).address for _ in range(2))
-    roots, n, size, read, written = b.read_numbers(5)  # the last three count complex numbers
+    roots, n, lines, groups = b.read_numbers(4)
+    # These count complex numbers: a line's, in a room and in the arrays, and distances in those.
+    size, read, written, step, x_pitch, out_pitch = b.read_numbers(6)
     before, after = b.read_complex(), b.read_complex()  # a factor for each part
-    rooms = Variable(b, b.scratch()), Variable(b, b.scratch() + (size + 1) * _SIZE)
+    rooms = Variable(b, b.scratch()), Variable(b, b.scratch() + (size + 1) * (abreast * _SIZE))
+
+    def root(k: Register) -> Register:
+        return b.load(_COMPLEX, roots + k * _SIZE)
 
     @contextmanager
     def from_one_room_to_the_other() -> Iterator[tuple[Register, Register]]:
@@ -103,44 +121,59 @@ def _write() -> KernelBuilder:
     def untangle() -> None:
         """Between a real line's spectrum, and that of its pairs as complex numbers."""
         with from_one_room_to_the_other() as (source, target), b.loop(size + 1) as k:
-            even, odd = b.butterfly([b.get(source, k), b.conjugate(b.get(source, size - k))])
-            b.put(target, k, b.each_lane("fadd", even, b.turned(b.times(odd, b.get(roots, k)))))
+            own, mirrored = (b.get(source, at * abreast) for at in (k, size - k))
+            even, odd = b.butterfly([own, b.conjugate(mirrored)])
+            b.put(target, k * abreast, b.each_lane("fadd", even, b.turned(b.times(odd, root(k)))))
 
-    def split(radix: int, length: Register) -> Register:
-        """Makes each transform of this length several shorter ones, and gives their length."""
-        count, shorter, pitch = size // length, length // radix, n // length
+    def split(radix: int, length: Register, width: int) -> None:
+        """Makes each transform of this length several shorter ones, `width` of them at a time."""
+        count, shorter, pitch = size // length * abreast, length // radix, n // length
+        b.lanes = 2 * width
         with from_one_room_to_the_other() as (source, target), b.loop(shorter) as k:
-            twiddles = [b.get(roots, k * j * pitch) for j in range(1, radix)]
-            with b.loop(count) as q:
+            twiddles = [root(k * j * pitch) for j in range(1, radix)]
+            with b.loop(count, width) as q:
                 given = [b.get(source, (k + j * shorter) * count + q) for j in range(radix)]
                 first, *others = b.butterfly(given)
                 for j, each in enumerate([first, *map(b.times, others, twiddles)]):
                     b.put(target, (k * radix + j) * count + q, each)
-        return shorter
+        b.lanes = 2 * abreast
 
-    def copy(source: Register, target: Register, count: Register, factors: Register) -> None:
-        with b.loop(count) as k:
-            b.put(target, k, b.each_lane("fmul", b.get(source, k), factors))
+    def split_by(radix: int, length: Variable) -> None:
+        def divides() -> Register:
+            return (length.get() % radix).equals(0)
 
-    with b.loop(b.job.end, start=b.job.first) as line:
+        with b.when(divides()), b.repeat(divides):
+            now = length.get()
+            narrow, wide = (functools.partial(split, radix, now, k) for k in (1, _ABREAST))
+            # One line has become enough transforms to fill a vector after its first split.
+            wide() if abreast > 1 else b.either((size // now % _ABREAST).equals(0), wide, narrow)
+            length.set(now // radix)
+
+    with b.loop(b.job.end, start=b.job.first) as group:
         b.stop_if_cancelled()
-        copy(x + line * read * _SIZE, rooms[0].get(), read, before)
+        # A last group that is short repeats the last line.
+        own = [b.min(group % groups * abreast + k, lines - 1) for k in range(abreast)]
+        sheet = group // groups * lines
+        with b.loop(read) as k:
+            starts = (x + (sheet * read + line * x_pitch + k * step) * _SIZE for line in own)
+            numbers = concatenate(b, [b.load(_COMPLEX, each) for each in starts])
+            b.put(rooms[0].get(), k * abreast, b.each_lane("fmul", numbers, before))
         with b.when(read > size):
-            for end in (0, size):  # these terms of a real line's spectrum are real
-                b.store(b.register(0), rooms[0].get() + end * _SIZE + 8)
+            for end, k in itertools.product((0, size), range(abreast)):
+                # These terms of a real line's spectrum are real.
+                b.store(b.register(0), rooms[0].get() + (end * abreast + k) * _SIZE + 8)
             untangle()
         length = Variable(b, size)
         for radix in _RADICES:
-
-            def divides(radix: int = radix) -> Register:
-                return (length.get() % radix).equals(0)
-
-            with b.when(divides()), b.repeat(divides):
-                length.set(split(radix, length.get()))
+            split_by(radix, length)
         with b.when(written > size):
-            b.put(rooms[0].get(), size, b.get(rooms[0].get(), 0))
+            b.put(rooms[0].get(), size * abreast, b.get(rooms[0].get(), 0))
             untangle()
-        copy(rooms[0].get(), out + line * written * _SIZE, written, after)
+        with b.loop(written) as k:
+            numbers = b.each_lane("fmul", b.get(rooms[0].get(), k * abreast), after)
+            for j, line in enumerate(own):
+                number = shuffle(b, numbers, numbers, [2 * j, 2 * j + 1])
+                b.put(out, sheet * written + line * out_pitch + k * step, number)
     return b
 
 
@@ -154,14 +187,15 @@ def suits(kernel: Call) -> bool:
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
     n, inverse, real, norm = map(dict(kernel.options).__getitem__, ("n", "inverse", "real", "norm"))
-    views, lines, sign = (
-        (*kernel.inputs, *kernel.outputs),
-        kernel.inputs[0].shape[0],
-        (-1) ** inverse,
-    )
+    views, (outer, _, inner) = (*kernel.inputs, *kernel.outputs), kernel.inputs[0].shape
+    sign, size = (-1) ** inverse, n // 2 if real else n
     scale = n**-0.5 if norm == "ortho" else 1 / n if (norm == "backward") == inverse else 1
     scale /= 2 if real and not inverse else 1
-    size, moved = n // 2 if real else n, (view.nbytes // lines // _SIZE for view in views)
-    table = pack_arrays(*views) + pack(_roots(n).ctypes.data, n, size, *moved)
-    table += np.array([1, sign, scale, sign * scale], float).tobytes()
-    return threads.launch(jit.load(_write), table, lines, 8 * lines * size, 2 * (size + 1) * _SIZE)
+    moved = [view.shape[1] * view.dtype.itemsize // _SIZE for view in views]
+    sheets, lines, pitches = (1, outer, moved) if inner == 1 else (outer, inner, [1, 1])
+    abreast = _ABREAST if lines > 2 and size <= _LONGEST_ABREAST else 1
+    groups, scratch = divide_up(lines, abreast), 2 * (size + 1) * abreast * _SIZE
+    numbers = _roots(n).ctypes.data, n, lines, groups, size, *moved, inner, *pitches
+    factors = np.array([1, sign, scale, sign * scale], float).tobytes()
+    table, work = pack_arrays(*views) + pack(*numbers) + factors, 4 * outer * inner * size
+    return threads.launch(jit.load(_write, abreast), table, sheets * groups, work, scratch)

@@ -43,12 +43,6 @@ def _slice(builder: Builder, result: TensorSpec, x: View, part: Part) -> View:
     return x.part(part)
 
 
-@lowers("_imag")
-def _imag(builder: Builder, result: TensorSpec, x: View) -> View:
-    strides = tuple(2 * stride for stride in x.strides)
-    return View(x.buffer, x.offset + result.dtype.itemsize, result.dtype, x.shape, strides)
-
-
 def diagonal_of(matrix: View, offset: int) -> View:
     down, across = matrix.strides
     skip = offset * across if offset > 0 else -offset * down

@@ -17,7 +17,7 @@ from ...backends.blocks import widest_step
 from ...backends.routines import PIECE_ELEMENTS, SYSTEMS, share_at_once
 from ...formulas.complex import FUNCTIONS
 from ...ir.kernels import Call
-from ...ir.views import View
+from ...ir.views import View, around
 from .builder import Builder, lowers
 
 # The library's working memory, over the bytes that are read and written. A GPU sorts float32 in
@@ -91,11 +91,18 @@ def _fft_bytes(n: int, lines: int) -> int:
 
 @lowers("_fft")
 def _fft(builder: Builder, result: TensorSpec, x: View, **options: Any) -> View:
-    count, out = x.size // x.shape[-1], builder.new(_in_double(result))
-    lines = builder.contiguous(_cast(builder, x, _in_double(x)), (count, x.shape[-1]))
-    scratch = _fft_bytes(options["n"], count) / (lines.nbytes + out.nbytes)
-    _call(builder, "fft", [lines], [out.packed((count, out.shape[-1]))], scratch, **options)
-    return _cast(builder, out, result)
+    """Along the middle of three axes. Complex lines are read where they lie, with no copy."""
+    last, order = len(x.shape) - 1, list(range(len(x.shape)))
+    stored = sorted(order, key=lambda axis: -x.strides[axis])
+    if not options["real"] and x.transpose(stored).is_contiguous:
+        order = stored
+    x, axis = x.transpose(order), order.index(last)
+    spec = TensorSpec(result.dtype, tuple(result.shape[k] for k in order))
+    lines = builder.contiguous(_cast(builder, x, _in_double(x)), around(x.shape, axis))
+    out = builder.new(_in_double(spec))
+    scratch = _fft_bytes(options["n"], x.size // x.shape[axis]) / (lines.nbytes + out.nbytes)
+    _call(builder, "fft", [lines], [out.packed(around(out.shape, axis))], scratch, **options)
+    return _cast(builder, out, spec).transpose([order.index(k) for k in range(len(order))])
 
 
 def _of_no_elements(builder: Builder, result: TensorSpec, batch: int, one: bool) -> View:

@@ -90,6 +90,11 @@ def load_later(b: FusedBuilder, dtype: DType, address: Register, stride: int) ->
 
 def store(b: FusedBuilder, words: Words, address: Int, stride: int) -> None:
     """With a stride of 0, the first lane is stored."""
+    if stride == 1 and len(words) == 2:  # complex numbers
+        order = (lane + part * b.lanes for lane in range(b.lanes) for part in range(2))
+        real, imaginary = emit(b, words)
+        b.store(shuffle(b, real, imaginary, order), address)
+        return
     word, stride = words[0].dtype, stride * len(words)
     for k, value in enumerate(emit(b, words)):
         start = address + k * word.itemsize

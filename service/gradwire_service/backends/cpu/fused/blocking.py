@@ -89,7 +89,8 @@ def _access_cost(view: View, stride: int, lanes: int, stores: bool) -> float:
         return 1 if 0 <= stride <= 8 else 2.5 * lanes
     if stride == 0 or (abs(stride) == 1 and word_layout(view.dtype)[1] == 1):
         return 1
-    return 3 * abs(stride) if abs(stride) <= MOST_SHUFFLED and not stores else 2.5 * lanes
+    is_shuffled = stride == 1 if stores else abs(stride) <= MOST_SHUFFLED
+    return 3 * abs(stride) if is_shuffled else 2.5 * lanes
 
 
 def _cost(stage: Stage, outer: list[Axis], inner: list[Axis], along: bool, lanes: int) -> float:
