@@ -148,6 +148,11 @@ ROWS = {
     "softmax": (lambda x: xp.special.softmax(x, axis=0) * xp.mean(x, axis=1)[0], floats(3, 2)),
     "reverse scans": (op("cumprod", "x", dim=0, exclusive=True, reverse=True), floats(4, 2)),
     "solve for a batch": (xp.linalg.solve, definite(2), floats(3, 2)),
+    "solve by factors": (
+        lambda x, y: xp.linalg.solve(x + 17 * np.eye(17), y),
+        floats(17, 17),
+        floats(17),
+    ),
     "solve a vector": (xp.linalg.solve, definite(), floats(3)),
     "cholesky of a batch": (xp.linalg.cholesky, definite(2)),
     "a large cholesky": (

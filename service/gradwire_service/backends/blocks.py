@@ -160,7 +160,7 @@ def cholesky_gradient(library: Library, factor: Any, g: Any, out: Any) -> Any:
     return out
 
 
-def _lu(library: Library, x: Any) -> tuple[Any, Any, int]:
+def lu(library: Library, x: Any) -> tuple[Any, Any, int]:
     """L and U in one matrix, the rows of x that they are the factors of, and that order's sign."""
     factors, order, sign = x.copy(), np.arange(len(x)), 1
     for own in _panels(library, x, library.panel):
@@ -182,7 +182,7 @@ def _lu(library: Library, x: Any) -> tuple[Any, Any, int]:
 
 
 def solve(library: Library, x: Any, y: Any) -> Any:
-    factors, order, _ = _lu(library, x)
+    factors, order, _ = lu(library, x)
     if not factors.diagonal().all():
         raise np.linalg.LinAlgError
     halfway = substitute(library, factors, y[library.xp.asarray(order)], lower=True, unit=True)
@@ -190,7 +190,7 @@ def solve(library: Library, x: Any, y: Any) -> Any:
 
 
 def slogdet(library: Library, x: Any) -> tuple[Any, Any]:
-    factors, _, sign = _lu(library, x)
+    factors, _, sign = lu(library, x)
     return triangular_slogdet(library, factors, sign)
 
 

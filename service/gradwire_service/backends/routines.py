@@ -88,12 +88,28 @@ def _of_finite(compute: Routine, lower: bool = False) -> Routine:
     return routine
 
 
-def _solve_triangular(library: Library, x: Any, y: Any, lower: bool) -> Any:
-    if not x.diagonal(0, *_MATRIX).all():
+def _solve_triangular(library: Library, x: Any, y: Any, lower: bool, unit: bool = False) -> Any:
+    """With `unit`, x's diagonal counts as ones."""
+    if not (unit or x.diagonal(0, *_MATRIX).all()):
         raise np.linalg.LinAlgError
     if x.ndim > 2:
-        return library.solve_triangular(x, y, lower)
-    return blocks.substitute(library, x, y.copy(), lower)
+        return library.solve_triangular(x, y, lower, unit)
+    if len(x) >= _LEAST_TRIANGLE and blocks.is_lower(library, x.T if lower else x):  # a diagonal
+        return y if unit else y / x.diagonal()[:, None]
+    return blocks.substitute(library, x, y.copy(), lower, unit)
+
+
+def _triangular_lu(library: Library, x: Any, lower: bool) -> Sequence[Any]:
+    """One of its factors is diagonal, and no row moves."""
+    factors, order = x, library.xp.arange(len(x))
+    if lower:
+        library.xp.fill_diagonal(factors := x / x.diagonal(), x.diagonal())
+    return (factors, order, order) if library.xp.isfinite(factors).all() else _any_lu(library, x)
+
+
+def _any_lu(library: Library, x: Any) -> Sequence[Any]:
+    factors, order, _ = blocks.lu(library, x)
+    return factors, library.xp.asarray(order), library.xp.asarray(np.argsort(order))
 
 
 def _triangular_slogdet(library: Library, x: Any, lower: bool) -> Any:
@@ -178,6 +194,7 @@ _ROUTINES: dict[str, Routine] = {
     "fft": _fft,
     "cholesky": _cholesky,
     "cholesky_grad": _cholesky_gradient,
+    "lu": _or_triangular(_any_lu, _triangular_lu),
     "solve": _solve,
     "solve_triangular": _solve_triangular,
     "det": _or_triangular(_any_det, functools.partial(_det, _triangular_slogdet)),

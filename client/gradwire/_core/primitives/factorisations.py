@@ -150,8 +150,10 @@ _routine(
 
 
 def _solve_adjoint(g: Node, out: Node) -> Node:
-    flipped = {"lower": not out.attributes["lower"]} if "lower" in out.attributes else {}
-    return apply(out.op.name, adjoint(out["x"]), g, **{**out.attributes, **flipped})
+    x, errors = adjoint(out["x"]), out.attributes["errors"]
+    if "lower" in out.attributes:
+        return solve_triangular(x, g, not out.attributes["lower"], errors)
+    return solve(x, g, errors)
 
 
 def _solve_by_y(g: Node, out: Node) -> Node:
@@ -177,6 +179,7 @@ def _solve_by_x(g: Gradient, out: Node) -> Gradient:
 
 
 # With `errors` as "nan", these and _cholesky give NaN for a bad matrix, and raise nothing.
+# A _solve may have the `factors` and an `order` from _lu: of x or, if `turned`, of its transpose.
 for _name in ("_solve", "_solve_triangular"):
     _routine(
         name=_name,
@@ -195,8 +198,7 @@ def _slogdet_rule(g: list[Gradient], out: Node, sign: Node, _: Node) -> Node:
     if sign.dtype in COMPLEX:  # whose sign turns with x
         by_logarithm = joined(by_logarithm, imag(times(sign, by_sign, sign.dtype)))
     singular = _for_each_element(apply("equal", sign, 0))
-    inverse = solve(apply("where", singular, identity(x), x), identity(x))
-    slopes = apply("where", singular, math.nan, transposed(inverse))
+    slopes = apply("where", singular, math.nan, transposed(solve(x, identity(x), errors="nan")))
     return times(slopes, _for_each_element(by_logarithm), x.dtype)
 
 

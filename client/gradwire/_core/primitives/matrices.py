@@ -1,12 +1,24 @@
 """Arithmetic on the matrices in the last two axes, real or complex, for backward rules."""
 
-from ..dtypes import COMPLEX
-from ..graph import Node, apply
+from ..dtypes import COMPLEX, FLOAT64, INT64
+from ..graph import Node, apply, build
 from ..masks import Gradient, expanded, summed, whole_along
+from ..record import Kind, Primitive
+from ..tensors import TensorSpec
 from .elementwise.complex import imag, joined, real
 from .elementwise.families import conjugate
 from .layout import along, positions, transposed
 from .products import matmul
+
+_LEAST_FACTORISED = 17  # rows. A smaller matrix is factorised again sooner than it is read twice.
+
+# L and U in one matrix, the rows of x that they are the factors of, and where each row of x went.
+_LU = Primitive(
+    name="_lu",
+    kind=Kind.LIBRARY,
+    costly=True,
+    infer=lambda x: (TensorSpec(FLOAT64, x.shape), *[TensorSpec(INT64, x.shape[:-1])] * 2),
+)
 
 
 def adjoint(x: Node) -> Node:
@@ -25,7 +37,19 @@ def product(x: Node, y: Node) -> Node:
 
 
 def solve(x: Node, y: Node, errors: str = "raise") -> Node:
-    return apply("_solve", x, y, errors=errors)
+    """One real matrix is factorised by a node of its own. So its systems and their gradients share
+    the factors, and a loop that does not change the matrix computes them once.
+    """
+    matrix, turned = x, False
+    while matrix.op.kind is Kind.IDENTITY or matrix.op.name == "_transpose":
+        matrix, turned = matrix["x"], turned ^ (matrix.op.name == "_transpose")
+    is_general = x.dtype not in COMPLEX and matrix.op.name != "_cholesky"
+    if not (is_general and len(x.shape) == 2 and x.shape[0] >= _LEAST_FACTORISED):
+        return apply("_solve", x, y, errors=errors)
+    factors, *orders = build(_LU, {"x": matrix}, {}).results
+    return apply(
+        "_solve", x, y, errors=errors, factors=factors, order=orders[turned], turned=turned
+    )
 
 
 def solve_triangular(x: Node, y: Node, lower: bool = False, errors: str = "nan") -> Node:

@@ -216,8 +216,11 @@ def _routine(node: Node, batch: Batch) -> Node:
     """A system that all the lanes share is factorised once, with all their right-hand sides."""
     if "y" not in node.inputs:
         return _on_later_axes(node, batch)
-    if batch.maps("x"):
-        return _broadcasting(node, batch)
+    if any(batch.maps(name) for name in node.inputs if name != "y"):
+        rank = len(node.shape)  # a batch of systems has no factors apart, so those are left out
+        x, y = Lanes(batch["x"], True).of_rank(rank), batch.inputs["y"].of_rank(rank)
+        options = {name: each for name, each in node.attributes.items() if name != "turned"}
+        return apply(node.op.name, x, y, **options)
     last = len(node["y"].shape) - 1
     *leading, columns = node["y"].shape
     sides = moved(batch["y"], 0, last).reshape((*leading, batch.size * columns))

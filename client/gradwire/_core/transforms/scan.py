@@ -23,7 +23,7 @@ from ..graph import (
 )
 from ..masks import Gradient, added, as_bools, expanded, nodes_of, of_rank, rebuilt, unused
 from ..primitives.layout import transposed
-from ..record import Role
+from ..record import Kind, Role
 from ..tensors import TensorSpec, bytes_of
 from .autodiff import pull_back
 from .bodies import (
@@ -41,9 +41,10 @@ from .bodies import (
 
 _MOST_UNSUMMED = 1 << 12  # elements of a gradient's total, which is to stay in the cache
 _SAVED_PER_CARRY = 4  # the bytes that a scan may save on each step, for each byte of its carries
-_SMALL_PART, _FEWEST_SLICED = 8, 256
 _STACKED_PER_CARRY = 8  # likewise for the factors of products that are left until after the loop
-_LEAST_PRODUCT = 1 << 10  # elements of such a product
+_SAVED_FOR_ROUTINES = 16 << 20  # or so many in all, since a factorisation is very slow to repeat
+_SMALL_PART, _FEWEST_SLICED = 8, 256
+_LEAST_PRODUCT = 1 << 10  # elements of a product that is left until after the loop
 
 
 def scan_length(xs: Sequence[Typed], length: int | None) -> int:
@@ -172,6 +173,13 @@ def _over_all_steps(product: Node, stacks: Mapping[str, Node]) -> Node:
     )
 
 
+def _room(nodes: Iterable[Node], carries: Iterable[Node], length: int) -> int:
+    """The bytes that a scan may save on each step, besides its carries."""
+    calls_routines = any(node.op.kind is Kind.LIBRARY for node in nodes)
+    usual = _SAVED_PER_CARRY * sum(bytes_of(each.spec) for each in carries)
+    return max(usual, _SAVED_FOR_ROUTINES // length * calls_routines)
+
+
 def _worth_saving(wanted: list[Node], offered: Mapping[Node, Node], room: int) -> dict[Node, Node]:
     """Which of a step's `offered` values to read back, with their stacks. The carries all are.
 
@@ -224,8 +232,7 @@ def _scan_pullback(
     # A sum within each term is left until after the loop, so the rows of a batch need not meet.
     # So is a term such as xᵀ g, which for all the steps is one product of the stacked factors.
     left_axes, left_terms, factors = {}, {}, dict[Node, None]()
-    carried = sum(bytes_of(each.spec) for each in results[:carries])
-    room = _STACKED_PER_CARRY * carried
+    room = _STACKED_PER_CARRY * sum(bytes_of(each.spec) for each in results[:carries])
     for k, name in enumerate(summed, len(moving)):
         products = _products_in(pulled[k].value)
         more = factors | {x: None for each in products.values() for x in each.values()}
@@ -239,7 +246,8 @@ def _scan_pullback(
         seeds += stand_ins(init[-1:])
         pulled[k] = added(seeds[-1], term)
     outputs = [*map(_with_mask_like, pulled, init), *pulled[len(init) :]]
-    sliced |= _worth_saving([*nodes_of(outputs), *factors], offered, _SAVED_PER_CARRY * carried)
+    room = _room(body.nodes, results[:carries], length)
+    sliced |= _worth_saving([*nodes_of(outputs), *factors], offered, room)
     inputs = [*nodes_of(seeds + y_seeds), *sliced]
 
     def step(arguments: list[Node]) -> list[Node]:
@@ -302,7 +310,7 @@ def scan(
     # Further results offer a gradient each step's carries, and the small but costly values. Those
     # that it does not read are never computed.
     saved = [trace.placeholders[name] for name in carries]
-    room = _SAVED_PER_CARRY * sum(bytes_of(each.spec) for each in saved)
+    room = _room(filter(trace.is_inside, nodes), saved, length)
     for node in nodes:
         if (node.op.costly or _is_small_part(node)) and trace.is_inside(node):
             saved += node.results if sum(map(bytes_of, node.specs)) <= room else ()

@@ -159,9 +159,9 @@ def _write(abreast: int) -> KernelBuilder:
             numbers = concatenate(b, [b.load(_COMPLEX, each) for each in starts])
             b.put(rooms[0].get(), k * abreast, b.each_lane("fmul", numbers, before))
         with b.when(read > size):
-            for end, k in itertools.product((0, size), range(abreast)):
+            for line, end in itertools.product(range(abreast), (b.register(0), size)):
                 # These terms of a real line's spectrum are real.
-                b.store(b.register(0), rooms[0].get() + (end * abreast + k) * _SIZE + 8)
+                b.store(b.register(0), rooms[0].get() + (end * abreast + line) * _SIZE + 8)
             untangle()
         length = Variable(b, size)
         for radix in _RADICES:
@@ -171,9 +171,9 @@ def _write(abreast: int) -> KernelBuilder:
             untangle()
         with b.loop(written) as k:
             numbers = b.each_lane("fmul", b.get(rooms[0].get(), k * abreast), after)
-            for j, line in enumerate(own):
+            for j, place in enumerate(own):
                 number = shuffle(b, numbers, numbers, [2 * j, 2 * j + 1])
-                b.put(out, sheet * written + line * out_pitch + k * step, number)
+                b.put(out, sheet * written + place * out_pitch + k * step, number)
     return b
 
 

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._core import FLOAT64, TensorSpec
+from gradwire._core import FLOAT64, Selection, TensorSpec
 
 from ...backends.blocks import widest_step
 from ...backends.routines import PIECE_ELEMENTS, SYSTEMS, share_at_once
 from ...formulas.complex import FUNCTIONS
 from ...ir.kernels import Call
 from ...ir.views import View, around
-from .builder import Builder, lowers
+from .builder import RULES, Builder, lowers
 
 # The library's working memory, over the bytes that are read and written. A GPU sorts float32 in
 # float64.
@@ -29,6 +29,7 @@ _FACTORING = {
     "cholesky": (1.2, 0),
     "solve": (1.8, 1.2),
     "solve_triangular": (1, 1.2),
+    "lu": (1.8, 0),
     "det": (1.8, 0),
     "slogdet": (1.8, 0),
     "qr": (3, 2),
@@ -172,9 +173,32 @@ def _system(
     return out.packed(moved.shape).transpose([*range(1, last + 1), 0, last + 1])
 
 
-for _name in SYSTEMS:
-    lowers(f"_{_name}")(partial(_system, _name))
+@lowers("_solve")
+def _solve(
+    builder: Builder,
+    result: TensorSpec,
+    x: View,
+    y: View,
+    factors: View | None = None,
+    order: View | None = None,
+    turned: bool = False,
+    **fields: Any,
+) -> View:
+    """With x's factors, it is two triangular systems, before or after the rows are put in order."""
+    if factors is None:
+        return _system("solve", builder, result, x, y, **fields)
+    wide, rank, factors = _in_double(result), len(y.shape), factors.swapped if turned else factors
+    in_order = partial(RULES["_gather"], builder, wide, where=Selection.on_axis(rank, rank - 2))
+    y = _cast(builder, y, wide)
+    y = y if turned else in_order(y, index=order)
+    for lower in True, False:
+        halves = {"lower": lower, "unit": lower != turned}
+        y = _system("solve_triangular", builder, wide, factors, y, **halves, **fields)
+    return _cast(builder, in_order(y, index=order) if turned else y, result)
+
+
+lowers("_solve_triangular")(partial(_system, "solve_triangular"))
 for _name in ("cholesky", "cholesky_grad", "det", "svdvals"):
     lowers(f"_{_name}")(partial(_one_factor, _name))
-for _name in ("cofactors", "slogdet", "eig", "eigh", "qr", "svd"):
+for _name in ("cofactors", "lu", "slogdet", "eig", "eigh", "qr", "svd"):
     lowers(f"_{_name}")(partial(_factors, _name))

@@ -201,10 +201,11 @@ def prepare_substitution(threads: Threads, kernel: Call) -> Launch:
     """A real triangular system of a few hundred rows. A singular one's solution is not finite."""
     (x, y), (out,) = kernel.inputs, kernel.outputs
     copy = Map(copy_recipe(y.dtype, y.dtype), (y,), (out,))
-    if not dict(kernel.options)["lower"]:
+    if not (options := dict(kernel.options))["lower"]:
         backward = slice(None, None, -1)
         x, out = x.slice(1, backward).slice(2, backward), out.slice(1, backward)
-    return threads.in_turn([map.prepare(threads, copy), _substitution(threads, x, out, False)])
+    substitution = _substitution(threads, x, out, options.get("unit", False))
+    return threads.in_turn([map.prepare(threads, copy), substitution])
 
 
 @functools.lru_cache(1024)  # a factorisation has many small steps, and is often repeated

@@ -22,6 +22,7 @@ from ..threads import Threads
 from .lapack import IN_WHEEL, address_of, use_one_blas_thread
 
 _MOST_ELEMENTS = 4095  # of any matrix
+_MOST_FOR_LU = 240 * 240  # which needs no workspace, and whose systems have a kernel to that size
 _WORKSPACE = 6 << 12
 _MOST_THREADS = 8  # since BLAS keeps a large buffer for each, and has only so many
 _FUNCTIONS: tuple[str, ...] = "dgesv", "dpotrf", "dgetrf", "dgeqrf", "dorgqr", "dsyevd", "dgesdd"
@@ -77,8 +78,8 @@ class _Writer(KernelBuilder):
         with self.loop(x.columns) as j, self.loop(x.rows) as i:
             yield i, j, x.address + i * x.down + j * x.across
 
-    def copy_in(self, x: _Matrix) -> Register:
-        room = self.room()
+    def copy_in(self, x: _Matrix, most: int = _MOST_ELEMENTS) -> Register:
+        room = self.room(most)
         with self.elements(x) as (i, j, address):
             for part in range(0, self._size, 8):
                 self.expect(number := self.load("double", address + part), 0, math.inf)
@@ -117,6 +118,20 @@ def _solve(b: _Writer, x: _Matrix, y: _Matrix, out: _Matrix) -> None:
     n, a, sides = x.rows, b.copy_in(x), b.copy_in(y)
     b.lapack("zgesv" if b.is_complex else "dgesv", n, y.columns, a, n, b.room(), sides, n)
     b.copy_out(sides, n, out)
+
+
+def _lu(b: _Writer, x: _Matrix, factors: _Matrix, order: _Matrix, places: _Matrix) -> None:
+    n, a, swaps, rows = x.rows, b.copy_in(x, _MOST_FOR_LU), b.room(), b.room()
+    b.lapack("dgetrf", n, n, a, n, swaps)
+    b.copy_out(a, n, factors)
+    with b.loop(n) as k:
+        b.store(k, b.at(rows, k))
+    with b.when(b.faults.get().equals(0)), b.loop(n) as k:
+        other = b.at(rows, b.load("i64", b.at(swaps, k)) - 1)
+        row = b.load("i64", other)
+        b.store(b.load("i64", b.at(rows, k)), other)
+        b.store(b.cast("sitofp", row, "double"), order.address + k * order.down)
+        b.store(b.cast("sitofp", k, "double"), places.address + row * places.down)
 
 
 def _cholesky(b: _Writer, x: _Matrix, out: _Matrix) -> None:
@@ -211,6 +226,7 @@ def _svdvals(b: _Writer, x: _Matrix, values: _Matrix) -> None:
 
 
 _ROUTINES: dict[str, Callable[..., None]] = {
+    "lu": _lu,
     "solve": _solve,
     "cholesky": _cholesky,
     "slogdet": _slogdet,
@@ -242,7 +258,8 @@ def _write(name: str, is_complex: bool, inputs: int, outputs: int) -> KernelBuil
 def suits(kernel: Call) -> bool:
     largest = max(math.prod(view.shape[1:]) for view in (*kernel.inputs, *kernel.outputs))
     names = _ROUTINES if kernel.inputs[0].dtype == FLOAT64 else _FOR_COMPLEX
-    return IN_WHEEL and kernel.name in names and largest <= _MOST_ELEMENTS
+    most = _MOST_FOR_LU if kernel.name == "lu" else _MOST_ELEMENTS
+    return IN_WHEEL and kernel.name in names and largest <= most
 
 
 def prepare(threads: Threads, kernel: Call) -> Launch:
