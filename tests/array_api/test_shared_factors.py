@@ -32,6 +32,18 @@ def test_solutions_and_gradients_are_numpys(rng, n, form):
             assert_allclose(got, expected, 0, 1e-10 * abs(expected).max())
 
 
+@pytest.mark.parametrize("n", SIZES)
+def test_determinants_and_their_gradients_are_numpys(rng, n):
+    x = rng.normal(size=(3, n, n))
+    x[2] = np.tril(x[2]) - n**0.5 * np.eye(n)
+    right = np.linalg.slogdet(x)
+    assert_allclose(np.array([linalg.slogdet(each.T) for each in x]).T, right, 1e-12)
+    assert_allclose(gradwire.vmap(linalg.slogdet)(x), right, 1e-12)
+    slope = gradwire.grad(lambda x: linalg.slogdet(x)[1])
+    assert_allclose(slope(x[0]), np.linalg.inv(x[0]).T, 0, 1e-10)
+    assert calls(lambda x: (linalg.slogdet(x), linalg.solve(x, x[0])), x[0]) == (1 + 2, 0)
+
+
 def test_float32_is_factorised_in_float64(rng):
     x = rng.normal(size=(30, 30)).astype(np.float32)
     assert_allclose(

@@ -45,9 +45,11 @@ def test_one_matrix_reaches_the_library_in_float64_with_no_batch_axis(cpu, monke
         return routine(x, *arguments, **options)
 
     monkeypatch.setattr(np.linalg, op, watched)
-    results = computed(cpu, op, x=np.eye(64, dtype="float32") + 1)  # too large for a native kernel
-    assert given == [(np.float64, (64, 64))]
-    assert all(each.dtype == np.float32 for each in results)
+    # The CPU has kernels of its own for smaller matrices, and for a real one's slogdet.
+    x = np.eye(64, dtype="complex64" if op == "slogdet" else "float32") + 1
+    results = computed(cpu, op, x=x)
+    assert given == [(np.promote_types(x.dtype, np.float64), (64, 64))]
+    assert all(each.real.dtype == np.float32 for each in results)
 
 
 # As in CuPy's kernels, float32's subnormals count as zeros.

@@ -153,6 +153,7 @@ ROWS = {
         floats(17, 17),
         floats(17),
     ),
+    "slogdet by factors": (lambda x: xp.linalg.slogdet(x - 9 * np.eye(17)), floats(17, 17)),
     "solve a vector": (xp.linalg.solve, definite(), floats(3)),
     "cholesky of a batch": (xp.linalg.cholesky, definite(2)),
     "a large cholesky": (

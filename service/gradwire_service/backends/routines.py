@@ -99,17 +99,23 @@ def _solve_triangular(library: Library, x: Any, y: Any, lower: bool, unit: bool 
     return blocks.substitute(library, x, y.copy(), lower, unit)
 
 
-def _triangular_lu(library: Library, x: Any, lower: bool) -> Sequence[Any]:
+def _lu_results(library: Library, factors: Any, order: Any, sign: int) -> tuple[Any, ...]:
+    orders = map(library.xp.asarray, (order, np.argsort(order)))
+    return factors, *orders, *blocks.triangular_slogdet(library, factors, sign)
+
+
+def _any_lu(library: Library, x: Any) -> Any:
+    return _one_by_one(lambda one: _lu_results(library, *blocks.lu(library, one)), library.xp, x)
+
+
+def _triangular_lu(library: Library, x: Any, lower: bool) -> Any:
     """One of its factors is diagonal, and no row moves."""
-    factors, order = x, library.xp.arange(len(x))
+    factors = x
     if lower:
         library.xp.fill_diagonal(factors := x / x.diagonal(), x.diagonal())
-    return (factors, order, order) if library.xp.isfinite(factors).all() else _any_lu(library, x)
-
-
-def _any_lu(library: Library, x: Any) -> Sequence[Any]:
-    factors, order, _ = blocks.lu(library, x)
-    return factors, library.xp.asarray(order), library.xp.asarray(np.argsort(order))
+    if not library.xp.isfinite(factors).all():
+        return _any_lu(library, x)
+    return _lu_results(library, factors, np.arange(len(x)), 1)
 
 
 def _triangular_slogdet(library: Library, x: Any, lower: bool) -> Any:

@@ -33,6 +33,7 @@ from .elementwise.families import conjugate
 from .layout import along, transposed
 from .matrices import (
     adjoint,
+    factorised,
     identity,
     in_lower_triangle,
     lower_half,
@@ -192,17 +193,35 @@ for _name in ("_solve", "_solve_triangular"):
     )
 
 
-def _slogdet_rule(g: list[Gradient], out: Node, sign: Node, _: Node) -> Node:
-    """It is NaN for a singular matrix, where the logarithm has a pole."""
-    (by_sign, by_logarithm), x = (each.value for each in g), out["x"]
-    if sign.dtype in COMPLEX:  # whose sign turns with x
-        by_logarithm = joined(by_logarithm, imag(times(sign, by_sign, sign.dtype)))
+def _through_logarithm(g: Node, x: Node, sign: Node) -> Node:
+    """The gradient of log det x. It is NaN for a singular matrix, where that has a pole."""
     singular = _for_each_element(apply("equal", sign, 0))
     slopes = apply("where", singular, math.nan, transposed(solve(x, identity(x), errors="nan")))
-    return times(slopes, _for_each_element(by_logarithm), x.dtype)
+    return times(slopes, _for_each_element(g), x.dtype)
 
 
-slogdet = _factorisation("_slogdet", lambda *_: [(), ()], _slogdet_rule, real=1)
+def _slogdet_rule(g: list[Gradient], out: Node, sign: Node, _: Node) -> Node:
+    by_sign, by_logarithm = (each.value for each in g)
+    if sign.dtype in COMPLEX:  # whose sign turns with x
+        by_logarithm = joined(by_logarithm, imag(times(sign, by_sign, sign.dtype)))
+    return _through_logarithm(by_logarithm, out["x"], sign)
+
+
+def _used_matrices(used: Node, _: Node) -> Node:
+    return _for_each_element(used)
+
+
+_slogdet = _factorisation("_slogdet", lambda *_: [(), ()], _slogdet_rule, real=1)
+backward(custom_gradient("_log_determinant", "matrix", "sign"), "matrix")(
+    mixing(lambda g, out: _through_logarithm(g, out["matrix"], out["sign"]), _used_matrices)
+)
+
+
+def slogdet(x: Node) -> tuple[Node, ...]:
+    if (found := factorised(x)) is None:
+        return _slogdet(x)
+    sign, logarithm = found[0].sign.astype(x.dtype), found[0].logarithm.astype(x.dtype)
+    return sign, apply("_log_determinant", logarithm, x, sign)
 
 
 def _cofactors_rule(g: list[Gradient], _: Node, cofactors: Node, inverse: Node) -> Node:
@@ -227,7 +246,7 @@ _routine(
     name="_det",
     costly=True,
     infer=lambda x: TensorSpec(x.dtype, x.shape[:-2]),
-    rules={"x": mixing(_det_rule, lambda used, _: _for_each_element(used))},
+    rules={"x": mixing(_det_rule, _used_matrices)},
 )
 eigh = _factorisation(
     "_eigh", lambda n, _, tolerance: [(n,), (n, n)], eigh_rule, real=0, lower=True

@@ -1,5 +1,7 @@
 """Arithmetic on the matrices in the last two axes, real or complex, for backward rules."""
 
+from typing import NamedTuple
+
 from ..dtypes import COMPLEX, FLOAT64, INT64
 from ..graph import Node, apply, build
 from ..masks import Gradient, expanded, summed, whole_along
@@ -12,13 +14,38 @@ from .products import matmul
 
 _LEAST_FACTORISED = 17  # rows. A smaller matrix is factorised again sooner than it is read twice.
 
-# L and U in one matrix, the rows of x that they are the factors of, and where each row of x went.
-_LU = Primitive(
-    name="_lu",
-    kind=Kind.LIBRARY,
-    costly=True,
-    infer=lambda x: (TensorSpec(FLOAT64, x.shape), *[TensorSpec(INT64, x.shape[:-1])] * 2),
-)
+
+class Factorised(NamedTuple):
+    """A real matrix's LU factorisation, in float64. It passes on no gradient."""
+
+    factors: Node  # L and U in one matrix
+    order: Node  # the rows of the matrix that they are the factors of
+    places: Node  # where each of its rows went
+    sign: Node  # of its determinant
+    logarithm: Node  # of that one's magnitude
+
+
+def _infer_lu(x: TensorSpec) -> tuple[TensorSpec, ...]:
+    rows, number = TensorSpec(INT64, x.shape[:-1]), TensorSpec(FLOAT64, x.shape[:-2])
+    return TensorSpec(FLOAT64, x.shape), rows, rows, number, number
+
+
+_LU = Primitive(name="_lu", kind=Kind.LIBRARY, costly=True, infer=_infer_lu)
+
+
+def factorised(x: Node) -> tuple[Factorised, bool] | None:
+    """The factors of x or of its transpose, and whether the latter. None if they gain nothing.
+
+    They are a node of their own, so a matrix's systems, its determinant and their gradients share
+    them, and a loop that does not change the matrix computes them once.
+    """
+    turned = False
+    while x.op.kind is Kind.IDENTITY or x.op.name == "_transpose":
+        x, turned = x["x"], turned ^ (x.op.name == "_transpose")
+    is_general = x.dtype not in COMPLEX and x.op.name != "_cholesky"
+    if is_general and len(x.shape) == 2 and x.shape[0] >= _LEAST_FACTORISED:
+        return Factorised(*build(_LU, {"x": x}, {}).results), turned
+    return None
 
 
 def adjoint(x: Node) -> Node:
@@ -37,19 +64,11 @@ def product(x: Node, y: Node) -> Node:
 
 
 def solve(x: Node, y: Node, errors: str = "raise") -> Node:
-    """One real matrix is factorised by a node of its own. So its systems and their gradients share
-    the factors, and a loop that does not change the matrix computes them once.
-    """
-    matrix, turned = x, False
-    while matrix.op.kind is Kind.IDENTITY or matrix.op.name == "_transpose":
-        matrix, turned = matrix["x"], turned ^ (matrix.op.name == "_transpose")
-    is_general = x.dtype not in COMPLEX and matrix.op.name != "_cholesky"
-    if not (is_general and len(x.shape) == 2 and x.shape[0] >= _LEAST_FACTORISED):
+    if (found := factorised(x)) is None:
         return apply("_solve", x, y, errors=errors)
-    factors, *orders = build(_LU, {"x": matrix}, {}).results
-    return apply(
-        "_solve", x, y, errors=errors, factors=factors, order=orders[turned], turned=turned
-    )
+    lu, turned = found
+    order = lu.places if turned else lu.order
+    return apply("_solve", x, y, errors=errors, factors=lu.factors, order=order, turned=turned)
 
 
 def solve_triangular(x: Node, y: Node, lower: bool = False, errors: str = "nan") -> Node:

@@ -53,7 +53,7 @@ def _operands_outside(update: Node, taken: Mapping[Node, Node]) -> list[Node]:
     return found
 
 
-def _sparse_terms(total: Node) -> list[Node]:
+def _small_scatters(total: Node) -> list[Node]:
     """If it only adds up small scatters into zeros, as the gradient of x[i] does: those."""
 
     def addends(node: Node) -> Iterable[Node]:
@@ -68,7 +68,7 @@ def _sparse_terms(total: Node) -> list[Node]:
 
 def _sparse_branch(predicate: Node, results: Sequence[Node], inputs: Iterable[Node]) -> list[Node]:
     """`branch_from`, but sparse terms are scattered outside it, where a loop adds them in place."""
-    terms = {each: _sparse_terms(each) for each in results}
+    terms = {each: _small_scatters(each) for each in results}
     sparse = dict.fromkeys(term for own in terms.values() for term in own)
     parts = [each for each, own in terms.items() if not own]
     parts = list(dict.fromkeys([*parts, *(x for term in sparse for x in _operands(term))]))

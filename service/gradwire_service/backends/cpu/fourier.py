@@ -49,11 +49,8 @@ class _Writer(KernelBuilder):
         real, imaginary = (self.cast("bitcast", x, "<1 x double>") for x in self.read_numbers(2))
         return shuffle(self, real, imaginary, [0, 1] * (self.lanes // 2))
 
-    def each_lane(self, name: str, x: Register, y: Register) -> Register:
-        return self.compute(self.vector, name + " {}, {.name}", x, y)
-
     def conjugate(self, x: Register) -> Register:
-        return self.each_lane("fmul", x, self.number(1 - 1j))
+        return x * self.number(1 - 1j)
 
     def _exchanged(self, x: Register) -> Register:
         return shuffle(self, x, x, [lane ^ 1 for lane in range(self.lanes)])
@@ -65,8 +62,7 @@ class _Writer(KernelBuilder):
     def times(self, x: Register, y: Register) -> Register:
         """y is a single number."""
         real, imaginary = (shuffle(self, y, y, [k] * self.lanes) for k in range(2))
-        signed = self.each_lane("fmul", imaginary, self.number(-1 + 1j))
-        crossed = self.each_lane("fmul", self._exchanged(x), signed)
+        crossed = self._exchanged(x) * (imaginary * self.number(-1 + 1j))
         return self.call(self.vector, f"llvm.fmuladd.v{self.lanes}f64", x, real, crossed)
 
     def get(self, line: Register, k: Int) -> Register:
@@ -77,23 +73,22 @@ class _Writer(KernelBuilder):
 
     def butterfly(self, x: list[Register]) -> list[Register]:
         """The transform of as many numbers as a radix."""
-        add, n = functools.partial(self.each_lane, "fadd"), len(x)
-        if n == 2:
-            return [add(*x), self.each_lane("fsub", *x)]
+        if (n := len(x)) == 2:
+            return [x[0] + x[1], x[0] - x[1]]
         if n == 4:
             (a, b), (c, d) = self.butterfly(x[::2]), self.butterfly(x[1::2])
             even, odd = self.butterfly([a, c]), self.butterfly([b, self.turned(d)])
             return [even[0], odd[0], even[1], odd[1]]
         # Mirrored elements have the same cosine, and opposite sines.
         pairs = {k: self.butterfly([x[k], x[-k]]) for k in range(1, (n + 1) // 2)}
-        found = [functools.reduce(add, (total for total, _ in pairs.values()), x[0])] * n
+        found = [sum((total for total, _ in pairs.values()), x[0])] * n
         for j in pairs:
             cosines, sines = [x[0]], []
             for k, (total, difference) in pairs.items():
                 root = _roots(n)[j * k % n]
-                cosines.append(self.each_lane("fmul", total, self.number(root.real * (1 + 1j))))
-                sines.append(self.each_lane("fmul", difference, self.number(-root.imag * (1 + 1j))))
-            same, opposite = (functools.reduce(add, each) for each in (cosines, sines))
+                cosines.append(total * self.number(root.real * (1 + 1j)))
+                sines.append(difference * self.number(-root.imag * (1 + 1j)))
+            same, opposite = (sum(rest, first) for first, *rest in (cosines, sines))
             found[j], found[-j] = self.butterfly([same, self.turned(opposite)])
         return found
 
@@ -123,7 +118,7 @@ def _write(abreast: int) -> KernelBuilder:
         with from_one_room_to_the_other() as (source, target), b.loop(size + 1) as k:
             own, mirrored = (b.get(source, at * abreast) for at in (k, size - k))
             even, odd = b.butterfly([own, b.conjugate(mirrored)])
-            b.put(target, k * abreast, b.each_lane("fadd", even, b.turned(b.times(odd, root(k)))))
+            b.put(target, k * abreast, even + b.turned(b.times(odd, root(k))))
 
     def split(radix: int, length: Register, width: int) -> None:
         """Makes each transform of this length several shorter ones, `width` of them at a time."""
@@ -145,8 +140,10 @@ def _write(abreast: int) -> KernelBuilder:
         with b.when(divides()), b.repeat(divides):
             now = length.get()
             narrow, wide = (functools.partial(split, radix, now, k) for k in (1, _ABREAST))
-            # One line has become enough transforms to fill a vector after its first split.
-            wide() if abreast > 1 else b.either((size // now % _ABREAST).equals(0), wide, narrow)
+            if abreast > 1:
+                wide()
+            else:  # after its first split, one line may be enough transforms to fill a vector
+                b.either((size // now % _ABREAST).equals(0), wide, narrow)
             length.set(now // radix)
 
     with b.loop(b.job.end, start=b.job.first) as group:
@@ -157,7 +154,7 @@ def _write(abreast: int) -> KernelBuilder:
         with b.loop(read) as k:
             starts = (x + (sheet * read + line * x_pitch + k * step) * _SIZE for line in own)
             numbers = concatenate(b, [b.load(_COMPLEX, each) for each in starts])
-            b.put(rooms[0].get(), k * abreast, b.each_lane("fmul", numbers, before))
+            b.put(rooms[0].get(), k * abreast, numbers * before)
         with b.when(read > size):
             for line, end in itertools.product(range(abreast), (b.register(0), size)):
                 # These terms of a real line's spectrum are real.
@@ -170,7 +167,7 @@ def _write(abreast: int) -> KernelBuilder:
             b.put(rooms[0].get(), size * abreast, b.get(rooms[0].get(), 0))
             untangle()
         with b.loop(written) as k:
-            numbers = b.each_lane("fmul", b.get(rooms[0].get(), k * abreast), after)
+            numbers = b.get(rooms[0].get(), k * abreast) * after
             for j, place in enumerate(own):
                 number = shuffle(b, numbers, numbers, [2 * j, 2 * j + 1])
                 b.put(out, sheet * written + place * out_pitch + k * step, number)

@@ -42,6 +42,8 @@ _FOLDED = {
 
 def _operator(name: str, neutral: int | None = None) -> Callable[[Register, Int], Register]:
     def method(self: Register, other: Int) -> Register:
+        if "float" in self.type or "double" in self.type:
+            return self.builder.compute(self.type, f"f{name} {{}}, {{.name}}", self, other)
         first, second = self.number, self.builder.register(other).number
         if second is not None and second == neutral:
             return self
@@ -56,7 +58,9 @@ def _operator(name: str, neutral: int | None = None) -> Callable[[Register, Int]
 
 @dataclass(eq=False, slots=True)
 class Register:
-    """A value of the function. The operators are for integers, and divide only positive ones."""
+    """A value of the function. Floats have +, -, * and /. Integers have all the operators but /,
+    and only positive ones may be divided.
+    """
 
     builder: Builder
     type: str
@@ -66,6 +70,7 @@ class Register:
     __add__ = __radd__ = _operator("add", 0)
     __mul__ = __rmul__ = _operator("mul", 1)
     __sub__, __floordiv__, __mod__ = _operator("sub", 0), _operator("udiv", 1), _operator("urem")
+    __truediv__ = _operator("div")
     __and__, __or__ = _operator("and"), _operator("or")
     __lt__, __gt__ = _operator("icmp slt"), _operator("icmp sgt")
     equals, differs = _operator("icmp eq"), _operator("icmp ne")

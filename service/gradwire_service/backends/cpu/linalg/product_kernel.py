@@ -68,14 +68,11 @@ class ProductBuilder(KernelBuilder):
         name = f"v{self.lanes}" * (x.type == self.vector) + f"f{8 * self.size}"
         return self.call(x.type, f"llvm.fmuladd.{name}", x, y, z)
 
-    def add(self, x: Register, y: Register) -> Register:
-        return self.compute(x.type, "fadd {}, {.name}", x, y)
-
     def total(self, x: Register) -> Register:
         """The sum of its lanes."""
         lanes = self.lanes
         while lanes := lanes // 2:
-            x = self.add(*(shuffle(self, x, x, range(at, at + lanes)) for at in (0, lanes)))
+            x = shuffle(self, x, x, range(lanes)) + shuffle(self, x, x, range(lanes, 2 * lanes))
         return self.cast("bitcast", x, self.word)
 
     def copy(self, type: str, source: Int, target: Int) -> None:
@@ -241,8 +238,7 @@ def _substitute(
             side = b.load(b.vector, panel + rank * tile.width)
             pivot = b.load(b.word, line + rank * given.x_term)
             pivot = b.spread(b.select(is_unit, b.literal(b.word, "1.0"), pivot))
-            rest = b.compute(b.vector, "fsub {}, {.name}", side, found)
-            solved.append(b.compute(b.vector, "fdiv {}, {.name}", rest, pivot))
+            solved.append((side - found) / pivot)
         for rank, value in zip(ranks, solved, strict=True):
             b.store(value, panel + rank * tile.width)
         outs = [out + k * given.out_row + column * given.out_column for k in ranks]
@@ -270,8 +266,8 @@ def _dots(
         for below, (vector, rest) in enumerate(zip(vectors, rests, strict=True)):
             with b.when(row + below < rows):
                 place = out + (row + below) * given.out_row
-                found = b.add(b.total(vector.get()), rest.get())
-                b.store(b.select(adds, b.add(found, b.load(b.word, place)), found), place)
+                found = b.total(vector.get()) + rest.get()
+                b.store(b.select(adds, found + b.load(b.word, place), found), place)
 
 
 def write_product(dtype: DType, tile: Tile) -> KernelBuilder:

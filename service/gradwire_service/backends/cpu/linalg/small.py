@@ -61,9 +61,6 @@ class _Writer(KernelBuilder):
     def number(self, x: float) -> Register:
         return self.cast("bitcast", _bits(x), "double")
 
-    def times(self, x: Register, y: Register) -> Register:
-        return self.compute("double", "fmul {}, {.name}", x, y)
-
     def magnitude(self, x: Register) -> Register:
         """Its bits without the sign, which are ordered as the sizes of numbers are."""
         return self.cast("bitcast", x, "i64") & (1 << 63) - 1
@@ -120,10 +117,13 @@ def _solve(b: _Writer, x: _Matrix, y: _Matrix, out: _Matrix) -> None:
     b.copy_out(sides, n, out)
 
 
-def _lu(b: _Writer, x: _Matrix, factors: _Matrix, order: _Matrix, places: _Matrix) -> None:
+def _lu(
+    b: _Writer, x: _Matrix, factors: _Matrix, order: _Matrix, places: _Matrix, *slogdet: _Matrix
+) -> None:
     n, a, swaps, rows = x.rows, b.copy_in(x, _MOST_FOR_LU), b.room(), b.room()
     b.lapack("dgetrf", n, n, a, n, swaps)
     b.copy_out(a, n, factors)
+    _store_slogdet(b, n, a, swaps, *slogdet)
     with b.loop(n) as k:
         b.store(k, b.at(rows, k))
     with b.when(b.faults.get().equals(0)), b.loop(n) as k:
@@ -144,25 +144,31 @@ def _signed_pivots(b: _Writer, n: Register, lu: Register, swaps: Register) -> It
     """Loops over the factors of the determinant."""
     with b.when(b.faults.get().equals(0)), b.loop(n) as k:
         pivot, row = b.load("double", b.at(lu, k * (n + 1))), b.load("i64", b.at(swaps, k))
-        yield b.select(row.equals(k + 1), pivot, b.times(pivot, b.number(-1)))
+        yield b.select(row.equals(k + 1), pivot, pivot * b.number(-1))
 
 
-def _slogdet(b: _Writer, x: _Matrix, sign: _Matrix, logarithm: _Matrix) -> None:
-    n, a, swaps = x.rows, b.copy_in(x), b.room()
-    b.lapack("dgetrf", n, n, a, n, swaps)
+def _store_slogdet(
+    b: _Writer, n: Register, lu: Register, swaps: Register, sign: _Matrix, logarithm: _Matrix
+) -> None:
     signs, total = Variable(b, b.number(1)), Variable(b, b.number(0))
-    with _signed_pivots(b, n, a, swaps) as pivot:
-        signs.set(b.times(signs.get(), b.call("double", "llvm.copysign.f64", b.number(1), pivot)))
-        term = b.call("double", "llvm.log.f64", b.call("double", "llvm.fabs.f64", pivot))
-        total.set(b.compute("double", "fadd {}, {.name}", total.get(), term))
+    with _signed_pivots(b, n, lu, swaps) as pivot:
+        signs.set(signs.get() * b.call("double", "llvm.copysign.f64", b.number(1), pivot))
+        size = b.call("double", "llvm.fabs.f64", pivot)
+        total.set(total.get() + b.call("double", "llvm.log.f64", size))
     b.store(signs.get(), sign.address)
     b.store(total.get(), logarithm.address)
+
+
+def _slogdet(b: _Writer, x: _Matrix, *results: _Matrix) -> None:
+    n, a, swaps = x.rows, b.copy_in(x), b.room()
+    b.lapack("dgetrf", n, n, a, n, swaps)
+    _store_slogdet(b, n, a, swaps, *results)
 
 
 def _determinant(b: _Writer, n: Register, lu: Register, swaps: Register) -> Register:
     product = Variable(b, b.number(1))
     with _signed_pivots(b, n, lu, swaps) as pivot:
-        product.set(b.times(product.get(), pivot))
+        product.set(product.get() * pivot)
         b.expect(product.get(), 2.0**-800, 2.0**800)
     return product.get()
 
@@ -184,8 +190,8 @@ def _cofactors(b: _Writer, x: _Matrix, out: _Matrix, turned_inverse: _Matrix) ->
     determinant = _determinant(b, n, a, swaps)
     with b.elements(out) as (i, j, address):
         element = b.load("double", b.at(inverse, i * n + j))
-        b.expect(b.times(element, largest), 0, WELL_CONDITIONED / 2)
-        b.store(b.times(element, determinant), address)
+        b.expect(element * largest, 0, WELL_CONDITIONED / 2)
+        b.store(element * determinant, address)
         b.store(element, turned_inverse.address + (address - out.address))
 
 

@@ -42,7 +42,7 @@ def _write() -> KernelBuilder:
                     if on_diagonal:  # whose elements have only one place
                         shares = (f"double {(np.sign(i - k) + 1) / 2}" for i in range(_SIDE))
                         weights = b.literal(b.vector, f"<{', '.join(shares)}>")
-                        elements = b.compute(b.vector, "fmul {}, {.name}", elements, weights)
+                        elements *= weights
                     total = b.multiply_add(elements, factor, total)
                     dot.set(b.multiply_add(elements, others, dot.get()))
                 b.store(total, own + at)
@@ -52,7 +52,7 @@ def _write() -> KernelBuilder:
                 take(at, on_diagonal=False)
             for k, dot in enumerate(dots):
                 place = own + corner + 8 * k
-                b.store(b.add(b.load(b.word, place), b.total(dot.get())), place)
+                b.store(b.load(b.word, place) + b.total(dot.get()), place)
     return b
 
 
