@@ -17,6 +17,12 @@ def default_device(remote):
         yield
 
 
+def peak_bytes(f, *args):
+    peak, unit = explain(f)(*args).split("memory is ")[1].split()[:2]
+    assert unit == "MiB,"
+    return float(peak) * 2**20
+
+
 def shifted(xp, x):
     rolls = xp.maximum(xp.roll(x, (3, -1), axis=(0, 1)), xp.roll(x, 41, axis=1))
     column = xp.broadcast_to(x[:, :1], (len(x), 5))
@@ -43,6 +49,23 @@ def test_the_gradient_of_a_stencil_by_slices_is_its_transpose(rng, shape):
     assert_array_equal(found, right)
 
 
+@pytest.mark.parametrize("odd", [2.0, np.inf])
+def test_a_wide_stencils_gradient_stores_no_tap_and_keeps_each_to_its_place(rng, odd):
+    taps, weights = rng.integers(1, 9, (3, 4)) * 1.0, rng.integers(1, 9, (298, 297)) * 1.0
+    taps[2, 0] = odd
+    parts = {(i, j): np.s_[i : i + 298, j : j + 297] for i, j in np.ndindex(taps.shape)}
+    right = np.zeros((300, 300))
+    for place, part in parts.items():
+        right[part][5:] += taps[place] * weights[5:]
+
+    @grad
+    def by_field(u, taps, weights):
+        return xp.sum((sum(u[part] * taps[place] for place, part in parts.items()) * weights)[5:])
+
+    assert_array_equal(jit(by_field)(right, taps, weights), right)
+    assert peak_bytes(by_field, right, taps, weights) < 6 * right.nbytes
+
+
 def wave(xp, scan, speed, start):
     def step(fields, _):
         old, u = fields
@@ -65,6 +88,4 @@ def test_a_loops_gradient_saves_a_row_and_not_the_field_that_it_came_from(rng):
     by_speed = grad(lambda *args: wave(xp, scan, *args))
     right = wave(np, python_scan, speed + 1e-30j * direction, start).imag * 1e30
     assert_allclose(np.sum(np.asarray(jit(by_speed)(speed, start)) * direction), right, 1e-9)
-    peak, unit = explain(by_speed)(speed, start).split("memory is ")[1].split()[:2]
-    assert unit == "MiB,"
-    assert float(peak) * 2**20 < 1.6 * 40 * start.nbytes
+    assert peak_bytes(by_speed, speed, start) < 1.6 * 40 * start.nbytes

@@ -42,6 +42,7 @@ _MOST_PIECES, _MOST_TERMS = 128, 64  # so that no rewrite takes more than linear
 _SPARSE, _FEWEST_ELEMENTS = 8, 64
 _SLABS = 12  # the most that fill an axis. A thinner one is better added in place.
 _MOST_PADDINGS, _TINY_PART = 6, 1024
+_FEWEST_TAPS = 6
 
 
 def rebuilt(node: Node, new: Mapping[Node, Node], change: Callable[[Graph], Graph]) -> Node:
@@ -182,6 +183,38 @@ def _added_in_place(node: Node, x: Node, y: Node, is_shared: bool) -> Node:
     return node
 
 
+def _from_halo(x: Node, padding: Node) -> Node:
+    """x where that padding would put it, as a slice of a larger one that serves every shift."""
+    shape, middle, window = [], [], []
+    for size, whole, places in zip(x.shape, padding.shape, padding.attributes["part"], strict=True):
+        halo = whole - size
+        shape.append(whole + halo)
+        middle.append(places and range(halo, whole))
+        window.append(places and range(halo - places.start, halo - places.start + whole))
+    padded = apply("_pad", x, shape=tuple(shape), part=tuple(middle))
+    return apply("_slice", padded, part=tuple(window))
+
+
+def _tap(node: Node, uses: Mapping[Node, int]) -> Node:
+    """A padding of one value among many, each perhaps scaled, as in a wide stencil's gradient.
+
+    That value is then stored once, with a halo of zeros, and each term is a plain read of it.
+    """
+    x, part = node["x"], node.attributes["part"]
+    is_scaled = x.op.name == "_multiply_grad" and math.prod(x["x"].shape) == 1
+    g = x["out_grad"] if is_scaled else x
+    is_shift = 0 not in x.shape and all(each is None or each.step == 1 for each in part)
+    is_most = 4 * math.prod(x.shape) >= 3 * math.prod(node.shape)
+    taps = uses[x] + (uses[g] - 1) * is_scaled  # at most
+    if not (is_shift and is_most and g.spec == x.spec and taps >= _FEWEST_TAPS):
+        return node
+    if not is_scaled:
+        return _from_halo(g, node)
+    used = x.inputs.get("used", constant(1)).broadcast(x.shape, BOOL)  # which the halo is not
+    inputs = {"x": x["x"], "out_grad": _from_halo(g, node), "used": _from_halo(used, node)}
+    return build(x.op, inputs, dict(x.attributes))
+
+
 def _chosen_in_place(node: Node, uses: Mapping[Node, int]) -> Node:
     """A choice between an array and a few assignments to it, as a choice of what they write.
 
@@ -216,6 +249,8 @@ def _transposed_product(product: Node) -> Node:
 def _simplified(node: Node, uses: Mapping[Node, int]) -> Node:
     if node.op.name == "_with_mask":  # so that the mask is not computed for it
         return node["x"]
+    if node.op is PAD:
+        return _tap(node, uses)
     if node.op is CONCATENATE:
         return _flattened(node, uses)
     if node.op.name == "_transpose" and node["x"].op.kind is Kind.PRODUCT:
