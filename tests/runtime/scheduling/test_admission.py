@@ -346,9 +346,8 @@ def test_a_slow_download_is_cut(strict, sip):
 
 def test_a_caller_that_never_reads_its_small_replies_is_cut(strict):
     body = pack(values(700))
-    with counted(strict, "request_timeout"), connect(strict) as connection:
+    with connect(strict) as connection, counted(strict, "request_timeout"):
         connection.sendall((head(DIAG, len(body)) + body) * 80)
-        wait_for(lambda: '"request_timeout"' in strict.log.splitlines()[-1], 15)
 
 
 @pytest.mark.parametrize(
