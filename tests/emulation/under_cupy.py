@@ -204,7 +204,12 @@ def runtime_functions(gpu):
 
 
 def driver_functions(gpu):
-    return {
+    def look_up(name, result, version, flags, status):
+        """How cuda.bindings finds each function, by its name without a version."""
+        write(result, functions.get(name.decode()) or functions.get(f"{name.decode()}_v2"))
+
+    functions = {
+        "cuGetProcAddress_v2": gpu.export(look_up, c_char_p, c_void_p, c_int, c_uint64, c_void_p),
         "cuLaunchKernel": gpu.entry_points.launch,
         "cuMemAllocAsync": gpu.entry_points.allocate,
         "cuMemFreeAsync": gpu.entry_points.free,
@@ -219,6 +224,7 @@ def driver_functions(gpu):
         "cuGetErrorName": gpu.export(name_error, c_int, c_void_p),
         "cuGetErrorString": gpu.export(name_error, c_int, c_void_p),
     }
+    return functions
 
 
 def cublas_functions(gpu):
