@@ -43,7 +43,7 @@ def pytest_generate_tests(metafunc):
         backends = metafunc.config.getoption("backends").split(",")
         if metafunc.definition.get_closest_marker("both_arithmetics"):
             backends += [f"{each}+float32" for each in backends]
-        metafunc.parametrize("backend", backends, scope="module")
+        metafunc.parametrize("backend", backends, indirect=True, scope="module")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -57,8 +57,9 @@ def own_data_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def backend():
-    return "cpu"
+def backend(request):
+    """One fixture for marked tests and plain ones, so that `server` changes whenever it does."""
+    return getattr(request, "param", "cpu")
 
 
 @pytest.fixture(scope="session")
