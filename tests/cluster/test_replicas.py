@@ -45,6 +45,29 @@ class Recording(httpx.HTTPTransport):
         return response
 
 
+class Stalling(Recording):
+    """Each body waits for `flowing` before its last byte, so that its call stays in hand."""
+
+    def __init__(self):
+        super().__init__()
+        self.flowing, self.stalled = threading.Event(), set()
+        self.flowing.set()
+
+    def handle_request(self, request):
+        body = request.read()
+
+        def pieces():
+            yield body[:-1]
+            if not self.flowing.is_set():
+                self.stalled.add(threading.get_ident())
+                self.flowing.wait()
+            yield body[-1:]
+
+        options = {"headers": request.headers, "extensions": request.extensions}
+        stalling = httpx.Request(request.method, request.url, content=pieces(), **options)
+        return super().handle_request(stalling)
+
+
 @pytest.fixture(scope="class")
 def gateway():
     needs(ON_RAY or gateways.HAPROXY, "HAProxy")
@@ -160,7 +183,7 @@ class TestGateway:
                 assert_others_go_on()
 
     def test_killing_a_replica_loses_only_its_kept_tensors(self, gateway):
-        before, transport, done = gateways.answering(gateway.url), Recording(), threading.Event()
+        before, transport, done = gateways.answering(gateway.url), Stalling(), threading.Event()
 
         def load(remote, number):
             x = values(number, 100_000)
@@ -177,12 +200,14 @@ class TestGateway:
             callers = [pool.submit(load, remote, number) for number in range(8)]
             try:
                 await_answers(30)
-                victim = gateway.replicas()[0]
-                victim.suspend()  # so that it surely dies with calls in hand
-                time.sleep(0.5)
-                victim.kill()
+                transport.flowing.clear()
+                wait_for(lambda: len(transport.stalled) == len(callers))
+                time.sleep(0.5)  # for the gateway to share them out
+                gateway.replicas()[0].kill()
+                transport.flowing.set()
                 await_answers(60)
             finally:
+                transport.flowing.set()
                 done.set()
             for caller in callers:
                 caller.result()
