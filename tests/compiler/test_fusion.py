@@ -84,3 +84,18 @@ def test_lines_with_huge_peaks_alone_and_beside_others(fused, dtype, axis):
     np.testing.assert_allclose(value, scipy.special.logsumexp(exact, 1), tolerance)
     shares = -np.moveaxis(gradient, axis, 1)
     np.testing.assert_allclose(shares, scipy.special.softmax(exact, 1), tolerance)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_columns_that_are_whole_kibibytes_apart_and_read_again(fused, rng, dtype):
+    """The CPU packs them. These 37 fill no whole number of blocks, and some run backward."""
+    x, y = rng.uniform(0.9, 1.1, (2, 45, 512)).astype(dtype)
+
+    def model(L, x, y):
+        x, y = x[1:, 3:40], y[:0:-1, 5:42]
+        peaks = L.min(x + y, axis=0)
+        return [L.max(x * peaks - y, axis=0), (x - y) * peaks]
+
+    found = run(fused, lambda given: model(xp, *given), [x, y], fuses=True)
+    for got, expected in zip(found, model(np, x, y), strict=True):
+        np.testing.assert_array_equal(got, expected, strict=True)

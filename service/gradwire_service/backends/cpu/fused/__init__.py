@@ -1,5 +1,6 @@
 """Fused kernels: one function, which takes a block of rows through a loop nest for each stage.
 
+- packing: copies the columns that several stages read.
 - blocking: chooses the size of a block, the layout of its memory, and each stage's vector axis.
 - builder: where the buffers are, and which sizes are read from the table.
 - access: loads and stores of a vector with any stride, and the copies that transpose a block.
@@ -26,6 +27,7 @@ from .builder import FusedBuilder
 from .kept_terms import keeping_terms
 from .maps import write_map
 from .nest import Walk
+from .packing import with_packed_columns
 from .reductions import finish_totals, reduce_lines, sum_across_rows, totals_bytes
 from .scans import write_scan
 from .sums_at import clear_table, scatter, with_local_terms
@@ -82,7 +84,8 @@ def _write(kernel: Fused, blocking: Blocking, piece_bytes: int) -> FusedBuilder:
 def prepare(threads: Threads, kernel: Fused) -> Launch:
     refuse_event_loop()
     kernel, terms = with_local_terms(kernel)
-    blocking = keeping_terms(kernel, choose_blocking(kernel, terms))
+    packed = with_packed_columns(kernel)
+    blocking = keeping_terms(packed, choose_blocking(packed, terms, kernel.block_room))
     views = [*kernel.inputs, *kernel.outputs]
     piece_bytes = sum(totals_bytes(each) for each in blocking.steps if isinstance(each, Nest))
     pieces = blocks = divide_up(kernel.rows, blocking.rows)

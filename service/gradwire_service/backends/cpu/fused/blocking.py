@@ -219,14 +219,14 @@ def _total_cost(kernel: Fused, blocking: Blocking) -> float:
     return each * (blocks if blocks >= _FEWEST_BLOCKS else 1.25 * math.ceil(blocks))
 
 
-def choose_blocking(kernel: Fused, terms: Sequence[View] = ()) -> Blocking:
-    """`terms` are those of its sums at indices."""
+def choose_blocking(kernel: Fused, terms: Sequence[View], block_room: int) -> Blocking:
+    """`terms` are those of its sums at indices, and `block_room` is what was reserved for it."""
     fewest = max([_FEWEST_BLOCKS, *(each.tables.shape[0] for each in kernel.sums_at)])
     sizes = [rows for rows in _BLOCK_ROWS if rows <= max(kernel.rows // fewest, 1)]
     if kernel.rows > 1:
         sizes = sorted({*sizes, lanes_for(kernel.rows, widest_lanes())})
     ways = [(rows, False) for rows in sizes] + [(rows, True) for rows in sizes if rows > 4]
     found = [_blocking(kernel, terms, *way) for way in ways]
-    room = max(kernel.block_room // 2, _SECOND_CACHE)
+    room = max(block_room // 2, _SECOND_CACHE)
     fitting = [each for each in found if each.rows == 1 or each.local_bytes <= room]
     return min(fitting, key=functools.partial(_total_cost, kernel))
