@@ -88,11 +88,11 @@ def test_lines_with_huge_peaks_alone_and_beside_others(fused, dtype, axis):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_columns_that_are_whole_kibibytes_apart_and_read_again(fused, rng, dtype):
-    """The CPU packs them. These 37 fill no whole number of blocks, and some run backward."""
-    x, y = rng.uniform(0.9, 1.1, (2, 45, 512)).astype(dtype)
+    """The CPU packs them. These 3,997 fill no whole number of blocks, and some run backward."""
+    x, y = rng.uniform(0.9, 1.1, (2, 45, 4096)).astype(dtype)
 
     def model(L, x, y):
-        x, y = x[1:, 3:40], y[:0:-1, 5:42]
+        x, y = x[1:, 3:4000], y[:0:-1, 5:4002]
         peaks = L.min(x + y, axis=0)
         return [L.max(x * peaks - y, axis=0), (x - y) * peaks]
 
