@@ -109,7 +109,7 @@ def from_transport(url: str, error: httpx.RequestError) -> GradwireError:
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
         return ConnectionFailedError(
             f"cannot connect to {url} ({error}). Start a server with `gradwire serve`, "
-            "set GRADWIRE_URL to one that is running, or use `gradwire.local()`"
+            "set GRADWIRE_URL to one that is running, or use the client of `gradwire.local()`"
         )
     # The system's own timeout is TCP keep-alive's: the peer is gone, and another may answer.
     if isinstance(error, httpx.TimeoutException) and f"[Errno {errno.ETIMEDOUT}]" not in str(error):
