@@ -289,7 +289,7 @@ def test_a_product_that_finds_the_card_full_can_be_retried():
     ("replaced", "message"),
     [
         ({"argsort": lambda x, **_: np.argsort(-x)}, "different results, from CuPy's sort"),
-        ({"sqrt": lambda x: np.sqrt(x).conj()}, "different results, from a kernel of CuPy's"),
+        ({"arcsinh": np.conj}, "different results, from a kernel of CuPy's"),
         ({"linalg": SimpleNamespace(cholesky=np.tril)}, "different results, from cuSOLVER"),
         (
             {"linalg": Mock(**{"cholesky.side_effect": ImportError("no libcusolver.so.12")})},

@@ -149,7 +149,7 @@ def _calls(dtype: DType) -> Iterator[tuple[str, dict[str, Any]]]:
     # Between them these need Thrust, cuSOLVER, and CuPy's compiler with CUDA's headers.
     yield "argsort", {"x": (x := drawn(12, 12))}
     yield "cholesky", {"x": x + x.T + 30 * np.eye(12, dtype=dtype)}
-    yield "complex_function", {"x": x + 1j * x.T, "function": "sqrt"}
+    yield "complex_function", {"x": x + 1j * x.T, "function": "asinh"}
 
 
 def gpu_programs(dtypes: Sequence[DType]) -> list[tuple[str, BoundProgram]]:
