@@ -1,6 +1,12 @@
 // Enough of CUDA to compile a kernel for the host. It includes no header, since parsing one takes
 // longer than compiling most kernels. Shared memory is static, so blocks run one after another.
 
+// With AVX-512, g++ 12 spills to MMX registers and never frees them. They are the x87's too, so
+// NumPy's next FFT or QR on that thread would give NaN.
+#ifdef __MMX__
+#pragma GCC target("no-mmx")
+#endif
+
 #define __device__
 #define __global__
 #define __forceinline__ inline
