@@ -93,7 +93,9 @@ def test_a_gateway_learns_the_sessions_from_its_peer(replicas):
     with ExitStack() as stack:
         used, log = stack.enter_context(gateway(0))
         unused, other_log = stack.enter_context(gateway(1))
-        moved = [session for session in SESSIONS if home(used, session) == 0]
+        at_first = dict(zip(SESSIONS, homes(used), strict=True))
+        assert set(at_first.values()) == {0, 1}
+        moved = [session for session, number in at_first.items() if number == 0]
         set_ready(replicas[0], False, log, other_log)
         assert set(homes(used)) == {1}
         set_ready(replicas[0], True, log, other_log)
